@@ -1,0 +1,572 @@
+/* Lazuli: a lazy tensor graph compiler with PyTorch's semantics.
+ *
+ * An op records a node and returns a handle; nothing runs until a sync point. Ops borrow their
+ * arguments, so calls nest, and the innermost scope owns their results. Nothing aborts or prints: a
+ * failed op returns an error tensor, which later ops pass on. An op without a comment does what
+ * PyTorch's op of that name does. A name that ends in `_` writes to its first argument and returns it.
+ */
+#ifndef LAZULI_H
+#define LAZULI_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define LZ_API __attribute__((visibility("default")))
+
+/* ---- Types ---- */
+
+#define LZ_MAX_RANK 16
+#define LZ_MAX_ELEMENTS (INT64_C(1) << 48)
+
+typedef struct lz_context lz_context;
+
+/* A handle, passed by value. Using it after its scope has ended is an error, not corruption. */
+typedef struct lz_tensor {
+    lz_context *context;
+    uint32_t slot, generation;
+} lz_tensor;
+
+/* A borrowed list of sizes, strides or dimensions. */
+typedef struct lz_ints {
+    const int64_t *values;
+    int count;
+} lz_ints;
+
+/* LZ_NONE leaves out an optional tensor. LZ_NO_INTS is a 0-d shape, or every dimension. */
+#ifdef __cplusplus
+#define LZ_NONE (lz_tensor{})
+#define LZ_NO_INTS (lz_ints{})
+#else
+#define LZ_NONE ((lz_tensor){0})
+#define LZ_NO_INTS ((lz_ints){0})
+#define LZ_INTS(...) \
+    ((lz_ints){(const int64_t[]){__VA_ARGS__}, sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)})
+#endif
+
+/* Leaves out an optional integer. */
+#define LZ_UNSET INT64_MIN
+
+typedef enum lz_status {
+    LZ_OK,
+    LZ_ERROR_ARGUMENT,    /* a bad shape, dtype, handle or call */
+    LZ_ERROR_INDEX,       /* a dimension or an index out of range */
+    LZ_ERROR_MEMORY,      /* an allocation failed */
+    LZ_ERROR_LIMIT,       /* past a documented limit */
+    LZ_ERROR_FILE,        /* a file could not be read or written */
+    LZ_ERROR_FORMAT,      /* a file or text is malformed */
+    LZ_ERROR_DEVICE,      /* a device or library is missing or failed */
+    LZ_ERROR_UNSUPPORTED, /* meaningful, but not provided */
+} lz_status;
+
+typedef enum lz_dtype {
+    LZ_INFER = -1, /* the dtype that PyTorch would choose */
+    LZ_BOOL,
+    LZ_UINT8,
+    LZ_INT8,
+    LZ_INT16,
+    LZ_INT32,
+    LZ_INT64,
+    LZ_FLOAT16,
+    LZ_BFLOAT16,
+    LZ_FLOAT32,
+    LZ_FLOAT64,
+    LZ_COMPLEX64,
+    LZ_COMPLEX128,
+} lz_dtype;
+
+typedef enum lz_memory_format { LZ_PRESERVE_FORMAT, LZ_CONTIGUOUS_FORMAT } lz_memory_format;
+
+LZ_API const char *lz_version(void);
+LZ_API const char *lz_dtype_name(lz_dtype dtype);
+LZ_API size_t lz_dtype_size(lz_dtype dtype);
+
+/* ---- Contexts, errors and lifetimes ---- */
+
+/* A context belongs to one thread at a time. Returns NULL only when memory has run out. */
+LZ_API lz_context *lz_context_create(void);
+LZ_API void lz_context_destroy(lz_context *ctx);
+
+/* The latest failure's message and status. The text is valid until the next call on `ctx`. */
+LZ_API const char *lz_error(lz_context *ctx);
+LZ_API lz_status lz_error_status(lz_context *ctx);
+
+/* LZ_OK for a usable handle; otherwise its error, which becomes the latest failure. Does not sync. */
+LZ_API lz_status lz_check(lz_tensor t);
+
+/* Reports now the failed write that the next sync would report, if there is one. */
+LZ_API lz_status lz_check_writes(lz_context *ctx);
+
+typedef struct lz_scope {
+    lz_context *context;
+    uint64_t serial;
+} lz_scope;
+
+/* Ending a scope releases every handle made inside it and not kept, and ends scopes inside it. */
+LZ_API lz_scope lz_scope_begin(lz_context *ctx);
+LZ_API void lz_scope_end(lz_scope scope);
+
+/* Ends the scope and hands `result` to the enclosing one, for functions that return a tensor. */
+LZ_API lz_tensor lz_scope_return(lz_scope scope, lz_tensor result);
+
+/* A kept handle outlives its scope until a matching release, and every sync computes it. */
+LZ_API lz_tensor lz_keep(lz_tensor t);
+LZ_API void lz_release(lz_tensor t);
+
+/* ---- Properties. These never sync; on an error tensor they give -1, false or NULL. ---- */
+
+#define LZ_RAGGED (-2) /* the size or stride of a dimension that differs between components */
+
+LZ_API int lz_dim(lz_tensor t);
+LZ_API int64_t lz_size(lz_tensor t, int64_t dim);
+LZ_API int64_t lz_stride(lz_tensor t, int64_t dim);
+LZ_API int64_t lz_storage_offset(lz_tensor t);
+LZ_API int64_t lz_numel(lz_tensor t);
+LZ_API lz_dtype lz_dtype_of(lz_tensor t);
+LZ_API bool lz_is_contiguous(lz_tensor t);
+LZ_API bool lz_is_nested(lz_tensor t);
+LZ_API bool lz_shares_storage(lz_tensor a, lz_tensor b);
+LZ_API const char *lz_device_of(lz_tensor t);
+
+/* ---- Data in and out ---- */
+
+/* Numbers: 0-d tensors that promote like Python's. Changing one never plans or compiles again. */
+LZ_API lz_tensor lz_bool(lz_context *ctx, bool value);
+LZ_API lz_tensor lz_int(lz_context *ctx, int64_t value);
+LZ_API lz_tensor lz_float(lz_context *ctx, double value);
+LZ_API lz_tensor lz_complex_number(lz_context *ctx, double real, double imag);
+
+/* Copies row-major data in. */
+LZ_API lz_tensor lz_from_data(lz_context *ctx, const void *data, lz_ints shape, lz_dtype dtype);
+
+/* Uses the caller's memory in place; no strides means row-major. It must not change while work on it
+ * is pending, so sync first. `on_release`, if given, is called once nothing refers to the memory. */
+LZ_API lz_tensor lz_lend(lz_context *ctx, void *data, lz_ints shape, lz_ints strides, lz_dtype dtype,
+                         void (*on_release)(void *user), void *user);
+
+/* Finishes all work that reads or writes the lent memory, and moves `t` to a copy of its own. */
+LZ_API lz_status lz_end_loan(lz_tensor t);
+
+/* Sync points. Each computes what it is asked for, every kept tensor and every pending write. */
+LZ_API lz_status lz_sync(lz_context *ctx);
+LZ_API lz_status lz_eval(lz_tensor t);
+LZ_API lz_status lz_item(lz_tensor t, double *value);
+LZ_API lz_status lz_item_int(lz_tensor t, int64_t *value);
+
+/* Copies the elements out in row-major order; `bytes` must be their exact size. */
+LZ_API lz_status lz_read(lz_tensor t, void *data, size_t bytes);
+
+/* ---- Files ---- */
+
+typedef struct lz_archive lz_archive; /* an open safetensors file */
+
+typedef struct lz_named_tensor {
+    const char *name;
+    lz_tensor tensor;
+} lz_named_tensor;
+
+typedef struct lz_metadata {
+    const char *key, *value;
+} lz_metadata;
+
+/* Saving is atomic: `path` holds its old contents or the new ones. */
+LZ_API lz_tensor lz_load_npy(lz_context *ctx, const char *path);
+LZ_API lz_status lz_save_npy(lz_tensor t, const char *path);
+LZ_API lz_status lz_save_safetensors(lz_context *ctx, const char *path, const lz_named_tensor *tensors,
+                                     size_t count, const lz_metadata *metadata, size_t metadata_count);
+
+/* Returns NULL on failure. Tensors are read when asked for, and outlive the archive. */
+LZ_API lz_archive *lz_archive_open(lz_context *ctx, const char *path);
+LZ_API void lz_archive_close(lz_archive *archive);
+LZ_API size_t lz_archive_count(const lz_archive *archive);
+LZ_API const char *lz_archive_name(const lz_archive *archive, size_t index);
+LZ_API lz_tensor lz_archive_tensor(lz_archive *archive, const char *name);
+LZ_API const char *lz_archive_metadata(const lz_archive *archive, const char *key);
+
+/* ---- Devices ---- */
+
+/* Names are "cpu", "gpu" and "opencl:N". New tensors go to the context's device. */
+LZ_API lz_status lz_set_device(lz_context *ctx, const char *name);
+LZ_API const char *lz_device(lz_context *ctx);
+LZ_API lz_tensor lz_to_device(lz_tensor t, const char *name);
+
+/* ---- Factories ---- */
+
+LZ_API lz_tensor lz_empty(lz_context *ctx, lz_ints shape, lz_dtype dtype);
+LZ_API lz_tensor lz_zeros(lz_context *ctx, lz_ints shape, lz_dtype dtype);
+LZ_API lz_tensor lz_ones(lz_context *ctx, lz_ints shape, lz_dtype dtype);
+LZ_API lz_tensor lz_full(lz_ints shape, lz_tensor value, lz_dtype dtype);
+LZ_API lz_tensor lz_empty_like(lz_tensor t, lz_dtype dtype, lz_memory_format format);
+LZ_API lz_tensor lz_zeros_like(lz_tensor t, lz_dtype dtype, lz_memory_format format);
+LZ_API lz_tensor lz_ones_like(lz_tensor t, lz_dtype dtype, lz_memory_format format);
+LZ_API lz_tensor lz_full_like(lz_tensor t, lz_tensor value, lz_dtype dtype, lz_memory_format format);
+LZ_API lz_tensor lz_new_empty(lz_tensor t, lz_ints shape, lz_dtype dtype);
+LZ_API lz_tensor lz_new_zeros(lz_tensor t, lz_ints shape, lz_dtype dtype);
+LZ_API lz_tensor lz_new_ones(lz_tensor t, lz_ints shape, lz_dtype dtype);
+LZ_API lz_tensor lz_new_full(lz_tensor t, lz_ints shape, lz_tensor value, lz_dtype dtype);
+LZ_API lz_tensor lz_arange(lz_tensor start, lz_tensor end, lz_tensor step, lz_dtype dtype);
+LZ_API lz_tensor lz_eye(lz_context *ctx, int64_t rows, int64_t columns, lz_dtype dtype);
+LZ_API lz_tensor lz_linspace(lz_tensor start, lz_tensor end, int64_t steps, lz_dtype dtype);
+LZ_API lz_tensor lz_logspace(lz_tensor start, lz_tensor end, int64_t steps, double base, lz_dtype dtype);
+LZ_API void lz_manual_seed(lz_context *ctx, uint64_t seed);
+LZ_API lz_tensor lz_rand(lz_context *ctx, lz_ints shape, lz_dtype dtype);
+LZ_API lz_tensor lz_randn(lz_context *ctx, lz_ints shape, lz_dtype dtype);
+LZ_API lz_tensor lz_rand_like(lz_tensor t, lz_dtype dtype, lz_memory_format format);
+LZ_API lz_tensor lz_randn_like(lz_tensor t, lz_dtype dtype, lz_memory_format format);
+
+/* ---- Views. Each shares its argument's storage. ---- */
+
+LZ_API lz_tensor lz_alias(lz_tensor t);
+LZ_API lz_tensor lz_detach(lz_tensor t);
+LZ_API lz_tensor lz_as_strided(lz_tensor t, lz_ints shape, lz_ints strides, int64_t offset);
+LZ_API lz_tensor lz_narrow(lz_tensor t, int64_t dim, int64_t start, int64_t length);
+LZ_API lz_tensor lz_select(lz_tensor t, int64_t dim, int64_t index);
+LZ_API lz_tensor lz_slice(lz_tensor t, int64_t dim, int64_t start, int64_t end, int64_t step);
+LZ_API lz_tensor lz_permute(lz_tensor t, lz_ints dims);
+LZ_API lz_tensor lz_transpose(lz_tensor t, int64_t dim0, int64_t dim1);
+LZ_API lz_tensor lz_movedim(lz_tensor t, lz_ints source, lz_ints destination);
+LZ_API lz_tensor lz_expand(lz_tensor t, lz_ints shape);
+LZ_API lz_tensor lz_squeeze(lz_tensor t, lz_ints dims);
+LZ_API lz_tensor lz_unsqueeze(lz_tensor t, int64_t dim);
+LZ_API lz_tensor lz_view(lz_tensor t, lz_ints shape);
+LZ_API lz_tensor lz_unflatten(lz_tensor t, int64_t dim, lz_ints sizes);
+LZ_API lz_tensor lz_diagonal(lz_tensor t, int64_t offset, int64_t dim1, int64_t dim2);
+LZ_API lz_tensor lz_unfold(lz_tensor t, int64_t dim, int64_t size, int64_t step);
+LZ_API lz_tensor lz_real(lz_tensor t);
+LZ_API lz_tensor lz_imag(lz_tensor t);
+LZ_API lz_tensor lz_conj(lz_tensor t);
+
+/* The same with integer tensors as positions, which may change between a compiled program's runs. */
+LZ_API lz_tensor lz_narrow_at(lz_tensor t, int64_t dim, lz_tensor start, lz_tensor length);
+LZ_API lz_tensor lz_select_at(lz_tensor t, int64_t dim, lz_tensor index);
+LZ_API lz_tensor lz_slice_at(lz_tensor t, int64_t dim, lz_tensor start, lz_tensor end, int64_t step);
+
+/* These fill at most `capacity` parts and return how many there are, or -1 on an error. */
+LZ_API int64_t lz_split(lz_tensor t, int64_t size, int64_t dim, lz_tensor *parts, int64_t capacity);
+LZ_API int64_t lz_split_with_sizes(lz_tensor t, lz_ints sizes, int64_t dim, lz_tensor *parts, int64_t capacity);
+LZ_API int64_t lz_chunk(lz_tensor t, int64_t chunks, int64_t dim, lz_tensor *parts, int64_t capacity);
+LZ_API int64_t lz_unbind(lz_tensor t, int64_t dim, lz_tensor *parts, int64_t capacity);
+
+LZ_API lz_tensor lz_as_strided_(lz_tensor t, lz_ints shape, lz_ints strides, int64_t offset);
+LZ_API lz_tensor lz_squeeze_(lz_tensor t, lz_ints dims);
+LZ_API lz_tensor lz_unsqueeze_(lz_tensor t, int64_t dim);
+LZ_API lz_tensor lz_transpose_(lz_tensor t, int64_t dim0, int64_t dim1);
+
+/* Views where they can be, and copies otherwise. */
+LZ_API lz_tensor lz_reshape(lz_tensor t, lz_ints shape);
+LZ_API lz_tensor lz_flatten(lz_tensor t, int64_t start_dim, int64_t end_dim);
+LZ_API lz_tensor lz_contiguous(lz_tensor t);
+LZ_API lz_tensor lz_to(lz_tensor t, lz_dtype dtype);
+
+/* ---- Copies and writes ---- */
+
+LZ_API lz_tensor lz_clone(lz_tensor t, lz_memory_format format);
+LZ_API lz_tensor lz_copy_(lz_tensor t, lz_tensor source);
+LZ_API lz_tensor lz_fill_(lz_tensor t, lz_tensor value);
+LZ_API lz_tensor lz_zero_(lz_tensor t);
+LZ_API lz_tensor lz_masked_fill(lz_tensor t, lz_tensor mask, lz_tensor value);
+LZ_API lz_tensor lz_masked_fill_(lz_tensor t, lz_tensor mask, lz_tensor value);
+LZ_API lz_tensor lz_index_copy_(lz_tensor t, int64_t dim, lz_tensor index, lz_tensor source);
+LZ_API lz_tensor lz_index_add_(lz_tensor t, int64_t dim, lz_tensor index, lz_tensor source);
+LZ_API lz_tensor lz_scatter_(lz_tensor t, int64_t dim, lz_tensor index, lz_tensor source);
+LZ_API lz_tensor lz_scatter_add_(lz_tensor t, int64_t dim, lz_tensor index, lz_tensor source);
+
+/* The in-place form of any op: lz_assign_(x, lz_exp(x)). The shapes must be equal, and the dtype may
+ * narrow only within its kind. */
+LZ_API lz_tensor lz_assign_(lz_tensor t, lz_tensor result);
+
+/* The out form of any op: lz_out_(out, lz_mm(a, b)). An empty `out` is resized, and another dtype is
+ * refused. The result is computed straight into `out`. */
+LZ_API lz_tensor lz_out_(lz_tensor out, lz_tensor result);
+
+/* ---- Pointwise ops ---- */
+
+LZ_API lz_tensor lz_neg(lz_tensor t);
+LZ_API lz_tensor lz_abs(lz_tensor t);
+LZ_API lz_tensor lz_sign(lz_tensor t);
+LZ_API lz_tensor lz_square(lz_tensor t);
+LZ_API lz_tensor lz_reciprocal(lz_tensor t);
+LZ_API lz_tensor lz_sqrt(lz_tensor t);
+LZ_API lz_tensor lz_rsqrt(lz_tensor t);
+LZ_API lz_tensor lz_exp(lz_tensor t);
+LZ_API lz_tensor lz_exp2(lz_tensor t);
+LZ_API lz_tensor lz_expm1(lz_tensor t);
+LZ_API lz_tensor lz_log(lz_tensor t);
+LZ_API lz_tensor lz_log2(lz_tensor t);
+LZ_API lz_tensor lz_log10(lz_tensor t);
+LZ_API lz_tensor lz_log1p(lz_tensor t);
+LZ_API lz_tensor lz_sin(lz_tensor t);
+LZ_API lz_tensor lz_cos(lz_tensor t);
+LZ_API lz_tensor lz_tan(lz_tensor t);
+LZ_API lz_tensor lz_asin(lz_tensor t);
+LZ_API lz_tensor lz_acos(lz_tensor t);
+LZ_API lz_tensor lz_atan(lz_tensor t);
+LZ_API lz_tensor lz_sinh(lz_tensor t);
+LZ_API lz_tensor lz_cosh(lz_tensor t);
+LZ_API lz_tensor lz_tanh(lz_tensor t);
+LZ_API lz_tensor lz_erf(lz_tensor t);
+LZ_API lz_tensor lz_sigmoid(lz_tensor t);
+LZ_API lz_tensor lz_relu(lz_tensor t);
+LZ_API lz_tensor lz_gelu(lz_tensor t);
+LZ_API lz_tensor lz_gelu_tanh(lz_tensor t); /* gelu with approximate="tanh" */
+LZ_API lz_tensor lz_silu(lz_tensor t);
+LZ_API lz_tensor lz_softplus(lz_tensor t);
+LZ_API lz_tensor lz_floor(lz_tensor t);
+LZ_API lz_tensor lz_ceil(lz_tensor t);
+LZ_API lz_tensor lz_round(lz_tensor t);
+LZ_API lz_tensor lz_trunc(lz_tensor t);
+LZ_API lz_tensor lz_isnan(lz_tensor t);
+LZ_API lz_tensor lz_isinf(lz_tensor t);
+LZ_API lz_tensor lz_isfinite(lz_tensor t);
+LZ_API lz_tensor lz_logical_not(lz_tensor t);
+LZ_API lz_tensor lz_bitwise_not(lz_tensor t);
+
+LZ_API lz_tensor lz_add(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_sub(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_mul(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_div(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_floor_divide(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_trunc_divide(lz_tensor a, lz_tensor b); /* div with rounding_mode="trunc" */
+LZ_API lz_tensor lz_remainder(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_fmod(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_pow(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_atan2(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_maximum(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_minimum(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_complex(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_eq(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_ne(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_lt(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_le(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_gt(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_ge(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_logical_and(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_logical_or(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_logical_xor(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_bitwise_and(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_bitwise_or(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_bitwise_xor(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_bitwise_left_shift(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_bitwise_right_shift(lz_tensor a, lz_tensor b);
+
+LZ_API lz_tensor lz_add_(lz_tensor t, lz_tensor other);
+LZ_API lz_tensor lz_sub_(lz_tensor t, lz_tensor other);
+LZ_API lz_tensor lz_mul_(lz_tensor t, lz_tensor other);
+LZ_API lz_tensor lz_div_(lz_tensor t, lz_tensor other);
+
+/* Short for lz_add(t, lz_float(ctx, value)), and the same for lz_mul. */
+LZ_API lz_tensor lz_add_scalar(lz_tensor t, double value);
+LZ_API lz_tensor lz_mul_scalar(lz_tensor t, double value);
+
+LZ_API lz_tensor lz_where(lz_tensor condition, lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_clamp(lz_tensor t, lz_tensor min, lz_tensor max);
+LZ_API lz_tensor lz_leaky_relu(lz_tensor t, double negative_slope);
+
+/* ---- Reductions. LZ_NO_INTS, or LZ_UNSET for a single `dim`, means every dimension. ---- */
+
+typedef struct lz_pair {
+    lz_tensor values, indices;
+} lz_pair;
+
+LZ_API lz_tensor lz_sum(lz_tensor t, lz_ints dims, bool keepdim);
+LZ_API lz_tensor lz_mean(lz_tensor t, lz_ints dims, bool keepdim);
+LZ_API lz_tensor lz_prod(lz_tensor t, lz_ints dims, bool keepdim);
+LZ_API lz_tensor lz_amax(lz_tensor t, lz_ints dims, bool keepdim);
+LZ_API lz_tensor lz_amin(lz_tensor t, lz_ints dims, bool keepdim);
+LZ_API lz_tensor lz_any(lz_tensor t, lz_ints dims, bool keepdim);
+LZ_API lz_tensor lz_all(lz_tensor t, lz_ints dims, bool keepdim);
+LZ_API lz_tensor lz_logsumexp(lz_tensor t, lz_ints dims, bool keepdim);
+LZ_API lz_tensor lz_var(lz_tensor t, lz_ints dims, double correction, bool keepdim);
+LZ_API lz_tensor lz_std(lz_tensor t, lz_ints dims, double correction, bool keepdim);
+LZ_API lz_tensor lz_sum_all(lz_tensor t);
+LZ_API lz_tensor lz_mean_all(lz_tensor t);
+LZ_API lz_tensor lz_argmax(lz_tensor t, int64_t dim, bool keepdim);
+LZ_API lz_tensor lz_argmin(lz_tensor t, int64_t dim, bool keepdim);
+LZ_API lz_tensor lz_cumsum(lz_tensor t, int64_t dim);
+LZ_API lz_tensor lz_softmax(lz_tensor t, int64_t dim);
+LZ_API lz_tensor lz_log_softmax(lz_tensor t, int64_t dim);
+LZ_API lz_pair lz_sort(lz_tensor t, int64_t dim, bool descending); /* always stable */
+LZ_API lz_pair lz_topk(lz_tensor t, int64_t k, int64_t dim, bool largest);
+
+/* ---- Joining and indexing. An index out of range is an error at the sync that meets it. ---- */
+
+LZ_API lz_tensor lz_cat(const lz_tensor *parts, int64_t count, int64_t dim);
+LZ_API lz_tensor lz_stack(const lz_tensor *parts, int64_t count, int64_t dim);
+LZ_API lz_tensor lz_repeat(lz_tensor t, lz_ints repeats);
+LZ_API lz_tensor lz_flip(lz_tensor t, lz_ints dims);
+LZ_API lz_tensor lz_tril(lz_tensor t, int64_t diagonal);
+LZ_API lz_tensor lz_triu(lz_tensor t, int64_t diagonal);
+LZ_API lz_tensor lz_gather(lz_tensor t, int64_t dim, lz_tensor index);
+LZ_API lz_tensor lz_index_select(lz_tensor t, int64_t dim, lz_tensor index);
+LZ_API lz_tensor lz_embedding(lz_tensor index, lz_tensor weight);
+
+typedef enum lz_pad_mode { LZ_PAD_CONSTANT, LZ_PAD_REFLECT, LZ_PAD_REPLICATE, LZ_PAD_CIRCULAR } lz_pad_mode;
+
+LZ_API lz_tensor lz_pad(lz_tensor t, lz_ints pad, lz_pad_mode mode, lz_tensor value);
+
+/* ---- Products ---- */
+
+LZ_API lz_tensor lz_dot(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_mv(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_mm(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_bmm(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_matmul(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_outer(lz_tensor a, lz_tensor b);
+LZ_API lz_tensor lz_linear(lz_tensor input, lz_tensor weight, lz_tensor bias);
+LZ_API lz_tensor lz_tensordot(lz_tensor a, lz_tensor b, lz_ints a_dims, lz_ints b_dims);
+LZ_API lz_tensor lz_einsum(const char *equation, const lz_tensor *operands, int64_t count);
+
+/* beta * t + alpha * (a @ b). A zero beta never reads `t`, and a zero alpha never reads the factors. */
+LZ_API lz_tensor lz_addmm(lz_tensor t, lz_tensor a, lz_tensor b, double beta, double alpha);
+LZ_API lz_tensor lz_addmv(lz_tensor t, lz_tensor a, lz_tensor b, double beta, double alpha);
+LZ_API lz_tensor lz_addbmm(lz_tensor t, lz_tensor a, lz_tensor b, double beta, double alpha);
+LZ_API lz_tensor lz_baddbmm(lz_tensor t, lz_tensor a, lz_tensor b, double beta, double alpha);
+LZ_API lz_tensor lz_addmm_(lz_tensor t, lz_tensor a, lz_tensor b, double beta, double alpha);
+LZ_API lz_tensor lz_addmv_(lz_tensor t, lz_tensor a, lz_tensor b, double beta, double alpha);
+LZ_API lz_tensor lz_addbmm_(lz_tensor t, lz_tensor a, lz_tensor b, double beta, double alpha);
+LZ_API lz_tensor lz_baddbmm_(lz_tensor t, lz_tensor a, lz_tensor b, double beta, double alpha);
+
+/* The same with numbers as beta and alpha: complex ones, 64-bit integers or a program's arguments. */
+LZ_API lz_tensor lz_addmm_scaled(lz_tensor t, lz_tensor a, lz_tensor b, lz_tensor beta, lz_tensor alpha);
+LZ_API lz_tensor lz_addmv_scaled(lz_tensor t, lz_tensor a, lz_tensor b, lz_tensor beta, lz_tensor alpha);
+LZ_API lz_tensor lz_addbmm_scaled(lz_tensor t, lz_tensor a, lz_tensor b, lz_tensor beta, lz_tensor alpha);
+LZ_API lz_tensor lz_baddbmm_scaled(lz_tensor t, lz_tensor a, lz_tensor b, lz_tensor beta, lz_tensor alpha);
+
+/* addmm followed by GELU or ReLU, rounded once. */
+LZ_API lz_tensor lz_addmm_activation(lz_tensor t, lz_tensor a, lz_tensor b, double beta, double alpha,
+                                     bool use_gelu);
+
+/* ---- Neural network layers ---- */
+
+typedef enum lz_reduction { LZ_REDUCE_MEAN, LZ_REDUCE_SUM, LZ_REDUCE_NONE } lz_reduction;
+
+/* A NaN `eps` or `scale` asks for PyTorch's default. */
+LZ_API lz_tensor lz_layer_norm(lz_tensor t, lz_ints shape, lz_tensor weight, lz_tensor bias, double eps);
+LZ_API lz_tensor lz_rms_norm(lz_tensor t, lz_ints shape, lz_tensor weight, double eps);
+LZ_API lz_tensor lz_cross_entropy(lz_tensor logits, lz_tensor target, lz_tensor weight, int64_t ignore_index,
+                                  lz_reduction reduction, double label_smoothing);
+LZ_API lz_tensor lz_scaled_dot_product_attention(lz_tensor query, lz_tensor key, lz_tensor value,
+                                                 lz_tensor mask, bool is_causal, double scale);
+
+/* Each list has one entry, one for each spatial dimension, or none for the default. */
+LZ_API lz_tensor lz_conv1d(lz_tensor t, lz_tensor weight, lz_tensor bias, lz_ints stride, lz_ints padding,
+                           lz_ints dilation, int64_t groups);
+LZ_API lz_tensor lz_conv2d(lz_tensor t, lz_tensor weight, lz_tensor bias, lz_ints stride, lz_ints padding,
+                           lz_ints dilation, int64_t groups);
+LZ_API lz_tensor lz_max_pool2d(lz_tensor t, lz_ints kernel, lz_ints stride, lz_ints padding, lz_ints dilation,
+                               bool ceil_mode);
+LZ_API lz_tensor lz_avg_pool2d(lz_tensor t, lz_ints kernel, lz_ints stride, lz_ints padding, bool ceil_mode,
+                               bool count_include_pad);
+LZ_API lz_tensor lz_adaptive_avg_pool2d(lz_tensor t, lz_ints size);
+
+/* ---- Nested tensors. Dimension 0 counts the components. ---- */
+
+/* Copies the components in. */
+LZ_API lz_tensor lz_nested_tensor(lz_context *ctx, const lz_tensor *components, int64_t count);
+
+/* A view of `values`: component i is rows offsets[i] to offsets[i + 1]. */
+LZ_API lz_tensor lz_nested_from_offsets(lz_tensor values, const int64_t *offsets, int64_t count);
+
+/* A view of flat `values`, with `rank` sizes for each component in turn. */
+LZ_API lz_tensor lz_nested_from_sizes(lz_tensor values, const int64_t *sizes, int64_t count, int rank);
+
+/* Component i is a copy of the first lengths[i] rows of padded[i]. */
+LZ_API lz_tensor lz_nested_from_padded(lz_tensor padded, const int64_t *lengths, int64_t count);
+
+LZ_API lz_tensor lz_to_padded_tensor(lz_tensor t, lz_tensor padding);
+
+/* The components end to end: as rows when only dimension 1 is ragged, and flat otherwise. */
+LZ_API lz_tensor lz_nested_values(lz_tensor t);
+
+/* One component's size along the nested tensor's dimension `dim`, or -1 on an error. */
+LZ_API int64_t lz_component_size(lz_tensor t, int64_t component, int64_t dim);
+
+/* ---- Functions: compiled programs and transforms ---- */
+
+#define LZ_MAX_RESULTS 1024
+
+/* Stores up to LZ_MAX_RESULTS results and returns how many, or -1 if it failed. */
+typedef int (*lz_callback)(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *user);
+
+typedef struct lz_function {
+    lz_callback call;
+    void *user;
+} lz_function;
+
+/* The functions below that take `results` fill at most `capacity` of them, and return how many there
+ * are, or -1 on an error. More results than `capacity` is an error. */
+
+typedef struct lz_program lz_program;
+
+/* Traces `f` on the first run, and again only for arguments that the earlier traces do not fit.
+ * Tensors that `f` closes over are read on each run. Returns NULL on failure. */
+LZ_API lz_program *lz_compile(lz_context *ctx, lz_function f);
+LZ_API void lz_program_destroy(lz_program *program);
+
+/* A sync point. Numbers among `args` may change freely, and integers may serve as positions. Many
+ * threads may run one program at once, each with its own context. */
+LZ_API int lz_run(lz_context *ctx, lz_program *program, const lz_tensor *args, int count, lz_tensor *results,
+                  int capacity);
+
+typedef enum lz_randomness { LZ_RANDOM_ERROR, LZ_RANDOM_SAME, LZ_RANDOM_DIFFERENT } lz_randomness;
+
+typedef struct lz_vmap_options {
+    lz_ints in_dims, out_dims; /* none: 0; one: for all; else one each. LZ_UNSET: not mapped */
+    lz_randomness randomness;
+} lz_vmap_options;
+
+LZ_API int lz_vmap(lz_context *ctx, lz_function f, lz_vmap_options options, const lz_tensor *args, int count,
+                   lz_tensor *results, int capacity);
+
+/* `tangents` has one entry for each argument, and `result_tangents` gets one for each result. */
+LZ_API int lz_jvp(lz_context *ctx, lz_function f, const lz_tensor *args, const lz_tensor *tangents, int count,
+                  lz_tensor *results, lz_tensor *result_tangents, int capacity);
+
+/* lz_vjp runs `f` and makes its pullback, which turns one cotangent for each result (LZ_NONE for
+ * zero) into one gradient for each argument, any number of times. */
+typedef struct lz_pullback lz_pullback;
+
+LZ_API int lz_vjp(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_tensor *results,
+                  int capacity, lz_pullback **pullback);
+LZ_API lz_status lz_pull(lz_pullback *pullback, const lz_tensor *cotangents, lz_tensor *gradients);
+LZ_API void lz_pullback_destroy(lz_pullback *pullback);
+
+/* Gradients of the first result, a scalar, for each argument. Close over those that need none. */
+LZ_API lz_status lz_grad(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_tensor *gradients);
+LZ_API int lz_value_and_grad(lz_context *ctx, lz_function f, const lz_tensor *args, int count,
+                             lz_tensor *gradients, lz_tensor *results, int capacity);
+
+/* The Jacobian of result i for argument j goes to results[i * count + j]. */
+LZ_API int lz_jacfwd(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_tensor *results,
+                     int capacity);
+LZ_API int lz_jacrev(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_tensor *results,
+                     int capacity);
+
+/* ---- Inspection ---- */
+
+typedef enum lz_stage {
+    LZ_STAGE_GRAPH,     /* IR text as traced */
+    LZ_STAGE_OPTIMIZED, /* IR text after the graph passes */
+    LZ_STAGE_PLAN,      /* steps, calls and memory */
+    LZ_STAGE_KERNELS,   /* generated source */
+    LZ_STAGE_EXPLAIN,   /* the reasons behind the plan */
+    LZ_STAGE_DOT,       /* the plan's graph, for Graphviz */
+} lz_stage;
+
+/* One stage of the work that computing `tensors` would do; nothing runs. The text is valid until the
+ * next call on `ctx` that returns text. Returns NULL on failure. */
+LZ_API const char *lz_dump(lz_context *ctx, const lz_tensor *tensors, int count, lz_stage stage);
+
+/* Counters, by name. They only grow, but for live_bytes. Returns -1 for an unknown name. */
+LZ_API int64_t lz_counter(lz_context *ctx, const char *name);
+LZ_API const char *lz_counter_name(int index); /* NULL past the last */
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,73 @@
+/* Nodes and graphs. The IR is pure: a node is an N-dimensional value with no layout. */
+#ifndef IR_GRAPH_H
+#define IR_GRAPH_H
+
+#include "ir/ops.h"
+#include "views/view.h"
+
+enum { MAX_OPERANDS = 8, MAX_GRAPH_NODES = 1 << 22 };
+
+/* A node's traits are the union of its operands'. The low bits are for the tracer's transform levels. */
+enum {
+    MAX_LEVELS = 24,
+    TRAIT_LEVELS = (1 << MAX_LEVELS) - 1,
+    TRAIT_FALLIBLE = 1 << MAX_LEVELS,    /* depends on a check that has not run */
+    TRAIT_PLACEHOLDER = 2 << MAX_LEVELS, /* depends on an input of the program being traced */
+};
+
+typedef struct node {
+    uint8_t op;   /* an ir_op */
+    int8_t dtype; /* an lz_dtype */
+    uint8_t rank, arity;
+    uint8_t attribute_count; /* these follow the shape in `ints` */
+    uint8_t extent_count;    /* how many of `ints`, from the first, are extents; the rest are plain */
+    uint8_t device;          /* the tracer's number for it; 0 suits any device */
+    uint32_t traits;
+    int32_t id; /* its index in the graph that lists it */
+    struct node **operands;
+    const char *label; /* a name or source location for dumps, or NULL; no part of a plan's key */
+    number value;      /* of an OP_SCALAR, by its dtype's kind */
+    int64_t ints[];
+} node;
+
+static inline const extent *shape_of(const node *n) {
+    return n->ints;
+}
+
+static inline const int64_t *attributes_of(const node *n) {
+    return n->ints + n->rank;
+}
+
+/* The map of an OP_VIEW or an OP_UPDATE. Its attributes are the steps, the starts, and one word with
+ * four bits for each axis's source. */
+void node_map(const node *n, axis_map *map);
+
+/* The value of an OP_CONSTANT. */
+number node_constant(const node *n);
+
+/* A contraction sums a * b over one list of axes. Each operand and the result has a subset of them,
+ * in order, and every axis belongs to at least two of the three. */
+typedef struct contraction {
+    int rank;
+    axis_set a, b, result;
+    extent sizes[LZ_MAX_RANK];
+} contraction;
+
+void node_contraction(const node *n, contraction *c);
+
+/* An output is written in row-major order: over the memory of input `overwrites`, which has its
+ * dtype and volume, or to new memory if that is NULL. */
+typedef struct graph_output {
+    node *value, *overwrites;
+} graph_output;
+
+/* `nodes` is in operand-first order, with nodes[i]->id == i. A run's inputs and scalars are given in
+ * the order in which their nodes stand. A graph owns nothing. */
+typedef struct graph {
+    symbols *symbols;
+    node **nodes;
+    graph_output *outputs;
+    int node_count, output_count;
+} graph;
+
+#endif

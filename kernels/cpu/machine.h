@@ -1,0 +1,17 @@
+/* What this CPU offers, after LAZULI_MAX_ISA. */
+#ifndef KERNELS_CPU_MACHINE_H
+#define KERNELS_CPU_MACHINE_H
+
+#include <stdint.h>
+
+typedef enum cpu_isa { ISA_BASELINE, ISA_AVX2, ISA_AVX512 } cpu_isa;
+
+typedef struct cpu_machine {
+    cpu_isa isa;
+    int vector_bytes, vector_registers;
+    int64_t l1_bytes, l2_bytes; /* of one core */
+} cpu_machine;
+
+const cpu_machine *this_machine(void);
+
+#endif

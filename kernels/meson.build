@@ -1,0 +1,3 @@
+subdir('loop')
+subdir('cpu')
+subdir('library')

@@ -1,0 +1,4 @@
+subdir('core')
+
+sources += files(
+)

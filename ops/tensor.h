@@ -1,0 +1,157 @@
+/* Tensors and storages: what the public ops are written on.
+ *
+ * A tensor is a storage and one view info. A storage holds one node, whose row-major order is the
+ * storage's memory order. An op reads its arguments as nodes, builds on them with `ctx->builder`, and
+ * ends in exactly one of op_result, op_view, op_write or op_failed:
+ *
+ *     tensor *x = op_argument(t);
+ *     if (!x) return op_failed(t.context, "exp");
+ *     return op_result(x->context, "exp", ir_unary(builder_of(x), OP_EXP, tensor_read(x)), NULL);
+ *
+ * The ending turns a held failure into an error tensor and frees the nodes that nothing came to use,
+ * so no node pointer is good after it, or after any public call, unless it was retained. A `tensor *`
+ * is good for as long as its handle is.
+ */
+#ifndef OPS_TENSOR_H
+#define OPS_TENSOR_H
+
+#include "ir/build.h"
+#include "support/reasons.h"
+
+typedef struct storage storage;
+
+typedef struct tensor {
+    lz_context *context;
+    storage *storage;
+    lz_dtype dtype; /* real over a complex storage for lz_real and lz_imag; the view then counts parts */
+    bool is_number; /* promotes like a Python scalar */
+    bool is_nested;
+    bool is_conjugated, is_negated;
+    uint32_t detached_levels; /* the transforms that were open when it was detached */
+    view_info view;
+} tensor;
+
+/* An open transform. */
+typedef struct level {
+    bool is_vmap;
+    lz_randomness randomness;
+    extent batch_size;
+} level;
+
+/* The head of every lz_context. */
+typedef struct recorder {
+    builder builder;
+    symbols symbols;
+    failure failure; /* of the op under way */
+    int level_count;
+    level levels[MAX_LEVELS];
+} recorder;
+
+static inline recorder *recorder_of(lz_context *ctx) {
+    return (recorder *)ctx;
+}
+
+static inline builder *builder_of(const tensor *t) {
+    return &recorder_of(t->context)->builder;
+}
+
+static inline symbols *symbols_of(const tensor *t) {
+    return &recorder_of(t->context)->symbols;
+}
+
+static inline failure *failure_of(const tensor *t) {
+    return &recorder_of(t->context)->failure;
+}
+
+static inline bool is_none(lz_tensor t) {
+    return !t.context;
+}
+
+/* ---- Arguments ---- */
+
+/* The tensor behind a handle. For an error tensor, a stale handle, LZ_NONE or a value that has left
+ * its transform or trace, it returns NULL, and the op's ending passes that first error on. */
+tensor *op_argument(lz_tensor t);
+
+/* The same for an argument that must belong to `ctx`. */
+tensor *op_argument_in(lz_context *ctx, lz_tensor t);
+
+/* The tensor's current value, with its dtype and shape. NULL for NULL. */
+node *tensor_read(const tensor *t);
+
+/* Its value cast to `dtype` and broadcast to `shape`, which the caller has checked by extent_equal. A
+ * number costs one node. */
+node *tensor_read_as(const tensor *t, lz_dtype dtype, int rank, const extent *shape);
+
+/* Whether `t` is a number whose value is known as the op is recorded, and that value by its dtype's
+ * kind. False for the arguments of a program being traced. */
+bool tensor_known_number(const tensor *t, number *value);
+
+/* Whether `t` is an integer number or a run-time integer, and that as an extent. Never syncs. */
+bool tensor_known_extent(const tensor *t, extent *value);
+
+/* A one-element tensor's value, by its dtype's kind, for an op whose shape depends on it. It syncs if
+ * it must, and pins a program's number argument. Returns false on a failure. Call it before tensor_read. */
+bool tensor_demand_number(const tensor *t, number *value);
+
+/* How many elements of the tensor's dtype its storage holds. */
+extent tensor_storage_volume(const tensor *t);
+
+/* The two int64 scalars, of rank 0, for a draw of `count` random words: the seed, and the first of
+ * `count` counters that no other draw has. In a compiled program they advance on every run. */
+bool take_random_counters(lz_context *ctx, extent count, node **seed, node **first);
+
+/* ---- Endings. `name` starts the error's message. `ctx` may be NULL in op_failed. ---- */
+
+lz_tensor op_failed(lz_context *ctx, const char *name);
+
+/* The same for an op that writes: the next sync reports the error too. */
+lz_tensor op_write_failed(lz_context *ctx, const char *name);
+
+typedef struct result_options {
+    const int *order;   /* the axes from outermost to innermost in memory; NULL for row-major */
+    const tensor *like; /* it goes to this tensor's device, and counts as made inside its transforms */
+    bool is_nested, is_number;
+} result_options;
+
+/* A tensor with a new storage that holds `value`, which may be NULL after a failure. `options` may be NULL. */
+lz_tensor op_result(lz_context *ctx, const char *name, node *value, const result_options *options);
+
+/* A new handle on `description`, a changed copy of another tensor. The caller has checked its bounds. */
+lz_tensor op_view(const char *name, const tensor *description);
+
+/* Makes `target` itself describe `description`: its view, and its storage if that differs. */
+lz_tensor op_redescribe(lz_tensor target, const char *name, const tensor *description);
+
+/* Writes `value`, which has the target's dtype and shape, and returns `target`. A target that
+ * overlaps itself is refused unless `is_fill` says that all of `value` is one number. */
+lz_tensor op_write(lz_tensor target, const char *name, node *value, bool is_fill);
+
+/* ---- Composite ops, written with public ones ---- */
+
+/* A scope in which no budget or LAZULI_EAGER sync happens, and whose errors carry `name`. */
+typedef struct composite {
+    lz_scope scope;
+    const char *outer_name;
+} composite;
+
+composite composite_begin(lz_context *ctx, const char *name);
+lz_tensor composite_end(composite c, lz_tensor result);
+
+/* ---- For transforms ---- */
+
+void node_retain(node *n);
+void node_release(lz_context *ctx, node *n);
+
+/* Opens a transform and returns its level, or -1 on a failure. A storage remembers how many levels
+ * were open when it was made, and a value batched at a later level may not be written to it. While a
+ * level is open, syncs leave the nodes that carry its trait as they are, and refuse to read a batched
+ * one. Once it closes, op_argument refuses a tensor whose storage still holds such a node. */
+int level_open(lz_context *ctx, level description);
+void level_close(lz_context *ctx);
+
+/* The node that a tensor's storage holds, and its replacement by one of the same dtype and volume. */
+node *storage_value(const tensor *t);
+void storage_replace(const tensor *t, node *value);
+
+#endif

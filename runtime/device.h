@@ -1,0 +1,85 @@
+/* What a back end provides: memory, and a way to run plans. */
+#ifndef RUNTIME_DEVICE_H
+#define RUNTIME_DEVICE_H
+
+#include "kernels/cpu/loop_kernel.h"
+#include "lowering/plan.h"
+
+/* A copy of an input in a library's own layout. */
+typedef struct packed_copy {
+    struct packed_copy *next;
+    uint64_t key;
+    int64_t offset;
+    size_t bytes;
+    _Alignas(CACHE_LINE) char data[];
+} packed_copy;
+
+/* The part of a buffer that back ends see. */
+typedef struct device_memory {
+    void *data; /* a pointer on the CPU, and the device's handle elsewhere */
+    size_t bytes;
+    bool is_lent;                  /* it may change unseen, so no packed copy is kept */
+    _Atomic int product_reads;     /* since it last changed */
+    _Atomic(packed_copy *) packed; /* runs that only read it may push here */
+} device_memory;
+
+/* Whoever changes or frees the memory calls this; a run does so for the inputs that it overwrites. */
+void device_memory_changed(device_memory *m);
+
+typedef struct run_arguments {
+    device_memory *const *inputs;
+    device_memory *const *outputs; /* the entry of an output that overwrites an input is not read */
+    const number *scalars;
+    const binding *atoms; /* for the first `atom_count` atoms of the plan; derived ones are not read */
+    int atom_count;
+    jit_mode jit;
+    counters *counts;
+    int64_t *step_nanoseconds; /* if not NULL, gets each step's time */
+} run_arguments;
+
+/* Says which check failed, counting in node order, on what index and bound. */
+typedef struct index_fault {
+    int check;
+    int64_t index, bound;
+} index_fault;
+
+typedef enum run_result {
+    RUN_DONE,
+    RUN_UNFIT,     /* the plan's guards do not hold; nothing was done */
+    RUN_BAD_INDEX, /* no input was changed */
+    RUN_FAILED,    /* see the failure; no input was changed */
+} run_result;
+
+/* A plan with its kernels and primitives. Many threads may run it at once. It borrows the plan. */
+typedef struct executable executable;
+
+/* A context's reusable memory and per-thread state on one device. */
+typedef struct workspace workspace;
+
+/* Devices are shared by the process and live as long as it does. */
+typedef struct device {
+    const char *name, *description;
+    const struct device_ops *ops;
+} device;
+
+typedef struct device_ops {
+    target (*describe)(device *d);
+    size_t (*largest_allocation)(device *d);
+    void *(*allocate)(device *d, size_t bytes, failure *f);
+    void (*release)(device *d, void *data);
+    bool (*upload)(device *d, void *data, size_t offset, const void *from, size_t bytes, failure *f);
+    bool (*download)(device *d, void *data, size_t offset, void *to, size_t bytes, failure *f);
+    workspace *(*workspace_create)(device *d, failure *f);
+    void (*workspace_destroy)(workspace *w, counters *counts);
+    executable *(*prepare)(device *d, const plan *p, counters *counts, failure *f);
+    void (*executable_destroy)(executable *e);
+    /* Returns once the work has finished. A warm run allocates nothing. */
+    run_result (*run)(executable *e, workspace *w, const run_arguments *a, index_fault *fault, failure *f);
+    void (*print_kernels)(device *d, text *out, const plan *p);
+} device_ops;
+
+/* The device of this name, or NULL and a failure that lists the ones there are. */
+device *device_find(const char *name, failure *f);
+device *cpu_device(void);
+
+#endif

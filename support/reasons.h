@@ -1,0 +1,81 @@
+/* Every explanation that Lazuli gives, and every counter that it keeps. */
+#ifndef SUPPORT_REASONS_H
+#define SUPPORT_REASONS_H
+
+#include <stdint.h>
+
+/* X(name, topic, sentence) */
+#define REASONS(X) \
+    X(NONE, "", "") \
+    X(SYNC_ASKED, "sync", "sync or eval was called") \
+    X(SYNC_READ, "sync", "a value was read") \
+    X(SYNC_POSITION, "sync", "an op needed a tensor's value as a size or position") \
+    X(SYNC_BUDGET, "sync", "pending work passed its budget") \
+    X(SYNC_PROGRAM, "sync", "a compiled program needed its inputs") \
+    X(SYNC_LOAN, "sync", "memory was lent or taken back") \
+    X(SYNC_TRANSFER, "sync", "data moved between devices") \
+    X(SYNC_COLLECTIVE, "sync", "ranks exchanged data") \
+    X(SYNC_EAGER, "sync", "LAZULI_EAGER is set") \
+    X(STORED_OUTPUT, "stored", "it is a result") \
+    X(STORED_PRIMITIVE, "stored", "its op needs a loop or call of its own") \
+    X(STORED_REUSED, "stored", "its elements are read more than once and cost too much to recompute") \
+    X(STORED_FOR_CALL, "stored", "a library call or an in-place write needs it in memory") \
+    X(STORED_FOR_MERGE, "stored", "a reshape merges its axes") \
+    X(STORED_LARGE_KERNEL, "stored", "its reader's kernel reached the size limit") \
+    X(UNFUSED_AXES, "not fused", "its reader needs elements from other blocks") \
+    X(UNFUSED_PARALLELISM, "not fused", "the shared axes are too short to keep every thread busy") \
+    X(UNFUSED_CACHE, "not fused", "one block's intermediates would not fit in cache") \
+    X(UNFUSED_PRODUCT, "not fused", "the blocks would be a poor shape for a product") \
+    X(UNFUSED_WHOLE_CALL, "not fused", "the call works on whole tensors") \
+    X(UNFUSED_LARGE_STEP, "not fused", "the step reached the size limit") \
+    X(COPY_LAYOUT, "copy", "the library cannot take the operand's strides") \
+    X(COPY_OVERLAP, "copy", "the write overlaps what it reads") \
+    X(COPY_OLD_VALUE, "copy", "the old value is still needed after the write") \
+    X(COPY_RESULT, "copy", "a result needs memory of its own") \
+    X(PRODUCT_SMALL, "product", "it is too small or thin to repay a library call, so it is inlined") \
+    X(PRODUCT_INTEGER, "product", "no library multiplies integers exactly, so it is inlined") \
+    X(PRODUCT_BLAS_DTYPE, "product", "oneDNN lacks the dtype, so it goes to BLAS") \
+    X(PRODUCT_BLAS_SHAPE, "product", "its blocks are small or vary in shape, so it goes to BLAS") \
+    X(PRODUCT_ONEDNN, "product", "it is large, so it goes to oneDNN") \
+    X(PRODUCT_PACKED, "product", "one factor is an input, so it goes to oneDNN with packed weights") \
+    X(PRODUCT_CONVOLUTION, "product", "it slides a window, so it goes to oneDNN's convolution") \
+    X(PRODUCT_DEVICE, "product", "it runs on the device's own product kernel")
+
+typedef enum reason {
+#define X(name, topic, sentence) REASON_##name,
+    REASONS(X)
+#undef X
+} reason;
+
+const char *reason_topic(reason r);
+const char *reason_sentence(reason r);
+
+#define COUNTERS(X) \
+    X(syncs)            /* sync points that had work to do */ \
+    X(traces)           /* times that a compiled program was traced */ \
+    X(plans)            /* graphs lowered */ \
+    X(plan_hits)        /* graphs found in the plan cache */ \
+    X(plan_nanoseconds) /* spent lowering and setting up libraries */ \
+    X(compiles)         /* kernels given to a compiler */ \
+    X(kernels)          /* fused steps run */ \
+    X(parallel_kernels) /* those that ran on several threads */ \
+    X(native_loops)     /* loop nests run as machine code */ \
+    X(interpreted_loops) \
+    X(vector_tails)     /* loop nests run whose vector loop ends in a partial vector */ \
+    X(blas_calls) \
+    X(onednn_calls) \
+    X(weights_packed) \
+    X(packed_reuses) \
+    X(copies)           /* loop nests run that only move data */ \
+    X(in_place_writes) \
+    X(bytes_written)    /* to memory, not counting a block's scratch */ \
+    X(live_bytes) \
+    X(peak_bytes)
+
+typedef struct counters {
+#define X(name) int64_t name;
+    COUNTERS(X)
+#undef X
+} counters;
+
+#endif
