@@ -1,0 +1,17 @@
+/* Graphs as text. docs/ir.md describes the format, and ir/parse.h reads it back. */
+#ifndef IR_PRINT_H
+#define IR_PRINT_H
+
+#include "ir/graph.h"
+
+/* Appends the whole graph, as ASCII. It declares the symbols that the graph uses, numbered afresh in
+ * their table's order. A failed allocation leaves `out` failed. */
+void graph_print(text *out, const graph *g);
+
+/* Appends one node's line, with no newline. Nodes are named by their ids, and symbols as in `s`. */
+void node_print(text *out, const symbols *s, const node *n);
+
+/* Appends such as `float32[3, s0]`. */
+void node_print_type(text *out, const symbols *s, const node *n);
+
+#endif

@@ -1,0 +1,44 @@
+/* What the printer and the parser of IR text must agree on. */
+#ifndef IR_SYNTAX_H
+#define IR_SYNTAX_H
+
+#include "ir/ops.h"
+
+#define IR_TEXT_MAGIC "lazuli"
+enum { IR_TEXT_VERSION = 1 };
+
+/* A NaN is spelt `nan`, or `nan(0x...)` with its fraction when that is not the usual one. */
+#define NAN_FRACTION_MASK ((UINT64_C(1) << 52) - 1)
+#define NAN_USUAL_FRACTION (UINT64_C(1) << 51)
+
+typedef enum field_kind { FIELD_INTEGER, FIELD_FLAG, FIELD_AXES, FIELD_EXTENT } field_kind;
+
+/* An attribute that is written `name=value`. */
+typedef struct field {
+    const char *name;
+    field_kind kind;
+} field;
+
+/* An op's attributes in order, ending at a NULL name. Numbers, maps and contractions have notations
+ * of their own instead. */
+static inline const field *fields_of(ir_op op) {
+    static const field fields[OP_COUNT][3] = {
+        [OP_EXTENT] = {{"value", FIELD_EXTENT}},
+        [OP_IOTA] = {{"axis", FIELD_INTEGER}},
+        [OP_SUM] = {{"axes", FIELD_AXES}},
+        [OP_PROD] = {{"axes", FIELD_AXES}},
+        [OP_AMAX] = {{"axes", FIELD_AXES}},
+        [OP_AMIN] = {{"axes", FIELD_AXES}},
+        [OP_CUMSUM] = {{"axis", FIELD_INTEGER}},
+        [OP_MERGE] = {{"joined", FIELD_AXES}},
+        [OP_GATHER] = {{"axis", FIELD_INTEGER}},
+        [OP_SCATTER] = {{"axis", FIELD_INTEGER}},
+        [OP_SCATTER_ADD] = {{"axis", FIELD_INTEGER}},
+        [OP_CHECK] = {{"bound", FIELD_EXTENT}},
+        [OP_ARGSORT] = {{"axis", FIELD_INTEGER}, {"descending", FIELD_FLAG}},
+        [OP_MARKER] = {{"level", FIELD_INTEGER}, {"batched", FIELD_FLAG}},
+    };
+    return fields[op];
+}
+
+#endif
