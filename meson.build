@@ -17,7 +17,9 @@ add_project_arguments(
     '-DLAZULI_VERSION="@0@"'.format(meson.project_version()),
     language: 'c',
 )
+add_project_arguments(cc.get_supported_arguments('-fno-semantic-interposition'), language: 'c')
 
+cc.has_header_symbol('dnnl.h', 'dnnl_matmul_primitive_desc_create', required: true) # oneDNN 3 or later
 dependencies = [
     dependency('openblas'),
     dependency('sleef'),
@@ -52,4 +54,44 @@ internals_dep = declare_dependency(
     dependencies: dependencies,
 )
 
-subdir('tests')
+shared = shared_library(
+    'lazuli',
+    link_whole: internals,
+    dependencies: dependencies,
+    link_args: cc.get_supported_link_arguments('-Wl,-Bsymbolic-functions'),
+    override_options: ['b_lundef=false'],
+    version: meson.project_version(),
+    install: true,
+)
+
+# The static library is one object whose only global names are lz_*, so none can collide with a user's.
+joined = custom_target(
+    output: 'joined.o',
+    input: internals,
+    command: [cc.cmd_array(), '-r', '-nostdlib', '-o', '@OUTPUT@', '-Wl,--whole-archive', '@INPUT@'],
+)
+sealed = custom_target(
+    output: 'lazuli.o',
+    input: joined,
+    command: [find_program('objcopy'), '--wildcard', '--keep-global-symbol=lz_*', '@INPUT@', '@OUTPUT@'],
+)
+static = static_library('lazuli', sealed, dependencies: dependencies, pic: true, install: true)
+
+lazuli_dep = declare_dependency(
+    link_with: get_option('default_library') == 'static' ? static : shared,
+    include_directories: 'include',
+)
+meson.override_dependency('lazuli', lazuli_dep)
+install_headers('include/lazuli.h')
+import('pkgconfig').generate(
+    shared,
+    description: 'A lazy tensor graph compiler',
+    libraries_private: dependencies,
+)
+
+# As a subproject, Lazuli builds only the library unless more is asked for.
+foreach folder : ['python', 'examples', 'tests']
+    if get_option(folder).disable_auto_if(meson.is_subproject()).allowed() and import('fs').exists(folder / 'meson.build')
+        subdir(folder)
+    endif
+endforeach

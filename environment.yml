@@ -1,0 +1,19 @@
+# What building Lazuli needs. ./dev installs it in .env unless the system already has it all.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - gcc=16.2
+  - meson=1.12
+  - ninja=1.13
+  - pkg-config=0.29.2
+  - onednn=3.13.4=omp*
+  - openblas=0.3.34=openmp*
+  - sleef=3.9.0
+  - jansson=2.15
+  - libffi=3.7
+  - dlpack=1.3
+  - libutf8proc=2.11
+  - cmocka=2.0
+  - python=3.13
+  - pip=26.2
