@@ -38,6 +38,11 @@ static inline const int64_t *attributes_of(const node *n) {
     return n->ints + n->rank;
 }
 
+/* Of two spellings of one size, the one that says more. */
+static inline extent common_size(extent a, extent b) {
+    return is_constant(a) && !is_constant(b) ? b : a;
+}
+
 /* The map of an OP_VIEW or an OP_UPDATE. Its attributes are the steps, the starts, and one word with
  * four bits for each axis's source. */
 void node_map(const node *n, axis_map *map);

@@ -1,3 +1,7 @@
 sources += files(
+    'build.c',
+    'graph.c',
+    'ops.c',
+    'rules.c',
     'print.c',
 )

@@ -1,2 +1,1 @@
-sources += files(
-)
+sources += files('extent.c', 'map.c', 'symbols.c', 'view.c')

@@ -1,0 +1,277 @@
+/* Arithmetic on extents, and questions about them. */
+#include <inttypes.h>
+
+#include "views/polynomial.h"
+
+/* A polynomial being built. Terms go by degree and then by atoms, so the last one leads. */
+typedef struct sum {
+    int count;
+    bool overflowed;
+    monomial terms[MAX_TERMS];
+} sum;
+
+static bool in_range(int64_t value) {
+    return value >= SMALLEST_CONSTANT && value <= -SMALLEST_CONSTANT;
+}
+
+static int compare_factors(const monomial *a, const monomial *b) {
+    if (a->degree != b->degree) return a->degree - b->degree;
+    for (int f = 0; f < a->degree; f++)
+        if (a->atoms[f] != b->atoms[f]) return a->atoms[f] - b->atoms[f];
+    return 0;
+}
+
+static void add_term(sum *to, const monomial *m) {
+    int at = 0;
+    while (at < to->count && compare_factors(&to->terms[at], m) < 0) at++;
+    monomial *place = &to->terms[at];
+    if (at < to->count && compare_factors(place, m) == 0) {
+        to->overflowed |= __builtin_add_overflow(place->coefficient, m->coefficient, &place->coefficient) ||
+                          !in_range(place->coefficient);
+        if (!place->coefficient) memmove(place, place + 1, sizeof *m * (--to->count - at));
+    } else if (to->count == MAX_TERMS) {
+        to->overflowed = true;
+    } else if (m->coefficient) {
+        memmove(place + 1, place, sizeof *m * (to->count++ - at));
+        *place = *m;
+    }
+}
+
+static void add_product(sum *to, const monomial *a, const monomial *b) {
+    monomial m = {.degree = a->degree + b->degree};
+    if (m.degree > MAX_FACTORS || __builtin_mul_overflow(a->coefficient, b->coefficient, &m.coefficient) ||
+        !in_range(m.coefficient)) {
+        to->overflowed = true;
+        return;
+    }
+    for (int i = 0, j = 0, f = 0; f < m.degree; f++)
+        m.atoms[f] = j == b->degree || (i < a->degree && a->atoms[i] <= b->atoms[j]) ? a->atoms[i++] : b->atoms[j++];
+    add_term(to, &m);
+}
+
+static void expand(const symbols *s, extent e, sum *to) {
+    to->overflowed = false;
+    if (is_constant(e)) {
+        to->count = e != 0;
+        to->terms[0] = (monomial){.coefficient = e};
+    } else {
+        to->count = polynomial_of(s, e)->term_count;
+        memcpy(to->terms, polynomial_of(s, e)->terms, sizeof(monomial) * to->count);
+    }
+}
+
+static extent collapse(symbols *s, const sum *from) {
+    if (from->overflowed) return fail(s->failure, LZ_ERROR_LIMIT, "a size, stride or offset is too large");
+    return intern_polynomial(s, from->terms, from->count);
+}
+
+extent symbolic_add(symbols *s, extent a, extent b) {
+    if (!a || !b) return a ? a : b;
+    sum x, y;
+    expand(s, a, &x);
+    expand(s, b, &y);
+    for (int j = 0; j < y.count; j++) add_term(&x, &y.terms[j]);
+    return collapse(s, &x);
+}
+
+extent symbolic_mul(symbols *s, extent a, extent b) {
+    if (a == 1 || b == 1) return a == 1 ? b : a;
+    sum x, y, product;
+    expand(s, a, &x);
+    expand(s, b, &y);
+    expand(s, 0, &product);
+    for (int i = 0; i < x.count; i++)
+        for (int j = 0; j < y.count; j++) add_product(&product, &x.terms[i], &y.terms[j]);
+    return collapse(s, &product);
+}
+
+/* Sets `q` to a / b and returns true if b's atoms are all in a and the coefficient is not zero. */
+static bool divide_term(const monomial *a, const monomial *b, monomial *q) {
+    *q = (monomial){.coefficient = a->coefficient / b->coefficient};
+    int j = 0;
+    for (int i = 0; i < a->degree; i++)
+        if (j < b->degree && a->atoms[i] == b->atoms[j])
+            j++;
+        else
+            q->atoms[q->degree++] = a->atoms[i];
+    return j == b->degree && q->coefficient;
+}
+
+extent extent_quotient(symbols *s, extent a, extent b, extent *remainder) {
+    if (!b || (is_constant(a) && is_constant(b))) {
+        *remainder = b ? a % b : a;
+        return b ? a / b : 0;
+    }
+    sum rest, divisor, quotient;
+    expand(s, a, &rest);
+    expand(s, b, &divisor);
+    expand(s, 0, &quotient);
+    for (int i = rest.count - 1, rounds = 0; i >= 0 && rounds < MAX_TERMS; i--) {
+        monomial q;
+        if (!divide_term(&rest.terms[i], &divisor.terms[divisor.count - 1], &q)) continue;
+        add_term(&quotient, &q);
+        q.coefficient = -q.coefficient;
+        for (int j = 0; j < divisor.count; j++) add_product(&rest, &q, &divisor.terms[j]);
+        i = rest.count;
+        rounds++;
+    }
+    *remainder = collapse(s, &rest);
+    return collapse(s, &quotient);
+}
+
+bool extent_divide(symbols *s, extent a, extent b, extent *quotient) {
+    extent remainder;
+    *quotient = extent_quotient(s, a, b, &remainder);
+    return b && !remainder;
+}
+
+/* Sums are linear, so only the ragged factors of each term need an atom. */
+static extent summed(symbols *s, atom_kind kind, extent count, extent e) {
+    if (is_ragged(s, e)) count = polynomial_of(s, e)->count;
+    sum terms;
+    expand(s, e, &terms);
+    extent result = 0;
+    for (const monomial *m = terms.terms; m < terms.terms + terms.count; m++) {
+        monomial ragged = {.coefficient = 1}, uniform = {.coefficient = m->coefficient};
+        for (int f = 0; f < m->degree; f++) {
+            monomial *part = is_ragged_atom(&s->atoms[m->atoms[f]]) ? &ragged : &uniform;
+            part->atoms[part->degree++] = m->atoms[f];
+        }
+        extent operand = intern_polynomial(s, &ragged, 1);
+        extent factor = kind == ATOM_TOTAL && operand == 1 ? count : derived_atom(s, kind, count, operand);
+        result = extent_add(s, result, extent_mul(s, factor, intern_polynomial(s, &uniform, 1)));
+    }
+    return result;
+}
+
+extent extent_total(symbols *s, extent count, extent e) {
+    return summed(s, ATOM_TOTAL, count, e);
+}
+
+extent extent_prefix(symbols *s, extent count, extent e) {
+    return summed(s, ATOM_PREFIX, count, e);
+}
+
+extent extent_span(symbols *s, extent size, extent inner) {
+    bool is_component_axis = is_ragged(s, inner) && polynomial_of(s, inner)->count == size;
+    return is_component_axis ? extent_total(s, size, inner) : extent_mul(s, size, inner);
+}
+
+static bool holds_for(const symbols *s, const binding *bindings, extent difference, bool is_equality) {
+    for (int64_t c = 0, count = extent_components(s, bindings, difference); c < count; c++) {
+        int64_t value = extent_evaluate(s, bindings, difference, c);
+        if (is_equality ? value != 0 : value < 0) return false;
+    }
+    return true;
+}
+
+static bool is_never_negative(const symbols *s, extent e) {
+    if (is_constant(e)) return e >= 0;
+    const polynomial *p = polynomial_of(s, e);
+    for (const monomial *m = p->terms; m < p->terms + p->term_count; m++) {
+        if (m->coefficient < 0) return false;
+        for (int f = 0; f < m->degree; f++) {
+            const atom *a = &s->atoms[m->atoms[f]];
+            if (a->kind == ATOM_INTEGER || !is_never_negative(s, a->operand)) return false;
+        }
+    }
+    return true;
+}
+
+static void add_guard(symbols *s, guard g) {
+    for (int i = s->guard_count - 1; i >= 0; i--)
+        if (s->guards[i].difference == g.difference && s->guards[i].is_equality == g.is_equality) return;
+    if (RESERVE(s->guards, s->guard_capacity, s->guard_count + 1))
+        s->guards[s->guard_count++] = g;
+    else
+        fail_memory(s->failure);
+}
+
+bool symbolic_holds(symbols *s, extent difference, bool is_equality) {
+    if (!is_equality && is_never_negative(s, difference)) return true;
+    bool holds = holds_for(s, s->bindings, difference, is_equality);
+    if (s->records_guards && !is_constant(difference)) add_guard(s, (guard){difference, is_equality, holds});
+    return holds;
+}
+
+bool symbols_guards_hold(const symbols *s, const binding *bindings) {
+    for (const guard *g = s->guards; g && g < s->guards + s->guard_count; g++)
+        if (holds_for(s, bindings, g->difference, g->is_equality) != g->holds) return false;
+    return true;
+}
+
+int64_t extent_pin(symbols *s, extent e) {
+    int64_t value = extent_hint(s, e);
+    if (is_ragged(s, e) || !in_range(value))
+        s->read_components = true;
+    else if (s->records_guards)
+        extent_equal(s, e, value);
+    return value;
+}
+
+int64_t extent_at(symbols *s, extent e, int64_t component) {
+    if (!is_ragged(s, e)) return extent_pin(s, e);
+    s->read_components = true;
+    return extent_evaluate(s, s->bindings, e, component);
+}
+
+static extent import_atom(symbols *to, const symbols *from, int index, extent *atom_map) {
+    if (atom_map[index] != UNMAPPED) return atom_map[index];
+    atom a = from->atoms[index];
+    extent count = extent_import(to, from, a.count, atom_map), operand = extent_import(to, from, a.operand, atom_map);
+    if (a.kind == ATOM_TOTAL || a.kind == ATOM_PREFIX) return atom_map[index] = summed(to, a.kind, count, operand);
+    if (a.kind == ATOM_RAGGED) return atom_map[index] = extent_ragged_variable(to, count, from->bindings[index].values);
+    return atom_map[index] = extent_variable(to, a.kind, from->bindings[index].value);
+}
+
+extent extent_import(symbols *to, const symbols *from, extent e, extent *atom_map) {
+    if (is_constant(e)) return e;
+    const polynomial p = *polynomial_of(from, e);
+    extent result = 0;
+    for (const monomial *m = p.terms; m < p.terms + p.term_count; m++) {
+        extent term = m->coefficient;
+        for (int f = 0; f < m->degree; f++) term = extent_mul(to, term, import_atom(to, from, m->atoms[f], atom_map));
+        result = extent_add(to, result, term);
+    }
+    return result;
+}
+
+void symbols_import_guards(symbols *to, const symbols *from, extent *atom_map) {
+    for (int i = 0; i < from->guard_count; i++) {
+        guard g = from->guards[i];
+        g.difference = extent_import(to, from, g.difference, atom_map);
+        add_guard(to, g);
+    }
+}
+
+static void print_atom(text *out, const symbols *s, int index) {
+    const atom *a = &s->atoms[index];
+    if (a->kind < ATOM_TOTAL) {
+        text_add(out, "%c%d", "?isnr"[a->kind], index);
+        return;
+    }
+    text_add(out, a->kind == ATOM_TOTAL ? "total(" : "prefix(");
+    extent_print(out, s, a->count);
+    text_add(out, ",");
+    extent_print(out, s, a->operand);
+    text_add(out, ")");
+}
+
+void extent_print(text *out, const symbols *s, extent e) {
+    if (is_constant(e)) {
+        text_add(out, "%" PRId64, e);
+        return;
+    }
+    const polynomial *p = polynomial_of(s, e);
+    for (int t = p->term_count - 1; t >= 0; t--) {
+        const monomial *m = &p->terms[t];
+        int64_t magnitude = m->coefficient < 0 ? -m->coefficient : m->coefficient;
+        bool shows_coefficient = magnitude != 1 || !m->degree;
+        text_add(out, "%s", m->coefficient < 0 ? "-" : t < p->term_count - 1 ? "+" : "");
+        if (shows_coefficient) text_add(out, "%" PRId64, magnitude);
+        for (int f = 0; f < m->degree; f++) {
+            if (f || shows_coefficient) text_add(out, "*");
+            print_atom(out, s, m->atoms[f]);
+        }
+    }
+}
