@@ -150,16 +150,8 @@ node *ir_conjugate(builder *b, node *x) {
 }
 
 static node *mapped(builder *b, ir_op op, int rank, const extent *shape, node *const *operands, const axis_map *map) {
-    int64_t attributes[2 * LZ_MAX_RANK + 1];
-    uint64_t sources = 0;
-    int count = 0;
-    for (int i = 0; i < map->rank; i++) {
-        bool moves = map->sources[i] != NO_AXIS && map->sizes[i] != 1 && map->steps[i] != 0;
-        attributes[count++] = moves ? map->steps[i] : 0;
-        if (moves) sources |= (uint64_t)map->sources[i] << 4 * i;
-    }
-    for (int j = 0; j < map->source_rank; j++) attributes[count++] = map->starts[j];
-    attributes[count++] = (int64_t)sources;
+    int64_t attributes[MAX_ATTRIBUTES];
+    int count = map_attributes(map, attributes);
     return ir_make(b,
                    &(node_parts){op, operands[0]->dtype, rank, op_table[op].arity, count, shape, operands, attributes});
 }

@@ -15,6 +15,19 @@ void node_map(const node *n, axis_map *map) {
     for (int j = 0; j < map->source_rank; j++) map->starts[j] = starts[j];
 }
 
+int map_attributes(const axis_map *map, int64_t *attributes) {
+    uint64_t sources = 0;
+    int count = 0;
+    for (int i = 0; i < map->rank; i++) {
+        bool moves = map->sources[i] != NO_AXIS && map->sizes[i] != 1 && map->steps[i] != 0;
+        attributes[count++] = moves ? map->steps[i] : 0;
+        if (moves) sources |= (uint64_t)map->sources[i] << 4 * i;
+    }
+    for (int j = 0; j < map->source_rank; j++) attributes[count++] = map->starts[j];
+    attributes[count++] = (int64_t)sources;
+    return count;
+}
+
 number node_constant(const node *n) {
     number value;
     memcpy(&value, attributes_of(n), sizeof value);

@@ -5,7 +5,7 @@
 #include "ir/ops.h"
 #include "views/view.h"
 
-enum { MAX_OPERANDS = 8, MAX_GRAPH_NODES = 1 << 22 };
+enum { MAX_OPERANDS = 8, MAX_ATTRIBUTES = 2 * LZ_MAX_RANK + 1, MAX_GRAPH_NODES = 1 << 22 };
 
 /* A node's traits are the union of its operands'. The low bits are for the tracer's transform levels. */
 enum {
@@ -46,6 +46,9 @@ static inline extent common_size(extent a, extent b) {
 /* The map of an OP_VIEW or an OP_UPDATE. Its attributes are the steps, the starts, and one word with
  * four bits for each axis's source. */
 void node_map(const node *n, axis_map *map);
+
+/* Writes those attributes, and returns how many there are. */
+int map_attributes(const axis_map *map, int64_t *attributes);
 
 /* The value of an OP_CONSTANT. */
 number node_constant(const node *n);

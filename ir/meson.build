@@ -4,4 +4,13 @@ sources += files(
     'ops.c',
     'rules.c',
     'print.c',
+    'scanner.c',
+    'parse.c',
+    'verify.c',
+    'tape.c',
+    'vmap.c',
+    'derivatives.c',
+    'adjoints.c',
+    'jvp.c',
+    'vjp.c',
 )

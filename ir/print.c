@@ -90,7 +90,7 @@ static void print_map(printer *p, const node *n) {
         bool is_first = map.starts[source] == 0;
         if (!is_first) print_extent(p, map.starts[source]);
         for (int axis = 0; axis < map.rank; axis++) {
-            if (map.sources[axis] != source) continue;
+            if (map.sources[axis] != source || map.sizes[axis] == 1) continue;
             print_step(p, map.steps[axis], axis, is_first);
             is_first = false;
         }

@@ -2,6 +2,7 @@ cmocka = dependency('cmocka')
 
 # Each name is a cmocka program, unit/NAME.c.
 unit_tests = [
+    'ir_text',
 ]
 foreach name : unit_tests
     test(name, executable('test_' + name, 'unit' / name + '.c', dependencies: [internals_dep, cmocka]), timeout: 300)

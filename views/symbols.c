@@ -58,11 +58,17 @@ extent intern_polynomial(symbols *s, const monomial *terms, int count) {
 
     while (s->first_unused < s->polynomial_count && s->polynomials[s->first_unused].terms) s->first_unused++;
     int index = s->first_unused;
-    polynomial p = {.terms = reserve_polynomials(s, index + 1) ? duplicate(terms, bytes) : NULL, .term_count = count};
-    if (!p.terms) return fail_memory(s->failure);
+    polynomial p = {.term_count = count};
     for (int t = 0; t < count; t++)
-        for (int f = 0; f < terms[t].degree; f++)
-            if (is_ragged_atom(&s->atoms[terms[t].atoms[f]])) p.count = s->atoms[terms[t].atoms[f]].count;
+        for (int f = 0; f < terms[t].degree; f++) {
+            const atom *a = &s->atoms[terms[t].atoms[f]];
+            if (!is_ragged_atom(a)) continue;
+            if (p.count && p.count != a->count)
+                return fail(s->failure, LZ_ERROR_ARGUMENT, "the ragged sizes have different numbers of components");
+            p.count = a->count;
+        }
+    p.terms = reserve_polynomials(s, index + 1) ? duplicate(terms, bytes) : NULL;
+    if (!p.terms) return fail_memory(s->failure);
     int *bucket = bucket_of(s, terms, count);
     p.next_in_bucket = *bucket;
     *bucket = index;

@@ -1,0 +1,151 @@
+#include "ir/adjoints.h"
+
+enum {
+    MAX_UPDATES_SKIPPED = 64, /* keeps the adjoint of a long chain of updates linear in its length */
+    MAX_WINDOW_OFFSETS = 128, /* past this many updates, one scatter is the smaller graph */
+};
+
+node *read_region(builder *b, node *x, const axis_map *map) {
+    for (int skipped = 0; x && x->op == OP_UPDATE && skipped < MAX_UPDATES_SKIPPED; skipped++) {
+        axis_map written;
+        node_map(x, &written);
+        if (!maps_are_disjoint(b->symbols, &written, map)) break;
+        x = x->operands[0];
+    }
+    bool is_zero = !x || (x->op == OP_CONSTANT && node_constant(x).real == 0 && node_constant(x).imag == 0);
+    return is_zero ? NULL : ir_view(b, x, map);
+}
+
+static axis_set broadcast_axes(const axis_map *map) {
+    axis_set axes = 0;
+    for (int i = 0; i < map->rank; i++)
+        if (map->sources[i] == NO_AXIS && map->sizes[i] != 1) axes |= axis_bit(i);
+    return axes;
+}
+
+static axis_map without_axes(const axis_map *map, axis_set dropped) {
+    axis_map rest = *map;
+    rest.rank = 0;
+    for (int i = 0; i < map->rank; i++) {
+        if (has_axis(dropped, i)) continue;
+        rest.sizes[rest.rank] = map->sizes[i];
+        rest.steps[rest.rank] = map->steps[i];
+        rest.sources[rest.rank++] = map->sources[i];
+    }
+    return rest;
+}
+
+/* The count atom of the map's ragged extents, or 0 if it has none. */
+static extent components_of(const symbols *s, const axis_map *map) {
+    for (int i = 0; i < map->rank; i++) {
+        if (is_ragged(s, map->sizes[i])) return polynomial_of(s, map->sizes[i])->count;
+        if (is_ragged(s, map->steps[i])) return polynomial_of(s, map->steps[i])->count;
+    }
+    for (int j = 0; j < map->source_rank; j++)
+        if (is_ragged(s, map->starts[j])) return polynomial_of(s, map->starts[j])->count;
+    return 0;
+}
+
+/* The broadcast axes, but for the component axis while anything else varies along it. */
+static axis_set summable_axes(const symbols *s, const axis_map *map) {
+    axis_set axes = broadcast_axes(map);
+    axis_map rest = without_axes(map, axes);
+    extent count = components_of(s, &rest);
+    for (int i = 0; count && i < map->rank; i++)
+        if (map->sizes[i] == count) return axes & ~axis_bit(i);
+    return axes;
+}
+
+static void add_to_region(builder *b, node **sum, const node *source, const axis_map *map, node *term) {
+    node *old = read_region(b, *sum, map);
+    *sum = ir_update(b, derivative_or_zeros(b, *sum, source), map, old ? ir_binary(b, OP_ADD, old, term) : term);
+}
+
+/* Chooses short axes, such as a sliding window's, that leave the map injective once they are fixed.
+ * Returns how many values they take together, or 0 if there is no such choice. */
+static int choose_offsets(symbols *s, const axis_map *map, axis_set *offsets) {
+    int64_t count = 1;
+    *offsets = 0;
+    for (int j = 0; j < map->source_rank; j++) {
+        axis_set unfixed = 0;
+        for (int i = 0; i < map->rank; i++)
+            if (map->sources[i] == j) unfixed |= axis_bit(i);
+        for (axis_map along; along = without_axes(map, ~unfixed), !map_is_injective(s, &along);) {
+            int shortest = NO_AXIS;
+            for (int i = 0; i < map->rank; i++)
+                if (has_axis(unfixed, i) && is_constant(map->sizes[i]) &&
+                    (shortest == NO_AXIS || map->sizes[i] <= map->sizes[shortest]))
+                    shortest = i;
+            if (shortest == NO_AXIS || map->sizes[shortest] > MAX_WINDOW_OFFSETS / count) return 0;
+            count *= map->sizes[shortest];
+            unfixed &= ~axis_bit(shortest);
+            *offsets |= axis_bit(shortest);
+        }
+    }
+    return (int)count;
+}
+
+static void add_by_offsets(builder *b, node **sum, const node *source, const axis_map *map, node *cotangent,
+                           axis_set offsets, int count) {
+    for (int combination = 0; combination < count; combination++) {
+        axis_map whole, region;
+        map_identity(&whole, map->rank, map->sizes);
+        axis_map part = without_axes(&whole, offsets);
+        for (int64_t i = map->rank - 1, rest = combination; i >= 0; i--) {
+            if (!has_axis(offsets, (int)i)) continue;
+            part.starts[i] = rest % map->sizes[i];
+            rest /= map->sizes[i];
+        }
+        map_compose(b->symbols, &part, map, &region);
+        add_to_region(b, sum, source, &region, ir_view(b, cotangent, &part));
+    }
+}
+
+static node *flattened(builder *b, node *x) {
+    extent volume = shape_volume(b->symbols, x->rank, shape_of(x));
+    return ir_reshape(b, x, 1, &volume);
+}
+
+static void add_by_addresses(builder *b, node **sum, const node *source, const axis_map *map, node *cotangent) {
+    node *sums = flattened(b, derivative_or_zeros(b, *sum, source));
+    node *places = ir_reshape(b, ir_iota(b, LZ_INT64, 1, shape_of(sums), 0), source->rank, shape_of(source));
+    sums = ir_scatter(b, OP_SCATTER_ADD, sums, flattened(b, ir_view(b, places, map)), flattened(b, cotangent), 0);
+    *sum = ir_reshape(b, sums, source->rank, shape_of(source));
+}
+
+void add_through_map(builder *b, node **sum, const node *source, const axis_map *map, node *cotangent) {
+    if (shape_is_empty(map->rank, map->sizes) || shape_is_empty(source->rank, shape_of(source))) return;
+    symbols *s = b->symbols;
+    axis_set summed = summable_axes(s, map), offsets;
+    axis_map rest = without_axes(map, summed);
+    cotangent = ir_reduce(b, OP_SUM, cotangent, summed);
+    int order[LZ_MAX_RANK], count;
+    if (map_covers(s, &rest, shape_of(source), order))
+        derivative_add(b, sum, source, ir_reshape(b, ir_permute(b, cotangent, order), source->rank, shape_of(source)));
+    else if (!broadcast_axes(&rest) && (count = choose_offsets(s, &rest, &offsets)))
+        add_by_offsets(b, sum, source, &rest, cotangent, offsets, count);
+    else
+        add_by_addresses(b, sum, source, &rest, cotangent);
+}
+
+bool add_through_shared_table(builder *b, node **sum, const node *source, const axis_map *map, node *index, int axis,
+                              node *cotangent) {
+    axis_set shared = broadcast_axes(map) & ~axis_bit(axis), lookups = shared | axis_bit(axis);
+    axis_map table = without_axes(map, shared);
+    int component = shape_component_axis(b->symbols, index->rank, shape_of(index));
+    if (!shared || components_of(b->symbols, &table) || (component != NO_AXIS && !has_axis(shared, component)))
+        return false;
+
+    /* Bring the axes that count lookups together, where the table has `axis`, and merge them. */
+    axis_set before = first_axes(axis) & ~shared, groups[] = {before, lookups, ~(before | lookups)};
+    int order[LZ_MAX_RANK], placed = 0, position = count_axes(before);
+    for (int g = 0; g < COUNT_OF(groups); g++)
+        for (int i = 0; i < index->rank; i++)
+            if (has_axis(groups[g], i)) order[placed++] = i;
+    axis_set joined = first_axes(count_axes(shared)) << position;
+    node *zeros = ir_constant(b, cotangent->dtype, table.rank, table.sizes, (number){0});
+    node *sums = ir_scatter(b, OP_SCATTER_ADD, zeros, ir_merge(b, ir_permute(b, index, order), joined),
+                            ir_merge(b, ir_permute(b, cotangent, order), joined), position);
+    add_through_map(b, sum, source, &table, sums);
+    return true;
+}

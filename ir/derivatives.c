@@ -1,0 +1,212 @@
+/* Partial derivatives of pointwise ops and reductions, written once for both modes. At kinks and poles
+ * they take PyTorch's values. A complex cotangent is the conjugate Wirtinger derivative, as there. */
+#include "ir/derivatives.h"
+
+#include <math.h>
+
+site site_of(const tape *t, node *const *primals, int entry) {
+    const tape_entry *e = &t->entries.items[entry];
+    site s = {e->node, primals[entry]};
+    for (int k = 0; k < e->node->arity; k++) s.operands[k] = primals[e->operands[k]];
+    return s;
+}
+
+static node *wide(builder *b, node *x) {
+    return ir_cast(b, x, widened(x->dtype));
+}
+
+node *derivative_or_zeros(builder *b, node *derivative, const node *value) {
+    return derivative ? derivative : ir_constant(b, widened(value->dtype), value->rank, shape_of(value), (number){0});
+}
+
+node *derivative_value(builder *b, node *derivative, const node *value) {
+    return derivative ? ir_cast(b, derivative, value->dtype) : ir_constant_like(b, value, 0);
+}
+
+void derivative_add(builder *b, node **sum, const node *value, node *term) {
+    if (!term || !has_derivative(value)) return;
+    /* Equal sizes can have several spellings, and maps rely on their source's own. */
+    term =
+        ir_broadcast(b, ir_cast(b, term, widened(value->dtype)), value->rank, shape_of(value), first_axes(value->rank));
+    *sum = *sum ? ir_binary(b, OP_ADD, *sum, term) : term;
+}
+
+static node *times(builder *b, node *x, node *y) {
+    return ir_binary(b, OP_MUL, x, y);
+}
+
+static node *over(builder *b, node *x, node *y) {
+    return ir_binary(b, OP_DIV, x, y);
+}
+
+static node *negated(builder *b, node *x) {
+    return ir_unary(b, OP_NEG, x);
+}
+
+/* x op constant */
+static node *with(builder *b, node *x, ir_op op, double constant) {
+    return ir_binary(b, op, x, ir_constant_like(b, x, constant));
+}
+
+static node *one_minus_square(builder *b, node *x) {
+    return ir_binary(b, OP_SUB, ir_constant_like(b, x, 1), times(b, x, x));
+}
+
+static node *zero_where(builder *b, node *condition, node *x) {
+    return ir_where(b, condition, ir_constant_like(b, x, 0), x);
+}
+
+/* x / |x|, or 0 at 0. */
+static node *direction(builder *b, node *x) {
+    node *zero = ir_constant_like(b, x, 0);
+    if (kind_of(x->dtype) == KIND_COMPLEX) {
+        node *length = ir_cast(b, ir_unary(b, OP_ABS, x), x->dtype), *is_zero = ir_binary(b, OP_EQ, x, zero);
+        return zero_where(b, is_zero, over(b, x, ir_where(b, is_zero, ir_constant_like(b, x, 1), length)));
+    }
+    return ir_binary(b, OP_SUB, ir_cast(b, ir_binary(b, OP_LT, zero, x), x->dtype),
+                     ir_cast(b, ir_binary(b, OP_LT, x, zero), x->dtype));
+}
+
+static node *power_partial(builder *b, node *base, node *exponent, node *power, int operand) {
+    if (operand == 0) {
+        node *slope = times(b, exponent, ir_binary(b, OP_POW, base, with(b, exponent, OP_SUB, 1)));
+        return zero_where(b, with(b, exponent, OP_EQ, 0), slope);
+    }
+    node *real = ir_cast(b, exponent, real_dtype(exponent->dtype));
+    node *is_flat = ir_binary(b, OP_LE, ir_constant_like(b, real, 0), real);
+    if (real != exponent) is_flat = ir_binary(b, OP_AND, is_flat, with(b, ir_unary(b, OP_IMAG, exponent), OP_EQ, 0));
+    is_flat = ir_binary(b, OP_AND, is_flat, with(b, base, OP_EQ, 0));
+    return zero_where(b, is_flat, times(b, power, ir_unary(b, OP_LOG, base)));
+}
+
+static node *atan2_partial(builder *b, node *x, node *y, int operand) {
+    node *square = ir_binary(b, OP_ADD, times(b, x, x), times(b, y, y));
+    return zero_where(b, with(b, square, OP_EQ, 0), over(b, operand ? negated(b, x) : y, square));
+}
+
+/* All of `t` if `own` wins, and half of it in a tie. */
+static node *winners_share(builder *b, ir_op op, node *own, node *other, node *t) {
+    node *loses = op == OP_MAX ? ir_binary(b, OP_LT, own, other) : ir_binary(b, OP_LT, other, own);
+    return zero_where(b, loses, ir_where(b, ir_binary(b, OP_EQ, own, other), with(b, t, OP_MUL, 0.5), t));
+}
+
+/* `t` times the partial derivative of an op whose operands and result share a dtype. */
+static node *scaled(builder *b, const site *s, int operand, node *t) {
+    ir_op op = s->node->op;
+    node *x = wide(b, s->operands[0]), *y = wide(b, s->operands[s->node->arity - 1]), *result = wide(b, s->result);
+    switch (op) {
+    case OP_SQRT: return over(b, t, with(b, result, OP_MUL, 2));
+    case OP_RSQRT: return times(b, t, times(b, with(b, result, OP_MUL, -0.5), times(b, result, result)));
+    case OP_EXP: return times(b, t, result);
+    case OP_EXPM1: return times(b, t, with(b, result, OP_ADD, 1));
+    case OP_LOG: return over(b, t, x);
+    case OP_LOG1P: return over(b, t, with(b, x, OP_ADD, 1));
+    case OP_SIN: return times(b, t, ir_unary(b, OP_COS, x));
+    case OP_COS: return times(b, t, negated(b, ir_unary(b, OP_SIN, x)));
+    case OP_TAN: return times(b, t, with(b, times(b, result, result), OP_ADD, 1));
+    case OP_ASIN: return times(b, t, ir_unary(b, OP_RSQRT, one_minus_square(b, x)));
+    case OP_ACOS: return times(b, t, negated(b, ir_unary(b, OP_RSQRT, one_minus_square(b, x))));
+    case OP_ATAN: return over(b, t, with(b, times(b, x, x), OP_ADD, 1));
+    case OP_SINH: return times(b, t, ir_unary(b, OP_COSH, x));
+    case OP_COSH: return times(b, t, ir_unary(b, OP_SINH, x));
+    case OP_TANH: return times(b, t, one_minus_square(b, result));
+    case OP_ERF: return times(b, t, with(b, ir_unary(b, OP_EXP, negated(b, times(b, x, x))), OP_MUL, M_2_SQRTPI));
+    case OP_MUL: return times(b, t, operand ? x : y);
+    case OP_DIV: return operand ? times(b, t, negated(b, over(b, result, y))) : over(b, t, y);
+    case OP_REM: return operand ? times(b, t, negated(b, ir_unary(b, OP_TRUNC, over(b, x, y)))) : t;
+    case OP_POW: return times(b, t, power_partial(b, x, y, result, operand));
+    case OP_ATAN2: return times(b, t, atan2_partial(b, x, y, operand));
+    case OP_MAX:
+    case OP_MIN: return winners_share(b, op, operand ? y : x, operand ? x : y, t);
+    default: fail(b->failure, LZ_ERROR_UNSUPPORTED, "%s has no derivative", op_table[op].name); return NULL;
+    }
+}
+
+/* The ops that act alike on real and imaginary parts are their own adjoints; for the other analytic
+ * ones, the adjoint is the same product between two conjugations. */
+static node *analytic(builder *b, const site *s, int operand, node *t, bool is_reverse) {
+    switch (s->node->op) {
+    case OP_STOP_GRADIENT:
+    case OP_FLOOR:
+    case OP_CEIL:
+    case OP_ROUND:
+    case OP_TRUNC: return NULL;
+    case OP_COPY:
+    case OP_ADD: return t;
+    case OP_NEG: return negated(b, t);
+    case OP_SUB: return operand ? negated(b, t) : t;
+    case OP_WHERE:
+        return operand == 1 ? ir_where(b, s->operands[0], t, ir_constant_like(b, t, 0))
+                            : zero_where(b, s->operands[0], t);
+    default: return is_reverse ? ir_conjugate(b, scaled(b, s, operand, ir_conjugate(b, t))) : scaled(b, s, operand, t);
+    }
+}
+
+static node *as_part(builder *b, node *x, bool is_imaginary) {
+    node *zero = ir_constant_like(b, x, 0);
+    return ir_binary(b, OP_COMPLEX, is_imaginary ? zero : x, is_imaginary ? x : zero);
+}
+
+node *pointwise_tangent(builder *b, const site *s, int operand, node *tangent) {
+    switch (s->node->op) {
+    case OP_CAST: return ir_cast(b, tangent, widened(s->node->dtype));
+    case OP_REAL:
+    case OP_IMAG: return ir_unary(b, s->node->op, tangent);
+    case OP_COMPLEX: return as_part(b, tangent, operand);
+    case OP_ABS: {
+        node *along = times(b, tangent, ir_conjugate(b, direction(b, wide(b, s->operands[0]))));
+        return ir_cast(b, along, widened(s->node->dtype));
+    }
+    default: return analytic(b, s, operand, tangent, false);
+    }
+}
+
+node *pointwise_cotangent(builder *b, const site *s, int operand, node *cotangent) {
+    lz_dtype dtype = widened(s->operands[operand]->dtype);
+    switch (s->node->op) {
+    case OP_CAST: return ir_cast(b, cotangent, dtype);
+    case OP_REAL:
+    case OP_IMAG: return as_part(b, cotangent, s->node->op == OP_IMAG);
+    case OP_COMPLEX: return ir_unary(b, operand ? OP_IMAG : OP_REAL, cotangent);
+    case OP_ABS: return times(b, ir_cast(b, cotangent, dtype), direction(b, wide(b, s->operands[0])));
+    default: return analytic(b, s, operand, cotangent, true);
+    }
+}
+
+static axis_set reduced_axes(const site *s) {
+    return (axis_set)attributes_of(s->node)[0];
+}
+
+node *unreduce(builder *b, const site *s, node *x) {
+    const node *operand = s->operands[0];
+    return ir_broadcast(b, x, operand->rank, shape_of(operand), first_axes(operand->rank) & ~reduced_axes(s));
+}
+
+/* The reduction of `x`, at every element that went into it. */
+static node *shared(builder *b, const site *s, ir_op op, node *x) {
+    return unreduce(b, s, ir_reduce(b, op, x, reduced_axes(s)));
+}
+
+static node *sum_of_others(builder *b, const site *s, node *x) {
+    return ir_binary(b, OP_SUB, shared(b, s, OP_SUM, x), x);
+}
+
+/* The product of the other elements: that of those which are not zero, times that of those which are.
+ * A single other zero enters as itself rather than as a constant, which keeps second derivatives right. */
+static node *product_of_others(builder *b, const site *s, node *x) {
+    node *is_zero = with(b, x, OP_EQ, 0), *one = ir_constant_like(b, x, 1);
+    node *factors = ir_where(b, is_zero, one, x);
+    node *other_zeros = sum_of_others(b, s, ir_cast(b, is_zero, LZ_INT64));
+    node *single_zero = sum_of_others(b, s, ir_where(b, is_zero, x, ir_constant_like(b, x, 0)));
+    node *zeros =
+        ir_where(b, with(b, other_zeros, OP_EQ, 0), one, zero_where(b, with(b, other_zeros, OP_NE, 1), single_zero));
+    return times(b, over(b, shared(b, s, OP_PROD, factors), factors), zeros);
+}
+
+node *reduction_weights(builder *b, const site *s) {
+    node *x = s->operands[0];
+    if (s->node->op == OP_PROD) return product_of_others(b, s, x);
+    node *attains = ir_cast(b, ir_binary(b, OP_EQ, x, unreduce(b, s, s->result)), widened(x->dtype));
+    node *ties = ir_reduce(b, OP_SUM, attains, reduced_axes(s));
+    return times(b, attains, unreduce(b, s, over(b, ir_constant_like(b, ties, 1), ties)));
+}

@@ -1,0 +1,241 @@
+/* The lines of IR text. Each node is made exactly as written, and verified at once. */
+#include "ir/parse.h"
+
+#include "ir/scanner.h"
+#include "ir/syntax.h"
+#include "ir/verify.h"
+
+typedef struct parser {
+    scanner in;
+    graph_builder *graph;
+    const char *source;
+    size_t length;
+} parser;
+
+static void require_rank(scanner *in, int count) {
+    if (count == LZ_MAX_RANK) fail(in->symbols->failure, LZ_ERROR_LIMIT, "a value may have at most %d axes", count);
+}
+
+static int64_t parse_size(scanner *in) {
+    int64_t size = scan_integer(in);
+    if (size < 0 || size > LZ_MAX_ELEMENTS) REFUSE(in, "a size must be from 0 to 2^48");
+    return size;
+}
+
+static extent parse_ragged_symbol(scanner *in) {
+    symbols *s = in->symbols;
+    scan_expect(in, "[");
+    extent count = scan_lookup(in, scan_word(in, "a count symbol such as `n0`")).extent;
+    if (is_constant(count) || s->atoms[extent_atom(s, count)].kind != ATOM_COUNT)
+        REFUSE(in, "expected a count symbol such as `n0`");
+    scan_expect(in, "]");
+    scan_expect(in, "=");
+    LIST(int64_t) sizes = {0};
+    while (scan_item(in, sizes.count)) {
+        int64_t size = parse_size(in);
+        LIST_PUSH(in->arena, sizes, size);
+    }
+    if (sizes.count != extent_hint(s, count)) REFUSE(in, "the symbol needs one size for each component");
+    return extent_ragged_variable(s, count, sizes.items);
+}
+
+static void parse_symbol(scanner *in) {
+    static const char letters[] = "isnr"; /* from ATOM_INTEGER on */
+    word name = scan_word(in, "a symbol");
+    const char *letter = strchr(letters, *name.start);
+    if (!letter || name.length < 2 || (int)strspn(name.start + 1, "0123456789") != name.length - 1)
+        REFUSE(in, "a symbol's name is i, s, n or r and then a number");
+    if (in->symbols->atom_count >= MAX_TEXT_SYMBOLS)
+        fail(in->symbols->failure, LZ_ERROR_LIMIT, "a text may have at most %d symbols", MAX_TEXT_SYMBOLS);
+    atom_kind kind = (atom_kind)(ATOM_INTEGER + (letter - letters));
+    if (kind != ATOM_RAGGED) scan_expect(in, "=");
+    extent value = kind == ATOM_RAGGED
+                       ? parse_ragged_symbol(in)
+                       : extent_variable(in->symbols, kind, kind == ATOM_INTEGER ? scan_integer(in) : parse_size(in));
+    scan_define(in, (definition){name, .extent = value});
+}
+
+static node *parse_operand(scanner *in) {
+    if (scan_peek(in) != '%') scan_expect(in, "%");
+    return scan_lookup(in, scan_word(in, "a node's name")).node;
+}
+
+static lz_dtype parse_dtype(scanner *in) {
+    word name = scan_word(in, "a dtype");
+    for (int d = 0; d < DTYPE_COUNT; d++)
+        if (word_is(name, lz_dtype_name(d))) return d;
+    return REFUSE(in, "there is no dtype `%.*s`", SHOWN(name));
+}
+
+static ir_op parse_op(scanner *in) {
+    word name = scan_word(in, "an op");
+    for (int op = 0; op < OP_COUNT; op++)
+        if (word_is(name, op_table[op].name)) return op;
+    return REFUSE(in, "there is no op `%.*s`", SHOWN(name));
+}
+
+/* `[0, 2]`, or `[d0, d2]` if `are_named`. */
+static axis_set parse_axes(scanner *in, bool are_named) {
+    axis_set axes = 0;
+    while (scan_item(in, count_axes(axes))) {
+        int64_t axis = are_named ? scan_axis(in) : scan_integer(in);
+        if (axis < 0 || axis >= LZ_MAX_RANK || axes >> axis)
+            REFUSE(in, "axes must ascend, from 0 to %d", LZ_MAX_RANK - 1);
+        axes |= axis_bit((int)axis);
+    }
+    return axes;
+}
+
+static int parse_contraction(scanner *in, node **operands, int64_t *attributes) {
+    for (int k = 0; k < 2; k++) {
+        operands[k] = parse_operand(in);
+        attributes[k] = parse_axes(in, true);
+        scan_expect(in, k ? "->" : ",");
+    }
+    attributes[2] = parse_axes(in, true);
+    return 3;
+}
+
+/* An update's map has the axes of its value, which stands after it. */
+static int parse_mapped(scanner *in, const node_parts *parts, node **operands, int64_t *attributes) {
+    operands[0] = parse_operand(in);
+    const char *start = in->blamed;
+    axis_map map = {parts->op == OP_VIEW ? parts->rank : LZ_MAX_RANK};
+    memset(map.sources, NO_AXIS, sizeof map.sources);
+    while (scan_item(in, map.source_rank)) {
+        require_rank(in, map.source_rank);
+        scan_index(in, &map);
+    }
+    const extent *sizes = parts->shape;
+    if (parts->op == OP_UPDATE) {
+        scan_expect(in, ",");
+        operands[1] = parse_operand(in);
+        sizes = shape_of(operands[1]);
+        for (; map.rank > operands[1]->rank; map.rank--)
+            if (map.sources[map.rank - 1] != NO_AXIS) REFUSE(in, "the value has no axis d%d", map.rank - 1);
+    }
+    in->blamed = start;
+    if (map.source_rank != operands[0]->rank) REFUSE(in, "the source needs %d indices", operands[0]->rank);
+    memcpy(map.sizes, sizes, sizeof(extent) * map.rank);
+    return map_attributes(&map, attributes);
+}
+
+static int parse_fields(scanner *in, ir_op op, int64_t *attributes) {
+    int count = 0;
+    for (const field *f = fields_of(op); f->name; f++, count++) {
+        scan_expect(in, f->name);
+        scan_expect(in, "=");
+        switch (f->kind) {
+        case FIELD_INTEGER: attributes[count] = scan_integer(in); break;
+        case FIELD_FLAG: attributes[count] = scan_number(in, KIND_BOOL).integer; break;
+        case FIELD_AXES: attributes[count] = parse_axes(in, false); break;
+        case FIELD_EXTENT: attributes[count] = scan_extent(in); break;
+        }
+    }
+    return count;
+}
+
+static void parse_node(scanner *in, graph_builder *g) {
+    extent shape[LZ_MAX_RANK];
+    node *operands[MAX_OPERANDS];
+    int64_t attributes[MAX_ATTRIBUTES];
+    node_parts parts = {.shape = shape, .operands = operands, .attributes = attributes};
+    word name = scan_word(in, "a node's name");
+    scan_expect(in, ":");
+    parts.dtype = parse_dtype(in);
+    for (; scan_item(in, parts.rank); parts.rank++) {
+        require_rank(in, parts.rank);
+        shape[parts.rank] = scan_extent(in);
+    }
+    scan_expect(in, "=");
+    parts.op = parse_op(in);
+    parts.arity = op_table[parts.op].arity;
+    const char *op_name = in->blamed;
+
+    if (parts.op == OP_CONTRACT) {
+        parts.attribute_count = parse_contraction(in, operands, attributes);
+    } else if (parts.op == OP_VIEW || parts.op == OP_UPDATE) {
+        parts.attribute_count = parse_mapped(in, &parts, operands, attributes);
+    } else if (parts.op == OP_SCALAR || parts.op == OP_CONSTANT) {
+        parts.value = scan_number(in, kind_of(parts.dtype));
+    } else {
+        for (int k = 0; k < parts.arity; k++) {
+            if (k) scan_expect(in, ",");
+            operands[k] = parse_operand(in);
+        }
+        parts.attribute_count = parse_fields(in, parts.op, attributes);
+    }
+    g->label = scan_accept(in, "@") ? scan_string(in) : NULL;
+
+    in->blamed = op_name;
+    node *n = parts.op == OP_CONSTANT ? ir_constant(&g->base, parts.dtype, parts.rank, shape, parts.value)
+                                      : ir_make(&g->base, &parts);
+    g->label = NULL;
+    verify_node(in->symbols, n);
+    scan_define(in, (definition){name, n});
+}
+
+static void parse_output(scanner *in, graph_builder *g, bool *is_overwritten) {
+    const char *start = in->blamed;
+    graph_output output = {parse_operand(in)};
+    if (scan_accept(in, "overwrites")) output.overwrites = parse_operand(in);
+    in->blamed = start;
+    if (g->outputs.count == MAX_GRAPH_NODES) fail(g->base.failure, LZ_ERROR_LIMIT, "the text has too many outputs");
+    verify_output(in->symbols, output, is_overwritten);
+    LIST_PUSH(g->arena, g->outputs, output);
+}
+
+/* Returns whether there is another line that is not blank. */
+static bool skip_blank_lines(scanner *in) {
+    while (scan_accept(in, "\n")) continue;
+    return in->at != in->end;
+}
+
+static void parse_text(void *state) {
+    parser *p = state;
+    scanner *in = &p->in;
+    graph_builder *g = p->graph;
+    if (p->length > MAX_IR_TEXT_BYTES) fail(g->base.failure, LZ_ERROR_LIMIT, "IR text may be at most 1 GiB long");
+    char *copy = arena_allocate(g->arena, p->length + 1);
+    if (p->length) memcpy(copy, p->source, p->length);
+    in->end = copy + p->length;
+    in->at = in->start = copy + (strncmp(copy, "\xef\xbb\xbf", 3) ? 0 : 3);
+
+    skip_blank_lines(in);
+    if (!scan_accept(in, IR_TEXT_MAGIC)) REFUSE(in, "IR text starts with `%s %d`", IR_TEXT_MAGIC, IR_TEXT_VERSION);
+    if (scan_integer(in) != IR_TEXT_VERSION) REFUSE(in, "this library reads only version %d", IR_TEXT_VERSION);
+    bool *is_overwritten = NULL;
+    while (scan_line_end(in), skip_blank_lines(in)) {
+        if (scan_accept(in, "output")) {
+            if (!is_overwritten) is_overwritten = ARENA_NEW(g->arena, bool, g->nodes.count + 1);
+            parse_output(in, g, is_overwritten);
+        } else if (is_overwritten) {
+            REFUSE(in, "only outputs may follow an output");
+        } else if (scan_accept(in, "symbol")) {
+            parse_symbol(in);
+        } else if (scan_accept(in, "derived")) {
+            scan_extent(in);
+        } else if (*in->at == '%') {
+            parse_node(in, g);
+        } else {
+            REFUSE(in, "a line starts with a node's name such as `%%0`, or with `symbol`, `derived` or `output`");
+        }
+    }
+    verify_symbols(in->symbols);
+}
+
+bool graph_parse(graph_builder *g, const char *file, const char *source, size_t length) {
+    parser p = {{g->arena, g->base.symbols}, g, source, length};
+    failure *f = g->base.failure;
+    if (attempt(f, parse_text, &p)) return true;
+
+    int line = 1, column = 1;
+    for (const char *c = p.in.start; c != p.in.blamed; c++) {
+        line += *c == '\n';
+        column = *c == '\n' ? 1 : column + ((*c & 0xc0) != 0x80);
+    }
+    failure cause = *f;
+    f->status = LZ_OK;
+    return fail(f, cause.status == LZ_ERROR_ARGUMENT ? LZ_ERROR_FORMAT : cause.status, "%.200s:%d:%d: %s", file, line,
+                column, cause.message);
+}

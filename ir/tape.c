@@ -1,0 +1,64 @@
+/* Collecting a level's nodes, and rebuilding them without its markers. */
+#include "ir/tape.h"
+
+static int *slot_of(const tape *t, const node *n) {
+    for (uint64_t at = hash_word(0, (uintptr_t)n);; at++) {
+        int *slot = &t->slots[at & (uint64_t)(t->slot_count - 1)];
+        if (!*slot || t->entries.items[*slot - 1].node == n) return slot;
+    }
+}
+
+static void make_room(tape *t) {
+    if (t->entries.count == MAX_GRAPH_NODES)
+        fail(t->arena->failure, LZ_ERROR_LIMIT, "a transformed function may have at most %d nodes", MAX_GRAPH_NODES);
+    if (2 * t->entries.count < t->slot_count) return;
+    t->slot_count = t->slot_count ? 4 * t->slot_count : 256;
+    t->slots = ARENA_NEW(t->arena, int, t->slot_count);
+    for (int i = 0; i < t->entries.count; i++) *slot_of(t, t->entries.items[i].node) = i + 1;
+}
+
+/* Sets the entry's operands, or returns the first one that the tape lacks. */
+static node *link_operands(const tape *t, tape_entry *entry) {
+    for (int i = 0; entry->is_inside && i < entry->node->arity; i++) {
+        entry->operands[i] = *slot_of(t, entry->node->operands[i]) - 1;
+        if (entry->operands[i] < 0) return entry->node->operands[i];
+    }
+    return NULL;
+}
+
+int tape_add(tape *t, node *root) {
+    LIST(node *) path = {0};
+    make_room(t);
+    if (!*slot_of(t, root)) LIST_PUSH(t->arena, path, root);
+    while (path.count) {
+        node *n = path.items[path.count - 1];
+        tape_entry entry = {n, n->traits >> t->level & 1};
+        if (entry.is_inside && n->op == OP_MARKER && attributes_of(n)[0] != t->level)
+            fail(t->arena->failure, LZ_ERROR_ARGUMENT, "a value was used after it left its transform");
+        node *missing = link_operands(t, &entry);
+        if (missing) {
+            LIST_PUSH(t->arena, path, missing);
+            continue;
+        }
+        LIST_PUSH(t->arena, t->entries, entry);
+        *slot_of(t, n) = t->entries.count;
+        make_room(t);
+        path.count--;
+    }
+    return *slot_of(t, root) - 1;
+}
+
+node **tape_values(const tape *t, arena *a) {
+    return ARENA_NEW(a, node *, t->entries.count);
+}
+
+node **tape_replay(builder *b, const tape *t) {
+    node **values = tape_values(t, t->arena);
+    for (int i = 0; i < t->entries.count; i++) {
+        const tape_entry *e = &t->entries.items[i];
+        node *operands[MAX_OPERANDS] = {0};
+        for (int k = 0; e->is_inside && k < e->node->arity; k++) operands[k] = values[e->operands[k]];
+        values[i] = !e->is_inside ? e->node : e->node->op == OP_MARKER ? operands[0] : ir_remake(b, e->node, operands);
+    }
+    return values;
+}

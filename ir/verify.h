@@ -1,0 +1,18 @@
+/* The parts of ir_verify, for the parser, which says where each complaint arose. They report to the
+ * table's failure, which must have an escape. */
+#ifndef IR_VERIFY_H
+#define IR_VERIFY_H
+
+#include "ir/build.h"
+
+/* What the type rules leave to the maker of a node: bounds, injectivity and component axes. */
+void verify_node(symbols *s, const node *n);
+
+/* `is_overwritten` has an entry for each node, and carries over from the earlier outputs. */
+void verify_output(symbols *s, graph_output output, bool *is_overwritten);
+
+/* That the atoms' values fit their kinds, and that no arithmetic in the table overflows. Call it last,
+ * since it vouches for the answers to every earlier question. */
+void verify_symbols(symbols *s);
+
+#endif

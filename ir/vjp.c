@@ -1,0 +1,91 @@
+/* Reverse mode: one backward loop, in which each node adds to its operands' cotangents. */
+#include "ir/adjoints.h"
+
+static node *contraction_cotangent(builder *b, const site *s, int operand, node *cotangent) {
+    contraction c;
+    node_contraction(s->node, &c);
+    node *other = ir_conjugate(b, s->operands[!operand]);
+    cotangent = ir_cast(b, cotangent, other->dtype);
+    return operand ? ir_contract(b, other, c.a, cotangent, c.result, c.b)
+                   : ir_contract(b, cotangent, c.result, other, c.b, c.a);
+}
+
+static node *update_cotangent(builder *b, const site *s, int operand, node *cotangent) {
+    axis_map map;
+    node_map(s->node, &map);
+    if (operand) return read_region(b, cotangent, &map);
+    return ir_update(b, cotangent, &map, derivative_or_zeros(b, NULL, s->operands[1]));
+}
+
+/* Of the values that a plain scatter sends to one place, only the last has any effect. */
+static node *scatter_cotangent(builder *b, const site *s, int operand, node *cotangent) {
+    int axis = (int)attributes_of(s->node)[0];
+    node *index = s->operands[1];
+    if (s->node->op == OP_SCATTER_ADD) return operand ? ir_gather(b, cotangent, index, axis) : cotangent;
+    node *zeros = derivative_or_zeros(b, NULL, s->operands[2]);
+    if (!operand) return ir_scatter(b, OP_SCATTER, cotangent, index, zeros, axis);
+    node *gathered = ir_gather(b, cotangent, index, axis);
+    if (shape_of(index)[axis] == 1) return gathered;
+    node *turn = ir_iota(b, LZ_INT64, index->rank, shape_of(index), axis);
+    node *unwritten = ir_constant(b, LZ_INT64, cotangent->rank, shape_of(cotangent), (number){0});
+    node *last_turn = ir_gather(b, ir_scatter(b, OP_SCATTER, unwritten, index, turn, axis), index, axis);
+    return ir_where(b, ir_binary(b, OP_EQ, turn, last_turn), gathered, zeros);
+}
+
+/* For the ops whose contribution does not depend on what the operand has gathered so far. */
+static node *cotangent_of(builder *b, const site *s, int operand, node *cotangent) {
+    switch (s->node->op) {
+    case OP_SUM: return unreduce(b, s, cotangent);
+    case OP_PROD:
+    case OP_AMAX:
+    case OP_AMIN: return ir_binary(b, OP_MUL, unreduce(b, s, cotangent), reduction_weights(b, s));
+    case OP_CONTRACT: return contraction_cotangent(b, s, operand, cotangent);
+    case OP_CUMSUM: {
+        int axis = (int)attributes_of(s->node)[0];
+        return ir_flip(b, ir_cumsum(b, ir_flip(b, cotangent, axis_bit(axis)), axis), axis_bit(axis));
+    }
+    case OP_MERGE: return ir_reshape(b, cotangent, s->operands[0]->rank, shape_of(s->operands[0]));
+    case OP_UPDATE: return update_cotangent(b, s, operand, cotangent);
+    case OP_SCATTER:
+    case OP_SCATTER_ADD: return scatter_cotangent(b, s, operand, cotangent);
+    default: return pointwise_cotangent(b, s, operand, cotangent);
+    }
+}
+
+static void add_through_gather(builder *b, const tape *t, int entry, const site *s, node **cotangents) {
+    int table_entry = t->entries.items[entry].operands[0], axis = (int)attributes_of(s->node)[0];
+    const tape_entry *table = &t->entries.items[table_entry];
+    node *index = s->operands[1], *cotangent = cotangents[entry];
+    if (table->node->op == OP_VIEW) {
+        axis_map map;
+        node_map(table->node, &map);
+        int source = table->operands[0];
+        if (add_through_shared_table(b, &cotangents[source], t->entries.items[source].node, &map, index, axis,
+                                     cotangent))
+            return;
+    }
+    node *sums = derivative_or_zeros(b, cotangents[table_entry], table->node);
+    cotangents[table_entry] = ir_scatter(b, OP_SCATTER_ADD, sums, index, cotangent, axis);
+}
+
+void tape_vjp(builder *b, const tape *t, node *const *primals, node **cotangents) {
+    for (int i = t->entries.count - 1; i >= 0; i--) {
+        const tape_entry *e = &t->entries.items[i];
+        if (!cotangents[i] || !e->is_inside) continue;
+        site s = site_of(t, primals, i);
+        for (int k = 0; k < e->node->arity; k++) {
+            const tape_entry *operand = &t->entries.items[e->operands[k]];
+            if (!operand->is_inside || !has_derivative(operand->node)) continue;
+            node **sum = &cotangents[e->operands[k]];
+            if (e->node->op == OP_VIEW) {
+                axis_map map;
+                node_map(e->node, &map);
+                add_through_map(b, sum, operand->node, &map, cotangents[i]);
+            } else if (e->node->op == OP_GATHER) {
+                add_through_gather(b, t, i, &s, cotangents);
+            } else {
+                derivative_add(b, sum, operand->node, cotangent_of(b, &s, k, cotangents[i]));
+            }
+        }
+    }
+}
