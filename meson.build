@@ -90,8 +90,8 @@ import('pkgconfig').generate(
 )
 
 # As a subproject, Lazuli builds only the library unless more is asked for.
-foreach folder : ['python', 'examples', 'tests']
-    if get_option(folder).disable_auto_if(meson.is_subproject()).allowed() and import('fs').exists(folder / 'meson.build')
+foreach folder, option : {'python': 'python', 'examples': 'examples', 'bench': 'examples', 'tests': 'tests'}
+    if get_option(option).disable_auto_if(meson.is_subproject()).allowed() and import('fs').exists(folder / 'meson.build')
         subdir(folder)
     endif
 endforeach

@@ -1,0 +1,8 @@
+tools = [dependency('openmp'), cc.find_library('m')]
+executable('overhead', 'overhead.c', dependencies: [lazuli_dep, tools], link_args: incomplete)
+executable(
+    'machine',
+    'machine.c',
+    c_args: cc.get_supported_arguments('-march=native', '-ffp-contract=fast'),
+    dependencies: [dependency('openblas'), tools],
+)

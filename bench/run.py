@@ -1,0 +1,62 @@
+"""usage: ./dev bench [SUITE [ARGUMENTS]]
+
+With no suite it runs them all. Each has its own --help.
+
+  race      whole programs beside PyTorch, Inductor, XLA, ONNX Runtime and OpenVINO
+  memory    their peak memory beside eager PyTorch
+  models    embed and generate beside sentence-transformers, ONNX Runtime and transformers
+  ops       every op alone beside eager PyTorch
+  overhead  recording, syncing and planning, from C
+  ragged    500 batches of lengths never seen before
+"""
+
+import os
+import platform
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+from measure import ROOT, THREADS
+
+BENCH = ROOT / "bench"
+SUITES = {
+    "race": "race/race.py",
+    "memory": "race/memory.py",
+    "models": "models.py",
+    "ops": "single_ops.py",
+    "overhead": "overhead.py",
+    "ragged": "race/unseen_batches.py",
+}
+PEERS = "torch", "jax", "onnxruntime", "openvino", "transformers", "sentence-transformers"
+
+
+def describe_machine() -> None:
+    named = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0].lstrip("\t :")
+    print(f"{named or platform.machine()}, {THREADS} threads")
+    print(", ".join(f"{name} {metadata.version(name)}" for name in PEERS))
+
+
+def run(suite: str, arguments: list[str]) -> int:
+    # Some environments pin OpenBLAS to an older core, which can halve its speed.
+    environment = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
+    environment["PYTHONPATH"] = os.pathsep.join([str(BENCH), environment["PYTHONPATH"]])
+    return subprocess.call([sys.executable, BENCH / SUITES[suite], *arguments], env=environment)
+
+
+def main() -> int:
+    if len(sys.argv) > 1:
+        if sys.argv[1] in SUITES:
+            return run(sys.argv[1], sys.argv[2:])
+        print(__doc__, end="")
+        return 0 if sys.argv[1] == "--help" else 2
+    describe_machine()
+    failures = 0
+    for suite in SUITES:
+        print(f"\n== {suite} ==", flush=True)
+        failures += run(suite, ["--bounds", "--cold"] if suite == "race" else []) != 0
+    return min(failures, 1)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,114 @@
+"""Times every op alone beside eager PyTorch, called from Python and synced after each call.
+
+Figures are lazuli's time over PyTorch's, so less is better. Small operands are 16 x 16 and large ones 1024 x 1024;
+each is contiguous, transposed, or every other column of a wider matrix. Kernels are compiled before they are timed.
+"""
+
+import argparse
+import os
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from measure import best_time, geometric_mean
+
+Operand: TypeAlias = Any
+SIDES = {"small": 16, "large": 1024}
+LAYOUTS: dict[str, Callable[[Operand, int], Operand]] = {
+    "contiguous": lambda wide, side: wide[:, :side].contiguous(),
+    "transposed": lambda wide, side: wide[:, :side].contiguous().t(),
+    "stepped": lambda wide, side: wide[:, ::2],
+}
+
+# An op is an expression over the names that operands() defines.
+UNARY = """neg abs sign square reciprocal sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh
+    cosh tanh erf sigmoid relu floor ceil round trunc isnan isinf isfinite clone zeros_like ones_like rand_like
+    randn_like tril triu"""
+BINARY = """add sub mul div floor_divide remainder fmod pow atan2 maximum minimum complex eq ne lt le gt ge mm matmul"""
+BITWISE = "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift"
+ALONG = "sum mean prod amax amin logsumexp var std argmax argmin cumsum softmax log_softmax sort"
+OPS = [
+    *(f"t.{name}(a)" for name in UNARY.split()),
+    *(f"t.{name}(a, b)" for name in BINARY.split()),
+    *(f"t.{name}(i, j)" for name in BITWISE.split()),
+    *(f"t.logical_{name}(p, q)" for name in ("and", "or", "xor")),
+    *(f"t.{name}(a, {dim})" for name in ALONG.split() for dim in (0, 1)),
+    *(f"F.{name}(a)" for name in ("gelu", "silu", "softplus", "leaky_relu")),
+    *(f"out.{name}_(one)" for name in ("add", "sub", "mul", "div", "copy")),
+    *(f"F.pad(planes, (2, 2, 2, 2), '{mode}')" for mode in ("constant", "reflect", "replicate", "circular")),
+    *"""t.logical_not(p); t.bitwise_not(i); t.any(p, 1); t.all(p, 1); a.sum(); a.mean(); t.topk(a, 5)
+    F.gelu(a, approximate='tanh'); t.div(a, b, rounding_mode='trunc'); t.where(p, a, b); t.clamp(a, 0.2, 0.8)
+    a + 2; a * 2; a.to(t.float64); a.to(t.bfloat16); a.to(t.int32); a.t().clone(memory_format=t.contiguous_format)
+    t.zeros(n, n); t.ones(n, n); t.full((n, n), 2.0); t.full_like(a, 2.0); t.arange(n * n); t.eye(n)
+    t.linspace(0, 1, n * n); t.logspace(0, 1, n * n); t.rand(n, n); t.randn(n, n)
+    out.fill_(2); out.zero_(); a.masked_fill(p, 2); out.masked_fill_(p, 2); out.index_copy_(0, rows, a)
+    out.index_add_(0, rows, a); out.scatter_(1, index, a); out.scatter_add_(1, index, a)
+    t.cat([a, b], 1); t.stack([a, b]); a.repeat(2, 1); t.flip(a, (1,)); t.gather(a, 1, index)
+    t.index_select(a, 1, rows); F.embedding(rows, a)
+    t.dot(flat, flat); t.mv(a, v); t.outer(v, v); t.bmm(xs, ys); F.linear(a, b, v); t.tensordot(a, b, 1)
+    t.einsum('ij,kj->ik', a, b); t.addmm(v, a, b); t.addmv(v, a, v); t.addbmm(b[:n // 8, :n // 8], xs, ys)
+    t.baddbmm(v[:n // 8], xs, ys); F.layer_norm(a, (n,), v, v); F.rms_norm(a, (n,), v); F.cross_entropy(a, rows)
+    F.scaled_dot_product_attention(heads, heads, heads); F.conv1d(xs, filters[..., 0][:, :1].expand(8, n // 8, 3))
+    F.conv2d(planes, filters, padding=1); F.max_pool2d(planes, 2); F.avg_pool2d(planes, 2)
+    F.adaptive_avg_pool2d(planes, 2)""".replace("\n    ", "; ").split("; "),
+]
+
+
+def operands(t: Any, side: int, layout: str) -> dict[str, Any]:
+    rng, shape = np.random.default_rng(0), (side, 2 * side)
+
+    def matrix(values: np.ndarray) -> Operand:
+        return LAYOUTS[layout](t.tensor(values), side)
+
+    a, b, out = (matrix(rng.uniform(0.1, 0.9, shape).astype("float32")) for _ in range(3))
+    p, q = (matrix(rng.random(shape) < 0.5) for _ in range(2))
+    i, j = (matrix(rng.integers(0, 16, shape, dtype="int32")) for _ in range(2))
+    return {
+        **{"t": t, "F": t.nn.functional, "n": side, "a": a, "b": b, "out": out, "p": p, "q": q, "i": i, "j": j},
+        "one": matrix(np.ones(shape, "float32")),
+        "index": matrix(rng.integers(0, side, shape)),
+        "rows": t.tensor(rng.permutation(side)),
+        "v": a[0],
+        "flat": a.reshape(-1),
+        "xs": a.unflatten(0, (8, -1)),
+        "ys": b.unflatten(0, (8, -1)).transpose(1, 2),
+        "heads": a.unflatten(1, (8, -1)).transpose(0, 1)[None],
+        "planes": a.unflatten(0, (4, -1))[None],
+        "filters": t.tensor(rng.standard_normal((8, 4, 3, 3)).astype("float32")),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="time only the ops that contain one of these")
+    parser.add_argument("--seconds", type=float, default=0.03, help="timing window for each figure")
+    options = parser.parse_args()
+    ops = [op for op in OPS if not options.words or any(word in op for word in options.words)]
+    if not ops:
+        parser.error("no op contains those words")
+
+    os.environ.setdefault("LAZULI_JIT", "always")
+    import lazuli
+    import torch
+
+    cases = [(size, layout) for size in SIDES for layout in LAYOUTS]
+    inputs = {case: [operands(t, SIDES[case[0]], case[1]) for t in (lazuli, torch)] for case in cases}
+    ratios: dict[tuple[str, str], dict[str, float]] = {case: {} for case in cases}
+    print(f"{'':40}" + "".join(f"{size:>12}" for size, _ in cases) + f"{'torch, us':>12}")
+    print(f"{'':40}" + "".join(f"{layout:>12}" for _, layout in cases) + f"{'large':>12}")
+    for op in ops:
+        theirs = {}
+        for case, (our_names, their_names) in inputs.items():
+            ours = eval(f"lambda: ({op}, t.sync())", our_names)
+            ours()
+            theirs[case] = best_time(eval(f"lambda: {op}", their_names), options.seconds)
+            ratios[case][op] = best_time(ours, options.seconds) / theirs[case]
+        cells = "".join(f"{ratios[case][op]:12.2f}" for case in cases)
+        print(f"{op[:39]:40}{cells}{theirs['large', 'contiguous'] * 1e6:12.1f}", flush=True)
+    print(f"{'geometric mean':40}" + "".join(f"{geometric_mean(list(ratios[c].values())):12.2f}" for c in cases))
+    large = sorted((r, op, layout) for layout in LAYOUTS for op, r in ratios["large", layout].items())
+    print("slowest when large:", "; ".join(f"{op} {layout} {r:.2f}" for r, op, layout in reversed(large[-5:])))
+
+
+if __name__ == "__main__":
+    main()
