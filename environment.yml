@@ -14,6 +14,7 @@ dependencies:
   - libffi=3.7
   - dlpack=1.3
   - libutf8proc=2.11
+  - mpich=5.0
   - cmocka=2.0
   - python=3.13
   - pip=26.2
