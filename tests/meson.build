@@ -2,6 +2,9 @@ cmocka = dependency('cmocka')
 
 # Each name is a cmocka program, unit/NAME.c.
 unit_tests = [
+    'convolution',
+    'gemm',
+    'sort',
     'ir_text',
 ]
 foreach name : unit_tests

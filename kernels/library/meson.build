@@ -1,2 +1,7 @@
 sources += files(
+    'blas.c',
+    'convolution.c',
+    'gemm.c',
+    'onednn.c',
+    'sort.c',
 )

@@ -1,0 +1,18 @@
+/* A product of any shape by OpenBLAS, on the calling thread and with no set-up. */
+#ifndef KERNELS_LIBRARY_BLAS_H
+#define KERNELS_LIBRARY_BLAS_H
+
+#include "kernels/library/gemm.h"
+
+enum { BLAS_SCRATCH_BYTES = 128 << 10 };
+
+/* Finds the routines, and fails if this build of OpenBLAS cannot be called from OpenMP threads. */
+bool blas_open(failure *f);
+
+/* Whether blas_multiply needs its scratch for this shape, or for the same with fewer rows or columns. */
+bool blas_needs_scratch(lz_dtype dtype, const gemm_shape *s);
+
+/* Takes float32, float64, complex, and bfloat16 with a float32 result. */
+void blas_multiply(lz_dtype dtype, const gemm_shape *s, const void *a, const void *b, void *c, void *scratch);
+
+#endif

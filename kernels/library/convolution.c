@@ -1,0 +1,154 @@
+/* oneDNN's fast convolutions want layouts of their own, so the tensors are reordered through scratch,
+ * a few images at a time so that the copies stay in cache. */
+#include "kernels/library/convolution.h"
+
+#include "kernels/library/onednn.h"
+#include "kernels/library/threads.h"
+#include "support/memory.h"
+#include "support/numbers.h"
+
+enum { TENSORS = ONEDNN_RESULT + 1, THREAD_BYTES = 512 << 10 };
+
+struct convolution {
+    int threads; /* for which the primitives and their scratchpads were made */
+    int64_t chunk_count;
+    size_t chunk_bytes[TENSORS]; /* of the row-major tensors */
+    onednn_primitive primitive;
+    onednn_primitive reorders[TENSORS]; /* no handle where the tensor serves as it lies */
+    size_t offsets[TENSORS], scratchpad_offset, scratch_bytes;
+};
+
+static bool is_in_range(const convolution_spec *s) {
+    double source = (double)s->inputs, result = (double)s->outputs, weights = source * result;
+    for (int axis = 0; axis < 2; axis++) {
+        source *= (double)s->source[axis];
+        result *= (double)s->result[axis];
+        weights *= (double)s->window[axis];
+    }
+    /* Within one image, oneDNN's kernels keep byte offsets in 32 bits. */
+    double most = INT32_MAX / sizeof(float) / (double)s->groups;
+    return s->batch > 0 && s->batch <= INT32_MAX && s->groups > 0 && source > 0 && result > 0 && weights > 0 &&
+           source < most && result < most && weights < most;
+}
+
+/* A window of one element is a matrix product, which needs no other layout. */
+static bool prefers_plain(const convolution_spec *s) {
+    return s->window[0] * s->window[1] == 1;
+}
+
+/* A divisor of the batch. Each chunk reads all the weights, so it is no smaller than they are. */
+static int64_t chunk_images(const convolution_spec *s, int threads) {
+    int64_t image = s->groups * (s->inputs * s->source[0] * s->source[1] + s->outputs * s->result[0] * s->result[1]);
+    int64_t weights = s->groups * s->outputs * s->inputs * s->window[0] * s->window[1];
+    int64_t wanted = divide_up(larger(threads * (int64_t)(THREAD_BYTES / sizeof(float)), weights), image);
+    for (int64_t images = wanted; images < s->batch && images <= 4 * wanted; images++)
+        if (s->batch % images == 0) return images;
+    return s->batch;
+}
+
+bool convolution_is_fast(const convolution_spec *spec) {
+    return is_in_range(spec) && (onednn_create_convolution(NULL, onednn_cpu(), spec, true) == dnnl_success ||
+                                 onednn_create_convolution(NULL, onednn_cpu(), spec, false) == dnnl_success);
+}
+
+static dnnl_status_t create_reorder(convolution *c, const convolution_spec *spec, onednn_role role) {
+    dnnl_memory_desc_t plain = NULL;
+    const_dnnl_memory_desc_t chosen = c->primitive.layouts[role];
+    dnnl_status_t status = onednn_convolution_layout(&plain, spec, role);
+    if (status == dnnl_success) c->chunk_bytes[role] = dnnl_memory_desc_get_size(plain);
+    if (status == dnnl_success && !dnnl_memory_desc_equal(plain, chosen)) {
+        status = role == ONEDNN_RESULT ? onednn_create_reorder(&c->reorders[role], onednn_cpu(), chosen, plain)
+                                       : onednn_create_reorder(&c->reorders[role], onednn_cpu(), plain, chosen);
+        c->offsets[role] = c->scratchpad_offset;
+        c->scratchpad_offset += (size_t)round_up((int64_t)onednn_bytes(&c->primitive, role), CACHE_LINE);
+    }
+    dnnl_memory_desc_destroy(plain);
+    return status;
+}
+
+static void destroy_primitives(convolution *c) {
+    onednn_destroy(&c->primitive);
+    for (int role = 0; role < TENSORS; role++) onednn_destroy(&c->reorders[role]);
+}
+
+static dnnl_status_t create_primitives(convolution *c, const convolution_spec *spec, bool plain) {
+    *c = (convolution){omp_get_max_threads()};
+    convolution_spec chunk = *spec;
+    chunk.batch = chunk_images(spec, c->threads);
+    c->chunk_count = spec->batch / chunk.batch;
+    dnnl_status_t status = onednn_create_convolution(&c->primitive, onednn_cpu(), &chunk, plain);
+    int64_t scratchpad = (int64_t)onednn_bytes(&c->primitive, ONEDNN_SCRATCH);
+    for (int role = 0; role < TENSORS && status == dnnl_success; role++) {
+        status = create_reorder(c, &chunk, role);
+        scratchpad = larger(scratchpad, (int64_t)onednn_bytes(&c->reorders[role], ONEDNN_SCRATCH));
+    }
+    c->scratch_bytes = c->scratchpad_offset + (size_t)scratchpad;
+    if (status != dnnl_success) destroy_primitives(c);
+    return status;
+}
+
+convolution *convolution_create(const convolution_spec *spec, failure *f) {
+    if (!is_in_range(spec)) {
+        fail(f, LZ_ERROR_LIMIT, "oneDNN takes no convolution that is empty or has 2 GiB in one image");
+        return NULL;
+    }
+    convolution *c = memory_allocate(sizeof *c);
+    if (!c) return fail_memory(f), NULL;
+    bool plain = prefers_plain(spec);
+    dnnl_status_t status = create_primitives(c, spec, plain);
+    if (status == dnnl_unimplemented) status = create_primitives(c, spec, !plain);
+    if (onednn_check(status, "prepare a convolution", f)) return c;
+    memory_free(c);
+    return NULL;
+}
+
+void convolution_destroy(convolution *c) {
+    if (c) destroy_primitives(c);
+    memory_free(c);
+}
+
+size_t convolution_scratch_bytes(const convolution *c) {
+    return c->scratch_bytes;
+}
+
+static dnnl_status_t run_once(const onednn_primitive *p, dnnl_stream_t stream, const void *source, const void *weights,
+                              const void *result, void *scratchpad) {
+    if (!p->handle) return dnnl_success;
+    onednn_arguments arguments;
+    dnnl_status_t status = onednn_host_arguments(&arguments, p);
+    if (status == dnnl_success)
+        status =
+            onednn_host_run(p, stream, &arguments, (const void *[ONEDNN_ROLES]){source, weights, result, scratchpad});
+    onednn_arguments_destroy(&arguments);
+    return status;
+}
+
+static dnnl_status_t run_chunks(const convolution *c, dnnl_stream_t stream, const char *source, const void *weights,
+                                const char *result, char *scratch) {
+    void *scratchpad = c->scratch_bytes ? scratch + c->scratchpad_offset : NULL;
+    dnnl_status_t status = dnnl_success;
+    for (int64_t chunk = 0; chunk < c->chunk_count && status == dnnl_success; chunk++) {
+        const void *given[TENSORS] = {source, weights, result}, *used[TENSORS];
+        for (int role = 0; role < TENSORS; role++)
+            used[role] = c->reorders[role].handle ? scratch + c->offsets[role] : given[role];
+        for (int role = chunk ? ONEDNN_SOURCE : ONEDNN_WEIGHTS; role >= 0 && status == dnnl_success; role--)
+            status = run_once(&c->reorders[role], stream, given[role], NULL, used[role], scratchpad);
+        if (status == dnnl_success) status = run_once(&c->primitive, stream, used[0], used[1], used[2], scratchpad);
+        if (status == dnnl_success)
+            status = run_once(&c->reorders[ONEDNN_RESULT], stream, used[ONEDNN_RESULT], NULL, result, scratchpad);
+        source += c->chunk_bytes[ONEDNN_SOURCE];
+        result += c->chunk_bytes[ONEDNN_RESULT];
+    }
+    return status;
+}
+
+bool convolution_run(const convolution *c, const void *source, const void *weights, void *result, void *scratch,
+                     failure *f) {
+    int threads = threads_limit(c->threads);
+    dnnl_stream_t stream = NULL;
+    dnnl_status_t status = dnnl_stream_create(&stream, onednn_cpu(), dnnl_stream_in_order);
+    if (status == dnnl_success) status = run_chunks(c, stream, source, weights, result, scratch);
+    if (stream) dnnl_stream_destroy(stream);
+    threads_restore(threads);
+    return onednn_check(status, "run a convolution", f);
+}

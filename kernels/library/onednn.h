@@ -1,0 +1,80 @@
+/* Descriptors and primitives of oneDNN, for any engine: the CPU's or an OpenCL device's. */
+#ifndef KERNELS_LIBRARY_ONEDNN_H
+#define KERNELS_LIBRARY_ONEDNN_H
+
+#include <dnnl.h>
+
+#include "kernels/library/convolution.h"
+#include "kernels/library/gemm.h"
+
+enum { ONEDNN_MAX_BATCH_AXES = 4 };
+
+/* A primitive's arguments. A reorder has no weights, and only a product may have a bias. */
+typedef enum onednn_role {
+    ONEDNN_SOURCE,
+    ONEDNN_WEIGHTS,
+    ONEDNN_RESULT,
+    ONEDNN_SCRATCH,
+    ONEDNN_BIAS,
+    ONEDNN_ROLES
+} onednn_role;
+
+/* It is never reference code, keeps full precision, and takes its scratchpad from the caller, so that
+ * many threads may run it. oneDNN's own cache shares the code of equal primitives across the process. */
+typedef struct onednn_primitive {
+    dnnl_primitive_t handle;
+    const_dnnl_memory_desc_t layouts[ONEDNN_ROLES]; /* NULL for a role that it lacks */
+} onednn_primitive;
+
+/* A loop around a product. A stride of 0 broadcasts a factor. */
+typedef struct onednn_batch_axis {
+    int64_t size, strides[3];
+} onednn_batch_axis;
+
+typedef struct onednn_product {
+    lz_dtype dtype;
+    gemm_shape shape; /* no size is 0 */
+    int batch_count;
+    onednn_batch_axis batch[ONEDNN_MAX_BATCH_AXES];
+    const_dnnl_memory_desc_t packed; /* if not NULL, B's layout in place of its strides */
+    bool adds_bias;                  /* a row of adjacent float32, added as a post-op */
+} onednn_product;
+
+/* The process's CPU engine, or NULL if oneDNN cannot make one. */
+dnnl_engine_t onednn_cpu(void);
+
+/* These return dnnl_unimplemented where oneDNN has nothing but its reference code. */
+dnnl_status_t onednn_create_product(onednn_primitive *p, dnnl_engine_t engine, const onednn_product *product);
+dnnl_status_t onednn_create_reorder(onednn_primitive *p, dnnl_engine_t engine, const_dnnl_memory_desc_t from,
+                                    const_dnnl_memory_desc_t to);
+
+/* With `plain` the tensors are row-major; otherwise oneDNN chooses their layouts. With no `p`, only asks. */
+dnnl_status_t onednn_create_convolution(onednn_primitive *p, dnnl_engine_t engine, const convolution_spec *spec,
+                                        bool plain);
+void onednn_destroy(onednn_primitive *p);
+
+/* Layouts, which the caller destroys: a product's operand as it lies, the form in which oneDNN likes its B,
+ * and a convolution's row-major tensor. */
+dnnl_status_t onednn_product_layout(dnnl_memory_desc_t *layout, const onednn_product *product, onednn_role role);
+dnnl_status_t onednn_packed_layout(dnnl_memory_desc_t *layout, dnnl_engine_t engine, const onednn_product *product);
+dnnl_status_t onednn_convolution_layout(dnnl_memory_desc_t *layout, const convolution_spec *spec, onednn_role role);
+
+size_t onednn_bytes(const onednn_primitive *p, onednn_role role);
+
+/* One thread's memory objects for a primitive, by role. */
+typedef struct onednn_arguments {
+    dnnl_memory_t memories[ONEDNN_ROLES];
+} onednn_arguments;
+
+dnnl_status_t onednn_execute(const onednn_primitive *p, dnnl_stream_t stream, const onednn_arguments *a);
+void onednn_arguments_destroy(onednn_arguments *a);
+
+/* The same in host memory, where each run names its pointers by role. */
+dnnl_status_t onednn_host_arguments(onednn_arguments *a, const onednn_primitive *p);
+dnnl_status_t onednn_host_run(const onednn_primitive *p, dnnl_stream_t stream, const onednn_arguments *a,
+                              const void *const pointers[ONEDNN_ROLES]);
+
+/* Reports a status other than success, and returns whether it was success. */
+bool onednn_check(dnnl_status_t status, const char *doing, failure *f);
+
+#endif

@@ -1,0 +1,216 @@
+#include "kernels/library/gemm.h"
+#include "support/dtype.h"
+#include "support/memory.h"
+#include "support/numbers.h"
+
+#include <math.h>
+#include <omp.h>
+#include <stdarg.h>
+#include <sys/mman.h>
+
+#include <cmocka.h>
+
+/* Small integers, so that every route's sums are exact. */
+static int sample(int64_t i, int64_t j, int salt) {
+    return (int)(hash_word((uint64_t)(i * 8191 + j), (uint64_t)salt << 40) % 9) - 4;
+}
+
+static int parts_of(lz_dtype dtype) {
+    return kind_of(dtype) == KIND_COMPLEX ? 2 : 1;
+}
+
+static void put(lz_dtype dtype, void *data, int64_t at, int part, float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    at = at * parts_of(dtype) + part;
+    if (dtype == LZ_BFLOAT16)
+        ((uint16_t *)data)[at] = (uint16_t)(bits >> 16);
+    else if (real_dtype(dtype) == LZ_FLOAT32)
+        ((float *)data)[at] = value;
+    else
+        ((double *)data)[at] = value;
+}
+
+static double get(lz_dtype dtype, const void *data, int64_t at, int part) {
+    at = at * parts_of(dtype) + part;
+    return real_dtype(dtype) == LZ_FLOAT32 ? ((const float *)data)[at] : ((const double *)data)[at];
+}
+
+/* Untouched pages cost nothing, which lets strides pass 32 bits. */
+typedef struct mapping {
+    char *data;
+    size_t bytes;
+} mapping;
+
+static mapping map_matrix(lz_dtype dtype, int64_t rows, int64_t columns, int64_t row, int64_t column, int salt) {
+    mapping m = {.bytes =
+                     (size_t)((larger(rows - 1, 0) * row + larger(columns - 1, 0) * column + 2) * dtype_bytes(dtype))};
+    m.data = mmap(NULL, m.bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    assert_true(m.data != MAP_FAILED);
+    for (int64_t i = 0; i < rows; i++)
+        for (int64_t j = 0; j < columns; j++)
+            for (int part = 0; part < parts_of(dtype); part++)
+                put(dtype, m.data, i * row + j * column, part, salt ? (float)sample(i, j, salt + part) : NAN);
+    return m;
+}
+
+/* Runs `s`, whose n is all the columns, a panel at a time, and counts the wrong elements. */
+static int errors_of(const gemm *g, const gemm_spec *spec, gemm_shape s) {
+    lz_dtype dtype = spec->dtype, wide = widened(dtype);
+    mapping a = map_matrix(dtype, s.m, s.k, s.a_row, s.a_column, 1),
+            b = map_matrix(dtype, s.k, s.n, s.b_row, s.b_column, 3);
+    mapping c = map_matrix(wide, s.m, s.n, s.c_row, 1, 0);
+    failure f = {0};
+    gemm_worker *w = gemm_worker_create(g, &f);
+    void *scratch = memory_aligned(gemm_scratch_bytes(g)), *packed = memory_aligned(gemm_packed_bytes(g));
+    bool packs = gemm_route(g) == REASON_PRODUCT_PACKED;
+    int errors = 0;
+    int64_t width = spec->varies ? s.n : spec->shape.n;
+    for (int64_t first = 0, panel = 0; first < s.n; first += width, panel++) {
+        gemm_shape block = s;
+        block.n = smaller(width, s.n - first);
+        errors += packs && !gemm_pack(w, b.data, packed, panel, scratch);
+        errors += !gemm_run(w, &block, a.data, packs ? packed : b.data + first * s.b_column * dtype_bytes(dtype), panel,
+                            c.data + first * dtype_bytes(wide), scratch);
+    }
+    for (int64_t i = 0; i < s.m; i++) {
+        for (int64_t j = (s.n - 1) % 5; j >= 0 && j < s.n; j += 5) {
+            int real = 0, imaginary = 0, is_complex = parts_of(dtype) == 2;
+            for (int64_t l = 0; l < s.k; l++) {
+                real += sample(i, l, 1) * sample(l, j, 3) - (is_complex ? sample(i, l, 2) * sample(l, j, 4) : 0);
+                if (is_complex) imaginary += sample(i, l, 1) * sample(l, j, 4) + sample(i, l, 2) * sample(l, j, 3);
+            }
+            errors += get(wide, c.data, i * s.c_row + j, 0) != real;
+            errors += is_complex && get(wide, c.data, i * s.c_row + j, 1) != imaginary;
+        }
+        for (int64_t j = 0; j < s.n; j++) errors += isnan(get(wide, c.data, i * s.c_row + j, 0)) != 0;
+        errors += s.n > 0 && s.c_row > s.n && get(wide, c.data, i * s.c_row + s.n, 0) != 0;
+    }
+    gemm_worker_destroy(w);
+    memory_free(scratch), memory_free(packed);
+    munmap(a.data, a.bytes), munmap(b.data, b.bytes), munmap(c.data, c.bytes);
+    return errors;
+}
+
+/* Bit 0 transposes A and bit 1 transposes B. Rows are padded, and an axis of size 1 has a useless stride. */
+static gemm_shape shape_of(int64_t m, int64_t k, int64_t n, int layout) {
+    gemm_shape s = {m, n, k, k + 3, 1, n + 1, 1, n + 2};
+    if (layout & 1) s.a_row = 1, s.a_column = m + 2;
+    if (layout & 2) s.b_row = 1, s.b_column = k + 5;
+    if (m == 1) s.a_row = s.c_row = 0;
+    if (k == 1) s.a_column = s.b_row = 0;
+    if (n == 1) s.b_column = 0;
+    return s;
+}
+
+static gemm *create(const gemm_spec *spec) {
+    failure f = {0};
+    gemm *g = gemm_create(spec, &f);
+    assert_string_equal(f.message, "");
+    return g;
+}
+
+static reason check_fixed(lz_dtype dtype, gemm_shape s, bool may_pack) {
+    gemm_spec spec = {dtype, s, .total_n = s.n, .may_pack = may_pack};
+    gemm *g = create(&spec);
+    assert_int_equal(errors_of(g, &spec, s), 0);
+    reason route = gemm_route(g);
+    gemm_destroy(g);
+    return route;
+}
+
+static void every_dtype_layout_and_edge(void **state) {
+    (void)state;
+    const lz_dtype dtypes[] = {LZ_FLOAT32, LZ_FLOAT64, LZ_COMPLEX64, LZ_COMPLEX128, LZ_BFLOAT16};
+    const int sizes[] = {0, 1, 5, 67};
+    for (int d = 0; d < COUNT_OF(dtypes); d++) {
+        gemm_spec spec = {dtypes[d], shape_of(8, 8, 8, 0), .total_n = 8, .varies = true};
+        gemm *g = create(&spec);
+        for (int i = 0; i < 256; i++)
+            assert_int_equal(errors_of(g, &spec, shape_of(sizes[i & 3], sizes[i >> 2 & 3], sizes[i >> 4 & 3], i >> 6)),
+                             0);
+        for (int layout = 0; layout < 4; layout++)
+            assert_int_equal(errors_of(g, &spec, shape_of(203, 33, 190, layout)), 0);
+        gemm_destroy(g);
+    }
+}
+
+static void routes_go_by_size(void **state) {
+    (void)state;
+    for (int layout = 0; layout < 4; layout++) {
+        assert_int_equal(check_fixed(LZ_FLOAT32, shape_of(37, 32, 37, layout), true), REASON_PRODUCT_BLAS_SHAPE);
+        assert_int_equal(check_fixed(LZ_FLOAT32, shape_of(70, 130, 99, layout), false), REASON_PRODUCT_ONEDNN);
+        assert_int_equal(check_fixed(LZ_FLOAT32, shape_of(70, 130, 99, layout), true), REASON_PRODUCT_PACKED);
+        assert_int_equal(check_fixed(LZ_FLOAT32, shape_of(70, 0, 99, layout), true), REASON_PRODUCT_BLAS_SHAPE);
+        assert_int_equal(check_fixed(LZ_FLOAT64, shape_of(70, 130, 99, layout), true), REASON_PRODUCT_BLAS_DTYPE);
+        check_fixed(LZ_FLOAT32, shape_of(1, 700, 900, layout), true);
+        check_fixed(LZ_FLOAT32, shape_of(800, 1, 700, layout), layout & 1);
+        check_fixed(LZ_BFLOAT16, shape_of(9, 35, 70, layout), layout & 1);
+    }
+    assert_true(gemm_supports(LZ_COMPLEX64));
+    assert_false(gemm_supports(LZ_INT32) || gemm_supports(LZ_FLOAT16));
+}
+
+static void any_rows_share_one_packed_copy(void **state) {
+    (void)state;
+    for (int packs = 0; packs < 2; packs++) {
+        gemm_shape whole = shape_of(96, 70, 513, 2);
+        gemm_spec spec = {LZ_FLOAT32, whole, .total_n = whole.n, .rows_vary = true, .may_pack = packs};
+        spec.shape.n = 256;
+        gemm *g = create(&spec);
+        assert_int_equal(gemm_route(g), packs ? REASON_PRODUCT_PACKED : REASON_PRODUCT_ONEDNN);
+        for (whole.m = 0; whole.m < 220; whole.m += 1 + whole.m / 6) assert_int_equal(errors_of(g, &spec, whole), 0);
+
+        spec.rows_vary = false, spec.shape.m = 40, spec.last_m = whole.m = 7;
+        gemm *fixed = create(&spec);
+        assert_int_equal(errors_of(fixed, &spec, whole), 0);
+        assert_int_equal(gemm_packed_key(fixed), gemm_packed_key(g));
+        assert_int_equal(gemm_packed_bytes(fixed), gemm_packed_bytes(g));
+        spec.shape.b_row = whole.n, spec.shape.b_column = 1;
+        gemm *transposed = create(&spec);
+        assert_int_not_equal(gemm_packed_key(transposed), gemm_packed_key(g));
+        gemm_destroy(g), gemm_destroy(fixed), gemm_destroy(transposed);
+    }
+}
+
+static void threads_share_a_product(void **state) {
+    (void)state;
+    int threads = omp_get_max_threads(), errors = 0;
+    gemm_spec spec = {LZ_FLOAT32, shape_of(64, 100, 128, 2), .total_n = 128};
+    gemm *g = create(&spec);
+#pragma omp parallel for num_threads(2) reduction(+ : errors)
+    for (int i = 0; i < 16; i++) errors += errors_of(g, &spec, spec.shape);
+    assert_int_equal(errors + errors_of(g, &spec, spec.shape), 0);
+    assert_int_equal(omp_get_max_threads(), threads);
+    gemm_destroy(g);
+}
+
+static void strides_past_32_bits(void **state) {
+    (void)state;
+    int64_t far = (INT64_C(1) << 31) + 5;
+    check_fixed(LZ_FLOAT32, (gemm_shape){2, 70, 130, far, 1, 70, 1, 70}, true);
+    check_fixed(LZ_FLOAT32, (gemm_shape){70, 2, 130, 130, 1, 1, far, 2}, true);
+    check_fixed(LZ_FLOAT32, (gemm_shape){2, 70, 130, 130, 1, 70, 1, far}, true);
+}
+
+static void allocation_failures_are_reported(void **state) {
+    (void)state;
+    gemm_spec spec = {LZ_FLOAT32, shape_of(70, 130, 99, 0), .total_n = 99, .may_pack = true};
+    failure f = {0};
+    memory_fail_at(memory_allocation_count() + 1);
+    assert_null(gemm_create(&spec, &f));
+    assert_int_equal(f.status, LZ_ERROR_MEMORY);
+    gemm *g = create(&spec);
+    memory_fail_at(memory_allocation_count() + 1);
+    assert_null(gemm_worker_create(g, &f));
+    gemm_destroy(g);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_dtype_layout_and_edge),    cmocka_unit_test(routes_go_by_size),
+        cmocka_unit_test(any_rows_share_one_packed_copy), cmocka_unit_test(threads_share_a_product),
+        cmocka_unit_test(strides_past_32_bits),           cmocka_unit_test(allocation_failures_are_reported),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
