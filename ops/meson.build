@@ -1,4 +1,6 @@
 subdir('core')
+subdir('distributed')
+subdir('transforms')
 
 sources += files(
 )

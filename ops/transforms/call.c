@@ -1,0 +1,167 @@
+#include "ops/transforms/call.h"
+
+workspace workspace_begin(lz_context *ctx, const char *name) {
+    return (workspace){ctx, name, {.failure = &recorder_of(ctx)->failure}};
+}
+
+void workspace_end(workspace *w) {
+    for (int i = 0; i < w->held.count; i++) node_release(w->context, w->held.items[i]);
+    arena_free(&w->arena);
+}
+
+bool workspace_failed(workspace *w) {
+    op_failed(w->context, w->name);
+    return false;
+}
+
+bool workspace_build(workspace *w, void (*body)(void *state), void *state) {
+    return attempt(w->arena.failure, body, state) || workspace_failed(w);
+}
+
+node *workspace_hold(workspace *w, node *n) {
+    LIST_PUSH(&w->arena, w->held, n);
+    node_retain(n);
+    return n;
+}
+
+/* Sorts the axes by stride. Those whose stride says nothing stay where they are, as does the component axis. */
+layout layout_of(const tensor *t) {
+    layout l = {.is_nested = t->is_nested, .is_number = t->is_number};
+    int64_t strides[LZ_MAX_RANK];
+    for (int i = 0; i < t->view.rank; i++) {
+        l.order[i] = i;
+        bool is_fixed = t->view.sizes[i] == 1 || (t->is_nested && i == 0);
+        strides[i] = is_fixed ? 0 : extent_hint(symbols_of(t), t->view.strides[i]);
+        for (int at = i, before = i - 1; strides[i] && before >= 0; before--) {
+            if (!strides[l.order[before]]) continue;
+            if (strides[l.order[before]] >= strides[i]) break;
+            l.order[at] = l.order[before];
+            l.order[before] = i;
+            at = before;
+        }
+    }
+    return l;
+}
+
+lz_tensor layout_result(workspace *w, const layout *l, node *value) {
+    return op_result(w->context, w->name, value,
+                     &(result_options){l->order, .is_nested = l->is_nested, .is_number = l->is_number});
+}
+
+bool call_begin(call *c, lz_context *ctx, const char *name, lz_function f, const lz_tensor *args, int count) {
+    *c = (call){workspace_begin(ctx, name), lz_scope_begin(ctx)};
+    workspace *w = &c->work;
+    if (!f.call) return REFUSE(w, LZ_ERROR_ARGUMENT, "the function is NULL");
+    if (count < 0 || (count && !args)) return REFUSE(w, LZ_ERROR_ARGUMENT, "the list of arguments is invalid");
+    c->arguments = ARENA_NEW(&w->arena, argument, count);
+    c->handles = ARENA_NEW(&w->arena, lz_tensor, LZ_MAX_RESULTS);
+    if (!c->arguments || !c->handles) return workspace_failed(w);
+    for (; c->count < count; c->count++) {
+        const tensor *t = op_argument_in(ctx, args[c->count]);
+        if (!t) return workspace_failed(w);
+        c->arguments[c->count] = (argument){op_view(name, t), .layout = layout_of(t), .written = NO_ENTRY};
+        if (lz_check(c->arguments[c->count].outer)) return false;
+    }
+    return true;
+}
+
+bool call_open(call *c, level description) {
+    c->tape = (tape){&c->work.arena, level_open(c->work.context, description)};
+    c->is_open = c->tape.level >= 0;
+    return c->is_open || workspace_failed(&c->work);
+}
+
+void call_close(call *c) {
+    if (c->is_open) level_close(c->work.context);
+    c->is_open = false;
+}
+
+bool call_mark(call *c, int i, node *value, bool is_batched) {
+    argument *a = &c->arguments[i];
+    a->marker = ir_marker(workspace_builder(&c->work), value, c->tape.level, is_batched);
+    if (!a->marker) return workspace_failed(&c->work);
+    node_retain(a->marker);
+    a->inner = layout_result(&c->work, &a->layout, a->marker);
+    if (lz_check(a->inner)) return false;
+    node_retain(a->first_value = storage_value(op_argument(a->inner)));
+    return true;
+}
+
+static void collect(void *state) {
+    call *c = state;
+    c->results = ARENA_NEW(&c->work.arena, result, c->result_count);
+    for (int i = 0; i < c->result_count; i++) {
+        const tensor *t = op_argument(c->handles[i]);
+        c->results[i] = (result){*t, tape_add(&c->tape, workspace_hold(&c->work, storage_value(t)))};
+    }
+    for (argument *a = c->arguments; a < c->arguments + c->count; a++) {
+        const tensor *inner = is_none(a->inner) ? NULL : op_argument(a->inner);
+        if (inner && storage_value(inner) != a->first_value)
+            a->written = tape_add(&c->tape, workspace_hold(&c->work, tensor_read(inner)));
+    }
+}
+
+bool call_invoke(call *c, lz_function f, int capacity) {
+    workspace *w = &c->work;
+    lz_tensor *passed = ARENA_NEW(&w->arena, lz_tensor, c->count);
+    if (!passed) return workspace_failed(w);
+    for (int i = 0; i < c->count; i++) {
+        const argument *a = &c->arguments[i];
+        passed[i] = op_view(w->name, op_argument(is_none(a->inner) ? a->outer : a->inner));
+        if (lz_check(passed[i])) return false;
+    }
+
+    int count = f.call(w->context, passed, c->count, c->handles, f.user);
+    if (count < 0) return !lz_error_status(w->context) && REFUSE(w, LZ_ERROR_ARGUMENT, "the function failed");
+    int room = (int)smaller(capacity, LZ_MAX_RESULTS);
+    if (count > room) return REFUSE(w, LZ_ERROR_ARGUMENT, "there are %d results, but room for %d", count, room);
+    for (int i = 0; i < count; i++)
+        if (!op_argument_in(w->context, c->handles[i])) return workspace_failed(w);
+    for (const argument *a = c->arguments; a < c->arguments + c->count; a++)
+        if (!op_argument(a->outer) || (!is_none(a->inner) && !op_argument(a->inner))) return workspace_failed(w);
+    c->result_count = count;
+    return workspace_build(w, collect, c);
+}
+
+bool call_replace_result(call *c, int i, tensor description, node *value) {
+    result *r = &c->results[i];
+    for (const result *earlier = c->results; value && !r->new_storage && earlier < r; earlier++)
+        if (earlier->storage == r->storage) r->new_storage = earlier->new_storage;
+    if (value && !r->new_storage) {
+        lz_tensor home = op_result(c->work.context, c->work.name, value, NULL);
+        if (lz_check(home)) return false;
+        r->new_storage = op_argument(home)->storage;
+    }
+    if (value) description.storage = r->new_storage;
+    description.detached_levels &= first_axes(c->tape.level);
+    c->handles[i] = op_view(c->work.name, &description);
+    return !lz_check(c->handles[i]);
+}
+
+static bool write_back(call *c) {
+    for (const argument *a = c->arguments; a < c->arguments + c->count; a++) {
+        if (!a->update || !lz_check(op_write(a->outer, c->work.name, a->update, false))) continue;
+        lz_check_writes(c->work.context); /* so that the next sync does not report it again */
+        return false;
+    }
+    return true;
+}
+
+int call_leave(call *c, bool is_well, lz_tensor *results) {
+    call_close(c);
+    is_well = is_well && write_back(c);
+    for (argument *a = c->arguments; a && a < c->arguments + c->count; a++) {
+        if (a->marker) node_release(c->work.context, a->marker);
+        if (a->first_value) node_release(c->work.context, a->first_value);
+    }
+    int handed = is_well && results ? c->result_count : 0;
+    for (int i = 0; i < handed; i++) lz_keep(c->handles[i]);
+    lz_scope_end(c->scope);
+    for (int i = 0; i < handed; i++) {
+        const tensor *t = op_argument(c->handles[i]);
+        results[i] = t ? op_view(c->work.name, t) : op_failed(c->work.context, c->work.name);
+        is_well &= !lz_check(results[i]);
+        lz_release(c->handles[i]);
+    }
+    return is_well ? c->result_count : -1;
+}

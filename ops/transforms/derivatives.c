@@ -1,0 +1,185 @@
+/* lz_jvp, lz_vjp and lz_grad. */
+#include "ops/transforms/linearize.h"
+
+/* One propagation through a linearized function. */
+typedef struct pass {
+    workspace work;
+    const lz_pullback *function;
+    node **seeds, **derivatives;
+} pass;
+
+/* Reads tangents or cotangents, of which LZ_NONE is zero, into p->seeds. */
+static bool read_seeds(pass *p, const char *what, const lz_tensor *given, int count) {
+    workspace *w = &p->work;
+    if (count && !given) return REFUSE(w, LZ_ERROR_ARGUMENT, "the list of %ss is NULL", what);
+    p->seeds = ARENA_NEW(&w->arena, node *, count);
+    w->held.items = ARENA_NEW(&w->arena, node *, count);
+    if (!p->seeds || !w->held.items) return workspace_failed(w);
+    w->held.capacity = count; /* so that holding the seeds cannot fail */
+    for (int i = 0; i < count; i++) {
+        if (is_none(given[i])) continue;
+        if (!(p->seeds[i] = tensor_read(op_argument_in(w->context, given[i])))) return workspace_failed(w);
+        workspace_hold(w, p->seeds[i]);
+    }
+    return true;
+}
+
+static bool seed_fits(workspace *w, const char *what, int i, const node *seed, lz_dtype dtype, int rank,
+                      const extent *shape) {
+    if (!seed) return true;
+    symbols *s = workspace_builder(w)->symbols;
+    bool fits = seed->rank == rank && kind_of(seed->dtype) <= kind_of(dtype);
+    for (int axis = 0; fits && axis < rank; axis++) fits = extent_equal(s, shape_of(seed)[axis], shape[axis]);
+    return fits || REFUSE(w, LZ_ERROR_ARGUMENT, "%s %d is %s%s, but its value is %s%s", what, i,
+                          lz_dtype_name(seed->dtype), shape_describe(s, seed->rank, shape_of(seed)).text,
+                          lz_dtype_name(dtype), shape_describe(s, rank, shape).text);
+}
+
+/* ---- Forward mode ---- */
+
+/* A result that moves gets the tangent of its whole storage, so that the same view info serves for both. */
+static void build_tangents(void *state) {
+    pass *p = state;
+    const call *c = &p->function->call;
+    node **tangents = propagate(&p->work, p->function, p->seeds, false);
+    p->derivatives = ARENA_NEW(&p->work.arena, node *, c->result_count);
+    for (int i = 0; i < c->result_count; i++) {
+        int entry = p->function->outputs[i];
+        if (result_is_inside(c, i)) entry = c->results[i].storage;
+        node *tangent = tangents[p->function->outputs[i]] ? tangents[entry] : NULL;
+        p->derivatives[i] = workspace_hold(
+            &p->work, derivative_value(workspace_builder(&p->work), tangent, value_at(p->function, entry)));
+    }
+}
+
+static lz_tensor tangent_result(pass *p, int i, lz_tensor base) {
+    workspace *w = &p->work;
+    tensor description = *op_argument(base);
+    layout compact = layout_of(&description);
+    if (!result_is_inside(&p->function->call, i)) return layout_result(w, &compact, p->derivatives[i]);
+    lz_tensor tangent = op_result(w->context, w->name, p->derivatives[i], NULL);
+    if (lz_check(tangent)) return tangent;
+    description.storage = op_argument(tangent)->storage;
+    return op_redescribe(tangent, w->name, &description);
+}
+
+/* Tangents are read before the function runs, since it may write to them. */
+static bool read_tangents(pass *p, const lz_tensor *args, const lz_tensor *tangents, int count) {
+    if (count < 0 || (count && !args)) return REFUSE(&p->work, LZ_ERROR_ARGUMENT, "the list of arguments is invalid");
+    if (!read_seeds(p, "tangent", tangents, count)) return false;
+    for (int i = 0; i < count; i++) {
+        const tensor *t = op_argument_in(p->work.context, args[i]);
+        if (!t) return workspace_failed(&p->work);
+        if (kind_of(t->dtype) >= KIND_FLOAT &&
+            !seed_fits(&p->work, "tangent", i, p->seeds[i], t->dtype, t->view.rank, t->view.sizes))
+            return false;
+    }
+    return true;
+}
+
+int lz_jvp(lz_context *ctx, lz_function f, const lz_tensor *args, const lz_tensor *tangents, int count,
+           lz_tensor *results, lz_tensor *result_tangents, int capacity) {
+    if (!ctx) return -1;
+    lz_pullback function = {0};
+    pass p = {workspace_begin(ctx, "jvp"), &function};
+    int result_count =
+        read_tangents(&p, args, tangents, count)
+            ? linearize(&function, ctx, "jvp", f, args, count, results, results && result_tangents ? capacity : 0)
+            : -1;
+    bool is_well = result_count >= 0 && workspace_build(&p.work, build_tangents, &p);
+    for (int i = 0; is_well && i < result_count; i++)
+        is_well = !lz_check(result_tangents[i] = tangent_result(&p, i, results[i]));
+    workspace_end(&function.call.work);
+    workspace_end(&p.work);
+    return is_well ? result_count : -1;
+}
+
+/* ---- Reverse mode ---- */
+
+static void build_gradients(void *state) {
+    pass *p = state;
+    const lz_pullback *function = p->function;
+    node **cotangents = propagate(&p->work, function, p->seeds, true);
+    p->derivatives = ARENA_NEW(&p->work.arena, node *, function->call.count);
+    for (int i = 0; i < function->call.count; i++) {
+        int entry = function->inputs[i];
+        p->derivatives[i] = workspace_hold(
+            &p->work, derivative_value(workspace_builder(&p->work), cotangents[entry], value_at(function, entry)));
+    }
+}
+
+static bool give_gradients(pass *p, void (*build)(void *state), lz_tensor *gradients) {
+    const call *c = &p->function->call;
+    if (c->count && !gradients) return REFUSE(&p->work, LZ_ERROR_ARGUMENT, "the list of gradients is NULL");
+    if (!workspace_build(&p->work, build, p)) return false;
+    for (int i = 0; i < c->count; i++)
+        if (lz_check(gradients[i] = layout_result(&p->work, &c->arguments[i].layout, p->derivatives[i]))) return false;
+    return true;
+}
+
+int lz_vjp(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_tensor *results, int capacity,
+           lz_pullback **pullback) {
+    if (!ctx) return -1;
+    workspace w = workspace_begin(ctx, "vjp");
+    if (!pullback) return REFUSE(&w, LZ_ERROR_ARGUMENT, "the place for the pullback is NULL") - 1;
+    if (!(*pullback = memory_zeroed(sizeof **pullback))) return REFUSE(&w, LZ_ERROR_MEMORY, "out of memory") - 1;
+    int result_count = linearize(*pullback, ctx, "vjp", f, args, count, results, results ? capacity : 0);
+    if (result_count >= 0) return result_count;
+    lz_pullback_destroy(*pullback);
+    *pullback = NULL;
+    return -1;
+}
+
+lz_status lz_pull(lz_pullback *pullback, const lz_tensor *cotangents, lz_tensor *gradients) {
+    if (!pullback) return LZ_ERROR_ARGUMENT;
+    lz_context *ctx = pullback->call.work.context;
+    pass p = {workspace_begin(ctx, "vjp"), pullback};
+    bool is_well = read_seeds(&p, "cotangent", cotangents, pullback->call.result_count);
+    for (int i = 0; is_well && i < pullback->call.result_count; i++) {
+        const node *value = value_at(pullback, pullback->outputs[i]);
+        is_well = seed_fits(&p.work, "cotangent", i, p.seeds[i], value->dtype, value->rank, shape_of(value));
+    }
+    is_well = is_well && give_gradients(&p, build_gradients, gradients);
+    workspace_end(&p.work);
+    return is_well ? LZ_OK : lz_error_status(ctx);
+}
+
+void lz_pullback_destroy(lz_pullback *pullback) {
+    if (pullback) workspace_end(&pullback->call.work);
+    memory_free(pullback);
+}
+
+static void build_loss_gradients(void *state) {
+    pass *p = state;
+    builder *b = workspace_builder(&p->work);
+    int result_count = p->function->call.result_count;
+    if (!result_count) fail(b->failure, LZ_ERROR_ARGUMENT, "the function has no result");
+    const node *loss = value_at(p->function, p->function->outputs[0]);
+    if (loss->rank || kind_of(loss->dtype) != KIND_FLOAT)
+        fail(b->failure, LZ_ERROR_ARGUMENT, "the first result must be a floating-point scalar, not %s%s",
+             lz_dtype_name(loss->dtype), shape_describe(b->symbols, loss->rank, shape_of(loss)).text);
+    p->seeds = ARENA_NEW(&p->work.arena, node *, result_count);
+    p->seeds[0] = ir_constant(b, widened(loss->dtype), 0, NULL, (number){.real = 1});
+    build_gradients(p);
+}
+
+static int differentiate(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_tensor *gradients,
+                         lz_tensor *results, int capacity) {
+    lz_pullback function = {0};
+    pass p = {workspace_begin(ctx, "grad"), &function};
+    int result_count = linearize(&function, ctx, "grad", f, args, count, results, capacity);
+    if (result_count >= 0 && !give_gradients(&p, build_loss_gradients, gradients)) result_count = -1;
+    workspace_end(&p.work);
+    workspace_end(&function.call.work);
+    return result_count;
+}
+
+int lz_value_and_grad(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_tensor *gradients,
+                      lz_tensor *results, int capacity) {
+    return ctx ? differentiate(ctx, f, args, count, gradients, results, results ? capacity : 0) : -1;
+}
+
+lz_status lz_grad(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_tensor *gradients) {
+    if (!ctx) return LZ_ERROR_ARGUMENT;
+    return differentiate(ctx, f, args, count, gradients, NULL, LZ_MAX_RESULTS) < 0 ? lz_error_status(ctx) : LZ_OK;
+}

@@ -1,0 +1,53 @@
+#include "ops/transforms/linearize.h"
+
+static void replay(void *state) {
+    lz_pullback *p = state;
+    call *c = &p->call;
+    workspace *w = &c->work;
+    p->inputs = ARENA_NEW(&w->arena, int, c->count);
+    p->outputs = ARENA_NEW(&w->arena, int, c->result_count);
+    for (int i = 0; i < c->count; i++) p->inputs[i] = tape_add(&c->tape, workspace_hold(w, c->arguments[i].marker));
+    for (int i = 0; i < c->result_count; i++)
+        p->outputs[i] = tape_add(&c->tape, workspace_hold(w, tensor_read(&c->results[i].description)));
+    p->primals = tape_replay(workspace_builder(w), &c->tape);
+    for (int i = 0; i < c->tape.entries.count; i++) workspace_hold(w, p->primals[i]);
+    for (argument *a = c->arguments; a < c->arguments + c->count; a++)
+        if (a->written != NO_ENTRY) a->update = p->primals[a->written];
+}
+
+static bool record(lz_pullback *p, lz_function f, int capacity) {
+    call *c = &p->call;
+    if (!call_open(c, (level){0})) return false;
+    for (int i = 0; i < c->count; i++) {
+        const tensor *t = op_argument(c->arguments[i].outer);
+        if (kind_of(t->dtype) < KIND_FLOAT)
+            return REFUSE(&c->work, LZ_ERROR_ARGUMENT,
+                          "argument %d is %s, but only floating-point and complex tensors have derivatives", i,
+                          lz_dtype_name(t->dtype));
+        if (!call_mark(c, i, tensor_read(t), false)) return false;
+    }
+    if (!call_invoke(c, f, capacity) || !workspace_build(&c->work, replay, p)) return false;
+    call_close(c);
+    for (int i = 0; i < c->result_count; i++) {
+        const result *r = &c->results[i];
+        if (result_is_inside(c, i) && !call_replace_result(c, i, r->description, p->primals[r->storage])) return false;
+    }
+    return true;
+}
+
+int linearize(lz_pullback *p, lz_context *ctx, const char *name, lz_function f, const lz_tensor *args, int count,
+              lz_tensor *results, int capacity) {
+    bool is_well = call_begin(&p->call, ctx, name, f, args, count) && record(p, f, capacity);
+    return call_leave(&p->call, is_well, results);
+}
+
+node **propagate(workspace *w, const lz_pullback *p, node *const *seeds, bool is_reverse) {
+    builder *b = workspace_builder(w);
+    const tape *t = &p->call.tape;
+    node **derivatives = tape_values(t, &w->arena);
+    const int *entries = is_reverse ? p->outputs : p->inputs;
+    for (int i = 0; i < (is_reverse ? p->call.result_count : p->call.count); i++)
+        derivative_add(b, &derivatives[entries[i]], value_at(p, entries[i]), seeds[i]);
+    (is_reverse ? tape_vjp : tape_jvp)(b, t, p->primals, derivatives);
+    return derivatives;
+}

@@ -1,0 +1,26 @@
+/* A function that has run once on a tape, from which derivatives are built in either mode. */
+#ifndef OPS_TRANSFORMS_LINEARIZE_H
+#define OPS_TRANSFORMS_LINEARIZE_H
+
+#include "ops/transforms/call.h"
+
+struct lz_pullback {
+    call call;      /* left, so its handles are gone; its tape and layouts remain */
+    node **primals; /* for each entry */
+    int *inputs;    /* the entry of each argument's marker */
+    int *outputs;   /* the entry of each result's value */
+};
+
+/* Runs `f`, as lz_vjp does; `results` may be NULL. Whatever it returns, end the call's workspace. */
+int linearize(lz_pullback *p, lz_context *ctx, const char *name, lz_function f, const lz_tensor *args, int count,
+              lz_tensor *results, int capacity);
+
+static inline const node *value_at(const lz_pullback *p, int entry) {
+    return p->call.tape.entries.items[entry].node;
+}
+
+/* Inside workspace_build: the derivative at each entry, given one or NULL for each argument (forward
+ * mode) or for each result (reverse mode). */
+node **propagate(workspace *w, const lz_pullback *p, node *const *seeds, bool is_reverse);
+
+#endif

@@ -1,0 +1,7 @@
+sources += files(
+    'call.c',
+    'derivatives.c',
+    'jacobians.c',
+    'linearize.c',
+    'vmap.c',
+)

@@ -1,0 +1,217 @@
+/* lz_vmap. A result keeps its view info, over a storage that holds one old storage for each example. */
+#include <inttypes.h>
+
+#include "ops/transforms/call.h"
+
+typedef struct mapped_argument {
+    int dim;          /* NO_AXIS if it is not mapped */
+    view_info window; /* the batch and then the fresh storage's axes, as a view of the caller's storage */
+    const storage *fresh;
+} mapped_argument;
+
+typedef struct mapping {
+    call call;
+    extent size;
+    mapped_argument *arguments;
+    node **storages; /* for each result, the batch of its storage's values if they differ */
+} mapping;
+
+static void insert_axis(view_info *view, int axis, extent size, extent stride) {
+    for (int i = view->rank++; i > axis; i--) {
+        view->sizes[i] = view->sizes[i - 1];
+        view->strides[i] = view->strides[i - 1];
+    }
+    view->sizes[axis] = size;
+    view->strides[axis] = stride;
+}
+
+static void remove_axis(view_info *view, int axis) {
+    view->rank--;
+    for (int i = axis; i < view->rank; i++) {
+        view->sizes[i] = view->sizes[i + 1];
+        view->strides[i] = view->strides[i + 1];
+    }
+}
+
+/* Sets `dim` to entry `i` of in_dims or out_dims, for a batch of this rank. */
+static bool choose_dim(workspace *w, const char *what, lz_ints dims, int i, int count, int rank, int *dim) {
+    if (dims.count < 0 || (dims.count > 1 && dims.count != count) || (dims.count && !dims.values))
+        return REFUSE(w, LZ_ERROR_ARGUMENT, "there are %d %ss, but dimensions for %d", count, what, dims.count);
+    int64_t given = dims.count ? dims.values[dims.count > 1 ? i : 0] : 0;
+    if (given != LZ_UNSET && (given < -rank || given >= rank))
+        return REFUSE(w, LZ_ERROR_INDEX, "%s %d has %d dimensions with its batch, so that cannot be dimension %" PRId64,
+                      what, i, rank, given);
+    *dim = given == LZ_UNSET ? NO_AXIS : (int)(given < 0 ? given + rank : given);
+    return true;
+}
+
+static bool find_batch(mapping *m, lz_ints in_dims) {
+    call *c = &m->call;
+    workspace *w = &c->work;
+    int first = -1;
+    for (int i = 0; i < c->count; i++) {
+        const tensor *t = op_argument(c->arguments[i].outer);
+        int *dim = &m->arguments[i].dim;
+        if (!choose_dim(w, "argument", in_dims, i, c->count, t->view.rank, dim)) return false;
+        if (*dim == NO_AXIS) continue;
+        symbols *s = symbols_of(t);
+        extent size = t->view.sizes[*dim];
+        if (t->is_nested && (*dim == 0 || is_ragged(s, size)))
+            return REFUSE(w, LZ_ERROR_UNSUPPORTED,
+                          "argument %d is nested, so only a regular dimension after the first can be mapped", i);
+        if (first < 0) {
+            first = i;
+            m->size = size;
+        } else if (!extent_equal(s, size, m->size)) {
+            return REFUSE(w, LZ_ERROR_ARGUMENT,
+                          "the batch sizes differ: argument %d has %" PRId64 ", and argument %d has %" PRId64, first,
+                          extent_hint(s, m->size), i, extent_hint(s, size));
+        }
+    }
+    return first >= 0 || REFUSE(w, LZ_ERROR_ARGUMENT, "at least one argument must be mapped");
+}
+
+/* If each example lies within one slab of the storage's trailing axes, makes `window` those slabs and
+ * moves `example` into its own. Then strides and offsets, and so as_strided, mean inside what they do
+ * outside. */
+static bool find_slabs(tensor *example, extent batch_stride, view_info *window) {
+    view_info *view = &example->view;
+    const node *value = storage_value(example);
+    if (example->is_nested || example->dtype != value->dtype || shape_is_empty(view->rank, view->sizes) ||
+        !is_constant(batch_stride) || !is_constant(view->offset))
+        return false;
+    int64_t reach = 1, slab = 1;
+    for (int i = 0; i < view->rank; i++) {
+        if (!is_constant(view->sizes[i]) || !is_constant(view->strides[i]) || view->strides[i] < 0) return false;
+        reach += (view->sizes[i] - 1) * view->strides[i];
+    }
+    int first = value->rank;
+    for (; first && value->rank - first + 1 < LZ_MAX_RANK; first--) {
+        extent size = shape_of(value)[first - 1];
+        if (size <= 0 || slab * size > batch_stride || batch_stride % (slab * size)) break;
+        slab *= size;
+    }
+    if (view->offset % slab + reach > slab) return false;
+    view_contiguous(symbols_of(example), window, value->rank - first, shape_of(value) + first);
+    window->offset = view->offset - view->offset % slab;
+    view->offset %= slab;
+    return true;
+}
+
+static bool mark_argument(mapping *m, int i) {
+    call *c = &m->call;
+    argument *a = &c->arguments[i];
+    mapped_argument *mapped = &m->arguments[i];
+    const tensor *outer = op_argument(a->outer);
+    tensor example = *outer, batch = *outer;
+    extent size = outer->view.sizes[mapped->dim], stride = outer->view.strides[mapped->dim];
+    remove_axis(&example.view, mapped->dim);
+
+    bool has_slabs = find_slabs(&example, stride, &mapped->window);
+    if (has_slabs) {
+        batch.view = mapped->window;
+        a->layout = layout_of(&batch);
+    } else {
+        batch.view = mapped->window = example.view;
+        a->layout = layout_of(&example);
+        for (int axis = 0; axis < example.view.rank; axis++) {
+            mapped->window.sizes[axis] = example.view.sizes[a->layout.order[axis]];
+            mapped->window.strides[axis] = example.view.strides[a->layout.order[axis]];
+        }
+    }
+    insert_axis(&batch.view, 0, size, stride);
+    insert_axis(&mapped->window, 0, size, stride);
+    if (!call_mark(c, i, tensor_read(&batch), true)) return false;
+
+    tensor inner = *op_argument(a->inner);
+    mapped->fresh = inner.storage;
+    inner.view = example.view;
+    return !has_slabs || !lz_check(op_redescribe(a->inner, c->work.name, &inner));
+}
+
+static void batch_tape(void *state) {
+    mapping *m = state;
+    call *c = &m->call;
+    builder *b = workspace_builder(&c->work);
+    node **values = tape_vmap(b, &c->tape, &m->size);
+    m->storages = ARENA_NEW(&c->work.arena, node *, c->result_count);
+    for (int i = 0; i < c->result_count; i++)
+        if (result_is_inside(c, i)) m->storages[i] = workspace_hold(&c->work, values[c->results[i].storage]);
+    for (int i = 0; i < c->count; i++) {
+        argument *a = &c->arguments[i];
+        if (a->written == NO_ENTRY) continue;
+        const view_info *view = &op_argument(a->outer)->view;
+        int dim = m->arguments[i].dim;
+        bool is_batched = c->tape.entries.items[a->written].is_inside;
+        node *value = is_batched ? ir_move_axis(b, values[a->written], 0, dim) : values[a->written];
+        axis_set kept = first_axes(view->rank) & ~(is_batched ? 0 : axis_bit(dim));
+        a->update = workspace_hold(&c->work, ir_broadcast(b, value, view->rank, view->sizes, kept));
+    }
+}
+
+/* If `t` is a view of a mapped argument that strides can describe, makes it that view of the caller's
+ * tensor, and sets the stride between examples. */
+static bool view_of_argument(mapping *m, tensor *t, extent *stride) {
+    for (int i = 0; i < m->call.count; i++) {
+        if (m->arguments[i].fresh != t->storage) continue;
+        const tensor *outer = op_argument(m->call.arguments[i].outer);
+        const view_info *window = &m->arguments[i].window;
+        axis_map map;
+        if (outer->is_nested || outer->is_conjugated || outer->is_negated || outer->dtype != t->dtype ||
+            view_resolve(symbols_of(t), &t->view, window->rank - 1, window->sizes + 1, &map))
+            return false;
+        map_addresses(symbols_of(t), &map, window->strides + 1, &t->view);
+        t->view.offset = extent_add(symbols_of(t), t->view.offset, window->offset);
+        t->storage = outer->storage;
+        t->detached_levels |= outer->detached_levels;
+        *stride = window->strides[0];
+        return true;
+    }
+    return false;
+}
+
+static bool batch_result(mapping *m, int i, lz_ints out_dims) {
+    call *c = &m->call;
+    workspace *w = &c->work;
+    tensor t = c->results[i].description;
+    node *value = m->storages[i];
+    int dim;
+    if (!choose_dim(w, "result", out_dims, i, c->result_count, t.view.rank + 1, &dim)) return false;
+    if (dim == NO_AXIS)
+        return !value || REFUSE(w, LZ_ERROR_ARGUMENT, "result %d is batched, so it needs a dimension for the batch", i);
+    if (t.view.rank == LZ_MAX_RANK) return REFUSE(w, LZ_ERROR_LIMIT, "result %d has no room for another dimension", i);
+    if (t.is_nested && dim == 0)
+        return REFUSE(w, LZ_ERROR_ARGUMENT, "result %d is nested, so its batch must come after dimension 0", i);
+    extent stride = value ? tensor_storage_volume(&t) : 0;
+    if (view_of_argument(m, &t, &stride)) value = NULL;
+    insert_axis(&t.view, dim, m->size, stride);
+    t.is_number = false;
+    return call_replace_result(c, i, t, value);
+}
+
+static bool map_function(mapping *m, lz_function f, lz_vmap_options options, int capacity) {
+    call *c = &m->call;
+    if (options.randomness < LZ_RANDOM_ERROR || options.randomness > LZ_RANDOM_DIFFERENT)
+        return REFUSE(&c->work, LZ_ERROR_ARGUMENT, "the randomness is not one of lz_randomness");
+    m->arguments = ARENA_NEW(&c->work.arena, mapped_argument, c->count);
+    if (!m->arguments) return workspace_failed(&c->work);
+    if (!find_batch(m, options.in_dims) || !call_open(c, (level){true, options.randomness, m->size})) return false;
+    for (int i = 0; i < c->count; i++)
+        if (m->arguments[i].dim != NO_AXIS && !mark_argument(m, i)) return false;
+    if (!call_invoke(c, f, capacity) || !workspace_build(&c->work, batch_tape, m)) return false;
+    call_close(c);
+    for (int i = 0; i < c->result_count; i++)
+        if (!batch_result(m, i, options.out_dims)) return false;
+    return true;
+}
+
+int lz_vmap(lz_context *ctx, lz_function f, lz_vmap_options options, const lz_tensor *args, int count,
+            lz_tensor *results, int capacity) {
+    if (!ctx) return -1;
+    mapping m = {0};
+    bool is_well =
+        call_begin(&m.call, ctx, "vmap", f, args, count) && map_function(&m, f, options, results ? capacity : 0);
+    int result_count = call_leave(&m.call, is_well, results);
+    workspace_end(&m.call.work);
+    return result_count;
+}
