@@ -1,6 +1,8 @@
 sources += files(
     'build.c',
+    'fold.c',
     'graph.c',
+    'simplify.c',
     'ops.c',
     'rules.c',
     'print.c',

@@ -1,2 +1,17 @@
 sources += files(
+    'blocks.c',
+    'boxes.c',
+    'calls.c',
+    'clusters.c',
+    'loops.c',
+    'lower.c',
+    'merge.c',
+    'nests.c',
+    'prepare.c',
+    'print.c',
+    'products.c',
+    'regions.c',
+    'schedule.c',
+    'stages.c',
+    'windows.c',
 )

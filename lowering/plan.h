@@ -47,10 +47,25 @@ typedef enum call_kind { CALL_NEST, CALL_PRODUCT, CALL_CONVOLUTION, CALL_SORT, C
 /* The parameters of the calls that are not nests, whose pointers are their operands and then their
  * result. A product or sort repeats over `repeat_count` further loops; for each, the parameters go
  * on with its size and then each pointer's stride in bytes. */
-enum { PRODUCT_M, PRODUCT_N, PRODUCT_K, PRODUCT_A_ROW, PRODUCT_A_COLUMN, PRODUCT_B_ROW, PRODUCT_B_COLUMN,
-       PRODUCT_C_ROW, PRODUCT_FIRST_COLUMN, PRODUCT_PARAMETERS };
+enum {
+    PRODUCT_M,
+    PRODUCT_N,
+    PRODUCT_K,
+    PRODUCT_A_ROW,
+    PRODUCT_A_COLUMN,
+    PRODUCT_B_ROW,
+    PRODUCT_B_COLUMN,
+    PRODUCT_C_ROW,
+    PRODUCT_FIRST_COLUMN,
+    PRODUCT_PARAMETERS
+};
 enum { SORT_LENGTH, SORT_COUNT, SORT_VALUE_STRIDE, SORT_INDEX_STRIDE, SORT_PARAMETERS };
 enum { CHECK_LENGTH, CHECK_BOUND, CHECK_PARAMETERS };
+
+static inline gemm_shape product_shape(const int64_t *p) {
+    return (gemm_shape){p[PRODUCT_M],        p[PRODUCT_N],     p[PRODUCT_K],        p[PRODUCT_A_ROW],
+                        p[PRODUCT_A_COLUMN], p[PRODUCT_B_ROW], p[PRODUCT_B_COLUMN], p[PRODUCT_C_ROW]};
+}
 
 typedef struct call {
     call_kind kind;
@@ -80,13 +95,16 @@ typedef struct step_axis {
     int start, length;
 } step_axis;
 
+/* Below this many lane operations, a step is not worth a second thread. */
+enum { SERIAL_WORK = 300000 };
+
 typedef struct step {
     int axis_count, call_count;
     int component_axis; /* or NO_AXIS */
     step_axis *axes;
     call *calls;
-    extent work;                     /* rough vector-lane operations; if ragged, in each component */
-    extent flops;                    /* likewise */
+    extent work;                      /* rough vector-lane operations; if ragged, in each component */
+    extent flops;                     /* likewise */
     extent bytes_read, bytes_written; /* in all, outside scratch */
     int in_place_writes;
 } step;
@@ -103,6 +121,7 @@ typedef struct plan {
     int *node_steps; /* for each node of `graph`, a step that computes it, or -1 */
     int input_count, scalar_count;
     lz_dtype *scalar_dtypes;
+    int overwritten_count, *overwritten; /* the inputs that outputs overwrite */
     int region_count, step_count, nest_count, note_count;
     region *regions;
     step *steps;

@@ -1,2 +1,5 @@
+subdir('cpu')
+
 sources += files(
+    'device.c',
 )

@@ -1,0 +1,259 @@
+/* Turns each cluster into a step: its axes, its calls and its costs. */
+#include "lowering/lowering.h"
+
+typedef struct call_maker {
+    lowering *l;
+    const stage *stage;
+    int term_count, parameter_count, repeat_count;
+    const term *terms[3];
+    extent parameters[PRODUCT_PARAMETERS + 4 * LZ_MAX_RANK];
+} call_maker;
+
+static call_maker start_call(lowering *l, const stage *s, int parameter_count) {
+    call_maker m = {l, s, .parameter_count = parameter_count};
+    for (int k = 0; k < 2 && s->operands[k]; k++) m.terms[m.term_count++] = s->operands[k];
+    if (s->store) m.terms[m.term_count++] = s->store;
+    return m;
+}
+
+/* The call repeats over these loops of its stage. */
+static void repeat_over(call_maker *m, axis_set loops) {
+    for (int i = 0; i < m->stage->loop_count; i++) {
+        if (!has_axis(loops, i) || m->stage->block_sizes[i] == 1) continue;
+        m->repeat_count++;
+        m->parameters[m->parameter_count++] = m->stage->block_sizes[i];
+        for (const term **t = m->terms; t < m->terms + m->term_count; t++)
+            m->parameters[m->parameter_count++] =
+                extent_mul(m->l->symbols, (*t)->flat.strides[i], dtype_bytes((*t)->node->dtype));
+    }
+}
+
+static call finish_call(call_maker *m, call_kind kind) {
+    arena *home = &m->l->plan->arena;
+    call c = {kind,
+              m->term_count,
+              m->parameter_count,
+              m->repeat_count,
+              ARENA_NEW(home, address, m->term_count),
+              arena_copy(home, m->parameters, sizeof(extent) * m->parameter_count)};
+    for (int k = 0; k < m->term_count; k++)
+        c.pointers[k] = address_in(m->l, memory_of(m->terms[k]), m->terms[k]->flat.offset);
+    return c;
+}
+
+static extent size_within_block(const call_maker *m, axis_set loops) {
+    extent size = 1;
+    for (int i = 0; i < m->stage->loop_count; i++)
+        if (has_axis(loops, i)) size = extent_mul(m->l->symbols, size, m->stage->block_sizes[i]);
+    return size;
+}
+
+/* The stride of the last of these loops, or 1 if there is none. */
+static extent stride_along(const term *t, axis_set loops) {
+    return loops ? t->flat.strides[31 - __builtin_clz(loops)] : 1;
+}
+
+/* The cluster's axis whose blocks give this size, or NO_AXIS. */
+static int axis_with_length(const lowering *l, const cluster *c, extent size) {
+    for (int a = 0; a < c->axis_count; a++)
+        if (!is_constant(size) && l->block_lengths[a] == size) return a;
+    return NO_AXIS;
+}
+
+/* Fills in which blocks a product will meet, and whether they can share a packed second factor. */
+static void describe_blocks(lowering *l, const cluster *c, const stage *s, axis_set columns, call *out) {
+    gemm_spec *spec = &out->product;
+    extent *p = out->parameters;
+    int row_axis = axis_with_length(l, c, p[PRODUCT_M]), column_axis = NO_AXIS;
+    if (row_axis != NO_AXIS) spec->shape.m = c->axes[row_axis].block;
+    if (row_axis != NO_AXIS && is_constant(c->axes[row_axis].size))
+        spec->last_m = c->axes[row_axis].size % spec->shape.m;
+    else
+        spec->rows_vary = !is_constant(p[PRODUCT_M]);
+
+    const term *b = s->operands[1];
+    extent b_start = b->flat.offset;
+    for (int a = 0; a < c->axis_count; a++)
+        if (c->axes[a].block > 1 && columns == axis_bit(s->shared_loops[31 - __builtin_clz(c->axes[a].parts)]))
+            column_axis = a;
+    spec->total_n = spec->shape.n;
+    if (column_axis != NO_AXIS && is_constant(c->axes[column_axis].size)) {
+        spec->shape.n = c->axes[column_axis].block;
+        spec->total_n = c->axes[column_axis].size;
+        p[PRODUCT_FIRST_COLUMN] = l->block_starts[column_axis];
+        b_start = extent_sub(l->symbols, b_start, extent_mul(l->symbols, p[PRODUCT_FIRST_COLUMN], p[PRODUCT_B_COLUMN]));
+    } else {
+        spec->varies = !is_constant(p[PRODUCT_N]);
+    }
+    for (int i = PRODUCT_K; i <= PRODUCT_C_ROW; i++) spec->varies |= !is_constant(p[i]);
+    spec->may_pack = memory_of(b)->input >= 0 && !memory_of(b)->is_written && !spec->varies && is_constant(b_start);
+    for (int r = 0; r < out->repeat_count; r++) spec->may_pack &= !p[PRODUCT_PARAMETERS + 4 * r + 2];
+    if (spec->may_pack) out->whole_b = address_in(l, memory_of(b), b_start);
+}
+
+static call product_call(lowering *l, const cluster *c, const stage *s) {
+    call_maker m = start_call(l, s, PRODUCT_PARAMETERS);
+    const term *a = s->operands[0], *b = s->operands[1];
+    product_axes axes = product_axes_of(s->node);
+    axis_set rows =
+        last_run(l->symbols, axes.rows, s->block_sizes, (const view_info *[]){&a->flat, &s->store->flat}, 2);
+    axis_set columns =
+        last_run(l->symbols, axes.columns, s->block_sizes, (const view_info *[]){&b->flat, &s->store->flat}, 2);
+    extent *p = m.parameters;
+    /* Where blocks have cut the unit-stride axis down to one element, what is left cannot stand in for it. */
+    if (stride_along(a, rows) != 1 && stride_along(a, axes.summed) != 1) rows = 0;
+    if (stride_along(s->store, columns) != 1 || (stride_along(b, columns) != 1 && stride_along(b, axes.summed) != 1))
+        columns = 0;
+    p[PRODUCT_M] = size_within_block(&m, rows);
+    p[PRODUCT_N] = size_within_block(&m, columns);
+    p[PRODUCT_K] = size_within_block(&m, axes.summed);
+    p[PRODUCT_A_ROW] = stride_along(a, rows);
+    p[PRODUCT_A_COLUMN] = stride_along(a, axes.summed);
+    p[PRODUCT_B_ROW] = stride_along(b, axes.summed);
+    p[PRODUCT_B_COLUMN] = stride_along(b, columns);
+    p[PRODUCT_C_ROW] = stride_along(s->store, rows);
+    repeat_over(&m, ~(rows | columns | axes.summed));
+    call out = finish_call(&m, CALL_PRODUCT);
+    int64_t usual[PRODUCT_PARAMETERS];
+    for (int i = 0; i < PRODUCT_PARAMETERS; i++) usual[i] = typical(l, p[i]);
+    out.product = (gemm_spec){a->node->dtype, product_shape(usual)};
+    describe_blocks(l, c, s, columns, &out);
+    return out;
+}
+
+static call sort_call(lowering *l, const stage *s) {
+    call_maker m = start_call(l, s, SORT_PARAMETERS);
+    m.parameters[SORT_LENGTH] = size_within_block(&m, s->ordered);
+    m.parameters[SORT_COUNT] = shape_of(s->node)[attributes_of(s->node)[0]];
+    m.parameters[SORT_VALUE_STRIDE] = stride_along(s->operands[0], s->ordered);
+    m.parameters[SORT_INDEX_STRIDE] = stride_along(s->store, s->ordered);
+    repeat_over(&m, ~s->ordered);
+    return finish_call(&m, CALL_SORT);
+}
+
+/* The indices are row-major, and so is each block of them. */
+static call check_call(lowering *l, const stage *s) {
+    call_maker m = start_call(l, s, CHECK_PARAMETERS);
+    m.parameters[CHECK_LENGTH] = size_within_block(&m, ~0U);
+    m.parameters[CHECK_BOUND] = attributes_of(s->node)[0];
+    call c = finish_call(&m, CALL_CHECK);
+    c.check = l->ordinals[s->node->id];
+    return c;
+}
+
+static call convolution_call(lowering *l, const stage *s) {
+    call_maker m = start_call(l, s, 0);
+    call c = finish_call(&m, CALL_CONVOLUTION);
+    convolution_match match;
+    match_convolution(l, s->node, &match);
+    c.convolution = match.spec;
+    return c;
+}
+
+/* Makes the call that starts with these stages, and returns how many it takes. */
+static int make_call(lowering *l, const cluster *c, stage *const *stages, int count, call *out) {
+    const stage *s = stages[0];
+    count = nest_length(stages, count);
+    if (s->kind == STAGE_NEST) {
+        nest_frame frame = choose_loops(l, stages, count);
+        *out = build_nest_call(l, stages, count, &frame);
+    } else {
+        *out = s->kind == STAGE_PRODUCT ? product_call(l, c, s)
+               : s->kind == STAGE_SORT  ? sort_call(l, s)
+               : s->kind == STAGE_CHECK ? check_call(l, s)
+                                        : convolution_call(l, s);
+    }
+    out->origin = stages[count - 1]->node;
+    return count;
+}
+
+/* After a reduction along the vector loop, an epilogue would work on one element at a time. */
+static void split_scalar_epilogues(lowering *l, const cluster *c) {
+    for (int first = 0, length; l->target->blocks_steps && first < c->stages.count; first += length) {
+        stage **stages = c->stages.items + first;
+        length = nest_length(stages, c->stages.count - first);
+        int body = 0;
+        while (body < length && !stages[body]->is_epilogue) body++;
+        if (body == length) continue;
+        nest_frame frame = choose_loops(l, stages, length);
+        if (frame.vector_loop < frame.parallel_count || typical_volume(l, frame.parallel_count, frame.sizes) <= 2)
+            continue;
+        merge_nests(l, stages + body, c->stages.count - first - body, c->shared);
+        length = body;
+    }
+}
+
+/* The number of iterations of these loops: in one component if `in_component`, else in all. */
+static extent iterations(lowering *l, const stage *s, axis_set loops, bool in_component) {
+    extent count = 1;
+    for (int i = 0; i < s->loop_count; i++)
+        if (has_axis(loops, i) && i != s->component_loop) count = extent_mul(l->symbols, count, s->sizes[i]);
+    return s->component_loop == NO_AXIS || in_component ? count
+                                                        : extent_total(l->symbols, s->sizes[s->component_loop], count);
+}
+
+static void add_costs(lowering *l, const stage *s, step *out) {
+    symbols *y = l->symbols;
+    extent count = iterations(l, s, ~0U, out->component_axis != NO_AXIS);
+    if (out->component_axis != NO_AXIS && s->component_loop == NO_AXIS)
+        count = extent_quotient(y, count, out->axes[out->component_axis].size, &(extent){0});
+    if (s->kind == STAGE_CONVOLUTION) {
+        contraction c;
+        node_contraction(s->node, &c);
+        count = shape_volume(y, c.rank, c.sizes);
+    }
+    int operations = s->kind == STAGE_PRODUCT || s->kind == STAGE_CONVOLUTION ? 2 : s->combiner != OP_COPY;
+    for (int i = 0; i < s->terms.count; i++)
+        operations += !s->terms.items[i]->value && is_pointwise(s->terms.items[i]->node->op);
+    out->work = extent_add(y, out->work, extent_mul(y, count, s->cost));
+    out->flops = extent_add(y, out->flops, extent_mul(y, count, operations));
+    for (int i = 0; i < access_count(s); i++) {
+        const term *t = access_at(s, i);
+        if (memory_of(t)->is_tile || !memory_of(t)->id) continue;
+        axis_set moving = 0;
+        for (int loop = 0; loop < s->loop_count; loop++)
+            moving |= (axis_set)(t->map->sources[loop] != NO_AXIS || is_indirect(t)) << loop;
+        extent elements = s->kind == STAGE_CONVOLUTION ? shape_volume(y, t->node->rank, shape_of(t->node))
+                          : moving                     ? iterations(l, s, moving, false)
+                                                       : 1;
+        extent *total = t == s->store ? &out->bytes_written : &out->bytes_read;
+        *total = extent_add(y, *total, extent_mul(y, elements, dtype_bytes(t->node->dtype)));
+    }
+    out->in_place_writes += s->is_in_place && memory_of(s->store)->input >= 0;
+}
+
+static void add_axes(lowering *l, const cluster *c, step *out) {
+    out->axes = ARENA_NEW(&l->plan->arena, step_axis, c->axis_count);
+    out->component_axis = NO_AXIS;
+    for (int a = 0; a < c->axis_count; a++) {
+        if (!c->axes[a].block) continue;
+        if (c->axes[a].is_component) out->component_axis = out->axis_count;
+        out->axes[out->axis_count++] =
+            (step_axis){c->axes[a].size, c->axes[a].block, extent_atom(l->symbols, l->block_starts[a]),
+                        extent_atom(l->symbols, l->block_lengths[a])};
+    }
+}
+
+void build_steps(lowering *l) {
+    plan *p = l->plan;
+    p->step_count = l->clusters.count;
+    p->steps = ARENA_NEW(&p->arena, step, p->step_count);
+    for (int index = 0; index < p->step_count; index++) {
+        cluster *c = l->clusters.items[p->step_count - 1 - index];
+        step *out = &p->steps[index];
+        merge_nests(l, c->stages.items, c->stages.count, c->shared);
+        choose_blocks(l, c);
+        split_scalar_epilogues(l, c);
+        add_axes(l, c, out);
+        out->calls = ARENA_NEW(&p->arena, call, c->stages.count);
+        for (int first = 0; first < c->stages.count; out->call_count++)
+            first += make_call(l, c, c->stages.items + first, c->stages.count - first, &out->calls[out->call_count]);
+        for (int k = 0; k < c->stages.count; k++) {
+            const stage *s = c->stages.items[k];
+            add_costs(l, s, out);
+            p->node_steps[s->node->id] = index;
+            for (int i = 0; i < s->terms.count; i++)
+                if (!s->terms.items[i]->value) p->node_steps[s->terms.items[i]->node->id] = index;
+        }
+    }
+}

@@ -1,0 +1,216 @@
+/* Where a contraction goes. One that a library runs gets its axes in the order batch, rows, columns,
+ * summed, with none of size 1. Any other becomes a sum of products, which loop nests fuse. */
+#include "lowering/lowering.h"
+
+enum {
+    LARGEST_INLINE_VOLUME = 1 << 14, /* multiply-adds in one matrix product */
+    LARGEST_INLINE_DEPTH = 4,        /* a sum this short is bound by memory, and best fused */
+    LARGEST_CACHED_BYTES = 1 << 19,
+    LEAST_ROW_RUN = 16,
+};
+
+static product_axes classify(const contraction *c) {
+    return (product_axes){c->a & c->b & c->result, c->result & ~c->b, c->result & ~c->a,
+                          first_axes(c->rank) & ~c->result};
+}
+
+product_axes product_axes_of(const node *n) {
+    contraction c;
+    node_contraction(n, &c);
+    return classify(&c);
+}
+
+static double volume_of(const lowering *l, const contraction *c, axis_set axes) {
+    double volume = 1;
+    for (int i = 0; i < c->rank; i++)
+        if (has_axis(axes, i)) volume *= (double)typical(l, c->sizes[i]);
+    return volume;
+}
+
+static const node *source_of(const node *n) {
+    return n->op == OP_VIEW ? n->operands[0] : n;
+}
+
+/* A factor's strides along the contraction's axes, if what it views were stored in row-major order. */
+static void factor_addresses(symbols *s, const node *factor, const contraction *c, axis_set axes, view_info *view) {
+    axis_map spread, own, both;
+    map_broadcast(&spread, c->rank, c->sizes, axes);
+    if (factor->op == OP_VIEW)
+        node_map(factor, &own);
+    else
+        map_identity(&own, factor->rank, shape_of(factor));
+    map_compose(s, &spread, &own, &both);
+    extent strides[LZ_MAX_RANK];
+    shape_strides(s, source_of(factor)->rank, shape_of(source_of(factor)), strides);
+    map_addresses(s, &both, strides, view);
+}
+
+axis_set last_run(symbols *s, axis_set axes, const extent *sizes, const view_info *const *views, int view_count) {
+    axis_set run = 0;
+    for (int i = LZ_MAX_RANK - 1, inner = NO_AXIS; i >= 0; i--) {
+        if (!has_axis(axes, i) || sizes[i] == 1) continue;
+        for (int v = 0; inner != NO_AXIS && v < view_count; v++)
+            if (views[v]->strides[i] != extent_mul(s, views[v]->strides[inner], sizes[inner])) return run;
+        run |= axis_bit(i);
+        inner = i;
+    }
+    return run;
+}
+
+static int last_axis(axis_set axes) {
+    return axes ? 31 - __builtin_clz(axes) : NO_AXIS;
+}
+
+static extent run_size(symbols *s, const contraction *c, axis_set run) {
+    extent size = 1;
+    for (int i = 0; i < c->rank; i++)
+        if (has_axis(run, i)) size = extent_mul(s, size, c->sizes[i]);
+    return size;
+}
+
+bool factor_is_addressable(lowering *l, const node *n, int factor) {
+    symbols *s = l->symbols;
+    contraction c;
+    node_contraction(n, &c);
+    product_axes axes = classify(&c);
+    view_info view;
+    const view_info *views = &view;
+    factor_addresses(s, n->operands[factor], &c, factor ? c.b : c.a, &view);
+    axis_set own = factor ? axes.columns : axes.rows;
+    axis_set run = last_run(s, own, c.sizes, &views, 1);
+    if (last_run(s, axes.summed, c.sizes, &views, 1) != axes.summed) return false;
+    if (run != own && volume_of(l, &c, run) < LEAST_ROW_RUN) return false;
+    extent summed_stride = view.strides[last_axis(axes.summed)];
+    if (!own) return summed_stride == 1;
+    extent own_stride = view.strides[last_axis(own)];
+    int component = shape_component_axis(s, c.rank, c.sizes);
+    if (component != NO_AXIS && run != axis_bit(last_axis(own))) run &= ~axis_bit(component);
+    return (summed_stride == 1 && extent_at_most(s, run_size(s, &c, axes.summed), own_stride)) ||
+           (own_stride == 1 && extent_at_most(s, run_size(s, &c, run), summed_stride));
+}
+
+static node *as_sum_of_products(lowering *l, builder *b, const contraction *c, node *x, node *y) {
+    lz_dtype dtype = widened(x->dtype);
+    x = ir_broadcast(b, ir_cast(b, x, dtype), c->rank, c->sizes, c->a);
+    y = ir_broadcast(b, ir_cast(b, y, dtype), c->rank, c->sizes, c->b);
+    return prepare_reduction(l, b, OP_SUM, ir_binary(b, OP_MUL, x, y), first_axes(c->rank) & ~c->result);
+}
+
+/* A matrix-vector product is bound by memory. Loops stream the matrix as well as a library does, unless
+ * it is large and they would cross its rows. */
+static bool streams_well(lowering *l, const contraction *c, const node *matrix) {
+    view_info view;
+    factor_addresses(l->symbols, matrix, c, c->b, &view);
+    product_axes axes = classify(c);
+    return view.strides[last_axis(axes.summed)] == 1 || volume_of(l, c, axes.batch) > 1 || is_half(matrix->dtype) ||
+           volume_of(l, c, c->b) * dtype_bytes(matrix->dtype) <= LARGEST_CACHED_BYTES;
+}
+
+static bool suits_library(lowering *l, const contraction *c, const node *y) {
+    product_axes axes = classify(c);
+    double m = volume_of(l, c, axes.rows), n = volume_of(l, c, axes.columns), k = volume_of(l, c, axes.summed);
+    return l->target->multiplies(widened(y->dtype)) && n > 1 && k > LARGEST_INLINE_DEPTH &&
+           m * n * k > LARGEST_INLINE_VOLUME && (m > 1 || !streams_well(l, c, y));
+}
+
+/* `x`, which has the contraction's axes `own`, with those of `order` that it has, in that order. */
+static node *reordered(builder *b, node *x, axis_set own, const int *order, int count) {
+    axis_map map = {.source_rank = x->rank};
+    for (int k = 0; k < count; k++) {
+        if (!has_axis(own, order[k])) continue;
+        int source = count_axes(own & first_axes(order[k]));
+        map.sizes[map.rank] = shape_of(x)[source];
+        map.sources[map.rank] = (int8_t)source;
+        map.steps[map.rank++] = 1;
+    }
+    return ir_view(b, x, &map);
+}
+
+static int append_axes(const contraction *c, axis_set axes, int *order, int count) {
+    for (int i = 0; i < c->rank; i++)
+        if (has_axis(axes, i) && c->sizes[i] != 1) order[count++] = i;
+    return count;
+}
+
+/* Sums across components become one sum over the packed rows, if every ragged axis is summed. */
+static node *packed_rows(builder *b, node *x, int summed_count) {
+    int order[LZ_MAX_RANK], rank = x->rank;
+    for (int i = 0; i < rank; i++) order[i] = (i + rank - summed_count) % rank;
+    x = ir_merge(b, ir_permute(b, x, order), first_axes(summed_count - 1));
+    return ir_move_axis(b, x, 0, x->rank - 1);
+}
+
+static node *in_library_form(lowering *l, builder *b, const contraction *c, node *x, node *y) {
+    symbols *s = l->symbols;
+    product_axes axes = classify(c);
+    int order[LZ_MAX_RANK];
+    int batch_end = append_axes(c, axes.batch, order, 0), rows_end = append_axes(c, axes.rows, order, batch_end);
+    int columns_end = append_axes(c, axes.columns, order, rows_end);
+    int count = append_axes(c, axes.summed, order, columns_end);
+
+    /* The component axis must stay ahead of the ragged ones in each factor and in the result. */
+    int component = shape_component_axis(s, c->rank, c->sizes);
+    bool sums_components = component != NO_AXIS && has_axis(axes.summed, component);
+    for (int k = 0, seen = 0; component != NO_AXIS && k < count; k++) {
+        seen |= order[k] == component;
+        if (!seen && is_ragged(s, c->sizes[order[k]])) return as_sum_of_products(l, b, c, x, y);
+    }
+    if (component == NO_AXIS) { /* the larger factor's layout orders the sum, so that it needs no copy */
+        bool by_x = volume_of(l, c, c->a) >= volume_of(l, c, c->b);
+        view_info view;
+        factor_addresses(s, by_x ? x : y, c, by_x ? c->a : c->b, &view);
+        for (int k = columns_end + 1; k < count; k++)
+            for (int at = k; at > columns_end &&
+                             extent_hint(s, view.strides[order[at - 1]]) < extent_hint(s, view.strides[order[at]]);
+                 at--) {
+                int outer = order[at];
+                order[at] = order[at - 1];
+                order[at - 1] = outer;
+            }
+    }
+    if (!l->target->multiplies(x->dtype)) {
+        x = ir_cast(b, x, widened(x->dtype));
+        y = ir_cast(b, y, x->dtype);
+    }
+    x = reordered(b, x, c->a, order, count);
+    y = reordered(b, y, c->b, order, count);
+    if (sums_components) {
+        x = packed_rows(b, x, count - columns_end);
+        y = packed_rows(b, y, count - columns_end);
+        count = columns_end + 1;
+    }
+    axis_set all = first_axes(count), rows = first_axes(rows_end) & ~first_axes(batch_end);
+    axis_set columns = first_axes(columns_end) & ~first_axes(rows_end);
+    node *product = ir_contract(b, x, all & ~columns, y, all & ~rows, first_axes(columns_end));
+
+    axis_map back = {.source_rank = columns_end};
+    for (int i = 0; i < c->rank; i++) {
+        if (!has_axis(c->result, i)) continue;
+        back.sizes[back.rank] = c->sizes[i];
+        back.sources[back.rank] = NO_AXIS;
+        for (int k = 0; k < columns_end; k++)
+            if (order[k] == i) back.sources[back.rank] = (int8_t)k;
+        back.steps[back.rank++] = 1;
+    }
+    return ir_view(b, product, &back);
+}
+
+node *prepare_product(lowering *l, builder *b, const node *n, node *const *operands) {
+    convolution_match match;
+    if (match_convolution(l, n, &match)) return ir_remake(b, n, operands);
+    contraction c;
+    node_contraction(n, &c);
+    node *x = operands[0], *y = operands[1];
+
+    /* The factor with the result's last axis gives the columns, so that the result needs no transposing. */
+    int last = c.rank - 1;
+    while (last >= 0 && (c.sizes[last] == 1 || !has_axis(c.result & (c.a ^ c.b), last))) last--;
+    if (last >= 0 && has_axis(c.a, last)) {
+        x = operands[1];
+        y = operands[0];
+        axis_set a = c.a;
+        c.a = c.b;
+        c.b = a;
+    }
+    return suits_library(l, &c, y) ? in_library_form(l, b, &c, x, y) : as_sum_of_products(l, b, &c, x, y);
+}

@@ -1,0 +1,468 @@
+/* Decides which nodes are stored, and makes a stage for each.
+ *
+ * One backward walk does it. By the time it reaches a node, every stage that wants the node has left a
+ * term on it. The node is then either stored, and its terms become loads, or computed again in each of
+ * those stages, and its terms pass on to its operands.
+ */
+#include "lowering/lowering.h"
+
+/* A nest has room for twice MOST_LEAVES accesses, which complex numbers need. */
+enum { MOST_TERMS = 160, MOST_LEAVES = 28, ACCESS_COST = 3 };
+
+/* What recomputing a node takes, down to the nodes that will be loaded. */
+typedef struct estimate {
+    int operations, loads;
+} estimate;
+
+typedef struct walk {
+    lowering *l;
+    term **terms; /* the first for each node */
+    reason *must_store;
+    estimate *estimates;
+    const node **updates; /* for each node, the first write that starts from it */
+    table known_terms;
+} walk;
+
+static bool maps_equal(const void *a, const void *b) {
+    return map_equal(a, b);
+}
+
+static const axis_map *intern_map(lowering *l, const axis_map *map) {
+    uint64_t hash = hash_bytes(map->rank, map->starts, sizeof(extent) * map->source_rank);
+    for (int i = 0; i < map->rank; i++)
+        hash = hash_word(hash_word(hash, map->sizes[i]), map->steps[i] * 16 + map->sources[i]);
+    void **place = table_place(&l->maps, &l->arena, hash, map, maps_equal);
+    if (!*place) *place = arena_copy(&l->arena, map, sizeof *map);
+    return *place;
+}
+
+static const axis_map *composed(lowering *l, const axis_map *outer, const axis_map *inner) {
+    axis_map map;
+    map_compose(l->symbols, outer, inner, &map);
+    return intern_map(l, &map);
+}
+
+static const axis_map *spread(lowering *l, const axis_map *loops, int rank, const extent *sizes, axis_set kept) {
+    axis_map map;
+    map_broadcast(&map, rank, sizes, kept);
+    return composed(l, loops, &map);
+}
+
+static value *value_of(lowering *l, const node *n) {
+    if (l->values[n->id]) return l->values[n->id];
+    value *v = l->values[n->id] = ARENA_NEW(&l->arena, value, 1);
+    v->node = n;
+    v->origin = n->op == OP_MERGE ? value_of(l, n->operands[0])->origin : v;
+    return v;
+}
+
+static term *new_term(lowering *l, stage *s, const node *n, const axis_map *map) {
+    term *t = ARENA_NEW(&l->arena, term, 1);
+    t->node = n;
+    t->stage = s;
+    t->map = map;
+    return t;
+}
+
+static bool terms_equal(const void *first, const void *second) {
+    const term *a = first, *b = second;
+    return a->node == b->node && a->stage == b->stage && a->map == b->map;
+}
+
+static term *demand(walk *w, stage *s, const node *n, const axis_map *map) {
+    term key = {n, s, map};
+    uint64_t hash = hash_word(hash_word(n->id, (uintptr_t)s), (uintptr_t)map);
+    void **place = table_place(&w->known_terms, &w->l->arena, hash, &key, terms_equal);
+    if (*place) return *place;
+    term *t = *place = new_term(w->l, s, n, map);
+    t->next = w->terms[n->id];
+    w->terms[n->id] = t;
+    s->leaf_count += n->op != OP_CONSTANT;
+    LIST_PUSH(&w->l->arena, s->terms, t);
+    return t;
+}
+
+static void require_stored(walk *w, const node *n, reason why) {
+    if (!w->must_store[n->id]) w->must_store[n->id] = why;
+}
+
+static void make_load(lowering *l, term *t, value *v) {
+    t->value = v;
+    LIST_PUSH(&l->arena, t->stage->loads, t);
+    LIST_PUSH(&l->arena, v->origin->readers, t->stage);
+}
+
+/* A stage over `sizes`. Sets `loops` to the map from its loops to those axes. */
+static stage *new_stage(lowering *l, const node *n, int rank, const extent *sizes, axis_set ordered,
+                        const axis_map **loops) {
+    stage *s = ARENA_NEW(&l->arena, stage, 1);
+    *s = (stage){.node = n, .combiner = OP_COPY, .component_loop = NO_AXIS};
+    axis_map map = {.source_rank = rank};
+    for (int i = 0; i < rank; i++) {
+        if (sizes[i] == 1) continue;
+        s->ordered |= (axis_set)has_axis(ordered, i) << map.rank;
+        s->sizes[map.rank] = map.sizes[map.rank] = sizes[i];
+        map.steps[map.rank] = 1;
+        map.sources[map.rank++] = (int8_t)i;
+    }
+    s->loop_count = map.rank;
+    *loops = intern_map(l, &map);
+    return s;
+}
+
+static void set_store(lowering *l, stage *s, value *v, const axis_map *map) {
+    s->store = new_term(l, s, v->node, map);
+    s->store->value = v;
+}
+
+/* `map` with the index on one of its source's axes read from `index` instead. */
+static const axis_map *indirected(lowering *l, stage *s, const axis_map *map, int axis, term *index, extent bound) {
+    axis_map result = *map;
+    int slot = s->loop_count + s->indirections.count;
+    if (slot == LZ_MAX_RANK) fail(l->arena.failure, LZ_ERROR_LIMIT, "an indexed tensor has too many dimensions");
+    LIST_PUSH(&l->arena, s->indirections, (indirection){index, bound});
+    for (int i = 0; i < slot; i++) {
+        if (i >= map->rank) result.sizes[i] = 1;
+        if (i < map->rank && map->sources[i] != axis) continue;
+        result.sources[i] = NO_AXIS;
+        result.steps[i] = 0;
+    }
+    result.rank = slot + 1;
+    result.sizes[slot] = bound;
+    result.steps[slot] = bound != 1;
+    result.sources[slot] = (int8_t)(bound != 1 ? axis : NO_AXIS);
+    result.starts[axis] = 0;
+    return intern_map(l, &result);
+}
+
+/* Computes a node where it is wanted. */
+static void expand(walk *w, term *t) {
+    const node *n = t->node;
+    stage *s = t->stage;
+    if (!n->arity) return;
+    s->leaf_count--;
+    if (n->op == OP_VIEW) {
+        axis_map map;
+        node_map(n, &map);
+        t->operands[0] = demand(w, s, n->operands[0], composed(w->l, t->map, &map));
+    } else if (n->op == OP_GATHER) {
+        int axis = (int)attributes_of(n)[0];
+        term *index = t->operands[1] = demand(w, s, n->operands[1], t->map);
+        const axis_map *map = indirected(w->l, s, t->map, axis, index, shape_of(n->operands[0])[axis]);
+        t->operands[0] = demand(w, s, n->operands[0], map);
+    } else {
+        for (int k = 0; k < n->arity; k++) t->operands[k] = demand(w, s, n->operands[k], t->map);
+    }
+}
+
+/* An operand that a library reads from memory, through the view that it is if `is_addressable`. */
+static term *demand_in_memory(walk *w, stage *s, const node *n, const axis_map *map, bool is_addressable) {
+    if (n->op == OP_VIEW && is_addressable && !hidden_components(w->l->symbols, n)) {
+        axis_map view;
+        node_map(n, &view);
+        map = composed(w->l, map, &view);
+        n = n->operands[0];
+    }
+    require_stored(w, n, is_addressable ? REASON_STORED_FOR_CALL : REASON_COPY_LAYOUT);
+    return demand(w, s, n, map);
+}
+
+static term *demand_whole(walk *w, stage *s, node *n) {
+    n = beneath_reshapes(w->l->symbols, n);
+    return demand_in_memory(w, s, n, intern_map(w->l, &(axis_map){.source_rank = n->rank}), n->op != OP_VIEW);
+}
+
+static stage *product_stage(walk *w, const node *n) {
+    lowering *l = w->l;
+    const axis_map *loops;
+    convolution_match match;
+    if (match_convolution(l, n, &match)) {
+        stage *s = new_stage(l, n, 0, NULL, 0, &loops);
+        s->kind = STAGE_CONVOLUTION;
+        s->operands[0] = demand_whole(w, s, match.source);
+        s->operands[1] = demand_whole(w, s, match.weights);
+        set_store(l, s, value_of(l, n), intern_map(l, &(axis_map){.source_rank = n->rank}));
+        return s;
+    }
+    contraction c;
+    node_contraction(n, &c);
+    stage *s = new_stage(l, n, c.rank, c.sizes, ~c.result, &loops);
+    s->kind = STAGE_PRODUCT;
+    for (int k = 0; k < 2; k++)
+        s->operands[k] = demand_in_memory(w, s, n->operands[k], spread(l, loops, c.rank, c.sizes, k ? c.b : c.a),
+                                          factor_is_addressable(l, n, k));
+    set_store(l, s, value_of(l, n), spread(l, loops, c.rank, c.sizes, c.result));
+    return s;
+}
+
+static stage *writing_stage(walk *w, const node *n) {
+    lowering *l = w->l;
+    const node *base = n->operands[0], *part = n->operands[n->arity - 1];
+    int axis = (int)attributes_of(n)[0];
+    const axis_map *loops, *place;
+    stage *s = new_stage(l, n, part->rank, shape_of(part), n->op == OP_UPDATE ? 0 : axis_bit(axis), &loops);
+    s->operands[0] = demand(w, s, part, loops);
+    if (n->op == OP_UPDATE) {
+        axis_map map;
+        node_map(n, &map);
+        place = composed(l, loops, &map);
+    } else {
+        s->combiner = n->op;
+        place = indirected(l, s, loops, axis, demand(w, s, n->operands[1], loops), shape_of(base)[axis]);
+    }
+    set_store(l, s, value_of(l, n), place);
+    if (is_uniform(l->symbols, base)) return s;
+    require_stored(w, base, REASON_STORED_FOR_CALL);
+    s->base = value_of(l, base)->origin;
+    LIST_PUSH(&l->arena, s->base->readers, s);
+    return s;
+}
+
+/* The stage of a node that takes its operand's elements along some axes. */
+static stage *folding_stage(walk *w, const node *n) {
+    lowering *l = w->l;
+    const node *x = n->operands[0];
+    bool is_reduction = op_table[n->op].class == CLASS_REDUCE;
+    axis_set axes = is_reduction ? (axis_set)attributes_of(n)[0] : axis_bit((int)attributes_of(n)[0]);
+    const axis_map *loops;
+    stage *s = new_stage(l, n, x->rank, shape_of(x), axes, &loops);
+    if (n->op == OP_ARGSORT) {
+        s->kind = STAGE_SORT;
+        s->operands[0] = demand_in_memory(w, s, x, loops, true);
+    } else {
+        s->combiner = n->op;
+        s->operands[0] = demand(w, s, x, loops);
+    }
+    set_store(l, s, value_of(l, n), is_reduction ? spread(l, loops, x->rank, shape_of(x), ~axes) : loops);
+    return s;
+}
+
+static stage *stage_for(walk *w, const node *n) {
+    if (n->op == OP_CONTRACT) return product_stage(w, n);
+    if (n->op == OP_UPDATE || n->op == OP_SCATTER || n->op == OP_SCATTER_ADD) return writing_stage(w, n);
+    if (n->op == OP_CUMSUM || n->op == OP_ARGSORT || op_table[n->op].class == CLASS_REDUCE) return folding_stage(w, n);
+    const axis_map *loops;
+    stage *s = new_stage(w->l, n, n->rank, shape_of(n), 0, &loops);
+    s->operands[0] = demand(w, s, n, loops);
+    expand(w, s->operands[0]);
+    set_store(w->l, s, value_of(w->l, n), loops);
+    return s;
+}
+
+static stage *check_stage(walk *w, const node *n) {
+    const axis_map *loops;
+    stage *s = new_stage(w->l, n, n->rank, shape_of(n), 0, &loops);
+    s->kind = STAGE_CHECK;
+    require_stored(w, n->operands[0], REASON_STORED_FOR_CALL);
+    s->operands[0] = demand(w, s, n->operands[0], loops);
+    return s;
+}
+
+static bool can_be_inlined(const node *n) {
+    if (op_table[n->op].class == CLASS_LEAF) return n->op != OP_INPUT;
+    return is_pointwise(n->op) || n->op == OP_VIEW || n->op == OP_GATHER || n->op == OP_CHECK;
+}
+
+static double volume_of(const lowering *l, const node *n) {
+    return typical_volume(l, n->rank, shape_of(n));
+}
+
+/* Small tensors cost more in calls than in arithmetic, and loads cost more than either. */
+static bool is_cheap(const walk *w, const node *n) {
+    estimate e = w->estimates[n->id];
+    return e.operations + e.loads <= (!e.loads || volume_of(w->l, n) <= 256 ? 12 : 4);
+}
+
+static void estimate_nodes(walk *w) {
+    const lowering *l = w->l;
+    for (int i = 0; i < l->graph.node_count; i++) {
+        const node *n = l->graph.nodes[i];
+        estimate e = {op_table[n->op].cost};
+        for (int k = 0; k < n->arity && can_be_inlined(n); k++) {
+            const node *x = n->operands[k];
+            if (k && x == n->operands[k - 1]) continue;
+            bool is_loaded = !can_be_inlined(x) || (l->use_counts[x->id] > 1 && !is_cheap(w, x));
+            if (n->op == OP_VIEW && 4 * volume_of(l, x) <= volume_of(l, n) && w->estimates[x->id].loads) continue;
+            if (n->op == OP_VIEW && 4 * volume_of(l, x) <= volume_of(l, n) && is_loaded) continue;
+            e.operations += is_loaded ? 0 : w->estimates[x->id].operations;
+            e.loads += is_loaded ? 1 : w->estimates[x->id].loads;
+        }
+        w->estimates[i] = (estimate){(int)smaller(e.operations, 1 << 20), (int)smaller(e.loads, 1 << 20)};
+        bool writes = n->op == OP_UPDATE || n->op == OP_SCATTER || n->op == OP_SCATTER_ADD;
+        const node *base = writes ? n->operands[0] : NULL;
+        if (base && base->op == OP_MERGE) base = base->operands[0];
+        if (base && !w->updates[base->id]) w->updates[base->id] = n;
+    }
+}
+
+/* Whether all its operands are far smaller than it is, so that storing it would be the costly way. */
+static bool is_expansion(const walk *w, const node *n) {
+    for (int k = 0; k < n->arity; k++) {
+        const node *x = n->operands[k];
+        bool is_spread = x->op == OP_VIEW && 4 * volume_of(w->l, x->operands[0]) <= volume_of(w->l, n);
+        if (!is_spread && !is_uniform(w->l->symbols, x)) return false;
+    }
+    return op_table[n->op].cost <= 2;
+}
+
+static bool is_worth_storing(const walk *w, const node *n) {
+    double volume = volume_of(w->l, n), computed = 0;
+    for (const term *t = w->terms[n->id]; t; t = t->next) {
+        bool varies = false;
+        for (int i = 0; i < t->map->rank; i++) varies |= t->map->sources[i] != NO_AXIS;
+        computed += varies ? typical_volume(w->l, t->stage->loop_count, t->stage->sizes) : 1;
+    }
+    if (computed <= 1.25 * volume) return false;
+    if (computed <= 4 * volume) return !is_cheap(w, n) && !is_expansion(w, n);
+    estimate e = w->estimates[n->id];
+    return !(is_cheap(w, n) && (!e.loads || computed <= 256)) ||
+           (volume * 64 < computed && n->arity && e.operations > 4);
+}
+
+/* Whether every stage reaches `n` one component at a time, by a parallel loop. */
+static bool terms_keep_components(const walk *w, const node *n, extent count) {
+    int axis = 0;
+    while (axis < n->rank && shape_of(n)[axis] != count) axis++;
+    for (const term *t = w->terms[n->id]; t; t = t->next) {
+        int loop = 0;
+        while (loop < t->stage->loop_count && t->stage->sizes[loop] != count) loop++;
+        if (loop == t->stage->loop_count || has_axis(t->stage->ordered, loop) || t->map->steps[loop] != 1) return false;
+        for (int i = 0; i < t->map->rank; i++)
+            if ((t->map->sources[i] == axis) != (i == loop)) return false;
+    }
+    return true;
+}
+
+/* A small part of a value that is about to be written is cheaper to save than the whole. */
+static bool is_read_across_write(walk *w, const node *view) {
+    const node *source = view->operands[0];
+    const node *write = w->updates[(source->op == OP_MERGE ? source->operands[0] : source)->id];
+    if (!write || 2 * volume_of(w->l, view) > volume_of(w->l, source)) return false;
+    axis_map map;
+    node_map(view, &map);
+    for (const term *t = w->terms[view->id]; t; t = t->next) {
+        if (t->stage->node->id < write->id) continue;
+        if (t->stage->node != write || write->op != OP_UPDATE || write->operands[0] != source) return true;
+        const axis_map *read = composed(w->l, t->map, &map), *written = t->stage->store->map;
+        if (read != written && !maps_are_disjoint(w->l->symbols, read, written)) return true;
+    }
+    return false;
+}
+
+static reason reason_to_store(walk *w, const node *n) {
+    if (w->must_store[n->id]) return w->must_store[n->id];
+    if (!can_be_inlined(n)) return REASON_STORED_PRIMITIVE;
+    extent count = hidden_components(w->l->symbols, n);
+    if (count && !terms_keep_components(w, n, count)) return REASON_STORED_PRIMITIVE;
+    if (n->op == OP_VIEW) return is_read_across_write(w, n) ? REASON_COPY_OVERLAP : REASON_NONE;
+    if (!n->arity || n->op == OP_CHECK) return REASON_NONE;
+    if (is_worth_storing(w, n)) return REASON_STORED_REUSED;
+    const stage *crowded = NULL;
+    int growth = 0;
+    for (const term *t = w->terms[n->id]; t; t = t->next) { /* as if all its terms were of one stage, at worst */
+        const stage *s = t->stage;
+        growth = s == crowded ? growth + n->arity - 1 : n->arity - 1;
+        crowded = s;
+        if (s->terms.count > MOST_TERMS || s->leaf_count + growth > MOST_LEAVES ||
+            (n->op == OP_GATHER && s->loop_count + s->indirections.count + growth > LZ_MAX_RANK / 2))
+            return REASON_STORED_LARGE_KERNEL;
+    }
+    return REASON_NONE;
+}
+
+static extent components_in(const symbols *s, const extent *extents, int count) {
+    for (int i = 0; i < count; i++)
+        if (is_ragged(s, extents[i])) return polynomial_of(s, extents[i])->count;
+    return 0;
+}
+
+/* Works out what follows from a stage's finished terms. */
+static void finish_stage(lowering *l, stage *s) {
+    extent count = components_in(l->symbols, s->sizes, s->loop_count);
+    s->cost = s->kind == STAGE_SORT ? 64 * op_table[OP_ARGSORT].cost : 1;
+    for (int i = 0; i < s->terms.count + (s->store != NULL); i++) {
+        const term *t = i < s->terms.count ? s->terms.items[i] : s->store;
+        if (!count) count = components_in(l->symbols, t->node->ints, t->value ? t->node->rank : t->node->extent_count);
+        if (!count) count = components_in(l->symbols, t->map->steps, t->map->rank);
+        if (!count) count = components_in(l->symbols, t->map->starts, t->map->source_rank);
+        bool is_reused = false;
+        for (int loop = 0; loop < s->loop_count; loop++) is_reused |= t->map->sources[loop] == NO_AXIS;
+        if (!t->value) s->cost += op_table[t->node->op].cost;
+        if (t->value && (!is_reused || is_indirect(t))) s->cost += ACCESS_COST * (is_indirect(t) ? 4 : 1);
+    }
+    if (s->combiner == OP_CUMSUM) s->cost *= 8;
+    if (s->store && dtype_bytes(s->store->node->dtype) > 4) s->cost *= dtype_bytes(s->store->node->dtype) / 4;
+    if (s->kind == STAGE_CHECK && !count) count = components_in(l->symbols, attributes_of(s->node), 1);
+    for (int loop = s->loop_count - 1; count && loop >= 0; loop--)
+        if (s->sizes[loop] == count) s->component_loop = loop;
+    if (count && (s->component_loop == NO_AXIS || has_axis(s->ordered, s->component_loop)))
+        fail(l->arena.failure, LZ_ERROR_UNSUPPORTED, "%s cannot work across the components of a nested tensor",
+             op_table[s->node->op].name);
+}
+
+double stage_work(const lowering *l, const stage *s) {
+    if (s->kind == STAGE_CONVOLUTION) return 64 * volume_of(l, s->node);
+    return s->cost * typical_volume(l, s->loop_count, s->sizes);
+}
+
+stage *box_stage(lowering *l, const node *n, value *to, value *from, const node *fill, const axis_map *box) {
+    const axis_map *loops;
+    stage *s = new_stage(l, n, box->rank, box->sizes, 0, &loops);
+    const axis_map *map = composed(l, loops, box);
+    if (fill && fill->op == OP_VIEW) fill = fill->operands[0];
+    s->operands[0] = new_term(l, s, fill ? fill : to->node, map);
+    LIST_PUSH(&l->arena, s->terms, s->operands[0]);
+    if (!fill) { /* `from` may have another shape, so it is renamed to that of `to` */
+        value *renamed = arena_copy(&l->arena, &(value){to->node, from->origin}, sizeof(value));
+        s->operands[0]->value = renamed;
+        LIST_PUSH(&l->arena, s->loads, s->operands[0]);
+    }
+    set_store(l, s, to, map);
+    finish_stage(l, s);
+    return s;
+}
+
+static void add_stage(lowering *l, stage *s) {
+    LIST_PUSH(&l->arena, l->stages, s);
+}
+
+static void visit(walk *w, const node *n) {
+    lowering *l = w->l;
+    if (n->op == OP_CHECK && !shape_is_empty(n->rank, shape_of(n))) add_stage(l, check_stage(w, n));
+    term *wanted = w->terms[n->id];
+    if (!wanted && !w->must_store[n->id]) return;
+    reason why = reason_to_store(w, n);
+    for (term *t = wanted; t; t = t->next)
+        if (why)
+            make_load(l, t, value_of(l, n));
+        else
+            expand(w, t);
+    if (!why) return;
+    value_of(l, n);
+    if (n->op == OP_MERGE) {
+        require_stored(w, n->operands[0], REASON_STORED_FOR_MERGE);
+    } else if (n->op != OP_INPUT && !shape_is_empty(n->rank, shape_of(n))) {
+        note(l, why, n, NULL);
+        w->terms[n->id] = NULL;
+        add_stage(l, stage_for(w, n));
+    }
+}
+
+void build_stages(lowering *l) {
+    int count = l->graph.node_count;
+    walk w = {l, ARENA_NEW(&l->arena, term *, count), ARENA_NEW(&l->arena, reason, count),
+              ARENA_NEW(&l->arena, estimate, count), ARENA_NEW(&l->arena, const node *, count)};
+    l->values = ARENA_NEW(&l->arena, value *, count);
+    estimate_nodes(&w);
+    for (const graph_output *o = l->graph.outputs; o < l->graph.outputs + l->graph.output_count; o++) {
+        require_stored(&w, o->value, REASON_STORED_OUTPUT);
+        if (o->overwrites) value_of(l, o->overwrites);
+    }
+    for (int i = count - 1; i >= 0; i--) visit(&w, l->graph.nodes[i]);
+    for (int i = 0, j = l->stages.count - 1; i <= j; i++, j--) {
+        stage *early = l->stages.items[j];
+        l->stages.items[j] = l->stages.items[i];
+        l->stages.items[i] = early;
+    }
+    for (int i = 0; i < l->stages.count; i++) finish_stage(l, l->stages.items[i]);
+}

@@ -1,0 +1,105 @@
+/* What the parts of the CPU back end share. */
+#ifndef RUNTIME_CPU_CPU_H
+#define RUNTIME_CPU_CPU_H
+
+#include <pthread.h>
+
+#include "runtime/device.h"
+
+typedef struct ready_call {
+    const call *call;
+    loop_kernel *kernel;
+    convolution *convolution;
+    int product; /* index in the executable's products */
+    int pack;    /* index among the calls that read a packed factor, or -1 */
+} ready_call;
+
+/* One run's oneDNN objects: a worker for each thread and product. */
+typedef struct crew {
+    struct crew *next;
+    int threads;
+    gemm_worker *workers[];
+} crew;
+
+typedef struct ready_pack {
+    const ready_call *call;
+    int step;
+} ready_pack;
+
+typedef struct cpu_executable {
+    const plan *plan;
+    ready_call *calls; /* of all steps, in order */
+    loop_kernel **kernels;
+    gemm **products;
+    ready_pack *packs;
+    int call_count, nest_call_count, product_count, pack_count;
+    size_t call_scratch_bytes;  /* for each thread */
+    size_t whole_scratch_bytes; /* for a call that works on whole tensors */
+    bool is_serial;             /* no step has more than one block */
+    counters each_run;          /* what is known beforehand */
+    _Atomic int runs;
+    _Atomic bool is_native;
+    pthread_mutex_t lock; /* of `idle_crews` */
+    crew *idle_crews;
+} cpu_executable;
+
+/* Memory that only grows, unless it has long been far more than runs need. */
+typedef struct slab {
+    char *data;
+    size_t bytes;
+    int idle_runs;
+} slab;
+
+typedef struct cpu_workspace {
+    slab tables, values;
+} cpu_workspace;
+
+/* A region's address for thread t is base + t * thread_stride. */
+typedef struct placed_region {
+    char *base;
+    size_t thread_stride;
+} placed_region;
+
+/* The blocks of a step that one thread starts with. Idle threads take from the others' shares. */
+typedef struct share {
+    _Alignas(CACHE_LINE) _Atomic int64_t next;
+    int64_t end;
+} share;
+
+typedef struct cpu_run {
+    const cpu_executable *executable;
+    const symbols *symbols;
+    int threads;
+    bool may_be_native;
+    placed_region *regions, call_scratch;
+    binding *bindings; /* a set for each thread, `binding_stride` apart */
+    size_t binding_stride;
+    share *shares;
+    int64_t *first_blocks; /* for each component of the step under way */
+    char **packed;         /* for each pack */
+    char *whole_scratch;
+    crew *crew;
+    _Atomic int outcome; /* a run_result */
+    index_fault *fault;
+    failure *failure;
+} cpu_run;
+
+executable *cpu_prepare(device *d, const plan *p, counters *counts, failure *f);
+void cpu_executable_destroy(executable *e);
+
+/* Returns NULL on a failure. */
+crew *crew_take(cpu_executable *e, int threads, failure *f);
+void crew_return(cpu_executable *e, crew *c);
+
+run_result cpu_run_plan(executable *e, workspace *w, const run_arguments *a, index_fault *fault, failure *f);
+
+/* Returns whether it used several threads. */
+bool cpu_run_step(cpu_run *r, const step *s, const ready_call *calls);
+
+/* Packs the whole second factor of a product. */
+void cpu_run_pack(cpu_run *r, const ready_call *c, char *packed);
+
+/* Aligned memory, on huge pages where the system allows. Free it with memory_free. */
+void *cpu_allocate(device *d, size_t bytes, failure *f);
+
+#endif

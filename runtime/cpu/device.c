@@ -1,0 +1,106 @@
+/* The CPU as a device. */
+#include <omp.h>
+#include <sys/mman.h>
+
+#include "kernels/cpu/machine.h"
+#include "runtime/cpu/cpu.h"
+
+enum { HUGE_PAGE = 2 << 20 };
+
+static target describe(device *d) {
+    (void)d;
+    const cpu_machine *m = this_machine();
+    return (target){.blocks_steps = true,
+                    .threads = omp_get_max_threads(),
+                    .vector_bytes = m->vector_bytes,
+                    .l1_bytes = m->l1_bytes,
+                    .l2_bytes = m->l2_bytes,
+                    .has_float64 = true,
+                    .multiplies = gemm_supports,
+                    .convolves = convolution_is_fast};
+}
+
+static size_t largest_allocation(device *d) {
+    (void)d;
+    return SIZE_MAX / 2;
+}
+
+void *cpu_allocate(device *d, size_t bytes, failure *f) {
+    (void)d;
+    char *data = memory_aligned(bytes);
+    if (!data) fail(f, LZ_ERROR_MEMORY, "out of memory: %zu bytes were needed", bytes);
+#ifdef MADV_HUGEPAGE
+    size_t skipped = -(uintptr_t)data % HUGE_PAGE;
+    if (data && bytes >= skipped + HUGE_PAGE)
+        madvise(data + skipped, (bytes - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+#endif
+    return data;
+}
+
+static void release(device *d, void *data) {
+    (void)d;
+    memory_free(data);
+}
+
+static bool upload(device *d, void *data, size_t offset, const void *from, size_t bytes, failure *f) {
+    (void)d, (void)f;
+    if (bytes) memcpy((char *)data + offset, from, bytes);
+    return true;
+}
+
+static bool download(device *d, void *data, size_t offset, void *to, size_t bytes, failure *f) {
+    (void)d, (void)f;
+    if (bytes) memcpy(to, (char *)data + offset, bytes);
+    return true;
+}
+
+static workspace *workspace_create(device *d, failure *f) {
+    (void)d;
+    cpu_workspace *w = memory_zeroed(sizeof *w);
+    if (!w) fail_memory(f);
+    return (workspace *)w;
+}
+
+static void workspace_destroy(workspace *opaque, counters *counts) {
+    cpu_workspace *w = (cpu_workspace *)opaque;
+    if (!w) return;
+    counts->live_bytes -= (int64_t)(w->tables.bytes + w->values.bytes);
+    memory_free(w->tables.data);
+    memory_free(w->values.data);
+    memory_free(w);
+}
+
+static void print_kernels(device *d, text *out, const plan *p) {
+    (void)d;
+    nests_print_c(out, p->nests, p->nest_count);
+}
+
+/* A child of a process whose GNU OpenMP threads are alive would hang in its first parallel region. */
+static void stop_threads(void) {
+    if (!omp_in_parallel()) omp_pause_resource_all(omp_pause_soft);
+}
+
+static void prepare_for_forks(void) {
+    pthread_atfork(stop_threads, NULL, NULL);
+}
+
+device *cpu_device(void) {
+    static const device_ops ops = {
+        .describe = describe,
+        .largest_allocation = largest_allocation,
+        .allocate = cpu_allocate,
+        .release = release,
+        .upload = upload,
+        .download = download,
+        .workspace_create = workspace_create,
+        .workspace_destroy = workspace_destroy,
+        .prepare = cpu_prepare,
+        .executable_destroy = cpu_executable_destroy,
+        .run = cpu_run_plan,
+        .print_kernels = print_kernels,
+    };
+    static device cpu = {"cpu", "the host processor", &ops};
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, prepare_for_forks);
+    return &cpu;
+}

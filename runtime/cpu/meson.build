@@ -1,0 +1,1 @@
+sources += files('device.c', 'executable.c', 'run.c', 'step.c')

@@ -1,0 +1,255 @@
+/* One run of a plan: everything that can fail comes first, and then the steps. */
+#include <omp.h>
+#include <time.h>
+
+#include "kernels/cpu/float_state.h"
+#include "kernels/library/sort.h"
+#include "runtime/cpu/cpu.h"
+
+enum {
+    PAGE = 4096,
+    STAGGER = 5 * CACHE_LINE, /* keeps regions of round sizes out of each other's cache sets */
+    SHRINK_AFTER_RUNS = 256,
+    SHRINK_ABOVE_BYTES = 16 << 20,
+};
+
+/* A first run with this much work has its kernels compiled; any other plan waits for a second run. */
+#define WORK_WORTH_COMPILING 2e7
+#define WORK_OUTLASTING_A_COMPILE 4e9
+
+static bool slab_reserve(slab *s, size_t bytes, counters *counts, failure *f) {
+    s->idle_runs = s->bytes > SHRINK_ABOVE_BYTES && s->bytes / 8 > bytes ? s->idle_runs + 1 : 0;
+    if (LIKELY(s->data && bytes <= s->bytes && s->idle_runs < SHRINK_AFTER_RUNS)) return true;
+    if (s->data && bytes > s->bytes) bytes += bytes / 8; /* sizes that vary soon stop growing it */
+    memory_free(s->data);
+    counts->live_bytes -= (int64_t)s->bytes;
+    *s = (slab){cpu_allocate(NULL, bytes, f)};
+    if (!s->data) return false;
+    s->bytes = bytes;
+    counts->live_bytes += (int64_t)bytes;
+    counts->peak_bytes = larger(counts->peak_bytes, counts->live_bytes);
+    return true;
+}
+
+/* Returns the offset of `bytes` more bytes. The total saturates, so that the allocation fails. */
+static size_t claim(size_t *total, size_t bytes) {
+    size_t offset = *total, padded = (bytes + CACHE_LINE - 1) & -(size_t)CACHE_LINE;
+    if (padded && padded % PAGE == 0) padded += STAGGER;
+    *total = (offset | bytes) >> 60 ? SIZE_MAX / 4 : offset + padded;
+    return offset;
+}
+
+static bool bind(cpu_run *r, cpu_workspace *w, const run_arguments *a) {
+    const plan *p = r->executable->plan;
+    const symbols *s = r->symbols;
+    int64_t components = 0;
+    for (int i = 0; i < a->atom_count; i++)
+        if (s->atoms[i].kind == ATOM_COUNT) components = larger(components, a->atoms[i].value);
+    size_t total = 0;
+    r->binding_stride = (size_t)round_up(s->atom_count, CACHE_LINE / sizeof(binding));
+    claim(&total, sizeof(placed_region) * p->region_count);
+    size_t bindings = claim(&total, sizeof(binding) * r->binding_stride * r->threads);
+    size_t shares = claim(&total, sizeof(share) * r->threads);
+    size_t packed = claim(&total, sizeof(char *) * r->executable->pack_count);
+    size_t first_blocks = claim(&total, sizeof(int64_t) * (components + 1));
+    size_t tables = claim(&total, components ? sizeof(int64_t) * symbols_table_words(s, a->atoms) : 0);
+    if (!slab_reserve(&w->tables, total, a->counts, r->failure)) return false;
+    char *base = w->tables.data;
+    r->regions = (placed_region *)base;
+    r->bindings = (binding *)(base + bindings);
+    r->shares = (share *)(base + shares);
+    r->packed = (char **)(base + packed);
+    r->first_blocks = (int64_t *)(base + first_blocks);
+    if (!s->atom_count) return true;
+    for (int i = 0; i < s->atom_count; i++) r->bindings[i] = i < a->atom_count ? a->atoms[i] : (binding){0};
+    if (a->atom_count) symbols_derive(s, r->bindings, (int64_t *)(base + tables));
+    for (int t = 1; t < r->threads; t++)
+        memcpy(r->bindings + t * r->binding_stride, r->bindings, sizeof(binding) * s->atom_count);
+    return true;
+}
+
+static int64_t largest(const cpu_run *r, extent e) {
+    return LIKELY(is_constant(e)) ? e : extent_largest(r->symbols, r->bindings, e);
+}
+
+static device_memory *factor_memory(const cpu_run *r, const run_arguments *a, const ready_pack *pack) {
+    return a->inputs[r->executable->plan->regions[pack->call->call->whole_b.region].index];
+}
+
+/* Finds the packed copy that an earlier run left, or notes how much room the other copies take. */
+static char *find_packed(const device_memory *m, uint64_t key, int64_t offset, size_t *kept_bytes) {
+    for (packed_copy *copy = atomic_load(&m->packed); copy; copy = copy->next) {
+        if (copy->key == key && copy->offset == offset) return copy->data;
+        *kept_bytes += copy->bytes;
+    }
+    return NULL;
+}
+
+/* The most that any one step packs for this run alone. */
+static size_t find_packs(cpu_run *r, const run_arguments *a) {
+    const cpu_executable *e = r->executable;
+    size_t most = 0, total = 0;
+    for (int i = 0; i < e->pack_count; i++) {
+        const ready_pack *pack = &e->packs[i];
+        const gemm *g = e->products[pack->call->product];
+        r->packed[i] =
+            find_packed(factor_memory(r, a, pack), gemm_packed_key(g), pack->call->call->whole_b.offset, &(size_t){0});
+        if (i && pack[-1].step != pack->step) total = 0;
+        if (!r->packed[i]) claim(&total, gemm_packed_bytes(g));
+        if (total > most) most = total;
+    }
+    return most;
+}
+
+/* Packs a factor, and keeps the copy if the factor has been read before and there is room. */
+static void pack_factor(cpu_run *r, const run_arguments *a, int index, size_t *temporary_bytes) {
+    const ready_pack *pack = &r->executable->packs[index];
+    const gemm *g = r->executable->products[pack->call->product];
+    device_memory *m = factor_memory(r, a, pack);
+    packed_copy header = {NULL, gemm_packed_key(g), pack->call->call->whole_b.offset, gemm_packed_bytes(g)};
+    size_t kept_bytes = 0;
+    r->packed[index] = find_packed(m, header.key, header.offset, &kept_bytes);
+    *(r->packed[index] ? &a->counts->packed_reuses : &a->counts->weights_packed) += 1;
+    if (r->packed[index]) return;
+    bool is_kept = !m->is_lent && atomic_exchange(&m->product_reads, 1) && kept_bytes <= 2 * m->bytes;
+    packed_copy *copy = is_kept ? cpu_allocate(NULL, sizeof header + header.bytes, &(failure){0}) : NULL;
+    r->packed[index] = copy ? copy->data : r->whole_scratch + claim(temporary_bytes, header.bytes);
+    cpu_run_pack(r, pack->call, r->packed[index]);
+    if (!copy || r->outcome) {
+        memory_free(copy);
+        return;
+    }
+    *copy = header;
+    while (!atomic_compare_exchange_weak(&m->packed, &copy->next, copy)) continue;
+}
+
+static size_t call_scratch_bytes(const cpu_run *r) {
+    const cpu_executable *e = r->executable;
+    size_t bytes = e->call_scratch_bytes;
+    for (const ready_call *c = e->calls; e->nest_call_count < e->call_count && c < e->calls + e->call_count; c++)
+        if (c->call->kind == CALL_SORT)
+            bytes = (size_t)larger((int64_t)bytes,
+                                   (int64_t)sort_scratch_bytes(largest(r, c->call->parameters[SORT_LENGTH])));
+    return bytes;
+}
+
+static bool place_regions(cpu_run *r, cpu_workspace *w, const run_arguments *a) {
+    const plan *p = r->executable->plan;
+    size_t shared = 0, each = 0;
+    claim(&each, call_scratch_bytes(r));
+    for (int i = 0; i < p->region_count; i++) { /* for now, each stride holds an offset */
+        const region *source = &p->regions[i];
+        if (source->kind >= REGION_ARENA)
+            r->regions[i].thread_stride =
+                claim(source->kind == REGION_ARENA ? &shared : &each, (size_t)largest(r, source->bytes));
+    }
+    size_t whole =
+        claim(&shared, (size_t)larger((int64_t)find_packs(r, a), (int64_t)r->executable->whole_scratch_bytes));
+    each = each >> 50 ? SIZE_MAX >> 14 : (size_t)round_up((int64_t)each, r->threads > 1 ? PAGE : 1);
+    size_t scratch = claim(&shared, each * r->threads);
+    if (!slab_reserve(&w->values, shared, a->counts, r->failure)) return false;
+    char *base = w->values.data;
+    r->whole_scratch = base + whole;
+    r->call_scratch = (placed_region){base + scratch, each};
+    for (int i = 0; i < p->region_count; i++) {
+        const region *source = &p->regions[i];
+        placed_region *place = &r->regions[i];
+        switch (source->kind) {
+        case REGION_INPUT: *place = (placed_region){a->inputs[source->index]->data}; break;
+        case REGION_OUTPUT: *place = (placed_region){a->outputs[source->index]->data}; break;
+        case REGION_SCALARS: *place = (placed_region){(char *)a->scalars}; break;
+        case REGION_ARENA: *place = (placed_region){base + place->thread_stride}; break;
+        case REGION_SCRATCH: *place = (placed_region){base + scratch + place->thread_stride, each}; break;
+        }
+    }
+    return true;
+}
+
+static double plan_work(const cpu_run *r) {
+    const plan *p = r->executable->plan;
+    double work = 0;
+    for (const step *s = p->steps; s < p->steps + p->step_count; s++)
+        work += (double)largest(r, s->work) *
+                (s->component_axis == NO_AXIS ? 1 : (double)largest(r, s->axes[s->component_axis].size));
+    return work;
+}
+
+static int count_native_calls(const cpu_executable *e) {
+    int count = 0;
+    for (const ready_call *c = e->calls; c < e->calls + e->call_count; c++)
+        count += c->kernel && atomic_load_explicit(&c->kernel->native, memory_order_relaxed);
+    return count;
+}
+
+static bool compile(cpu_executable *e, const run_arguments *a, failure *f) {
+    return loop_kernels_compile(e->kernels, e->plan->nest_count, a->jit == JIT_ALWAYS, a->counts, f);
+}
+
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+static void run_steps(cpu_run *r, const run_arguments *a) {
+    const cpu_executable *e = r->executable;
+    const ready_call *calls = e->calls;
+    float_state host = float_state_enter();
+    for (int index = 0, pack = 0; index < e->plan->step_count && !r->outcome; index++) {
+        const step *s = &e->plan->steps[index];
+        int64_t start = a->step_nanoseconds ? nanoseconds() : 0;
+        for (size_t temporary_bytes = 0; pack < e->pack_count && e->packs[pack].step == index; pack++)
+            pack_factor(r, a, pack, &temporary_bytes);
+        if (r->outcome) break;
+        a->counts->parallel_kernels += cpu_run_step(r, s, calls);
+        a->counts->kernels++;
+        a->counts->bytes_written += largest(r, s->bytes_written);
+        if (a->step_nanoseconds) a->step_nanoseconds[index] = nanoseconds() - start;
+        calls += s->call_count;
+    }
+    float_state_leave(host);
+}
+
+static void count_run(const cpu_executable *e, const run_arguments *a, int native_calls) {
+    counters *c = a->counts;
+    c->native_loops += native_calls;
+    c->interpreted_loops += e->nest_call_count - native_calls;
+    c->vector_tails += e->each_run.vector_tails;
+    c->blas_calls += e->each_run.blas_calls;
+    c->onednn_calls += e->each_run.onednn_calls;
+    c->copies += e->each_run.copies;
+    c->in_place_writes += e->each_run.in_place_writes;
+}
+
+run_result cpu_run_plan(executable *opaque, workspace *space, const run_arguments *a, index_fault *fault, failure *f) {
+    cpu_executable *e = (cpu_executable *)opaque;
+    cpu_workspace *w = (cpu_workspace *)space;
+    cpu_run r = {
+        e,           &e->plan->symbols, e->is_serial ? 1 : omp_get_max_threads(), a->jit != JIT_NEVER, .fault = fault,
+        .failure = f};
+    if (!bind(&r, w, a)) return RUN_FAILED;
+    if (!symbols_guards_hold(r.symbols, r.bindings)) return RUN_UNFIT;
+    if (!place_regions(&r, w, a)) return RUN_FAILED;
+
+    int native_calls = r.may_be_native ? e->nest_call_count : 0;
+    bool compiles_after = false;
+    if (r.may_be_native && !atomic_load_explicit(&e->is_native, memory_order_relaxed)) {
+        int earlier_runs = e->runs < 2 ? e->runs++ : 2;
+        double work = earlier_runs ? 0 : plan_work(&r);
+        if ((a->jit == JIT_ALWAYS || earlier_runs == 1 || work > WORK_OUTLASTING_A_COMPILE) && !compile(e, a, f))
+            return RUN_FAILED;
+        compiles_after = work > WORK_WORTH_COMPILING;
+        native_calls = count_native_calls(e);
+        e->is_native = native_calls == e->nest_call_count;
+    }
+    if (e->product_count && !(r.crew = crew_take(e, r.threads, f))) return RUN_FAILED;
+
+    run_steps(&r, a);
+    if (r.crew) crew_return(e, r.crew);
+    if (r.outcome == RUN_FAILED) fail(f, LZ_ERROR_DEVICE, "a oneDNN primitive failed");
+    if (r.outcome) return r.outcome;
+    for (int i = 0; i < e->plan->overwritten_count; i++) device_memory_changed(a->inputs[e->plan->overwritten[i]]);
+    count_run(e, a, native_calls);
+    if (compiles_after && a->jit == JIT_AUTO) compile(e, a, f);
+    return RUN_DONE;
+}

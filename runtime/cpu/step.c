@@ -1,0 +1,181 @@
+/* Runs one step: shares its blocks out between threads, and makes each block's calls. */
+#include <omp.h>
+
+#include "kernels/cpu/float_state.h"
+#include "kernels/library/sort.h"
+#include "runtime/cpu/cpu.h"
+
+enum { MOST_CALL_PARAMETERS = PRODUCT_PARAMETERS + 4 * LZ_MAX_RANK };
+_Static_assert((int)MOST_CALL_PARAMETERS >= (int)NEST_MAX_PARAMETERS, "a nest's parameters must fit");
+
+/* Where one thread is. */
+typedef struct cursor {
+    cpu_run *run;
+    int thread;
+    binding *bindings;
+    int64_t component;
+    char *scratch;
+} cursor;
+
+static cursor cursor_for(cpu_run *r, int thread) {
+    return (cursor){r, thread, r->bindings + thread * r->binding_stride, 0,
+                    r->call_scratch.base + thread * r->call_scratch.thread_stride};
+}
+
+static int64_t value_at(const cursor *at, extent e) {
+    return extent_evaluate(at->run->symbols, at->bindings, e, at->component);
+}
+
+static char *pointer_at(const cursor *at, address a) {
+    const placed_region *place = &at->run->regions[a.region];
+    /* As an integer, since an empty buffer may be NULL. */
+    return (char *)((uintptr_t)place->base + at->thread * place->thread_stride + (uintptr_t)value_at(at, a.offset));
+}
+
+static gemm_worker *worker_at(const cursor *at, const ready_call *c) {
+    return at->run->crew->workers[at->thread * at->run->executable->product_count + c->product];
+}
+
+static void run_product(const cursor *at, const ready_call *c, char *const *pointers, const int64_t *parameters) {
+    gemm_shape shape = product_shape(parameters);
+    const char *b = c->pack < 0 ? pointers[1] : at->run->packed[c->pack];
+    int64_t panel = parameters[PRODUCT_FIRST_COLUMN] / c->call->product.shape.n;
+    if (!gemm_run(worker_at(at, c), &shape, pointers[0], b, panel, pointers[2], at->scratch))
+        at->run->outcome = RUN_FAILED;
+}
+
+static void run_sort(const cursor *at, const ready_call *c, char *const *pointers, const int64_t *parameters) {
+    const node *n = c->call->origin;
+    sort_row row = {n->operands[0]->dtype,  attributes_of(n)[1],           parameters[SORT_LENGTH],
+                    parameters[SORT_COUNT], parameters[SORT_VALUE_STRIDE], parameters[SORT_INDEX_STRIDE]};
+    sort_run(&row, pointers[0], (int64_t *)pointers[1], at->scratch);
+}
+
+/* Makes a product or sort once for each index of its `count` further loops. */
+static void run_repeated(const cursor *at, const ready_call *c, char *const *pointers, const int64_t *parameters,
+                         int count) {
+    if (!count) {
+        (c->call->kind == CALL_PRODUCT ? run_product : run_sort)(at, c, pointers, parameters);
+        return;
+    }
+    int pointer_count = c->call->pointer_count;
+    const int64_t *loop = parameters + c->call->parameter_count - (ptrdiff_t)count * (pointer_count + 1);
+    for (int64_t i = 0; i < loop[0]; i++) {
+        char *moved[3] = {0};
+        for (int k = 0; k < pointer_count; k++) moved[k] = pointers[k] + i * loop[1 + k];
+        run_repeated(at, c, moved, parameters, count - 1);
+    }
+}
+
+static void run_check(const cursor *at, const ready_call *c, const int64_t *indices, const int64_t *parameters) {
+    int64_t bound = parameters[CHECK_BOUND];
+    for (int64_t i = 0; i < parameters[CHECK_LENGTH]; i++) {
+        if (LIKELY((uint64_t)indices[i] < (uint64_t)larger(bound, 0))) continue;
+        if (!atomic_exchange(&at->run->outcome, RUN_BAD_INDEX))
+            *at->run->fault = (index_fault){c->call->check, indices[i], bound};
+        return;
+    }
+}
+
+static void run_calls(const cursor *at, const ready_call *calls, int count) {
+    cpu_run *r = at->run;
+    for (const ready_call *c = calls; c < calls + count; c++) {
+        char *pointers[NEST_MAX_ACCESSES];
+        int64_t parameters[MOST_CALL_PARAMETERS];
+        const call *source = c->call;
+        for (int i = 0; i < source->pointer_count; i++) pointers[i] = pointer_at(at, source->pointers[i]);
+        for (int i = 0; i < source->parameter_count; i++) parameters[i] = value_at(at, source->parameters[i]);
+        if (LIKELY(source->kind == CALL_NEST))
+            loop_kernel_run(c->kernel, r->may_be_native, pointers, parameters, at->scratch);
+        else if (source->kind == CALL_CHECK)
+            run_check(at, c, (const int64_t *)pointers[0], parameters);
+        else if (source->kind != CALL_CONVOLUTION)
+            run_repeated(at, c, pointers, parameters, source->repeat_count);
+        else if (!convolution_run(c->convolution, pointers[0], pointers[1], pointers[2], r->whole_scratch, r->failure))
+            r->outcome = RUN_FAILED;
+    }
+}
+
+/* The blocks of a step, or of the cursor's component. */
+static int64_t count_blocks(const cursor *at, const step *s) {
+    int64_t count = 1;
+    for (int a = 0; a < s->axis_count; a++)
+        if (a != s->component_axis) count *= divide_up(value_at(at, s->axes[a].size), s->axes[a].block);
+    return count;
+}
+
+static void run_block(cursor *at, const step *s, const ready_call *calls, int64_t block) {
+    if (s->component_axis != NO_AXIS) {
+        const int64_t *first = at->run->first_blocks;
+        while (first[at->component] > block) at->component--;
+        while (first[at->component + 1] <= block) at->component++;
+        block -= first[at->component];
+        at->bindings[s->axes[s->component_axis].start].value = at->component;
+    }
+    for (int a = s->axis_count - 1; a >= 0; a--) {
+        const step_axis *axis = &s->axes[a];
+        if (a == s->component_axis) continue;
+        int64_t size = value_at(at, axis->size), index = block;
+        if (a) {
+            int64_t count = divide_up(size, axis->block);
+            index = block % count;
+            block /= count;
+        }
+        at->bindings[axis->start].value = index * axis->block;
+        at->bindings[axis->length].value = smaller(axis->block, size - index * axis->block);
+    }
+    run_calls(at, calls, s->call_count);
+}
+
+/* Each thread starts on the same part from step to step, so that it finds its data in its own cache. */
+static void run_in_parallel(cpu_run *r, const step *s, const ready_call *calls, int64_t blocks, int threads) {
+    for (int t = 0; t < threads; t++) {
+        atomic_store_explicit(&r->shares[t].next, blocks * t / threads, memory_order_relaxed);
+        r->shares[t].end = blocks * (t + 1) / threads;
+    }
+#pragma omp parallel num_threads(r->threads)
+    {
+        float_state host = float_state_enter();
+        cursor at = cursor_for(r, omp_get_thread_num());
+        for (int turn = 0; turn < threads && at.thread < threads; turn++) {
+            share *from = &r->shares[(at.thread + turn) % threads];
+            for (int64_t block; (block = atomic_fetch_add_explicit(&from->next, 1, memory_order_relaxed)) < from->end;)
+                run_block(&at, s, calls, block);
+        }
+        float_state_leave(host);
+    }
+}
+
+bool cpu_run_step(cpu_run *r, const step *s, const ready_call *calls) {
+    cursor at = cursor_for(r, 0);
+    if (!s->axis_count) {
+        run_calls(&at, calls, s->call_count);
+        return false;
+    }
+    int64_t blocks = 0, components = s->component_axis == NO_AXIS ? 1 : value_at(&at, s->axes[s->component_axis].size);
+    double work = 0;
+    for (; at.component < components; at.component++) {
+        r->first_blocks[at.component] = blocks;
+        blocks += count_blocks(&at, s);
+        work += (double)value_at(&at, s->work);
+    }
+    at.component = 0;
+    if (s->component_axis != NO_AXIS) r->first_blocks[components] = blocks;
+    int64_t worthwhile = work < SERIAL_WORK ? 1 : 1 + (int64_t)(work / SERIAL_WORK);
+    int threads = (int)smaller(smaller(blocks, worthwhile), r->threads);
+    if (threads > 1)
+        run_in_parallel(r, s, calls, blocks, threads);
+    else
+        for (int64_t block = 0; block < blocks; block++) run_block(&at, s, calls, block);
+    return threads > 1;
+}
+
+void cpu_run_pack(cpu_run *r, const ready_call *c, char *packed) {
+    int64_t panels = divide_up(c->call->product.total_n, c->call->product.shape.n);
+#pragma omp parallel for num_threads(r->threads) if (panels > 1)
+    for (int64_t panel = 0; panel < panels; panel++) {
+        cursor at = cursor_for(r, omp_get_thread_num());
+        if (!gemm_pack(worker_at(&at, c), pointer_at(&at, c->call->whole_b), packed, panel, at.scratch))
+            r->outcome = RUN_FAILED;
+    }
+}
