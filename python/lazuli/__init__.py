@@ -1,0 +1,15 @@
+"""Lazuli: a lazy tensor graph compiler, with PyTorch's spelling."""
+
+from lazuli import distributed as distributed
+from lazuli import func as func
+from lazuli import nested as nested
+from lazuli import nn as nn
+from lazuli._indexing import nonzero as nonzero
+from lazuli._native import *  # noqa: F403
+from lazuli._native import __version__ as __version__
+from lazuli._native import _addmm_activation as _addmm_activation
+from lazuli._spellings import Size as Size
+from lazuli._spellings import contiguous_format as contiguous_format
+from lazuli._spellings import preserve_format as preserve_format
+from lazuli._spellings import tensordot as tensordot
+from lazuli.func import vmap as vmap

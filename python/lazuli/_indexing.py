@@ -1,0 +1,71 @@
+"""Indexing by integer tensors and masks, spelled with index_select, index_copy_ and masked_fill_."""
+
+import math
+from typing import Any
+
+from lazuli import _native
+from lazuli._native import Tensor
+
+Indices = list[tuple[int, Tensor]]  # each with the first dimension that it applies to
+
+
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """Where `input` is not zero. The result's size depends on values, so this is a sync point."""
+    mask = input.bool().flatten()
+    flat = mask.byte().argsort(descending=True)[: int(mask.sum())]
+    shape = input.shape or (1,)
+    columns = tuple(flat // max(math.prod(shape[i + 1 :]), 1) % max(size, 1) for i, size in enumerate(shape))
+    return columns if as_tuple else _native.stack(columns, 1)[:, : input.ndim]
+
+
+def _check_mask(x: Tensor, dim: int, mask: Tensor) -> None:
+    if mask.shape != x.shape[dim : dim + mask.ndim]:
+        raise IndexError(f"a mask of shape {list(mask.shape)} does not match {list(x.shape)} at dimension {dim}")
+
+
+def _without_masks(x: Tensor, indices: Indices) -> Indices:
+    plain: Indices = []
+    for dim, index in indices:
+        if index.dtype is _native.bool:
+            _check_mask(x, dim, index)
+            plain += enumerate(nonzero(index, as_tuple=True), dim)
+        else:
+            plain.append((dim, index.long()))
+    return plain
+
+
+def _as_one_index(x: Tensor, indices: Indices) -> tuple[Tensor, Tensor, int, int]:
+    """Returns `x` with the indexed dimensions side by side, one index into their product, and their range."""
+    indices = _without_masks(x, indices)
+    dims = [dim for dim, _ in indices]
+    first = dims[0] if dims[-1] - dims[0] == len(dims) - 1 else 0
+    flat: Any = None
+    for dim, index in indices:
+        size = x.size(dim)
+        index = _native.where(index < 0, index + size, index)
+        # Any index out of range makes the whole negative or too large, for the library to refuse.
+        fits = flat is None or (index >= 0) & (index < size) & (flat >= 0)
+        flat = index if flat is None else _native.where(fits, flat * size + index, -1)
+    return x.movedim(dims, range(first, first + len(dims))), flat, first, first + len(dims)
+
+
+def take(x: Tensor, indices: Indices) -> Any:
+    x, index, start, end = _as_one_index(x, indices)
+    return x.flatten(start, end - 1).index_select(start, index.flatten()).unflatten(start, index.shape)
+
+
+def put(x: Tensor, indices: Indices, value: Tensor) -> None:
+    value = value.to(x.dtype)
+    dim, mask = indices[0]
+    if len(indices) == 1 and mask.dtype is _native.bool and value.numel() == 1:
+        _check_mask(x, dim, mask)
+        x.masked_fill_(mask[(..., *[None] * (x.ndim - dim - mask.ndim))], value.reshape(()))
+        return
+    x, index, start, end = _as_one_index(x, indices)
+    shape = (*x.shape[:start], *index.shape, *x.shape[end:])
+    while value.ndim > len(shape) and value.size(0) == 1:
+        value = value[0]
+    merged = x.flatten(start, end - 1)
+    merged.index_copy_(start, index.flatten(), value.expand(shape).flatten(start, start + index.ndim - 1))
+    if not merged.shares_storage(x):
+        x.copy_(merged.view_as(x))

@@ -1,0 +1,26 @@
+py.extension_module(
+    '_native',
+    native_sources,
+    dependencies: [python_dep, lazuli_dep, dependency('threads')],
+    install: true,
+    subdir: 'lazuli',
+)
+
+# The sources are copied beside the extension, so that the build tree's python/ folder can be imported.
+package_sources = files(
+    '__init__.py',
+    '_indexing.py',
+    '_native.pyi',
+    '_printing.py',
+    '_spellings.py',
+    'distributed.py',
+    'func.py',
+    'nested.py',
+    'py.typed',
+)
+foreach source : package_sources
+    import('fs').copyfile(source)
+endforeach
+py.install_sources(package_sources, subdir: 'lazuli')
+
+subdir('nn')

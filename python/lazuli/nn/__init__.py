@@ -1,0 +1,3 @@
+"""Neural network layers, as functions."""
+
+from lazuli.nn import functional as functional

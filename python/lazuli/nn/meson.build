@@ -1,0 +1,5 @@
+nn_sources = files('__init__.py', 'functional.py')
+foreach source : nn_sources
+    import('fs').copyfile(source)
+endforeach
+py.install_sources(nn_sources, subdir: 'lazuli/nn')

@@ -1,0 +1,85 @@
+/* lazuli._native: the module, and the calls that act on its context. */
+#include "op.h"
+
+static PyObject *sync_all(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    claim_context();
+    PyObject *result = none_or_failure(lz_sync(context));
+    yield_context();
+    return result;
+}
+
+static PyObject *counters(void) {
+    PyObject *all = PyDict_New();
+    for (int i = 0; all && lz_counter_name(i); i++) {
+        PyObject *value = PyLong_FromLongLong(lz_counter(context, lz_counter_name(i)));
+        if (!value || PyDict_SetItemString(all, lz_counter_name(i), value)) Py_CLEAR(all);
+        Py_XDECREF(value);
+    }
+    return all;
+}
+
+static PyObject *manual_seed(PyObject *seed) {
+    uint64_t bits = PyLong_AsUnsignedLongLongMask(seed);
+    if (PyErr_Occurred()) return NULL;
+    lz_manual_seed(context, bits);
+    Py_RETURN_NONE;
+}
+
+static PyObject *text_or_failure(const char *text) {
+    return text ? PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace") : raise_failure();
+}
+
+#define ROWS(OP, QUERY) \
+    QUERY(counters, FUNCTION, "", counters()) \
+    QUERY(manual_seed, FUNCTION, "seed: object", manual_seed(OBJECT(0))) \
+    QUERY(set_default_device, FUNCTION, "device: str", none_or_failure(lz_set_device(context, STR(0)))) \
+    QUERY(get_default_device, FUNCTION, "", text_or_failure(lz_device(context))) \
+    QUERY(dump, FUNCTION, "tensors: Tensors... = None, *, stage: graph|optimized|plan|kernels|explain|dot = graph", \
+          text_or_failure(lz_dump(context, TENSORS(0), CHOICE(1))))
+
+DEFINE_TABLE(context_ops, ROWS);
+
+static const op_row *const tables[] = {
+    context_ops, data_in_ops,  data_out_ops, factory_ops,   file_ops,      layer_ops, nested_ops, pointwise_ops,
+    product_ops, property_ops, rank_ops,     reduction_ops, transform_ops, tree_ops,  view_ops,   write_ops,
+};
+
+/* PyTorch's other names for the same ops. */
+static const char *const synonyms[][2] = {
+    {"absolute", "abs"},       {"negative", "neg"},    {"subtract", "sub"},     {"multiply", "mul"},
+    {"divide", "div"},         {"true_divide", "div"}, {"clip", "clamp"},       {"clip_", "clamp_"},
+    {"concat", "cat"},         {"concatenate", "cat"}, {"moveaxis", "movedim"}, {"swapaxes", "transpose"},
+    {"swapdims", "transpose"}, {"ndimension", "dim"},  {"nelement", "numel"},   {"arcsin", "asin"},
+    {"arccos", "acos"},        {"arctan", "atan"},     {"arctan2", "atan2"},
+};
+
+static bool add_synonyms(PyObject *names) {
+    for (size_t i = 0; i < COUNT_OF(synonyms); i++) {
+        PyObject *op = PyDict_GetItemString(names, synonyms[i][1]);
+        if (op && PyDict_SetItemString(names, synonyms[i][0], op)) return false;
+    }
+    return true;
+}
+
+static bool populate(PyObject *module) {
+    if (!open_context() || PyModule_AddType(module, &tensor_type) || PyModule_AddType(module, &compiled_type) ||
+        !add_dtypes(module) || !add_pair_type(module))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(tables); i++)
+        if (!add_ops(module, tables[i])) return false;
+    return add_synonyms(PyModule_GetDict(module)) && add_synonyms(tensor_type.tp_dict) &&
+           !PyModule_AddStringConstant(module, "__version__", lz_version());
+}
+
+static PyMethodDef functions[] = {
+    {"sync", sync_all, METH_NOARGS, "sync()\n--\n\nComputes every live tensor, and waits."},
+    {NULL},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "lazuli._native", .m_size = -1, .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    PyObject *module = PyModule_Create(&definition);
+    if (module && !populate(module)) Py_CLEAR(module);
+    return module;
+}

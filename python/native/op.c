@@ -1,0 +1,89 @@
+/* The callable that a table's row becomes. One type serves as function and method, since `self` comes first. */
+#include "op.h"
+
+typedef struct op_object {
+    PyObject ob_base;
+    vectorcallfunc vectorcall;
+    const op_row *row;
+    PyObject *name;
+    bool assigns, takes_out;
+    signature signature;
+} op_object;
+
+static PyObject *finish(const op_object *op, const call *c) {
+    const argument *a = c->arguments;
+    if (op->row->answer) return op->row->answer(a);
+    lz_tensor result = op->row->record(a);
+    if (is_none(result)) return raise_failure();
+    int device = op->signature.device;
+    if (device >= 0 && STR(device)) result = lz_to_device(result, STR(device));
+    if (c->out) return wrap_or_reuse(lz_out_(handle_of(c->out), result), c->out);
+    return wrap_or_reuse(op->assigns ? lz_assign_(TENSOR(0), result) : result, OBJECT(0));
+}
+
+static PyObject *op_call(PyObject *self, PyObject *const *args, size_t count, PyObject *keywords) {
+    const op_object *op = (op_object *)self;
+    call c;
+    lz_scope scope = enter();
+    bool bound = bind_arguments(&op->signature, op->takes_out, args, PyVectorcall_NARGS(count), keywords, &c);
+    PyObject *result = bound ? finish(op, &c) : NULL;
+    release_call(&c);
+    leave(scope);
+    return result;
+}
+
+static PyObject *op_bind(PyObject *self, PyObject *instance, PyObject *Py_UNUSED(type)) {
+    return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
+}
+
+static PyObject *op_repr(PyObject *self) {
+    return PyUnicode_FromFormat("<lazuli op %U>", ((op_object *)self)->name);
+}
+
+static PyObject *get_name(PyObject *self, void *Py_UNUSED(closure)) {
+    return Py_NewRef(((op_object *)self)->name);
+}
+
+static PyObject *get_doc(PyObject *self, void *Py_UNUSED(closure)) {
+    const op_object *op = (op_object *)self;
+    return PyUnicode_FromFormat("%U(%s)", op->name, op->row->signature);
+}
+
+static PyGetSetDef properties[] = {{"__name__", get_name}, {"__qualname__", get_name}, {"__doc__", get_doc}, {NULL}};
+
+static PyTypeObject op_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "lazuli.op",
+    .tp_basicsize = sizeof(op_object),
+    .tp_flags = Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
+    .tp_vectorcall_offset = offsetof(op_object, vectorcall),
+    .tp_call = PyVectorcall_Call,
+    .tp_descr_get = op_bind,
+    .tp_repr = op_repr,
+    .tp_getset = properties,
+};
+
+/* Ops last as long as the process, so what they hold is never released. */
+static bool add_form(PyObject *module, const op_row *row, int form) {
+    op_object *op = PyObject_New(op_object, &op_type);
+    if (!op) return false;
+    op->vectorcall = op_call;
+    op->row = row;
+    op->assigns = form == IN_PLACE;
+    op->takes_out = form == FUNCTION && row->record;
+    op->name = PyUnicode_FromFormat("%s%s", row->name, op->assigns ? "_" : "");
+    const char *name = op->name ? PyUnicode_AsUTF8(op->name) : NULL;
+    if (!name || !parse_signature(name, row->signature, &op->signature)) return false;
+    PyObject *value = form == PROPERTY ? PyObject_CallOneArg((PyObject *)&PyProperty_Type, &op->ob_base) : &op->ob_base;
+    return value &&
+           !PyDict_SetItemString(form == FUNCTION ? PyModule_GetDict(module) : tensor_type.tp_dict, name, value);
+}
+
+bool add_ops(PyObject *module, const op_row *rows) {
+    if (PyType_Ready(&op_type) < 0) return false;
+    for (const op_row *row = rows; row->name; row++)
+        for (int form = FUNCTION; form <= PROPERTY; form <<= 1)
+            if ((row->forms & form) && !add_form(module, row, form)) return false;
+    PyType_Modified(&tensor_type);
+    return true;
+}

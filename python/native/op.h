@@ -1,0 +1,138 @@
+/* Ops as rows of a table. A row gives a name, the forms that it takes, a signature and one C expression.
+ *
+ * A signature reads like Python's: "input: Tensor, dim: int = 0, *, dtype: dtype = None". The expression finds
+ * parameter i by the macro for its type, such as TENSOR(0) or INT(1). An OP's expression gives a handle, and
+ * a QUERY's gives a Python object.
+ */
+#ifndef PYTHON_OP_H
+#define PYTHON_OP_H
+
+#include "binding.h"
+
+#define MAX_PARAMETERS 10
+
+/* ---- Arguments ---- */
+
+typedef enum kind {
+    KIND_TENSOR,   /* a Tensor or a number; None is LZ_NONE */
+    KIND_TENSORS,  /* "Tensors": a sequence of Tensors. "Tensors..." also takes them one by one */
+    KIND_INT,      /* None is LZ_UNSET */
+    KIND_INTS,     /* "ints": an int or a sequence; None is empty. "ints..." also takes them one by one */
+    KIND_POSITION, /* an int, or a Tensor that is not to be read */
+    KIND_FLOAT,    /* None is NaN */
+    KIND_BOOL,
+    KIND_DTYPE,  /* None is LZ_INFER */
+    KIND_STR,    /* None is NULL */
+    KIND_DEVICE, /* a name; an OP's result goes there */
+    KIND_CHOICE, /* "a|b|c": one of these words, as its index; None is -1 */
+    KIND_OBJECT,
+} kind;
+
+typedef struct tensor_list {
+    const lz_tensor *values;
+    int count;
+} tensor_list;
+
+typedef struct argument {
+    PyObject *object;
+    union {
+        lz_tensor tensor;
+        tensor_list tensors;
+        lz_ints ints;
+        int64_t integer;
+        double real;
+        const char *text;
+    };
+} argument;
+
+#define TENSOR(i) (a[i].tensor)
+#define TENSORS(i) a[i].tensors.values, a[i].tensors.count
+#define INT(i) (a[i].integer)
+#define INTS(i) (a[i].ints)
+#define FLOAT(i) (a[i].real)
+#define BOOL(i) (a[i].integer != 0)
+#define DTYPE(i) ((lz_dtype)a[i].integer)
+#define STR(i) (a[i].text)
+#define CHOICE(i) ((int)a[i].integer)
+#define OBJECT(i) (a[i].object)
+#define GIVEN(i) (a[i].object != Py_None)
+
+#define MEMORY_FORMAT(fallback) "memory_format: preserve_format|contiguous_format = " fallback
+
+typedef struct parameter {
+    PyObject *name, *type;
+    kind kind;
+    bool is_variadic;
+    argument fallback; /* its object is NULL if the parameter is required */
+} parameter;
+
+typedef struct signature {
+    const char *name;
+    int count, positional_count;
+    int device; /* the parameter of that kind, or -1 */
+    parameter parameters[MAX_PARAMETERS];
+} signature;
+
+/* One call's arguments, and the memory of its lists. */
+typedef struct call {
+    argument arguments[MAX_PARAMETERS];
+    PyObject *out;
+    int spill_count;
+    void *spills[MAX_PARAMETERS];
+    size_t used;
+    int64_t space[64];
+} call;
+
+bool parse_signature(const char *name, const char *text, signature *parsed);
+
+/* Fills `c` from a vectorcall. It is to be released whether or not this succeeds. */
+bool bind_arguments(const signature *s, bool takes_out, PyObject *const *args, Py_ssize_t count, PyObject *keywords,
+                    call *c);
+void release_call(call *c);
+
+/* ---- Rows ---- */
+
+enum {
+    FUNCTION = 1, /* lazuli.name(...), with `out=` if it is an OP */
+    METHOD = 2,   /* Tensor.name(...) */
+    IN_PLACE = 4, /* Tensor.name_(...), which assigns the result to its first argument */
+    PROPERTY = 8, /* Tensor.name */
+    BOTH = FUNCTION | METHOD,
+    ALL_FORMS = BOTH | IN_PLACE,
+};
+
+typedef struct op_row {
+    const char *name;
+    int forms;
+    const char *signature;
+    lz_tensor (*record)(const argument *a);
+    PyObject *(*answer)(const argument *a);
+} op_row;
+
+#define OP_BODY(name, forms, signature, ...) \
+    static lz_tensor row_##name(const argument *a __attribute__((unused))) { \
+        return __VA_ARGS__; \
+    }
+#define QUERY_BODY(name, forms, signature, ...) \
+    static PyObject *row_##name(const argument *a __attribute__((unused))) { \
+        return __VA_ARGS__; \
+    }
+#define OP_ROW(name, forms, signature, ...) {#name, forms, signature, .record = row_##name},
+#define QUERY_ROW(name, forms, signature, ...) {#name, forms, signature, .answer = row_##name},
+
+/* Turns ROWS(OP, QUERY) into an array that ends in an empty row. */
+#define DEFINE_TABLE(table, ROWS) \
+    ROWS(OP_BODY, QUERY_BODY) \
+    const op_row table[] = {ROWS(OP_ROW, QUERY_ROW){NULL}}
+
+extern const op_row context_ops[], data_in_ops[], data_out_ops[], factory_ops[], file_ops[], layer_ops[], nested_ops[],
+    pointwise_ops[], product_ops[], property_ops[], rank_ops[], reduction_ops[], transform_ops[], tree_ops[],
+    view_ops[], write_ops[];
+
+/* Adds each row's forms to the module and to Tensor. */
+bool add_ops(PyObject *module, const op_row *rows);
+
+/* The named tuple (values, indices). */
+bool add_pair_type(PyObject *module);
+
+#endif

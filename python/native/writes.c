@@ -1,0 +1,41 @@
+/* Copies, writes, joins and lookups. */
+#include "op.h"
+
+static lz_tensor copy_of(lz_tensor t) {
+    return lz_clone(t, LZ_PRESERVE_FORMAT);
+}
+
+static lz_tensor scatter(lz_tensor target, const argument *a) {
+    return lz_scatter_(target, INT(1), TENSOR(2), GIVEN(3) ? TENSOR(3) : TENSOR(4));
+}
+
+#define MASKED "input: Tensor, mask: Tensor, value: Tensor"
+#define INDEXED "input: Tensor, dim: int, index: Tensor"
+#define SCATTERED INDEXED ", src: Tensor = None, *, value: Tensor = None"
+
+#define ROWS(OP, QUERY) \
+    OP(clone, BOTH, "input: Tensor, *, " MEMORY_FORMAT("preserve_format"), lz_clone(TENSOR(0), CHOICE(1))) \
+    OP(copy_, METHOD, "input: Tensor, src: Tensor", lz_copy_(TENSOR(0), TENSOR(1))) \
+    OP(fill_, METHOD, "input: Tensor, value: Tensor", lz_fill_(TENSOR(0), TENSOR(1))) \
+    OP(zero_, METHOD, "input: Tensor", lz_zero_(TENSOR(0))) \
+    OP(masked_fill, BOTH, MASKED, lz_masked_fill(TENSOR(0), TENSOR(1), TENSOR(2))) \
+    OP(masked_fill_, METHOD, MASKED, lz_masked_fill_(TENSOR(0), TENSOR(1), TENSOR(2))) \
+    OP(index_copy, BOTH, INDEXED ", source: Tensor", lz_index_copy_(copy_of(TENSOR(0)), INT(1), TENSOR(2), TENSOR(3))) \
+    OP(index_copy_, METHOD, INDEXED ", source: Tensor", lz_index_copy_(TENSOR(0), INT(1), TENSOR(2), TENSOR(3))) \
+    OP(index_add, BOTH, INDEXED ", source: Tensor", lz_index_add_(copy_of(TENSOR(0)), INT(1), TENSOR(2), TENSOR(3))) \
+    OP(index_add_, METHOD, INDEXED ", source: Tensor", lz_index_add_(TENSOR(0), INT(1), TENSOR(2), TENSOR(3))) \
+    OP(scatter, BOTH, SCATTERED, scatter(copy_of(TENSOR(0)), a)) \
+    OP(scatter_, METHOD, SCATTERED, scatter(TENSOR(0), a)) \
+    OP(scatter_add, BOTH, INDEXED ", src: Tensor", lz_scatter_add_(copy_of(TENSOR(0)), INT(1), TENSOR(2), TENSOR(3))) \
+    OP(scatter_add_, METHOD, INDEXED ", src: Tensor", lz_scatter_add_(TENSOR(0), INT(1), TENSOR(2), TENSOR(3))) \
+    OP(cat, FUNCTION, "tensors: Tensors, dim: int = 0", lz_cat(TENSORS(0), INT(1))) \
+    OP(stack, FUNCTION, "tensors: Tensors, dim: int = 0", lz_stack(TENSORS(0), INT(1))) \
+    OP(repeat, METHOD, "input: Tensor, repeats: ints...", lz_repeat(TENSOR(0), INTS(1))) \
+    OP(flip, BOTH, "input: Tensor, dims: ints...", lz_flip(TENSOR(0), INTS(1))) \
+    OP(tril, ALL_FORMS, "input: Tensor, diagonal: int = 0", lz_tril(TENSOR(0), INT(1))) \
+    OP(triu, ALL_FORMS, "input: Tensor, diagonal: int = 0", lz_triu(TENSOR(0), INT(1))) \
+    OP(where, METHOD, "input: Tensor, condition: Tensor, other: Tensor", lz_where(TENSOR(1), TENSOR(0), TENSOR(2))) \
+    OP(gather, BOTH, INDEXED, lz_gather(TENSOR(0), INT(1), TENSOR(2))) \
+    OP(index_select, BOTH, INDEXED, lz_index_select(TENSOR(0), INT(1), TENSOR(2)))
+
+DEFINE_TABLE(write_ops, ROWS);
