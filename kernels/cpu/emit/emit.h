@@ -1,0 +1,15 @@
+/* Nests as C with vector extensions. After a failed allocation `out` is left `failed`. */
+#ifndef KERNELS_CPU_EMIT_EMIT_H
+#define KERNELS_CPU_EMIT_EMIT_H
+
+#include "kernels/cpu/machine.h"
+#include "kernels/loop/nest.h"
+#include "support/text.h"
+
+/* The nest's function without its name: the parameters of a native_nest, and a body. */
+void emit_function(text *out, const nest *n, const cpu_machine *machine);
+
+/* A translation unit that defines these functions as nest0, nest1 and so on. */
+void emit_unit(text *out, const char *const *functions, int count, cpu_isa isa);
+
+#endif

@@ -1,0 +1,225 @@
+/* The definitions that generated functions rely on. Headers would triple the compile time, so what vector
+ * extensions cannot say is inline assembly, which fits every width and every version of GCC and Clang. A unit
+ * gets only the definitions that it uses. */
+#include "kernels/cpu/emit/emit.h"
+#include "kernels/cpu/loop_kernel.h"
+#include "support/memory.h"
+
+enum {
+    F32 = 1 << 0,
+    F64 = 1 << 1,
+    I32 = 1 << 2,
+    I64 = 1 << 3,
+    F16 = 1 << 4,
+    NARROW = 15 << 5,
+    FLOATS = F32 | F64,
+    INTEGERS = I32 | I64,
+    WIDE = FLOATS | INTEGERS,
+    STORED = WIDE | F16 | NARROW,
+    ONCE = F32,
+};
+
+/* In a definition, a dollar and one of these letters stands for a fact about the type:
+ * T its name, R the type of its lanes in a register, I the integer of that width, F the suffix of libm's functions,
+ * S and P the suffix and prefix of its instructions, V the suffix of those that only move it, and B its bytes. */
+static const char letters[] = "TRIFSPVB";
+static const char *const facts[][sizeof letters - 1] = {
+    {"f32", "f32", "i32", "f", "ps", "", "ps", "4"}, {"f64", "f64", "i64", "", "pd", "", "pd", "8"},
+    {"i32", "i32", "i32", "", "d", "p", "ps", "4"},  {"i64", "i64", "i64", "", "q", "p", "pd", "8"},
+    {"f16", "f32", "i32", "", "", "", "w", "2"},     {"u8", "i32", "i32", "", "zxb", "", "b", "1"},
+    {"i8", "i32", "i32", "", "sxb", "", "b", "1"},   {"u16", "i32", "i32", "", "zxw", "", "w", "2"},
+    {"i16", "i32", "i32", "", "sxw", "", "w", "2"},
+};
+
+/* A macro and its body for each instruction set. A missing body means that of the set before. */
+typedef struct definition {
+    const char *head;
+    int types;
+    const char *bodies[ISA_AVX512 + 1];
+} definition;
+
+/* clang-format off */
+#define ASM(type, code, inputs) "({ " type " r_; __asm__(\"" code "\" : \"=v\"(r_) : " inputs "); r_; })"
+#define UNARY(code) ASM("v$T", code " %1, %0", "\"v\"(x)")
+#define BINARY(code) ASM("v$T", code " %2, %1, %0", "\"v\"(a), ANYWHERE(b)")
+#define LOAD(code) ASM("v$R", code " %1, %0", "\"m\"(*(m$T *)(p))")
+#define LOAD_WHERE(code) ASM("v$R", code " %1, %0%{%2%}%{z%}", "\"m\"(*(m$T *)(p)), \"Yk\"((vbool)(m))")
+#define STORE(code) "__asm__(\"" code " %1, %0\" : \"=m\"(*(m$T *)(p)) : \"v\"(x))"
+#define STORE_WHERE(code) "__asm__(\"" code " %1, %0%{%2%}\" : \"+m\"(*(m$T *)(p)) : \"v\"(x), \"Yk\"((vbool)(m)))"
+#define BY_LANE(call) "({ v$T r_; EACH_LANE r_[l] = " call "; r_; })"
+#define PUN(from, to) "((union { " from " given; " to " wanted; }){x}).wanted"
+#define COMPARISON(name, operator, predicate) \
+    {"v" name "_$T(a, b)", WIDE, {"__builtin_convertvector((a) " operator " (b), vbool)", NULL, \
+     "({ vbool k_; __asm__(\"v$Pcmp" predicate "$S %2, %1, %0\" : \"=k\"(k_) : \"v\"(a), ANYWHERE(b)); k_; })"}}
+#define ROUNDING(name, mode) \
+    {name "_$T(x)", FLOATS, {"__builtin_" name "$F(x)"}}, \
+    {"v" name "_$T(x)", FLOATS, {BY_LANE(name "_$T((x)[l])"), UNARY("vround$S $" mode ","), \
+                                 UNARY("vrndscale$S $" mode ",")}}
+/* The instructions return their second operand if either is NaN, so only a NaN in the first needs care. */
+#define EXTREME(name, reduction, less, more) \
+    {"v" name "_$T(a, b)", FLOATS, {"vselect_$T(vlt_$T(" less ", " more "), a, b)", BINARY("v" name "$S")}}, \
+    {"v" name "_$T(a, b)", I32, {"vselect_$T(vlt_$T(" less ", " more "), a, b)", BINARY("vp" name "s$S")}}, \
+    {"v" name "_$T(a, b)", I64, {"vselect_$T(vlt_$T(" less ", " more "), a, b)", NULL, BINARY("vp" name "s$S")}}, \
+    {"v" reduction "_$T(a, b)", INTEGERS, {"v" name "_$T(a, b)"}}, \
+    {"v" reduction "_$T(a, b)", FLOATS, {"(v$T)((v$I)v" name "_$T(b, a) | ((b) != (b)))", NULL, \
+     "({ v$T g_ = b; __asm__(\"v" name "$S %1, %0, %0%{%2%}\" : \"+v\"(g_) : \"v\"(a), \"Yk\"(veq_$T(g_, g_))); g_; })"}}
+#define FMA(bits, builtin) \
+    {"vfma" bits "_$T(a, b, c)", FLOATS, {"FUSED(a, b, c, __builtin_ia32_vfmadd$S" builtin ")"}}
+
+/* Each uses only those before it. */
+static const definition definitions[] = {
+    {"SMALLER(a, b)", ONCE, {"((a) < (b) ? (a) : (b))"}},
+    {"RARELY(x)", ONCE, {"__builtin_expect_with_probability(!!(x), 0, 0.9999)"}},
+    {"CALL(T, count, f, a, b)", ONCE, {"({ T y_, a_ = a, b_ = b; f(&y_, &a_, &b_, count); y_; })"}},
+    {"bits_to_$T(x)", FLOATS, {PUN("$I", "$T")}},
+    {"$T_bits(x)", FLOATS, {PUN("$T", "$I")}},
+    {"fma_$T(a, b, c)", FLOATS, {"__builtin_fma$F(a, b, c)"}},
+    {"sqrt_$T(x)", FLOATS, {"__builtin_sqrt$F(x)"}},
+    {"to_bf16(x)", ONCE, {"((x) != (x) ? 0x7fc0 : ((u32)f32_bits(x) + 0x7fff + (f32_bits(x) >> 16 & 1)) >> 16)"}},
+    {"from_f16(x)", ONCE, {
+        "({ u32 h_ = x, m_ = h_ & 0x7fff; bits_to_f32((h_ & 0x8000) << 16 | (m_ >= 0x7c00 ? m_ << 13 | 0x7f800000 "
+        ": m_ >= 0x400 ? (m_ << 13) + 0x38000000 : f32_bits(m_ * 0x1p-24f))); })",
+        ASM("f32", "vmovd %1, %0; vcvtph2ps %0, %0", "\"r\"((u32)(x))")}},
+    {"to_f16(x)", ONCE, {
+        "({ u32 w_ = f32_bits(x), n_ = w_ & 0x7fffffff; (f16)(w_ >> 16 & 0x8000 | (n_ > 0x7f800000 ? 0x7e00 "
+        ": n_ >= 0x47800000 ? 0x7c00 : n_ >= 0x38800000 ? (n_ - 0x38000000 + 0xfff + (n_ >> 13 & 1)) >> 13 "
+        ": f32_bits(bits_to_f32(n_) + 0.5f) - 0x3f000000)); })",
+        "(f16)f32_bits(" ASM("f32", "vcvtps2ph $0, %1, %0", "\"v\"(x)") ")"}},
+    {"to_half_f32(x)", ONCE, {"from_f16(to_f16(x))"}},
+
+    {"splat_$T(x)", WIDE, {"(($T)(x) - (v$T){0})"}},
+    {"splat_bool(x)", ONCE, {"((vbool){0} - (x))", NULL, "((vbool)(-(x) & ((1 << L) - 1)))"}},
+    {"first_lanes(n)", ONCE, {"__builtin_convertvector(iota < (i32)(n), vbool)", NULL, "((vbool)((1 << (n)) - 1))"}},
+    {"has_lane(m)", ONCE, {"(m)[l]", NULL, "((m) >> l & 1)"}},
+    {"any_lane(m)", ONCE, {"({ i64 s_ = 0; EACH_LANE s_ |= has_lane(m); s_; })",
+        "({ i32 s_; __asm__(\"vmovmskps %1, %0\" : \"=r\"(s_) : \"x\"(m)); s_; })", "(m)"}},
+    {"mask_$T(m)", WIDE, {"__builtin_convertvector(m, v$I)"}},
+    {"vselect_bool(m, a, b)", ONCE, {"((m) & (a) | ~(m) & (b))"}},
+    {"vselect_$T(m, a, b)", WIDE, {"({ v$I c_ = mask_$T(m); (v$T)(c_ & (v$I)(a) | ~c_ & (v$I)(b)); })", NULL,
+        ASM("v$T", "v$Pblendm$S %2, %3, %0%{%1%}", "\"Yk\"((vbool)(m)), ANYWHERE(a), \"v\"(b)")}},
+    COMPARISON("eq", "==", "eq"),
+    COMPARISON("ne", "!=", "neq"),
+    COMPARISON("lt", "<", "lt"),
+    COMPARISON("le", "<=", "le"),
+    EXTREME("max", "greatest", "b", "a"),
+    EXTREME("min", "least", "a", "b"),
+    ROUNDING("rint", "8"),
+    ROUNDING("floor", "9"),
+    ROUNDING("ceil", "10"),
+    ROUNDING("trunc", "11"),
+    {"vsqrt_$T(x)", FLOATS, {BY_LANE("sqrt_$T((x)[l])"), UNARY("vsqrt$S")}},
+    {"vfma_$T(a, b, c)", FLOATS, {BY_LANE("fma_$T((a)[l], (b)[l], (c)[l])")}},
+    FMA("128", "(a, b, c)"),
+    FMA("256", "256(a, b, c)"),
+    FMA("512", "512_mask(a, b, c, -1, 4)"),
+    {"vto_bf16(x)", ONCE, {
+        "vselect_i32(vne_f32(x, x), splat_i32(0x7fc0), (vi32)(((vu32)(x) + 0x7fff + ((vu32)(x) >> 16 & 1)) >> 16))"}},
+
+    {"load_$T(p)", WIDE, {"(v$T)*(m$T *)(p)"}},
+    {"load_$T(p)", NARROW, {"__builtin_convertvector(*(m$T *)(p), vi32)", LOAD("vpmov$Sd")}},
+    {"load_$T(p)", F16, {"({ vf32 r_; EACH_LANE r_[l] = from_f16(((f16 *)(p))[l]); r_; })", LOAD("vcvtph2ps")}},
+    {"store_$T(p, x)", WIDE, {"*(m$T *)(p) = x"}},
+    {"store_$T(p, x)", NARROW, {"*(m$T *)(p) = __builtin_convertvector(x, v$T)", NULL, STORE("vpmovd$V")}},
+    {"store_$T(p, x)", F16, {"EACH_LANE ((f16 *)(p))[l] = to_f16((x)[l])", STORE("vcvtps2ph $0,")}},
+    {"vto_half_f32(x)", ONCE, {"({ vf16 z_; store_f16(&z_, x); load_f16(&z_); })"}},
+    {"load_lanes_$T(element, m)", STORED, {
+        "({ v$T e_ = {0}; EACH_LANE if (has_lane(m)) e_[l] = element; load_$T(&e_); })"}},
+    {"store_lanes_$T(element, x, m)", STORED, {
+        "({ v$T e_; store_$T(&e_, x); EACH_LANE if (has_lane(m)) element = e_[l]; })"}},
+    {"load_where_$T(p, m)", WIDE, {"load_lanes_$T((p)[l], m)",
+        ASM("v$T", "vmaskmov$V %1, %2, %0", "\"m\"(*(m$T *)(p)), \"x\"(mask_$T(m))"), LOAD_WHERE("vmovu$V")}},
+    {"load_where_$T(p, m)", NARROW, {"load_lanes_$T((p)[l], m)", NULL, LOAD_WHERE("vpmov$Sd")}},
+    {"load_where_$T(p, m)", F16, {"load_lanes_$T((p)[l], m)", NULL, LOAD_WHERE("vcvtph2ps")}},
+    {"store_where_$T(p, x, m)", WIDE, {"store_lanes_$T((p)[l], x, m)",
+        "__asm__(\"vmaskmov$V %1, %2, %0\" : \"+m\"(*(m$T *)(p)) : \"x\"(x), \"x\"(mask_$T(m)))",
+        STORE_WHERE("vmovu$V")}},
+    {"store_where_$T(p, x, m)", NARROW, {"store_lanes_$T((p)[l], x, m)", NULL, STORE_WHERE("vpmovd$V")}},
+    {"store_where_$T(p, x, m)", F16, {"store_lanes_$T((p)[l], x, m)", NULL, STORE_WHERE("vcvtps2ph $0,")}},
+    {"gather_$T(p, offsets, m)", F16 | NARROW, {"load_lanes_$T((p)[offsets[l]], m)"}},
+    {"gather_$T(p, offsets, m)", WIDE, {"load_lanes_$T((p)[offsets[l]], m)", NULL,
+        "({ v$T r_ = {0}; vbool k_ = m; __asm__(\"vgatherq$V (%2, %3, $B), %0%{%1%}\" : \"+&v\"(r_), \"+Yk\"(k_) "
+        ": \"r\"(p), \"v\"(offsets) : \"memory\"); r_; })"}},
+};
+
+static const char opening[] =
+    "typedef signed char i8; typedef short i16; typedef int i32; typedef __INT64_TYPE__ i64;\n"
+    "typedef unsigned char u8; typedef unsigned short u16, f16; typedef unsigned u32; typedef __UINT64_TYPE__ u64;\n"
+    "typedef float f32; typedef double f64;\n"
+    "typedef void routine(void *result, const void *x, const void *y, int count);\n"
+    "#define VECTOR(T, lanes) __attribute__((vector_size(lanes * sizeof(T))))\n"
+    "#define OF(T) typedef T v##T VECTOR(T, L); typedef T m##T VECTOR(T, L) __attribute__((aligned(1)));\n"
+    "#define LANES(n, B) enum { L = n }; OF(i8) OF(u8) OF(i16) OF(u16) OF(f16) OF(i32) OF(u32) OF(i64) OF(u64) "
+    "OF(f32) OF(f64) typedef B vbool\n"
+    "#define EACH_LANE _Pragma(\"GCC unroll 16\") for (int l = 0; l < L; l++)\n"
+    "#define ROLLED _Pragma(\"GCC unroll 1\")\n"
+    "#ifdef __clang__\n#define ANYWHERE \"v\"\n#else\n#define ANYWHERE \"vm\"\n#endif\n"
+    "#if __has_builtin(__builtin_elementwise_fma)\n#define FUSED(a, b, c, call) __builtin_elementwise_fma(a, b, c)\n"
+    "#else\n#define FUSED(a, b, c, call) call\n#endif\n";
+/* clang-format on */
+
+static void expand(text *out, const char *pattern, int type) {
+    for (const char *dollar; (dollar = strchr(pattern, '$'));) {
+        const char *letter = strchr(letters, dollar[1]);
+        text_add_bytes(out, pattern, (size_t)(dollar - pattern) + !letter);
+        if (letter) text_add(out, "%s", facts[type][letter - letters]);
+        pattern = dollar + (letter ? 2 : 1);
+    }
+    text_add(out, "%s", pattern);
+}
+
+static bool mentions(const text *t, const text *name) {
+    if (t->failed || name->failed || !t->data) return false;
+    for (const char *at = t->data; (at = strstr(at, name->data)); at++)
+        if (at == t->data || at[-1] < 'a' || at[-1] > 'z') return true;
+    return false;
+}
+
+/* Goes from the last definition to the first, so that each finds those that need it already written. */
+static void add_definitions(text *out, const text *functions, cpu_isa isa) {
+    text name = {0}, used = {0};
+    for (int i = COUNT_OF(definitions) - 1; i >= 0; i--) {
+        const definition *d = &definitions[i];
+        int level = (int)isa;
+        while (!d->bodies[level]) level--;
+        for (int type = 0; type < COUNT_OF(facts) && !name.failed; type++) {
+            if (!(d->types >> type & 1)) continue;
+            text_clear(&name);
+            expand(&name, d->head, type);
+            if (!name.failed) strchr(name.data, '(')[1] = 0;
+            if (!mentions(functions, &name) && !mentions(&used, &name)) continue;
+            text_add(&used, "#define ");
+            expand(&used, d->head, type);
+            text_add(&used, " ");
+            expand(&used, d->bodies[level], type);
+            text_add(&used, "\n");
+        }
+    }
+    text_add_bytes(out, used.data, (size_t)used.length);
+    out->failed |= name.failed || used.failed;
+    text_free(&name);
+    text_free(&used);
+}
+
+void emit_unit(text *out, const char *const *functions, int count, cpu_isa isa) {
+    text named = {0};
+    for (int i = 0; i < count; i++) text_add(&named, "\nvoid nest%d%s", i, functions[i]);
+    text_add(out, "%s", opening);
+    add_definitions(out, &named, isa);
+    text_add_bytes(out, named.data, (size_t)named.length);
+    out->failed |= named.failed;
+    text_free(&named);
+}
+
+void nests_print_c(text *out, const nest *const *nests, int count) {
+    const char **functions = memory_zeroed(sizeof *functions * (size_t)count);
+    out->failed |= !functions;
+    for (int i = 0; i < count && !out->failed; i++) {
+        text function = {0};
+        emit_function(&function, nests[i], this_machine());
+        functions[i] = function.data;
+        out->failed |= function.failed;
+    }
+    if (!out->failed) emit_unit(out, functions, count, this_machine()->isa);
+    for (int i = 0; functions && i < count; i++) memory_free((char *)functions[i]);
+    memory_free((void *)functions);
+}
