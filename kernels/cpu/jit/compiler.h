@@ -4,6 +4,7 @@
 
 #include <limits.h>
 #include <stdatomic.h>
+#include <sys/types.h>
 
 #include "kernels/cpu/jit/files.h"
 #include "kernels/cpu/machine.h"
