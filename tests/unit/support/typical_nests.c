@@ -1,0 +1,164 @@
+#include "tests/unit/support/typical_nests.h"
+
+#include <stdlib.h>
+
+struct typical_body {
+    nest_builder *b;
+    const typical_nest *t;
+};
+
+static nest_access access_of(const typical_nest *t, int pointer) {
+    nest_access access = {.dtype = t->dtype, .pointer = pointer};
+    for (int loop = 0; loop < TYPICAL_LOOPS && t->sizes[loop]; loop++) {
+        int64_t stride = t->strides[pointer][loop];
+        access.strides[loop] = (nest_int){stride, NO_PARAMETER};
+        if (stride < 0) access.offset -= stride * (t->sizes[loop] - 1);
+    }
+    return access;
+}
+
+int64_t typical_extent(const typical_nest *t, int pointer) {
+    int64_t extent = 1;
+    for (int loop = 0; loop < TYPICAL_LOOPS && t->sizes[loop]; loop++)
+        extent += llabs(t->strides[pointer][loop]) * (t->sizes[loop] - 1);
+    return extent;
+}
+
+static element cast(typical_body *p, element x, lz_dtype dtype) {
+    return x.dtype == dtype ? x : nest_apply(p->b, OP_CAST, dtype, &x);
+}
+
+static element load(typical_body *p, int pointer) {
+    nest_access access = access_of(p->t, pointer);
+    return cast(p, nest_load(p->b, &access, NO_ELEMENT), widened(p->t->dtype));
+}
+
+static void store_to(typical_body *p, int pointer, element x) {
+    nest_access access = access_of(p->t, pointer);
+    nest_store(p->b, &access, NO_ELEMENT, cast(p, x, p->t->dtype));
+}
+
+static element unary(typical_body *p, ir_op op, element x) {
+    return nest_apply(p->b, op, x.dtype, &x);
+}
+
+static element binary(typical_body *p, ir_op op, element x, element y) {
+    return nest_apply(p->b, op, x.dtype, (element[]){x, y});
+}
+
+static element with(typical_body *p, ir_op op, element x, double y) {
+    return binary(p, op, x, nest_constant(p->b, x.dtype, (number){.real = y}));
+}
+
+static element gelu(typical_body *p, element x) {
+    return binary(p, OP_MUL, with(p, OP_MUL, x, 0.5), with(p, OP_ADD, unary(p, OP_ERF, with(p, OP_MUL, x, 0.7071)), 1));
+}
+
+static element dot(typical_body *p) {
+    return nest_dot(p->b, load(p, 1), load(p, 2));
+}
+
+static void copy(typical_body *p) {
+    store_to(p, 0, load(p, 1));
+}
+
+static void add_in_place(typical_body *p) {
+    store_to(p, 0, binary(p, OP_ADD, load(p, 0), load(p, 1)));
+}
+
+static void divide(typical_body *p) {
+    store_to(p, 0, binary(p, OP_DIV, load(p, 1), load(p, 2)));
+}
+
+static void biased_gelu(typical_body *p) {
+    store_to(p, 0, gelu(p, binary(p, OP_ADD, load(p, 1), load(p, 2))));
+}
+
+static void product(typical_body *p) {
+    store_to(p, 0, dot(p));
+}
+
+static void scaled_product(typical_body *p) {
+    store_to(p, 0, binary(p, OP_ADD, with(p, OP_MUL, dot(p), 2), with(p, OP_MUL, load(p, 3), 0.5)));
+}
+
+static void dense_layer(typical_body *p) {
+    store_to(p, 0, unary(p, OP_TANH, binary(p, OP_ADD, dot(p), load(p, 3))));
+}
+
+static void sum(typical_body *p) {
+    store_to(p, 0, nest_reduce(p->b, OP_SUM, load(p, 1)));
+}
+
+static void range(typical_body *p) {
+    store_to(p, 0, binary(p, OP_SUB, nest_reduce(p->b, OP_AMAX, load(p, 1)), nest_reduce(p->b, OP_AMIN, load(p, 2))));
+}
+
+static void exponentials(typical_body *p) {
+    element x = unary(p, OP_EXP, binary(p, OP_SUB, load(p, 1), load(p, 2)));
+    store_to(p, 0, x);
+    store_to(p, 3, nest_reduce(p->b, OP_SUM, x));
+}
+
+static void running_sum(typical_body *p) {
+    store_to(p, 0, nest_reduce(p->b, OP_CUMSUM, load(p, 1)));
+}
+
+static void attraction(typical_body *p) {
+    element gap = binary(p, OP_SUB, load(p, 1), load(p, 2));
+    element inverse = unary(p, OP_RSQRT, with(p, OP_ADD, binary(p, OP_MUL, gap, gap), 0.01));
+    element cube = binary(p, OP_MUL, binary(p, OP_MUL, inverse, inverse), inverse);
+    store_to(p, 0, nest_dot(p->b, gap, binary(p, OP_MUL, cube, load(p, 3))));
+}
+
+/* clang-format off */
+const typical_nest typical_nests[] = {
+    {"gelu", biased_gelu, LZ_FLOAT32, {8, 768}, 2, {{768, 1}, {768, 1}, {0, 1}}},
+    {"short gelu rows", biased_gelu, LZ_FLOAT32, {101, 10}, 2, {{10, 1}, {10, 1}, {0, 1}}},
+    {"unaligned rows", add_in_place, LZ_FLOAT32, {7, 510}, 2, {{512, 1}, {511, 1}}},
+    {"run-time rows", add_in_place, LZ_BFLOAT16, {7, 93}, 2, {{100, 1}, {93, 1}}, .run_time_sizes = 3},
+    {"division", divide, LZ_INT32, {21}, 1, {{1}, {1}, {1}}},
+    {"reversed load", copy, LZ_INT16, {45}, 1, {{1}, {-1}}},
+    {"reversed store", add_in_place, LZ_FLOAT64, {45}, 1, {{-1}, {1}}},
+    {"every other", add_in_place, LZ_FLOAT32, {301}, 1, {{2}, {7}}},
+    {"every third", add_in_place, LZ_UINT8, {35}, 1, {{3}, {4}}},
+    {"to planes", copy, LZ_UINT8, {14, 3, 16, 16}, 4, {{768, 256, 16, 1}, {48, 1, 672, 3}}},
+    {"from planes", copy, LZ_FLOAT16, {3, 333}, 2, {{1, 3}, {333, 1}}},
+    {"transposed load", copy, LZ_FLOAT32, {64, 64}, 2, {{64, 1}, {1, 64}}},
+    {"transposed store", add_in_place, LZ_INT64, {13, 27}, 2, {{1, 15}, {27, 1}}},
+    {"run-time transpose", copy, LZ_BOOL, {37, 21}, 2, {{21, 1}, {1, 37}}, .run_time_sizes = 3},
+    {"product", product, LZ_FLOAT32, {48, 64, 64}, 2, {{64, 1}, {64, 0, 1}, {0, 1, 64}}},
+    {"odd product", dense_layer, LZ_FLOAT32, {37, 37, 32}, 2, {{37, 1}, {32, 0, 1}, {0, 1, 37}, {0, 1}}},
+    {"run-time product", product, LZ_FLOAT32, {59, 32, 128}, 2, {{32, 1}, {128, 0, 1}, {0, 1, 32}}, .run_time_sizes = 1},
+    {"tiny product", product, LZ_FLOAT64, {6, 6, 6}, 2, {{6, 1}, {6, 0, 1}, {0, 1, 6}}},
+    {"tiny transposed product", product, LZ_FLOAT64, {6, 6, 6}, 2, {{6, 1}, {6, 0, 1}, {0, 6, 1}}},
+    {"batched products", scaled_product, LZ_FLOAT32, {16, 12, 12, 12}, 3,
+     {{144, 12, 1}, {144, 12, 0, 1}, {144, 0, 12, 1}, {144, 12, 1}}},
+    {"transposed product", product, LZ_FLOAT32, {24, 32, 133}, 2, {{32, 1}, {133, 0, 1}, {0, 133, 1}}, .cascades = true},
+    {"vector by matrix", product, LZ_FLOAT32, {256, 700}, 1, {{1}, {0, 1}, {1, 300}}, .cascades = true},
+    {"weighted values", product, LZ_FLOAT32, {64, 101}, 1, {{1}, {0, 1}, {1, 64}}},
+    {"dense layer", dense_layer, LZ_FLOAT32, {128, 64}, 1, {{1}, {0, 1}, {64, 1}, {1}}, 16},
+    {"wide dense layer", dense_layer, LZ_FLOAT32, {43, 128}, 1, {{1}, {0, 1}, {128, 1}, {1}}, 64},
+    {"scores", product, LZ_FLOAT32, {2, 77, 64}, 2, {{77, 1}, {64, 0, 1}, {0, 64, 1}}, 16, .run_time_sizes = 2},
+    {"integer scores", product, LZ_INT64, {7, 19}, 1, {{1}, {0, 1}, {19, 1}}, 8},
+    {"long sums", sum, LZ_FLOAT32, {5, 4500}, 1, {{1}, {4500, 1}}, 32, true, 3},
+    {"column sums", sum, LZ_FLOAT32, {5, 40}, 1, {{1}, {1, 5}}, 8},
+    {"ranges", range, LZ_FLOAT32, {32, 128}, 1, {{1}, {128, 1}, {128, 1}}, 32},
+    {"shared minimum", range, LZ_FLOAT64, {11, 3, 21}, 1, {{1}, {63, 21, 1}, {0, 21, 1}}, 16, .run_time_sizes = 4},
+    {"softmax", exponentials, LZ_FLOAT32, {32, 128}, 1, {{128, 1}, {128, 1}, {1}, {1}}, 64},
+    {"running sums", running_sum, LZ_FLOAT32, {100, 7}, 1, {{7, 1}, {7, 1}}},
+    {"attraction", attraction, LZ_FLOAT32, {128, 100}, 1, {{3}, {3}, {0, 3}, {0, 1}}},
+};
+/* clang-format on */
+
+const int typical_nest_count = COUNT_OF(typical_nests);
+
+nest *build_typical_nest(arena *a, const typical_nest *t) {
+    nest loops = {.parallel_count = t->parallel_count, .partials = t->partials, .cascades = t->cascades};
+    for (int i = 0; i < TYPICAL_LOOPS && t->sizes[i]; i++)
+        loops.sizes[loops.loop_count++] = (nest_int){t->sizes[i], has_axis(t->run_time_sizes, i) ? i : NO_PARAMETER};
+    loops.vector_loop = (t->partials ? loops.loop_count : loops.parallel_count) - 1;
+    typical_body p = {nest_begin(a, &loops), t};
+    t->body(&p);
+    return nest_end(p.b, a, TYPICAL_POINTERS, t->run_time_sizes ? TYPICAL_LOOPS : 0);
+}
