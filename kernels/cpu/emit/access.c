@@ -90,8 +90,8 @@ void emit_address(emitter *e, int id) {
     LINE(e, "%s *at%d = %s;", forms[access->dtype].stored, id, address);
 }
 
-static const char *spell_mask(const site *s, int count) {
-    return count == LANES_VARY ? "mask" : spell(s->e->a, "first_lanes(%d)", count);
+static const char *spell_count(const site *s, int count) {
+    return count == LANES_VARY ? "rest" : spell(s->e->a, "%d", count);
 }
 
 /* Element `l` of the vector, for the macros that go lane by lane. */
@@ -127,7 +127,7 @@ static const char *spell_reversal(const site *s, const char *vector) {
 
 static const char *spell_run(const site *s, const char *address, int count) {
     if (count == s->e->plan.lanes) return spell(s->e->a, "load_%s(%s)", s->stored, address);
-    return spell(s->e->a, "load_where_%s(%s, %s)", s->stored, address, spell_mask(s, count));
+    return spell(s->e->a, "load_first_%s(%s, %s)", s->stored, address, spell_count(s, count));
 }
 
 static const char *load_run(const site *s, const char *address, int count) {
@@ -182,13 +182,13 @@ static const char *load_vector(const site *s) {
     emitter *e = s->e;
     if (s->is_indexed && is_exactly(s->stride, 0))
         return spell(e->a, "gather_%s(%s, %s, %s)", s->stored, address_of(s, 0), value_name(e, s->offset, s->c),
-                     spell_mask(s, s->count));
+                     spell_count(s, s->count));
     if (!s->is_indexed && is_exactly(s->stride, 1)) {
         prefetch_later_row(s);
         return spell_run(s, address_of(s, 0), s->count);
     }
     if (s->is_indexed || s->count == LANES_VARY)
-        return spell(e->a, "load_lanes_%s(%s, %s)", s->stored, spell_lane(s), spell_mask(s, s->count));
+        return spell(e->a, "load_lanes_%s(%s, %s)", s->stored, spell_lane(s), spell_count(s, s->count));
     if (is_exactly(s->stride, -1)) return spell_reversal(s, load_run(s, address_of(s, 1 - s->count), s->count));
     if (has_small_stride(s, (int)larger(SMALL_STRIDE, e->plan.lanes / 2))) {
         const char *vector;
@@ -252,7 +252,7 @@ static void store_run(const site *s, const char *address, const char *vector, in
     if (count == s->e->plan.lanes)
         LINE(s->e, "store_%s(%s, %s);", s->stored, address, vector);
     else
-        LINE(s->e, "store_where_%s(%s, %s, %s);", s->stored, address, vector, spell_mask(s, count));
+        LINE(s->e, "store_first_%s(%s, %s, %s);", s->stored, address, vector, spell_count(s, count));
 }
 
 /* The reverse of load_interleaved. If `width` is less than the stride, the gaps need masks of any shape. */
@@ -297,7 +297,7 @@ static void store_vector(const site *s, const char *vector) {
     else if (s->e->machine->isa == ISA_AVX512 && has_small_stride(s, SMALL_STRIDE))
         store_interleaved(s, 1, &vector);
     else
-        LINE(s->e, "store_lanes_%s(%s, %s, %s);", s->stored, spell_lane(s), vector, spell_mask(s, s->count));
+        LINE(s->e, "store_lanes_%s(%s, %s, %s);", s->stored, spell_lane(s), vector, spell_count(s, s->count));
 }
 
 void emit_store(emitter *e, int id, copy c) {

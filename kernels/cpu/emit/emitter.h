@@ -50,7 +50,7 @@ typedef struct emitter {
     /* The pass being written. */
     int vector_loop;
     int copies[NEST_MAX_LOOPS];
-    int last_lanes; /* live in the last vector, as `mask` also tells; or LANES_VARY */
+    int last_lanes; /* live in the last vector, as `rest` also tells; or LANES_VARY */
 } emitter;
 
 /* ---- Facts about a nest ---- */

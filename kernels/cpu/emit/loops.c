@@ -104,9 +104,9 @@ static void start_across(emitter *e) {
 static void set_last_lanes(emitter *e, int loop, int lanes, const char *end) {
     e->last_lanes = lanes;
     if (lanes == LANES_VARY)
-        LINE(e, "vbool mask = first_lanes(SMALLER(%s - i%d, L));", end, loop);
+        LINE(e, "i32 rest = SMALLER(%s - i%d, L);", end, loop);
     else if (lanes < e->plan.lanes)
-        LINE(e, "vbool mask = first_lanes(%d);", lanes);
+        LINE(e, "i32 rest = %d;", lanes);
 }
 
 /* For this long, the row loop is the vector loop. */

@@ -43,7 +43,7 @@ typedef struct definition {
 #define UNARY(code) ASM("v$T", code " %1, %0", "\"v\"(x)")
 #define BINARY(code) ASM("v$T", code " %2, %1, %0", "\"v\"(a), ANYWHERE(b)")
 #define LOAD(code) ASM("v$R", code " %1, %0", "\"m\"(*(m$T *)(p))")
-#define LOAD_WHERE(code) ASM("v$R", code " %1, %0%{%2%}%{z%}", "\"m\"(*(m$T *)(p)), \"Yk\"((vbool)(m))")
+#define LOAD_FIRST(code) ASM("v$R", code " %1, %0%{%2%}%{z%}", "\"m\"(*(m$T *)(p)), \"Yk\"(first_lanes(n))")
 #define STORE(code) "__asm__(\"" code " %1, %0\" : \"=m\"(*(m$T *)(p)) : \"v\"(x))"
 #define STORE_WHERE(code) "__asm__(\"" code " %1, %0%{%2%}\" : \"+m\"(*(m$T *)(p)) : \"v\"(x), \"Yk\"((vbool)(m)))"
 #define BY_LANE(call) "({ v$T r_; EACH_LANE r_[l] = " call "; r_; })"
@@ -90,8 +90,7 @@ static const definition definitions[] = {
     {"splat_$T(x)", WIDE, {"(($T)(x) - (v$T){0})"}},
     {"splat_bool(x)", ONCE, {"((vbool){0} - (x))", NULL, "((vbool)(-(x) & ((1 << L) - 1)))"}},
     {"first_lanes(n)", ONCE, {"__builtin_convertvector(iota < (i32)(n), vbool)", NULL, "((vbool)((1 << (n)) - 1))"}},
-    {"has_lane(m)", ONCE, {"(m)[l]", NULL, "((m) >> l & 1)"}},
-    {"any_lane(m)", ONCE, {"({ i64 s_ = 0; EACH_LANE s_ |= has_lane(m); s_; })",
+    {"any_lane(m)", ONCE, {"({ i64 s_ = 0; EACH_LANE s_ |= (m)[l]; s_; })",
         "({ i32 s_; __asm__(\"vmovmskps %1, %0\" : \"=r\"(s_) : \"x\"(m)); s_; })", "(m)"}},
     {"mask_$T(m)", WIDE, {"__builtin_convertvector(m, v$I)"}},
     {"vselect_bool(m, a, b)", ONCE, {"((m) & (a) | ~(m) & (b))"}},
@@ -122,23 +121,27 @@ static const definition definitions[] = {
     {"store_$T(p, x)", NARROW, {"*(m$T *)(p) = __builtin_convertvector(x, v$T)", NULL, STORE("vpmovd$V")}},
     {"store_$T(p, x)", F16, {"EACH_LANE ((f16 *)(p))[l] = to_f16((x)[l])", STORE("vcvtps2ph $0,")}},
     {"vto_half_f32(x)", ONCE, {"({ vf16 z_; store_f16(&z_, x); load_f16(&z_); })"}},
-    {"load_lanes_$T(element, m)", STORED, {
-        "({ v$T e_ = {0}; EACH_LANE if (has_lane(m)) e_[l] = element; load_$T(&e_); })"}},
-    {"store_lanes_$T(element, x, m)", STORED, {
-        "({ v$T e_; store_$T(&e_, x); EACH_LANE if (has_lane(m)) element = e_[l]; })"}},
-    {"load_where_$T(p, m)", WIDE, {"load_lanes_$T((p)[l], m)",
-        ASM("v$T", "vmaskmov$V %1, %2, %0", "\"m\"(*(m$T *)(p)), \"x\"(mask_$T(m))"), LOAD_WHERE("vmovu$V")}},
-    {"load_where_$T(p, m)", NARROW, {"load_lanes_$T((p)[l], m)", NULL, LOAD_WHERE("vpmov$Sd")}},
-    {"load_where_$T(p, m)", F16, {"load_lanes_$T((p)[l], m)", NULL, LOAD_WHERE("vcvtph2ps")}},
-    {"store_where_$T(p, x, m)", WIDE, {"store_lanes_$T((p)[l], x, m)",
-        "__asm__(\"vmaskmov$V %1, %2, %0\" : \"+m\"(*(m$T *)(p)) : \"x\"(x), \"x\"(mask_$T(m)))",
-        STORE_WHERE("vmovu$V")}},
-    {"store_where_$T(p, x, m)", NARROW, {"store_lanes_$T((p)[l], x, m)", NULL, STORE_WHERE("vpmovd$V")}},
-    {"store_where_$T(p, x, m)", F16, {"store_lanes_$T((p)[l], x, m)", NULL, STORE_WHERE("vcvtps2ph $0,")}},
-    {"gather_$T(p, offsets, m)", F16 | NARROW, {"load_lanes_$T((p)[offsets[l]], m)"}},
-    {"gather_$T(p, offsets, m)", WIDE, {"load_lanes_$T((p)[offsets[l]], m)", NULL,
-        "({ v$T r_ = {0}; vbool k_ = m; __asm__(\"vgatherq$V (%2, %3, $B), %0%{%1%}\" : \"+&v\"(r_), \"+Yk\"(k_) "
-        ": \"r\"(p), \"v\"(offsets) : \"memory\"); r_; })"}},
+    {"FIRST(n, statement)", ONCE, {"__builtin_choose_expr(__builtin_constant_p(n), "
+        "({ EACH_LANE if (l < n) statement; }), ({ ROLLED for (i64 l = 0; l < n; l++) statement; }))"}},
+    {"load_lanes_$T(element, n)", STORED, {"({ v$T e_ = {0}; FIRST(n, e_[l] = element); load_$T(&e_); })"}},
+    {"store_lanes_$T(element, x, n)", STORED, {"({ v$T e_; store_$T(&e_, x); FIRST(n, element = e_[l]); })"}},
+    {"load_first_$T(p, n)", WIDE, {"load_lanes_$T((p)[l], n)",
+        ASM("v$T", "vmaskmov$V %1, %2, %0", "\"m\"(*(m$T *)(p)), \"x\"(mask_$T(first_lanes(n)))"),
+        LOAD_FIRST("vmovu$V")}},
+    {"load_first_$T(p, n)", NARROW, {"load_lanes_$T((p)[l], n)", NULL, LOAD_FIRST("vpmov$Sd")}},
+    {"load_first_$T(p, n)", F16, {"load_lanes_$T((p)[l], n)", NULL, LOAD_FIRST("vcvtph2ps")}},
+    {"store_where_$T(p, x, m)", WIDE, {NULL, NULL, STORE_WHERE("vmovu$V")}},
+    {"store_where_$T(p, x, m)", NARROW, {NULL, NULL, STORE_WHERE("vpmovd$V")}},
+    {"store_where_$T(p, x, m)", F16, {NULL, NULL, STORE_WHERE("vcvtps2ph $0,")}},
+    {"store_first_$T(p, x, n)", WIDE, {"store_lanes_$T((p)[l], x, n)",
+        "__asm__(\"vmaskmov$V %1, %2, %0\" : \"+m\"(*(m$T *)(p)) : \"x\"(x), \"x\"(mask_$T(first_lanes(n))))",
+        "store_where_$T(p, x, first_lanes(n))"}},
+    {"store_first_$T(p, x, n)", F16 | NARROW, {"store_lanes_$T((p)[l], x, n)", NULL,
+        "store_where_$T(p, x, first_lanes(n))"}},
+    {"gather_$T(p, offsets, n)", F16 | NARROW, {"load_lanes_$T((p)[offsets[l]], n)"}},
+    {"gather_$T(p, offsets, n)", WIDE, {"load_lanes_$T((p)[offsets[l]], n)", NULL,
+        "({ v$T r_ = {0}; vbool k_ = first_lanes(n); __asm__(\"vgatherq$V (%2, %3, $B), %0%{%1%}\" "
+        ": \"+&v\"(r_), \"+Yk\"(k_) : \"r\"(p), \"v\"(offsets) : \"memory\"); r_; })"}},
 };
 
 static const char opening[] =
@@ -180,8 +183,8 @@ static void add_definitions(text *out, const text *functions, cpu_isa isa) {
     for (int i = COUNT_OF(definitions) - 1; i >= 0; i--) {
         const definition *d = &definitions[i];
         int level = (int)isa;
-        while (!d->bodies[level]) level--;
-        for (int type = 0; type < COUNT_OF(facts) && !name.failed; type++) {
+        while (level >= 0 && !d->bodies[level]) level--;
+        for (int type = 0; level >= 0 && type < COUNT_OF(facts) && !name.failed; type++) {
             if (!(d->types >> type & 1)) continue;
             text_clear(&name);
             expand(&name, d->head, type);

@@ -88,7 +88,7 @@ void emit_accumulation(emitter *e, int id, copy c) {
     else
         next = spell_combination(&b, name, operand);
     if (has_partials(e->n) && live_lanes(e, c) != e->plan.lanes)
-        next = spell(e->a, "vselect_%s(mask, %s, %s)", spell_type(b.x->type),
+        next = spell(e->a, "vselect_%s(first_lanes(rest), %s, %s)", spell_type(b.x->type),
                      emit_temporary(e, type_name(e, b.x->type, true), next), name);
     LINE(e, "%s = %s;", name, next);
     if (b.x->op == NEST_SCAN) define_value(e, id, c, name);

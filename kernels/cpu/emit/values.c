@@ -111,7 +111,7 @@ void emit_computation(emitter *e, int id, copy c) {
     /* A dead lane may hold any divisor, and dividing by zero traps. */
     if (x->op == NEST_DIV && !is_float_lane(x->type) && as_vector && is_vector(e, x->operands[1]) &&
         live_lanes(e, c) != e->plan.lanes)
-        operands[1] = spell(e->a, "vselect_%s(mask, %s, splat_%s(1))", spell_type(x->type), operands[1],
+        operands[1] = spell(e->a, "vselect_%s(first_lanes(rest), %s, splat_%s(1))", spell_type(x->type), operands[1],
                             spell_type(x->type));
 
     switch (x->op) {
