@@ -31,7 +31,8 @@ static const char *const facts[][sizeof letters - 1] = {
     {"i16", "i32", "i32", "", "sxw", "", "w", "2"},
 };
 
-/* A macro and its body for each instruction set. A missing body means that of the set before. */
+/* A macro and its body for each instruction set, or a whole static function. A missing body means that of the
+ * set before. */
 typedef struct definition {
     const char *head;
     int types;
@@ -107,7 +108,9 @@ static const definition definitions[] = {
     ROUNDING("ceil", "10"),
     ROUNDING("trunc", "11"),
     {"vsqrt_$T(x)", FLOATS, {BY_LANE("sqrt_$T((x)[l])"), UNARY("vsqrt$S")}},
-    {"vfma_$T(a, b, c)", FLOATS, {BY_LANE("fma_$T((a)[l], (b)[l], (c)[l])")}},
+    {"fuse_$T()", FLOATS, {"static FMA_LOOP void fuse_$T($T *c, const $T *a, const $T *b, int L) "
+        "{ EACH_LANE c[l] = __builtin_fma$F(a[l], b[l], c[l]); }"}},
+    {"vfma_$T(a, b, c)", FLOATS, {"({ v$T a_ = a, b_ = b, c_ = c; fuse_$T(($T *)&c_, ($T *)&a_, ($T *)&b_, L); c_; })"}},
     FMA("128", "(a, b, c)"),
     FMA("256", "256(a, b, c)"),
     FMA("512", "512_mask(a, b, c, -1, 4)"),
@@ -118,7 +121,11 @@ static const definition definitions[] = {
     {"load_$T(p)", NARROW, {"__builtin_convertvector(*(m$T *)(p), vi32)", LOAD("vpmov$Sd")}},
     {"load_$T(p)", F16, {"({ vf32 r_; EACH_LANE r_[l] = from_f16(((f16 *)(p))[l]); r_; })", LOAD("vcvtph2ps")}},
     {"store_$T(p, x)", WIDE, {"*(m$T *)(p) = x"}},
-    {"store_$T(p, x)", NARROW, {"*(m$T *)(p) = __builtin_convertvector(x, v$T)", NULL, STORE("vpmovd$V")}},
+    {"store_$T(p, x)", NARROW, {"*(m$T *)(p) = __builtin_convertvector(x, v$T)",
+        "({ i32 r_ VECTOR(i32, 4); __asm__(\"vextracti128 $1, %t1, %0; vpackusdw %0, %x1, %0\" : \"=&x\"(r_) "
+        ": \"x\"((x) & ((1 << 8 * $B) - 1))); if ($B == 1) __asm__(\"vpackuswb %0, %0, %0\" : \"+x\"(r_)); "
+        "__builtin_memcpy(p, &r_, sizeof(v$T)); })",
+        STORE("vpmovd$V")}},
     {"store_$T(p, x)", F16, {"EACH_LANE ((f16 *)(p))[l] = to_f16((x)[l])", STORE("vcvtps2ph $0,")}},
     {"vto_half_f32(x)", ONCE, {"({ vf16 z_; store_f16(&z_, x); load_f16(&z_); })"}},
     {"FIRST(n, statement)", ONCE, {"__builtin_choose_expr(__builtin_constant_p(n), "
@@ -156,6 +163,8 @@ static const char opening[] =
     "#define EACH_LANE _Pragma(\"GCC unroll 16\") for (int l = 0; l < L; l++)\n"
     "#define ROLLED _Pragma(\"GCC unroll 1\")\n"
     "#ifdef __clang__\n#define ANYWHERE \"v\"\n#else\n#define ANYWHERE \"vm\"\n#endif\n"
+    "#ifdef __x86_64__\n#define FMA_LOOP __attribute__((noinline))\n"
+    "#else\n#define FMA_LOOP inline __attribute__((always_inline))\n#endif\n"
     "#if __has_builtin(__builtin_elementwise_fma)\n#define FUSED(a, b, c, call) __builtin_elementwise_fma(a, b, c)\n"
     "#else\n#define FUSED(a, b, c, call) call\n#endif\n";
 /* clang-format on */
@@ -190,9 +199,11 @@ static void add_definitions(text *out, const text *functions, cpu_isa isa) {
             expand(&name, d->head, type);
             if (!name.failed) strchr(name.data, '(')[1] = 0;
             if (!mentions(functions, &name) && !mentions(&used, &name)) continue;
-            text_add(&used, "#define ");
-            expand(&used, d->head, type);
-            text_add(&used, " ");
+            if (strncmp(d->bodies[level], "static ", 7)) {
+                text_add(&used, "#define ");
+                expand(&used, d->head, type);
+                text_add(&used, " ");
+            }
             expand(&used, d->bodies[level], type);
             text_add(&used, "\n");
         }
