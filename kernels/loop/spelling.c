@@ -85,10 +85,21 @@ const char *spell_operator(nest_op op) {
 
 const char *spell_op(nest_op op) {
     static const char *const names[NEST_SCAN + 1] = {
-        [NEST_FMA] = "fma",    [NEST_SQRT] = "sqrt",   [NEST_FLOOR] = "floor",       [NEST_CEIL] = "ceil",
-        [NEST_ROUND] = "rint", [NEST_TRUNC] = "trunc", [NEST_ROUND_F16] = "to_half", [NEST_MAX] = "max",
-        [NEST_MIN] = "min",    [NEST_EQ] = "eq",       [NEST_NE] = "ne",             [NEST_LT] = "lt",
-        [NEST_LE] = "le",      [NEST_LEAST] = "least", [NEST_GREATEST] = "greatest",
+        [NEST_FMA] = "fma",
+        [NEST_SQRT] = "sqrt",
+        [NEST_FLOOR] = "floor",
+        [NEST_CEIL] = "ceil",
+        [NEST_ROUND] = "rint",
+        [NEST_TRUNC] = "trunc",
+        [NEST_ROUND_F16] = "to_half",
+        [NEST_MAX] = "max",
+        [NEST_MIN] = "min",
+        [NEST_EQ] = "eq",
+        [NEST_NE] = "ne",
+        [NEST_LT] = "lt",
+        [NEST_LE] = "le",
+        [NEST_LEAST] = "least",
+        [NEST_GREATEST] = "greatest",
     };
     return names[op];
 }
@@ -99,7 +110,8 @@ const char *spell_scalar(arena *a, nest_op op, lane_type type, lane_type from, c
     if (spell_operator(op)) return spell(a, "%s %s %s", x, spell_operator(op), y);
     switch (op) {
     case NEST_CONVERT: return spell(a, "(%s)%s", name, x);
-    case NEST_BITCAST: return is_float ? spell(a, "bits_to_%s(%s)", name, x) : spell(a, "%s_bits(%s)", spell_type(from), x);
+    case NEST_BITCAST:
+        return is_float ? spell(a, "bits_to_%s(%s)", name, x) : spell(a, "%s_bits(%s)", spell_type(from), x);
     case NEST_FMA: return is_float ? spell(a, "fma_%s(%s, %s, %s)", name, x, y, z) : spell(a, "%s * %s + %s", x, y, z);
     case NEST_MAX: return spell(a, "%s > %s ? %s : %s", x, y, x, y);
     case NEST_MIN: return spell(a, "%s < %s ? %s : %s", x, y, x, y);

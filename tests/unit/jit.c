@@ -180,7 +180,8 @@ static void assert_waiting_fails_with(const char *cause) {
 static void equal_nests_share_one_kernel(void **state) {
     (void)state;
     failure f = {0};
-    loop_kernel *kernels[] = {acquire_adder(next_addend, &f), acquire_adder(next_addend, &f), acquire_adder(next_addend + 1, &f)};
+    loop_kernel *kernels[] = {acquire_adder(next_addend, &f), acquire_adder(next_addend, &f),
+                              acquire_adder(next_addend + 1, &f)};
     assert_ptr_equal(kernels[0], kernels[1]);
     assert_ptr_not_equal(kernels[0], kernels[2]);
     counters counts = {0};

@@ -3,12 +3,12 @@
 #include "kernels/cpu/emit/emitter.h"
 
 enum {
-    LATENCY = 4,          /* cycles, of a float operation */
-    WINDOW = 100,         /* operations among which the core finds independent work */
+    LATENCY = 4,  /* cycles, of a float operation */
+    WINDOW = 100, /* operations among which the core finds independent work */
     GUESSED_SIZE = 100,
     MAX_COPIES = 16,
     SHORT_LOOP = 16,
-    CODE_BUDGET = 320,    /* statements in one pass, unless a single copy needs more */
+    CODE_BUDGET = 320,        /* statements in one pass, unless a single copy needs more */
     CODE_PER_DOUBLING = 1500, /* statements whose compile time is worth halving the run time */
 };
 
@@ -150,7 +150,8 @@ static demand demand_of(const model *m, const blocking *b, const int *copies) {
         } else if (is_access(x)) {
             d.memory += (vector ? 2 : 1) * count;
             /* What every row uses stays in a register for all of them. */
-            if (x->op == NEST_LOAD && b->row_loop != NO_LOOP && copies[b->row_loop] > 1 && !has_axis(loops, b->row_loop))
+            if (x->op == NEST_LOAD && b->row_loop != NO_LOOP && copies[b->row_loop] > 1 &&
+                !has_axis(loops, b->row_loop))
                 d.held += copies_of(n, copies, vector);
         } else {
             bool is_slow = x->op == NEST_DIV || x->op == NEST_SQRT;
@@ -190,7 +191,8 @@ static passes passes_of(const model *m, const blocking *b, int loop) {
     if (loop == NO_LOOP || loop >= m->n->parallel_count) return (passes){{0}, {1, 0}};
     int copies = b->copies[loop];
     int64_t units = divide_up(size_of(m->n, loop), loop == m->n->vector_loop ? b->lanes : 1), full = units / copies;
-    if (is_constant(m->n->sizes[loop])) return (passes){{copies, (int)(units % copies)}, {(double)full, units % copies > 0}};
+    if (is_constant(m->n->sizes[loop]))
+        return (passes){{copies, (int)(units % copies)}, {(double)full, units % copies > 0}};
     return (passes){{copies, 1}, {((double)units - (copies - 1) / 2.0) / copies, (copies - 1) / 2.0}};
 }
 
@@ -238,7 +240,8 @@ static bool allows_rows(const nest *n, const blocking *b, int loop, int rows) {
 static void try_vectors(const model *m, blocking b, blocking *best, double *least) {
     const nest *n = m->n;
     bool is_free = n->vector_loop != NO_LOOP && !has_partials(n);
-    int most = !is_free ? 1 : (int)smaller(divide_up(size_of(n, n->vector_loop), b.lanes), m->is_ordered ? MAX_COPIES : 6);
+    int most =
+        !is_free ? 1 : (int)smaller(divide_up(size_of(n, n->vector_loop), b.lanes), m->is_ordered ? MAX_COPIES : 6);
     for (int vectors = 1; vectors <= most; vectors++) {
         if (is_free) b.copies[n->vector_loop] = vectors;
         if (!fits(m, &b)) return;
@@ -282,7 +285,8 @@ static epilogue_form choose_epilogue(const model *m, const blocking *b) {
     if (has_partials(n) && size_of(n, loop) >= 4 && widest_lane(n, axis_bit(loop), true) <= b->lane_bytes)
         return EPILOGUE_ACROSS;
     int copies = copies_of(n, b->copies, first_axes(n->parallel_count));
-    return b->copies[loop] > 1 && m->epilogue_size > 6 && copies * m->epilogue_size > CODE_BUDGET / 4 ? EPILOGUE_ROLLED : EPILOGUE_COPIED;
+    return b->copies[loop] > 1 && m->epilogue_size > 6 && copies * m->epilogue_size > CODE_BUDGET / 4 ? EPILOGUE_ROLLED
+                                                                                                      : EPILOGUE_COPIED;
 }
 
 blocking choose_blocking(arena *a, const nest *n, const cpu_machine *machine) {

@@ -29,7 +29,7 @@ typedef struct blocking {
     int row_loop;               /* the one parallel loop besides the vector loop that may have copies */
     int tile_loop;              /* its copies are contiguous in accesses that are strided along the vector loop */
     epilogue_form epilogue;
-    bool interleaves_rows;      /* for want of several vectors, to hide latency */
+    bool interleaves_rows; /* for want of several vectors, to hide latency */
 } blocking;
 
 blocking choose_blocking(arena *a, const nest *n, const cpu_machine *machine);
@@ -98,7 +98,8 @@ static inline axis_set loop_bit(int loop) {
 
 static inline bool stores_in_order(const nest *n) {
     for (int i = 0; i < n->instruction_count; i++)
-        if (n->instructions[i].op == NEST_STORE && innermost(n->instructions[i].loops) >= n->parallel_count) return true;
+        if (n->instructions[i].op == NEST_STORE && innermost(n->instructions[i].loops) >= n->parallel_count)
+            return true;
     return false;
 }
 

@@ -14,7 +14,8 @@ static void place_instructions(emitter *e) {
     for (int id = n->instruction_count - 1; id >= 0; id--) {
         const nest_instruction *x = &n->instructions[id];
         if (x->op == NEST_STORE) e->in_epilogue[id] = true;
-        if (accumulates(x) || (e->in_epilogue[id] && !x->is_after && !(may_wait && innermost(x->loops) >= first_waiting)))
+        if (accumulates(x) ||
+            (e->in_epilogue[id] && !x->is_after && !(may_wait && innermost(x->loops) >= first_waiting)))
             e->in_loops[id] = true, e->in_epilogue[id] = false;
         for (int i = 0; i < 3; i++) {
             if (x->operands[i] == NO_INSTRUCTION) continue;
@@ -225,7 +226,8 @@ static void emit_loop(emitter *e, int loop) {
 static void emit_vector_types(emitter *e) {
     int lanes = e->plan.lanes, total_lanes = (int)smaller(lanes, e->machine->vector_bytes / 8);
     LINE(e, "LANES(%d, %s);", lanes, e->machine->isa == ISA_AVX512 ? "u16" : e->plan.lane_bytes == 8 ? "vi64" : "vi32");
-    if (e->n->cascades) LINE(e, "typedef f64 vtotal VECTOR(f64, %d); typedef f32 vrounded VECTOR(f32, %d);", total_lanes, total_lanes);
+    if (e->n->cascades)
+        LINE(e, "typedef f64 vtotal VECTOR(f64, %d); typedef f32 vrounded VECTOR(f32, %d);", total_lanes, total_lanes);
     const char *list = "0";
     for (int l = 1; l < lanes; l++) list = spell(e->a, "%s, %d", list, l);
     LINE(e, "const vi32 iota = {%s};", list);

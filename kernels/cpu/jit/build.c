@@ -38,13 +38,16 @@ static void load_from_cache(preparation *p, int first) {
         if (index >= 0) install_code(b->kernels[i], m, index);
     }
     free_file(found.file);
-    if (!m) fail_memory(&b->failure);
-    else release_module(m);
+    if (!m)
+        fail_memory(&b->failure);
+    else
+        release_module(m);
 }
 
 static void deal_units(preparation *p, int64_t total_bytes) {
     build *b = p->b;
-    int count = (int)smaller(smaller(p->most_units, MAX_UNITS), smaller(p->missing, 1 + total_bytes / UNIT_OVERHEAD_BYTES));
+    int count =
+        (int)smaller(smaller(p->most_units, MAX_UNITS), smaller(p->missing, 1 + total_bytes / UNIT_OVERHEAD_BYTES));
     int64_t bytes[MAX_UNITS] = {0};
     const char **functions[MAX_UNITS];
     for (int i = 0; i < count; i++) {

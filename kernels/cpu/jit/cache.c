@@ -120,8 +120,10 @@ static census sweep(DIR *folder, int64_t cutoff) {
     rewinddir(folder);
     for (const struct dirent *entry; (entry = readdir(folder));) {
         struct stat facts;
-        if (!is_ours(entry->d_name) || fstatat(dirfd(folder), entry->d_name, &facts, AT_SYMLINK_NOFOLLOW) != 0) continue;
-        int64_t used = smaller(larger(facts.st_mtim.tv_sec, 0), INT64_C(1) << 40) * 1000000 + facts.st_mtim.tv_nsec / 1000;
+        if (!is_ours(entry->d_name) || fstatat(dirfd(folder), entry->d_name, &facts, AT_SYMLINK_NOFOLLOW) != 0)
+            continue;
+        int64_t used =
+            smaller(larger(facts.st_mtim.tv_sec, 0), INT64_C(1) << 40) * 1000000 + facts.st_mtim.tv_nsec / 1000;
         if (used <= cutoff) {
             c.removed += unlinkat(dirfd(folder), entry->d_name, 0) == 0;
             continue;
@@ -163,7 +165,8 @@ static int64_t write_contents(int folder, const char *file_name, span code, cons
     int file = openat(folder, file_name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (file < 0) return 0;
     bool is_written = append_to_file(file, (span){(const char *)&h, sizeof h}) && append_to_file(file, code);
-    for (int i = 0; i < count && is_written; i++) is_written = append_to_file(file, (span){keys[i], strlen(keys[i]) + 1});
+    for (int i = 0; i < count && is_written; i++)
+        is_written = append_to_file(file, (span){keys[i], strlen(keys[i]) + 1});
     int64_t size = lseek(file, 0, SEEK_END);
     return close(file) == 0 && is_written ? size : 0;
 }

@@ -16,9 +16,21 @@
 enum { DEFAULT_TIMEOUT_SECONDS = 60, POLL_MILLISECONDS = 10, MAX_ARGUMENTS = 40, NAME_ROOM = 32 };
 
 static const char *const common_flags[] = {
-    "-O2", "-std=gnu11", "-ffp-contract=off", "-fwrapv", "-fno-strict-aliasing", "-fno-math-errno",
-    "-fno-trapping-math", "-fno-stack-protector", "-fno-asynchronous-unwind-tables", "-w", "-pipe", "-fPIC",
-    "-shared", "-nostdlib", NULL,
+    "-O2",
+    "-std=gnu11",
+    "-ffp-contract=off",
+    "-fwrapv",
+    "-fno-strict-aliasing",
+    "-fno-math-errno",
+    "-fno-trapping-math",
+    "-fno-stack-protector",
+    "-fno-asynchronous-unwind-tables",
+    "-w",
+    "-pipe",
+    "-fPIC",
+    "-shared",
+    "-nostdlib",
+    NULL,
 };
 
 /* Only the baseline may need functions such as fmaf from a library. */
@@ -61,7 +73,8 @@ compiler find_compiler(arena *a, cpu_isa isa) {
     struct stat facts = {0};
     compiler cc = {.path = search_path(a, name, &facts), .isa = isa};
     if (!cc.path)
-        fail(a->failure, LZ_ERROR_DEVICE, "the C compiler '%s' was not found; set LAZULI_CC to one, or LAZULI_JIT to auto or never", name);
+        fail(a->failure, LZ_ERROR_DEVICE,
+             "the C compiler '%s' was not found; set LAZULI_CC to one, or LAZULI_JIT to auto or never", name);
     cc.identity = spell(a, "lazuli " LAZULI_VERSION "\n%s, %lld bytes, modified at %lld.%09ld\n", cc.path,
                         (long long)facts.st_size, (long long)facts.st_mtim.tv_sec, facts.st_mtim.tv_nsec);
     for (const char *const *flag = common_flags; *flag; flag++) cc.identity = spell(a, "%s%s ", cc.identity, *flag);
@@ -83,7 +96,8 @@ static bool keeps_folders_private(const char *parent) {
 bool make_temporary_folder(char path[PATH_MAX], const compiler *cc, failure *f) {
     const char *parents[] = {cc->temporary_folder, "/tmp", "/var/tmp", "/dev/shm"};
     for (int i = 0; i < COUNT_OF(parents); i++)
-        if (keeps_folders_private(parents[i]) && snprintf(path, PATH_MAX, "%s/lazuli-XXXXXX", parents[i]) < PATH_MAX && mkdtemp(path))
+        if (keeps_folders_private(parents[i]) && snprintf(path, PATH_MAX, "%s/lazuli-XXXXXX", parents[i]) < PATH_MAX &&
+            mkdtemp(path))
             return true;
     return fail(f, LZ_ERROR_FILE, "cannot make a private folder for the C compiler in %s; set TMPDIR", parents[0]);
 }
@@ -189,8 +203,11 @@ span finish_compilation(compilation *c, const compiler *cc, const atomic_bool *c
             while (waitpid(c->process, &status, 0) < 0 && errno == EINTR) continue;
             /* The end of the output shows that the rest of the group has gone too, and will write no more files. */
             for (int i = 0; i < 20 && !said.has_ended; i++) listen_to(c, &said);
-            if (*cancel) fail(f, LZ_ERROR_DEVICE, "the process is exiting");
-            else fail(f, LZ_ERROR_DEVICE, "the C compiler %s did not finish in %d s; see LAZULI_CC_TIMEOUT", cc->path, (int)cc->timeout_seconds);
+            if (*cancel)
+                fail(f, LZ_ERROR_DEVICE, "the process is exiting");
+            else
+                fail(f, LZ_ERROR_DEVICE, "the C compiler %s did not finish in %d s; see LAZULI_CC_TIMEOUT", cc->path,
+                     (int)cc->timeout_seconds);
             return (span){0};
         }
         listen_to(c, &said);

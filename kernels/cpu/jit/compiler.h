@@ -34,7 +34,8 @@ typedef struct compilation {
 /* After a success, the caller must finish the compilation and then discard it. */
 bool start_compilation(compilation *c, const compiler *cc, span source, failure *f);
 
-/* Waits for the shared object, to be freed with free_file. Stops the compiler at its timeout, or once `cancel` is set. */
+/* Waits for the shared object, to be freed with free_file. Stops the compiler at its timeout, or once `cancel` is set.
+ */
 span finish_compilation(compilation *c, const compiler *cc, const atomic_bool *cancel, failure *f);
 void discard_compilation(compilation *c);
 

@@ -16,8 +16,13 @@ static inline loop_kernel *acquire_adder(int addend, failure *f) {
         {NEST_ADD, LANE_I32, false, 1, {0, 1, NONE}, 0},
         {NEST_STORE, LANE_I32, false, 1, {NONE, 2, NONE}, 0},
     };
-    nest n = {.loop_count = 1, .parallel_count = 1, .access_count = 1, .pointer_count = 1, .accesses = &access,
-              .instruction_count = COUNT_OF(instructions), .instructions = instructions};
+    nest n = {.loop_count = 1,
+              .parallel_count = 1,
+              .access_count = 1,
+              .pointer_count = 1,
+              .accesses = &access,
+              .instruction_count = COUNT_OF(instructions),
+              .instructions = instructions};
     n.sizes[0] = (nest_int){ADDER_SIZE, NO_PARAMETER};
     access.strides[0] = (nest_int){1, NO_PARAMETER};
     return loop_kernel_acquire(&n, f);

@@ -1,0 +1,186 @@
+/* Generated code gives the interpreter's bits, for each instruction set that this CPU has, and touches no memory
+ * outside what its nest addresses. */
+#include <math.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "kernels/cpu/emit/emit.h"
+#include "kernels/cpu/jit/module.h"
+#include "tests/unit/support/typical_nests.h"
+
+#include <cmocka.h>
+
+static const atomic_bool never;
+
+/* One module of the same nests for each instruction set. */
+typedef struct modules {
+    void *handles[ISA_AVX512 + 1];
+    int count;
+} modules;
+
+static cpu_machine machine_with(cpu_isa isa) {
+    cpu_machine machine = *this_machine();
+    if (isa == machine.isa) return machine;
+    machine.isa = isa;
+    machine.vector_bytes = 16 << isa;
+    machine.vector_registers = 16;
+    return machine;
+}
+
+static text source_of(const nest *const *nests, int count, cpu_isa isa) {
+    cpu_machine machine = machine_with(isa);
+    char **functions = calloc((size_t)count, sizeof *functions);
+    for (int i = 0; i < count; i++) {
+        text function = {0};
+        emit_function(&function, nests[i], &machine);
+        assert_false(function.failed);
+        functions[i] = function.data;
+    }
+    text source = {0};
+    emit_unit(&source, (const char *const *)functions, count, isa);
+    for (int i = 0; i < count; i++) memory_free(functions[i]);
+    free((void *)functions);
+    return source;
+}
+
+static modules compile_for_each_isa(const nest *const *nests, int count) {
+    failure f = {0};
+    arena a = {.failure = &f};
+    modules m = {.count = (int)this_machine()->isa + 1};
+    compiler compilers[ISA_AVX512 + 1];
+    compilation runs[ISA_AVX512 + 1];
+    for (int isa = 0; isa < m.count; isa++) {
+        text source = source_of(nests, count, (cpu_isa)isa);
+        compilers[isa] = find_compiler(&a, (cpu_isa)isa);
+        compilers[isa].timeout_seconds = 600;
+        if (!start_compilation(&runs[isa], &compilers[isa], (span){source.data, (size_t)source.length}, &f))
+            fail_msg("%s", f.message);
+        text_free(&source);
+    }
+    for (int isa = 0; isa < m.count; isa++) {
+        span code = finish_compilation(&runs[isa], &compilers[isa], &never, &f);
+        discard_compilation(&runs[isa]);
+        if (code.data) m.handles[isa] = load_module(code, &compilers[isa], &f);
+        free_file(code);
+    }
+    if (f.status != LZ_OK) fail_msg("%s", f.message);
+    arena_free(&a);
+    return m;
+}
+
+static void unload_all(const modules *m) {
+    for (int isa = 0; isa < m->count; isa++) unload_module(m->handles[isa]);
+}
+
+/* Memory between two pages that fault, touching the one or the other. */
+typedef struct fenced {
+    char *mapping, *data;
+    size_t mapped, size;
+} fenced;
+
+static fenced fence(size_t size, bool touches_end) {
+    size_t page = (size_t)getpagesize(), inside = (size_t)round_up((int64_t)size + 1, (int64_t)page);
+    char *mapping = mmap(NULL, inside + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_int_equal(mprotect(mapping + page, inside, PROT_READ | PROT_WRITE), 0);
+    return (fenced){mapping, mapping + page + (touches_end ? inside - size : 0), inside + 2 * page, size};
+}
+
+/* Finite floats, and integers other than 0 and -1. */
+static void fill(const fenced *buffer, lz_dtype dtype, uint64_t seed) {
+    for (size_t i = 0; i < buffer->size / (size_t)dtype_bytes(dtype); i++) {
+        uint64_t bits = hash_word(hash_word(seed, i), 1);
+        double real = (double)(bits % 100003) / 33331 - 1.5;
+        bits = dtype == LZ_BOOL ? bits % 2 : is_half(dtype) ? bits & 0xbfff : (bits | 2) & ~UINT64_C(1);
+        if (dtype == LZ_FLOAT32) memcpy(&bits, &(float){(float)real}, sizeof(float));
+        if (dtype == LZ_FLOAT64) memcpy(&bits, &real, sizeof real);
+        memcpy(buffer->data + i * (size_t)dtype_bytes(dtype), &bits, (size_t)dtype_bytes(dtype));
+    }
+}
+
+static void check_typical(const typical_nest *t, const nest *n, native_nest native, bool touches_end, int isa) {
+    fenced buffers[2][TYPICAL_POINTERS];
+    char *pointers[2][TYPICAL_POINTERS];
+    for (int side = 0; side < 2; side++) {
+        for (int i = 0; i < TYPICAL_POINTERS; i++) {
+            buffers[side][i] = fence((size_t)(typical_extent(t, i) * dtype_bytes(t->dtype)), touches_end);
+            fill(&buffers[side][i], t->dtype, (uint64_t)i + 1);
+            pointers[side][i] = buffers[side][i].data;
+        }
+    }
+    bytecode *code = bytecode_create(n);
+    void *scratch = memory_aligned(bytecode_scratch_bytes(code));
+    bytecode_run(code, pointers[0], t->sizes, scratch);
+    native(pointers[1], t->sizes, machine_math_routines());
+    for (int i = 0; i < TYPICAL_POINTERS; i++) {
+        if (memcmp(pointers[0][i], pointers[1][i], buffers[0][i].size))
+            fail_msg("'%s' differs at pointer %d with instruction set %d", t->name, i, isa);
+        for (int side = 0; side < 2; side++) munmap(buffers[side][i].mapping, buffers[side][i].mapped);
+    }
+    memory_free(scratch);
+    memory_free(code);
+}
+
+static void typical_nests_match_the_interpreter(void **state) {
+    (void)state;
+    arena a = {.failure = &(failure){0}};
+    const nest **nests = ARENA_NEW(&a, const nest *, typical_nest_count);
+    for (int i = 0; i < typical_nest_count; i++) nests[i] = build_typical_nest(&a, &typical_nests[i]);
+    modules m = compile_for_each_isa(nests, typical_nest_count);
+    for (int isa = 0; isa < m.count; isa++) {
+        for (int i = 0; i < typical_nest_count; i++) {
+            typical_nest t = typical_nests[i];
+            for (int turn = 0; turn < (t.run_time_sizes ? 24 : 2); turn++) {
+                check_typical(&t, nests[i], module_function(m.handles[isa], i), turn % 2, isa);
+                for (int loop = 0; loop < TYPICAL_LOOPS; loop++)
+                    if (has_axis(t.run_time_sizes, loop))
+                        t.sizes[loop] = 1 + (int64_t)(hash_word(1, (uint64_t)turn * 4 + (uint64_t)loop) %
+                                                      (uint64_t)typical_nests[i].sizes[loop]);
+            }
+        }
+    }
+    unload_all(&m);
+    arena_free(&a);
+}
+
+/* How often `word` appears in the AVX-512 function for a typical nest. */
+static int count_in_source(const char *name, const char *word) {
+    const typical_nest *t = typical_nests;
+    while (strcmp(t->name, name)) t++;
+    arena a = {.failure = &(failure){0}};
+    text source = {0};
+    emit_function(&source, build_typical_nest(&a, t), &(cpu_machine){ISA_AVX512, 64, 32, 32 << 10, 1 << 20});
+    int count = 0;
+    for (const char *at = source.data; (at = strstr(at, word)); at++) count++;
+    text_free(&source);
+    arena_free(&a);
+    return count;
+}
+
+static void products_are_blocked_in_registers(void **state) {
+    (void)state;
+    int multiplications = count_in_source("product", "vfma512_f32(");
+    assert_true(multiplications >= 16);
+    assert_true(count_in_source("product", " load_f32(") * 4 <= multiplications);
+    assert_int_equal(
+        count_in_source("batched products", "load_f32(") + count_in_source("batched products", "load_first_f32("), 24);
+    assert_int_equal(count_in_source("dense layer", "store_f32("), 1);
+}
+
+static void strided_accesses_move_whole_vectors(void **state) {
+    (void)state;
+    assert_int_equal(count_in_source("transposed load", "load_f32("), 16);
+    assert_int_equal(count_in_source("transposed load", "shufflevector"), 64);
+    assert_int_equal(count_in_source("to planes", "load_u8("), 3);
+    assert_int_equal(count_in_source("every other", "_lanes_"), 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(typical_nests_match_the_interpreter),
+        cmocka_unit_test(products_are_blocked_in_registers),
+        cmocka_unit_test(strided_accesses_move_whole_vectors),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
