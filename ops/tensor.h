@@ -117,6 +117,10 @@ typedef struct result_options {
 /* A tensor with a new storage that holds `value`, which may be NULL after a failure. `options` may be NULL. */
 lz_tensor op_result(lz_context *ctx, const char *name, node *value, const result_options *options);
 
+/* A row-major tensor on the context's device. `fill` writes its bytes, or reports why it cannot. */
+typedef bool (*data_source)(void *data, size_t bytes, void *user, failure *f);
+lz_tensor op_filled(lz_context *ctx, const char *name, lz_ints shape, lz_dtype dtype, data_source fill, void *user);
+
 /* A new handle on `description`, a changed copy of another tensor. The caller has checked its bounds. */
 lz_tensor op_view(const char *name, const tensor *description);
 

@@ -1,5 +1,10 @@
 subdir('cpu')
 
 sources += files(
+    'buffer.c',
     'device.c',
+    'execution.c',
+    'pattern.c',
+    'plan_cache.c',
+    'plan_key.c',
 )

@@ -1,0 +1,30 @@
+/* What reading and writing through a view share. */
+#ifndef OPS_CORE_ACCESS_H
+#define OPS_CORE_ACCESS_H
+
+#include "ops/core/context.h"
+
+/* Whether `view` is plainly `value` itself. It may say no when sizes are not constants. */
+static inline bool view_is_all_of(const view_info *view, const node *value) {
+    if (view->rank != value->rank || view->offset) return false;
+    uint64_t stride = 1;
+    for (int i = view->rank; i--; stride *= (uint64_t)view->sizes[i])
+        if (view->sizes[i] != shape_of(value)[i] || (uint64_t)view->strides[i] != stride) return false;
+    return true;
+}
+
+/* A complex value as real numbers, of shape [volume, 2]. */
+node *parts_of_complex(builder *b, node *value);
+
+enum { REAL_PART, IMAGINARY_PART, BOTH_PARTS };
+
+/* Which part a view of parts addresses. If it is only one, `wholes` addresses the elements that they belong to. */
+int view_of_wholes(symbols *s, const view_info *parts, view_info *wholes);
+
+/* Conjugates and negates as the tensor says. It is its own inverse. */
+node *apply_signs(const tensor *t, node *value);
+
+/* A cast between kinds, at their full width. */
+number number_as(number value, dtype_kind from, dtype_kind to);
+
+#endif

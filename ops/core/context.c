@@ -1,0 +1,178 @@
+/* Making and destroying contexts, and their settings: devices, the random state and counters. */
+#include "ops/core/context.h"
+
+#include <stdlib.h>
+
+const char *lz_version(void) {
+    return LAZULI_VERSION;
+}
+
+int device_number(lz_context *ctx, device *d) {
+    for (int i = HOST; i <= ctx->device_count; i++)
+        if (ctx->devices[i]->executor.device == d) return i;
+    if (ctx->device_count == MAX_DEVICES)
+        return fail(&ctx->failure, LZ_ERROR_LIMIT, "a context may use at most %d devices", MAX_DEVICES);
+    device_state *state = memory_zeroed(sizeof *state);
+    if (!state) return fail_memory(&ctx->failure);
+    state->executor = (executor){.device = d, .counts = &ctx->counts};
+    state->pool.device = d;
+    state->pool.counts = &ctx->counts;
+    ctx->devices[++ctx->device_count] = state;
+    return ctx->device_count;
+}
+
+static const char *setting(const char *name, const char *otherwise) {
+    const char *value = getenv(name);
+    return value && *value ? value : otherwise;
+}
+
+static void read_environment(lz_context *ctx) {
+    const char *jit = setting("LAZULI_JIT", "auto"), *device_name = setting("LAZULI_DEVICE", NULL);
+    ctx->jit = !strcmp(jit, "always") ? JIT_ALWAYS : !strcmp(jit, "never") ? JIT_NEVER : JIT_AUTO;
+    if (ctx->jit == JIT_AUTO && strcmp(jit, "auto") != 0)
+        fail(&ctx->bad_jit, LZ_ERROR_ARGUMENT, "LAZULI_JIT is \"%.40s\", but must be auto, always or never", jit);
+    ctx->is_eager = strcmp(setting("LAZULI_EAGER", "0"), "0") != 0;
+    ctx->flush_at = ctx->is_eager ? -1 : NODE_BUDGET;
+    if (device_name && lz_set_device(ctx, device_name) != LZ_OK)
+        fail(&ctx->bad_device, lz_error_status(ctx), "LAZULI_DEVICE cannot be used: %s", ctx->failure.message);
+    if (!settings_are_good(ctx)) error_take(ctx, NULL);
+}
+
+bool settings_are_good(lz_context *ctx) {
+    const failure *bad = ctx->bad_jit.status ? &ctx->bad_jit : &ctx->bad_device;
+    return LIKELY(!bad->status) || fail(&ctx->failure, bad->status, "%s", bad->message);
+}
+
+static bool start_program_lock(pthread_rwlock_t *lock) {
+    pthread_rwlockattr_t attributes;
+    if (pthread_rwlockattr_init(&attributes)) return false;
+#ifdef __GLIBC__ /* or a thread that must trace could wait for ever behind warm runs */
+    pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
+#endif
+    bool is_started = !pthread_rwlock_init(lock, &attributes);
+    pthread_rwlockattr_destroy(&attributes);
+    return is_started;
+}
+
+lz_context *lz_context_create(void) {
+    lz_context *ctx = memory_zeroed(sizeof *ctx);
+    if (!ctx || !start_program_lock(&ctx->program_lock)) {
+        memory_free(ctx);
+        return NULL;
+    }
+    ctx->symbols.failure = &ctx->failure;
+    ctx->due.next = ctx->due.previous = &ctx->due;
+    nodes_start(ctx);
+    if ((ctx->device = device_number(ctx, cpu_device()))) read_environment(ctx);
+    if (ctx->device && ctx->bad_device.status != LZ_ERROR_MEMORY) return ctx;
+    lz_context_destroy(ctx);
+    return NULL;
+}
+
+static void return_loans(lz_context *ctx) {
+    for (buffer *b; (b = ctx->returned_loans);) {
+        ctx->returned_loans = b->next_in_class;
+        buffer_release(&ctx->devices[HOST]->pool, b);
+    }
+}
+
+static bool has_lent_writes(const lz_context *ctx) {
+    for (const storage *s = ctx->due.next; s != &ctx->due; s = s->next)
+        if (is_lent(s)) return true;
+    return false;
+}
+
+void lz_context_destroy(lz_context *ctx) {
+    if (!ctx) return;
+    if (has_lent_writes(ctx)) sync_storages(ctx, NULL, 0, REASON_SYNC_LOAN);
+    handles_free(ctx);
+    storages_free(ctx);
+    nodes_free(ctx);
+    return_loans(ctx);
+    for (int i = HOST; i <= ctx->device_count; i++) {
+        plan_cache_clear(&ctx->devices[i]->cache);
+        buffer_pool_drain(&ctx->devices[i]->pool);
+        executor_free(&ctx->devices[i]->executor);
+        memory_free(ctx->devices[i]);
+    }
+    sync_free(&ctx->sync);
+    symbols_free(&ctx->symbols);
+    text_free(&ctx->text);
+    pthread_rwlock_destroy(&ctx->program_lock);
+    memory_free(ctx);
+}
+
+/* The next sweep waits for work in proportion to this one's. */
+static void sweep_symbols(lz_context *ctx) {
+    symbols *s = &ctx->symbols;
+    for (int i = 0; i < ctx->nodes.count; i++) {
+        const traced *t = ctx->nodes.all[i];
+        for (int k = 0; t->references && k < t->node.extent_count; k++) symbols_mark(s, t->node.ints[k]);
+    }
+    for (int i = 0; i < ctx->slot_count; i++) {
+        const tensor *t = &ctx->slots[i]->tensor;
+        if (!t->storage) continue;
+        symbols_mark(s, t->view.offset);
+        for (int k = 0; k < t->view.rank; k++) {
+            symbols_mark(s, t->view.sizes[k]);
+            symbols_mark(s, t->view.strides[k]);
+        }
+    }
+    symbols_sweep(s);
+    ctx->symbol_credit = 64 + (ctx->nodes.count + ctx->slot_count) / 8;
+}
+
+void context_tidy(lz_context *ctx) {
+    if (ctx->composite_depth || ctx->level_count || ctx->trace || ctx->failure.status) return;
+    if (ctx->symbol_credit < 0) sweep_symbols(ctx);
+    return_loans(ctx);
+}
+
+lz_status lz_set_device(lz_context *ctx, const char *name) {
+    if (ctx && ctx->trace) fail(&ctx->failure, LZ_ERROR_UNSUPPORTED, "a compiled program runs on one device");
+    device *d = ctx && !ctx->trace ? device_find(name ? name : "", &ctx->failure) : NULL;
+    int place = d ? device_number(ctx, d) : 0;
+    if (place) {
+        ctx->device = place;
+        ctx->bad_device.status = LZ_OK;
+    }
+    return report(ctx, "set_device");
+}
+
+const char *lz_device(lz_context *ctx) {
+    return ctx ? ctx->devices[ctx->device]->executor.device->name : NULL;
+}
+
+void lz_manual_seed(lz_context *ctx, uint64_t seed) {
+    if (ctx) {
+        ctx->seed = seed;
+        ctx->random_counter = 0;
+    }
+}
+
+bool take_random_counters(lz_context *ctx, extent count, node **seed, node **first) {
+    *seed = ir_scalar(&ctx->builder, LZ_INT64, 0, NULL, (number){.integer = (int64_t)ctx->seed});
+    *first = ir_scalar(&ctx->builder, LZ_INT64, 0, NULL, (number){.integer = (int64_t)ctx->random_counter});
+    if (!*seed || !*first) return false;
+    ctx->random_counter += (uint64_t)extent_hint(&ctx->symbols, count);
+    return true;
+}
+
+static const struct {
+    const char *name;
+    size_t offset;
+} counter_table[] = {
+#define X(name) {#name, offsetof(counters, name)},
+    COUNTERS(X)
+#undef X
+};
+
+const char *lz_counter_name(int index) {
+    return index >= 0 && index < COUNT_OF(counter_table) ? counter_table[index].name : NULL;
+}
+
+int64_t lz_counter(lz_context *ctx, const char *name) {
+    for (int i = 0; ctx && name && i < COUNT_OF(counter_table); i++)
+        if (!strcmp(name, counter_table[i].name)) return *(int64_t *)((char *)&ctx->counts + counter_table[i].offset);
+    return -1;
+}

@@ -1,0 +1,350 @@
+/* What a context holds, and what the files of this folder share.
+ *
+ * Handles own storages, storages own nodes, nodes own their operands, and input nodes own buffers.
+ * Functions that can fail leave their failure in the context, for an ending or `report` to take.
+ */
+#ifndef OPS_CORE_CONTEXT_H
+#define OPS_CORE_CONTEXT_H
+
+#include <pthread.h>
+
+#include "ops/tensor.h"
+#include "runtime/buffer.h"
+#include "runtime/plan_cache.h"
+
+/* The traits of values that mean something only while their transform or trace is open. */
+enum { TRAIT_TRANSIENT = TRAIT_LEVELS | TRAIT_PLACEHOLDER };
+
+/* ---- Errors ---- */
+
+typedef struct error_record {
+    uint32_t serial;
+    lz_status status;
+    char message[FAILURE_MESSAGE_BYTES + 64];
+} error_record;
+
+/* An error tensor's slot is FIRST_ERROR_SLOT plus its status, and its generation is a record's serial. */
+enum { FIRST_ERROR_SLOT = INT32_MAX - 64, REMEMBERED_ERRORS = 32 };
+
+/* Turns the held failure into the latest error, and returns its error tensor. */
+lz_tensor error_take(lz_context *ctx, const char *name);
+
+/* Makes an error tensor's error the held failure, unless there is one. Returns false. */
+bool error_pass_on(lz_context *ctx, lz_tensor error);
+
+/* Leaves an error for the next sync to report, unless one is waiting; and makes that one the held failure. */
+void error_defer(lz_context *ctx, lz_tensor error);
+bool error_raise_deferred(lz_context *ctx);
+
+/* The ending of a call that returns a status. */
+lz_status report(lz_context *ctx, const char *name);
+
+/* ---- Traced nodes ---- */
+
+typedef struct traced {
+    uint32_t references;
+    int32_t output; /* its place among a sync's outputs; good if that list agrees */
+    uint8_t size_class;
+    bool was_passed;  /* a sync computed it without keeping it */
+    bool is_poisoned; /* it depends on a check that failed */
+    storage *holder;
+    struct traced *next; /* in the fresh list, a free list or the list being released */
+    union {
+        buffer *buffer;    /* of an input; NULL for a placeholder */
+        node *replacement; /* the operand of an input that has become a copy */
+    };
+    node node;
+} traced;
+
+static inline traced *traced_of(const node *n) {
+    return (traced *)((char *)n - offsetof(traced, node));
+}
+
+enum { NODE_CLASS_WORDS = 4, NODE_CLASSES = (3 * LZ_MAX_RANK + MAX_OPERANDS) / NODE_CLASS_WORDS + 2 };
+
+typedef struct node_heap {
+    traced *fresh; /* made since the last ending, which drops the reference that this list holds */
+    traced *unused[NODE_CLASSES];
+    traced **all; /* in use or not */
+    int count, capacity;
+    int64_t pending; /* those in use that hold no buffer */
+} node_heap;
+
+void nodes_start(lz_context *ctx);
+void nodes_drop_fresh(lz_context *ctx);
+void nodes_trim(lz_context *ctx);
+void nodes_free(lz_context *ctx);
+
+/* A new node that is always an OP_COPY. */
+node *node_copy(lz_context *ctx, node *x);
+
+/* A new input with memory of undefined content. */
+node *node_with_memory(lz_context *ctx, int place, lz_dtype dtype, int rank, const extent *shape);
+int64_t node_bytes(lz_context *ctx, const node *n);
+
+/* These change a node in place, so that everything that refers to it follows. */
+void node_become_input(lz_context *ctx, node *n, int place, buffer *b);
+buffer *node_take_buffer(lz_context *ctx, node *input);
+void node_become_copy(node *emptied_input, node *of);
+
+/* Lists nodes in operand-first order, and sets their ids. */
+typedef struct walk {
+    node **nodes;
+    struct walk_frame *stack;
+    int count, capacity, stack_capacity;
+    bool met_passed;
+} walk;
+
+static inline void walk_start(walk *w) {
+    w->count = 0;
+    w->met_passed = false;
+}
+
+static inline bool walk_has(const walk *w, const node *n) {
+    return n->id < w->count && w->nodes[n->id] == n;
+}
+
+bool walk_from(walk *w, node *root, failure *f);
+
+/* ---- Storages ---- */
+
+struct storage {
+    node *value;  /* NULL once it has become an error */
+    node *memory; /* the input whose buffer it owns, or NULL; the same as `value` unless a write is pending */
+    uint32_t references, kept_handles;
+    uint64_t made_in, set_in; /* epochs */
+    bool is_number, is_due, was_passed;
+    int argument;             /* while a program's arguments are matched: its number among their storages, from 1 */
+    int stand_in;             /* while a program is traced: its place among the trace's inputs; good if they agree */
+    storage *previous, *next; /* among the due; `next` also links the unused */
+    node **history;           /* the values that it had before each write that may yet fail */
+    int history_count, history_capacity;
+    lz_tensor error;
+};
+
+/* A storage with one reference, for a node that no other storage holds. */
+storage *storage_create(lz_context *ctx, node *value);
+void storage_release(lz_context *ctx, storage *s);
+void storages_free(lz_context *ctx);
+
+/* `value` or a copy of it, such that a storage may hold it, and on `place` unless it has one. */
+node *storage_claim(lz_context *ctx, node *value, int place);
+
+bool storage_write(lz_context *ctx, storage *s, node *value);
+
+/* Follows the storage's node having become an input. */
+void storage_settle(lz_context *ctx, storage *s);
+
+/* Goes back to the last value that is not poisoned, or becomes `error` if there is none. */
+bool storage_roll_back(lz_context *ctx, storage *s, lz_tensor error);
+
+/* Puts it on the list of storages that every sync computes, or takes it off. */
+void storage_update_due(lz_context *ctx, storage *s);
+
+static inline bool is_pending(const storage *s) {
+    return s->value->op != OP_INPUT;
+}
+
+static inline buffer *buffer_of(const storage *s) {
+    return traced_of(s->memory)->buffer;
+}
+
+static inline bool is_lent(const storage *s) {
+    return s->memory && buffer_of(s)->memory.is_lent;
+}
+
+/* ---- Handles ---- */
+
+typedef struct slot {
+    uint32_t index, generation;
+    uint32_t keeps;
+    bool is_in_scope;
+    int stand_in; /* as in a storage, but among the trace's captured handles */
+    uint64_t made_in;
+    struct slot *next; /* in its scope, or among the unused */
+    tensor tensor;     /* its storage is NULL while it is unused */
+} slot;
+
+static inline slot *slot_of(const tensor *t) {
+    return (slot *)((char *)t - offsetof(slot, tensor));
+}
+
+static inline lz_tensor handle_of(const slot *s) {
+    return (lz_tensor){s->tensor.context, s->index, s->generation};
+}
+
+/* A plain handle in the innermost scope, with no view yet. It takes over a reference to `s`, even on a failure. */
+slot *slot_create(lz_context *ctx, storage *s, lz_dtype dtype);
+
+/* Gives `to` everything of `from` but its context and storage. */
+void tensor_describe(tensor *to, const tensor *from);
+
+/* A handle on all of a new storage that holds `value`, which must be fit to hold. */
+slot *slot_for(lz_context *ctx, node *value);
+
+void slot_set_storage(slot *s, storage *to);
+void handles_free(lz_context *ctx);
+
+typedef struct open_scope {
+    uint64_t serial;
+    slot *outer_handles;
+} open_scope;
+
+/* ---- Sync points ---- */
+
+/* What one run of a sync works on. Its arrays are kept from one sync to the next. */
+typedef struct sync_state {
+    walk walk;
+    plan_key key;
+    graph_output *outputs; /* each holds a reference to its value */
+    struct restoration {
+        node *old, *value; /* the overwritten input, with a reference, and what it is to become */
+    } * restorations;
+    int *outside_uses;
+    device_memory **inputs, **memory;
+    number *scalars;
+    int output_count, restoration_count;
+    int output_capacity, restoration_capacity, use_capacity, input_capacity, memory_capacity, scalar_capacity;
+} sync_state;
+
+/* Computes `asked` and everything that is due. No asked storage may hold a batched value or a placeholder. */
+bool sync_storages(lz_context *ctx, storage *const *asked, int count, reason why);
+
+/* The same as a public sync point does it: it also reports failed writes. */
+bool sync_point(lz_context *ctx, storage *const *asked, int count, reason why);
+
+/* A new storage, in memory, that holds what `value` does. It ends the life of fresh nodes. */
+storage *sync_copy(lz_context *ctx, node *value, reason why);
+
+/* Syncs because the budget is spent, or because LAZULI_EAGER is set, after an op gave `result`. */
+lz_tensor sync_flush(lz_context *ctx, lz_tensor result);
+
+bool sync_add_output(lz_context *ctx, node *value, node *overwrites);
+bool sync_add_storage(lz_context *ctx, const storage *s);
+graph sync_graph(lz_context *ctx);
+void sync_forget(lz_context *ctx);
+void sync_free(sync_state *s);
+
+static inline bool is_output(const sync_state *s, const node *n) {
+    return traced_of(n)->output < s->output_count && s->outputs[traced_of(n)->output].value == n;
+}
+
+/* Adds the outputs that pending nodes outside the sync call for. */
+bool provide_for_survivors(lz_context *ctx);
+
+/* Holds the failure that a run's bad index means. Returns false. */
+bool fail_bad_index(lz_context *ctx, const index_fault *fault);
+
+/* Makes errors of all that depends on `check`, and takes writes that do back. */
+bool contain_fault(lz_context *ctx, node *check, lz_tensor error);
+
+/* A new input on `place` that holds what `value` does. It ends the life of fresh nodes. */
+node *transfer(lz_context *ctx, node *value, int place);
+
+/* ---- Contexts ---- */
+
+typedef struct device_state {
+    executor executor;
+    buffer_pool pool;
+    plan_cache cache;
+} device_state;
+
+enum { HOST = 1, MAX_DEVICES = 16 }; /* a `place` is a context's number for a device, from 1 */
+enum { NODE_BUDGET = 1 << 14, BYTE_BUDGET = 1 << 28 };
+
+typedef struct trace trace;
+typedef struct run_state run_state;
+
+struct lz_context {
+    union {
+        recorder head;
+        struct {
+            builder builder;
+            symbols symbols;
+            failure failure;
+            int level_count;
+            level levels[MAX_LEVELS];
+        };
+    };
+    node_heap nodes;
+    const char *label; /* given to new nodes */
+
+    slot **slots;
+    int slot_count, slot_capacity;
+    slot *unused_slots, *scoped_handles;
+    open_scope *scopes;
+    int scope_count, scope_capacity;
+    uint64_t scope_serial;
+    storage *unused_storages, due; /* `due` heads a ring */
+    buffer *returned_loans;        /* whose owners have yet to be told */
+
+    /* A new epoch starts whenever a transform or a trace opens. */
+    uint64_t epoch, trace_epoch, level_epochs[MAX_LEVELS];
+    uint32_t batched_levels;
+    trace *trace;
+    int composite_depth;
+    const char *composite_name;
+
+    int64_t flush_at;       /* the number of pending nodes past which an op syncs */
+    int64_t orphaned_bytes; /* that only pending nodes have come to hold since the last sync */
+    int symbol_credit;      /* symbolic results that may be made before the symbols are swept */
+    sync_state sync;
+
+    int device, device_count;
+    device_state *devices[MAX_DEVICES + 1];
+    jit_mode jit;
+    bool is_eager;
+    uint64_t seed, random_counter;
+    counters counts;
+    text text; /* the last that a call returned */
+
+    lz_program *programs;          /* those that trace here */
+    pthread_rwlock_t program_lock; /* runs share it; tracing, and changing what a program captured, do not */
+    run_state *run;
+
+    lz_tensor passed_error; /* the earlier error that the held failure stands for, if any */
+    uint32_t error_serial, latest_error;
+    error_record errors[REMEMBERED_ERRORS], deferred_error;
+    failure bad_jit, bad_device; /* from the environment */
+};
+
+_Static_assert(offsetof(lz_context, levels) == offsetof(recorder, levels), "a context starts as a recorder does");
+
+/* The context's number for a device, or 0 on a failure. */
+int device_number(lz_context *ctx, device *d);
+
+static inline int device_of(const lz_context *ctx, const node *n) {
+    return n->device ? n->device : ctx->device;
+}
+
+/* Whether the environment's settings were understood. If not, that becomes the held failure. */
+bool settings_are_good(lz_context *ctx);
+
+/* Work that must wait until no op is under way: telling lenders, and sweeping the symbols. */
+void context_tidy(lz_context *ctx);
+
+static inline void tidy_if_needed(lz_context *ctx) {
+    if (UNLIKELY(ctx->returned_loans || ctx->symbol_credit < 0)) context_tidy(ctx);
+}
+
+/* The last step of an op that succeeded. */
+static inline lz_tensor op_finish(lz_context *ctx, lz_tensor result) {
+    nodes_drop_fresh(ctx);
+    return UNLIKELY(ctx->nodes.pending > ctx->flush_at) ? sync_flush(ctx, result) : result;
+}
+
+/* ---- What the rest needs of compiled programs ---- */
+
+/* The tensor that stands in the trace for a handle from before it. */
+tensor *trace_capture(lz_context *ctx, slot *outside);
+
+/* If `n` is a number argument, sets `value` and ties the trace to it. */
+bool trace_pin_number(lz_context *ctx, const node *n, number *value);
+
+bool trace_random_counters(lz_context *ctx, extent count, node **seed, node **first);
+void trace_reseed(lz_context *ctx, uint64_t seed);
+
+/* Empties the context's programs, which may be destroyed later. */
+void programs_free(lz_context *ctx);
+
+#endif

@@ -1,0 +1,100 @@
+/* Errors allocate nothing: an error tensor names one of the last few messages by its serial. */
+#include <stdio.h>
+
+#include "ops/core/context.h"
+
+static error_record *record_of(lz_context *ctx, uint32_t serial) {
+    error_record *r = &ctx->errors[serial % REMEMBERED_ERRORS];
+    return r->serial == serial && r->status ? r : NULL;
+}
+
+static error_record *new_record(lz_context *ctx) {
+    error_record *r = &ctx->errors[++ctx->error_serial % REMEMBERED_ERRORS];
+    r->serial = ctx->error_serial;
+    return r;
+}
+
+static lz_tensor error_tensor(lz_context *ctx, const error_record *r) {
+    return (lz_tensor){ctx, FIRST_ERROR_SLOT + (uint32_t)r->status, r->serial};
+}
+
+bool error_pass_on(lz_context *ctx, lz_tensor error) {
+    const error_record *r = record_of(ctx, error.generation);
+    if (r && !ctx->failure.status) ctx->passed_error = error;
+    return fail(&ctx->failure, (lz_status)(error.slot - FIRST_ERROR_SLOT), "%s",
+                r ? r->message : "an argument comes from an op that failed long ago");
+}
+
+lz_tensor error_take(lz_context *ctx, const char *name) {
+    if (!ctx->failure.status) fail(&ctx->failure, LZ_ERROR_ARGUMENT, "a tensor that is required is LZ_NONE");
+    lz_tensor error = ctx->passed_error;
+    if (is_none(error)) {
+        if (ctx->composite_name) name = ctx->composite_name;
+        error_record *r = new_record(ctx);
+        r->status = ctx->failure.status;
+        (void)snprintf(r->message, sizeof r->message, "%.60s%s%s", name ? name : "", name ? ": " : "",
+                       ctx->failure.message);
+        error = error_tensor(ctx, r);
+    }
+    ctx->failure.status = LZ_OK;
+    ctx->passed_error = LZ_NONE;
+    ctx->latest_error = error.generation;
+    return error;
+}
+
+void error_defer(lz_context *ctx, lz_tensor error) {
+    if (!ctx->deferred_error.status) ctx->deferred_error = *record_of(ctx, error.generation);
+}
+
+bool error_raise_deferred(lz_context *ctx) {
+    if (LIKELY(!ctx->deferred_error.status)) return true;
+    error_record *r = new_record(ctx);
+    ctx->deferred_error.serial = r->serial;
+    *r = ctx->deferred_error;
+    ctx->deferred_error.status = LZ_OK;
+    return error_pass_on(ctx, error_tensor(ctx, r));
+}
+
+lz_tensor op_failed(lz_context *ctx, const char *name) {
+    if (!ctx) return LZ_NONE;
+    nodes_drop_fresh(ctx);
+    return error_take(ctx, name);
+}
+
+lz_tensor op_write_failed(lz_context *ctx, const char *name) {
+    lz_tensor error = op_failed(ctx, name);
+    if (ctx) error_defer(ctx, error);
+    return error;
+}
+
+lz_status report(lz_context *ctx, const char *name) {
+    if (!ctx) return LZ_ERROR_ARGUMENT;
+    nodes_drop_fresh(ctx);
+    lz_status status = ctx->failure.status;
+    if (UNLIKELY(status)) error_take(ctx, name);
+    tidy_if_needed(ctx);
+    return status;
+}
+
+const char *lz_error(lz_context *ctx) {
+    if (!ctx) return "there is no context: a tensor that is required is LZ_NONE, or memory ran out";
+    const error_record *r = record_of(ctx, ctx->latest_error);
+    return r ? r->message : "";
+}
+
+lz_status lz_error_status(lz_context *ctx) {
+    if (!ctx) return LZ_ERROR_ARGUMENT;
+    const error_record *r = record_of(ctx, ctx->latest_error);
+    return r ? r->status : LZ_OK;
+}
+
+lz_status lz_check(lz_tensor t) {
+    if (LIKELY(op_argument(t))) return LZ_OK;
+    if (!is_none(t)) error_take(t.context, NULL);
+    return lz_error_status(t.context);
+}
+
+lz_status lz_check_writes(lz_context *ctx) {
+    if (ctx && error_raise_deferred(ctx)) return LZ_OK;
+    return report(ctx, NULL);
+}

@@ -1,0 +1,147 @@
+/* Storages: who holds which node, and which of them the next sync must compute. */
+#include "ops/core/context.h"
+
+static void hold(lz_context *ctx, storage *s, node *value) {
+    traced_of(value)->references++;
+    traced_of(value)->holder = s;
+    s->value = value;
+    s->set_in = ctx->epoch;
+}
+
+static void let_go(lz_context *ctx, node *value) {
+    if (!value) return;
+    traced_of(value)->holder = NULL;
+    node_release(ctx, value);
+}
+
+static void forget_history(lz_context *ctx, storage *s) {
+    while (s->history_count) node_release(ctx, s->history[--s->history_count]);
+}
+
+static void unlink_due(storage *s) {
+    s->previous->next = s->next;
+    s->next->previous = s->previous;
+    s->is_due = false;
+}
+
+storage *storage_create(lz_context *ctx, node *value) {
+    if (!value) return NULL;
+    storage *s = ctx->unused_storages;
+    if (LIKELY(s)) {
+        ctx->unused_storages = s->next;
+    } else if (!(s = memory_zeroed(sizeof *s))) {
+        fail_memory(&ctx->failure);
+        return NULL;
+    }
+    s->references = 1;
+    s->made_in = ctx->epoch;
+    s->is_number = s->was_passed = false;
+    s->memory = NULL;
+    hold(ctx, s, value);
+    if (value->op == OP_INPUT && traced_of(value)->buffer) node_retain(s->memory = value);
+    return s;
+}
+
+static void note_orphan(lz_context *ctx, const node *input) {
+    ctx->orphaned_bytes += (int64_t)traced_of(input)->buffer->memory.bytes;
+    if (ctx->orphaned_bytes > BYTE_BUDGET) ctx->flush_at = -1;
+}
+
+void storage_release(lz_context *ctx, storage *s) {
+    if (--s->references) return;
+    if (s->is_due) unlink_due(s);
+    forget_history(ctx, s);
+    let_go(ctx, s->value);
+    if (s->memory) {
+        if (traced_of(s->memory)->references > 1) note_orphan(ctx, s->memory);
+        node_release(ctx, s->memory);
+    }
+    s->next = ctx->unused_storages;
+    ctx->unused_storages = s;
+}
+
+void storages_free(lz_context *ctx) {
+    while (ctx->due.next != &ctx->due) storage_release(ctx, ctx->due.next);
+    for (storage *s; (s = ctx->unused_storages);) {
+        ctx->unused_storages = s->next;
+        memory_free(s->history);
+        memory_free(s);
+    }
+}
+
+/* A write to lent memory must land even if every handle goes, so the list then holds a reference. */
+void storage_update_due(lz_context *ctx, storage *s) {
+    bool is_due = s->value && is_pending(s) && (s->memory || (s->kept_handles && !s->is_number));
+    if (is_due == s->is_due) return;
+    if (is_due) {
+        s->is_due = true;
+        s->next = &ctx->due;
+        s->previous = ctx->due.previous;
+        s->previous->next = ctx->due.previous = s;
+        s->references += is_lent(s);
+    } else {
+        unlink_due(s);
+        if (is_lent(s)) storage_release(ctx, s);
+    }
+}
+
+node *storage_claim(lz_context *ctx, node *value, int place) {
+    if (!value) return NULL;
+    const traced *t = traced_of(value);
+    bool needs_device = !value->device && place;
+    if (UNLIKELY(t->holder || value->op == OP_INPUT || (needs_device && t->references > 1)))
+        value = node_copy(ctx, value);
+    if (value && needs_device) value->device = (uint8_t)place;
+    return value;
+}
+
+static void replace_value(lz_context *ctx, storage *s, node *value) {
+    node *old = s->value;
+    hold(ctx, s, value);
+    let_go(ctx, old);
+    storage_update_due(ctx, s);
+}
+
+bool storage_write(lz_context *ctx, storage *s, node *value) {
+    if (value == s->value) return true;
+    if (!(value = storage_claim(ctx, value, s->value->device))) return false;
+    if (UNLIKELY(value->traits & TRAIT_FALLIBLE) && s->value != s->memory && !ctx->trace) {
+        if (!RESERVE(s->history, s->history_capacity, s->history_count + 1)) return fail_memory(&ctx->failure);
+        node_retain(s->history[s->history_count++] = s->value);
+    }
+    replace_value(ctx, s, value);
+    return true;
+}
+
+void storage_settle(lz_context *ctx, storage *s) {
+    forget_history(ctx, s);
+    node_release(ctx, s->memory);
+    node_retain(s->memory = s->value);
+    s->was_passed = false;
+    storage_update_due(ctx, s);
+}
+
+bool storage_roll_back(lz_context *ctx, storage *s, lz_tensor error) {
+    while (s->history_count && traced_of(s->history[s->history_count - 1])->is_poisoned)
+        node_release(ctx, s->history[--s->history_count]);
+    node *good = s->memory;
+    if (s->history_count && !(good = storage_claim(ctx, s->history[s->history_count - 1], s->value->device)))
+        return false;
+    if (good) {
+        replace_value(ctx, s, good);
+        return true;
+    }
+    let_go(ctx, s->value);
+    s->value = NULL;
+    s->error = error;
+    storage_update_due(ctx, s);
+    return true;
+}
+
+node *storage_value(const tensor *t) {
+    return t->storage->value;
+}
+
+void storage_replace(const tensor *t, node *value) {
+    if (value) storage_write(t->context, t->storage, value);
+}

@@ -1,0 +1,147 @@
+/* Pending nodes that outlive a sync: those that it should keep, and those that need what it overwrites. */
+#include "ops/core/context.h"
+
+static bool only_moves(const node *n) {
+    return n->op == OP_VIEW || n->op == OP_MERGE;
+}
+
+/* Counts the references to each node of the walk that will not go when the sync succeeds. */
+static bool count_outside_uses(lz_context *ctx) {
+    sync_state *s = &ctx->sync;
+    if (!RESERVE(s->outside_uses, s->use_capacity, 2 * s->walk.count)) return fail_memory(&ctx->failure);
+    for (int i = 0; i < s->walk.count; i++) {
+        const node *n = s->walk.nodes[i];
+        s->outside_uses[i] = (int)traced_of(n)->references;
+        for (int k = 0; k < n->arity; k++) s->outside_uses[n->operands[k]->id]--;
+    }
+    for (const graph_output *o = s->outputs; o < s->outputs + s->output_count; o++) {
+        if (o->overwrites) s->outside_uses[o->overwrites->id]--;
+        const storage *holder = traced_of(o->value)->holder;
+        for (int i = 0; holder && i < holder->history_count; i++)
+            if (walk_has(&s->walk, holder->history[i])) s->outside_uses[holder->history[i]->id]--;
+    }
+    return true;
+}
+
+/* Whether a surviving node would otherwise be computed for ever: new work builds on it, or its
+ * storage has been written since a sync last passed through it. */
+static bool is_worth_keeping(const node *n, bool has_new_user) {
+    const traced *t = traced_of(n);
+    if (!n->arity || n->traits & TRAIT_TRANSIENT || (t->holder && t->holder->memory)) return false;
+    return t->was_passed ? has_new_user && !only_moves(n) : t->holder && t->holder->was_passed;
+}
+
+/* Going from users to operands: what survives keeps its operands alive, unless it becomes an output. */
+static bool follow_survivors(lz_context *ctx) {
+    sync_state *s = &ctx->sync;
+    int *uses = s->outside_uses, *has_new_user = memset(uses + s->walk.count, 0, sizeof *uses * (size_t)s->walk.count);
+    bool met_passed = s->walk.met_passed;
+    for (int i = s->walk.count; i--;) {
+        node *n = s->walk.nodes[i];
+        if (met_passed && (!traced_of(n)->was_passed || (has_new_user[i] && only_moves(n))))
+            for (int k = 0; k < n->arity; k++) has_new_user[n->operands[k]->id] = true;
+        if (!uses[i] || is_output(s, n)) continue;
+        if (met_passed && is_worth_keeping(n, has_new_user[i])) {
+            if (!sync_add_output(ctx, n, NULL)) return false;
+        } else {
+            for (int k = 0; k < n->arity; k++) uses[n->operands[k]->id]++;
+        }
+    }
+    return true;
+}
+
+/* The bytes that putting back the writes from `old` to `value` takes, or -1 if they are not all regions. */
+static int64_t bytes_to_save(lz_context *ctx, const node *value, const node *old, int64_t limit) {
+    int64_t bytes = 0;
+    for (const node *n = value; n != old; n = n->operands[0]) {
+        if (n->op == OP_UPDATE)
+            bytes += node_bytes(ctx, n->operands[1]);
+        else if (n->op == OP_SCATTER || n->op == OP_SCATTER_ADD)
+            bytes += node_bytes(ctx, n->operands[1]) + node_bytes(ctx, n->operands[2]);
+        else if (n->op != OP_MERGE)
+            return -1;
+        if (bytes >= limit) return -1;
+    }
+    return bytes;
+}
+
+static node *saved(lz_context *ctx, node *value) {
+    node *copy = node_copy(ctx, value);
+    return sync_add_output(ctx, copy, NULL) ? copy : NULL;
+}
+
+static node *shaped_like(builder *b, node *x, const node *like) {
+    return ir_reshape(b, x, like->rank, shape_of(like));
+}
+
+/* `old` in terms of `value` and of outputs that save each region written between them. */
+static node *with_regions_put_back(lz_context *ctx, node *value, node *old) {
+    builder *b = &ctx->builder;
+    node *restored = value;
+    for (const node *n = value; n != old && restored; n = n->operands[0]) {
+        if (n->op == OP_MERGE) continue;
+        node *before = shaped_like(b, old, n);
+        restored = shaped_like(b, restored, n);
+        if (n->op == OP_UPDATE) {
+            axis_map map;
+            node_map(n, &map);
+            restored = ir_update(b, restored, &map, saved(ctx, ir_view(b, before, &map)));
+        } else {
+            int axis = (int)attributes_of(n)[0];
+            node *index = saved(ctx, n->operands[1]);
+            restored = ir_scatter(b, OP_SCATTER, restored, index,
+                                  saved(ctx, ir_gather(b, before, n->operands[1], axis)), axis);
+        }
+    }
+    return shaped_like(b, restored, old);
+}
+
+static bool preserve(lz_context *ctx, int output) {
+    sync_state *s = &ctx->sync;
+    node *value = s->outputs[output].value, *old = s->outputs[output].overwrites;
+    const device_memory *memory = &traced_of(old)->buffer->memory;
+    bool saves_regions = bytes_to_save(ctx, value, old, (int64_t)(memory->bytes + 1) / 2) >= 0;
+    if (!saves_regions && !memory->is_lent) {
+        s->outputs[output].overwrites = NULL;
+        return true;
+    }
+    node *restored = saves_regions ? with_regions_put_back(ctx, value, old) : saved(ctx, old);
+    if (!restored) return false;
+    if (!RESERVE(s->restorations, s->restoration_capacity, s->restoration_count + 1)) return fail_memory(&ctx->failure);
+    node_retain(old);
+    s->restorations[s->restoration_count++] = (struct restoration){old, restored};
+    return true;
+}
+
+bool provide_for_survivors(lz_context *ctx) {
+    sync_state *s = &ctx->sync;
+    int roots = s->output_count;
+    bool may_matter = s->walk.met_passed;
+    for (int i = 0; i < roots && !may_matter; i++) may_matter = s->outputs[i].overwrites;
+    if (!may_matter) return true;
+    if (!count_outside_uses(ctx) || !follow_survivors(ctx)) return false;
+    for (int i = 0; i < roots; i++) {
+        const node *old = s->outputs[i].overwrites;
+        if (old && s->outside_uses[old->id] && !preserve(ctx, i)) return false;
+    }
+    return !ctx->failure.status;
+}
+
+bool contain_fault(lz_context *ctx, node *check, lz_tensor error) {
+    const node_heap *heap = &ctx->nodes;
+    walk *w = &ctx->sync.walk;
+    bool is_done = true;
+    for (int i = 0; is_done && i < heap->count; i++)
+        if (heap->all[i]->references && heap->all[i]->node.traits & TRAIT_FALLIBLE)
+            is_done = walk_from(w, &heap->all[i]->node, &ctx->failure);
+    traced_of(check)->is_poisoned = is_done;
+    for (int i = 0; is_done && i < w->count; i++)
+        for (int k = 0; k < w->nodes[i]->arity; k++)
+            traced_of(w->nodes[i])->is_poisoned |= traced_of(w->nodes[i]->operands[k])->is_poisoned;
+    walk_start(w);
+    for (int i = 0; is_done && i < heap->count; i++) {
+        const traced *t = heap->all[i];
+        if (t->references && t->is_poisoned && t->holder) is_done = storage_roll_back(ctx, t->holder, error);
+    }
+    return is_done;
+}

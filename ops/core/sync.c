@@ -1,0 +1,266 @@
+/* Sync points: from the storages that are asked for or due, to one run on each device. */
+#include <inttypes.h>
+
+#include "ops/core/context.h"
+
+bool sync_add_output(lz_context *ctx, node *value, node *overwrites) {
+    sync_state *s = &ctx->sync;
+    if (!value) return false;
+    if (is_output(s, value)) return true;
+    if (!RESERVE(s->outputs, s->output_capacity, s->output_count + 1)) return fail_memory(&ctx->failure);
+    traced_of(value)->references++;
+    traced_of(value)->output = s->output_count;
+    s->outputs[s->output_count++] = (graph_output){value, overwrites};
+    return walk_from(&s->walk, value, &ctx->failure) && (!overwrites || walk_from(&s->walk, overwrites, &ctx->failure));
+}
+
+bool sync_add_storage(lz_context *ctx, const storage *s) {
+    return sync_add_output(ctx, s->value, s->memory);
+}
+
+graph sync_graph(lz_context *ctx) {
+    const sync_state *s = &ctx->sync;
+    return (graph){&ctx->symbols, s->walk.nodes, s->outputs, s->walk.count, s->output_count};
+}
+
+void sync_forget(lz_context *ctx) {
+    sync_state *s = &ctx->sync;
+    while (s->output_count) node_release(ctx, s->outputs[--s->output_count].value);
+    while (s->restoration_count) node_release(ctx, s->restorations[--s->restoration_count].old);
+    walk_start(&s->walk);
+}
+
+void sync_free(sync_state *s) {
+    key_free(&s->key);
+    void *arrays[] = {s->walk.nodes,   s->walk.stack, s->outputs, s->restorations,
+                      s->outside_uses, s->inputs,     s->memory,  s->scalars};
+    for (int i = 0; i < COUNT_OF(arrays); i++) memory_free(arrays[i]);
+}
+
+static bool add_roots(lz_context *ctx, storage *const *asked, int count, int place) {
+    for (const storage *s = ctx->due.next; s != &ctx->due && !ctx->trace; s = s->next)
+        if (!(s->value->traits & TRAIT_TRANSIENT) && device_of(ctx, s->value) == place && !sync_add_storage(ctx, s))
+            return false;
+    for (int i = 0; i < count; i++) {
+        const storage *s = asked[i];
+        if (s->value && is_pending(s) && device_of(ctx, s->value) == place && !sync_add_storage(ctx, s)) return false;
+    }
+    return true;
+}
+
+/* Lists the run's inputs and scalars, and notes that the other nodes have been computed once. */
+static bool gather_arguments(lz_context *ctx, int place) {
+    sync_state *s = &ctx->sync;
+    if (!RESERVE(s->inputs, s->input_capacity, s->walk.count) ||
+        !RESERVE(s->scalars, s->scalar_capacity, s->walk.count))
+        return fail_memory(&ctx->failure);
+    device_memory **input = s->inputs;
+    number *scalar = s->scalars;
+    for (node **at = s->walk.nodes, **end = at + s->walk.count; at < end; at++) {
+        traced *t = traced_of(*at);
+        if (t->node.arity) {
+            t->was_passed = true;
+            if (t->holder) t->holder->was_passed = true;
+        } else if (t->node.op == OP_SCALAR) {
+            *scalar++ = t->node.value;
+        } else if (t->node.op == OP_INPUT) {
+            if (t->node.device != place)
+                return fail(&ctx->failure, LZ_ERROR_ARGUMENT, "the tensors are on different devices");
+            *input++ = &t->buffer->memory;
+        }
+    }
+    return true;
+}
+
+static void release_output_memory(sync_state *s, buffer_pool *pool, int count) {
+    for (int i = 0; i < count; i++)
+        if (s->memory[i]) buffer_release(pool, (buffer *)s->memory[i]);
+}
+
+static bool acquire_output_memory(lz_context *ctx, buffer_pool *pool) {
+    sync_state *s = &ctx->sync;
+    if (!RESERVE(s->memory, s->memory_capacity, s->output_count)) return fail_memory(&ctx->failure);
+    for (int i = 0; i < s->output_count; i++) {
+        s->memory[i] = NULL;
+        if (s->outputs[i].overwrites) continue;
+        size_t bytes = (size_t)node_bytes(ctx, s->outputs[i].value);
+        if (ctx->failure.status || !(s->memory[i] = (device_memory *)buffer_acquire(pool, bytes, &ctx->failure))) {
+            release_output_memory(s, pool, i);
+            return false;
+        }
+    }
+    return true;
+}
+
+static run_result run_cached(lz_context *ctx, device_state *d, reason why, index_fault *fault) {
+    sync_state *s = &ctx->sync;
+    graph g = sync_graph(ctx);
+    if (!key_of_graph(&s->key, &g, &ctx->failure)) return RUN_FAILED;
+    for (int i = 0; ctx->trace && i < s->key.atom_count; i++) /* the result becomes one of the trace's constants */
+        extent_pin(&ctx->symbols, ctx->symbols.atoms[s->key.atoms[i]].self);
+
+    for (cached_plan *p = NULL;;) {
+        bool is_hit = (p = plan_cache_find(&d->cache, &s->key, p));
+        if (!is_hit && !(p = plan_cache_add(&d->cache, &s->key, &g, &d->executor, true, &ctx->failure)))
+            return RUN_FAILED;
+        run_arguments a = {
+            s->inputs, s->memory, s->scalars, s->key.bindings, s->key.atom_count + p->pattern.class_count, ctx->jit};
+        run_result result = executor_run(&d->executor, p, &a, why, fault, &ctx->failure);
+        if (result != RUN_UNFIT) {
+            ctx->counts.plan_hits += is_hit;
+            return result;
+        }
+        if (!is_hit) return fail_unfit(&ctx->failure);
+    }
+}
+
+/* Nothing here can fail. */
+static void commit(lz_context *ctx, int place) {
+    sync_state *s = &ctx->sync;
+    for (int i = 0; i < s->output_count; i++) {
+        graph_output o = s->outputs[i];
+        node_become_input(ctx, o.value, place,
+                          o.overwrites ? node_take_buffer(ctx, o.overwrites) : (buffer *)s->memory[i]);
+    }
+    for (int i = 0; i < s->restoration_count; i++) node_become_copy(s->restorations[i].old, s->restorations[i].value);
+    for (int i = 0; i < s->output_count; i++) {
+        storage *holder = traced_of(s->outputs[i].value)->holder;
+        if (holder) storage_settle(ctx, holder);
+    }
+}
+
+bool fail_bad_index(lz_context *ctx, const index_fault *fault) {
+    return fail(&ctx->failure, LZ_ERROR_INDEX, "index %" PRId64 " is out of range for a dimension of size %" PRId64,
+                fault->index, fault->bound);
+}
+
+static node *nth_check(const walk *w, int n) {
+    node **at = w->nodes;
+    while ((*at)->op != OP_CHECK || n--) at++;
+    return *at;
+}
+
+/* Runs what the device has to do. After each bad index, whose first error goes to `first_fault`, it
+ * runs what is left. */
+static bool sync_device(lz_context *ctx, storage *const *asked, int count, int place, reason why, bool *has_work,
+                        lz_tensor *first_fault) {
+    device_state *d = ctx->devices[place];
+    for (;;) {
+        run_result result = RUN_FAILED;
+        index_fault fault;
+        if (add_roots(ctx, asked, count, place) && !ctx->sync.output_count) return true;
+        *has_work = true;
+        if (!ctx->failure.status && provide_for_survivors(ctx) && gather_arguments(ctx, place) &&
+            acquire_output_memory(ctx, &d->pool)) {
+            result = run_cached(ctx, d, why, &fault);
+            if (result == RUN_DONE)
+                commit(ctx, place);
+            else
+                release_output_memory(&ctx->sync, &d->pool, ctx->sync.output_count);
+        }
+        node *check = result == RUN_BAD_INDEX ? nth_check(&ctx->sync.walk, fault.check) : NULL;
+        sync_forget(ctx);
+        if (!check) return result == RUN_DONE;
+        fail_bad_index(ctx, &fault);
+        lz_tensor error = error_take(ctx, check->label);
+        if (is_none(*first_fault)) *first_fault = error;
+        if (!contain_fault(ctx, check, error)) return false;
+    }
+}
+
+bool sync_storages(lz_context *ctx, storage *const *asked, int count, reason why) {
+    if (ctx->failure.status || !settings_are_good(ctx)) return false;
+    bool has_work = false, is_done = true;
+    lz_tensor fault = LZ_NONE;
+    for (int place = HOST; is_done && place <= ctx->device_count; place++)
+        is_done = sync_device(ctx, asked, count, place, why, &has_work, &fault);
+    ctx->counts.syncs += has_work;
+    ctx->orphaned_bytes = 0;
+    ctx->flush_at = ctx->is_eager ? -1 : smaller(larger(ctx->flush_at, NODE_BUDGET), ctx->nodes.pending + NODE_BUDGET);
+    nodes_trim(ctx);
+    if (!is_none(fault)) {
+        if (!is_done) error_defer(ctx, fault);
+        return error_pass_on(ctx, fault);
+    }
+    for (int i = 0; is_done && i < count; i++)
+        if (!asked[i]->value) return error_pass_on(ctx, asked[i]->error);
+    return is_done;
+}
+
+bool sync_point(lz_context *ctx, storage *const *asked, int count, reason why) {
+    return error_raise_deferred(ctx) && sync_storages(ctx, asked, count, why);
+}
+
+storage *sync_copy(lz_context *ctx, node *value, reason why) {
+    if (value && value->traits & ctx->batched_levels)
+        fail(&ctx->failure, LZ_ERROR_ARGUMENT, "a batched value cannot be read inside vmap");
+    if (value && value->traits & TRAIT_PLACEHOLDER)
+        fail(&ctx->failure, LZ_ERROR_ARGUMENT,
+             "a value that depends on a compiled program's inputs cannot be read while it is traced");
+    storage *copy = ctx->failure.status ? NULL : storage_create(ctx, node_copy(ctx, value));
+    nodes_drop_fresh(ctx);
+    if (!copy || sync_storages(ctx, &copy, 1, why)) return copy;
+    storage_release(ctx, copy);
+    return NULL;
+}
+
+/* Computes the pending tensors that nothing builds on; the others stay computable from those that do. */
+static bool sync_loose_ends(lz_context *ctx) {
+    storage **ends = memory_allocate(sizeof *ends * (size_t)ctx->nodes.count);
+    if (!ends) return fail_memory(&ctx->failure);
+    int count = 0;
+    for (slot *at = ctx->scoped_handles; at; at = at->next) {
+        storage *s = at->tensor.storage;
+        if (s->value && s->value->arity && !(s->value->traits & TRAIT_TRANSIENT) &&
+            traced_of(s->value)->references == 1 && count < ctx->nodes.count)
+            ends[count++] = s;
+    }
+    bool is_done = sync_storages(ctx, ends, count, REASON_SYNC_BUDGET);
+    memory_free(ends);
+    return is_done;
+}
+
+static bool flush_past_budget(lz_context *ctx) {
+    bool holds_bytes = ctx->orphaned_bytes > BYTE_BUDGET && ctx->counts.live_bytes > BYTE_BUDGET;
+    int64_t bytes = ctx->counts.live_bytes;
+    ctx->orphaned_bytes = 0;
+    if (!holds_bytes && ctx->nodes.pending <= NODE_BUDGET) return true;
+    if (!sync_storages(ctx, NULL, 0, REASON_SYNC_BUDGET)) return false;
+    bool is_relieved =
+        holds_bytes ? ctx->counts.live_bytes < bytes - BYTE_BUDGET / 2 : ctx->nodes.pending < NODE_BUDGET / 2;
+    return is_relieved || sync_loose_ends(ctx);
+}
+
+/* Only a bad index is reported, by the next sync: any other failure has lost nothing, and will recur there. */
+lz_tensor sync_flush(lz_context *ctx, lz_tensor result) {
+    if (ctx->composite_depth || ctx->level_count || ctx->trace || result.slot > FIRST_ERROR_SLOT) return result;
+    uint32_t latest_error = ctx->latest_error;
+    bool is_done;
+    if (ctx->is_eager) {
+        const tensor *t = op_argument_in(ctx, result);
+        is_done = t && sync_storages(ctx, &t->storage, !t->is_number, REASON_SYNC_EAGER);
+    } else {
+        is_done = flush_past_budget(ctx);
+        ctx->flush_at = ctx->nodes.pending + NODE_BUDGET;
+    }
+    nodes_drop_fresh(ctx);
+    if (is_done) return result;
+    bool is_fault = ctx->failure.status == LZ_ERROR_INDEX;
+    lz_tensor error = error_take(ctx, NULL);
+    if (!is_fault) ctx->latest_error = latest_error;
+    if (is_fault && (!ctx->is_eager || ctx->slots[result.slot]->tensor.storage->value)) error_defer(ctx, error);
+    return is_fault && ctx->is_eager ? error : result;
+}
+
+lz_status lz_sync(lz_context *ctx) {
+    if (ctx) sync_point(ctx, NULL, 0, REASON_SYNC_ASKED);
+    return report(ctx, "sync");
+}
+
+lz_status lz_eval(lz_tensor t) {
+    const tensor *x = op_argument(t);
+    if (x)
+        sync_point(t.context, &x->storage, !x->is_number && !(x->storage->value->traits & TRAIT_TRANSIENT),
+                   REASON_SYNC_ASKED);
+    return report(t.context, "eval");
+}

@@ -1,0 +1,211 @@
+/* Reading tensors as nodes, and the endings that make handles. */
+#include "ops/core/access.h"
+
+node *parts_of_complex(builder *b, node *value) {
+    if (!value) return NULL;
+    extent shape[] = {shape_volume(b->symbols, value->rank, shape_of(value)), 2};
+    node *both = ir_broadcast(b, ir_reshape(b, value, 1, shape), 2, shape, axis_bit(0));
+    node *part = ir_iota(b, LZ_INT32, 2, shape, 1);
+    node *is_real = ir_binary(b, OP_EQ, part, ir_constant_like(b, part, 0));
+    node *real = ir_unary(b, OP_REAL, both);
+    return ir_where(b, is_real, real, ir_unary(b, OP_IMAG, both));
+}
+
+int view_of_wholes(symbols *s, const view_info *parts, view_info *wholes) {
+    view_copy(wholes, parts);
+    for (int i = 0; i < parts->rank; i++)
+        if (!extent_divide(s, parts->strides[i], 2, &wholes->strides[i]) && parts->sizes[i] != 1) return BOTH_PARTS;
+    extent part;
+    wholes->offset = extent_quotient(s, parts->offset, 2, &part);
+    return part == REAL_PART || part == IMAGINARY_PART ? (int)part : BOTH_PARTS;
+}
+
+static node *read_part(builder *b, node *value, const view_info *view) {
+    view_info wholes;
+    int part = view_of_wholes(b->symbols, view, &wholes);
+    if (part == BOTH_PARTS) return ir_strided(b, parts_of_complex(b, value), view);
+    return ir_unary(b, part == REAL_PART ? OP_REAL : OP_IMAG, ir_strided(b, value, &wholes));
+}
+
+node *apply_signs(const tensor *t, node *value) {
+    if (t->is_conjugated) value = ir_conjugate(builder_of(t), value);
+    return t->is_negated ? ir_unary(builder_of(t), OP_NEG, value) : value;
+}
+
+__attribute__((noinline)) static node *read_through_view(const tensor *t) {
+    builder *b = builder_of(t);
+    node *value = t->storage->value;
+    if (t->detached_levels & value->traits & TRAIT_LEVELS & ~t->context->batched_levels)
+        value = ir_unary(b, OP_STOP_GRADIENT, value);
+    if (!value) return NULL;
+    return apply_signs(t, t->dtype == value->dtype ? ir_strided(b, value, &t->view) : read_part(b, value, &t->view));
+}
+
+node *tensor_read(const tensor *t) {
+    if (!t) return NULL;
+    node *value = t->storage->value;
+    if (UNLIKELY(!value)) {
+        error_pass_on(t->context, t->storage->error);
+        return NULL;
+    }
+    bool is_plain = !(t->is_conjugated | t->is_negated | t->detached_levels) && t->dtype == value->dtype;
+    return LIKELY(is_plain && view_is_all_of(&t->view, value)) ? value : read_through_view(t);
+}
+
+static int64_t truncated(double value) {
+    return value >= -0x1p63 && value < 0x1p63 ? (int64_t)value : INT64_MIN;
+}
+
+number number_as(number value, dtype_kind from, dtype_kind to) {
+    bool is_integer = from <= KIND_INTEGER;
+    switch (to) {
+    case KIND_BOOL: return (number){.integer = is_integer ? value.integer != 0 : value.real != 0 || value.imag != 0};
+    case KIND_INTEGER: return (number){.integer = is_integer ? value.integer : truncated(value.real)};
+    default: return is_integer ? (number){.real = (double)value.integer} : value;
+    }
+}
+
+node *tensor_read_as(const tensor *t, lz_dtype dtype, int rank, const extent *shape) {
+    if (!t) return NULL;
+    builder *b = builder_of(t);
+    number known;
+    if (t->is_number && tensor_known_number(t, &known))
+        return ir_scalar(b, dtype, rank, shape, number_as(known, kind_of(t->dtype), kind_of(dtype)));
+    node *value = tensor_read(t);
+    if (UNLIKELY(t->dtype != dtype)) value = ir_cast(b, value, dtype);
+    if (!value) return NULL;
+    bool is_same = value->rank == rank;
+    for (int i = 0; is_same && i < rank; i++) is_same = shape_of(value)[i] == shape[i];
+    return is_same ? value : ir_broadcast(b, value, rank, shape, first_axes(value->rank) << (rank - value->rank));
+}
+
+bool tensor_known_number(const tensor *t, number *value) {
+    const node *n = t && t->is_number ? t->storage->value : NULL;
+    if (!n || n->op != OP_SCALAR || n->traits & TRAIT_PLACEHOLDER || n->dtype != t->dtype || t->is_conjugated ||
+        t->is_negated)
+        return false;
+    *value = n->value;
+    return true;
+}
+
+/* Follows sums and products of integers, such as a position plus one, for at most `*fuel` nodes. */
+static bool extent_of(symbols *s, const node *n, int *fuel, extent *value) {
+    if (--*fuel < 0 || n->dtype != LZ_INT64 || n->rank) return false;
+    extent x, y = -1;
+    switch (n->op) {
+    case OP_EXTENT: *value = attributes_of(n)[0]; return true;
+    case OP_CONSTANT: *value = node_constant(n).integer; return is_constant(*value);
+    case OP_SCALAR: *value = n->value.integer; return is_constant(*value) && !(n->traits & TRAIT_PLACEHOLDER);
+    case OP_COPY: return extent_of(s, n->operands[0], fuel, value);
+    case OP_NEG:
+    case OP_ADD:
+    case OP_SUB:
+    case OP_MUL:
+        if (!extent_of(s, n->operands[0], fuel, &x) || (n->arity == 2 && !extent_of(s, n->operands[1], fuel, &y)))
+            return false;
+        if (!is_small(extent_hint(s, x)) || !is_small(extent_hint(s, y))) return false;
+        *value = n->op == OP_ADD ? extent_add(s, x, y) : n->op == OP_SUB ? extent_sub(s, x, y) : extent_mul(s, x, y);
+        return true;
+    default: return false;
+    }
+}
+
+bool tensor_known_extent(const tensor *t, extent *value) {
+    int fuel = 32;
+    return t && t->storage->value && !t->view.rank && extent_of(symbols_of(t), t->storage->value, &fuel, value);
+}
+
+extent tensor_storage_volume(const tensor *t) {
+    const node *value = t->storage->value;
+    extent volume = shape_volume(symbols_of(t), value->rank, shape_of(value));
+    return t->dtype == value->dtype ? volume : extent_mul(symbols_of(t), volume, 2);
+}
+
+__attribute__((noinline)) static bool view_of_unusual(lz_context *ctx, view_info *view, const node *value) {
+    view_contiguous(&ctx->symbols, view, value->rank, shape_of(value));
+    node_bytes(ctx, value);
+    ctx->symbol_credit--;
+    return !ctx->failure.status;
+}
+
+slot *slot_for(lz_context *ctx, node *value) {
+    slot *s = value ? slot_create(ctx, storage_create(ctx, value), value->dtype) : NULL;
+    if (!s) return NULL;
+    view_info *view = &s->tensor.view;
+    view->rank = value->rank;
+    view->offset = 0;
+    int64_t stride = 1;
+    for (int i = value->rank; i--;) {
+        extent size = view->sizes[i] = shape_of(value)[i];
+        view->strides[i] = stride;
+        if (UNLIKELY(size <= 0 || __builtin_mul_overflow(stride, size, &stride) || stride > LZ_MAX_ELEMENTS))
+            return view_of_unusual(ctx, view, value) ? s : NULL;
+    }
+    return s;
+}
+
+static bool is_row_major(const int *order, int rank) {
+    for (int i = 0; order && i < rank; i++)
+        if (order[i] != i) return false;
+    return true;
+}
+
+/* Takes a view of the axes in memory order back to the op's own order. */
+static void restore_axes(view_info *view, const int *order) {
+    view_info in_memory;
+    view_copy(&in_memory, view);
+    for (int i = 0; i < view->rank; i++) {
+        view->sizes[order[i]] = in_memory.sizes[i];
+        view->strides[order[i]] = in_memory.strides[i];
+    }
+}
+
+lz_tensor op_result(lz_context *ctx, const char *name, node *value, const result_options *options) {
+    static const result_options plain;
+    if (UNLIKELY(!value || ctx->failure.status)) return op_failed(ctx, name);
+    if (!options) options = &plain;
+    bool is_permuted = !is_row_major(options->order, value->rank);
+    if (is_permuted) value = ir_permute(&ctx->builder, value, options->order);
+    if (UNLIKELY(!value || !value->device || value->op == OP_INPUT || traced_of(value)->holder)) {
+        const node *like = options->like ? options->like->storage->value : NULL;
+        value = storage_claim(ctx, value, options->is_number ? 0 : like ? device_of(ctx, like) : ctx->device);
+    }
+    slot *s = slot_for(ctx, value);
+    if (!s) return op_failed(ctx, name);
+    s->tensor.is_nested = options->is_nested;
+    s->tensor.is_number = s->tensor.storage->is_number = options->is_number;
+    if (is_permuted) restore_axes(&s->tensor.view, options->order);
+    return op_finish(ctx, handle_of(s));
+}
+
+void tensor_describe(tensor *to, const tensor *from) {
+    to->dtype = from->dtype;
+    to->is_number = from->is_number;
+    to->is_nested = from->is_nested;
+    to->is_conjugated = from->is_conjugated;
+    to->is_negated = from->is_negated;
+    to->detached_levels = from->detached_levels;
+    view_copy(&to->view, &from->view);
+}
+
+lz_tensor op_view(const char *name, const tensor *description) {
+    lz_context *ctx = description->context;
+    if (UNLIKELY(ctx->failure.status)) return op_failed(ctx, name);
+    description->storage->references++;
+    slot *s = slot_create(ctx, description->storage, description->dtype);
+    if (!s) return op_failed(ctx, name);
+    tensor_describe(&s->tensor, description);
+    ctx->symbol_credit -= description->is_nested;
+    nodes_drop_fresh(ctx);
+    return handle_of(s);
+}
+
+lz_tensor op_redescribe(lz_tensor handle, const char *name, const tensor *description) {
+    lz_context *ctx = handle.context;
+    tensor *t = op_argument(handle);
+    if (!t || ctx->failure.status) return op_write_failed(ctx, name);
+    tensor_describe(t, description);
+    slot_set_storage(slot_of(t), description->storage);
+    nodes_drop_fresh(ctx);
+    return handle;
+}

@@ -1,0 +1,93 @@
+/* Writing through a view: the storage's next value, as a pure function of its last. */
+#include "ops/core/access.h"
+
+/* For a view that no injective map is known to describe. */
+static node *scattered(builder *b, node *base, const view_info *view, node *value) {
+    extent volume = shape_volume(b->symbols, base->rank, shape_of(base));
+    extent count = shape_volume(b->symbols, view->rank, view->sizes);
+    node *flat = ir_reshape(b, base, 1, &volume);
+    node *addresses = ir_reshape(b, ir_strided(b, ir_iota(b, LZ_INT64, 1, &volume, 0), view), 1, &count);
+    return ir_scatter(b, OP_SCATTER, flat, addresses, ir_reshape(b, value, 1, &count), 0);
+}
+
+/* `base` with `value` in the places that `view` addresses. The result may have another shape of the same volume. */
+static node *written(builder *b, node *base, const view_info *view, node *value) {
+    if (!base || !value) return NULL;
+    axis_map map;
+    node *merged = ir_merge(b, base, view_resolve(b->symbols, view, base->rank, shape_of(base), &map));
+    if (!merged || b->failure->status) return NULL;
+    int order[LZ_MAX_RANK];
+    if (map_covers(b->symbols, &map, shape_of(merged), order)) return ir_permute(b, value, order);
+    return map_is_injective(b->symbols, &map) ? ir_update(b, merged, &map, value) : scattered(b, base, view, value);
+}
+
+static node *written_part(builder *b, node *base, const view_info *view, node *value) {
+    view_info wholes;
+    int part = view_of_wholes(b->symbols, view, &wholes);
+    if (part != BOTH_PARTS) {
+        node *other = ir_unary(b, part == REAL_PART ? OP_IMAG : OP_REAL, ir_strided(b, base, &wholes));
+        return written(b, base, &wholes,
+                       part == REAL_PART ? ir_binary(b, OP_COMPLEX, value, other)
+                                         : ir_binary(b, OP_COMPLEX, other, value));
+    }
+    node *parts = written(b, parts_of_complex(b, base), view, value);
+    view_info every_other = {
+        .rank = 1, .sizes = {shape_volume(b->symbols, base->rank, shape_of(base))}, .strides = {2}};
+    node *real = ir_strided(b, parts, &every_other);
+    every_other.offset = 1;
+    return ir_binary(b, OP_COMPLEX, real, ir_strided(b, parts, &every_other));
+}
+
+/* A fill need visit a broadcast axis only once. */
+static node *without_repeats(builder *b, view_info *view, node *value) {
+    for (int i = 0; i < view->rank; i++) {
+        if (view->strides[i] || !extent_at_most(b->symbols, 2, view->sizes[i])) continue;
+        view->sizes[i] = 1;
+        value = ir_slice(b, value, i, 0, 1);
+    }
+    return value;
+}
+
+static node *next_value(const tensor *t, node *value, bool is_fill) {
+    builder *b = builder_of(t);
+    node *base = t->storage->value;
+    if (t->dtype == base->dtype && view_is_all_of(&t->view, base)) return value;
+    view_info view;
+    view_copy(&view, &t->view);
+    if (is_fill) {
+        value = without_repeats(b, &view, value);
+    } else if (view_overlaps_itself(b->symbols, &view)) {
+        fail(b->failure, LZ_ERROR_ARGUMENT,
+             "more than one element of the target refers to a single memory location; clone it first");
+        return NULL;
+    }
+    return t->dtype == base->dtype ? written(b, base, &view, value) : written_part(b, base, &view, value);
+}
+
+/* What a transform computes cannot outlive it in a storage from outside. */
+static bool may_hold(lz_context *ctx, const storage *s, const node *value) {
+    for (int i = 0; i < ctx->level_count; i++)
+        if (has_axis(value->traits, i) && s->made_in < ctx->level_epochs[i])
+            return fail(&ctx->failure, LZ_ERROR_ARGUMENT,
+                        "a %s value cannot be written to a tensor from outside the transformed function; pass that "
+                        "tensor as %s",
+                        ctx->levels[i].is_vmap ? "batched" : "differentiated",
+                        ctx->levels[i].is_vmap ? "a mapped argument" : "an argument");
+    return true;
+}
+
+lz_tensor op_write(lz_tensor handle, const char *name, node *value, bool is_fill) {
+    lz_context *ctx = handle.context;
+    tensor *t = op_argument(handle);
+    if (!t || !value || ctx->failure.status || !may_hold(ctx, t->storage, value)) return op_write_failed(ctx, name);
+    if (shape_is_empty(t->view.rank, t->view.sizes)) return op_finish(ctx, handle);
+    int place = t->storage->value->device;
+    if (UNLIKELY(place && value->device && value->device != place)) {
+        value = transfer(ctx, value, place);
+        if (!op_argument(handle)) return op_write_failed(ctx, name);
+    }
+    value = apply_signs(t, value);
+    if (value) value = next_value(t, value, is_fill);
+    if (!value || ctx->failure.status || !storage_write(ctx, t->storage, value)) return op_write_failed(ctx, name);
+    return op_finish(ctx, handle);
+}

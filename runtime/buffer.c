@@ -1,0 +1,142 @@
+#include "runtime/buffer.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "support/poison.h"
+
+enum {
+    CACHE_WAY_BYTES = 4096, /* addresses this far apart compete for one set of the first-level cache */
+    STAGGERED_BYTES = 4 * CACHE_WAY_BYTES,
+    HUGE_BYTES = 4 << 20,
+    IDLE_ALLOWANCE = 64 << 20,   /* a pool may keep this much more than is live */
+    GROWTH_ALLOWANCE = 16 << 20, /* and may hold this much more in all than was ever live */
+};
+
+static bool is_on_host(const buffer_pool *pool) {
+    return pool->device == cpu_device();
+}
+
+/* Four classes for each doubling, each a whole number of cache lines. */
+static int size_class_of(size_t bytes, size_t *capacity) {
+    size_t last_line = bytes ? (bytes - 1) / CACHE_LINE : 0;
+    int shift = last_line < 8 ? 0 : 61 - __builtin_clzll(last_line);
+    *capacity = (((last_line >> shift) + 1) << shift) * CACHE_LINE;
+    return 4 * shift + (int)(last_line >> shift);
+}
+
+static void unlink_idle(buffer_pool *pool, buffer *b) {
+    *(b->previous_in_class ? &b->previous_in_class->next_in_class : &pool->classes[b->size_class]) = b->next_in_class;
+    if (b->next_in_class) b->next_in_class->previous_in_class = b->previous_in_class;
+    *(b->older ? &b->older->newer : &pool->oldest) = b->newer;
+    *(b->newer ? &b->newer->older : &pool->newest) = b->older;
+    pool->idle_bytes -= b->capacity;
+    if (is_on_host(pool)) UNPOISON(b->memory.data, b->capacity);
+}
+
+static void link_idle(buffer_pool *pool, buffer *b) {
+    b->previous_in_class = b->newer = NULL;
+    b->next_in_class = pool->classes[b->size_class];
+    if (b->next_in_class) b->next_in_class->previous_in_class = b;
+    pool->classes[b->size_class] = b;
+    b->older = pool->newest;
+    *(b->older ? &b->older->newer : &pool->oldest) = b;
+    pool->newest = b;
+    pool->idle_bytes += b->capacity;
+    if (is_on_host(pool)) POISON(b->memory.data, b->capacity);
+}
+
+static void trim(buffer_pool *pool, size_t idle_limit) {
+    while (pool->idle_bytes > idle_limit) {
+        buffer *b = pool->oldest;
+        unlink_idle(pool, b);
+        pool->device->ops->release(pool->device, b->allocation);
+        memory_free(b);
+    }
+}
+
+void buffer_pool_drain(buffer_pool *pool) {
+    trim(pool, 0);
+}
+
+/* Only the pages that the tensor fills, so that the rest of its size class stays untouched. */
+static void advise_huge_pages(char *data, size_t bytes) {
+#ifdef MADV_HUGEPAGE
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)data % page;
+    (void)madvise(data + skipped, (bytes - skipped) / page * page, MADV_HUGEPAGE);
+#endif
+}
+
+static buffer *allocate(buffer_pool *pool, size_t bytes, size_t capacity, failure *f) {
+    device *d = pool->device;
+    size_t largest = d->ops->largest_allocation(d);
+    if (bytes > largest) {
+        fail(f, LZ_ERROR_MEMORY, "a tensor of %zu bytes is larger than the %zu that %s can allocate", bytes, largest,
+             d->name);
+        return NULL;
+    }
+    size_t needed = pool->live_bytes + capacity;
+    trim(pool, (pool->peak_bytes > needed ? pool->peak_bytes - needed : 0) + GROWTH_ALLOWANCE);
+
+    size_t padding = is_on_host(pool) && capacity >= STAGGERED_BYTES ? CACHE_WAY_BYTES : 0;
+    buffer *b = memory_zeroed(sizeof *b);
+    if (!b) {
+        fail_memory(f);
+        return NULL;
+    }
+    b->allocation = b->memory.data =
+        d->ops->allocate(d, capacity + padding < largest ? capacity + padding : largest, f);
+    if (!b->allocation) {
+        memory_free(b);
+        return NULL;
+    }
+    if (padding && capacity + padding <= largest) {
+        pool->stagger += 11 * CACHE_LINE;
+        b->memory.data = (char *)b->allocation + (pool->stagger - (uintptr_t)b->allocation) % CACHE_WAY_BYTES;
+    }
+    if (is_on_host(pool) && bytes >= HUGE_BYTES) advise_huge_pages(b->memory.data, bytes);
+    return b;
+}
+
+buffer *buffer_acquire(buffer_pool *pool, size_t bytes, failure *f) {
+    size_t capacity;
+    int size_class = size_class_of(bytes, &capacity);
+    buffer *b = pool->classes[size_class];
+    if (b)
+        unlink_idle(pool, b);
+    else if (!(b = allocate(pool, bytes, capacity, f)))
+        return NULL;
+    b->memory.bytes = bytes;
+    b->capacity = capacity;
+    b->size_class = size_class;
+    pool->live_bytes += capacity;
+    if (pool->live_bytes > pool->peak_bytes) pool->peak_bytes = pool->live_bytes;
+    pool->counts->live_bytes += (int64_t)bytes;
+    pool->counts->peak_bytes = larger(pool->counts->peak_bytes, pool->counts->live_bytes);
+    return b;
+}
+
+buffer *buffer_lent(buffer_pool *pool, void *data, size_t bytes, failure *f) {
+    buffer *b = memory_allocate(sizeof *b);
+    if (!b) {
+        fail_memory(f);
+        return NULL;
+    }
+    *b = (buffer){.memory = {.data = data, .bytes = bytes, .is_lent = true}};
+    pool->loans++;
+    return b;
+}
+
+void buffer_release(buffer_pool *pool, buffer *b) {
+    device_memory_changed(&b->memory);
+    if (b->memory.is_lent) {
+        pool->loans--;
+        if (b->on_release) b->on_release(b->user);
+        memory_free(b);
+        return;
+    }
+    pool->live_bytes -= b->capacity;
+    pool->counts->live_bytes -= (int64_t)b->memory.bytes;
+    link_idle(pool, b);
+    trim(pool, pool->live_bytes + IDLE_ALLOWANCE);
+}

@@ -1,0 +1,67 @@
+#include "runtime/execution.h"
+
+#include "runtime/plan_cache.h"
+
+extent *empty_atom_map(arena *a, const symbols *from) {
+    extent *map = ARENA_NEW(a, extent, from->atom_count);
+    for (int i = 0; i < from->atom_count; i++) map[i] = UNMAPPED;
+    return map;
+}
+
+void owned_graph_start(owned_graph *to, const symbols *from, const int *atoms, const binding *values, int count,
+                       failure *f) {
+    *to = (owned_graph){.arena = {.failure = f}, .symbols = {.failure = f}};
+    to->atom_map = empty_atom_map(&to->arena, from);
+    for (int i = 0; i < count; i++) {
+        const atom *a = &from->atoms[atoms[i]];
+        to->atom_map[atoms[i]] =
+            a->kind == ATOM_RAGGED
+                ? extent_ragged_variable(&to->symbols, to->atom_map[extent_atom(from, a->count)], values[i].values)
+                : extent_variable(&to->symbols, a->kind, values[i].value);
+    }
+}
+
+void owned_graph_copy(owned_graph *to, const graph *from) {
+    graph_builder b;
+    graph_builder_start(&b, &to->arena, &to->symbols);
+    for (int i = 0; i < from->node_count; i++) {
+        const node *n = from->nodes[i];
+        node *operands[MAX_OPERANDS];
+        for (int k = 0; k < n->arity; k++) operands[k] = b.nodes.items[n->operands[k]->id];
+        b.label = n->label;
+        ir_import(&b.base, n, operands, from->symbols, to->atom_map);
+    }
+    for (const graph_output *o = from->outputs; o < from->outputs + from->output_count; o++) {
+        node *overwrites = o->overwrites ? b.nodes.items[o->overwrites->id] : NULL;
+        LIST_PUSH(&to->arena, b.outputs, (graph_output){b.nodes.items[o->value->id], overwrites});
+    }
+    to->graph = graph_builder_graph(&b);
+}
+
+void owned_graph_free(owned_graph *g) {
+    symbols_free(&g->symbols);
+    arena_free(&g->arena);
+}
+
+plan *executor_lower(const executor *e, const graph *g, failure *f) {
+    target t = e->device->ops->describe(e->device);
+    return lower(g, &t, NULL, f);
+}
+
+run_result executor_run(executor *e, const cached_plan *p, run_arguments *a, reason why, index_fault *fault,
+                        failure *f) {
+    e->last_reason = why;
+    if (!e->workspace && !(e->workspace = e->device->ops->workspace_create(e->device, f))) return RUN_FAILED;
+    a->counts = e->counts;
+    return e->device->ops->run(p->executable, e->workspace, a, fault, f);
+}
+
+run_result fail_unfit(failure *f) {
+    fail(f, LZ_ERROR_LIMIT, "a new plan does not fit the sizes that it was made for");
+    return RUN_FAILED;
+}
+
+void executor_free(executor *e) {
+    if (e->workspace) e->device->ops->workspace_destroy(e->workspace, e->counts);
+    e->workspace = NULL;
+}
