@@ -1,2 +1,7 @@
 sources += files(
+    'array.c',
+    'npy.c',
+    'safetensors.c',
+    'sink.c',
+    'source.c',
 )

@@ -162,6 +162,9 @@ LZ_API lz_status lz_read(lz_tensor t, void *data, size_t bytes);
 
 /* ---- Files ---- */
 
+#define LZ_MAX_NPY_HEADER (1 << 16) /* bytes */
+#define LZ_MAX_SAFETENSORS_HEADER (1 << 24)
+
 typedef struct lz_archive lz_archive; /* an open safetensors file */
 
 typedef struct lz_named_tensor {
@@ -186,6 +189,10 @@ LZ_API size_t lz_archive_count(const lz_archive *archive);
 LZ_API const char *lz_archive_name(const lz_archive *archive, size_t index);
 LZ_API lz_tensor lz_archive_tensor(lz_archive *archive, const char *name);
 LZ_API const char *lz_archive_metadata(const lz_archive *archive, const char *key);
+
+/* The same from a file's contents in memory, which an archive borrows until it is closed. */
+LZ_API lz_tensor lz_load_npy_bytes(lz_context *ctx, const void *data, size_t bytes);
+LZ_API lz_archive *lz_archive_open_bytes(lz_context *ctx, const void *data, size_t bytes);
 
 /* ---- Devices ---- */
 

@@ -1,0 +1,95 @@
+#include "files/source.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "support/memory.h"
+
+enum { FIRST_STREAM_BYTES = 1 << 16 };
+
+static bool fail_reading(failure *f) {
+    return fail(f, LZ_ERROR_FILE, "cannot read it: %m");
+}
+
+bool source_open(source *s, const char *path, failure *f) {
+    *s = (source){.descriptor = -1};
+    if (!path) return fail(f, LZ_ERROR_ARGUMENT, "the path is NULL");
+    struct stat status;
+    s->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    if (s->descriptor < 0 || fstat(s->descriptor, &status) != 0) return fail_reading(f);
+    s->is_stream = !S_ISREG(status.st_mode);
+    s->size = s->is_stream ? 0 : (uint64_t)status.st_size;
+    return true;
+}
+
+source source_of_bytes(const void *data, size_t bytes) {
+    return (source){.descriptor = -1, .data = data, .size = data ? bytes : 0};
+}
+
+void source_close(source *s) {
+    if (s->descriptor >= 0) close(s->descriptor);
+    memory_free(s->held);
+    *s = (source){.descriptor = -1};
+}
+
+/* Memory grows with what has arrived, never with what a header claims. */
+static bool make_room(source *s, failure *f) {
+    if (s->size < s->capacity) return true;
+    uint64_t capacity = s->capacity ? 2 * s->capacity : FIRST_STREAM_BYTES;
+    char *held = memory_resize(s->held, capacity);
+    if (!held) return fail_memory(f);
+    s->data = s->held = held;
+    s->capacity = capacity;
+    return true;
+}
+
+bool source_reaches(source *s, uint64_t end, failure *f) {
+    while (s->is_stream && s->size < end && make_room(s, f)) {
+        ssize_t count = read(s->descriptor, s->held + s->size, s->capacity - s->size);
+        if (count == 0) break;
+        if (count < 0 && errno != EINTR) return fail_reading(f);
+        if (count > 0) s->size += (uint64_t)count;
+    }
+    return s->size >= end;
+}
+
+bool source_require(source *s, uint64_t end, const char *what, failure *f) {
+    return source_reaches(s, end, f) ||
+           fail(f, LZ_ERROR_FORMAT, "it is cut short: it has %" PRIu64 " bytes, and %s needs %" PRIu64, s->size, what,
+                end);
+}
+
+bool source_read(source *s, uint64_t offset, void *to, size_t bytes, const char *what, failure *f) {
+    if (!source_require(s, offset + bytes, what, f)) return false;
+    if (s->data) {
+        if (bytes) memcpy(to, s->data + offset, bytes);
+        return true;
+    }
+    for (size_t done = 0; done < bytes;) {
+        ssize_t count = pread(s->descriptor, (char *)to + done, bytes - done, (off_t)(offset + done));
+        if (count == 0) return fail(f, LZ_ERROR_FILE, "it has shrunk since it was opened");
+        if (count < 0 && errno != EINTR) return fail_reading(f);
+        if (count > 0) done += (size_t)count;
+    }
+    return true;
+}
+
+char *source_read_text(source *s, uint64_t offset, size_t bytes, const char *what, failure *f) {
+    if (!source_require(s, offset + bytes, what, f)) return NULL;
+    char *string = memory_zeroed(bytes + 1);
+    if (string ? source_read(s, offset, string, bytes, what, f) : fail_memory(f)) return string;
+    memory_free(string);
+    return NULL;
+}
+
+bool source_read_integer(source *s, uint64_t offset, int bytes, uint64_t *value, const char *what, failure *f) {
+    uint8_t digits[8] = {0};
+    if (!source_read(s, offset, digits, (size_t)bytes, what, f)) return false;
+    *value = 0;
+    for (int i = 0; i < bytes; i++) *value |= (uint64_t)digits[i] << 8 * i;
+    return true;
+}
