@@ -1,2 +1,8 @@
 sources += files(
+    'build.c',
+    'complex.c',
+    'fold.c',
+    'functions.c',
+    'instructions.c',
+    'nest.c',
 )

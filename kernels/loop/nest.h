@@ -75,7 +75,7 @@ typedef enum lane_type { LANE_BOOL, LANE_I32, LANE_I64, LANE_F32, LANE_F64 } lan
     X(SUM, 1)     /* reductions, never of BOOL */ \
     X(DOT, 2)     /* a sum by fused multiply-add, or by mul and add for integers */ \
     X(PRODUCT, 1) \
-    X(GREATEST, 1) /* NaN wins; +0 and -0 may stand for each other only as they would under MAX */ \
+    X(GREATEST, 1) /* from the type's least value; a step is x != x ? x : MAX(x, running) */ \
     X(LEAST, 1) \
     X(SCAN, 1) /* the running sum, seen inside the ordered loops, of which none is the vector loop */
 
@@ -93,7 +93,8 @@ static inline bool is_reduction(nest_op op) {
 #define MATH_FUNCTIONS(X) \
     X(EXP, exp, 1) X(EXPM1, expm1, 1) X(LOG, log, 1) X(LOG1P, log1p, 1) X(SIN, sin, 1) X(COS, cos, 1) \
     X(TAN, tan, 1) X(ASIN, asin, 1) X(ACOS, acos, 1) X(ATAN, atan, 1) X(SINH, sinh, 1) X(COSH, cosh, 1) \
-    X(TANH, tanh, 1) X(ERF, erf, 1) X(POW, pow, 2) X(ATAN2, atan2, 2) X(FMOD, fmod, 2) X(HYPOT, hypot, 2)
+    X(TANH, tanh, 1) X(ERF, erf, 1) X(POW, pow, 2) X(ATAN2, atan2, 2) X(FMOD, fmod, 2) X(HYPOT, hypot, 2) \
+    X(RSQRT, rsqrt, 1)
 
 typedef enum math_function {
 #define X(NAME, name, arity) MATH_##NAME,
@@ -140,5 +141,9 @@ typedef struct nest {
 
 uint64_t nest_hash(const nest *n);
 bool nest_equal(const nest *a, const nest *b);
+
+uint64_t hash_instruction(uint64_t hash, const nest_instruction *in);
+bool instructions_equal(const nest_instruction *a, const nest_instruction *b);
+bool accesses_equal(const nest_access *a, const nest_access *b, int loop_count);
 
 #endif

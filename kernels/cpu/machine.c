@@ -1,0 +1,51 @@
+#include "kernels/cpu/machine.h"
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
+
+enum { USUAL_L1_BYTES = 32 << 10, USUAL_L2_BYTES = 1 << 20 };
+
+static cpu_isa supported_isa(void) {
+#ifdef __x86_64__
+    __builtin_cpu_init();
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return ISA_BASELINE;
+    bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
+    return has_avx512 ? ISA_AVX512 : ISA_AVX2;
+#else
+    return ISA_BASELINE;
+#endif
+}
+
+static cpu_isa allowed_isa(void) {
+    const char *cap = getenv("LAZULI_MAX_ISA");
+    if (cap && !strcasecmp(cap, "baseline")) return ISA_BASELINE;
+    return cap && !strcasecmp(cap, "avx2") ? ISA_AVX2 : ISA_AVX512;
+}
+
+static cpu_machine machine = {.l1_bytes = USUAL_L1_BYTES, .l2_bytes = USUAL_L2_BYTES};
+
+static void examine_machine(void) {
+    cpu_isa supported = supported_isa(), allowed = allowed_isa();
+    machine.isa = supported < allowed ? supported : allowed;
+    machine.vector_bytes = 16 << machine.isa;
+#ifdef __x86_64__
+    machine.vector_registers = machine.isa == ISA_AVX512 ? 32 : 16;
+#else
+    machine.vector_registers = 32;
+#endif
+#ifdef _SC_LEVEL1_DCACHE_SIZE
+    long l1_bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE), l2_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    if (l1_bytes > 0) machine.l1_bytes = l1_bytes;
+    if (l2_bytes > 0) machine.l2_bytes = l2_bytes;
+#endif
+}
+
+const cpu_machine *this_machine(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, examine_machine);
+    return &machine;
+}
