@@ -56,6 +56,19 @@ static axis_set summable_axes(const symbols *s, const axis_map *map) {
     return axes;
 }
 
+/* A sum over a product's batch axes joins the product's own sum, so a factor that was broadcast to the batch
+ * never has a gradient for each item. */
+static node *sum_over(builder *b, node *x, axis_set axes) {
+    if (!axes || x->op != OP_CONTRACT) return ir_reduce(b, OP_SUM, x, axes);
+    contraction c;
+    node_contraction(x, &c);
+    axis_set summed = 0;
+    for (int i = 0, axis = 0; i < c.rank; i++)
+        if (has_axis(c.result, i) && has_axis(axes, axis++)) summed |= axis_bit(i);
+    if (summed & ~(c.a & c.b)) return ir_reduce(b, OP_SUM, x, axes);
+    return ir_contract(b, x->operands[0], c.a, x->operands[1], c.b, c.result & ~summed);
+}
+
 static void add_to_region(builder *b, node **sum, const node *source, const axis_map *map, node *term) {
     node *old = read_region(b, *sum, map);
     *sum = ir_update(b, derivative_or_zeros(b, *sum, source), map, old ? ir_binary(b, OP_ADD, old, term) : term);
@@ -118,7 +131,7 @@ void add_through_map(builder *b, node **sum, const node *source, const axis_map 
     symbols *s = b->symbols;
     axis_set summed = summable_axes(s, map), offsets;
     axis_map rest = without_axes(map, summed);
-    cotangent = ir_reduce(b, OP_SUM, cotangent, summed);
+    cotangent = sum_over(b, cotangent, summed);
     int order[LZ_MAX_RANK], count;
     if (map_covers(s, &rest, shape_of(source), order))
         derivative_add(b, sum, source, ir_reshape(b, ir_permute(b, cotangent, order), source->rank, shape_of(source)));

@@ -38,6 +38,9 @@ node **tape_replay(builder *b, const tape *t);
  * Nested values need a constant batch size, so this may pin `*batch_size`. */
 node **tape_vmap(builder *b, const tape *t, extent *batch_size);
 
+/* The same value for every example. */
+node *vmap_repeat(builder *b, node *x, extent batch_size);
+
 /* Derivatives have their values' shapes, and are kept in widened dtypes. tape_jvp fills `tangents`
  * from those of the markers; tape_vjp adds to `cotangents` until the markers' are complete.
  * `primals` comes from tape_replay. */

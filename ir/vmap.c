@@ -12,8 +12,7 @@ static void batch_shape(builder *b, const node *n, extent size, extent *shape) {
     memcpy(shape + 1, shape_of(n), sizeof(extent) * n->rank);
 }
 
-/* The same value for every example. */
-static node *repeated(builder *b, node *x, extent size) {
+node *vmap_repeat(builder *b, node *x, extent size) {
     extent shape[LZ_MAX_RANK];
     batch_shape(b, x, size, shape);
     return ir_broadcast(b, x, x->rank + 1, shape, first_axes(x->rank) << 1);
@@ -46,7 +45,7 @@ static node *batch_node(builder *b, const node *n, node **operands, const bool *
     if (n->op == OP_MARKER) return ir_slice(b, operands[0], 0, 0, size);
     if (n->op == OP_CONTRACT) return batch_contraction(b, n, operands, is_batched);
     for (int k = 0; k < n->arity; k++)
-        if (!is_batched[k]) operands[k] = repeated(b, operands[k], size);
+        if (!is_batched[k]) operands[k] = vmap_repeat(b, operands[k], size);
     if (n->op == OP_VIEW || n->op == OP_UPDATE) {
         axis_map map = batch_map(b, n, size);
         return n->op == OP_VIEW ? ir_view(b, operands[0], &map) : ir_update(b, operands[0], &map, operands[1]);

@@ -154,6 +154,14 @@ void node_release(lz_context *ctx, node *n);
 int level_open(lz_context *ctx, level description);
 void level_close(lz_context *ctx);
 
+/* Whether the tensor's storage was made since the innermost transform opened. */
+bool storage_is_from_inside(const tensor *t);
+
+/* Whether the transforms and the trace that nodes with these traits depended on, at an earlier
+ * current_epoch, are still open. If not, it reports that they have escaped. */
+uint64_t current_epoch(const lz_context *ctx);
+bool traits_are_in_reach(const lz_context *ctx, uint32_t traits, uint64_t epoch);
+
 /* The node that a tensor's storage holds, and its replacement by one of the same dtype and volume. */
 node *storage_value(const tensor *t);
 void storage_replace(const tensor *t, node *value);

@@ -77,17 +77,20 @@ void handles_free(lz_context *ctx) {
     ctx->slot_count = 0;
 }
 
-/* Whether each transform or trace that the storage's value depends on is still the one that is open. */
-static bool is_in_reach(const lz_context *ctx, const storage *s) {
-    uint32_t levels = s->value->traits & TRAIT_LEVELS;
+bool traits_are_in_reach(const lz_context *ctx, uint32_t traits, uint64_t epoch) {
+    uint32_t levels = traits & TRAIT_LEVELS;
     int innermost = levels ? 31 - __builtin_clz(levels) : -1;
-    if (innermost >= ctx->level_count || (levels && s->set_in < ctx->level_epochs[innermost]))
+    if (innermost >= ctx->level_count || (levels && epoch < ctx->level_epochs[innermost]))
         return fail(ctx->builder.failure, LZ_ERROR_ARGUMENT,
                     "a tensor has escaped from the function of a vmap, jvp or grad; return it instead");
-    if (s->value->traits & TRAIT_PLACEHOLDER && (!ctx->trace || s->set_in < ctx->trace_epoch))
+    if (traits & TRAIT_PLACEHOLDER && (!ctx->trace || epoch < ctx->trace_epoch))
         return fail(ctx->builder.failure, LZ_ERROR_ARGUMENT,
                     "a tensor has escaped from the function of a compiled program; return it instead");
     return true;
+}
+
+static bool is_in_reach(const lz_context *ctx, const storage *s) {
+    return traits_are_in_reach(ctx, s->value->traits, s->set_in);
 }
 
 __attribute__((noinline)) static tensor *unusual_argument(lz_tensor t, slot *s) {
@@ -210,4 +213,12 @@ int level_open(lz_context *ctx, level description) {
 
 void level_close(lz_context *ctx) {
     ctx->batched_levels &= first_axes(--ctx->level_count);
+}
+
+uint64_t current_epoch(const lz_context *ctx) {
+    return ctx->epoch;
+}
+
+bool storage_is_from_inside(const tensor *t) {
+    return t->storage->made_in >= t->context->level_epochs[t->context->level_count - 1];
 }

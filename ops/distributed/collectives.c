@@ -2,8 +2,8 @@
  *
  * A rank does everything that can fail before it sends any data, and then all ranks compare notes. So a
  * mistake on one rank is an error on all of them, not a hang, and changes no tensor. */
+#include "ops/core/context.h"
 #include "ops/distributed/ranks.h"
-#include "ops/tensor.h"
 
 typedef enum collective { ALL_REDUCE, ALL_GATHER, BROADCAST } collective;
 
@@ -24,17 +24,13 @@ typedef struct exchange {
     parcel parcels[DTYPE_COUNT];
 } exchange;
 
-static failure *failure_in(lz_context *ctx) {
-    return &recorder_of(ctx)->failure;
-}
-
 static bool failed(lz_context *ctx, const char *name) {
     op_failed(ctx, name);
     return false;
 }
 
 static bool refuse(const exchange *e, lz_status status, const char *cause) {
-    fail(failure_in(e->context), status, "%s", cause);
+    fail(&e->context->failure, status, "%s", cause);
     return failed(e->context, e->name);
 }
 
@@ -57,8 +53,8 @@ static parcel *parcel_for(exchange *e, lz_tensor t) {
 /* Checks the call, and hashes all of it that must be the same on every rank. */
 static bool describe(exchange *e, uint64_t *signature) {
     if (e->count < 0 || (e->count && !e->tensors)) return refuse(e, LZ_ERROR_ARGUMENT, "the list is invalid");
-    if (recorder_of(e->context)->level_count)
-        return refuse(e, LZ_ERROR_UNSUPPORTED, "a collective cannot run inside a transform");
+    if (e->context->level_count || e->context->trace)
+        return refuse(e, LZ_ERROR_UNSUPPORTED, "a collective cannot run inside a transform or a compiled program");
     if (e->kind == ALL_REDUCE && (e->option < LZ_COMBINE_SUM || e->option > LZ_COMBINE_MIN))
         return refuse(e, LZ_ERROR_ARGUMENT, "the way to combine is not one of lz_combine");
     if (e->kind == BROADCAST && (e->option < 0 || e->option >= e->rank_count))
@@ -100,20 +96,22 @@ static bool pack(exchange *e, parcel *p) {
     p->own = memory_allocate((size_t)bytes_of(p) + 1);
     p->received = is_gathered(e) ? memory_allocate((size_t)bytes_of(p) * (size_t)e->rank_count + 1) : p->own;
     if (!p->own || !p->received) return refuse(e, LZ_ERROR_MEMORY, "out of memory");
+    if (!sync_point(e->context, &op_argument(packed)->storage, 1, REASON_SYNC_COLLECTIVE))
+        return failed(e->context, e->name);
     return !lz_read(packed, p->own, (size_t)bytes_of(p));
 }
 
 /* Returns whether every rank is ready for the same exchange. A rank that is not keeps its own error. */
 static bool all_agree(exchange *e, bool is_ready, uint64_t signature) {
     uint64_t notes[] = {!is_ready, signature};
-    if (!ranks_sum(failure_in(e->context), notes, COUNT_OF(notes), LZ_INT64)) return failed(e->context, e->name);
+    if (!ranks_sum(&e->context->failure, notes, COUNT_OF(notes), LZ_INT64)) return failed(e->context, e->name);
     if (notes[0]) return is_ready && refuse(e, LZ_ERROR_ARGUMENT, "it failed on another rank");
     return notes[1] == signature * (uint64_t)e->rank_count ||
            refuse(e, LZ_ERROR_ARGUMENT, "the ranks differ in their calls, or in their tensors' shapes or dtypes");
 }
 
 static bool transfer(exchange *e, parcel *p) {
-    failure *f = failure_in(e->context);
+    failure *f = &e->context->failure;
     lz_dtype part = real_dtype(p->dtype);
     bool is_done = is_gathered(e) ? ranks_gather(f, p->own, p->received, bytes_of(p))
                    : is_summed(e) ? ranks_sum(f, p->own, bytes_of(p) / dtype_bytes(part), part)
@@ -150,7 +148,7 @@ static bool unpack(exchange *e, const parcel *p, lz_tensor *results) {
 
 static lz_status run(exchange e, lz_tensor *results) {
     if (!e.context) return LZ_ERROR_ARGUMENT;
-    if (!ranks_place(failure_in(e.context), &e.rank, &e.rank_count)) return lz_check(op_failed(e.context, e.name));
+    if (!ranks_place(&e.context->failure, &e.rank, &e.rank_count)) return report(e.context, e.name);
     lz_scope scope = lz_scope_begin(e.context);
     parcel *const end = e.parcels + DTYPE_COUNT;
     uint64_t signature = 0;
@@ -185,21 +183,21 @@ lz_status lz_broadcast(lz_context *ctx, const lz_tensor *tensors, int count, int
 }
 
 lz_status lz_ranks_join(lz_context *ctx) {
-    if (!ctx) return LZ_ERROR_ARGUMENT;
-    return ranks_join(failure_in(ctx)) ? LZ_OK : lz_check(op_failed(ctx, "ranks_join"));
+    if (ctx) ranks_join(&ctx->failure);
+    return report(ctx, "ranks_join");
 }
 
 lz_status lz_ranks_leave(lz_context *ctx) {
-    if (!ctx) return LZ_ERROR_ARGUMENT;
-    return ranks_leave(failure_in(ctx)) ? LZ_OK : lz_check(op_failed(ctx, "ranks_leave"));
+    if (ctx) ranks_leave(&ctx->failure);
+    return report(ctx, "ranks_leave");
 }
 
 int lz_rank(lz_context *ctx) {
     int rank = -1, count;
-    return ctx && (ranks_place(failure_in(ctx), &rank, &count) || failed(ctx, "rank")) ? rank : -1;
+    return ctx && (ranks_place(&ctx->failure, &rank, &count) || failed(ctx, "rank")) ? rank : -1;
 }
 
 int lz_rank_count(lz_context *ctx) {
     int rank, count = -1;
-    return ctx && (ranks_place(failure_in(ctx), &rank, &count) || failed(ctx, "rank_count")) ? count : -1;
+    return ctx && (ranks_place(&ctx->failure, &rank, &count) || failed(ctx, "rank_count")) ? count : -1;
 }

@@ -47,8 +47,7 @@ static void build_tangents(void *state) {
         int entry = p->function->outputs[i];
         if (result_is_inside(c, i)) entry = c->results[i].storage;
         node *tangent = tangents[p->function->outputs[i]] ? tangents[entry] : NULL;
-        p->derivatives[i] = workspace_hold(
-            &p->work, derivative_value(workspace_builder(&p->work), tangent, value_at(p->function, entry)));
+        p->derivatives[i] = hold_derivative(&p->work, tangent, value_at(p->function, entry));
     }
 }
 
@@ -103,8 +102,7 @@ static void build_gradients(void *state) {
     p->derivatives = ARENA_NEW(&p->work.arena, node *, function->call.count);
     for (int i = 0; i < function->call.count; i++) {
         int entry = function->inputs[i];
-        p->derivatives[i] = workspace_hold(
-            &p->work, derivative_value(workspace_builder(&p->work), cotangents[entry], value_at(function, entry)));
+        p->derivatives[i] = hold_derivative(&p->work, cotangents[entry], value_at(function, entry));
     }
 }
 

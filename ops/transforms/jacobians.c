@@ -58,7 +58,7 @@ static void build_strip(jacobians *j, int seeded) {
         const tape_entry *root = &t.entries.items[roots[i]];
         node *rows = root->is_inside ? batches[roots[i]] : zero_rows(b, root->node, volume);
         j->blocks[j->is_reverse ? seeded * arguments + i : i * arguments + seeded] =
-            workspace_hold(&j->work, as_block(b, rows, value, j->is_reverse));
+            hold_derivative(&j->work, as_block(b, rows, value, j->is_reverse), value_at(function, entries[i]));
     }
 }
 

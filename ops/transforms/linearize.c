@@ -10,7 +10,8 @@ static void replay(void *state) {
     for (int i = 0; i < c->result_count; i++)
         p->outputs[i] = tape_add(&c->tape, workspace_hold(w, tensor_read(&c->results[i].description)));
     p->primals = tape_replay(workspace_builder(w), &c->tape);
-    for (int i = 0; i < c->tape.entries.count; i++) workspace_hold(w, p->primals[i]);
+    for (int i = 0; i < c->tape.entries.count; i++) p->traits |= workspace_hold(w, p->primals[i])->traits;
+    p->epoch = current_epoch(w->context);
     for (argument *a = c->arguments; a < c->arguments + c->count; a++)
         if (a->written != NO_ENTRY) a->update = p->primals[a->written];
 }
@@ -41,9 +42,19 @@ int linearize(lz_pullback *p, lz_context *ctx, const char *name, lz_function f, 
     return call_leave(&p->call, is_well, results);
 }
 
+node *hold_derivative(workspace *w, node *derivative, const node *value) {
+    node *n = derivative_value(workspace_builder(w), derivative, value);
+    if (!n->device) { /* it is made of constants alone */
+        n = ir_unary(workspace_builder(w), OP_COPY, n);
+        n->device = value->device;
+    }
+    return workspace_hold(w, n);
+}
+
 node **propagate(workspace *w, const lz_pullback *p, node *const *seeds, bool is_reverse) {
     builder *b = workspace_builder(w);
     const tape *t = &p->call.tape;
+    traits_are_in_reach(w->context, p->traits, p->epoch);
     node **derivatives = tape_values(t, &w->arena);
     const int *entries = is_reverse ? p->outputs : p->inputs;
     for (int i = 0; i < (is_reverse ? p->call.result_count : p->call.count); i++)

@@ -5,10 +5,12 @@
 #include "ops/transforms/call.h"
 
 struct lz_pullback {
-    call call;      /* left, so its handles are gone; its tape and layouts remain */
-    node **primals; /* for each entry */
-    int *inputs;    /* the entry of each argument's marker */
-    int *outputs;   /* the entry of each result's value */
+    call call;       /* left, so its handles are gone; its tape and layouts remain */
+    node **primals;  /* for each entry */
+    uint32_t traits; /* of all of those */
+    uint64_t epoch;
+    int *inputs;  /* the entry of each argument's marker */
+    int *outputs; /* the entry of each result's value */
 };
 
 /* Runs `f`, as lz_vjp does; `results` may be NULL. Whatever it returns, end the call's workspace. */
@@ -18,6 +20,9 @@ int linearize(lz_pullback *p, lz_context *ctx, const char *name, lz_function f, 
 static inline const node *value_at(const lz_pullback *p, int entry) {
     return p->call.tape.entries.items[entry].node;
 }
+
+/* Inside workspace_build: holds `derivative`, or zeros, with the dtype and device of `value`. */
+node *hold_derivative(workspace *w, node *derivative, const node *value);
 
 /* Inside workspace_build: the derivative at each entry, given one or NULL for each argument (forward
  * mode) or for each result (reverse mode). */

@@ -13,7 +13,9 @@ typedef struct mapping {
     call call;
     extent size;
     mapped_argument *arguments;
-    node **storages; /* for each result, the batch of its storage's values if they differ */
+    /* For each result, its storage's value for every example. NULL for a tensor from outside, which is expanded;
+     * one that the function made, as with zeros_like, must be writable for each example. */
+    node **storages;
 } mapping;
 
 static void insert_axis(view_info *view, int axis, extent size, extent stride) {
@@ -135,8 +137,13 @@ static void batch_tape(void *state) {
     builder *b = workspace_builder(&c->work);
     node **values = tape_vmap(b, &c->tape, &m->size);
     m->storages = ARENA_NEW(&c->work.arena, node *, c->result_count);
-    for (int i = 0; i < c->result_count; i++)
-        if (result_is_inside(c, i)) m->storages[i] = workspace_hold(&c->work, values[c->results[i].storage]);
+    for (int i = 0; i < c->result_count; i++) {
+        node *value = values[c->results[i].storage];
+        if (result_is_inside(c, i))
+            m->storages[i] = workspace_hold(&c->work, value);
+        else if (storage_is_from_inside(&c->results[i].description) && value->rank < LZ_MAX_RANK)
+            m->storages[i] = workspace_hold(&c->work, vmap_repeat(b, value, m->size));
+    }
     for (int i = 0; i < c->count; i++) {
         argument *a = &c->arguments[i];
         if (a->written == NO_ENTRY) continue;
@@ -178,7 +185,8 @@ static bool batch_result(mapping *m, int i, lz_ints out_dims) {
     int dim;
     if (!choose_dim(w, "result", out_dims, i, c->result_count, t.view.rank + 1, &dim)) return false;
     if (dim == NO_AXIS)
-        return !value || REFUSE(w, LZ_ERROR_ARGUMENT, "result %d is batched, so it needs a dimension for the batch", i);
+        return !result_is_inside(c, i) ||
+               REFUSE(w, LZ_ERROR_ARGUMENT, "result %d is batched, so it needs a dimension for the batch", i);
     if (t.view.rank == LZ_MAX_RANK) return REFUSE(w, LZ_ERROR_LIMIT, "result %d has no room for another dimension", i);
     if (t.is_nested && dim == 0)
         return REFUSE(w, LZ_ERROR_ARGUMENT, "result %d is nested, so its batch must come after dimension 0", i);
