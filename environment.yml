@@ -13,6 +13,7 @@ dependencies:
   - jansson=2.15
   - libffi=3.7
   - dlpack=1.3
+  - opencl-headers=2025.06
   - libutf8proc=2.11
   - mpich=5.0
   - cmocka=2.0

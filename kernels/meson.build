@@ -1,3 +1,4 @@
 subdir('loop')
 subdir('cpu')
 subdir('library')
+subdir('opencl')

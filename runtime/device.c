@@ -1,5 +1,7 @@
 #include "runtime/device.h"
 
+#include <stdio.h>
+
 void device_memory_changed(device_memory *m) {
     atomic_store_explicit(&m->product_reads, 0, memory_order_relaxed);
     if (LIKELY(!atomic_load_explicit(&m->packed, memory_order_relaxed))) return;
@@ -9,8 +11,29 @@ void device_memory_changed(device_memory *m) {
     }
 }
 
+static device *device_at(int index) {
+    return index == 0 ? cpu_device() : index > 0 ? opencl_device_at(index - 1) : NULL;
+}
+
+const char *lz_device_name(int index) {
+    return device_at(index) ? device_at(index)->name : NULL;
+}
+
+const char *lz_device_description(int index) {
+    return device_at(index) ? device_at(index)->description : NULL;
+}
+
 device *device_find(const char *name, failure *f) {
     if (!strcmp(name, "cpu")) return cpu_device();
-    fail(f, LZ_ERROR_DEVICE, "there is no device \"%s\"; the devices are: cpu", name);
+    char names[FAILURE_MESSAGE_BYTES / 2] = "cpu";
+    device *d;
+    for (int i = 0; (d = opencl_device_at(i)); i++) {
+        if (!strcmp(name, d->name) || (!strcmp(name, "gpu") && opencl_is_gpu(d))) return opencl_open(d, f);
+        (void)snprintf(names + strlen(names), sizeof names - strlen(names), ", %s", d->name);
+    }
+    const char *cause = !opencl_device_at(0)   ? " (no OpenCL driver with a device is installed)"
+                        : !strcmp(name, "gpu") ? " (none is a GPU)"
+                                               : "";
+    fail(f, LZ_ERROR_DEVICE, "there is no device \"%.64s\"; the devices are: %s%s", name, names, cause);
     return NULL;
 }

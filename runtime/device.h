@@ -82,4 +82,9 @@ typedef struct device_ops {
 device *device_find(const char *name, failure *f);
 device *cpu_device(void);
 
+/* OpenCL's devices in order, and NULL past the last. One must be opened before any of its ops is called. */
+device *opencl_device_at(int index);
+bool opencl_is_gpu(const device *d);
+device *opencl_open(device *d, failure *f);
+
 #endif

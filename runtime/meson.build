@@ -1,4 +1,5 @@
 subdir('cpu')
+subdir('opencl')
 
 sources += files(
     'buffer.c',

@@ -221,12 +221,11 @@ size_t onednn_bytes(const onednn_primitive *p, onednn_role role) {
 
 /* Running */
 
-dnnl_status_t onednn_execute(const onednn_primitive *p, dnnl_stream_t stream, const onednn_arguments *a) {
-    dnnl_exec_arg_t arguments[ONEDNN_ROLES];
+int onednn_list_arguments(const onednn_arguments *a, dnnl_exec_arg_t list[ONEDNN_ROLES]) {
     int count = 0;
     for (int role = 0; role < ONEDNN_ROLES; role++)
-        if (a->memories[role]) arguments[count++] = (dnnl_exec_arg_t){argument_codes[role], a->memories[role]};
-    return dnnl_primitive_execute(p->handle, stream, count, arguments);
+        if (a->memories[role]) list[count++] = (dnnl_exec_arg_t){argument_codes[role], a->memories[role]};
+    return count;
 }
 
 void onednn_arguments_destroy(onednn_arguments *a) {
@@ -249,6 +248,8 @@ dnnl_status_t onednn_host_run(const onednn_primitive *p, dnnl_stream_t stream, c
     dnnl_status_t status = dnnl_success;
     for (int role = 0; role < ONEDNN_ROLES && status == dnnl_success; role++)
         if (a->memories[role]) status = dnnl_memory_set_data_handle(a->memories[role], (void *)pointers[role]);
-    if (status == dnnl_success) status = onednn_execute(p, stream, a);
+    dnnl_exec_arg_t list[ONEDNN_ROLES];
+    if (status == dnnl_success)
+        status = dnnl_primitive_execute(p->handle, stream, onednn_list_arguments(a, list), list);
     return status == dnnl_success ? dnnl_stream_wait(stream) : status;
 }

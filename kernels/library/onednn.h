@@ -66,7 +66,7 @@ typedef struct onednn_arguments {
     dnnl_memory_t memories[ONEDNN_ROLES];
 } onednn_arguments;
 
-dnnl_status_t onednn_execute(const onednn_primitive *p, dnnl_stream_t stream, const onednn_arguments *a);
+int onednn_list_arguments(const onednn_arguments *a, dnnl_exec_arg_t list[ONEDNN_ROLES]); /* returns how many */
 void onednn_arguments_destroy(onednn_arguments *a);
 
 /* The same in host memory, where each run names its pointers by role. */

@@ -18,6 +18,16 @@ static PyObject *counters(void) {
     return all;
 }
 
+static PyObject *devices(void) {
+    PyObject *all = PyDict_New();
+    for (int i = 0; all && lz_device_name(i); i++) {
+        PyObject *description = PyUnicode_DecodeFSDefault(lz_device_description(i));
+        if (!description || PyDict_SetItemString(all, lz_device_name(i), description)) Py_CLEAR(all);
+        Py_XDECREF(description);
+    }
+    return all;
+}
+
 static PyObject *manual_seed(PyObject *seed) {
     uint64_t bits = PyLong_AsUnsignedLongLongMask(seed);
     if (PyErr_Occurred()) return NULL;
@@ -31,6 +41,7 @@ static PyObject *text_or_failure(const char *text) {
 
 #define ROWS(OP, QUERY) \
     QUERY(counters, FUNCTION, "", counters()) \
+    QUERY(devices, FUNCTION, "", devices()) \
     QUERY(manual_seed, FUNCTION, "seed: object", manual_seed(OBJECT(0))) \
     QUERY(set_default_device, FUNCTION, "device: str", none_or_failure(lz_set_device(context, STR(0)))) \
     QUERY(get_default_device, FUNCTION, "", text_or_failure(lz_device(context))) \

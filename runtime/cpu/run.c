@@ -1,10 +1,10 @@
 /* One run of a plan: everything that can fail comes first, and then the steps. */
 #include <omp.h>
-#include <time.h>
 
 #include "kernels/cpu/float_state.h"
 #include "kernels/library/sort.h"
 #include "runtime/cpu/cpu.h"
+#include "support/clock.h"
 
 enum {
     PAGE = 4096,
@@ -183,12 +183,6 @@ static int count_native_calls(const cpu_executable *e) {
 
 static bool compile(cpu_executable *e, const run_arguments *a, failure *f) {
     return loop_kernels_compile(e->kernels, e->plan->nest_count, a->jit == JIT_ALWAYS, a->counts, f);
-}
-
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
 static void run_steps(cpu_run *r, const run_arguments *a) {

@@ -1,0 +1,131 @@
+/* OpenCL devices, and their memory. */
+#include <stdio.h>
+
+#include "runtime/opencl/opencl.h"
+
+static opencl_device devices[MAX_OPENCL_DEVICES];
+static int device_count;
+static bool is_forked;
+
+bool device_lock(opencl_device *d, failure *f) {
+    if (is_forked)
+        return fail(f, LZ_ERROR_DEVICE, "%s cannot be used after a fork; start a new process instead", d->name);
+    pthread_mutex_lock(&d->lock);
+    return true;
+}
+
+void device_unlock(opencl_device *d) {
+    pthread_mutex_unlock(&d->lock);
+}
+
+static bool onednn_multiplies(lz_dtype dtype) {
+    return widened(dtype) == LZ_FLOAT32;
+}
+
+static bool nothing_multiplies(lz_dtype dtype) {
+    (void)dtype;
+    return false;
+}
+
+static bool onednn_convolves(const convolution_spec *spec) {
+    return spec->batch && spec->groups && spec->inputs && spec->outputs && spec->source[0] && spec->source[1];
+}
+
+/* Without oneDNN, products stay in nests, where they fuse with what comes before and after. */
+static target describe(device *base) {
+    const opencl_device *d = (opencl_device *)base;
+    return (target){.threads = 1,
+                    .vector_bytes = SUBGROUP * sizeof(float),
+                    .l1_bytes = 32 << 10,
+                    .l2_bytes = 1 << 20,
+                    .has_float64 = d->hardware.traits.has_float64,
+                    .multiplies = d->library.engine ? onednn_multiplies : nothing_multiplies,
+                    .convolves = d->library.engine ? onednn_convolves : NULL};
+}
+
+static size_t largest_allocation(device *base) {
+    return ((opencl_device *)base)->hardware.largest_buffer;
+}
+
+static void *allocate(device *base, size_t bytes, failure *f) {
+    opencl_device *d = (opencl_device *)base;
+    if (!device_lock(d, f)) return NULL;
+    cl_mem buffer = buffer_take(&d->buffers, &d->hardware, bytes, f);
+    device_unlock(d);
+    return buffer;
+}
+
+static void release(device *base, void *data) {
+    opencl_device *d = (opencl_device *)base;
+    if (!device_lock(d, &(failure){0})) return;
+    buffer_give_back(&d->buffers, &d->hardware, data);
+    device_unlock(d);
+}
+
+static bool upload(device *base, void *data, size_t offset, const void *from, size_t bytes, failure *f) {
+    opencl_device *d = (opencl_device *)base;
+    if (!device_lock(d, f)) return false;
+    cl_int status =
+        bytes ? cl.EnqueueWriteBuffer(d->hardware.queue, data, CL_TRUE, offset, bytes, from, 0, NULL, NULL) : 0;
+    device_unlock(d);
+    return opencl_check(status, "copy to the device", f);
+}
+
+static bool download(device *base, void *data, size_t offset, void *to, size_t bytes, failure *f) {
+    opencl_device *d = (opencl_device *)base;
+    if (!device_lock(d, f)) return false;
+    cl_int status =
+        bytes ? cl.EnqueueReadBuffer(d->hardware.queue, data, CL_TRUE, offset, bytes, to, 0, NULL, NULL) : 0;
+    device_unlock(d);
+    return opencl_check(status, "copy from the device", f);
+}
+
+static void note_fork(void) {
+    is_forked = true;
+}
+
+static void list_devices(void) {
+    static const device_ops ops = {
+        .describe = describe,
+        .largest_allocation = largest_allocation,
+        .allocate = allocate,
+        .release = release,
+        .upload = upload,
+        .download = download,
+        .workspace_create = opencl_workspace_create,
+        .workspace_destroy = opencl_workspace_destroy,
+        .prepare = opencl_prepare,
+        .executable_destroy = opencl_executable_destroy,
+        .run = opencl_run,
+        .print_kernels = opencl_print_kernels,
+    };
+    hardware found[MAX_OPENCL_DEVICES];
+    device_count = hardware_list(found);
+    for (int i = 0; i < device_count; i++) {
+        opencl_device *d = &devices[i];
+        d->base = (device){d->name, d->hardware.description, &ops};
+        d->hardware = found[i];
+        (void)snprintf(d->name, sizeof d->name, "opencl:%d", i % MAX_OPENCL_DEVICES);
+        pthread_mutex_init(&d->lock, NULL);
+    }
+    if (device_count) pthread_atfork(NULL, NULL, note_fork);
+}
+
+device *opencl_device_at(int index) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, list_devices);
+    return index >= 0 && index < device_count ? &devices[index].base : NULL;
+}
+
+bool opencl_is_gpu(const device *base) {
+    return ((const opencl_device *)base)->hardware.is_gpu;
+}
+
+device *opencl_open(device *base, failure *f) {
+    opencl_device *d = (opencl_device *)base;
+    if (!device_lock(d, f)) return NULL;
+    if (!d->hardware.queue && hardware_open(&d->hardware, f)) d->library = interop_open(&d->hardware);
+    bool is_open = d->hardware.queue != NULL;
+    device_unlock(d);
+    return is_open ? base : NULL;
+}

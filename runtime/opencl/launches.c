@@ -1,0 +1,164 @@
+/* Schedules a plan's steps for a device. Their kernels are built by the first run that needs them. */
+#include "runtime/opencl/opencl.h"
+
+enum { LEAST_TYPICAL_SIZE = 32 };
+
+_Static_assert(SORT_LENGTH == 0 && SORT_COUNT == 1 && SORT_VALUE_STRIDE == 2 && SORT_INDEX_STRIDE == 3 &&
+                   SORT_PARAMETERS == 4 && CHECK_LENGTH == 0 && CHECK_BOUND == 1,
+               "the sort and check kernels take their parameters in this order");
+
+static void refuse_float64(const opencl_executable *e, const launch *l) {
+    bool needs = l->call->kind == CALL_SORT && l->call->origin->operands[0]->dtype == LZ_FLOAT64;
+    for (int i = 0; l->nest && i < l->nest->instruction_count; i++) needs |= l->nest->instructions[i].type == LANE_F64;
+    if (!needs || e->device->hardware.traits.has_float64) return;
+    bool is_complex = false;
+    for (int i = 0; i < e->plan->graph.node_count; i++) is_complex |= e->plan->graph.nodes[i]->dtype == LZ_COMPLEX128;
+    fail(e->arena.failure, LZ_ERROR_UNSUPPORTED, "%s has no %s: it is %s", e->device->name,
+         lz_dtype_name(is_complex ? LZ_COMPLEX128 : LZ_FLOAT64), e->device->base.description);
+}
+
+static bool writes_input(const plan *p, const launch *l) {
+    const call *c = l->call;
+    if (!l->nest) return c->kind == CALL_SORT && p->regions[c->pointers[1].region].kind == REGION_INPUT;
+    for (const nest_instruction *x = l->nest->instructions; x < l->nest->instructions + l->nest->instruction_count; x++)
+        if (x->op == NEST_STORE &&
+            p->regions[c->pointers[l->nest->accesses[x->immediate].pointer].region].kind == REGION_INPUT)
+            return true;
+    return false;
+}
+
+static void schedule_launch(opencl_executable *e, launch *l) {
+    const symbols *s = &e->plan->symbols;
+    const call *c = l->call;
+    int64_t *typical = ARENA_NEW(&e->arena, int64_t, c->parameter_count + 1);
+    for (int i = 0; i < c->parameter_count; i++)
+        typical[i] = is_constant(c->parameters[i]) ? c->parameters[i]
+                                                   : larger(extent_hint(s, c->parameters[i]), LEAST_TYPICAL_SIZE);
+    strides_in_elements(c, typical);
+    int64_t copies = l->form.is_ragged ? extent_hint(s, l->step->axes[l->step->component_axis].size) : 1;
+    l->schedule = schedule_nest(l->nest, typical, copies, &e->device->hardware.traits);
+}
+
+static void prepare_launches(void *state) {
+    opencl_executable *e = state;
+    const plan *p = e->plan;
+    e->launches = ARENA_NEW(&e->arena, launch, p->step_count);
+    for (int index = 0; index < p->step_count; index++) {
+        const step *s = &p->steps[index];
+        const call *c = s->calls;
+        launch *l = &e->launches[index];
+        bool is_library_call = c->kind == CALL_PRODUCT || c->kind == CALL_CONVOLUTION;
+        *l = (launch){s, c,
+                      c->kind == CALL_NEST ? p->nests[c->nest]
+                      : is_library_call    ? library_nest(&e->arena, c)
+                                           : NULL};
+        l->form = (kernel_form){c->pointer_count, c->parameter_count, .is_ragged = s->component_axis != NO_AXIS,
+                                .is_guarded = e->has_checks && writes_input(p, l)};
+        e->has_checks |= c->kind == CALL_CHECK;
+        refuse_float64(e, l);
+        if (l->nest) schedule_launch(e, l);
+
+        /* A primitive has one shape, and cannot look at the fault. */
+        if (is_library_call && !l->form.is_ragged && !l->form.is_guarded)
+            l->library_parameters = ARENA_NEW(&e->arena, int64_t, c->parameter_count + 1);
+        if (index && l[-1].library_parameters && !l->form.is_guarded) l[-1].next = find_bias_step(p, index - 1);
+    }
+}
+
+executable *opencl_prepare(device *d, const plan *p, counters *counts, failure *f) {
+    (void)counts;
+    opencl_executable *e = memory_zeroed(sizeof *e);
+    if (!e) return fail_memory(f), NULL;
+    *e = (opencl_executable){(opencl_device *)d, p, {f}};
+    bool is_prepared = attempt(f, prepare_launches, e);
+    e->arena.failure = NULL;
+    if (is_prepared) return (executable *)e;
+    arena_free(&e->arena);
+    memory_free(e);
+    return NULL;
+}
+
+static void release_kernels(opencl_executable *e, bool keeps_built) {
+    for (launch *l = e->launches; l < e->launches + e->plan->step_count; l++) {
+        for (int i = 0; i < 4; i++) {
+            device_kernel **k = &l->kernels[i / 2][i % 2];
+            if (!*k || (keeps_built && (*k)->handle)) continue;
+            kernel_release(*k);
+            *k = NULL;
+        }
+    }
+}
+
+void release_unbuilt_kernels(opencl_executable *e) {
+    release_kernels(e, true);
+}
+
+void opencl_executable_destroy(executable *opaque) {
+    opencl_executable *e = (opencl_executable *)opaque;
+    if (!e) return;
+    if (device_lock(e->device, &(failure){0})) {
+        release_kernels(e, false);
+        for (int i = 0; i < e->plan->step_count; i++) interop_destroy(&e->launches[i].library);
+        device_unlock(e->device);
+    }
+    arena_free(&e->arena);
+    memory_free(e);
+}
+
+static const char *launch_source(arena *a, const launch *l, int stage) {
+    const node *origin = l->call->origin;
+    if (l->nest) return nest_source(a, l->nest, &l->schedule, l->form, stage);
+    if (l->call->kind == CALL_CHECK) return check_source(a, l->form);
+    return sort_source(a, origin->operands[0]->dtype, attributes_of(origin)[1], l->form);
+}
+
+typedef struct acquisition {
+    arena arena;
+    opencl_device *device;
+    launch *launch;
+} acquisition;
+
+static void acquire_stages(void *state) {
+    acquisition *job = state;
+    device_kernel **kernels = job->launch->kernels[job->launch->form.is_wide];
+    for (int stage = 0; stage < stage_count(job->launch); stage++)
+        if (!kernels[stage])
+            kernels[stage] = kernel_acquire(&job->device->kernels, launch_source(&job->arena, job->launch, stage),
+                                            job->arena.failure);
+}
+
+bool acquire_kernels(opencl_device *d, launch *l, failure *f) {
+    acquisition job = {{f}, d, l};
+    bool is_acquired = attempt(f, acquire_stages, &job);
+    arena_free(&job.arena);
+    return is_acquired;
+}
+
+typedef struct listing {
+    opencl_executable executable;
+    text *out;
+} listing;
+
+static void list_kernels(void *state) {
+    listing *job = state;
+    opencl_executable *e = &job->executable;
+    prepare_launches(e);
+    LIST(const char *) sources = {0};
+    for (const launch *l = e->launches; l < e->launches + e->plan->step_count; l++) {
+        for (int stage = 0; stage < stage_count(l); stage++) {
+            const char *source = launch_source(&e->arena, l, stage);
+            int known = 0;
+            while (known < sources.count && strcmp(sources.items[known], source) != 0) known++;
+            if (known == sources.count) LIST_PUSH(&e->arena, sources, source);
+        }
+    }
+    program_source(job->out, sources.items, sources.count, &e->device->hardware.traits);
+}
+
+void opencl_print_kernels(device *d, text *out, const plan *p) {
+    failure f = {0};
+    listing job = {{(opencl_device *)d, p, {&f}}, out};
+    if (!attempt(&f, list_kernels, &job)) text_add(out, "/* %s */\n", f.message);
+    out->failed |= f.status == LZ_ERROR_MEMORY;
+    arena_free(&job.executable.arena);
+}

@@ -1,0 +1,6 @@
+sources += files(
+    'device.c',
+    'launches.c',
+    'library_calls.c',
+    'run.c',
+)

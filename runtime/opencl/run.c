@@ -1,0 +1,311 @@
+/* One run of a plan. The host fills in the table, builds kernels and takes buffers, all of which can fail. Then it
+ * queues every step and waits once. */
+#include "runtime/opencl/opencl.h"
+#include "support/clock.h"
+
+typedef struct opencl_workspace {
+    binding *bindings;
+    int64_t *derived; /* the values of derived ragged atoms */
+    int64_t *table;   /* the scalars, and then every launch's records */
+    cl_mem *regions;
+    int binding_capacity, derived_capacity, table_capacity, region_capacity;
+} opencl_workspace;
+
+typedef struct run {
+    opencl_executable *executable;
+    opencl_device *device;
+    const plan *plan;
+    opencl_workspace *space;
+    const run_arguments *arguments;
+    failure *failure;
+    int table_words;
+    size_t temporary_bytes, held_bytes;
+    cl_mem table, fault, temporary;
+} run;
+
+workspace *opencl_workspace_create(device *d, failure *f) {
+    (void)d;
+    opencl_workspace *w = memory_zeroed(sizeof *w);
+    if (!w) fail_memory(f);
+    return (workspace *)w;
+}
+
+void opencl_workspace_destroy(workspace *opaque, counters *counts) {
+    (void)counts;
+    opencl_workspace *w = (opencl_workspace *)opaque;
+    if (!w) return;
+    memory_free(w->bindings);
+    memory_free(w->derived);
+    memory_free(w->table);
+    memory_free(w->regions);
+    memory_free(w);
+}
+
+static int64_t evaluate(const run *r, extent e, int64_t component) {
+    return extent_evaluate(&r->plan->symbols, r->space->bindings, e, component);
+}
+
+static int64_t largest(const run *r, extent e) {
+    return is_constant(e) ? e : extent_largest(&r->plan->symbols, r->space->bindings, e);
+}
+
+static bool bind(run *r) {
+    const symbols *s = &r->plan->symbols;
+    const run_arguments *a = r->arguments;
+    opencl_workspace *w = r->space;
+    if (!RESERVE(w->bindings, w->binding_capacity, s->atom_count) ||
+        !RESERVE(w->regions, w->region_capacity, r->plan->region_count))
+        return fail_memory(r->failure);
+    for (int i = 0; i < s->atom_count; i++) w->bindings[i] = i < a->atom_count ? a->atoms[i] : (binding){0};
+    int words = (int)smaller(symbols_table_words(s, w->bindings) + 1, INT32_MAX);
+    if (!RESERVE(w->derived, w->derived_capacity, words)) return fail_memory(r->failure);
+    symbols_derive(s, w->bindings, w->derived);
+    return true;
+}
+
+/* ---- The table ---- */
+
+static int64_t *extend_table(run *r, int words) {
+    if (!RESERVE(r->space->table, r->space->table_capacity, r->table_words + words + 1))
+        return fail_memory(r->failure), NULL;
+    r->table_words += words;
+    return r->space->table + r->table_words - words;
+}
+
+static bool add_scalars(run *r) {
+    number *slots = (number *)extend_table(r, r->plan->scalar_count * (int)(sizeof(number) / sizeof(int64_t)));
+    for (int i = 0; slots && i < r->plan->scalar_count; i++) {
+        slots[i] = r->arguments->scalars[i];
+        if (r->device->hardware.traits.has_float64 || kind_of(r->plan->scalar_dtypes[i]) < KIND_FLOAT) continue;
+        float parts[] = {(float)slots[i].real, (float)slots[i].imag};
+        memcpy(&slots[i], parts, sizeof parts);
+    }
+    return slots != NULL;
+}
+
+static int64_t count_groups(launch *l, const int64_t *parameters) {
+    if (l->nest) {
+        l->form.is_wide |= !has_narrow_loops(l->nest, parameters);
+        return schedule_groups(&l->schedule, l->nest, parameters);
+    }
+    if (l->call->kind == CALL_CHECK) return divide_up(parameters[CHECK_LENGTH], PLAIN_GROUP);
+    int64_t items = parameters[SORT_COUNT] ? parameters[SORT_LENGTH] : 0;
+    for (int repeat = 0; repeat < l->call->repeat_count; repeat++) items *= parameters[SORT_PARAMETERS + 3 * repeat];
+    while ((int64_t)SORTED_RUN << (l->passes - 1) < parameters[SORT_LENGTH]) l->passes++;
+    return divide_up(items, PLAIN_GROUP);
+}
+
+static bool add_record(run *r, launch *l, int64_t component) {
+    const call *c = l->call;
+    int words = 1 + c->pointer_count + c->parameter_count;
+    int64_t *record = extend_table(r, words);
+    if (!record) return false;
+    int64_t *parameters = record + 1 + c->pointer_count;
+    record[0] = l->groups;
+    for (int i = 0; i < c->pointer_count; i++) record[1 + i] = evaluate(r, c->pointers[i].offset, component);
+    for (int i = 0; i < c->parameter_count; i++) parameters[i] = evaluate(r, c->parameters[i], component);
+    strides_in_elements(c, parameters);
+    int64_t groups = count_groups(l, parameters);
+    l->groups += groups;
+    l->record_count += groups > 0;
+    if (!groups) r->table_words -= words;
+    return true;
+}
+
+static bool add_records(run *r, launch *l) {
+    const step_axis *axis = l->form.is_ragged ? &l->step->axes[l->step->component_axis] : NULL;
+    l->first_record = r->table_words;
+    l->record_count = l->groups = 0;
+    l->passes = 1;
+    l->form.is_wide = l->uses_library = l->is_absorbed = false;
+    for (int64_t component = 0, count = axis ? evaluate(r, axis->size, 0) : 1; component < count; component++) {
+        if (axis) r->space->bindings[axis->start].value = component, r->space->bindings[axis->length].value = 1;
+        if (!add_record(r, l, component)) return false;
+    }
+    l->form.is_wide |= l->groups > INT32_MAX;
+    for (int i = 0; i < l->call->pointer_count; i++)
+        l->form.is_wide |= largest(r, r->plan->regions[l->call->pointers[i].region].bytes) > INT32_MAX;
+
+    size_t each = l->nest         ? partial_bytes(&l->schedule, l->nest) * (size_t)l->schedule.parts
+                  : l->passes > 1 ? PLAIN_GROUP * SORT_ITEM_BYTES
+                                  : 0;
+    r->temporary_bytes = (size_t)larger((int64_t)r->temporary_bytes, (int64_t)each * l->groups);
+    if (!l->groups || !l->library_parameters) return true;
+    l->uses_library =
+        prepare_library_call(r->device, l, r->space->table + l->first_record + 1 + l->call->pointer_count);
+    r->temporary_bytes =
+        (size_t)larger((int64_t)r->temporary_bytes, (int64_t)onednn_bytes(&l->library.primitive, ONEDNN_SCRATCH));
+    return true;
+}
+
+/* ---- Buffers and kernels ---- */
+
+static bool take(run *r, cl_mem *buffer, size_t bytes) {
+    r->held_bytes += bytes;
+    return (*buffer = buffer_take(&r->device->buffers, &r->device->hardware, bytes, r->failure)) != NULL;
+}
+
+static bool take_buffers(run *r) {
+    const run_arguments *a = r->arguments;
+    bool has_all = take(r, &r->table, sizeof(int64_t) * (size_t)r->table_words) &&
+                   take(r, &r->fault, sizeof(device_fault)) && take(r, &r->temporary, r->temporary_bytes);
+    for (int i = 0; i < r->plan->region_count && has_all; i++) {
+        const region *source = &r->plan->regions[i];
+        cl_mem *buffer = &r->space->regions[i];
+        switch (source->kind) {
+        case REGION_INPUT: *buffer = a->inputs[source->index]->data; break;
+        case REGION_OUTPUT: *buffer = a->outputs[source->index]->data; break;
+        case REGION_SCALARS: *buffer = r->table; break;
+        default: has_all = take(r, buffer, (size_t)largest(r, source->bytes));
+        }
+    }
+    a->counts->peak_bytes = larger(a->counts->peak_bytes, a->counts->live_bytes + (int64_t)r->held_bytes);
+    return has_all;
+}
+
+static void give_back(run *r, cl_mem buffer) {
+    buffer_give_back(&r->device->buffers, &r->device->hardware, buffer);
+}
+
+static void give_back_buffers(run *r) {
+    for (int i = 0; i < r->plan->step_count; i++) interop_unbind(&r->executable->launches[i].library);
+    for (int i = 0; i < r->plan->region_count; i++)
+        if (r->plan->regions[i].kind >= REGION_ARENA) give_back(r, r->space->regions[i]);
+    give_back(r, r->temporary);
+    give_back(r, r->fault);
+    give_back(r, r->table);
+}
+
+static interop_place place_of(const run *r, address a) {
+    return (interop_place){r->space->regions[a.region], (size_t)evaluate(r, a.offset, 0)};
+}
+
+static bool bind_library_call(run *r, launch *l) {
+    interop_place places[ONEDNN_ROLES] = {[ONEDNN_SCRATCH] = {r->temporary}};
+    for (int role = ONEDNN_SOURCE; role <= ONEDNN_RESULT; role++) places[role] = place_of(r, l->call->pointers[role]);
+    if (l->library_adds_bias) {
+        places[ONEDNN_BIAS] = place_of(r, l->next.bias);
+        places[ONEDNN_RESULT] = place_of(r, l->next.result);
+    }
+    for (int role = 0; role < ONEDNN_ROLES; role++)
+        if (places[role].offset % r->device->hardware.alignment) return false;
+    return interop_bind(&l->library, places);
+}
+
+static bool get_code(run *r) {
+    bool has_all = true, lacks_code = false;
+    for (launch *l = r->executable->launches; has_all && l < r->executable->launches + r->plan->step_count; l++) {
+        l->uses_library = l->uses_library && bind_library_call(r, l);
+        if (l->uses_library && l->library_adds_bias) l[1].is_absorbed = true;
+        device_kernel **kernels = l->kernels[l->form.is_wide];
+        if (!l->groups || l->uses_library || l->is_absorbed || (kernels[0] && kernels[stage_count(l) - 1])) continue;
+        has_all = acquire_kernels(r->device, l, r->failure);
+        lacks_code = true;
+    }
+    if (!lacks_code ||
+        (has_all && kernels_build(&r->device->kernels, &r->device->hardware, r->arguments->counts, r->failure)))
+        return true;
+    release_unbuilt_kernels(r->executable);
+    return false;
+}
+
+static bool prepare_run(run *r) {
+    if (!add_scalars(r)) return false;
+    for (int i = 0; i < r->plan->step_count; i++)
+        if (!add_records(r, &r->executable->launches[i])) return false;
+    return take_buffers(r) && get_code(r);
+}
+
+/* ---- The queue ---- */
+
+static bool enqueue_kernel(const run *r, const launch *l, int stage, int64_t pass) {
+    static const int plain[GROUP_DIMENSIONS] = {PLAIN_GROUP, 1, 1};
+    cl_kernel kernel = l->kernels[l->form.is_wide][stage]->handle;
+    const struct {
+        size_t bytes;
+        const void *value;
+    } leading[ARGUMENT_POINTERS] = {
+        [ARGUMENT_TABLE] = {sizeof(cl_mem), &r->table},
+        [ARGUMENT_FIRST_RECORD] = {sizeof(int64_t), &l->first_record},
+        [ARGUMENT_RECORD_COUNT] = {sizeof(int64_t), &l->record_count},
+        [ARGUMENT_FAULT] = {sizeof(cl_mem), &r->fault},
+        [ARGUMENT_TEMPORARY] = {sizeof(cl_mem), &r->temporary},
+        [ARGUMENT_PASS] = {sizeof(int64_t), &pass},
+    };
+    cl_int status = CL_SUCCESS;
+    for (int i = 0; i < ARGUMENT_POINTERS && !status; i++)
+        status = cl.SetKernelArg(kernel, i, leading[i].bytes, leading[i].value);
+    for (int i = 0; i < l->call->pointer_count && !status; i++)
+        status = cl.SetKernelArg(kernel, ARGUMENT_POINTERS + i, sizeof(cl_mem),
+                                 &r->space->regions[l->call->pointers[i].region]);
+
+    const int *group = l->nest ? l->schedule.group : plain;
+    int64_t groups = l->groups * (l->nest && stage == 0 ? l->schedule.parts : 1);
+    size_t local[] = {group[0], group[1], group[2]}, global[] = {local[0] * (size_t)groups, local[1], local[2]};
+    if (!status)
+        status = cl.EnqueueNDRangeKernel(r->device->hardware.queue, kernel, 3, NULL, global, local, 0, NULL, NULL);
+    return opencl_check(status, "queue a kernel", r->failure);
+}
+
+static bool enqueue_launch(const run *r, const launch *l) {
+    counters *counts = r->arguments->counts;
+    counts->bytes_written += largest(r, l->step->bytes_written);
+    counts->in_place_writes += l->step->in_place_writes;
+    if (l->is_absorbed) return true;
+    counts->kernels++;
+    if (!l->groups) return true;
+    counts->onednn_calls += l->uses_library;
+    if (l->uses_library) return interop_enqueue(&l->library, &r->device->library, r->failure);
+    counts->native_loops += l->nest != NULL;
+    counts->copies += l->call->kind == CALL_NEST && l->call->is_copy;
+    if (l->call->kind == CALL_CHECK) return enqueue_kernel(r, l, 0, l->call->check);
+    for (int pass = 0; pass < l->passes; pass++)
+        if (!enqueue_kernel(r, l, 0, pass)) return false;
+    return stage_count(l) == 1 || enqueue_kernel(r, l, 1, 0);
+}
+
+static bool enqueue_write(const run *r, cl_mem buffer, const void *data, size_t bytes) {
+    return !bytes || opencl_check(cl.EnqueueWriteBuffer(r->device->hardware.queue, buffer, CL_FALSE, 0, bytes, data, 0,
+                                                        NULL, NULL),
+                                  "copy to the device", r->failure);
+}
+
+static bool wait_for_queue(const run *r) {
+    return opencl_check(cl.Finish(r->device->hardware.queue), "run a plan", r->failure);
+}
+
+static bool enqueue_steps(const run *r, device_fault *found) {
+    static const device_fault none;
+    bool has_checks = r->executable->has_checks;
+    int64_t *times = r->arguments->step_nanoseconds;
+    if (!enqueue_write(r, r->table, r->space->table, sizeof(int64_t) * (size_t)r->table_words) ||
+        !enqueue_write(r, r->fault, &none, has_checks ? sizeof none : 0))
+        return false;
+    for (int i = 0; i < r->plan->step_count; i++) {
+        int64_t start = times ? nanoseconds() : 0;
+        if (!enqueue_launch(r, &r->executable->launches[i]) || (times && !wait_for_queue(r))) return false;
+        if (times) times[i] = nanoseconds() - start;
+    }
+    return !has_checks || opencl_check(cl.EnqueueReadBuffer(r->device->hardware.queue, r->fault, CL_FALSE, 0,
+                                                            sizeof *found, found, 0, NULL, NULL),
+                                       "copy from the device", r->failure);
+}
+
+run_result opencl_run(executable *opaque, workspace *w, const run_arguments *a, index_fault *fault, failure *f) {
+    opencl_executable *e = (opencl_executable *)opaque;
+    run r = {e, e->device, e->plan, (opencl_workspace *)w, a, f};
+    if (!bind(&r)) return RUN_FAILED;
+    if (!symbols_guards_hold(&e->plan->symbols, r.space->bindings)) return RUN_UNFIT;
+    for (int i = 0; i < e->plan->region_count; i++) r.space->regions[i] = NULL;
+    if (!device_lock(e->device, f)) return RUN_FAILED;
+
+    device_fault found = {0};
+    bool is_queued = prepare_run(&r) && enqueue_steps(&r, &found);
+    bool is_done = wait_for_queue(&r) && is_queued;
+    give_back_buffers(&r);
+    device_unlock(e->device);
+    if (!is_done) return RUN_FAILED;
+    if (!found.is_raised) return RUN_DONE;
+    *fault = (index_fault){(int)found.check, found.index, found.bound};
+    return RUN_BAD_INDEX;
+}
