@@ -2,6 +2,8 @@ cmocka = dependency('cmocka')
 
 # Each name is a cmocka program, unit/NAME.c.
 unit_tests = [
+    'views',
+    'lowering',
     'convolution',
     'gemm',
     'sort',
