@@ -190,29 +190,24 @@ static double slice_footprint(const lowering *l, const cluster *c, bool tiles_on
     return most;
 }
 
-static void wish_for_nest(const lowering *l, const stage *s, int loop, wish *w) {
+static void wish_for_nest(const lowering *l, const cluster *c, const stage *s, int loop, wish *w) {
+    if (16 * stage_work(l, s) < c->work) return;
     for (int i = 0; i < access_count(s); i++) {
         const term *t = access_at(s, i);
         int bytes = dtype_bytes(t->node->dtype);
         extent stride = t->flat.strides[loop];
-        if (stride == 1 || stride == -1) {
+        axis_set moving = 0;
+        for (int other = 0; other < s->loop_count; other++) moving |= (axis_set)(t->flat.strides[other] != 0) << other;
+        if (s->ordered && !(moving & s->ordered)) continue; /* it is outside the inner loops */
+        if ((stride == 1 || stride == -1) && volume_along(l, s, ~moving) < 16) {
             /* A reduction down columns reads a short run from each of many rows. */
             w->least = larger(w->least, (s->ordered && !is_tile(t) ? 8 : 1) * LEAST_RUN_BYTES / bytes);
             w->granule = larger(w->granule, larger(CACHE_LINE / bytes, l->target->vector_bytes / 4));
+        } else if (s->ordered && !stride) {
+            w->least = larger(w->least, LEAST_REUSE);
+            w->granule = larger(w->granule, 4);
         }
-        for (int other = 0; !stride && s->ordered && other < s->loop_count; other++)
-            if (has_axis(s->ordered, other) && t->flat.strides[other]) {
-                w->least = larger(w->least, LEAST_REUSE);
-                w->granule = larger(w->granule, 4);
-            }
     }
-}
-
-static double product_volume(const lowering *l, const stage *s, axis_set loops) {
-    double volume = 1;
-    for (int i = 0; i < s->loop_count; i++)
-        if (has_axis(loops, i)) volume *= (double)typical(l, s->sizes[i]);
-    return volume;
 }
 
 /* A panel of columns keeps its part of the second factor in cache while the rows go by. */
@@ -222,7 +217,7 @@ static void wish_for_product(const lowering *l, const stage *s, int loop, wish *
         w->least = larger(w->least, LEAST_PRODUCT_ROWS);
         w->granule = larger(w->granule, 16);
     } else if (has_axis(axes.columns, loop) && !(axes.columns >> loop >> 1)) {
-        double column_bytes = product_volume(l, s, axes.summed) * dtype_bytes(s->node->dtype);
+        double column_bytes = volume_along(l, s, axes.summed) * dtype_bytes(s->node->dtype);
         int64_t columns = (int64_t)((double)l->target->l2_bytes * 0.6 / column_bytes) / PANEL_GRANULE * PANEL_GRANULE;
         columns = axes.rows ? larger(columns, 2 * PANEL_GRANULE) : MOST_VECTOR_COLUMNS;
         *w = (wish){w->is_fixed ? smaller(w->least, columns) : columns, PANEL_GRANULE, true};
@@ -269,12 +264,12 @@ static void size_blocks(const lowering *l, cluster *c, bool across) {
         wishes[a] = (wish){1, 1};
         for (int k = 0; k < c->stages.count; k++) {
             const stage *s = c->stages.items[k];
-            if (s->kind == STAGE_NEST && !wishes[a].is_fixed) wish_for_nest(l, s, loop_for(s, &c->axes[a]), &wishes[a]);
+            if (s->kind == STAGE_NEST && !wishes[a].is_fixed) wish_for_nest(l, c, s, loop_for(s, &c->axes[a]), &wishes[a]);
             if (s->kind != STAGE_PRODUCT) continue;
             wish_for_product(l, s, loop_for(s, &c->axes[a]), &wishes[a]);
             product_axes axes = product_axes_of(s->node);
             has_product = true;
-            streams_factor |= product_volume(l, s, axes.columns | axes.summed) * dtype_bytes(s->node->dtype) >
+            streams_factor |= volume_along(l, s, axes.columns | axes.summed) * dtype_bytes(s->node->dtype) >
                               (double)l->target->l1_bytes;
         }
         if (wishes[a].is_fixed) panel_axis = a;

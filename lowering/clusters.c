@@ -75,13 +75,6 @@ static axis_set loops_of(const stage *s, axis_set shared) {
     return loops;
 }
 
-static double volume_along(const lowering *l, const stage *s, axis_set loops) {
-    double volume = 1;
-    for (int i = 0; i < s->loop_count; i++)
-        if (has_axis(loops, i)) volume *= (double)typical(l, s->sizes[i]);
-    return volume;
-}
-
 /* The bytes of a stage's result for one index of the shared axes. */
 static double slice_bytes(const lowering *l, const stage *s, axis_set shared) {
     axis_set loops = ~loops_of(s, shared) & (reduces(s) || s->kind == STAGE_PRODUCT ? ~s->ordered : ~0U);

@@ -169,6 +169,7 @@ void build_stages(lowering *l);
 /* A stage that copies a box of `from`, or fills it with the uniform node `fill`. */
 stage *box_stage(lowering *l, const node *n, value *to, value *from, const node *fill, const axis_map *box);
 
+double volume_along(const lowering *l, const stage *s, axis_set loops);
 double stage_work(const lowering *l, const stage *s);
 
 static inline memory *memory_of(const term *t) {

@@ -400,6 +400,13 @@ static void finish_stage(lowering *l, stage *s) {
              op_table[s->node->op].name);
 }
 
+double volume_along(const lowering *l, const stage *s, axis_set loops) {
+    double volume = 1;
+    for (int i = 0; i < s->loop_count; i++)
+        if (has_axis(loops, i)) volume *= (double)typical(l, s->sizes[i]);
+    return volume;
+}
+
 double stage_work(const lowering *l, const stage *s) {
     if (s->kind == STAGE_CONVOLUTION) return 64 * volume_of(l, s->node);
     return s->cost * typical_volume(l, s->loop_count, s->sizes);

@@ -124,7 +124,8 @@ static void a_write_that_overlaps_its_source_saves_the_smaller_part(void **state
                       "%new: float32[100000] = update %x[3 + d0], %part\n"
                       "output %new overwrites %x\n");
     assert_true(has_note(p, REASON_COPY_OVERLAP));
-    assert_int_equal(bytes_written(p), 80);
+    assert_int_equal(bytes_in(p, REGION_SCRATCH), 40);
+    assert_int_equal(bytes_written(p), 40);
     plan_destroy(p);
 }
 
