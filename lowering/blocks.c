@@ -264,7 +264,8 @@ static void size_blocks(const lowering *l, cluster *c, bool across) {
         wishes[a] = (wish){1, 1};
         for (int k = 0; k < c->stages.count; k++) {
             const stage *s = c->stages.items[k];
-            if (s->kind == STAGE_NEST && !wishes[a].is_fixed) wish_for_nest(l, c, s, loop_for(s, &c->axes[a]), &wishes[a]);
+            if (s->kind == STAGE_NEST && !wishes[a].is_fixed)
+                wish_for_nest(l, c, s, loop_for(s, &c->axes[a]), &wishes[a]);
             if (s->kind != STAGE_PRODUCT) continue;
             wish_for_product(l, s, loop_for(s, &c->axes[a]), &wishes[a]);
             product_axes axes = product_axes_of(s->node);

@@ -150,6 +150,18 @@ static call convolution_call(lowering *l, const stage *s) {
     return c;
 }
 
+/* A sum of products is a contraction if one of its factors is used again for several results. */
+static reason route_of(const lowering *l, const stage *s, const call *c) {
+    if (s->kind == STAGE_CONVOLUTION) return REASON_PRODUCT_CONVOLUTION;
+    if (s->kind == STAGE_PRODUCT) return l->target->routes ? l->target->routes(&c->product) : REASON_PRODUCT_ONEDNN;
+    const node *summand = s->combiner == OP_SUM ? s->node->operands[0] : NULL;
+    if (!summand || summand->op != OP_MUL ||
+        (summand->operands[0]->op != OP_VIEW && summand->operands[1]->op != OP_VIEW))
+        return REASON_NONE;
+    if (!l->target->blocks_steps) return REASON_PRODUCT_DEVICE;
+    return kind_of(summand->dtype) == KIND_INTEGER ? REASON_PRODUCT_INTEGER : REASON_PRODUCT_SMALL;
+}
+
 /* Makes the call that starts with these stages, and returns how many it takes. */
 static int make_call(lowering *l, const cluster *c, stage *const *stages, int count, call *out) {
     const stage *s = stages[0];
@@ -163,7 +175,13 @@ static int make_call(lowering *l, const cluster *c, stage *const *stages, int co
                : s->kind == STAGE_CHECK ? check_call(l, s)
                                         : convolution_call(l, s);
     }
-    out->origin = stages[count - 1]->node;
+    out->result_count = count;
+    out->results = ARENA_NEW(&l->plan->arena, const node *, count);
+    for (int k = 0; k < count; k++) {
+        out->origin = out->results[k] = stages[k]->node;
+        reason route = route_of(l, stages[k], out);
+        if (route) note(l, out->route = route, out->origin, NULL);
+    }
     return count;
 }
 
@@ -248,12 +266,6 @@ void build_steps(lowering *l) {
         out->calls = ARENA_NEW(&p->arena, call, c->stages.count);
         for (int first = 0; first < c->stages.count; out->call_count++)
             first += make_call(l, c, c->stages.items + first, c->stages.count - first, &out->calls[out->call_count]);
-        for (int k = 0; k < c->stages.count; k++) {
-            const stage *s = c->stages.items[k];
-            add_costs(l, s, out);
-            p->node_steps[s->node->id] = index;
-            for (int i = 0; i < s->terms.count; i++)
-                if (!s->terms.items[i]->value) p->node_steps[s->terms.items[i]->node->id] = index;
-        }
+        for (int k = 0; k < c->stages.count; k++) add_costs(l, c->stages.items[k], out);
     }
 }

@@ -37,7 +37,6 @@ static void count_nodes(lowering *l) {
     plan *p = l->plan;
     l->use_counts = ARENA_NEW(&l->arena, int, l->graph.node_count);
     l->ordinals = ARENA_NEW(&l->arena, int, l->graph.node_count);
-    p->node_steps = ARENA_NEW(&p->arena, int, l->graph.node_count);
     int check_count = 0;
     for (int i = 0; i < l->graph.node_count; i++) {
         const node *n = l->graph.nodes[i];
@@ -45,7 +44,6 @@ static void count_nodes(lowering *l) {
         if (n->op == OP_INPUT) l->ordinals[i] = p->input_count++;
         if (n->op == OP_SCALAR) l->ordinals[i] = p->scalar_count++;
         if (n->op == OP_CHECK) l->ordinals[i] = check_count++;
-        p->node_steps[i] = -1;
     }
     p->overwritten = ARENA_NEW(&p->arena, int, l->graph.output_count);
     for (const graph_output *o = l->graph.outputs; o < l->graph.outputs + l->graph.output_count; o++) {

@@ -3,6 +3,7 @@ sources += files(
     'boxes.c',
     'calls.c',
     'clusters.c',
+    'dot.c',
     'loops.c',
     'lower.c',
     'merge.c',

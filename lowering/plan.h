@@ -20,6 +20,7 @@ typedef struct target {
     bool has_float64;
     bool (*multiplies)(lz_dtype dtype); /* whether CALL_PRODUCT takes the dtype */
     bool (*convolves)(const convolution_spec *spec);
+    reason (*routes)(const gemm_spec *spec); /* where a CALL_PRODUCT goes; NULL means oneDNN */
 } target;
 
 typedef enum region_kind {
@@ -72,7 +73,10 @@ typedef struct call {
     int pointer_count, parameter_count, repeat_count;
     address *pointers;
     extent *parameters;
-    const node *origin; /* the last node that it computes, in the plan's graph */
+    int result_count;
+    const node **results; /* the stored nodes that it computes, in the plan's graph */
+    const node *origin;   /* the last of them */
+    reason route;         /* of a product, also one inlined in a nest; else REASON_NONE */
     union {
         struct {
             int nest; /* index in the plan's nests */
@@ -118,7 +122,6 @@ typedef struct plan {
     arena arena;
     symbols symbols; /* starts with the atoms of the graph that was lowered, and holds the guards */
     graph graph;     /* after the graph passes */
-    int *node_steps; /* for each node of `graph`, a step that computes it, or -1 */
     int input_count, scalar_count;
     lz_dtype *scalar_dtypes;
     int overwritten_count, *overwritten; /* the inputs that outputs overwrite */
@@ -143,5 +146,11 @@ void plan_destroy(plan *p);
 
 void plan_print(text *out, const plan *p);
 void plan_explain(text *out, const plan *p);
+
+/* What runs a call, such as "loops" or "oneDNN". */
+const char *call_runner(const call *c);
+
+/* A Graphviz picture. `step_nanoseconds` may be NULL. */
+void plan_print_dot(text *out, const plan *p, const int64_t *step_nanoseconds);
 
 #endif

@@ -32,6 +32,12 @@ static void print_sizes(text *out, const plan *p, const char *name, const extent
     text_add(out, "]");
 }
 
+const char *call_runner(const call *c) {
+    if (c->kind == CALL_NEST) return "loops";
+    if (c->kind == CALL_SORT || c->kind == CALL_CHECK) return c->kind == CALL_SORT ? "sort" : "check";
+    return c->route == REASON_PRODUCT_BLAS_DTYPE || c->route == REASON_PRODUCT_BLAS_SHAPE ? "BLAS" : "oneDNN";
+}
+
 static void print_call(text *out, const plan *p, const call *c) {
     text_add(out, "    %%%d %s: ", c->origin->id, op_table[c->origin->op].name);
     switch (c->kind) {
@@ -41,6 +47,8 @@ static void print_call(text *out, const plan *p, const call *c) {
     case CALL_SORT: print_sizes(out, p, "sort", c->parameters, SORT_COUNT + 1); break;
     case CALL_CHECK: print_sizes(out, p, "check", c->parameters, CHECK_PARAMETERS); break;
     }
+    if (c->kind == CALL_PRODUCT)
+        text_add(out, " by %s%s", call_runner(c), c->route == REASON_PRODUCT_PACKED ? ", packed," : "");
     if (c->repeat_count) text_add(out, " repeated");
     for (int i = 0, shown = 0; i < c->pointer_count; i++) {
         int first = 0;

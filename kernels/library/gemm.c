@@ -59,7 +59,7 @@ static bool spans_32_bits(int64_t rows, int64_t row, int64_t columns, int64_t co
     return ((double)(rows - 1) * (double)row + (double)(columns - 1) * (double)column + 1) * sizeof(float) < INT32_MAX;
 }
 
-static reason preferred_route(const gemm_spec *spec) {
+reason gemm_preferred_route(const gemm_spec *spec) {
     const gemm_shape *s = &spec->shape;
     if (widened(spec->dtype) != LZ_FLOAT32) return REASON_PRODUCT_BLAS_DTYPE;
     int64_t m = spec->rows_vary ? larger(s->m, NOMINAL_ROWS) : s->m;
@@ -162,7 +162,7 @@ gemm *gemm_create(const gemm_spec *spec, failure *f) {
     g->spec.shape.n = smaller(spec->shape.n, g->spec.total_n);
 
     /* What oneDNN has no fast code for goes down one route at a time. */
-    for (g->route = preferred_route(&g->spec); uses_onednn(g);) {
+    for (g->route = gemm_preferred_route(&g->spec); uses_onednn(g);) {
         dnnl_status_t status = create_primitives(g);
         if (status == dnnl_success) return g;
         if (status != dnnl_unimplemented && status != dnnl_invalid_arguments) {

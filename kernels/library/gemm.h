@@ -29,6 +29,9 @@ typedef struct gemm gemm;
 /* Whether gemm_create takes this dtype. It takes float32, float64 and complex everywhere. */
 bool gemm_supports(lz_dtype dtype);
 
+/* The route that gemm_create tries first: one of the REASON_PRODUCT_ codes. */
+reason gemm_preferred_route(const gemm_spec *spec);
+
 /* Chooses the route and does all that can fail. Returns NULL on a failure. */
 gemm *gemm_create(const gemm_spec *spec, failure *f);
 void gemm_destroy(gemm *g);

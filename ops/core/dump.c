@@ -44,6 +44,7 @@ static void print_lowered(lz_context *ctx, const graph *g, lz_stage stage) {
     case LZ_STAGE_PLAN: plan_print(&ctx->text, p); break;
     case LZ_STAGE_KERNELS: e->device->ops->print_kernels(e->device, &ctx->text, p); break;
     case LZ_STAGE_EXPLAIN: plan_explain(&ctx->text, p); break;
+    case LZ_STAGE_DOT: plan_print_dot(&ctx->text, p, NULL); break;
     default: fail(&ctx->failure, LZ_ERROR_UNSUPPORTED, "there is no stage %d", stage);
     }
     plan_destroy(p);

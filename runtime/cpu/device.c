@@ -17,6 +17,7 @@ static target describe(device *d) {
                     .l2_bytes = m->l2_bytes,
                     .has_float64 = true,
                     .multiplies = gemm_supports,
+                    .routes = gemm_preferred_route,
                     .convolves = convolution_is_fast};
 }
 
