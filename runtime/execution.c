@@ -4,7 +4,7 @@
 
 extent *empty_atom_map(arena *a, const symbols *from) {
     extent *map = ARENA_NEW(a, extent, from->atom_count);
-    for (int i = 0; i < from->atom_count; i++) map[i] = UNMAPPED;
+    for (int i = 0; map && i < from->atom_count; i++) map[i] = UNMAPPED;
     return map;
 }
 

@@ -130,6 +130,7 @@ extent extent_ragged_variable(symbols *s, extent count, const int64_t *values) {
 }
 
 extent extent_count(symbols *s, int64_t count) {
+    s->read_components = true; /* the atom found may have this content only by chance */
     for (int i = s->atom_count - 1; i >= 0; i--)
         if (s->atoms[i].kind == ATOM_COUNT && s->bindings[i].value == count) return s->atoms[i].self;
     return extent_variable(s, ATOM_COUNT, count);

@@ -85,6 +85,7 @@ static bool has_lent_writes(const lz_context *ctx) {
 void lz_context_destroy(lz_context *ctx) {
     if (!ctx) return;
     if (has_lent_writes(ctx)) sync_storages(ctx, NULL, 0, REASON_SYNC_LOAN);
+    programs_free(ctx);
     handles_free(ctx);
     storages_free(ctx);
     nodes_free(ctx);
@@ -144,13 +145,16 @@ const char *lz_device(lz_context *ctx) {
 }
 
 void lz_manual_seed(lz_context *ctx, uint64_t seed) {
-    if (ctx) {
+    if (ctx && ctx->trace) {
+        trace_reseed(ctx, seed);
+    } else if (ctx) {
         ctx->seed = seed;
         ctx->random_counter = 0;
     }
 }
 
 bool take_random_counters(lz_context *ctx, extent count, node **seed, node **first) {
+    if (ctx->trace) return trace_random_counters(ctx, count, seed, first);
     *seed = ir_scalar(&ctx->builder, LZ_INT64, 0, NULL, (number){.integer = (int64_t)ctx->seed});
     *first = ir_scalar(&ctx->builder, LZ_INT64, 0, NULL, (number){.integer = (int64_t)ctx->random_counter});
     if (!*seed || !*first) return false;

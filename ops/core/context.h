@@ -114,7 +114,7 @@ struct storage {
     uint32_t references, kept_handles;
     uint64_t made_in, set_in; /* epochs */
     bool is_number, is_due, was_passed;
-    int argument;             /* while a program's arguments are matched: its number among their storages, from 1 */
+    int argument;             /* its index among a call's argument storages or a trace's results; good if they agree */
     int stand_in;             /* while a program is traced: its place among the trace's inputs; good if they agree */
     storage *previous, *next; /* among the due; `next` also links the unused */
     node **history;           /* the values that it had before each write that may yet fail */
@@ -183,6 +183,9 @@ void tensor_describe(tensor *to, const tensor *from);
 slot *slot_for(lz_context *ctx, node *value);
 
 void slot_set_storage(slot *s, storage *to);
+
+/* Goes back to when there were this many scopes, and this was the newest handle in any. */
+void scopes_unwind(lz_context *ctx, int scope_count, const slot *outer_handles);
 void handles_free(lz_context *ctx);
 
 typedef struct open_scope {
@@ -273,7 +276,7 @@ struct lz_context {
     int slot_count, slot_capacity;
     slot *unused_slots, *scoped_handles;
     open_scope *scopes;
-    int scope_count, scope_capacity;
+    int scope_count, scope_capacity, scopes_outside_trace;
     uint64_t scope_serial;
     storage *unused_storages, due; /* `due` heads a ring */
     buffer *returned_loans;        /* whose owners have yet to be told */

@@ -268,7 +268,7 @@ static bool is_at_hand(const tensor *t, number *value) {
     if (tensor_known_number(t, value)) return true;
     if (!t->context->trace) return false;
     if (!tensor_known_extent(t, &integer))
-        return false;
+        return t->is_number && trace_pin_number(t->context, t->storage->value, value);
     *value = (number){.integer = extent_pin(symbols_of(t), integer)};
     return true;
 }

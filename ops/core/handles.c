@@ -103,7 +103,7 @@ __attribute__((noinline)) static tensor *unusual_argument(lz_tensor t, slot *s) 
     else if (!s->tensor.storage->value)
         error_pass_on(ctx, s->tensor.storage->error);
     else if (is_in_reach(ctx, s->tensor.storage))
-        return &s->tensor;
+        return s->made_in < ctx->trace_epoch ? trace_capture(ctx, s) : &s->tensor;
     return NULL;
 }
 
@@ -129,16 +129,21 @@ lz_scope lz_scope_begin(lz_context *ctx) {
     return (lz_scope){ctx, ctx->scope_serial};
 }
 
-static void end_scope(lz_context *ctx, uint64_t serial) {
-    int at = ctx->scope_count - 1;
-    while (at >= 0 && ctx->scopes[at].serial > serial) at--;
-    if (at < 0 || ctx->scopes[at].serial != serial) return;
-    ctx->scope_count = at;
-    for (slot *s, *outer = ctx->scopes[at].outer_handles; (s = ctx->scoped_handles) != outer;) {
+void scopes_unwind(lz_context *ctx, int scope_count, const slot *outer_handles) {
+    ctx->scope_count = scope_count;
+    for (slot *s; (s = ctx->scoped_handles) != outer_handles;) {
         ctx->scoped_handles = s->next;
         s->is_in_scope = false;
         if (!s->keeps) slot_destroy(ctx, s);
     }
+}
+
+/* A traced function cannot end a scope from outside it. */
+static void end_scope(lz_context *ctx, uint64_t serial) {
+    int at = ctx->scope_count - 1;
+    while (at >= 0 && ctx->scopes[at].serial > serial) at--;
+    if (at >= ctx->scopes_outside_trace && ctx->scopes[at].serial == serial)
+        scopes_unwind(ctx, at, ctx->scopes[at].outer_handles);
 }
 
 void lz_scope_end(lz_scope scope) {

@@ -1,0 +1,135 @@
+/* Compiled programs. A program is a list of variants, each a trace and the arguments that it fits.
+ *
+ * A variant names storages by their place in one table: the arguments' storages by first occurrence,
+ * then those that it captured, and then the new ones that hold its results.
+ */
+#ifndef OPS_CORE_PROGRAM_H
+#define OPS_CORE_PROGRAM_H
+
+#include "ops/core/context.h"
+
+enum { MAX_VARIANTS = 64, EXACT_VARIANTS = 4, MAX_VARIANT_PLANS = 16, MAX_ARGUMENTS = 1 << 16 };
+
+/* How much a variant assumes about an argument's storage. */
+typedef enum storage_form {
+    FORM_FIXED,  /* its volume */
+    FORM_WHOLE,  /* that it is just the contiguous argument */
+    FORM_SHAPED, /* its symbolic shape */
+    FORM_FLAT,   /* nothing: its volume and its views' offsets are variables */
+} storage_form;
+
+typedef struct argument {
+    tensor *tensor;
+    int storage;  /* in the table, or NO_STORAGE for a number */
+    int variable; /* the atom for its integer or its offset, or NO_VARIABLE */
+} argument;
+
+enum { NO_STORAGE = -1, NO_VARIABLE = -1 };
+
+typedef struct argument_storage {
+    storage_form form;
+    int first_argument, variable;
+} argument_storage;
+
+/* One call of a program. Its arrays are kept from one call to the next. */
+struct run_state {
+    plan_key signature; /* the atoms of a call are the signature's and then its `variables` */
+    argument *arguments;
+    argument_storage *forms;
+    storage **storages;
+    int64_t *variables, *tables;
+    binding *bindings, *plan_bindings;
+    extent *atom_map; /* from the variant's symbols to the context's */
+    device_memory **memory;
+    number *scalars;
+    node **nodes;
+    int argument_count, storage_count, variable_count;
+    int argument_capacity, form_capacity, storage_capacity, variable_capacity, table_capacity, binding_capacity;
+    int plan_binding_capacity, map_capacity, memory_capacity, scalar_capacity, node_capacity;
+};
+
+/* Where a scalar's value comes from: the argument with this index, or one of these. */
+enum { FROM_TRACE = -1, FROM_SEED = -2, FROM_COUNTER = -3 };
+
+typedef struct variant_scalar {
+    int source;
+    number value;
+} variant_scalar;
+
+typedef struct variant_result {
+    tensor description; /* in the variant's symbols, with no context or storage */
+    int storage;
+    int argument; /* which argument's handle takes this description; -1 for what the function returned */
+} variant_result;
+
+typedef struct variant_plan {
+    cached_plan *plan;
+    binding *classes; /* the sizes that a generalised plan has in this variant */
+} variant_plan;
+
+typedef struct variant {
+    struct variant *next;
+    owned_graph body; /* its symbols start with a call's atoms and hold the guards; its arena holds these arrays */
+    plan_key key;
+    device *device;
+
+    const int64_t *signature;
+    int signature_length, call_atom_count;
+    bool pins_atoms;      /* the trace looked at more than its guards say */
+    variant_scalar *pins; /* number arguments whose values it read */
+    int pin_count;
+
+    /* For an argument's storage: the one it must be because the function also closes over it, or NULL. */
+    storage **captured;
+    int argument_storage_count, old_storage_count, storage_count;
+    int *input_storages, *output_storages;
+    variant_scalar *scalars;
+    variant_result *results;
+    int input_count, scalar_count, result_count, returned_count;
+    bool writes_captured;
+
+    extent random_words;
+    bool reseeds;
+    uint64_t seed;
+
+    bool is_exact;
+    int plan_count;
+    variant_plan plans[MAX_VARIANT_PLANS];
+} variant;
+
+struct lz_program {
+    lz_context *home; /* NULL once that has been destroyed */
+    lz_function function;
+    lz_program *next;
+    variant *variants; /* the newest first */
+    int trace_count;
+};
+
+/* Fills `ctx->run` from the arguments. */
+bool describe_call(lz_context *ctx, const lz_tensor *args, int count);
+
+/* Whether the call fits. If so, the run's bindings and storage table are those for `v`. */
+bool variant_fits(lz_context *ctx, const lz_program *program, const variant *v);
+
+/* The extent of `to` for a free atom of `from`: the same if it is a ragged size or a count. */
+extent atom_with_content(symbols *to, const symbols *from, int index);
+
+/* Applies extent_import to every extent of a view. */
+void view_import(symbols *to, const symbols *from, view_info *view, extent *atom_map);
+
+/* Calls `f`, checks what it returns, and puts that in `results`, which has room for LZ_MAX_RESULTS. */
+int call_function(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_tensor *results);
+
+/* Traces the call that `ctx->run` describes. A failure is left in the program's home. */
+variant *trace_variant(lz_context *ctx, lz_program *program);
+void variant_free(lz_context *home, variant *v);
+
+typedef enum outcome { RAN, FAILED, NEEDS_EXCLUSION } outcome;
+
+/* Without `is_exclusive` it changes nothing that other threads see, or else says that it must. */
+outcome variant_run(lz_context *ctx, lz_program *program, variant *v, bool is_exclusive, lz_tensor *results);
+
+/* Moves a failure held by the program's home to the context that runs it. Returns false. */
+bool take_failure_from(lz_context *ctx, lz_context *home);
+
+#endif

@@ -1,0 +1,291 @@
+/* Running a variant that fits: straight on the storages' memory, or else by replaying its graph. */
+#include "ops/core/program.h"
+
+static lz_context *owner_of(lz_context *ctx, const lz_program *program, const variant *v, int entry) {
+    return entry < v->argument_storage_count ? ctx : program->home;
+}
+
+/* Brings the inputs into memory. Like any sync point, a run also computes what is due. */
+static outcome prepare_inputs(lz_context *ctx, lz_program *program, const variant *v, bool is_exclusive) {
+    run_state *r = ctx->run;
+    lz_context *home = program->home;
+    int own = ctx == home ? v->old_storage_count : v->argument_storage_count;
+    bool own_wait = ctx->due.next != &ctx->due, others_wait = false;
+    for (int i = 0; i < v->input_count; i++) {
+        const storage *s = r->storages[v->input_storages[i]];
+        if (UNLIKELY(s->value != s->memory || !s->value))
+            *(v->input_storages[i] < own ? &own_wait : &others_wait) = true;
+    }
+    if (ctx != home && !is_exclusive && (others_wait || v->writes_captured)) return NEEDS_EXCLUSION;
+    if (own_wait && !sync_storages(ctx, r->storages, own, REASON_SYNC_PROGRAM)) return FAILED;
+    if (others_wait && !sync_storages(home, r->storages + own, v->old_storage_count - own, REASON_SYNC_PROGRAM)) {
+        take_failure_from(ctx, home);
+        return FAILED;
+    }
+    if (own_wait || others_wait) {
+        nodes_drop_fresh(ctx);
+        if (others_wait) nodes_drop_fresh(home);
+    }
+    return RAN;
+}
+
+/* A storage in memory accounts for two references to its node. */
+static bool has_pending_readers(const storage *s) {
+    return traced_of(s->memory)->references > 2;
+}
+
+static bool overwrites_what_is_needed(const run_state *r, const variant *v) {
+    for (int i = 0; i < v->body.graph.output_count; i++)
+        if (v->output_storages[i] < v->old_storage_count && has_pending_readers(r->storages[v->output_storages[i]]))
+            return true;
+    return false;
+}
+
+/* Rewriting a storage with its own value makes the sync give its readers the old memory. */
+static bool part_from_readers(lz_context *ctx, const lz_program *program, const variant *v) {
+    for (int i = 0; i < v->body.graph.output_count && v->output_storages[i] < v->old_storage_count; i++) {
+        lz_context *owner = owner_of(ctx, program, v, v->output_storages[i]);
+        storage *s = ctx->run->storages[v->output_storages[i]];
+        if (!has_pending_readers(s)) continue;
+        node *same = node_copy(owner, s->memory);
+        bool is_parted = same && storage_write(owner, s, same) && sync_storages(owner, &s, 1, REASON_SYNC_PROGRAM);
+        nodes_drop_fresh(owner);
+        if (!is_parted) return take_failure_from(ctx, owner);
+    }
+    return true;
+}
+
+/* Integers become constants again, and ragged sizes become the caller's. */
+static bool map_atoms_back(lz_context *ctx, const variant *v) {
+    run_state *r = ctx->run;
+    const symbols *s = &v->body.symbols;
+    if (!RESERVE(r->atom_map, r->map_capacity, s->atom_count)) return fail_memory(&ctx->failure);
+    for (int i = 0; i < s->atom_count; i++)
+        r->atom_map[i] = i < r->signature.atom_count      ? ctx->symbols.atoms[r->signature.atoms[i]].self
+                         : i < v->call_atom_count         ? r->bindings[i].value
+                         : s->atoms[i].kind >= ATOM_TOTAL ? UNMAPPED
+                                                          : atom_with_content(&ctx->symbols, s, i);
+    ctx->symbol_credit -= r->signature.atom_count > 0;
+    return !ctx->failure.status;
+}
+
+static void shape_in_context(lz_context *ctx, const variant *v, const node *n, extent *shape) {
+    for (int i = 0; i < n->rank; i++)
+        shape[i] = LIKELY(is_constant(n->ints[i]))
+                       ? n->ints[i]
+                       : extent_import(&ctx->symbols, &v->body.symbols, n->ints[i], ctx->run->atom_map);
+}
+
+static bool gather_scalars(lz_context *ctx, const variant *v) {
+    run_state *r = ctx->run;
+    if (!RESERVE(r->scalars, r->scalar_capacity, v->scalar_count)) return fail_memory(&ctx->failure);
+    for (int i = 0; i < v->scalar_count; i++) {
+        int source = v->scalars[i].source;
+        r->scalars[i] = source == FROM_TRACE ? v->scalars[i].value
+                        : source >= 0
+                            ? r->arguments[source].tensor->storage->value->value
+                            : (number){.integer = (int64_t)(source == FROM_SEED ? ctx->seed : ctx->random_counter)};
+    }
+    return true;
+}
+
+/* ---- Running on memory ---- */
+
+static bool allocate_outputs(lz_context *ctx, const variant *v, int place) {
+    run_state *r = ctx->run;
+    const graph *g = &v->body.graph;
+    if (!RESERVE(r->memory, r->memory_capacity, v->input_count + g->output_count)) return fail_memory(&ctx->failure);
+    for (int i = 0; i < v->input_count; i++) r->memory[i] = &buffer_of(r->storages[v->input_storages[i]])->memory;
+    for (int i = 0; i < g->output_count; i++) {
+        r->memory[v->input_count + i] = NULL;
+        if (g->outputs[i].overwrites) continue;
+        const node *like = g->outputs[i].value;
+        extent shape[LZ_MAX_RANK];
+        shape_in_context(ctx, v, like, shape);
+        storage *s = storage_create(ctx, node_with_memory(ctx, place, like->dtype, like->rank, shape));
+        if (!(r->storages[v->output_storages[i]] = s)) return false;
+        r->memory[v->input_count + i] = &buffer_of(s)->memory;
+    }
+    return true;
+}
+
+static run_result try_plan(lz_context *ctx, const variant *v, const variant_plan *p, executor *e) {
+    run_state *r = ctx->run;
+    int own = v->key.atom_count, count = own + p->plan->pattern.class_count;
+    if (!RESERVE(r->plan_bindings, r->plan_binding_capacity, count)) {
+        fail_memory(&ctx->failure);
+        return RUN_FAILED;
+    }
+    for (int i = 0; i < count; i++) r->plan_bindings[i] = i < own ? r->bindings[v->key.atoms[i]] : p->classes[i - own];
+    run_arguments a = {r->memory, r->memory + v->input_count, r->scalars, r->plan_bindings, count, ctx->jit};
+    index_fault fault;
+    run_result result = executor_run(e, p->plan, &a, REASON_SYNC_PROGRAM, &fault, &ctx->failure);
+    if (result == RUN_BAD_INDEX) fail_bad_index(ctx, &fault);
+    return result;
+}
+
+/* Takes over from the variant's key the sizes that the cache has bound. */
+static const variant_plan *adopt_plan(variant *v, cached_plan *p, failure *f) {
+    size_t bytes = sizeof(binding) * (size_t)p->pattern.class_count;
+    binding *classes = memory_allocate(bytes);
+    if (!classes) {
+        fail_memory(f);
+        return NULL;
+    }
+    if (bytes) memcpy(classes, v->key.bindings + v->key.atom_count, bytes);
+    if (v->plan_count == MAX_VARIANT_PLANS) {
+        cached_plan_release(v->plans[0].plan);
+        memory_free(v->plans[0].classes);
+        memmove(v->plans, v->plans + 1, sizeof *v->plans * (size_t)--v->plan_count);
+    }
+    cached_plan_retain(p);
+    v->plans[v->plan_count] = (variant_plan){p, classes};
+    return &v->plans[v->plan_count++];
+}
+
+static run_result run_new_plan(lz_context *ctx, variant *v, device_state *d) {
+    for (int i = 0; i < v->key.atom_count; i++) v->key.bindings[i] = ctx->run->bindings[v->key.atoms[i]];
+    for (cached_plan *p = NULL; (p = plan_cache_find(&d->cache, &v->key, p));) {
+        if (v->is_exact && p->pattern.class_count) continue;
+        variant_plan found = {p, p->pattern.class_count ? v->key.bindings + v->key.atom_count : NULL};
+        run_result result = try_plan(ctx, v, &found, &d->executor);
+        if (result == RUN_UNFIT) continue;
+        failure ignored = {0}; /* the work is done, and the next run can look again */
+        adopt_plan(v, p, &ignored);
+        ctx->counts.plan_hits++;
+        return result;
+    }
+    cached_plan *p = plan_cache_add(&d->cache, &v->key, &v->body.graph, &d->executor, !v->is_exact, &ctx->failure);
+    const variant_plan *adopted = p ? adopt_plan(v, p, &ctx->failure) : NULL;
+    run_result result = adopted ? try_plan(ctx, v, adopted, &d->executor) : RUN_FAILED;
+    return result == RUN_UNFIT ? fail_unfit(&ctx->failure) : result;
+}
+
+static outcome run_on_memory(lz_context *ctx, variant *v, int place, bool is_exclusive) {
+    run_result result = RUN_UNFIT;
+    for (int i = 0; i < v->plan_count && result == RUN_UNFIT; i++)
+        result = try_plan(ctx, v, &v->plans[i], &ctx->devices[place]->executor);
+    if (result == RUN_UNFIT && !is_exclusive) return NEEDS_EXCLUSION;
+    if (result == RUN_UNFIT) result = run_new_plan(ctx, v, ctx->devices[place]);
+    ctx->counts.syncs++;
+    return result == RUN_DONE ? RAN : FAILED;
+}
+
+/* ---- Replaying ---- */
+
+static node *replay_node(lz_context *ctx, const variant *v, const node *n, int *inputs, int *scalars) {
+    run_state *r = ctx->run;
+    builder *b = &ctx->builder;
+    const symbols *from = &v->body.symbols;
+    extent shape[LZ_MAX_RANK];
+    shape_in_context(ctx, v, n, shape);
+    if (n->op == OP_INPUT) return ir_reshape(b, r->storages[v->input_storages[(*inputs)++]]->value, n->rank, shape);
+    if (n->op == OP_SCALAR) return ir_scalar(b, n->dtype, n->rank, shape, r->scalars[(*scalars)++]);
+    if (n->op == OP_EXTENT && !is_ragged(from, *attributes_of(n)))
+        return ir_scalar(b, n->dtype, n->rank, shape,
+                         (number){.integer = extent_evaluate(from, r->bindings, *attributes_of(n), 0)});
+    node *operands[MAX_OPERANDS];
+    for (int k = 0; k < n->arity; k++) operands[k] = r->nodes[n->operands[k]->id];
+    return ir_import(b, n, operands, from, r->atom_map);
+}
+
+/* Records the graph as pending work and makes the new storages. It leaves the outputs behind the nodes. */
+static bool replay(lz_context *ctx, const variant *v, int place) {
+    run_state *r = ctx->run;
+    const graph *g = &v->body.graph;
+    if (!RESERVE(r->nodes, r->node_capacity, g->node_count + g->output_count)) return fail_memory(&ctx->failure);
+    for (int i = 0, inputs = 0, scalars = 0; i < g->node_count; i++)
+        if (!(r->nodes[i] = replay_node(ctx, v, g->nodes[i], &inputs, &scalars))) return false;
+    for (int i = 0; i < g->output_count; i++) {
+        node *value = r->nodes[g->node_count + i] = storage_claim(ctx, r->nodes[g->outputs[i].value->id], place);
+        if (!value || (!g->outputs[i].overwrites && !(r->storages[v->output_storages[i]] = storage_create(ctx, value))))
+            return false;
+    }
+    return true;
+}
+
+static outcome sync_replay(lz_context *ctx, const variant *v) {
+    run_state *r = ctx->run;
+    const graph *g = &v->body.graph;
+    for (int i = 0; i < g->output_count && g->outputs[i].overwrites; i++)
+        storage_write(ctx, r->storages[v->output_storages[i]], r->nodes[g->node_count + i]);
+    nodes_drop_fresh(ctx);
+    if (sync_storages(ctx, r->storages + v->old_storage_count, v->storage_count - v->old_storage_count,
+                      REASON_SYNC_PROGRAM))
+        return RAN;
+    for (int i = 0; i < g->output_count && g->outputs[i].overwrites; i++) {
+        storage *s = r->storages[v->output_storages[i]];
+        if (is_pending(s)) storage_roll_back(ctx, s, LZ_NONE);
+    }
+    return FAILED;
+}
+
+/* ---- Results ---- */
+
+/* Made before anything is written, so that nothing can fail afterwards. */
+static bool make_handles(lz_context *ctx, const variant *v) {
+    run_state *r = ctx->run;
+    for (const variant_result *result = v->results + v->result_count; result-- != v->results;) {
+        r->storages[result->storage]->references++;
+        slot *s = slot_create(ctx, r->storages[result->storage], result->description.dtype);
+        if (!s) return false;
+        tensor_describe(&s->tensor, &result->description);
+        if (v->body.symbols.atom_count) view_import(&ctx->symbols, &v->body.symbols, &s->tensor.view, r->atom_map);
+    }
+    return !ctx->failure.status;
+}
+
+/* The handles are the scope's newest, the first result on top. */
+static void hand_over(lz_context *ctx, const variant *v, lz_tensor *results) {
+    slot *s = ctx->scoped_handles;
+    for (int i = 0; i < v->result_count; i++, s = s->next) {
+        if (i < v->returned_count) {
+            results[i] = handle_of(s);
+            continue;
+        }
+        tensor *argument_tensor = ctx->run->arguments[v->results[i].argument].tensor;
+        tensor_describe(argument_tensor, &s->tensor);
+        slot_set_storage(slot_of(argument_tensor), s->tensor.storage);
+    }
+    if (v->reseeds) lz_manual_seed(ctx, v->seed);
+    ctx->random_counter += (uint64_t)extent_evaluate(&v->body.symbols, ctx->run->bindings, v->random_words, 0);
+}
+
+static bool returns_captured(const variant *v) {
+    for (int i = 0; i < v->result_count; i++)
+        if (v->results[i].storage >= v->argument_storage_count && v->results[i].storage < v->old_storage_count)
+            return true;
+    return false;
+}
+
+outcome variant_run(lz_context *ctx, lz_program *program, variant *v, bool is_exclusive, lz_tensor *results) {
+    run_state *r = ctx->run;
+    bool is_all_ours = ctx == program->home || v->old_storage_count == v->argument_storage_count;
+    if (!is_all_ours && returns_captured(v)) {
+        fail(&ctx->failure, LZ_ERROR_ARGUMENT,
+             "the program returns a view of a tensor that it closes over, which belongs to another context; clone it");
+        return FAILED;
+    }
+    outcome o = prepare_inputs(ctx, program, v, is_exclusive);
+    if (o != RAN) return o;
+    bool has_work = v->body.graph.output_count, replays = overwrites_what_is_needed(r, v);
+    if (replays && !is_all_ours && !part_from_readers(ctx, program, v)) return FAILED;
+    replays &= is_all_ours;
+    int place = has_work ? device_number(ctx, v->device) : HOST;
+    if (!place || !gather_scalars(ctx, v) || (v->body.symbols.atom_count && !map_atoms_back(ctx, v))) return FAILED;
+
+    slot *outer_handles = ctx->scoped_handles;
+    for (int i = v->old_storage_count; i < v->storage_count; i++) r->storages[i] = NULL;
+    if (!(replays ? replay(ctx, v, place) : allocate_outputs(ctx, v, place)) || !make_handles(ctx, v))
+        o = FAILED;
+    else if (has_work)
+        o = replays ? sync_replay(ctx, v) : run_on_memory(ctx, v, place, is_exclusive);
+    if (o == RAN)
+        hand_over(ctx, v, results);
+    else
+        scopes_unwind(ctx, ctx->scope_count, outer_handles);
+    for (int i = v->old_storage_count; i < v->storage_count && r->storages[i]; i++)
+        storage_release(ctx, r->storages[i]);
+    nodes_drop_fresh(ctx);
+    return o;
+}

@@ -1,0 +1,151 @@
+/* Which variant of a program a call fits. */
+#include "ops/core/program.h"
+
+static int add_variable(run_state *r, int64_t value) {
+    r->variables[r->variable_count] = value;
+    return r->variable_count++;
+}
+
+static bool is_argument_storage(const run_state *r, const storage *s) {
+    return s->argument < r->storage_count && r->storages[s->argument] == s;
+}
+
+static storage_form form_of(symbols *s, const tensor *t, extent volume) {
+    if (LIKELY(is_constant(volume) && !t->is_nested)) {
+        bool is_fixed = true;
+        for (int i = 0; i < t->view.rank; i++) is_fixed &= is_constant(t->view.sizes[i]);
+        if (LIKELY(is_fixed)) return FORM_FIXED;
+    }
+    if (t->view.offset || t->dtype != t->storage->value->dtype) return FORM_FLAT;
+    extent elements = shape_volume(s, t->view.rank, t->view.sizes);
+    if (extent_equal(s, elements, volume) && view_is_contiguous(s, &t->view)) return FORM_WHOLE;
+    return elements == volume ? FORM_SHAPED : FORM_FLAT;
+}
+
+static void describe_storage(lz_context *ctx, const tensor *t, int first_argument) {
+    run_state *r = ctx->run;
+    plan_key *key = &r->signature;
+    const node *value = t->storage->value;
+    extent volume = 1;
+    for (int i = 0; i < value->rank; i++) volume = extent_mul(&ctx->symbols, volume, shape_of(value)[i]);
+    if (!is_constant(volume)) volume = shape_volume(&ctx->symbols, value->rank, shape_of(value));
+    argument_storage *form = &r->forms[r->storage_count];
+    *form = (argument_storage){form_of(&ctx->symbols, t, volume), first_argument, NO_VARIABLE};
+    t->storage->argument = r->storage_count;
+    r->storages[r->storage_count++] = t->storage;
+
+    key_add(key, (int64_t)(intptr_t)ctx->devices[device_of(ctx, value)]->executor.device);
+    key_add(key, form->form | value->dtype << 8 | (form->form == FORM_SHAPED ? value->rank << 16 : 0));
+    if (form->form == FORM_FIXED) key_add(key, volume);
+    if (form->form == FORM_FLAT) form->variable = add_variable(r, extent_hint(&ctx->symbols, volume));
+    for (int i = 0; form->form == FORM_SHAPED && i < value->rank; i++) key_add_extent(key, shape_of(value)[i]);
+}
+
+static void describe_argument(lz_context *ctx, tensor *t, int index) {
+    run_state *r = ctx->run;
+    plan_key *key = &r->signature;
+    argument *a = &r->arguments[index];
+    *a = (argument){t, NO_STORAGE, NO_VARIABLE};
+    number known;
+    if (t->is_number && tensor_known_number(t, &known)) {
+        key_add(key, -1 - t->dtype);
+        if (t->dtype == LZ_INT64) a->variable = add_variable(r, known.integer);
+        return;
+    }
+    bool is_new = !is_argument_storage(r, t->storage);
+    a->storage = is_new ? r->storage_count : t->storage->argument;
+    key_add(key, (int64_t)a->storage << 32 | t->dtype << 16 | t->view.rank << 8 | t->is_number << 3 |
+                     t->is_nested << 2 | t->is_conjugated << 1 | t->is_negated);
+    for (int i = 0; i < t->view.rank; i++) {
+        key_add_extent(key, t->view.sizes[i]);
+        key_add_extent(key, t->view.strides[i]);
+    }
+    if (is_new) describe_storage(ctx, t, index);
+    if (r->forms[a->storage].form == FORM_FLAT && is_constant(t->view.offset))
+        a->variable = add_variable(r, t->view.offset);
+    key_add_extent(key, a->variable == NO_VARIABLE ? t->view.offset : -1);
+}
+
+bool describe_call(lz_context *ctx, const lz_tensor *args, int count) {
+    if (!ctx->run && !(ctx->run = memory_zeroed(sizeof *ctx->run))) return fail_memory(&ctx->failure);
+    run_state *r = ctx->run;
+    if (!RESERVE(r->arguments, r->argument_capacity, count) || !RESERVE(r->forms, r->form_capacity, count) ||
+        !RESERVE(r->storages, r->storage_capacity, count) || !RESERVE(r->variables, r->variable_capacity, 2 * count))
+        return fail_memory(&ctx->failure);
+    r->argument_count = count;
+    r->storage_count = r->variable_count = 0;
+    plan_key *key = &r->signature;
+    key_start(key, &ctx->symbols);
+    key_add(key, count);
+    key_add(key, (int64_t)(intptr_t)ctx->devices[ctx->device]->executor.device);
+    for (int i = 0; i < count; i++) {
+        tensor *t = op_argument_in(ctx, args[i]);
+        if (!t) return false;
+        describe_argument(ctx, t, i);
+    }
+    return key_finish(key, &ctx->failure) && !ctx->failure.status;
+}
+
+static bool atoms_are_as_traced(const variant *v, const binding *bindings) {
+    const symbols *s = &v->body.symbols;
+    for (int i = 0; i < v->call_atom_count; i++) {
+        size_t bytes = sizeof(int64_t) * (size_t)extent_hint(s, s->atoms[i].count);
+        if (s->atoms[i].kind != ATOM_RAGGED ? bindings[i].value != s->bindings[i].value
+                                            : bytes && memcmp(bindings[i].values, s->bindings[i].values, bytes))
+            return false;
+    }
+    return true;
+}
+
+static bool bind_atoms(lz_context *ctx, const variant *v) {
+    run_state *r = ctx->run;
+    const symbols *s = &v->body.symbols;
+    if (!RESERVE(r->bindings, r->binding_capacity, s->atom_count)) return fail_memory(&ctx->failure);
+    int shaped = r->signature.atom_count;
+    for (int i = 0; i < s->atom_count; i++)
+        r->bindings[i] = i < shaped               ? r->signature.bindings[i]
+                         : i < v->call_atom_count ? (binding){r->variables[i - shaped]}
+                                                  : s->bindings[i];
+    if (v->pins_atoms) return atoms_are_as_traced(v, r->bindings);
+    if (s->atom_count > v->call_atom_count) {
+        int64_t words = symbols_table_words(s, r->bindings);
+        if (!RESERVE(r->tables, r->table_capacity, (int)smaller(words, INT32_MAX))) return fail_memory(&ctx->failure);
+        symbols_derive(s, r->bindings, r->tables);
+    }
+    return symbols_guards_hold(s, r->bindings);
+}
+
+bool variant_fits(lz_context *ctx, const lz_program *program, const variant *v) {
+    run_state *r = ctx->run;
+    const plan_key *key = &r->signature;
+    if (v->signature_length != key->word_count ||
+        memcmp(v->signature, key->words, sizeof *key->words * (size_t)key->word_count))
+        return false;
+    for (int i = 0; i < v->pin_count; i++)
+        if (memcmp(&v->pins[i].value, &r->arguments[v->pins[i].source].tensor->storage->value->value, sizeof(number)))
+            return false;
+    if (v->body.symbols.atom_count && !bind_atoms(ctx, v)) return false;
+    if (!RESERVE(r->storages, r->storage_capacity, v->storage_count)) return fail_memory(&ctx->failure);
+    for (int i = 0; i < v->argument_storage_count; i++)
+        if (v->captured[i] && v->captured[i] != r->storages[i]) return false;
+    for (int i = v->argument_storage_count; i < v->old_storage_count; i++) {
+        if (ctx == program->home && is_argument_storage(r, v->captured[i])) return false;
+        r->storages[i] = v->captured[i];
+    }
+    return true;
+}
+
+extent atom_with_content(symbols *to, const symbols *from, int index) {
+    const atom *a = &from->atoms[index];
+    binding b = from->bindings[index];
+    if (a->kind == ATOM_RAGGED) return extent_ragged(to, b.values, extent_hint(from, a->count));
+    return a->kind == ATOM_COUNT ? extent_count(to, b.value) : b.value;
+}
+
+void view_import(symbols *to, const symbols *from, view_info *view, extent *atom_map) {
+    view->offset = extent_import(to, from, view->offset, atom_map);
+    for (int i = 0; i < view->rank; i++) {
+        view->sizes[i] = extent_import(to, from, view->sizes[i], atom_map);
+        view->strides[i] = extent_import(to, from, view->strides[i], atom_map);
+    }
+}

@@ -1,0 +1,272 @@
+/* Running a program's function on stand-ins. */
+#include "ops/core/trace.h"
+
+static void drop_entry(lz_context *home, traced_storage entry) {
+    if (entry.inner) storage_release(home, entry.inner);
+    if (entry.outer) storage_release(home, entry.outer);
+    node_release(home, entry.placeholder);
+}
+
+int trace_add_storage(trace *t, traced_storage entry) {
+    if (t->home->failure.status || !RESERVE(t->storages, t->storage_capacity, t->storage_count + 1)) {
+        drop_entry(t->home, entry);
+        fail_memory(&t->home->failure);
+        return -1;
+    }
+    if (entry.inner) entry.inner->stand_in = t->storage_count;
+    if (entry.outer) entry.outer->stand_in = t->storage_count;
+    t->storages[t->storage_count] = entry;
+    return t->storage_count++;
+}
+
+int trace_find_storage(const trace *t, const storage *s) {
+    bool is_there =
+        s->stand_in < t->storage_count && (t->storages[s->stand_in].inner == s || t->storages[s->stand_in].outer == s);
+    return is_there ? s->stand_in : -1;
+}
+
+static node *placeholder(node *n, int place) {
+    if (!n) return NULL;
+    n->traits |= TRAIT_PLACEHOLDER;
+    n->device = (uint8_t)place;
+    node_retain(n);
+    return n;
+}
+
+static int add_placeholder(trace *t, storage *outer, int place, lz_dtype dtype, int rank, const extent *shape) {
+    node *input = placeholder(ir_input(&t->home->builder, dtype, rank, shape), place);
+    traced_storage entry = {storage_create(t->home, input), outer, input};
+    if (entry.inner) entry.inner->made_in = t->home->trace_epoch;
+    if (outer) outer->references++;
+    return trace_add_storage(t, entry);
+}
+
+/* It takes over a reference to `inner`. */
+static stand_in *add_stand_in(trace *t, storage *inner, const tensor *description) {
+    slot *s = slot_create(t->home, inner, description->dtype);
+    if (!s) return NULL;
+    tensor_describe(&s->tensor, description);
+    if (!RESERVE(t->stand_ins, t->stand_in_capacity, t->stand_in_count + 1)) {
+        fail_memory(&t->home->failure);
+        return NULL;
+    }
+    t->stand_ins[t->stand_in_count] = (stand_in){.inner = lz_keep(handle_of(s)), .as_given = s->tensor};
+    return &t->stand_ins[t->stand_in_count++];
+}
+
+static stand_in *add_view(trace *t, int entry, const tensor *description) {
+    t->storages[entry].inner->references++;
+    return add_stand_in(t, t->storages[entry].inner, description);
+}
+
+static tensor *inner_tensor(const stand_in *s) {
+    return &s->inner.context->slots[s->inner.slot]->tensor;
+}
+
+bool is_redescribed(const stand_in *s) {
+    const tensor *now = inner_tensor(s);
+    const view_info *a = &now->view, *b = &s->as_given.view;
+    size_t bytes = sizeof(extent) * (size_t)a->rank;
+    return now->storage != s->as_given.storage || a->rank != b->rank || a->offset != b->offset ||
+           memcmp(a->sizes, b->sizes, bytes) || memcmp(a->strides, b->strides, bytes);
+}
+
+static bool has_symbols(const tensor *t) {
+    bool found = false;
+    for (int i = 0; i < t->view.rank; i++) found |= !is_constant(t->view.sizes[i]);
+    for (int i = 0; i < t->storage->value->rank; i++) found |= !is_constant(shape_of(t->storage->value)[i]);
+    return found;
+}
+
+tensor *trace_capture(lz_context *ctx, slot *outside) {
+    trace *t = ctx->trace;
+    const tensor *real = &outside->tensor;
+    number known;
+    if (tensor_known_number(real, &known)) return &outside->tensor;
+    lz_tensor handle = handle_of(outside);
+    if (outside->stand_in < t->stand_in_count &&
+        !memcmp(&t->stand_ins[outside->stand_in].outer, &handle, sizeof handle))
+        return op_argument(t->stand_ins[outside->stand_in].inner);
+
+    const node *value = real->storage->value;
+    int entry = trace_find_storage(t, real->storage);
+    if (entry < 0)
+        entry = add_placeholder(t, real->storage, device_of(ctx, value), value->dtype, value->rank, shape_of(value));
+    stand_in *s = entry < 0 ? NULL : add_view(t, entry, real);
+    if (!s) return NULL;
+    t->storages[entry].is_captured = true;
+    s->outer = handle;
+    outside->stand_in = t->stand_in_count - 1;
+    ctx->symbols.read_components |= has_symbols(real); /* its atoms may be an argument's only by chance */
+    return inner_tensor(s);
+}
+
+bool trace_pin_number(lz_context *ctx, const node *n, number *value) {
+    for (stand_in *s = ctx->trace->stand_ins; s < ctx->trace->stand_ins + ctx->trace->stand_in_count; s++)
+        if (s->scalar == n) {
+            *value = n->value;
+            return s->is_pinned = true;
+        }
+    return false;
+}
+
+bool trace_random_counters(lz_context *ctx, extent count, node **seed, node **first) {
+    trace *t = ctx->trace;
+    builder *b = &ctx->builder;
+    *first = ir_extent(b, 0, NULL, t->random_words);
+    if (t->reseeds) {
+        *seed = ir_scalar(b, LZ_INT64, 0, NULL, (number){.integer = (int64_t)t->new_seed});
+    } else {
+        if (!t->seed) t->seed = placeholder(ir_scalar(b, LZ_INT64, 0, NULL, (number){0}), 0);
+        if (!t->first_counter) t->first_counter = placeholder(ir_scalar(b, LZ_INT64, 0, NULL, (number){0}), 0);
+        *seed = t->seed;
+        *first = ir_binary(b, OP_ADD, t->first_counter, *first);
+    }
+    t->random_words = extent_add(&ctx->symbols, t->random_words, count);
+    return !ctx->failure.status;
+}
+
+void trace_reseed(lz_context *ctx, uint64_t seed) {
+    ctx->trace->reseeds = true;
+    ctx->trace->new_seed = seed;
+    ctx->trace->random_words = 0;
+}
+
+/* Gives the home an atom for each of the call's, and fills `map` for importing the caller's extents. */
+static void add_atoms(trace *t, const lz_context *caller, extent *map) {
+    symbols *s = &t->home->symbols;
+    const run_state *r = t->call;
+    int shaped = r->signature.atom_count;
+    for (int i = 0; i < shaped; i++) {
+        int index = r->signature.atoms[i];
+        atom a = caller->symbols.atoms[index];
+        map[index] = caller == t->home      ? a.self
+                     : a.kind >= ATOM_COUNT ? atom_with_content(s, &caller->symbols, index)
+                                            : extent_variable(s, a.kind, r->signature.bindings[i].value);
+        t->atoms[i] = extent_atom(s, map[index]);
+    }
+    for (int i = 0; i < r->argument_count; i++) {
+        const argument *a = &r->arguments[i];
+        int variables[] = {a->variable, a->storage != NO_STORAGE && r->forms[a->storage].first_argument == i
+                                            ? r->forms[a->storage].variable
+                                            : NO_VARIABLE};
+        atom_kind kind = a->storage == NO_STORAGE ? ATOM_INTEGER : ATOM_SIZE;
+        for (int k = 0; k < COUNT_OF(variables); k++)
+            if (variables[k] != NO_VARIABLE)
+                t->atoms[shaped + variables[k]] = extent_atom(s, extent_variable(s, kind, r->variables[variables[k]]));
+    }
+    t->home->symbol_credit -= 8 * t->atom_count;
+}
+
+static extent variable_of(const trace *t, int variable) {
+    return t->home->symbols.atoms[t->atoms[t->call->signature.atom_count + variable]].self;
+}
+
+static bool add_number(trace *t, const argument *a) {
+    builder *b = &t->home->builder;
+    const node *given = a->tensor->storage->value;
+    node *n = placeholder(a->variable == NO_VARIABLE ? ir_scalar(b, given->dtype, 0, NULL, given->value)
+                                                     : ir_extent(b, 0, NULL, variable_of(t, a->variable)),
+                          0);
+    stand_in *s = add_stand_in(t, storage_create(t->home, n), a->tensor);
+    if (!s) {
+        node_release(t->home, n);
+        return false;
+    }
+    s->scalar = n;
+    return inner_tensor(s)->storage->is_number = true;
+}
+
+static bool add_argument(trace *t, lz_context *caller, const argument *a, extent *map) {
+    if (a->storage == NO_STORAGE) return add_number(t, a);
+    symbols *s = &t->home->symbols;
+    tensor description = *a->tensor;
+    view_import(s, &caller->symbols, &description.view, map);
+    description.detached_levels = 0;
+    if (a->variable != NO_VARIABLE) description.view.offset = variable_of(t, a->variable);
+    if (a->storage == t->storage_count) {
+        const argument_storage *form = &t->call->forms[a->storage];
+        const node *value = a->tensor->storage->value;
+        view_info shape = description.view;
+        if (form->form == FORM_FLAT) {
+            shape = (view_info){.rank = 1, .sizes = {variable_of(t, form->variable)}};
+        } else if (form->form != FORM_WHOLE) {
+            shape.rank = value->rank;
+            for (int i = 0; i < value->rank; i++)
+                shape.sizes[i] = form->form == FORM_FIXED ? extent_hint(&caller->symbols, shape_of(value)[i])
+                                                          : extent_import(s, &caller->symbols, shape_of(value)[i], map);
+        }
+        int place = device_number(t->home, caller->devices[device_of(caller, value)]->executor.device);
+        storage *outer = caller == t->home ? a->tensor->storage : NULL;
+        if (add_placeholder(t, outer, place, value->dtype, shape.rank, shape.sizes) < 0) return false;
+    }
+    return add_view(t, a->storage, &description);
+}
+
+static variant *record(trace *t, lz_context *caller, lz_function f, arena *scratch) {
+    lz_context *home = t->home;
+    int count = t->call->argument_count;
+    t->atom_count = t->call->signature.atom_count + t->call->variable_count;
+    t->atoms = ARENA_NEW(scratch, int, t->atom_count);
+    t->results = ARENA_NEW(scratch, lz_tensor, LZ_MAX_RESULTS);
+    lz_tensor *args = ARENA_NEW(scratch, lz_tensor, count);
+    extent *map = empty_atom_map(scratch, &caller->symbols);
+    if (home->failure.status) return NULL;
+    add_atoms(t, caller, map);
+    home->symbols.records_guards = true;
+    home->symbols.read_components = false;
+    for (int i = 0; i < count; i++) {
+        if (home->failure.status || !add_argument(t, caller, &t->call->arguments[i], map)) return NULL;
+        args[i] = t->stand_ins[i].inner;
+    }
+    nodes_drop_fresh(home);
+    t->result_count = home->failure.status ? -1 : call_function(home, f, args, count, t->results);
+    return t->result_count >= 0 && error_raise_deferred(home) ? variant_of_trace(t) : NULL;
+}
+
+static void trace_free(trace *t) {
+    lz_context *home = t->home;
+    for (int i = 0; i < t->stand_in_count; i++) {
+        node_release(home, t->stand_ins[i].scalar);
+        lz_release(t->stand_ins[i].inner);
+    }
+    for (int i = 0; i < t->storage_count; i++) drop_entry(home, t->storages[i]);
+    node_release(home, t->seed);
+    node_release(home, t->first_counter);
+    memory_free(t->stand_ins);
+    memory_free(t->storages);
+    sync_forget(home);
+    nodes_drop_fresh(home);
+}
+
+variant *trace_variant(lz_context *ctx, lz_program *program) {
+    lz_context *home = program->home;
+    int usual_device = home->device, place = device_number(home, ctx->devices[ctx->device]->executor.device);
+    if (home->trace || home->level_count)
+        fail(&home->failure, LZ_ERROR_ARGUMENT, "the program must be traced, but its own context is in use");
+    if (home->failure.status) return NULL;
+    error_record unreported = home->deferred_error;
+    home->deferred_error.status = LZ_OK;
+    trace t = {home, ctx->run};
+    arena scratch = {.failure = &home->failure};
+    slot *outer_handles = home->scoped_handles;
+    home->scopes_outside_trace = home->scope_count;
+    home->device = place;
+    home->trace = &t;
+    home->trace_epoch = ++home->epoch;
+    ctx->counts.traces++;
+
+    variant *v = record(&t, ctx, program->function, &scratch);
+
+    trace_free(&t);
+    arena_free(&scratch);
+    scopes_unwind(home, home->scopes_outside_trace, outer_handles);
+    home->scopes_outside_trace = 0;
+    home->trace = NULL;
+    home->trace_epoch = 0;
+    home->symbols.records_guards = false;
+    home->symbols.guard_count = 0;
+    home->device = usual_device;
+    home->deferred_error = unreported;
+    return v;
+}

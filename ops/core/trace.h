@@ -1,0 +1,51 @@
+/* A program being traced. The function sees only stand-ins, whose storages hold placeholders, so
+ * tracing leaves every real tensor as it was. */
+#ifndef OPS_CORE_TRACE_H
+#define OPS_CORE_TRACE_H
+
+#include "ops/core/program.h"
+
+/* An entry of the variant's storage table. It holds a reference to each of these that it has. */
+typedef struct traced_storage {
+    storage *inner, *outer;
+    node *placeholder;
+    bool is_captured;
+} traced_storage;
+
+/* A handle that the function was given or closes over. */
+typedef struct stand_in {
+    lz_tensor outer, inner; /* `inner` is kept */
+    tensor as_given;
+    node *scalar; /* the placeholder of a number argument */
+    bool is_pinned;
+} stand_in;
+
+struct trace {
+    lz_context *home;
+    const run_state *call;
+    int *atoms; /* for each atom of the call, the home's */
+    traced_storage *storages;
+    stand_in *stand_ins; /* the arguments first */
+    int atom_count, storage_count, storage_capacity, stand_in_count, stand_in_capacity;
+    lz_tensor *results;
+    int result_count;
+
+    node *seed, *first_counter; /* placeholders, made by the first draw */
+    extent random_words;
+    bool reseeds;
+    uint64_t new_seed;
+};
+
+/* Adds an entry and takes over its references, even on a failure. Returns its index, or -1. */
+int trace_add_storage(trace *t, traced_storage entry);
+
+/* The index of the entry whose inner or outer storage is `s`, or -1. */
+int trace_find_storage(const trace *t, const storage *s);
+
+/* Whether the function changed a stand-in's shape or storage in place. */
+bool is_redescribed(const stand_in *s);
+
+/* The variant for a trace whose function has returned. */
+variant *variant_of_trace(trace *t);
+
+#endif

@@ -1,0 +1,191 @@
+/* Turning a finished trace into a variant, which refers to none of the trace's nodes or symbols. */
+#include "ops/core/trace.h"
+
+typedef struct making {
+    trace *trace;
+    variant *variant;
+    const tensor **results; /* what was returned, and then the arguments that were redescribed */
+    int *redescribed;
+    storage **fresh; /* the results' storages that were made in the trace */
+    int fresh_count;
+    binding *atom_values;
+} making;
+
+/* Everything that the function wrote is an output, in the order of the storage table. */
+static bool add_outputs(making *m) {
+    trace *t = m->trace;
+    lz_context *home = t->home;
+    for (const traced_storage *s = t->storages; s < t->storages + t->storage_count; s++) {
+        if (!s->inner->value) return error_pass_on(home, s->inner->error);
+        if (s->inner->value != s->placeholder && !sync_add_output(home, s->inner->value, s->placeholder)) return false;
+    }
+    for (int i = 0; i < m->variant->result_count; i++) {
+        storage *s = m->results[i]->storage;
+        if (trace_find_storage(t, s) >= 0 || (s->argument < m->fresh_count && m->fresh[s->argument] == s)) continue;
+        m->fresh[s->argument = m->fresh_count++] = s;
+        if (!sync_add_output(home, is_pending(s) ? s->value : node_copy(home, s->value), NULL)) return false;
+    }
+    return true;
+}
+
+/* Data made inside the function is captured too, as a copy that nothing else can write. */
+static bool capture_constants(trace *t) {
+    const walk *w = &t->home->sync.walk;
+    for (node **n = w->nodes; n < w->nodes + w->count; n++) {
+        if ((*n)->op != OP_INPUT || (*n)->traits & TRAIT_PLACEHOLDER) continue;
+        node_retain(*n);
+        if (trace_add_storage(t, (traced_storage){NULL, storage_create(t->home, node_copy(t->home, *n)), *n, true}) < 0)
+            return false;
+    }
+    return true;
+}
+
+static void copy_graph(making *m) {
+    const trace *t = m->trace;
+    lz_context *home = t->home;
+    variant *v = m->variant;
+    const run_state *r = t->call;
+    binding *values = m->atom_values;
+    for (int i = 0; i < t->atom_count; i++) values[i] = home->symbols.bindings[t->atoms[i]];
+    graph traced_graph = sync_graph(home);
+    owned_graph_start(&v->body, &home->symbols, t->atoms, values, t->atom_count, &home->failure);
+    owned_graph_copy(&v->body, &traced_graph);
+    symbols_import_guards(&v->body.symbols, &home->symbols, v->body.atom_map);
+    v->random_words = extent_import(&v->body.symbols, &home->symbols, t->random_words, v->body.atom_map);
+    v->reseeds = t->reseeds;
+    v->seed = t->new_seed;
+    v->signature = arena_copy(&v->body.arena, r->signature.words, sizeof(int64_t) * (size_t)r->signature.word_count);
+    v->signature_length = r->signature.word_count;
+    v->call_atom_count = t->atom_count;
+}
+
+static void list_sources(making *m) {
+    const trace *t = m->trace;
+    variant *v = m->variant;
+    arena *a = &v->body.arena;
+    const walk *w = &t->home->sync.walk;
+    int *sources = ARENA_NEW(a, int, w->count);
+    for (int i = 0; i < w->count; i++) sources[i] = FROM_TRACE;
+    for (int i = 0; i < t->storage_count; i++)
+        if (walk_has(w, t->storages[i].placeholder)) sources[t->storages[i].placeholder->id] = i;
+    if (t->seed && walk_has(w, t->seed)) sources[t->seed->id] = FROM_SEED;
+    if (t->first_counter && walk_has(w, t->first_counter)) sources[t->first_counter->id] = FROM_COUNTER;
+    v->pins = ARENA_NEW(a, variant_scalar, t->call->argument_count);
+    for (int i = 0; i < t->call->argument_count; i++) {
+        const stand_in *s = &t->stand_ins[i];
+        if (s->scalar && walk_has(w, s->scalar)) sources[s->scalar->id] = i;
+        if (s->is_pinned) v->pins[v->pin_count++] = (variant_scalar){i, s->scalar->value};
+    }
+    LIST(int) inputs = {0};
+    LIST(variant_scalar) scalars = {0};
+    for (int i = 0; i < w->count; i++) {
+        if (w->nodes[i]->op == OP_INPUT) LIST_PUSH(a, inputs, sources[i]);
+        if (w->nodes[i]->op == OP_SCALAR) LIST_PUSH(a, scalars, (variant_scalar){sources[i], w->nodes[i]->value});
+    }
+    v->input_storages = inputs.items;
+    v->input_count = inputs.count;
+    v->scalars = scalars.items;
+    v->scalar_count = scalars.count;
+}
+
+static void list_results(making *m) {
+    const trace *t = m->trace;
+    lz_context *home = t->home;
+    variant *v = m->variant;
+    v->argument_storage_count = t->call->storage_count;
+    v->storage_count = t->storage_count;
+    v->output_storages = ARENA_NEW(&v->body.arena, int, home->sync.output_count);
+    for (int i = 0; i < home->sync.output_count; i++) {
+        const graph_output *o = &home->sync.outputs[i];
+        v->output_storages[i] = o->overwrites ? trace_find_storage(t, traced_of(o->value)->holder) : v->storage_count++;
+        v->writes_captured |= o->overwrites && v->output_storages[i] >= v->argument_storage_count;
+        device *d = home->devices[device_of(home, o->value)]->executor.device;
+        if (v->device && v->device != d)
+            fail(&home->failure, LZ_ERROR_UNSUPPORTED, "a compiled program runs on one device");
+        v->device = d;
+    }
+    v->results = ARENA_NEW(&v->body.arena, variant_result, v->result_count);
+    for (int i = 0; i < v->result_count; i++) {
+        variant_result *result = &v->results[i];
+        const storage *s = m->results[i]->storage;
+        tensor_describe(&result->description, m->results[i]);
+        result->description.detached_levels = 0;
+        view_import(&v->body.symbols, &home->symbols, &result->description.view, v->body.atom_map);
+        result->storage = trace_find_storage(t, s);
+        if (result->storage < 0) result->storage = t->storage_count + s->argument;
+        result->argument = i < v->returned_count ? -1 : m->redescribed[i];
+    }
+}
+
+/* An atom from outside the call, or two of the call's that were one in the trace, may be related to
+ * the others in ways that no guard says. */
+static bool has_unguarded_atoms(const trace *t, const variant *v) {
+    const symbols *s = &v->body.symbols;
+    bool found = t->home->symbols.read_components;
+    for (int i = 0; i < s->atom_count; i++)
+        found |= i < t->atom_count ? v->body.atom_map[t->atoms[i]] != s->atoms[i].self : s->atoms[i].kind < ATOM_TOTAL;
+    return found;
+}
+
+static void fill_variant(void *state) {
+    making *m = state;
+    const trace *t = m->trace;
+    variant *v = m->variant;
+    copy_graph(m);
+    list_sources(m);
+    list_results(m);
+    v->pins_atoms = has_unguarded_atoms(t, v);
+    key_of_graph(&v->key, &v->body.graph, &t->home->failure);
+    v->captured = ARENA_NEW(&v->body.arena, storage *, t->storage_count);
+    v->old_storage_count = t->storage_count;
+    for (int i = 0; i < t->storage_count; i++)
+        if (t->storages[i].is_captured) (v->captured[i] = t->storages[i].outer)->references++;
+}
+
+static bool gather_results(making *m, arena *scratch) {
+    trace *t = m->trace;
+    lz_context *home = t->home;
+    variant *v = m->variant;
+    int argument_count = t->call->argument_count, most = t->result_count + argument_count;
+    m->results = ARENA_NEW(scratch, const tensor *, most);
+    m->redescribed = ARENA_NEW(scratch, int, most);
+    m->fresh = ARENA_NEW(scratch, storage *, most);
+    if (home->failure.status) return false;
+    for (; v->result_count < t->result_count; v->result_count++)
+        if (!(m->results[v->result_count] = op_argument_in(home, t->results[v->result_count]))) return false;
+    v->returned_count = v->result_count;
+    for (int i = 0; i < t->stand_in_count; i++) {
+        if (!is_redescribed(&t->stand_ins[i])) continue;
+        if (i >= argument_count)
+            return fail(&home->failure, LZ_ERROR_UNSUPPORTED,
+                        "a compiled program cannot change the shape of a tensor that it closes over");
+        m->redescribed[v->result_count] = i;
+        if (!(m->results[v->result_count++] = op_argument(t->stand_ins[i].inner))) return false;
+    }
+    return true;
+}
+
+variant *variant_of_trace(trace *t) {
+    failure *f = &t->home->failure;
+    arena scratch = {.failure = f};
+    making m = {t, memory_zeroed(sizeof(variant))};
+    m.atom_values = ARENA_NEW(&scratch, binding, t->atom_count);
+    bool is_made = (m.variant || fail_memory(f)) && gather_results(&m, &scratch) && add_outputs(&m) &&
+                   capture_constants(t) && attempt(f, fill_variant, &m);
+    arena_free(&scratch);
+    if (is_made) return m.variant;
+    if (m.variant) variant_free(t->home, m.variant);
+    return NULL;
+}
+
+void variant_free(lz_context *home, variant *v) {
+    for (int i = 0; i < v->plan_count; i++) {
+        cached_plan_release(v->plans[i].plan);
+        memory_free(v->plans[i].classes);
+    }
+    for (int i = 0; i < v->old_storage_count; i++)
+        if (v->captured[i]) storage_release(home, v->captured[i]);
+    key_free(&v->key);
+    owned_graph_free(&v->body);
+    memory_free(v);
+}
