@@ -110,7 +110,7 @@ static bool all_agree(exchange *e, bool is_ready, uint64_t signature) {
            refuse(e, LZ_ERROR_ARGUMENT, "the ranks differ in their calls, or in their tensors' shapes or dtypes");
 }
 
-static bool transfer(exchange *e, parcel *p) {
+static bool exchange_parcel(exchange *e, parcel *p) {
     failure *f = &e->context->failure;
     lz_dtype part = real_dtype(p->dtype);
     bool is_done = is_gathered(e) ? ranks_gather(f, p->own, p->received, bytes_of(p))
@@ -158,7 +158,7 @@ static lz_status run(exchange e, lz_tensor *results) {
     for (parcel *p = e.parcels; p < end; p++) is_well = is_well && (!p->is_used || pack(&e, p));
     lz_scope_end(scope);
     is_well = all_agree(&e, is_well, signature);
-    for (parcel *p = e.parcels; p < end; p++) is_well = is_well && (!p->is_used || transfer(&e, p));
+    for (parcel *p = e.parcels; p < end; p++) is_well = is_well && (!p->is_used || exchange_parcel(&e, p));
 
     if (!results) scope = lz_scope_begin(e.context);
     for (parcel *p = e.parcels; p < end; p++) {
