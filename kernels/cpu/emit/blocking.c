@@ -8,7 +8,7 @@ enum {
     GUESSED_SIZE = 100,
     MAX_COPIES = 16,
     SHORT_LOOP = 16,
-    CODE_BUDGET = 320,        /* statements in one pass, unless a single copy needs more */
+    CODE_BUDGET = 384,        /* statements in one pass, unless a single copy needs more */
     CODE_PER_DOUBLING = 1500, /* statements whose compile time is worth halving the run time */
 };
 
