@@ -289,8 +289,34 @@ static epilogue_form choose_epilogue(const model *m, const blocking *b) {
                                                                                                       : EPILOGUE_COPIED;
 }
 
+static bool moves_in_step(const nest *n, const nest_access *a, int lanes) {
+    for (int loop = 0; loop < n->vector_loop; loop++)
+        if (!is_constant(a->strides[loop]) || a->strides[loop].value % lanes) return false;
+    return is_exactly(a->strides[n->vector_loop], 1) && dtype_bytes(a->dtype) * lanes == CACHE_LINE;
+}
+
+/* In rows that are cut out of wider, aligned ones, each vector is likely to straddle two cache lines. Where memory
+ * is the limit, it pays to align those accesses that are most in need of it. */
+static int choose_aligned_access(const model *m, const blocking *b) {
+    const nest *n = m->n;
+    int best = NO_ACCESS, most = 0;
+    if (m->is_ordered || n->vector_loop < 1 || b->tile_loop != NO_LOOP || m->body_size > 2 * SHORT_LOOP ||
+        !is_constant(n->sizes[n->vector_loop]) || size_of(n, n->vector_loop) < 12 * b->lanes || size_of(n, n->vector_loop) % b->lanes == 0)
+        return best;
+    for (int id = 0; id < n->instruction_count; id++) {
+        const nest_instruction *x = &n->instructions[id];
+        if (!is_access(x) || !has_axis(x->loops, n->vector_loop - 1)) continue;
+        const nest_access *a = &n->accesses[x->immediate];
+        int gain = x->op == NEST_STORE;
+        for (int i = 0; i < n->access_count; i++)
+            gain += n->accesses[i].pointer == a->pointer && (n->accesses[i].offset - a->offset) % b->lanes == 0;
+        if (gain >= most && moves_in_step(n, a, b->lanes)) most = gain, best = (int)x->immediate;
+    }
+    return best;
+}
+
 blocking choose_blocking(arena *a, const nest *n, const cpu_machine *machine) {
-    blocking b = {.lanes = 1, .row_loop = NO_LOOP, .tile_loop = NO_LOOP};
+    blocking b = {.lanes = 1, .row_loop = NO_LOOP, .tile_loop = NO_LOOP, .aligned_access = NO_ACCESS};
     for (int loop = 0; loop < NEST_MAX_LOOPS; loop++) b.copies[loop] = 1;
     if (n->loop_count == 0) return b;
     model m = measure(a, n, machine);
@@ -298,7 +324,11 @@ blocking choose_blocking(arena *a, const nest *n, const cpu_machine *machine) {
         choose_lanes(&m, &b);
         choose_tile(&m, &b);
     }
-    choose_copies(&m, &b);
+    b.aligned_access = choose_aligned_access(&m, &b);
+    if (b.aligned_access == NO_ACCESS)
+        choose_copies(&m, &b);
+    else
+        b.copies[n->vector_loop] = 2;
     unroll_short_loop(&m, &b);
     b.epilogue = choose_epilogue(&m, &b);
     b.interleaves_rows = interleaves_rows(&m, &b);

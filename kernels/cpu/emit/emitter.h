@@ -13,6 +13,7 @@ enum {
     MAX_LANES = 16,
     SMALL_STRIDE = 4, /* up to here, whole vectors and shuffles beat a transpose */
     LANES_VARY = 0,
+    NO_ACCESS = -1,
 };
 
 /* How the instructions that follow the ordered loops cover the copies of `row_loop`. */
@@ -28,6 +29,7 @@ typedef struct blocking {
     int copies[NEST_MAX_LOOPS]; /* in a full pass */
     int row_loop;               /* the one parallel loop besides the vector loop that may have copies */
     int tile_loop;              /* its copies are contiguous in accesses that are strided along the vector loop */
+    int aligned_access;         /* a short first vector aligns the rest of its rows; or NO_ACCESS */
     epilogue_form epilogue;
     bool interleaves_rows; /* for want of several vectors, to hide latency */
 } blocking;

@@ -160,7 +160,7 @@ static void emit_pass(emitter *e, int loop, const char *head, int count, const c
     e->copies[loop] = count == LANES_VARY ? 1 : (int)divide_up(count, lanes);
     if (loop == e->vector_loop) set_last_lanes(e, loop, count == LANES_VARY ? count : (count - 1) % lanes + 1, end);
     emit_body(e, loop);
-    LINE(e, "i%d += %d;", loop, count == LANES_VARY ? lanes : count);
+    LINE(e, "i%d += %s;", loop, count == LANES_VARY ? "rest" : spell(e->a, "%d", count));
     emit_line(e, "}");
 }
 
@@ -201,6 +201,11 @@ static void emit_loop(emitter *e, int loop) {
     const char *end = spell_int(e->a, size);
 
     LINE(e, "i64 i%d = 0;", loop);
+    bool has_head = loop == e->vector_loop && e->plan.aligned_access != NO_ACCESS;
+    if (has_head) {
+        LINE(e, "i64 head = -(u64)a%d / sizeof *a%d %% L;", e->plan.aligned_access, e->plan.aligned_access);
+        emit_pass(e, loop, "if (head) ", LANES_VARY, "head");
+    }
     if (has_strips) {
         LINE(e, "ROLLED while (i%d < %s) {", loop, end);
         LINE(e, "i64 end%d = SMALLER(i%d + %d, %s);", loop, loop, strip, end);
@@ -214,7 +219,7 @@ static void emit_loop(emitter *e, int loop) {
         emit_repeated_pass(e, loop, step, end);
     else if (size.value >= step)
         emit_pass(e, loop, "", step, end);
-    if (!is_constant(size))
+    if (!is_constant(size) || has_head)
         emit_run_time_tail(e, loop, end);
     else if (size.value % step)
         emit_pass(e, loop, has_strips ? spell(e->a, "if (i%d < %s) ", loop, end) : "", (int)(size.value % step), end);

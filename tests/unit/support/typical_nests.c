@@ -115,7 +115,7 @@ static void attraction(typical_body *p) {
 const typical_nest typical_nests[] = {
     {"gelu", biased_gelu, LZ_FLOAT32, {8, 768}, 2, {{768, 1}, {768, 1}, {0, 1}}},
     {"short gelu rows", biased_gelu, LZ_FLOAT32, {101, 10}, 2, {{10, 1}, {10, 1}, {0, 1}}},
-    {"unaligned rows", add_in_place, LZ_FLOAT32, {7, 510}, 2, {{512, 1}, {511, 1}}},
+    {"unaligned rows", add_in_place, LZ_FLOAT32, {7, 510}, 2, {{512, 1}, {528, 1}}},
     {"run-time rows", add_in_place, LZ_BFLOAT16, {7, 93}, 2, {{100, 1}, {93, 1}}, .run_time_sizes = 3},
     {"division", divide, LZ_INT32, {21}, 1, {{1}, {1}, {1}}},
     {"reversed load", copy, LZ_INT16, {45}, 1, {{1}, {-1}}},
