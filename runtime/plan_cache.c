@@ -134,7 +134,7 @@ cached_plan *plan_cache_add(plan_cache *cache, plan_key *key, const graph *g, co
     int64_t start = nanoseconds();
     attempted_plan a = {cache, key, g, may_generalize, f};
     cached_plan *p = make_plan(&a, key, e);
-    if (f->status == LZ_ERROR_LIMIT && a.pattern.variable_count) { /* such as a product of too many atoms */
+    if (!p && f->status != LZ_ERROR_MEMORY && a.pattern.variable_count) { /* such as a product of too many atoms */
         f->status = LZ_OK;
         a.may_generalize = false;
         p = make_plan(&a, key, e);

@@ -32,8 +32,10 @@ lz_tensor error_take(lz_context *ctx, const char *name) {
         if (ctx->composite_name) name = ctx->composite_name;
         error_record *r = new_record(ctx);
         r->status = ctx->failure.status;
-        (void)snprintf(r->message, sizeof r->message, "%.60s%s%s", name ? name : "", name ? ": " : "",
+        char message[sizeof r->message];
+        (void)snprintf(message, sizeof message, "%.60s%s%.511s", name ? name : "", name ? ": " : "",
                        ctx->failure.message);
+        memcpy(r->message, message, sizeof message);
         error = error_tensor(ctx, r);
     }
     ctx->failure.status = LZ_OK;

@@ -47,7 +47,7 @@ TEST(a_long_chain_is_freed_without_recursion) {
     composite_end(no_flush, FLOATS(0));
     assert_int_equal(context->nodes.pending, 0);
     assert_ok(lz_sync(context));
-    assert_in_range(context->nodes.count, 1, 10);
+    assert_between(context->nodes.count, 1, 10);
 }
 
 TEST(the_first_error_is_passed_on) {
@@ -180,9 +180,9 @@ TEST(idle_buffers_are_reused_and_bounded) {
     buffer_release(&pool, b);
     for (size_t bytes = 1; bytes < 30 << 20; bytes += bytes / 7 + 1) {
         buffer *c = buffer_acquire(&pool, bytes, &f);
-        assert_in_range(c->capacity, bytes, bytes + bytes / 4 + CACHE_LINE);
+        assert_between(c->capacity, bytes, bytes + bytes / 4 + CACHE_LINE);
         buffer_release(&pool, c);
-        assert_in_range(pool.idle_bytes, 0, pool.peak_bytes + (16 << 20));
+        assert_between(pool.idle_bytes, 0, pool.peak_bytes + (16 << 20));
     }
     buffer_pool_drain(&pool);
     assert_int_equal(counts.live_bytes, 0);

@@ -67,7 +67,7 @@ TEST(merged_sizes_follow_their_factors) {
         lz_tensor flat = lz_view(lz_neg(RAMP(rows, columns)), LZ_INTS(-1));
         assert_floats(lz_dot(flat, lz_ones_like(flat, LZ_INFER, LZ_PRESERVE_FORMAT)), -sum_of_range(0, rows * columns));
     }
-    assert_in_range(counter("plans"), 3, 5);
+    assert_between(counter("plans"), 3, 5);
 }
 
 TEST(the_key_has_edges_and_aliasing) {
@@ -116,8 +116,8 @@ TEST(ever_changing_shapes_hold_memory_flat) {
         lz_scope_end(scope);
     }
     assert_int_equal(counter("plans"), plans);
-    assert_in_range(plans, 3, 20);
-    assert_in_range(context->nodes.count + context->slot_count, 1, 50);
+    assert_between(plans, 3, 20);
+    assert_between(context->nodes.count + context->slot_count, 1, 50);
 }
 
 TEST(ever_changing_ragged_batches_hold_memory_flat) {
@@ -129,8 +129,8 @@ TEST(ever_changing_ragged_batches_hold_memory_flat) {
         assert_floats(lz_select(sums, 0, 2), -sum_of_range(3 + turn, 4));
         lz_scope_end(scope);
     }
-    assert_in_range(counter("plans"), 1, 12);
-    assert_in_range(context->symbols.atom_capacity, 1, 600);
+    assert_between(counter("plans"), 1, 12);
+    assert_between(context->symbols.atom_capacity, 1, 600);
     assert_floats(lz_sum(held, LZ_INTS(1), false), 0, -3);
 }
 

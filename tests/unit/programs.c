@@ -21,7 +21,12 @@ static lz_status try_run(const lz_tensor *args, int count) {
 }
 
 #define TRY_RUN(...) try_run(LIST_OF(lz_tensor, __VA_ARGS__))
-#define RUN(...) (assert_ok(TRY_RUN(__VA_ARGS__)), returned[0])
+#define RUN(...) first_result(TRY_RUN(__VA_ARGS__), __LINE__)
+
+static lz_tensor first_result(lz_status status, int line) {
+    check_ok(status, __FILE__, line);
+    return returned[0];
+}
 
 FUNCTION(multiply) {
     results[0] = lz_mul(args[0], user ? *(lz_tensor *)user : args[1]);
@@ -62,7 +67,7 @@ TEST(a_warm_run_on_a_new_position_allocates_nothing) {
         lz_scope_end(scope);
     }
     assert_int_equal(memory_allocation_count(), allocations);
-    assert_in_range(counter("traces"), 1, 3);
+    assert_between(counter("traces"), 1, 3);
     assert_error(TRY_RUN(cache, row, lz_int(context, 40)), LZ_ERROR_INDEX, "40");
     assert_ok(lz_sync(context));
 }
@@ -71,7 +76,7 @@ TEST(a_pending_reader_keeps_what_a_run_overwrites) {
     compile(append, NULL);
     lz_tensor cache = RAMP(4096, 2), earlier = lz_neg(cache);
     for (int at = 2; at < 5; at++) RUN(cache, FLOATS(-1, -1), lz_int(context, at));
-    assert_in_range(counter("bytes_written"), 1, 200);
+    assert_between(counter("bytes_written"), 1, 200);
     assert_int_equal(counter("traces"), 1);
     assert_floats(returned[1], -1, 1);
     assert_floats(lz_select(earlier, 0, 3), -6, -7);

@@ -42,7 +42,7 @@ TEST(a_scatter_saves_only_what_it_hits) {
     lz_scatter_add_(x, 0, INDICES(2, 2, 1), FLOATS(10, 20, 30));
     lz_zero_(lz_narrow(lz_view(x, LZ_INTS(1024, 4)), 0, 1, 1));
     assert_ok(lz_sync(context));
-    assert_in_range(counter("bytes_written"), 1, 200);
+    assert_between(counter("bytes_written"), 1, 200);
     assert_floats(lz_narrow(x, 0, 0, 5), 0, 31, 32, 3, 0);
     assert_floats(lz_narrow(earlier, 0, 0, 5), 0, -1, -2, -3, -4);
 }
@@ -78,7 +78,7 @@ TEST(a_loop_inside_one_scope_does_not_grow_its_graph) {
         assert_floats(lz_sum_all(cache), (float)((i + 1) * (i + 2)));
     }
     assert_int_equal(counter("plans"), plans);
-    assert_in_range(counter("bytes_written") - written, 1, 30 * 100);
+    assert_between(counter("bytes_written") - written, 1, 30 * 100);
 }
 
 TEST(fills_go_through_overlapping_views) {
@@ -142,9 +142,11 @@ TEST(a_sync_inside_a_transform_keeps_the_graph) {
     assert_floats(result, 2, 4);
     lz_vmap(context, (lz_function){read_in_the_middle, &seen}, (lz_vmap_options){0}, &x, 1, &result, 1);
     assert_error(lz_error_status(context), LZ_ERROR_ARGUMENT, "batched");
-    assert_int_equal(lz_vmap(context, (lz_function){leak_argument, &leaked}, (lz_vmap_options){0}, &x, 1, &result, 1), 1);
+    assert_int_equal(lz_vmap(context, (lz_function){leak_argument, &leaked}, (lz_vmap_options){0}, &x, 1, &result, 1),
+                     1);
     assert_floats(result, -1, -2);
-    assert_int_equal(lz_vmap(context, (lz_function){leak_argument, &leaked}, (lz_vmap_options){0}, &x, 1, &result, 1), -1);
+    assert_int_equal(lz_vmap(context, (lz_function){leak_argument, &leaked}, (lz_vmap_options){0}, &x, 1, &result, 1),
+                     -1);
     assert_error(lz_error_status(context), LZ_ERROR_ARGUMENT, "escaped");
 }
 
@@ -152,8 +154,8 @@ TEST(a_million_ops_with_no_sync_hold_memory_flat) {
     lz_tensor total = lz_zeros(context, LZ_INTS(2), LZ_FLOAT32), one = FLOATS(1, -1);
     assert_ok(lz_eval(total));
     for (int i = 0; i < 1000000; i++) lz_add_(total, one);
-    assert_in_range(context->nodes.count, 1, 2 * NODE_BUDGET);
-    assert_in_range(counter("plans"), 1, 4);
+    assert_between(context->nodes.count, 1, 2 * NODE_BUDGET);
+    assert_between(counter("plans"), 1, 4);
     assert_floats(total, 1e6f, -1e6f);
 }
 
@@ -163,7 +165,7 @@ TEST(the_budget_reaches_tensors_that_only_a_scope_holds) {
         lz_scope turn = lz_scope_begin(context);
         x = lz_scope_return(turn, lz_add_scalar(x, 1));
     }
-    assert_in_range(counter("syncs"), 3, 7);
+    assert_between(counter("syncs"), 3, 7);
     assert_floats(x, 3 * NODE_BUDGET);
 }
 
@@ -177,7 +179,7 @@ TEST(pending_work_does_not_hoard_its_inputs) {
         lz_scope_end(turn);
     }
     free(zeros);
-    assert_in_range(counter("peak_bytes"), 1, BYTE_BUDGET + 3 * PIECE);
+    assert_between(counter("peak_bytes"), 1, BYTE_BUDGET + 3 * PIECE);
     assert_floats(total, 1);
 }
 
@@ -204,7 +206,8 @@ TEST(a_failed_allocation_loses_nothing) {
 TEST(a_dump_runs_nothing) {
     lz_tensor y = lz_exp(RAMP(3));
     assert_non_null(strstr(lz_dump(context, &y, 1, LZ_STAGE_GRAPH), "exp"));
-    for (lz_stage stage = LZ_STAGE_OPTIMIZED; stage <= LZ_STAGE_DOT; stage++) assert_non_null(lz_dump(context, &y, 1, stage));
+    for (lz_stage stage = LZ_STAGE_OPTIMIZED; stage <= LZ_STAGE_DOT; stage++)
+        assert_non_null(lz_dump(context, &y, 1, stage));
     assert_int_equal(counter("kernels"), 0);
     assert_null(lz_dump(context, &y, 1, 99));
 }

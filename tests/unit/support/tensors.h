@@ -75,6 +75,13 @@ static inline void check_error(lz_status found, lz_status status, const char *wo
     _fail(file, line);
 }
 
+static inline void check_between(int64_t found, int64_t least, int64_t most, const char *file, int line) {
+    if (found >= least && found <= most) return;
+    print_error("%lld is not from %lld to %lld\n", (long long)found, (long long)least, (long long)most);
+    _fail(file, line);
+}
+
+#define assert_between(found, least, most) check_between(found, least, most, __FILE__, __LINE__)
 #define assert_ok(status) check_ok(status, __FILE__, __LINE__)
 #define assert_floats(t, ...) check_floats(t, LIST_OF(float, __VA_ARGS__), __FILE__, __LINE__)
 #define assert_error(found, status, words) check_error(found, status, words, __FILE__, __LINE__)
