@@ -1,3 +1,4 @@
 sources += files(
     'machine.c',
 )
+subdir('interpreter')

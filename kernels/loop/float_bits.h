@@ -51,8 +51,8 @@ static inline uint16_t f16_of_f32(float x) {
     uint32_t normal = (magnitude - F16_REBIAS + 0xfff + (magnitude >> 13 & 1)) >> 13;
     /* Floats next to one half are spaced as float16's subnormals are, so the addition rounds. */
     uint32_t subnormal = bits_of_f32(f32_of_bits(magnitude) + 0.5f) - bits_of_f32(0.5f);
-    uint32_t number = magnitude < bits_of_f32(0x1p-14f) ? subnormal : normal < 0x7c00 ? normal : 0x7c00;
-    return (uint16_t)((x != x ? 0x7e00 : number) | (bits_of_f32(x) >> 16 & 0x8000));
+    uint32_t rounded = magnitude < bits_of_f32(0x1p-14f) ? subnormal : normal < 0x7c00 ? normal : 0x7c00;
+    return (uint16_t)((x != x ? 0x7e00 : rounded) | (bits_of_f32(x) >> 16 & 0x8000));
 }
 
 #endif

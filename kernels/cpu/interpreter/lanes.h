@@ -1,0 +1,134 @@
+/* What the step handlers share: vectors of the width that they are compiled for, and strided tiles. */
+#ifndef KERNELS_CPU_INTERPRETER_LANES_H
+#define KERNELS_CPU_INTERPRETER_LANES_H
+
+#include "kernels/cpu/interpreter/bytecode.h"
+
+#define PASTE(a, b) a##_##b
+#define JOIN(a, b) PASTE(a, b)
+#define FOR_ISA(name) JOIN(name, ISA_NAME)
+
+/* For bodies that are specialized by their constant arguments. */
+#define TEMPLATE static inline __attribute__((always_inline))
+#define SIMD _Pragma("omp simd")
+#define UNROLLED _Pragma("GCC unroll 16")
+
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#elif defined(__AVX2__)
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#define VECTOR_OF(type) __attribute__((vector_size(VECTOR_BYTES))) type
+typedef VECTOR_OF(int32_t) words;
+
+enum { VECTOR_WORDS = VECTOR_BYTES / 4 };
+
+static inline words load_words(const void *from) {
+    words v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+
+static inline void store_words(void *to, words v) {
+    memcpy(to, &v, sizeof v);
+}
+
+static inline words repeated(const void *from, int bytes) {
+    int64_t wide = 0;
+    int32_t narrow = 0;
+    memcpy(bytes == 8 ? (void *)&wide : &narrow, from, (size_t)bytes);
+    return bytes == 8 ? (words)((VECTOR_OF(int64_t)){0} + wide) : (words){0} + narrow;
+}
+
+/* A vector's first few words. Loads give zero for the others, and neither loads nor stores touch them. */
+#if VECTOR_BYTES == 64
+typedef __mmask16 prefix;
+
+static inline prefix prefix_of(int count) {
+    return (prefix)((1U << count) - 1);
+}
+
+static inline words load_prefix(const void *from, prefix p) {
+    return (words)_mm512_maskz_loadu_epi32(p, from);
+}
+
+static inline void store_prefix(void *to, prefix p, words v) {
+    _mm512_mask_storeu_epi32(to, p, (__m512i)v);
+}
+#elif VECTOR_BYTES == 32
+typedef words prefix;
+
+static inline prefix prefix_of(int count) {
+    return (words){0, 1, 2, 3, 4, 5, 6, 7} < count;
+}
+
+static inline words load_prefix(const void *from, prefix p) {
+    return (words)_mm256_maskload_epi32(from, (__m256i)p);
+}
+
+static inline void store_prefix(void *to, prefix p, words v) {
+    _mm256_maskstore_epi32(to, (__m256i)p, (__m256i)v);
+}
+#else
+typedef int prefix;
+
+static inline prefix prefix_of(int count) {
+    return count;
+}
+
+static inline words load_prefix(const void *from, prefix p) {
+    if (p == VECTOR_WORDS) return load_words(from);
+    words v = {0};
+    memcpy(&v, from, 4 * (size_t)p);
+    return v;
+}
+
+static inline void store_prefix(void *to, prefix p, words v) {
+    if (p == VECTOR_WORDS)
+        store_words(to, v);
+    else
+        memcpy(to, &v, 4 * (size_t)p);
+}
+#endif
+
+/* Strides count elements. */
+typedef struct tile_view {
+    char *data;
+    int64_t strides[TILE_AXES];
+} tile_view;
+
+static inline tile_view register_view(const frame *f, char *data, unsigned shape) {
+    return (tile_view){data, {shape & 1 ? f->counts[shape & 6] : 0, shape & 2 ? f->counts[shape & 4] : 0, shape >> 2}};
+}
+
+static inline tile_view memory_view(const frame *f, const nest_access *a) {
+    int64_t offset = a->offset;
+    for (int loop = 0; loop < f->code->loop_count; loop++)
+        if (f->indices[loop]) offset += f->indices[loop] * resolved(f, a->strides[loop]);
+    tile_view v = {f->pointers[a->pointer] + offset * dtype_bytes(a->dtype)};
+    UNROLLED for (int axis = 0; axis < TILE_AXES; axis++) {
+        int loop = f->code->tile_loops[axis];
+        v.strides[axis] = loop == NO_LOOP ? 0 : resolved(f, a->strides[loop]);
+    }
+    return v;
+}
+
+static inline tile_view view_of(const frame *f, source s) {
+    if (s.access != NO_ACCESS) return memory_view(f, &f->code->accesses[s.access]);
+    return s.step == NO_STEP ? (tile_view){0} : register_view(f, f->places[s.step].data, s.shape);
+}
+
+/* Stale bits past a value's end could be subnormal, and so slow down every step that follows. */
+static inline void clear_last_group(char *data, int count, int bytes) {
+    char *group = data + (ptrdiff_t)((count - 1) & -GROUP) * bytes;
+    for (int at = 0; at < GROUP * bytes; at += VECTOR_BYTES) store_words(group + at, (words){0});
+}
+
+#endif

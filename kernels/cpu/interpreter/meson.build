@@ -1,0 +1,28 @@
+sources += files(
+    'assemble.c',
+    'run.c',
+    'translate.c',
+)
+
+isa_flags = {'baseline': []}
+if host_machine.cpu_family() == 'x86_64'
+    isa_flags += {
+        'avx2': ['-mavx2', '-mfma'],
+        'avx512': ['-mfma', '-mavx512f', '-mavx512vl', '-mavx512bw', '-mavx512dq', '-mprefer-vector-width=512'],
+    }
+endif
+
+# No result changes without trapping math, which lets selects and rounding be vectorized. A register holds
+# one type after another, so aliasing is not strict.
+foreach isa, flags : isa_flags
+    prebuilt += static_library(
+        'steps_' + isa,
+        files('math_routines.c', 'moves.c', 'pointwise.c', 'reductions.c'),
+        c_args: flags + ['-DISA_NAME=' + isa, '-fopenmp-simd', '-fno-trapping-math', '-fno-strict-aliasing'],
+        override_options: get_option('optimization') == '2' ? ['optimization=3'] : [],
+        include_directories: internal_includes,
+        dependencies: dependency('sleef'),
+        gnu_symbol_visibility: 'hidden',
+        pic: true,
+    )
+endforeach

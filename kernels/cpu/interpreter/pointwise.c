@@ -1,0 +1,172 @@
+/* Steps that work lane by lane. A result may share its register with an operand of the same width. */
+#include <math.h>
+
+#include "kernels/cpu/interpreter/lanes.h"
+#include "kernels/loop/float_bits.h"
+
+/* Defines a handler that sets each lane to `expression` of x, y and z. Missing operands repeat the first. */
+#define LANEWISE(name, Result, First, Other, arity, expression) \
+    static void name(const step *s, frame *f) { \
+        place px = f->places[s->operands[0].step], py = f->places[s->operands[(arity) > 1].step], \
+              pz = f->places[s->operands[(arity)-1].step]; \
+        const First *xs = (const First *)px.data; \
+        const Other *ys = (const Other *)py.data, *zs = (const Other *)pz.data; \
+        Result *out = (Result *)f->places[s->id].data, *end = out + f->counts[s->shape]; \
+        for (; out < end; out += GROUP, xs += px.advance, ys += py.advance, zs += pz.advance) { \
+            SIMD for (int k = 0; k < GROUP; k++) { \
+                __attribute__((unused)) First x = xs[k]; \
+                __attribute__((unused)) Other y = ys[k], z = zs[k]; \
+                out[k] = (Result)(expression); \
+            } \
+        } \
+    }
+
+/* X(op, suffix, result, first operand, other operands, arity, expression) */
+#define ORDERED_OPS(X, suffix, T) \
+    X(MAX, suffix, T, T, T, 2, x > y ? x : y) \
+    X(MIN, suffix, T, T, T, 2, x < y ? x : y) \
+    X(EQ, suffix, int32_t, T, T, 2, x == y) \
+    X(NE, suffix, int32_t, T, T, 2, x != y) \
+    X(LT, suffix, int32_t, T, T, 2, x < y) \
+    X(LE, suffix, int32_t, T, T, 2, x <= y) \
+    X(SELECT, suffix, T, int32_t, T, 3, x ? y : z)
+
+#define RING_OPS(X, suffix, T) \
+    X(ADD, suffix, T, T, T, 2, x + y) \
+    X(SUB, suffix, T, T, T, 2, x - y) \
+    X(MUL, suffix, T, T, T, 2, (x) * (y))
+
+#define INTEGER_OPS(X, suffix, T, U) \
+    ORDERED_OPS(X, suffix, T) \
+    RING_OPS(X, suffix, U) \
+    X(FMA, suffix, U, U, U, 3, (x) * (y) + z) \
+    X(DIV, suffix, T, T, T, 2, y == 0 || y == -1 ? 0 : x / y) /* lanes of padding may hold anything */ \
+    X(AND, suffix, U, U, U, 2, (x) & (y)) \
+    X(OR, suffix, U, U, U, 2, x | y) \
+    X(XOR, suffix, U, U, U, 2, x ^ y) \
+    X(SHIFT_LEFT, suffix, U, U, U, 2, x << (y & (8 * sizeof x - 1))) \
+    X(SHIFT_RIGHT, suffix, T, T, U, 2, x >> (y & (8 * sizeof x - 1))) \
+    X(SHIFT_RIGHT_UNSIGNED, suffix, U, U, U, 2, x >> (y & (8 * sizeof x - 1)))
+
+#define FLOAT_OPS(X, suffix, T, f) \
+    ORDERED_OPS(X, suffix, T) \
+    RING_OPS(X, suffix, T) \
+    X(FMA, suffix, T, T, T, 3, fma##f(x, y, z)) \
+    X(DIV, suffix, T, T, T, 2, x / y) \
+    X(SQRT, suffix, T, T, T, 1, sqrt##f(x)) \
+    X(FLOOR, suffix, T, T, T, 1, floor##f(x)) \
+    X(CEIL, suffix, T, T, T, 1, ceil##f(x)) \
+    X(ROUND, suffix, T, T, T, 1, nearbyint##f(x)) \
+    X(TRUNC, suffix, T, T, T, 1, trunc##f(x))
+
+#define ALL_OPS(X) \
+    INTEGER_OPS(X, I32, int32_t, uint32_t) \
+    INTEGER_OPS(X, I64, int64_t, uint64_t) \
+    FLOAT_OPS(X, F32, float, f) \
+    FLOAT_OPS(X, F64, double, ) \
+    X(ROUND_F16, F32, float, float, float, 1, f32_of_f16(f16_of_f32(x)))
+
+#define X(op, suffix, ...) LANEWISE(op##_##suffix, __VA_ARGS__)
+ALL_OPS(X)
+#undef X
+
+/* X(to, its C type, from, its C type) */
+#define CONVERSIONS(X) \
+    X(I32, int32_t, I64, int64_t) \
+    X(I32, int32_t, F32, float) X(I32, int32_t, F64, double) X(I64, int64_t, I32, int32_t) X(I64, int64_t, F32, float) \
+        X(I64, int64_t, F64, double) X(F32, float, I32, int32_t) X(F32, float, I64, int64_t) \
+            X(F32, float, F64, double) X(F64, double, I32, int32_t) X(F64, double, I64, int64_t) \
+                X(F64, double, F32, float)
+
+#define X(to, To, from, From) LANEWISE(to##_from_##from, To, From, From, 1, x)
+CONVERSIONS(X)
+#undef X
+
+TEMPLATE void polynomial(const step *s, frame *f, int degree) {
+    place first = f->places[s->operands[0].step], variable = f->places[s->operands[1].step];
+    const float *starts = (const float *)first.data, *xs = (const float *)variable.data;
+    float coefficients[MAX_DEGREE], *out = (float *)f->places[s->id].data, *end = out + f->counts[s->shape];
+    UNROLLED for (int i = 0; i < degree; i++) coefficients[i] = ((const float *)s->constants)[i];
+    for (; out < end; out += GROUP, starts += first.advance, xs += variable.advance) {
+        SIMD for (int k = 0; k < GROUP; k++) {
+            float sum = starts[k];
+            UNROLLED for (int i = 0; i < degree; i++) sum = fmaf(sum, xs[k], coefficients[i]);
+            out[k] = sum;
+        }
+    }
+}
+
+#define DEGREES(X) X(2) X(3) X(4) X(5) X(6) X(7) X(8)
+#define X(degree) \
+    static void polynomial_##degree(const step *s, frame *f) { \
+        polynomial(s, f, degree); \
+    }
+DEGREES(X)
+#undef X
+
+static math_routine routine_of(const step *s, const frame *f) {
+    return (*f->code->math)[s->immediate][s->type == LANE_F64];
+}
+
+static void call(const step *s, frame *f) {
+    const char *x = f->places[s->operands[0].step].data;
+    const char *y = s->operands[1].step == NO_STEP ? x : f->places[s->operands[1].step].data;
+    routine_of(s, f)(f->places[s->id].data, x, y, (int)round_up(f->counts[s->shape], GROUP));
+}
+
+static bool any_lane(const int32_t *flags, int count) {
+    int32_t any = 0;
+    for (int i = 0; i < count; i++) any |= flags[i];
+    return any;
+}
+
+static void call_if(const step *s, frame *f) {
+    const int32_t *flags = (const int32_t *)f->places[s->operands[0].step].data;
+    const char *x = f->places[s->operands[1].step].data, *usual = f->places[s->operands[2].step].data;
+    char *out = f->places[s->id].data;
+    size_t bytes = (size_t)lane_bytes(s->type), padded = (size_t)round_up(f->counts[s->shape], GROUP);
+    if (!any_lane(flags, f->counts[s->shape])) {
+        if (out != usual) memcpy(out, usual, padded * bytes);
+        return;
+    }
+    for (size_t at = 0; at < padded; at += GROUP) {
+        double called[GROUP];
+        if (any_lane(flags + at, GROUP)) routine_of(s, f)(called, x + at * bytes, x + at * bytes, GROUP);
+        for (size_t i = at; i < at + GROUP; i++) {
+            const char *from = flags[i] ? (char *)called + (i - at) * bytes : usual + i * bytes;
+            if (bytes == 4)
+                memmove(out + i * 4, from, 4);
+            else
+                memmove(out + i * 8, from, 8);
+        }
+    }
+}
+
+static void leaf(const step *s, frame *f) {
+    int64_t first = s->op == NEST_PARAMETER ? f->parameters[s->immediate] : f->indices[s->immediate];
+    int count = (int)round_up(f->counts[s->shape], GROUP);
+    if (s->type == LANE_I32)
+        for (int i = 0; i < count; i++) ((uint32_t *)home_of(f, s))[i] = (uint32_t)first + (uint32_t)i;
+    else
+        for (int i = 0; i < count; i++) ((uint64_t *)home_of(f, s))[i] = (uint64_t)first + (uint64_t)i;
+}
+
+step_handler *FOR_ISA(pointwise_handler)(const step *s) {
+#define X(op, suffix, ...) [NEST_##op][LANE_##suffix] = op##_##suffix,
+    static step_handler *const ops[NEST_SCAN][LANE_F64 + 1] = {ALL_OPS(X)};
+#undef X
+#define X(to, To, from, From) [LANE_##to][LANE_##from] = to##_from_##from,
+    static step_handler *const conversions[][LANE_F64 + 1] = {CONVERSIONS(X)};
+#undef X
+#define X(degree) [degree] = polynomial_##degree,
+    static step_handler *const polynomials[] = {DEGREES(X)};
+#undef X
+    if (s->kind == STEP_LEAF) return leaf;
+    if (s->kind == STEP_POLYNOMIAL) return polynomials[s->immediate];
+    switch (s->op) {
+    case NEST_CALL: return call;
+    case NEST_CALL_IF: return call_if;
+    case NEST_CONVERT: return conversions[s->type][s->operand_type];
+    default: return ops[s->op][s->op == NEST_SELECT ? s->type : s->operand_type];
+    }
+}

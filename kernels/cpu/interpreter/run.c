@@ -1,0 +1,140 @@
+/* Sizes a run's tiles, and walks them. */
+#include "kernels/cpu/interpreter/bytecode.h"
+
+#ifdef __x86_64__
+#define BY_ISA(name) \
+    (this_machine()->isa == ISA_AVX512 ? name##_avx512 \
+     : this_machine()->isa == ISA_AVX2 ? name##_avx2 \
+                                       : name##_baseline)
+#else
+#define BY_ISA(name) name##_baseline
+#endif
+
+const math_routines *machine_math_routines(void) {
+    return BY_ISA(&math_routines);
+}
+
+step_handler *handler_for(const step *s) {
+    if (s->kind == STEP_CONSTANT) return NULL;
+    if (s->kind <= STEP_POLYNOMIAL) return BY_ISA(pointwise_handler)(s);
+    return s->kind <= STEP_AIM ? BY_ISA(move_handler)(s) : BY_ISA(reduction_handler)(s);
+}
+
+size_t bytecode_scratch_bytes(const bytecode *code) {
+    return code->scratch_bytes;
+}
+
+enum {
+    LONG_ROW = 256,    /* alone, it pays for its dispatch, and can be used where it lies */
+    WIDE_SWEEP = 128,  /* rows this long are read as streams */
+    MOST_STREAMS = 16, /* of which the hardware prefetches only so many */
+    LARGEST_TILE = 1 << 24,
+};
+
+typedef struct walk {
+    frame frame;
+    int full_tile[TILE_AXES];
+    int strides[NEST_MAX_LOOPS];
+    uint32_t changes[PHASE_CONSTANT]; /* since each phase last ran */
+} walk;
+
+static void count_shapes(frame *f) {
+    int a = f->tile[0], b = f->tile[1], c = f->tile[2];
+    memcpy(f->counts, (int[]){1, a, b, a * b, c, a * c, b * c, a * b * c}, sizeof f->counts);
+}
+
+/* The most of `axis` for which every register still fits, given the axes inside it. */
+static int axis_limit(const bytecode *code, const int *tile, int axis) {
+    int inside = 0;
+    for (unsigned shapes = code->register_shapes; shapes; shapes &= shapes - 1) {
+        unsigned shape = (unsigned)__builtin_ctz(shapes);
+        if (!has_axis(shape, axis)) continue;
+        int row = axis < INNER_AXIS && has_axis(shape, INNER_AXIS) ? tile[INNER_AXIS] : 1;
+        if (row >= LONG_ROW) return 1;
+        if (axis < INNER_AXIS && row < code->partials) row = code->partials;
+        inside = (int)larger(inside, axis == 0 && has_axis(shape, 1) ? row * tile[1] : row);
+    }
+    return inside ? code->capacity / inside : LARGEST_TILE;
+}
+
+static void size_tiles(walk *w) {
+    const bytecode *code = w->frame.code;
+    int *tile = w->frame.tile;
+    int64_t volume = 1;
+    for (int axis = INNER_AXIS; axis >= 0; axis--) {
+        int loop = code->tile_loops[axis];
+        tile[axis] = w->full_tile[axis] = 1;
+        if (loop == NO_LOOP) continue;
+        int64_t limit = axis_limit(code, tile, axis), size = larger(w->frame.sizes[loop], 1);
+        if (axis == code->ordered_axis) limit = smaller(limit, code->ordered_limit);
+        if (axis == 0 && code->ordered_axis == 0 && code->reduces && tile[INNER_AXIS] >= WIDE_SWEEP)
+            limit = smaller(limit, MOST_STREAMS);
+        if (volume * smaller(size, limit) > LARGEST_TILE) limit = LARGEST_TILE / volume;
+        /* A power of two keeps groups, partials and cascades whole. */
+        if (size > limit) size = INT64_C(1) << (63 - __builtin_clzll((uint64_t)limit));
+        tile[axis] = w->full_tile[axis] = w->strides[loop] = (int)size;
+        volume *= size;
+    }
+    count_shapes(&w->frame);
+}
+
+/* Moves to the next tile of the loops from `first` up to `end`, or else back to their start. */
+static bool advance(walk *w, int first, int end) {
+    frame *f = &w->frame;
+    uint32_t changes = 0;
+    int loop = end - 1;
+    for (; loop >= first; loop--) {
+        if (w->strides[loop] >= f->sizes[loop]) continue;
+        changes |= axis_bit(loop);
+        if ((f->indices[loop] += w->strides[loop]) < f->sizes[loop]) break;
+        f->indices[loop] = 0;
+    }
+    if (!changes) return false;
+    for (int axis = 0; axis < TILE_AXES; axis++) {
+        int along = f->code->tile_loops[axis];
+        if (along == NO_LOOP || !has_axis(changes, along)) continue;
+        int size = (int)smaller(w->full_tile[axis], f->sizes[along] - f->indices[along]);
+        if (size != f->tile[axis]) changes |= axis_bit(RESIZE_SHIFT + axis);
+        f->tile[axis] = size;
+    }
+    if (changes >> RESIZE_SHIFT) count_shapes(f);
+    for (int p = 0; p < PHASE_CONSTANT; p++) w->changes[p] |= changes;
+    return loop >= first;
+}
+
+static inline void run_phase(walk *w, phase p) {
+    uint32_t changes = w->changes[p];
+    w->changes[p] = 0;
+    for (const step *s = w->frame.code->phases[p], *end = w->frame.code->phases[p + 1]; s < end; s++)
+        if (s->trigger & changes) s->run(s, &w->frame);
+}
+
+void bytecode_run(const bytecode *code, char *const *pointers, const int64_t *parameters, void *scratch) {
+    walk w;
+    frame *f = &w.frame;
+    f->code = code, f->pointers = pointers, f->parameters = parameters, f->places = scratch;
+    bool has_body = code->loop_count > code->parallel_count;
+    for (int loop = 0; loop < code->loop_count; loop++) {
+        f->sizes[loop] = resolved(f, code->sizes[loop]);
+        f->indices[loop] = 0;
+        w.strides[loop] = 1;
+        if (f->sizes[loop] > 0) continue;
+        if (loop < code->parallel_count) return;
+        has_body = false;
+    }
+    size_tiles(&w);
+    for (const step *s = code->phases[0]; s < code->phases[PHASE_CONSTANT]; s++)
+        f->places[s->id] = (place){home_of(f, s), GROUP};
+    for (const step *s = code->phases[PHASE_CONSTANT]; s < code->phases[PHASE_CONSTANT + 1]; s++)
+        f->places[s->id] = (place){(char *)s->constants, 0};
+
+    for (int p = 0; p < PHASE_CONSTANT; p++) w.changes[p] = FIRST_TILE;
+    do {
+        run_phase(&w, PHASE_BEFORE);
+        if (has_body) {
+            do run_phase(&w, PHASE_BODY);
+            while (advance(&w, code->parallel_count, code->loop_count));
+        }
+        run_phase(&w, PHASE_AFTER);
+    } while (advance(&w, 0, code->parallel_count));
+}
