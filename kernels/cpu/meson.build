@@ -2,3 +2,5 @@ sources += files(
     'machine.c',
 )
 subdir('interpreter')
+subdir('emit')
+subdir('jit')

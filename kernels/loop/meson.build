@@ -5,4 +5,5 @@ sources += files(
     'functions.c',
     'instructions.c',
     'nest.c',
+    'spelling.c',
 )
