@@ -111,6 +111,28 @@ static void attraction(typical_body *p) {
     store_to(p, 0, nest_dot(p->b, gap, binary(p, OP_MUL, cube, load(p, 3))));
 }
 
+static void rare_calls(typical_body *p) {
+    element x = load(p, 1), huge = with(p, OP_MUL, x, 1e6), zero_or_more = with(p, OP_MAX, x, 0);
+    element inverse = with(p, OP_MIN, unary(p, OP_RSQRT, zero_or_more), 9);
+    store_to(p, 0, binary(p, OP_ADD, binary(p, OP_ATAN2, unary(p, OP_SIN, huge), x), inverse));
+}
+
+static void roundings(typical_body *p) {
+    element x = with(p, OP_MUL, load(p, 1), 4), total = unary(p, OP_SQRT, unary(p, OP_ABS, x));
+    for (ir_op op = OP_FLOOR; op <= OP_TRUNC; op++) total = binary(p, OP_ADD, with(p, OP_MUL, total, 3), unary(p, op, x));
+    store_to(p, 0, binary(p, OP_ADD, total, cast(p, cast(p, cast(p, total, LZ_FLOAT16), LZ_INT16), x.dtype)));
+}
+
+static void indirection(typical_body *p) {
+    element index = cast(p, nest_index(p->b, LZ_INT32, 0), LZ_INT64);
+    element last = nest_constant(p->b, LZ_INT64, (number){.integer = p->t->sizes[0] - 1});
+    nest_access flat[2] = {access_of(p->t, 0), access_of(p->t, 1)};
+    flat[0].strides[0].value = flat[1].strides[0].value = 0;
+    element is_first = nest_apply(p->b, OP_LT, LZ_BOOL, (element[]){load(p, 2), load(p, 3)});
+    element from = nest_apply(p->b, OP_WHERE, LZ_INT64, (element[]){is_first, index, last});
+    nest_store(p->b, &flat[0], binary(p, OP_SUB, last, index), nest_load(p->b, &flat[1], from));
+}
+
 /* clang-format off */
 const typical_nest typical_nests[] = {
     {"gelu", biased_gelu, LZ_FLOAT32, {8, 768}, 2, {{768, 1}, {768, 1}, {0, 1}}},
@@ -118,6 +140,12 @@ const typical_nest typical_nests[] = {
     {"unaligned rows", add_in_place, LZ_FLOAT32, {7, 510}, 2, {{512, 1}, {528, 1}}},
     {"run-time rows", add_in_place, LZ_BFLOAT16, {7, 93}, 2, {{100, 1}, {93, 1}}, .run_time_sizes = 3},
     {"division", divide, LZ_INT32, {21}, 1, {{1}, {1}, {1}}},
+    {"rare calls", rare_calls, LZ_FLOAT32, {23}, 1, {{1}, {1}}},
+    {"scalar calls", rare_calls, LZ_FLOAT32, {9, 2}, 2, {{2, 1}, {1, 0}}},
+    {"roundings", roundings, LZ_FLOAT32, {13}, 1, {{1}, {1}}},
+    {"scalar roundings", roundings, LZ_FLOAT64, {9, 2}, 2, {{2, 1}, {1, 0}}},
+    {"indirection", indirection, LZ_FLOAT32, {29}, 1, {{1}, {1}, {1}, {1}}},
+    {"narrow indirection", indirection, LZ_INT8, {29}, 1, {{1}, {1}, {1}, {1}}},
     {"reversed load", copy, LZ_INT16, {45}, 1, {{1}, {-1}}},
     {"reversed store", add_in_place, LZ_FLOAT64, {45}, 1, {{-1}, {1}}},
     {"every other", add_in_place, LZ_FLOAT32, {301}, 1, {{2}, {7}}},
