@@ -104,9 +104,20 @@ static void running_sum(typical_body *p) {
     store_to(p, 0, nest_reduce(p->b, OP_CUMSUM, load(p, 1)));
 }
 
+static element load_coordinate(typical_body *p, int pointer, int axis) {
+    nest_access access = access_of(p->t, pointer);
+    access.offset = axis;
+    access.strides[0].value = 0;
+    return nest_load(p->b, &access, NO_ELEMENT);
+}
+
 static void attraction(typical_body *p) {
-    element gap = binary(p, OP_SUB, load(p, 1), load(p, 2));
-    element inverse = unary(p, OP_RSQRT, with(p, OP_ADD, binary(p, OP_MUL, gap, gap), 0.01));
+    element square = nest_constant(p->b, p->t->dtype, (number){.real = 0.01});
+    for (int axis = 0; axis < 3; axis++) {
+        element side = binary(p, OP_SUB, load_coordinate(p, 1, axis), load_coordinate(p, 2, axis));
+        square = nest_multiply_add(p->b, side, side, square);
+    }
+    element gap = binary(p, OP_SUB, load(p, 1), load(p, 2)), inverse = unary(p, OP_RSQRT, square);
     element cube = binary(p, OP_MUL, binary(p, OP_MUL, inverse, inverse), inverse);
     store_to(p, 0, nest_dot(p->b, gap, binary(p, OP_MUL, cube, load(p, 3))));
 }
@@ -175,7 +186,7 @@ const typical_nest typical_nests[] = {
     {"shared minimum", range, LZ_FLOAT64, {11, 3, 21}, 1, {{1}, {63, 21, 1}, {0, 21, 1}}, 16, .run_time_sizes = 4},
     {"softmax", exponentials, LZ_FLOAT32, {32, 128}, 1, {{128, 1}, {128, 1}, {1}, {1}}, 64},
     {"running sums", running_sum, LZ_FLOAT32, {100, 7}, 1, {{7, 1}, {7, 1}}},
-    {"attraction", attraction, LZ_FLOAT32, {128, 100}, 1, {{3}, {3}, {0, 3}, {0, 1}}},
+    {"attraction", attraction, LZ_FLOAT32, {3, 128, 100}, 2, {{1, 3}, {1, 3}, {1, 0, 3}, {0, 0, 1}}},
 };
 /* clang-format on */
 
