@@ -4,7 +4,7 @@
 
 enum {
     LATENCY = 4,  /* cycles, of a float operation */
-    WINDOW = 100, /* operations among which the core finds independent work */
+    WINDOW = 128, /* operations among which the core finds independent work */
     GUESSED_SIZE = 100,
     MAX_COPIES = 16,
     SHORT_LOOP = 16,
@@ -18,6 +18,7 @@ typedef struct model {
     int body_size, epilogue_size; /* instructions */
     int chain;                    /* the longest run of dependent instructions in the innermost loop */
     bool is_ordered;
+    axis_set *user_loops; /* for each instruction, those of its users in the innermost loop */
 } model;
 
 static bool is_in_body(const nest *n, const nest_instruction *x) {
@@ -30,14 +31,18 @@ static int64_t size_of(const nest *n, int loop) {
 
 static model measure(arena *a, const nest *n, const cpu_machine *machine) {
     model m = {n, machine, .is_ordered = n->parallel_count < n->loop_count};
+    m.user_loops = ARENA_NEW(a, axis_set, n->instruction_count);
     int *chains = ARENA_NEW(a, int, n->instruction_count);
     for (int id = 0; id < n->instruction_count; id++) {
         const nest_instruction *x = &n->instructions[id];
         m.epilogue_size += x->is_after && !is_reduction(x->op);
         if (!is_in_body(n, x)) continue;
         m.body_size++;
-        for (int i = 0; i < 3; i++)
-            if (x->operands[i] != NO_INSTRUCTION) chains[id] = (int)larger(chains[id], chains[x->operands[i]]);
+        for (int i = 0; i < 3; i++) {
+            if (x->operands[i] == NO_INSTRUCTION) continue;
+            chains[id] = (int)larger(chains[id], chains[x->operands[i]]);
+            m.user_loops[x->operands[i]] |= x->loops;
+        }
         chains[id] += !is_access(x) && x->op != NEST_BITCAST;
         m.chain = (int)larger(m.chain, chains[id]);
     }
@@ -139,6 +144,9 @@ static demand demand_of(const model *m, const blocking *b, const int *copies) {
         int count = copies_of(n, copies, loops);
         d.statements += count;
         if (accumulates(x)) d.accumulators += copies_of(n, copies, (loops & first_axes(n->parallel_count)) | vector);
+        /* What every row uses stays in a register for all of them. */
+        bool is_shared = m->user_loops[id] & ~loops & loop_bit(b->row_loop) && copies[b->row_loop] > 1;
+        if (is_shared && !is_tiled(n, x, b->tile_loop)) d.held += copies_of(n, copies, vector);
         if (is_tiled(n, x, b->tile_loop)) {
             int rounds = __builtin_ctz((unsigned)b->lanes);
             d.operations += 2 * rounds * count;
@@ -149,10 +157,6 @@ static demand demand_of(const model *m, const blocking *b, const int *copies) {
             d.statements += b->lanes * count;
         } else if (is_access(x)) {
             d.memory += (vector ? 2 : 1) * count;
-            /* What every row uses stays in a register for all of them. */
-            if (x->op == NEST_LOAD && b->row_loop != NO_LOOP && copies[b->row_loop] > 1 &&
-                !has_axis(loops, b->row_loop))
-                d.held += copies_of(n, copies, vector);
         } else {
             bool is_slow = x->op == NEST_DIV || x->op == NEST_SQRT;
             d.operations += (x->op == NEST_CALL ? 100 : is_slow ? 12 : x->op != NEST_BITCAST) * count;
