@@ -4,7 +4,7 @@
 
 enum {
     LATENCY = 4,  /* cycles, of a float operation */
-    WINDOW = 128, /* operations among which the core finds independent work */
+    WINDOW = 96, /* operations among which the core finds independent work */
     GUESSED_SIZE = 100,
     MAX_COPIES = 16,
     SHORT_LOOP = 16,
@@ -125,7 +125,7 @@ static void choose_tile(const model *m, blocking *b) {
 
 typedef struct demand {
     double operations, memory; /* in halves of a cycle */
-    int statements, accumulators, held;
+    int instructions, statements, accumulators, held;
 } demand;
 
 static int copies_of(const nest *n, const int *copies, axis_set loops) {
@@ -142,6 +142,7 @@ static demand demand_of(const model *m, const blocking *b, const int *copies) {
         if (!is_in_body(n, x)) continue;
         axis_set loops = working_loops(n, x), vector = loops & loop_bit(n->vector_loop);
         int count = copies_of(n, copies, loops);
+        d.instructions += count;
         d.statements += count;
         if (accumulates(x)) d.accumulators += copies_of(n, copies, (loops & first_axes(n->parallel_count)) | vector);
         /* What every row uses stays in a register for all of them. */
@@ -226,8 +227,7 @@ static bool fits(const model *m, const blocking *b) {
     const nest *n = m->n;
     demand d = demand_of(m, b, b->copies);
     int vectors = n->vector_loop == NO_LOOP ? 1 : b->copies[n->vector_loop];
-    int rows = b->row_loop == NO_LOOP ? 1 : b->copies[b->row_loop];
-    int interleaved = vectors == 1 && interleaves_rows(m, b) ? rows : vectors;
+    int interleaved = vectors == 1 && interleaves_rows(m, b) ? d.instructions / m->body_size : vectors;
     int working = m->chain > 2 ? interleaved * (m->chain > 8 ? 5 : 3) : m->chain * (m->is_ordered ? 1 : vectors);
     return d.statements <= CODE_BUDGET && d.accumulators + d.held + working <= m->machine->vector_registers;
 }
