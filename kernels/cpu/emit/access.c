@@ -94,7 +94,7 @@ static const char *spell_count(const site *s, int count) {
     return count == LANES_VARY ? "rest" : spell(s->e->a, "%d", count);
 }
 
-/* Element `l` of the vector, for the macros that go lane by lane. */
+/* Element `l` of the vector, for the macros that go lane by lane, which is faster than a gather instruction. */
 static const char *spell_lane(const site *s) {
     arena *a = s->e->a;
     const char *index = s->is_indexed ? spell(a, " + %s[l]", value_name(s->e, s->offset, s->c)) : "";
@@ -180,9 +180,6 @@ static void prefetch_later_row(const site *s) {
 
 static const char *load_vector(const site *s) {
     emitter *e = s->e;
-    if (s->is_indexed && is_exactly(s->stride, 0))
-        return spell(e->a, "gather_%s(%s, %s, %s)", s->stored, address_of(s, 0), value_name(e, s->offset, s->c),
-                     spell_count(s, s->count));
     if (!s->is_indexed && is_exactly(s->stride, 1)) {
         prefetch_later_row(s);
         return spell_run(s, address_of(s, 0), s->count);

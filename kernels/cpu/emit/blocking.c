@@ -3,7 +3,7 @@
 #include "kernels/cpu/emit/emitter.h"
 
 enum {
-    LATENCY = 4,  /* cycles, of a float operation */
+    LATENCY = 4, /* cycles, of a float operation */
     WINDOW = 96, /* operations among which the core finds independent work */
     GUESSED_SIZE = 100,
     MAX_COPIES = 16,
@@ -305,7 +305,8 @@ static int choose_aligned_access(const model *m, const blocking *b) {
     const nest *n = m->n;
     int best = NO_ACCESS, most = 0;
     if (m->is_ordered || n->vector_loop < 1 || b->tile_loop != NO_LOOP || m->body_size > 2 * SHORT_LOOP ||
-        !is_constant(n->sizes[n->vector_loop]) || size_of(n, n->vector_loop) < 12 * b->lanes || size_of(n, n->vector_loop) % b->lanes == 0)
+        !is_constant(n->sizes[n->vector_loop]) || size_of(n, n->vector_loop) < 12 * b->lanes ||
+        size_of(n, n->vector_loop) % b->lanes == 0)
         return best;
     for (int id = 0; id < n->instruction_count; id++) {
         const nest_instruction *x = &n->instructions[id];

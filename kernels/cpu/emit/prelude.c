@@ -145,10 +145,6 @@ static const definition definitions[] = {
         "store_where_$T(p, x, first_lanes(n))"}},
     {"store_first_$T(p, x, n)", F16 | NARROW, {"store_lanes_$T((p)[l], x, n)", NULL,
         "store_where_$T(p, x, first_lanes(n))"}},
-    {"gather_$T(p, offsets, n)", F16 | NARROW, {"load_lanes_$T((p)[offsets[l]], n)"}},
-    {"gather_$T(p, offsets, n)", WIDE, {"load_lanes_$T((p)[offsets[l]], n)", NULL,
-        "({ v$T r_ = {0}; vbool k_ = first_lanes(n); __asm__(\"vgatherq$V (%2, %3, $B), %0%{%1%}\" "
-        ": \"+&v\"(r_), \"+Yk\"(k_) : \"r\"(p), \"v\"(offsets) : \"memory\"); r_; })"}},
 };
 
 static const char opening[] =

@@ -130,7 +130,8 @@ static void rare_calls(typical_body *p) {
 
 static void roundings(typical_body *p) {
     element x = with(p, OP_MUL, load(p, 1), 4), total = unary(p, OP_SQRT, unary(p, OP_ABS, x));
-    for (ir_op op = OP_FLOOR; op <= OP_TRUNC; op++) total = binary(p, OP_ADD, with(p, OP_MUL, total, 3), unary(p, op, x));
+    for (ir_op op = OP_FLOOR; op <= OP_TRUNC; op++)
+        total = binary(p, OP_ADD, with(p, OP_MUL, total, 3), unary(p, op, x));
     store_to(p, 0, binary(p, OP_ADD, total, cast(p, cast(p, cast(p, total, LZ_FLOAT16), LZ_INT16), x.dtype)));
 }
 
