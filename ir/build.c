@@ -3,7 +3,7 @@
 #include "ir/rules.h"
 
 /* Makes a node from parts that are known to be valid. */
-static inline node *construct(builder *b, const node_parts *p) {
+static inline __attribute__((always_inline)) node *construct(builder *b, const node_parts *p) {
     uint32_t traits = p->op == OP_CHECK ? TRAIT_FALLIBLE : p->op == OP_MARKER ? 1U << p->attributes[0] : 0;
     int device = 0;
     for (int i = 0; i < p->arity; i++) {

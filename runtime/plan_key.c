@@ -111,27 +111,34 @@ bool key_finish(plan_key *key, failure *f) {
 
 enum { END_OF_NODES = -1, LONGEST_NODE = 1 + MAX_OPERANDS + 2 * UINT8_MAX };
 
+__attribute__((noinline)) static void number_extents(plan_key *key, const node *n, int64_t *ints) {
+    for (int i = 0; i < n->extent_count; i++) ints[i] = word_of(key, ints[i]);
+}
+
+/* This loop is most of what a cached sync costs. */
 bool key_of_graph(plan_key *key, const graph *g, failure *f) {
     key_start(key, g->symbols);
     uint64_t hash = 0;
-    int count = 0;
+    int64_t *word = key->words, *limit = NULL;
     for (node *const *at = g->nodes, *const *end = at + g->node_count; at < end; at++) {
+        if (UNLIKELY((uintptr_t)word >= (uintptr_t)limit)) {
+            int count = word ? (int)(word - key->words) : 0;
+            if (!RESERVE(key->words, key->word_capacity, count + 2 * LONGEST_NODE)) return fail_memory(f);
+            word = key->words + count;
+            limit = key->words + key->word_capacity - LONGEST_NODE;
+        }
         const node *n = *at;
-        if (!RESERVE(key->words, key->word_capacity, count + LONGEST_NODE)) return fail_memory(f);
-        int64_t *restrict word = key->words + count;
         uint32_t head;
         memcpy(&head, n, sizeof head); /* op, dtype, rank and arity */
-        hash = hash * 31 + head;
-        *word++ = head;
-        int arity = n->arity, int_count = n->rank + n->attribute_count;
-        for (int i = 0; i < arity; i++) hash = hash * 31 + (uint64_t)(*word++ = n->operands[i]->id);
-        for (int i = 0; i < int_count; i++) {
-            word[i] = n->ints[i];
-            if (UNLIKELY(!is_constant(word[i])) && i < n->extent_count) word[i] = key_symbolic_word(key, word[i]);
-        }
-        count += 1 + arity + int_count;
+        size_t arity = n->arity, int_count = (size_t)n->rank + n->attribute_count;
+        hash = hash * 9 + (uint64_t)(*word++ = head);
+        for (node *const *operand = n->operands; arity--;) hash += (uint64_t)(*word++ = (*operand++)->id);
+        int64_t signs = 0;
+        for (size_t i = 0; i < int_count; i++) signs |= word[i] = n->ints[i];
+        if (UNLIKELY(signs < 0)) number_extents(key, n, word);
+        word += int_count;
     }
-    key->word_count = count;
+    key->word_count = word ? (int)(word - key->words) : 0;
     key_add(key, END_OF_NODES);
     key_add(key, g->output_count);
     for (const graph_output *o = g->outputs; o < g->outputs + g->output_count; o++) {

@@ -8,7 +8,7 @@
 static inline bool view_is_all_of(const view_info *view, const node *value) {
     if (view->rank != value->rank || view->offset) return false;
     uint64_t stride = 1;
-    for (int i = view->rank; i--; stride *= (uint64_t)view->sizes[i])
+    for (ptrdiff_t i = view->rank; i--; stride *= (uint64_t)view->sizes[i])
         if (view->sizes[i] != shape_of(value)[i] || (uint64_t)view->strides[i] != stride) return false;
     return true;
 }

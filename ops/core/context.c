@@ -1,7 +1,7 @@
 /* Making and destroying contexts, and their settings: devices, the random state and counters. */
 #include "ops/core/context.h"
 
-#include <stdlib.h>
+#include "kernels/cpu/jit/files.h"
 
 const char *lz_version(void) {
     return LAZULI_VERSION;
@@ -21,17 +21,17 @@ int device_number(lz_context *ctx, device *d) {
     return ctx->device_count;
 }
 
-static const char *setting(const char *name, const char *otherwise) {
-    const char *value = getenv(name);
-    return value && *value ? value : otherwise;
+static const char *setting_or(const char *name, const char *otherwise) {
+    const char *value = setting(name);
+    return value ? value : otherwise;
 }
 
 static void read_environment(lz_context *ctx) {
-    const char *jit = setting("LAZULI_JIT", "auto"), *device_name = setting("LAZULI_DEVICE", NULL);
+    const char *jit = setting_or("LAZULI_JIT", "auto"), *device_name = setting("LAZULI_DEVICE");
     ctx->jit = !strcmp(jit, "always") ? JIT_ALWAYS : !strcmp(jit, "never") ? JIT_NEVER : JIT_AUTO;
     if (ctx->jit == JIT_AUTO && strcmp(jit, "auto") != 0)
         fail(&ctx->bad_jit, LZ_ERROR_ARGUMENT, "LAZULI_JIT is \"%.40s\", but must be auto, always or never", jit);
-    ctx->is_eager = strcmp(setting("LAZULI_EAGER", "0"), "0") != 0;
+    ctx->is_eager = strcmp(setting_or("LAZULI_EAGER", "0"), "0") != 0;
     ctx->flush_at = ctx->is_eager ? -1 : NODE_BUDGET;
     if (device_name && lz_set_device(ctx, device_name) != LZ_OK)
         fail(&ctx->bad_device, lz_error_status(ctx), "LAZULI_DEVICE cannot be used: %s", ctx->failure.message);

@@ -80,6 +80,7 @@ node *node_copy(lz_context *ctx, node *x);
 
 /* A new input with memory of undefined content. */
 node *node_with_memory(lz_context *ctx, int place, lz_dtype dtype, int rank, const extent *shape);
+extent node_volume(lz_context *ctx, const node *n);
 int64_t node_bytes(lz_context *ctx, const node *n);
 
 /* These change a node in place, so that everything that refers to it follows. */
@@ -101,10 +102,10 @@ static inline void walk_start(walk *w) {
 }
 
 static inline bool walk_has(const walk *w, const node *n) {
-    return n->id < w->count && w->nodes[n->id] == n;
+    return (uint32_t)n->id < (uint32_t)w->count && w->nodes[n->id] == n;
 }
 
-bool walk_from(walk *w, node *root, failure *f);
+bool walk_from(lz_context *ctx, walk *w, node *root);
 
 /* ---- Storages ---- */
 

@@ -132,13 +132,16 @@ node *node_copy(lz_context *ctx, node *x) {
     return ir_unary(&ctx->builder, OP_COPY, x);
 }
 
-int64_t node_bytes(lz_context *ctx, const node *n) {
+extent node_volume(lz_context *ctx, const node *n) {
     int64_t volume = 1;
-    for (int i = 0; i < n->rank; i++)
-        if (UNLIKELY(!is_constant(n->ints[i]) || __builtin_mul_overflow(volume, n->ints[i], &volume))) {
-            volume = extent_hint(&ctx->symbols, shape_volume(&ctx->symbols, n->rank, shape_of(n)));
-            break;
-        }
+    for (ptrdiff_t i = 0; i < n->rank; i++)
+        if (UNLIKELY(n->ints[i] < 0 || __builtin_mul_overflow(volume, n->ints[i], &volume)))
+            return shape_volume(&ctx->symbols, n->rank, shape_of(n));
+    return volume;
+}
+
+int64_t node_bytes(lz_context *ctx, const node *n) {
+    int64_t volume = extent_hint(&ctx->symbols, node_volume(ctx, n));
     if (UNLIKELY(volume > LZ_MAX_ELEMENTS))
         return fail(&ctx->failure, LZ_ERROR_LIMIT, "a tensor may have at most 2^48 elements");
     return volume * dtype_bytes(n->dtype);
@@ -182,37 +185,33 @@ void node_become_copy(node *emptied_input, node *of) {
 
 struct walk_frame {
     node *node;
-    node **next_operand;
+    node **next_operand, **end;
 };
 
-bool walk_from(walk *w, node *root, failure *f) {
+/* The stack is never deeper than the number of nodes, so it is grown for all of them at once. */
+bool walk_from(lz_context *ctx, walk *w, node *root) {
     if (walk_has(w, root)) return true;
-    node **nodes = w->nodes, *n = root, **operand = n->operands;
-    int count = w->count, depth = 0;
+    if (!RESERVE(w->nodes, w->capacity, ctx->nodes.count) || !RESERVE(w->stack, w->stack_capacity, ctx->nodes.count))
+        return fail_memory(&ctx->failure);
+    node **nodes = w->nodes;
+    struct walk_frame *bottom = w->stack, *top = bottom, at = {root, root->operands, root->operands + root->arity};
+    uint32_t count = (uint32_t)w->count;
     bool met_passed = w->met_passed;
     for (;;) {
-        if (operand < n->operands + n->arity) {
-            node *next = *operand++;
-            if (next->id < count && nodes[next->id] == next) continue;
-            if (!RESERVE(w->stack, w->stack_capacity, depth + 1)) return fail_memory(f);
-            w->stack[depth++] = (struct walk_frame){n, operand};
-            n = next;
-            operand = n->operands;
-            continue;
+        while (at.next_operand < at.end) {
+            node *next = *at.next_operand++;
+            if ((uint32_t)next->id < count && nodes[(uint32_t)next->id] == next) continue;
+            *top++ = at;
+            at = (struct walk_frame){next, next->operands, next->operands + next->arity};
         }
-        if (UNLIKELY(count == w->capacity)) {
-            if (count > MAX_GRAPH_NODES)
-                return fail(f, LZ_ERROR_LIMIT, "a graph may have at most %d nodes", MAX_GRAPH_NODES);
-            if (!RESERVE(w->nodes, w->capacity, count + 1)) return fail_memory(f);
-            nodes = w->nodes;
-        }
-        met_passed |= traced_of(n)->was_passed;
-        nodes[n->id = count++] = n;
-        if (!depth--) break;
-        n = w->stack[depth].node;
-        operand = w->stack[depth].next_operand;
+        met_passed |= traced_of(at.node)->was_passed;
+        at.node->id = (int32_t)count;
+        nodes[count++] = at.node;
+        if (top == bottom) break;
+        at = *--top;
     }
-    w->count = count;
+    w->count = (int)count;
     w->met_passed = met_passed;
-    return true;
+    return count <= MAX_GRAPH_NODES ||
+           fail(&ctx->failure, LZ_ERROR_LIMIT, "a graph may have at most %d nodes", MAX_GRAPH_NODES);
 }

@@ -1,6 +1,18 @@
 /* Which variant of a program a call fits. */
 #include "ops/core/program.h"
 
+/* describe_call has made room. */
+static void add_word(plan_key *key, int64_t word) {
+    key->words[key->word_count++] = word;
+}
+
+static void add_extents(plan_key *key, const extent *extents, int count) {
+    int64_t *words = key->words + key->word_count;
+    key->word_count += count;
+    for (ptrdiff_t i = 0; i < count; i++)
+        words[i] = LIKELY(is_constant(extents[i])) ? extents[i] : key_symbolic_word(key, extents[i]);
+}
+
 static int add_variable(run_state *r, int64_t value) {
     r->variables[r->variable_count] = value;
     return r->variable_count++;
@@ -26,19 +38,17 @@ static void describe_storage(lz_context *ctx, const tensor *t, int first_argumen
     run_state *r = ctx->run;
     plan_key *key = &r->signature;
     const node *value = t->storage->value;
-    extent volume = 1;
-    for (int i = 0; i < value->rank; i++) volume = extent_mul(&ctx->symbols, volume, shape_of(value)[i]);
-    if (!is_constant(volume)) volume = shape_volume(&ctx->symbols, value->rank, shape_of(value));
+    extent volume = node_volume(ctx, value);
     argument_storage *form = &r->forms[r->storage_count];
     *form = (argument_storage){form_of(&ctx->symbols, t, volume), first_argument, NO_VARIABLE};
     t->storage->argument = r->storage_count;
     r->storages[r->storage_count++] = t->storage;
 
-    key_add(key, (int64_t)(intptr_t)ctx->devices[device_of(ctx, value)]->executor.device);
-    key_add(key, form->form | value->dtype << 8 | (form->form == FORM_SHAPED ? value->rank << 16 : 0));
-    if (form->form == FORM_FIXED) key_add(key, volume);
+    add_word(key, (int64_t)(intptr_t)ctx->devices[device_of(ctx, value)]->executor.device);
+    add_word(key, form->form | value->dtype << 8 | (form->form == FORM_SHAPED ? value->rank << 16 : 0));
+    if (form->form == FORM_FIXED) add_word(key, volume);
     if (form->form == FORM_FLAT) form->variable = add_variable(r, extent_hint(&ctx->symbols, volume));
-    for (int i = 0; form->form == FORM_SHAPED && i < value->rank; i++) key_add_extent(key, shape_of(value)[i]);
+    if (form->form == FORM_SHAPED) add_extents(key, shape_of(value), value->rank);
 }
 
 static void describe_argument(lz_context *ctx, tensor *t, int index) {
@@ -48,22 +58,20 @@ static void describe_argument(lz_context *ctx, tensor *t, int index) {
     *a = (argument){t, NO_STORAGE, NO_VARIABLE};
     number known;
     if (t->is_number && tensor_known_number(t, &known)) {
-        key_add(key, -1 - t->dtype);
+        add_word(key, -1 - t->dtype);
         if (t->dtype == LZ_INT64) a->variable = add_variable(r, known.integer);
         return;
     }
     bool is_new = !is_argument_storage(r, t->storage);
     a->storage = is_new ? r->storage_count : t->storage->argument;
-    key_add(key, (int64_t)a->storage << 32 | t->dtype << 16 | t->view.rank << 8 | t->is_number << 3 |
-                     t->is_nested << 2 | t->is_conjugated << 1 | t->is_negated);
-    for (int i = 0; i < t->view.rank; i++) {
-        key_add_extent(key, t->view.sizes[i]);
-        key_add_extent(key, t->view.strides[i]);
-    }
+    add_word(key, (int64_t)a->storage << 32 | t->dtype << 16 | t->view.rank << 8 | t->is_number << 3 |
+                      t->is_nested << 2 | t->is_conjugated << 1 | t->is_negated);
+    add_extents(key, t->view.sizes, t->view.rank);
+    add_extents(key, t->view.strides, t->view.rank);
     if (is_new) describe_storage(ctx, t, index);
     if (r->forms[a->storage].form == FORM_FLAT && is_constant(t->view.offset))
         a->variable = add_variable(r, t->view.offset);
-    key_add_extent(key, a->variable == NO_VARIABLE ? t->view.offset : -1);
+    add_extents(key, a->variable == NO_VARIABLE ? &t->view.offset : &(extent){-1}, 1);
 }
 
 bool describe_call(lz_context *ctx, const lz_tensor *args, int count) {
@@ -81,6 +89,8 @@ bool describe_call(lz_context *ctx, const lz_tensor *args, int count) {
     for (int i = 0; i < count; i++) {
         tensor *t = op_argument_in(ctx, args[i]);
         if (!t) return false;
+        if (!RESERVE(key->words, key->word_capacity, key->word_count + 3 * LZ_MAX_RANK + 8))
+            return fail_memory(&ctx->failure);
         describe_argument(ctx, t, i);
     }
     return key_finish(key, &ctx->failure) && !ctx->failure.status;

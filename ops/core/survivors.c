@@ -133,7 +133,7 @@ bool contain_fault(lz_context *ctx, node *check, lz_tensor error) {
     bool is_done = true;
     for (int i = 0; is_done && i < heap->count; i++)
         if (heap->all[i]->references && heap->all[i]->node.traits & TRAIT_FALLIBLE)
-            is_done = walk_from(w, &heap->all[i]->node, &ctx->failure);
+            is_done = walk_from(ctx, w, &heap->all[i]->node);
     traced_of(check)->is_poisoned = is_done;
     for (int i = 0; is_done && i < w->count; i++)
         for (int k = 0; k < w->nodes[i]->arity; k++)

@@ -11,7 +11,7 @@ bool sync_add_output(lz_context *ctx, node *value, node *overwrites) {
     traced_of(value)->references++;
     traced_of(value)->output = s->output_count;
     s->outputs[s->output_count++] = (graph_output){value, overwrites};
-    return walk_from(&s->walk, value, &ctx->failure) && (!overwrites || walk_from(&s->walk, overwrites, &ctx->failure));
+    return walk_from(ctx, &s->walk, value) && (!overwrites || walk_from(ctx, &s->walk, overwrites));
 }
 
 bool sync_add_storage(lz_context *ctx, const storage *s) {

@@ -35,21 +35,24 @@ node *apply_signs(const tensor *t, node *value) {
 __attribute__((noinline)) static node *read_through_view(const tensor *t) {
     builder *b = builder_of(t);
     node *value = t->storage->value;
+    if (!value) {
+        error_pass_on(t->context, t->storage->error);
+        return NULL;
+    }
     if (t->detached_levels & value->traits & TRAIT_LEVELS & ~t->context->batched_levels)
         value = ir_unary(b, OP_STOP_GRADIENT, value);
     if (!value) return NULL;
     return apply_signs(t, t->dtype == value->dtype ? ir_strided(b, value, &t->view) : read_part(b, value, &t->view));
 }
 
+static bool is_plain(const tensor *t, const node *value) {
+    return !t->is_conjugated && !t->is_negated && !t->detached_levels && t->dtype == value->dtype;
+}
+
 node *tensor_read(const tensor *t) {
     if (!t) return NULL;
     node *value = t->storage->value;
-    if (UNLIKELY(!value)) {
-        error_pass_on(t->context, t->storage->error);
-        return NULL;
-    }
-    bool is_plain = !(t->is_conjugated | t->is_negated | t->detached_levels) && t->dtype == value->dtype;
-    return LIKELY(is_plain && view_is_all_of(&t->view, value)) ? value : read_through_view(t);
+    return LIKELY(value && is_plain(t, value) && view_is_all_of(&t->view, value)) ? value : read_through_view(t);
 }
 
 static int64_t truncated(double value) {
@@ -65,8 +68,7 @@ number number_as(number value, dtype_kind from, dtype_kind to) {
     }
 }
 
-node *tensor_read_as(const tensor *t, lz_dtype dtype, int rank, const extent *shape) {
-    if (!t) return NULL;
+__attribute__((noinline)) static node *read_converted(const tensor *t, lz_dtype dtype, int rank, const extent *shape) {
     builder *b = builder_of(t);
     number known;
     if (t->is_number && tensor_known_number(t, &known))
@@ -77,6 +79,20 @@ node *tensor_read_as(const tensor *t, lz_dtype dtype, int rank, const extent *sh
     bool is_same = value->rank == rank;
     for (int i = 0; is_same && i < rank; i++) is_same = shape_of(value)[i] == shape[i];
     return is_same ? value : ir_broadcast(b, value, rank, shape, first_axes(value->rank) << (rank - value->rank));
+}
+
+node *tensor_read_as(const tensor *t, lz_dtype dtype, int rank, const extent *shape) {
+    if (!t) return NULL;
+    node *value = t->storage->value;
+    if (UNLIKELY(!value || t->dtype != dtype || t->view.rank != rank || value->rank != rank || t->view.offset ||
+                 !is_plain(t, value)))
+        return read_converted(t, dtype, rank, shape);
+    uint64_t stride = 1;
+    for (ptrdiff_t i = rank; i--; stride *= (uint64_t)shape[i])
+        if (UNLIKELY(t->view.sizes[i] != shape[i] || value->ints[i] != shape[i] ||
+                     (uint64_t)t->view.strides[i] != stride))
+            return read_converted(t, dtype, rank, shape);
+    return value;
 }
 
 bool tensor_known_number(const tensor *t, number *value) {
@@ -128,14 +144,14 @@ __attribute__((noinline)) static bool view_of_unusual(lz_context *ctx, view_info
     return !ctx->failure.status;
 }
 
-slot *slot_for(lz_context *ctx, node *value) {
+inline __attribute__((always_inline)) slot *slot_for(lz_context *ctx, node *value) {
     slot *s = value ? slot_create(ctx, storage_create(ctx, value), value->dtype) : NULL;
     if (!s) return NULL;
     view_info *view = &s->tensor.view;
     view->rank = value->rank;
     view->offset = 0;
     int64_t stride = 1;
-    for (int i = value->rank; i--;) {
+    for (ptrdiff_t i = value->rank; i--;) {
         extent size = view->sizes[i] = shape_of(value)[i];
         view->strides[i] = stride;
         if (UNLIKELY(size <= 0 || __builtin_mul_overflow(stride, size, &stride) || stride > LZ_MAX_ELEMENTS))
@@ -151,7 +167,7 @@ static bool is_row_major(const int *order, int rank) {
 }
 
 /* Takes a view of the axes in memory order back to the op's own order. */
-static void restore_axes(view_info *view, const int *order) {
+__attribute__((noinline)) static void restore_axes(view_info *view, const int *order) {
     view_info in_memory;
     view_copy(&in_memory, view);
     for (int i = 0; i < view->rank; i++) {
