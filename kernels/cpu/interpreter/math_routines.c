@@ -80,8 +80,8 @@ BOUNDED(sinh, 88.5f, 709)
 BOUNDED(cosh, 88.5f, 709)
 PATCHED(fmod_f32, float, floats, 2, ON_FLOATS(fmod, )(x, y), fabsf(x[k]) > 1e30f * fabsf(y[k]), fmodf(x[k], y[k]))
 PATCHED(fmod_f64, double, doubles, 2, ON_DOUBLES(fmod, )(x, y), fabs(x[k]) > 1e290 * fabs(y[k]), fmod(x[k], y[k]))
-ROUTINE(rsqrt_f32, float, floats, 1, 1 / ON_FLOATS(sqrt, )(x))
-ROUTINE(rsqrt_f64, double, doubles, 1, 1 / ON_DOUBLES(sqrt, )(x))
+ROUTINE(rsqrt_f32, float, floats, 1, 1 / ON_FLOATS(sqrt, u05)(x))
+ROUTINE(rsqrt_f64, double, doubles, 1, 1 / ON_DOUBLES(sqrt, u05)(x))
 #endif
 
 #define X(NAME, name, arity) [MATH_##NAME] = {name##_f32, name##_f64},
