@@ -170,6 +170,8 @@ const typical_nest typical_nests[] = {
     {"product", product, LZ_FLOAT32, {48, 64, 64}, 2, {{64, 1}, {64, 0, 1}, {0, 1, 64}}},
     {"odd product", dense_layer, LZ_FLOAT32, {37, 37, 32}, 2, {{37, 1}, {32, 0, 1}, {0, 1, 37}, {0, 1}}},
     {"run-time product", product, LZ_FLOAT32, {59, 32, 128}, 2, {{32, 1}, {128, 0, 1}, {0, 1, 32}}, .run_time_sizes = 1},
+    {"short run-time sums", product, LZ_FLOAT32, {16, 32, 40}, 2, {{32, 1}, {40, 0, 1}, {0, 1, 32}}, 0, true, 4},
+    {"long run-time sums", product, LZ_FLOAT32, {2, 19, 300}, 2, {{19, 1}, {300, 0, 1}, {0, 1, 19}}, 0, true, 4},
     {"tiny product", product, LZ_FLOAT64, {6, 6, 6}, 2, {{6, 1}, {6, 0, 1}, {0, 1, 6}}},
     {"tiny transposed product", product, LZ_FLOAT64, {6, 6, 6}, 2, {{6, 1}, {6, 0, 1}, {0, 6, 1}}},
     {"batched products", scaled_product, LZ_FLOAT32, {16, 12, 12, 12}, 3,
