@@ -3,4 +3,22 @@ subdir('distributed')
 subdir('transforms')
 
 sources += files(
+    'arguments.c',
+    'binary.c',
+    'einsum.c',
+    'factories.c',
+    'formulas.c',
+    'indexing.c',
+    'joins.c',
+    'layers.c',
+    'nested.c',
+    'products.c',
+    'reductions.c',
+    'reshape.c',
+    'results.c',
+    'slices.c',
+    'unary.c',
+    'views.c',
+    'windows.c',
+    'writes.c',
 )

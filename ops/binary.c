@@ -1,0 +1,268 @@
+/* Pointwise ops of two or three tensors. */
+#include "ops/formulas.h"
+
+enum {
+    GIVES_FLOAT = 1,   /* integers and bools become floats first */
+    TAKES_TRUTH = 2,   /* each operand becomes bool first */
+    WIDENS = 4,        /* 16-bit floats work as float32 and round once */
+    WIDENS_SCALAR = 8, /* the same, but only with a 0-d operand */
+    KEEPS_SCALAR = 16, /* when it widens, a 0-d operand is not first rounded to 16 bits */
+    REFUSES_BOOL = 32, /* even if the other operand would promote it */
+    SWAPS_OPERANDS = 64,
+};
+
+typedef struct binary_rule {
+    const char *name;
+    int kinds, flags;
+    ir_op op;
+    node *(*formula)(builder *b, node *x, node *y); /* in place of `op` */
+} binary_rule;
+
+static bool take_integer(const tensor *t, extent *value) {
+    *value = 0;
+    return !t || (t->is_number && kind_of(t->dtype) == KIND_INTEGER && tensor_known_extent(t, value));
+}
+
+node *integer_arithmetic(ir_op op, const tensor *x, const tensor *y) {
+    extent p, q;
+    if ((op != OP_ADD && op != OP_SUB && op != OP_MUL) || !take_integer(x, &p) || !take_integer(y, &q)) return NULL;
+    builder *b = builder_of(y);
+    if (is_constant(p) && is_constant(q)) {
+        uint64_t wrapped =
+            op == OP_MUL ? (uint64_t)p * (uint64_t)q : (uint64_t)p + (op == OP_ADD ? 1 : -1) * (uint64_t)q;
+        return ir_scalar(b, LZ_INT64, 0, NULL, (number){.integer = (int64_t)wrapped});
+    }
+    if ((is_constant(p) && !is_small(p)) || (is_constant(q) && !is_small(q))) return NULL;
+    return ir_extent(b, 0, NULL,
+                     (op == OP_ADD   ? extent_add
+                      : op == OP_SUB ? extent_sub
+                                     : extent_mul)(b->symbols, p, q));
+}
+
+static lz_dtype operand_dtype(const binary_rule *rule, const tensor *const *operands) {
+    if (rule->flags & TAKES_TRUTH) return LZ_BOOL;
+    lz_dtype dtype = result_dtype(operands, 2);
+    if (rule->flags & GIVES_FLOAT && kind_of(dtype) < KIND_FLOAT) dtype = LZ_FLOAT32;
+    return operands[0]->is_number && operands[1]->is_number && dtype != LZ_BOOL ? number_dtype(kind_of(dtype)) : dtype;
+}
+
+/* Whether the operands need no promotion, broadcast or check, and are row-major. */
+static inline bool are_alike(const binary_rule *rule, const tensor *x, const tensor *y) {
+    if (x->dtype != y->dtype || (x->dtype != LZ_FLOAT32 && x->dtype != LZ_FLOAT64) || x->view.rank != y->view.rank ||
+        x->is_number | y->is_number | x->is_nested | y->is_nested || rule->formula || !(rule->kinds & ON_FLOAT) ||
+        rule->flags & (TAKES_TRUTH | SWAPS_OPERANDS))
+        return false;
+    extent stride = INT64_MAX;
+    for (int i = 0; i < x->view.rank; i++) {
+        if (x->view.sizes[i] != y->view.sizes[i] || x->view.strides[i] >= stride || x->view.strides[i] <= 0)
+            return false;
+        stride = x->view.strides[i];
+    }
+    return true;
+}
+
+static node *binary_value(const binary_rule *rule, const tensor *const *operands) {
+    const tensor *x = operands[0], *y = operands[1];
+    builder *b = builder_of(x);
+    node *position = x->is_number && y->is_number && !rule->formula ? integer_arithmetic(rule->op, x, y) : NULL;
+    if (position) return position;
+
+    lz_dtype dtype = operand_dtype(rule, operands);
+    extents shape;
+    if (rule->flags & REFUSES_BOOL && (x->dtype == LZ_BOOL || y->dtype == LZ_BOOL)) dtype = LZ_BOOL;
+    if (!check_kinds(b, dtype, rule->kinds) || !broadcast_shape(b, operands, 2, &shape)) return NULL;
+    bool widens =
+        is_half(dtype) && (rule->flags & WIDENS || (rule->flags & WIDENS_SCALAR && (!x->view.rank || !y->view.rank)));
+    node *values[2];
+    for (int i = 0; i < 2; i++) {
+        bool is_exact = widens && rule->flags & KEEPS_SCALAR && !operands[i]->view.rank;
+        values[i] = read_expanded(operands[i], is_exact ? LZ_FLOAT32 : dtype, extents_outline(&shape));
+        if (widens) values[i] = widen(b, values[i]);
+        if (!values[i]) return NULL;
+    }
+    int first = (rule->flags & SWAPS_OPERANDS) != 0;
+    node *value =
+        rule->formula ? rule->formula(b, values[0], values[1]) : ir_binary(b, rule->op, values[first], values[!first]);
+    return widens ? ir_cast(b, value, dtype) : value;
+}
+
+static lz_tensor pointwise_result(const char *name, node *value, const tensor *const *operands, int count,
+                                  bool is_number) {
+    if (!value) return op_failed(operands[0]->context, name);
+    axis_order order;
+    result_options options = {pointwise_order(operands, count, value->rank, order), .is_number = is_number};
+    for (int i = 0; i < count; i++) options.is_nested |= operands[i] && operands[i]->is_nested;
+    return op_result(operands[0]->context, name, value, &options);
+}
+
+static lz_tensor binary(lz_tensor left, lz_tensor right, const binary_rule *rule) {
+    lz_context *ctx = left.context ? left.context : right.context;
+    const tensor *x = ctx ? op_argument_in(ctx, left) : NULL, *y = x ? op_argument_in(ctx, right) : NULL;
+    if (UNLIKELY(!y)) return op_failed(ctx, rule->name);
+    if (LIKELY(are_alike(rule, x, y)))
+        return op_result(ctx, rule->name, ir_binary(builder_of(x), rule->op, tensor_read(x), tensor_read(y)), NULL);
+    const tensor *operands[] = {x, y};
+    return pointwise_result(rule->name, binary_value(rule, operands), operands, 2, x->is_number && y->is_number);
+}
+
+/* Whether a truncated division, with remainder `rest`, must be moved one step to be a floored one. */
+static node *truncated_upwards(builder *b, node *rest, node *divisor) {
+    return both(b, is_nonzero(b, rest),
+                differs(b, with_constant(b, OP_LT, rest, 0), with_constant(b, OP_LT, divisor, 0)));
+}
+
+static node *remainder_of(builder *b, node *x, node *y) {
+    node *rest = ir_binary(b, OP_REM, x, y);
+    return ir_where(b, truncated_upwards(b, rest, y), plus(b, rest, y), rest);
+}
+
+static node *floor_divide_of(builder *b, node *x, node *y) {
+    node *rest = ir_binary(b, OP_REM, x, y), *quotient = ratio(b, x, y);
+    node *step = ir_cast(b, truncated_upwards(b, rest, y), x->dtype);
+    if (kind_of(x->dtype) == KIND_INTEGER) return minus(b, quotient, step);
+    /* floor(x / y) would be one too many where the division rounds up to an integer. */
+    node *near = minus(b, ratio(b, minus(b, x, rest), y), step), *whole = ir_unary(b, OP_FLOOR, near);
+    whole = plus(b, whole, ir_cast(b, below(b, ir_constant_like(b, x, 0.5), minus(b, near, whole)), x->dtype));
+    whole = ir_where(b, with_constant(b, OP_EQ, near, 0), with_constant(b, OP_MUL, quotient, 0), whole);
+    return ir_unary(b, OP_STOP_GRADIENT, ir_where(b, with_constant(b, OP_EQ, y, 0), quotient, whole));
+}
+
+static node *trunc_divide_of(builder *b, node *x, node *y) {
+    return kind_of(x->dtype) == KIND_INTEGER ? ratio(b, x, y) : ir_unary(b, OP_TRUNC, ratio(b, x, y));
+}
+
+#define BINARY(name, ...) \
+    static const binary_rule name##_rule = {#name, __VA_ARGS__}; \
+    lz_tensor lz_##name(lz_tensor a, lz_tensor b) { \
+        return binary(a, b, &name##_rule); \
+    }
+
+BINARY(add, ON_ANY, 0, OP_ADD)
+BINARY(sub, ON_NUMBER, REFUSES_BOOL, OP_SUB)
+BINARY(mul, ON_ANY, WIDENS_SCALAR | KEEPS_SCALAR, OP_MUL)
+BINARY(div, ON_INEXACT, GIVES_FLOAT | WIDENS_SCALAR | KEEPS_SCALAR, OP_DIV)
+BINARY(floor_divide, ON_REAL, WIDENS | KEEPS_SCALAR, .formula = floor_divide_of)
+BINARY(trunc_divide, ON_REAL, WIDENS_SCALAR | KEEPS_SCALAR, .formula = trunc_divide_of)
+BINARY(remainder, ON_REAL, WIDENS, .formula = remainder_of)
+BINARY(fmod, ON_REAL, 0, OP_REM)
+BINARY(atan2, ON_FLOAT, GIVES_FLOAT, OP_ATAN2)
+BINARY(maximum, ON_ORDERED, 0, OP_MAX)
+BINARY(minimum, ON_ORDERED, 0, OP_MIN)
+BINARY(eq, ON_ANY, 0, OP_EQ)
+BINARY(ne, ON_ANY, 0, OP_NE)
+BINARY(lt, ON_ORDERED, 0, OP_LT)
+BINARY(le, ON_ORDERED, 0, OP_LE)
+BINARY(gt, ON_ORDERED, SWAPS_OPERANDS, OP_LT)
+BINARY(ge, ON_ORDERED, SWAPS_OPERANDS, OP_LE)
+BINARY(logical_and, ON_ANY, TAKES_TRUTH, OP_AND)
+BINARY(logical_or, ON_ANY, TAKES_TRUTH, OP_OR)
+BINARY(logical_xor, ON_ANY, TAKES_TRUTH, OP_XOR)
+BINARY(bitwise_and, ON_BITS, 0, OP_AND)
+BINARY(bitwise_or, ON_BITS, 0, OP_OR)
+BINARY(bitwise_xor, ON_BITS, 0, OP_XOR)
+BINARY(bitwise_left_shift, ON_INT, 0, OP_SHIFT_LEFT)
+BINARY(bitwise_right_shift, ON_INT, 0, OP_SHIFT_RIGHT)
+
+lz_tensor lz_complex(lz_tensor a, lz_tensor b) {
+    static const binary_rule rule = {"complex", ON_FLOAT, 0, OP_COMPLEX};
+    op_inputs in = INPUTS(2, a, b);
+    if (!in.builder || !check_same_dtype(in.at[0], in.at[1]) ||
+        !check_kinds(in.builder, in.at[0]->dtype, is_half(in.at[0]->dtype) ? 0 : ON_FLOAT))
+        return op_failed(in.context, rule.name);
+    return binary(a, b, &rule);
+}
+
+/* `x` to an exponent that needs no call of pow, or NULL for any other. */
+static node *simple_power(builder *b, node *x, double exponent) {
+    if (exponent == 0 || exponent == 1) return exponent ? x : ir_constant_like(b, x, 1);
+    if (exponent == 2) return product(b, x, x);
+    if (exponent == 3) return product(b, product(b, x, x), x);
+    if (exponent == 0.5 || exponent == -0.5) return ir_unary(b, exponent > 0 ? OP_SQRT : OP_RSQRT, x);
+    if (exponent == -1 || exponent == -2) return reciprocal(b, exponent == -1 ? x : product(b, x, x));
+    return NULL;
+}
+
+lz_tensor lz_pow(lz_tensor base, lz_tensor power) {
+    static const binary_rule rule = {"pow", ON_NUMBER, 0, OP_POW};
+    op_inputs in = INPUTS(2, base, power);
+    builder *b = in.builder;
+    if (!b) return op_failed(in.context, rule.name);
+    number exponent;
+    if (in.at[0]->is_number || !tensor_known_number(in.at[1], &exponent)) return binary(base, power, &rule);
+    exponent = number_as(exponent, in.at[1]->dtype, LZ_COMPLEX128);
+    lz_dtype dtype = result_dtype(in.at, 2);
+    node *value = NULL;
+    if (kind_of(dtype) <= KIND_INTEGER && exponent.real < 0)
+        (void)BAD_ARGUMENT(b, "integers cannot be raised to a negative integer power");
+    else if (exponent.imag == 0)
+        value = simple_power(b, widen(b, ir_cast(b, tensor_read(in.at[0]), dtype)), exponent.real);
+    value = value ? ir_cast(b, value, dtype) : binary_value(&rule, in.at);
+    return pointwise_result(rule.name, value, in.at, 2, false);
+}
+
+static lz_tensor binary_in_place(lz_tensor t, lz_tensor other, const char *name, const binary_rule *rule) {
+    op_inputs in = INPUTS(2, t, other);
+    return in.builder ? write_result(t, name, binary_value(rule, in.at)) : op_write_failed(in.context, name);
+}
+
+lz_tensor lz_add_(lz_tensor t, lz_tensor other) {
+    return binary_in_place(t, other, "add_", &add_rule);
+}
+
+lz_tensor lz_sub_(lz_tensor t, lz_tensor other) {
+    return binary_in_place(t, other, "sub_", &sub_rule);
+}
+
+lz_tensor lz_mul_(lz_tensor t, lz_tensor other) {
+    return binary_in_place(t, other, "mul_", &mul_rule);
+}
+
+lz_tensor lz_div_(lz_tensor t, lz_tensor other) {
+    return binary_in_place(t, other, "div_", &div_rule);
+}
+
+static lz_tensor with_number(lz_tensor t, double value, const binary_rule *rule) {
+    if (!t.context) return op_failed(NULL, rule->name);
+    lz_scope scope = lz_scope_begin(t.context);
+    return lz_scope_return(scope, binary(t, lz_float(t.context, value), rule));
+}
+
+lz_tensor lz_add_scalar(lz_tensor t, double value) {
+    return with_number(t, value, &add_rule);
+}
+
+lz_tensor lz_mul_scalar(lz_tensor t, double value) {
+    return with_number(t, value, &mul_rule);
+}
+
+lz_tensor lz_where(lz_tensor condition, lz_tensor if_true, lz_tensor if_false) {
+    op_inputs in = INPUTS(3, condition, if_true, if_false);
+    builder *b = in.builder;
+    extents shape;
+    if (!b || !broadcast_shape(b, in.at, 3, &shape) || !check_mask(in.at[0])) return op_failed(in.context, "where");
+    node *values[3];
+    for (int i = 0; i < 3; i++)
+        values[i] = read_expanded(in.at[i], i ? result_dtype(in.at + 1, 2) : LZ_BOOL, extents_outline(&shape));
+    return pointwise_result("where", ir_where(b, values[0], values[1], values[2]), in.at, 3, false);
+}
+
+/* Unlike OP_MAX and OP_MIN, this gives the whole derivative to `x` at the bound. */
+static node *limited(builder *b, node *x, node *bound, bool is_upper) {
+    node *is_beyond = is_upper ? below(b, bound, x) : below(b, x, bound);
+    if (bound && kind_of(bound->dtype) == KIND_FLOAT) is_beyond = either(b, is_beyond, differs(b, bound, bound));
+    return ir_where(b, is_beyond, bound, x);
+}
+
+lz_tensor lz_clamp(lz_tensor t, lz_tensor min, lz_tensor max) {
+    op_inputs in = INPUTS(1, t, min, max);
+    builder *b = in.builder;
+    lz_dtype dtype = result_dtype(in.at, 3);
+    extents shape;
+    if (!b || !check_kinds(b, dtype, ON_ORDERED) || !broadcast_shape(b, in.at, 3, &shape) ||
+        !(in.at[1] || in.at[2] || BAD_ARGUMENT(b, "it needs a minimum or a maximum")))
+        return op_failed(in.context, "clamp");
+    node *x = read_expanded(in.at[0], dtype, extents_outline(&shape));
+    for (int i = 1; i < 3; i++)
+        if (in.at[i]) x = limited(b, x, read_expanded(in.at[i], dtype, extents_outline(&shape)), i == 2);
+    return pointwise_result("clamp", x, in.at, 3, false);
+}

@@ -1,0 +1,109 @@
+/* The vocabulary in which ops are composed of primitives. As in ir/build.h, NULL passes through. */
+#ifndef OPS_FORMULAS_H
+#define OPS_FORMULAS_H
+
+#include <math.h>
+
+#include "ops/arguments.h"
+
+#define SHORT_FOR(name, op) \
+    static inline node *name(builder *b, node *x, node *y) { \
+        return ir_binary(b, op, x, y); \
+    }
+SHORT_FOR(plus, OP_ADD)
+SHORT_FOR(minus, OP_SUB)
+SHORT_FOR(product, OP_MUL)
+SHORT_FOR(ratio, OP_DIV)
+SHORT_FOR(equals, OP_EQ)
+SHORT_FOR(differs, OP_NE)
+SHORT_FOR(below, OP_LT)
+SHORT_FOR(at_most, OP_LE)
+SHORT_FOR(both, OP_AND)
+SHORT_FOR(either, OP_OR)
+#undef SHORT_FOR
+
+/* `x op constant`, for a constant that is part of the formula. */
+static inline node *with_constant(builder *b, ir_op op, node *x, double constant) {
+    return ir_binary(b, op, x, ir_constant_like(b, x, constant));
+}
+
+static inline node *reciprocal(builder *b, node *x) {
+    return ratio(b, ir_constant_like(b, x, 1), x);
+}
+
+/* `x` where `condition` is false, and `constant` elsewhere. */
+static inline node *replaced(builder *b, node *x, node *condition, double constant) {
+    return ir_where(b, condition, ir_constant_like(b, x, constant), x);
+}
+
+static inline node *widen(builder *b, node *x) {
+    return x ? ir_cast(b, x, widened(x->dtype)) : NULL;
+}
+
+/* Whether an open transform may want the derivative of `x`. */
+static inline bool is_transformed(const node *x) {
+    return x && x->traits & TRAIT_LEVELS;
+}
+
+/* ---- Leaves with the dtype and shape of `like`. Their values are no part of a plan's key. ---- */
+
+node *real_like(builder *b, const node *like, double value);
+node *integer_like(builder *b, const node *like, int64_t value);
+node *extent_like(builder *b, const node *like, extent value);
+
+/* The narrowest dtype of an iota that counts up to `limit`. */
+lz_dtype counting_dtype(builder *b, extent limit);
+
+/* ---- Reading and reshaping ---- */
+
+node *is_nonzero(builder *b, node *x);
+node *converted(builder *b, node *x, lz_dtype dtype);
+
+/* `x` broadcast to `shape`, with exactly its extents. The caller has checked that it can be. */
+node *expanded(builder *b, node *x, outline shape);
+node *read_expanded(const tensor *t, lz_dtype dtype, outline shape);
+
+/* A number or 0-d tensor that fills `shape`. A number that `dtype` cannot hold is refused. */
+node *read_fill(const tensor *value, lz_dtype dtype, outline shape);
+
+/* The result of reducing `axes` of `like`, broadcast back to its shape. */
+node *spread(builder *b, node *reduced, const node *like, axis_set axes);
+
+/* `x` with new axes of size 1 at the result's `axes`, and `x` at index 0 of `axes`. */
+node *with_unit_axes(builder *b, node *x, axis_set axes);
+node *without_axes(builder *b, node *x, axis_set axes);
+
+/* `x` placed at `starts` in `background`. */
+node *placed(builder *b, node *background, const extent *starts, node *x);
+
+/* ---- Formulas that several ops share. They work in their operand's dtype. ---- */
+
+/* OP_ADD, OP_SUB or OP_MUL of two integer numbers, in a form that can still serve as a position; or NULL
+ * if they are anything else. A NULL `x` is zero. */
+node *integer_arithmetic(ir_op op, const tensor *x, const tensor *y);
+
+node *relu_of(builder *b, node *x);
+node *gelu_of(builder *b, node *x);
+node *squared_magnitude(builder *b, node *x);
+
+/* How many elements of `x` a reduction over `axes` takes in. */
+extent reduced_count(builder *b, const node *x, axis_set axes);
+node *mean_over(builder *b, node *x, axis_set axes);
+
+/* The maximum as a shift for exp: it has no derivative, and is 0 where it would be infinite. */
+node *finite_maximum(builder *b, node *x, axis_set axes);
+
+/* `x` less its maximum over `axes`, which has no derivative. */
+node *below_maximum(builder *b, node *x, axis_set axes);
+node *log_softmax_over(builder *b, node *x, axis_set axes);
+
+/* The least of `positions` at which `x` has its extreme value (OP_AMAX or OP_AMIN) or is NaN. */
+node *first_extreme(builder *b, ir_op op, node *x, node *positions, axis_set axes);
+
+/* Each element's row-major index among `axes` of `shape`. */
+node *row_major_index(builder *b, lz_dtype dtype, outline shape, axis_set axes);
+
+/* Whether column - row is at most `diagonal`, in the last two axes of `shape`; with `is_upper`, at least. */
+node *triangle_mask(builder *b, outline shape, int64_t diagonal, bool is_upper);
+
+#endif

@@ -1,0 +1,160 @@
+/* Reads and writes at indices that are data. */
+#include "ops/formulas.h"
+
+/* A 0-d operand counts as a vector of one element. */
+static node *read_vector(const tensor *t) {
+    return with_unit_axes(builder_of(t), tensor_read(t), !t->view.rank);
+}
+
+static node *restore_rank(builder *b, node *x, int rank) {
+    return without_axes(b, x, !rank);
+}
+
+static node *read_index(const tensor *index) {
+    builder *b = builder_of(index);
+    if (index->dtype != LZ_INT64 && index->dtype != LZ_INT32)
+        return NO_NODE(BAD_ARGUMENT(b, "the index must be int32 or int64, but is %s", lz_dtype_name(index->dtype)));
+    return ir_cast(b, read_vector(index), LZ_INT64);
+}
+
+static node *checked(builder *b, node *index, extent bound) {
+    if (!index || shape_is_empty(index->rank, shape_of(index))) return index;
+    if (!is_ragged(b->symbols, bound) && extent_equal(b->symbols, bound, 0) &&
+        !extent_equal(b->symbols, shape_volume(b->symbols, index->rank, shape_of(index)), 0))
+        return NO_NODE(BAD_INDEX(b, "every index is out of range for a dimension of size 0"));
+    return ir_check(b, index, bound);
+}
+
+/* The corner of `x` that has the index's sizes on every axis but `except`. */
+static node *corner(builder *b, node *x, const node *index, int except) {
+    if (!x || !index) return NULL;
+    static const char cause[] = "do not match: the first needs as many dimensions as the second, and none larger";
+    if (x->rank != index->rank) return NO_NODE(refuse_sizes(b, cause, node_outline(index), node_outline(x), 0, 0));
+    extents shape = {x->rank};
+    bool is_nested = shape_component_axis(b->symbols, x->rank, shape_of(x)) != NO_AXIS;
+    for (int i = 0; i < x->rank; i++) {
+        extent wanted = shape_of(index)[i], size = shape_of(x)[i];
+        bool must_match = is_nested && !i;
+        if (i != except && !(must_match ? extent_equal : extent_at_most)(b->symbols, wanted, size))
+            return NO_NODE(refuse_sizes(b, cause, node_outline(index), node_outline(x), wanted, size));
+        shape.sizes[i] = i == except || must_match ? size : wanted;
+    }
+    axis_map map;
+    map_identity(&map, shape.rank, shape.sizes);
+    return ir_view(b, x, &map);
+}
+
+/* The index, with the count of components of `x` if that is nested. */
+static node *index_for(builder *b, const tensor *x, node *index) {
+    if (!index || !x->is_nested || !extent_equal(b->symbols, shape_of(index)[0], x->view.sizes[0])) return index;
+    axis_map map;
+    map_identity(&map, index->rank, shape_of(index));
+    map.sizes[0] = x->view.sizes[0];
+    map.sources[0] = 0;
+    map.steps[0] = 1;
+    return ir_view(b, index, &map);
+}
+
+static bool take_indexed_dim(const op_inputs *in, int64_t dim, int *axis) {
+    return in->builder && take_dim(in->builder, dim, in->at[0]->view.rank, axis) &&
+           check_within_components(in->at[0], *axis);
+}
+
+lz_tensor lz_gather(lz_tensor t, int64_t dim, lz_tensor index) {
+    op_inputs in = INPUTS(2, t, index);
+    builder *b = in.builder;
+    int axis;
+    if (!take_indexed_dim(&in, dim, &axis)) return op_failed(in.context, "gather");
+    node *positions = index_for(b, in.at[0], read_index(in.at[1]));
+    node *x = corner(b, read_vector(in.at[0]), positions, axis);
+    node *value = x ? ir_gather(b, x, checked(b, positions, shape_of(x)[axis]), axis) : NULL;
+    return result_like(in.at[in.at[1]->is_nested], "gather", restore_rank(b, value, in.at[1]->view.rank), NULL);
+}
+
+/* A vector of indices along `axis` of `x`, checked and then broadcast over its other axes. */
+static node *index_along(builder *b, const node *x, int axis, node *index) {
+    if (!x || !index) return NULL;
+    if (index->rank != 1)
+        return NO_NODE(
+            BAD_ARGUMENT(b, "the index must be a vector, but has shape %s", SHAPE_TEXT(b, node_outline(index))));
+    extent sizes[LZ_MAX_RANK], bound = shape_of(x)[axis];
+    for (int i = 0; i < x->rank; i++) sizes[i] = i == axis ? shape_of(index)[0] : shape_of(x)[i];
+    bool varies = is_ragged(b->symbols, bound);
+    index = ir_broadcast(b, varies ? index : checked(b, index, bound), x->rank, sizes, axis_bit(axis));
+    return varies ? checked(b, index, bound) : index;
+}
+
+lz_tensor lz_index_select(lz_tensor t, int64_t dim, lz_tensor index) {
+    op_inputs in = INPUTS(2, t, index);
+    builder *b = in.builder;
+    int axis;
+    if (!take_indexed_dim(&in, dim, &axis)) return op_failed(in.context, "index_select");
+    node *x = read_vector(in.at[0]), *value = ir_gather(b, x, index_along(b, x, axis, read_index(in.at[1])), axis);
+    if (value && !in.at[0]->view.rank && !extent_equal(b->symbols, shape_of(value)[0], 1))
+        value = NO_NODE(BAD_ARGUMENT(b, "a 0-d tensor takes exactly one index"));
+    return result_like(in.at[0], "index_select", restore_rank(b, value, in.at[0]->view.rank), NULL);
+}
+
+/* The indices are flattened, so that the derivative is one scatter into the table. */
+lz_tensor lz_embedding(lz_tensor index, lz_tensor weight) {
+    op_inputs in = INPUTS(2, index, weight);
+    builder *b = in.builder;
+    const tensor *tokens = in.at[0];
+    if (!b || !check_rank(in.at[1], "the weight", 2) || !check_within_components(in.at[1], 0) ||
+        !check_rank_limit(b, tokens->view.rank + 1))
+        return op_failed(in.context, "embedding");
+    extents shape = {tokens->view.rank + 1};
+    for (int i = 0; i < shape.rank; i++)
+        shape.sizes[i] = i < tokens->view.rank ? tokens->view.sizes[i] : in.at[1]->view.sizes[1];
+    node *table = tensor_read(in.at[1]), *rows = read_index(tokens);
+    if (rows) rows = ir_merge(b, rows, first_axes(rows->rank - 1));
+    node *value = ir_gather(b, table, index_along(b, table, 0, rows), 0);
+    return result_like(tokens, "embedding", ir_reshape(b, value, shape.rank, shape.sizes), NULL);
+}
+
+static lz_tensor scatter(lz_tensor t, const char *name, ir_op op, int64_t dim, lz_tensor index, lz_tensor source) {
+    op_inputs in = INPUTS(3, t, index, source);
+    builder *b = in.builder;
+    const tensor *target = in.at[0], *from = in.at[2];
+    int axis;
+    if (!take_indexed_dim(&in, dim, &axis) || (!from->is_number && !check_same_dtype(target, from)))
+        return op_write_failed(in.context, name);
+    if (shape_is_empty(in.at[1]->view.rank, in.at[1]->view.sizes)) return t;
+    node *positions = index_for(b, target, read_index(in.at[1])), *whole = read_vector(target);
+    node *part = corner(b, whole, positions, axis);
+    if (!part) return op_write_failed(in.context, name);
+    node *values = from->is_number ? read_fill(from, target->dtype, node_outline(positions))
+                                   : corner(b, read_vector(from), positions, NO_AXIS);
+    part = ir_scatter(b, op, part, checked(b, positions, shape_of(part)[axis]), values, axis);
+    return write_result(t, name, restore_rank(b, placed(b, whole, NULL, part), target->view.rank));
+}
+
+lz_tensor lz_scatter_(lz_tensor t, int64_t dim, lz_tensor index, lz_tensor source) {
+    return scatter(t, "scatter_", OP_SCATTER, dim, index, source);
+}
+
+lz_tensor lz_scatter_add_(lz_tensor t, int64_t dim, lz_tensor index, lz_tensor source) {
+    return scatter(t, "scatter_add_", OP_SCATTER_ADD, dim, index, source);
+}
+
+static lz_tensor scatter_slices(lz_tensor t, const char *name, ir_op op, int64_t dim, lz_tensor index,
+                                lz_tensor source) {
+    op_inputs in = INPUTS(3, t, index, source);
+    builder *b = in.builder;
+    int axis;
+    if (!take_indexed_dim(&in, dim, &axis) || !check_same_dtype(in.at[0], in.at[2]))
+        return op_write_failed(in.context, name);
+    node *x = read_vector(in.at[0]), *values = read_vector(in.at[2]);
+    node *positions = index_along(b, x, axis, read_index(in.at[1]));
+    if (!positions || !values || !check_same_shape(b, node_outline(positions), node_outline(values)))
+        return op_write_failed(in.context, name);
+    return write_result(t, name, restore_rank(b, ir_scatter(b, op, x, positions, values, axis), in.at[0]->view.rank));
+}
+
+lz_tensor lz_index_copy_(lz_tensor t, int64_t dim, lz_tensor index, lz_tensor source) {
+    return scatter_slices(t, "index_copy_", OP_SCATTER, dim, index, source);
+}
+
+lz_tensor lz_index_add_(lz_tensor t, int64_t dim, lz_tensor index, lz_tensor source) {
+    return scatter_slices(t, "index_add_", OP_SCATTER_ADD, dim, index, source);
+}

@@ -1,0 +1,215 @@
+/* Copies that join, repeat, mirror, mask or pad their arguments. */
+#include "ops/formulas.h"
+
+typedef struct join {
+    const lz_tensor *parts;
+    int64_t count;
+    bool stacks;
+    int axis;
+    lz_dtype dtype;
+    const tensor *model; /* the part whose sizes the result spells its own with */
+    extents shape;
+} join;
+
+/* For old programs' sake, torch.cat takes a tensor of shape [0] beside any shape. */
+static bool is_skipped(const join *j, const tensor *t) {
+    return !j->stacks && t->view.rank == 1 && t->view.sizes[0] == 0 && t != j->model;
+}
+
+static extent length_along(const join *j, const tensor *t) {
+    return j->stacks ? 1 : t->view.sizes[j->axis];
+}
+
+static bool measure_join(builder *b, join *j, int64_t dim) {
+    j->dtype = LZ_INFER;
+    for (int64_t k = 0; k < j->count; k++) {
+        const tensor *t = op_argument(j->parts[k]);
+        j->dtype = promote_dtypes(j->dtype, t->dtype);
+        if (!j->stacks && !t->view.rank) return BAD_ARGUMENT(b, "part %" PRId64 " is 0-d", k);
+        if (!is_skipped(j, t) && (!j->model || (t->is_nested && !j->model->is_nested))) j->model = t;
+    }
+    bool is_all_skipped = !j->model;
+    if (is_all_skipped) j->model = op_argument(j->parts[0]);
+    const view_info *model = &j->model->view;
+    j->shape.rank = model->rank + j->stacks;
+    if (!check_rank_limit(b, j->shape.rank) || !take_dim(b, is_all_skipped ? 0 : dim, j->shape.rank, &j->axis) ||
+        !check_within_components(j->model, j->axis))
+        return false;
+    extent length = 0;
+    for (int64_t k = 0; k < j->count; k++) {
+        const tensor *t = op_argument(j->parts[k]);
+        if (is_skipped(j, t)) continue;
+        for (int i = 0; i < model->rank || i < t->view.rank; i++) {
+            bool is_comparable = t->view.rank == model->rank;
+            extent own = is_comparable ? t->view.sizes[i] : 0, wanted = is_comparable ? model->sizes[i] : 1;
+            if ((j->stacks || i != j->axis || !is_comparable) && !extent_equal(b->symbols, own, wanted))
+                return refuse_sizes(b, "cannot be joined", tensor_outline(j->model), tensor_outline(t), wanted, own);
+        }
+        length = extent_add(b->symbols, length, length_along(j, t));
+    }
+    for (int i = 0; i < model->rank; i++) j->shape.sizes[i + (j->stacks && i >= j->axis)] = model->sizes[i];
+    j->shape.sizes[j->axis] = length;
+    return true;
+}
+
+static lz_tensor join_parts(join j, const char *name, int64_t dim) {
+    lz_context *ctx;
+    if (!take_list(j.parts, j.count, &ctx) || !measure_join(&recorder_of(ctx)->builder, &j, dim))
+        return op_failed(ctx, name);
+    builder *b = builder_of(j.model);
+    node *joined = ir_constant(b, j.dtype, j.shape.rank, j.shape.sizes, (number){0});
+    extent starts[LZ_MAX_RANK] = {0};
+    axis_order room;
+    const int *order = j.stacks ? NULL : room;
+    for (int64_t k = 0; joined && k < j.count; k++) {
+        const tensor *t = op_argument(j.parts[k]);
+        if (order) order = image_order(t, room);
+        if (is_skipped(&j, t)) continue;
+        j.shape.sizes[j.axis] = length_along(&j, t);
+        node *part = with_unit_axes(b, ir_cast(b, tensor_read(t), j.dtype), j.stacks ? axis_bit(j.axis) : 0);
+        joined = placed(b, joined, starts, expanded(b, part, extents_outline(&j.shape)));
+        starts[j.axis] = extent_add(b->symbols, starts[j.axis], length_along(&j, t));
+    }
+    return result_like(j.model, name, joined, order);
+}
+
+lz_tensor lz_cat(const lz_tensor *parts, int64_t count, int64_t dim) {
+    return join_parts((join){parts, count, .stacks = false}, "cat", dim);
+}
+
+lz_tensor lz_stack(const lz_tensor *parts, int64_t count, int64_t dim) {
+    return join_parts((join){parts, count, .stacks = true}, "stack", dim);
+}
+
+/* Puts a broadcast axis before each repeated one, and merges the pairs. */
+static node *repeated(const tensor *t, lz_ints list) {
+    builder *b = builder_of(t);
+    extents repeats;
+    if (!take_shape(b, list, &repeats)) return NULL;
+    int lead = repeats.rank - t->view.rank, rank = 0;
+    if (lead < 0)
+        return NO_NODE(BAD_ARGUMENT(b, "%d counts are too few for shape %s", repeats.rank, TENSOR_SHAPE_TEXT(t)));
+    if ((lead || (repeats.rank && repeats.sizes[0] != 1)) && !check_within_components(t, 0)) return NULL;
+    extent sizes[2 * LZ_MAX_RANK];
+    axis_set kept = 0, joined = 0;
+    for (int i = 0; i < repeats.rank; i++) {
+        extent size = i < lead ? 1 : t->view.sizes[i - lead];
+        if (size != 1 && repeats.sizes[i] != 1) {
+            joined |= axis_bit(rank);
+            sizes[rank++] = repeats.sizes[i];
+        }
+        if (i >= lead) kept |= axis_bit(rank);
+        sizes[rank++] = size == 1 ? repeats.sizes[i] : size;
+    }
+    return check_rank_limit(b, rank) ? ir_merge(b, ir_broadcast(b, tensor_read(t), rank, sizes, kept), joined) : NULL;
+}
+
+lz_tensor lz_repeat(lz_tensor handle, lz_ints repeats) {
+    const tensor *t = op_argument(handle);
+    return t ? result_like(t, "repeat", repeated(t, repeats), NULL) : op_failed(handle.context, "repeat");
+}
+
+lz_tensor lz_flip(lz_tensor handle, lz_ints dims) {
+    const tensor *t = op_argument(handle);
+    axis_set axes;
+    if (!t || !take_dims(builder_of(t), dims, t->view.rank, &axes) ||
+        (has_axis(axes, 0) && !check_within_components(t, 0)))
+        return op_failed(handle.context, "flip");
+    axis_order order;
+    return result_like(t, "flip", ir_flip(builder_of(t), tensor_read(t), axes),
+                       pointwise_order(&t, 1, t->view.rank, order));
+}
+
+static lz_tensor triangle(lz_tensor handle, const char *name, int64_t diagonal, bool is_upper) {
+    const tensor *t = op_argument(handle);
+    if (!t || (t->view.rank < 2 + t->is_nested &&
+               !BAD_ARGUMENT(builder_of(t), "shape %s holds no matrix", TENSOR_SHAPE_TEXT(t))))
+        return op_failed(handle.context, name);
+    builder *b = builder_of(t);
+    node *x = tensor_read(t), *is_kept = triangle_mask(b, tensor_outline(t), diagonal, is_upper);
+    return result_like(t, name, ir_where(b, is_kept, x, ir_constant_like(b, x, 0)), NULL);
+}
+
+lz_tensor lz_tril(lz_tensor t, int64_t diagonal) {
+    return triangle(t, "tril", diagonal, false);
+}
+
+lz_tensor lz_triu(lz_tensor t, int64_t diagonal) {
+    return triangle(t, "triu", diagonal, true);
+}
+
+/* ---- Padding ---- */
+
+/* `x` less what the negative amounts of a pair take off. */
+static node *cropped(builder *b, node *x, int axis, const extent *amounts) {
+    if (!x) return NULL;
+    extent start = larger(-amounts[0], 0),
+           size = extent_add(b->symbols, shape_of(x)[axis], smaller(amounts[1], 0) - start);
+    if (!extent_at_most(b->symbols, 0, size))
+        return NO_NODE(BAD_ARGUMENT(b, "the padding removes more than dimension %d of %s has", axis,
+                                    SHAPE_TEXT(b, node_outline(x))));
+    return ir_slice(b, x, axis, start, size);
+}
+
+/* The `width` elements that go before or after `x` along `axis`. */
+static node *border(builder *b, node *x, int axis, lz_pad_mode mode, extent width, bool is_after) {
+    symbols *s = b->symbols;
+    extent size = shape_of(x)[axis], last = extent_sub(s, size, 1);
+    if (!extent_at_most(s, mode == LZ_PAD_REPLICATE ? 1 : width + (mode == LZ_PAD_REFLECT), size))
+        return NO_NODE(BAD_ARGUMENT(b, "dimension %d of %s is too short for a padding of %" PRId64, axis,
+                                    SHAPE_TEXT(b, node_outline(x)), width));
+    if (mode == LZ_PAD_CIRCULAR) return ir_slice(b, x, axis, is_after ? 0 : extent_sub(s, size, width), width);
+    if (mode == LZ_PAD_REFLECT)
+        return ir_flip(b, ir_slice(b, x, axis, is_after ? extent_sub(s, last, width) : 1, width), axis_bit(axis));
+    extents shape = {x->rank};
+    for (int i = 0; i < x->rank; i++) shape.sizes[i] = i == axis ? width : shape_of(x)[i];
+    return expanded(b, ir_slice(b, x, axis, is_after ? last : 0, 1), extents_outline(&shape));
+}
+
+static node *with_borders(builder *b, node *x, int axis, lz_pad_mode mode, const extent *amounts) {
+    if (mode == LZ_PAD_CIRCULAR) x = cropped(b, x, axis, amounts);
+    if (!x) return NULL;
+    extent before = larger(amounts[0], 0), after = larger(amounts[1], 0), starts[LZ_MAX_RANK] = {0}, sizes[LZ_MAX_RANK];
+    for (int i = 0; i < x->rank; i++) sizes[i] = extent_add(b->symbols, shape_of(x)[i], i == axis ? before + after : 0);
+    node *padded = ir_constant(b, x->dtype, x->rank, sizes, (number){0});
+    if (before) padded = placed(b, padded, starts, border(b, x, axis, mode, before, false));
+    starts[axis] = before;
+    padded = placed(b, padded, starts, x);
+    starts[axis] = extent_add(b->symbols, before, shape_of(x)[axis]);
+    if (after) padded = placed(b, padded, starts, border(b, x, axis, mode, after, true));
+    return mode == LZ_PAD_CIRCULAR ? padded : cropped(b, padded, axis, amounts);
+}
+
+static node *padded(const tensor *t, lz_ints pad, lz_pad_mode mode, const tensor *value) {
+    builder *b = builder_of(t);
+    number known = {0};
+    if (!check_ints(b, pad, 2 * LZ_MAX_RANK)) return NULL;
+    if (pad.count % 2 || pad.count / 2 > t->view.rank - t->is_nested)
+        return NO_NODE(
+            BAD_ARGUMENT(b, "%d amounts are not pairs for the last dimensions of %s", pad.count, TENSOR_SHAPE_TEXT(t)));
+    if ((unsigned)mode > LZ_PAD_CIRCULAR) return NO_NODE(BAD_ARGUMENT(b, "%d is not a padding mode", (int)mode));
+    if (mode != LZ_PAD_CONSTANT && value && (!tensor_known_number(value, &known) || known.integer))
+        return NO_NODE(BAD_ARGUMENT(b, "only constant padding takes a value"));
+    node *x = tensor_read(t);
+    extents shape = {t->view.rank};
+    extent starts[LZ_MAX_RANK] = {0};
+    memcpy(shape.sizes, t->view.sizes, sizeof(extent) * shape.rank);
+    for (int k = 0, axis = shape.rank - 1; k < pad.count; k += 2, axis--) {
+        extent amounts[] = {bounded(pad.values[k]), bounded(pad.values[k + 1])};
+        x = mode == LZ_PAD_CONSTANT ? cropped(b, x, axis, amounts) : with_borders(b, x, axis, mode, amounts);
+        shape.sizes[axis] = extent_add(b->symbols, shape.sizes[axis], amounts[0] + amounts[1]);
+        starts[axis] = larger(amounts[0], 0);
+    }
+    if (!x || mode != LZ_PAD_CONSTANT) return x;
+    node *background = value ? read_fill(value, t->dtype, extents_outline(&shape))
+                             : ir_constant(b, t->dtype, shape.rank, shape.sizes, (number){0});
+    return placed(b, background, starts, x);
+}
+
+lz_tensor lz_pad(lz_tensor t, lz_ints pad, lz_pad_mode mode, lz_tensor value) {
+    op_inputs in = INPUTS(1, t, value);
+    if (!in.builder) return op_failed(in.context, "pad");
+    axis_order order;
+    return result_like(in.at[0], "pad", padded(in.at[0], pad, mode, in.at[1]),
+                       mode == LZ_PAD_CIRCULAR ? NULL : image_order(in.at[0], order));
+}

@@ -1,0 +1,195 @@
+/* Norms, attention and cross entropy. */
+#include <float.h>
+
+#include "ops/products.h"
+
+/* The trailing axes of the input that `list` describes. The other inputs must have that shape. */
+static bool take_normalized_axes(const op_inputs *in, lz_ints list, int kinds, axis_set *axes) {
+    builder *b = in->builder;
+    const tensor *x = in->at[0];
+    extents shape;
+    if (!b || !check_kinds(b, x->dtype, kinds) || !take_shape(b, list, &shape)) return false;
+    int lead = x->view.rank - shape.rank;
+    bool fits = shape.rank && lead >= x->is_nested;
+    for (int i = 0; fits && i < shape.rank; i++)
+        fits = extent_equal(b->symbols, x->view.sizes[lead + i], shape.sizes[i]);
+    if (!fits)
+        return BAD_ARGUMENT(b, "shape %s does not end in the normalized shape %s", TENSOR_SHAPE_TEXT(x),
+                            SHAPE_TEXT(b, shape));
+    for (int i = 1; i < 3; i++) {
+        const tensor *p = in->at[i];
+        if (p && (!check_same_shape(b, tensor_outline(p), extents_outline(&shape)) ||
+                  (p->dtype != widened(x->dtype) && !check_same_dtype(x, p))))
+            return false;
+    }
+    *axes = first_axes(x->view.rank) & ~first_axes(lead);
+    return true;
+}
+
+/* `x` over its root mean square, times the weight and plus the bias. */
+static node *normalized(const op_inputs *in, node *x, axis_set axes, double eps) {
+    builder *b = in->builder;
+    node *power = mean_over(b, squared_magnitude(b, x), axes);
+    node *scale = ir_unary(b, OP_RSQRT, plus(b, power, real_like(b, power, eps)));
+    if (!scale) return NULL;
+    node *y = product(b, x, spread(b, ir_cast(b, scale, x->dtype), x, axes));
+    if (in->at[1]) y = product(b, y, read_expanded(in->at[1], x->dtype, node_outline(x)));
+    if (in->at[2]) y = plus(b, y, read_expanded(in->at[2], x->dtype, node_outline(x)));
+    return ir_cast(b, y, in->at[0]->dtype);
+}
+
+lz_tensor lz_layer_norm(lz_tensor t, lz_ints shape, lz_tensor weight, lz_tensor bias, double eps) {
+    op_inputs in = INPUTS(1, t, weight, bias);
+    axis_set axes;
+    if (!take_normalized_axes(&in, shape, ON_FLOAT, &axes)) return op_failed(in.context, "layer_norm");
+    builder *b = in.builder;
+    node *x = widen(b, tensor_read(in.at[0])), *centred = minus(b, x, spread(b, mean_over(b, x, axes), x, axes));
+    return result_like(in.at[0], "layer_norm", normalized(&in, centred, axes, isnan(eps) ? 1e-5 : eps), NULL);
+}
+
+lz_tensor lz_rms_norm(lz_tensor t, lz_ints shape, lz_tensor weight, double eps) {
+    op_inputs in = INPUTS(1, t, weight);
+    axis_set axes;
+    if (!take_normalized_axes(&in, shape, ON_INEXACT, &axes)) return op_failed(in.context, "rms_norm");
+    const tensor *x = in.at[0];
+    if (isnan(eps)) eps = real_dtype(x->dtype) == LZ_FLOAT64 ? DBL_EPSILON : FLT_EPSILON;
+    axis_order order;
+    return result_like(x, "rms_norm", normalized(&in, widen(in.builder, tensor_read(x)), axes, eps),
+                       pointwise_order(&x, 1, x->view.rank, order));
+}
+
+/* ---- Attention ---- */
+
+static bool check_attention(const op_inputs *in, bool is_causal) {
+    builder *b = in->builder;
+    const tensor *query = in->at[0], *mask = in->at[3];
+    if (!b || !check_kinds(b, query->dtype, ON_FLOAT)) return false;
+    int64_t rank = larger(query->view.rank, larger(in->at[1]->view.rank, in->at[2]->view.rank));
+    for (int i = 0; i < 3; i++) {
+        const tensor *t = in->at[i];
+        if (!check_same_dtype(query, t)) return false;
+        if (t->view.rank < (t->is_nested ? larger(rank, 3) : 2))
+            return BAD_ARGUMENT(b, "shape %s has too few dimensions", TENSOR_SHAPE_TEXT(t));
+    }
+    if (mask && is_causal) return BAD_ARGUMENT(b, "it takes a mask or is causal, but not both");
+    return !mask || mask->dtype == LZ_BOOL || mask->dtype == LZ_FLOAT32 || check_same_dtype(query, mask);
+}
+
+static node *masked_scores(builder *b, node *scores, const tensor *mask, bool is_causal) {
+    if (!scores || (!mask && !is_causal)) return scores;
+    outline shape = node_outline(scores);
+    if (mask && !check_expands(b, tensor_outline(mask), shape)) return NULL;
+    if (mask && mask->dtype != LZ_BOOL) return plus(b, scores, read_expanded(mask, scores->dtype, shape));
+    node *is_visible = mask ? read_expanded(mask, LZ_BOOL, shape) : triangle_mask(b, shape, 0, false);
+    return ir_where(b, is_visible, scores, ir_constant_like(b, scores, -INFINITY));
+}
+
+lz_tensor lz_scaled_dot_product_attention(lz_tensor query, lz_tensor key, lz_tensor value, lz_tensor mask,
+                                          bool is_causal, double scale) {
+    static const char name[] = "scaled_dot_product_attention";
+    op_inputs in = INPUTS(3, query, key, value, mask);
+    if (!check_attention(&in, is_causal)) return op_failed(in.context, name);
+    builder *b = in.builder;
+    const tensor *q = in.at[0];
+    node *scores = matrix_product(b, tensor_read(q), tensor_read(in.at[1]), true);
+    if (!scores) return op_failed(in.context, name);
+    extent width = q->view.sizes[q->view.rank - 1];
+    if (isnan(scale) && is_constant(width)) scale = 1 / sqrt((double)larger(width, 1));
+    node *factor = isnan(scale) ? ir_unary(b, OP_RSQRT, extent_like(b, scores, width)) : real_like(b, scores, scale);
+    axis_set keys = axis_bit(scores->rank - 1);
+    scores = masked_scores(b, product(b, scores, factor), in.at[3], is_causal);
+
+    /* Dividing afterwards touches only the result. A row with nothing visible has a total of 0, and gives 0. */
+    node *weights = ir_unary(b, OP_EXP, minus(b, scores, spread(b, finite_maximum(b, scores, keys), scores, keys)));
+    node *total = ir_reduce(b, OP_SUM, weights, keys);
+    node *inverse = with_unit_axes(b, reciprocal(b, replaced(b, total, with_constant(b, OP_EQ, total, 0), 1)), keys);
+    node *mixed = matrix_product(b, weights, widen(b, tensor_read(in.at[2])), false);
+    if (!mixed) return op_failed(in.context, name);
+    mixed = ir_cast(b, product(b, mixed, expanded(b, inverse, node_outline(mixed))), q->dtype);
+
+    /* Heads stay interleaved if the query's are, so that joining them again is a view. */
+    axis_order room;
+    const int *order = q->view.rank == 4 && mixed && mixed->rank == 4 ? pointwise_order(&q, 1, 4, room) : NULL;
+    const tensor *like = in.at[1]->is_nested ? in.at[1] : in.at[2]->is_nested ? in.at[2] : q;
+    return result_like(like, name, mixed, order && order[0] == 0 && order[3] == 3 ? order : NULL);
+}
+
+/* ---- Cross entropy ---- */
+
+typedef struct losses {
+    node *each;
+    node *shares; /* what each counts for in a mean */
+} losses;
+
+/* `log_p` has been multiplied by the classes' weights. */
+static losses probability_losses(builder *b, node *log_p, axis_set classes, const tensor *target, double smoothing) {
+    if (!check_kinds(b, target->dtype, ON_FLOAT) || !check_same_shape(b, node_outline(log_p), tensor_outline(target)))
+        return (losses){0};
+    node *p = read_expanded(target, log_p->dtype, node_outline(log_p));
+    if (smoothing > 0)
+        p = plus(b, product(b, p, real_like(b, p, 1 - smoothing)),
+                 ratio(b, real_like(b, p, smoothing), extent_like(b, p, reduced_count(b, p, classes))));
+    node *each = ir_unary(b, OP_NEG, ir_reduce(b, OP_SUM, product(b, log_p, p), classes));
+    return (losses){each, ir_constant_like(b, each, 1)};
+}
+
+static losses class_losses(builder *b, node *log_p, node *weights, int axis, const tensor *target, int64_t ignored,
+                           double smoothing) {
+    axis_set classes = axis_bit(axis);
+    extent class_count = shape_of(log_p)[axis];
+    node *totals = ir_reduce(b, OP_SUM, log_p, classes), *labels = tensor_read(target);
+    if (!totals) return (losses){0};
+    if (!totals->rank && target->view.rank == 1 && target->view.sizes[0] == 1) labels = without_axes(b, labels, 1);
+    if (!labels ||
+        !(target->dtype == LZ_INT64 || target->dtype == LZ_UINT8 ||
+          BAD_ARGUMENT(b, "class indices must be int64, but are %s", lz_dtype_name(target->dtype))) ||
+        !check_same_shape(b, node_outline(totals), node_outline(labels)) ||
+        !(class_count || shape_is_empty(labels->rank, shape_of(labels)) || BAD_INDEX(b, "there are no classes")))
+        return (losses){0};
+    labels = expanded(b, ir_cast(b, labels, LZ_INT64), node_outline(totals));
+    node *is_ignored = equals(b, labels, integer_like(b, labels, ignored));
+    node *index = with_unit_axes(b, ir_check(b, replaced(b, labels, is_ignored, 0), class_count), classes);
+    node *picked = without_axes(b, ir_gather(b, log_p, index, axis), classes);
+    if (smoothing > 0)
+        picked =
+            plus(b, product(b, picked, real_like(b, picked, 1 - smoothing)),
+                 product(b, totals, ratio(b, real_like(b, totals, smoothing), extent_like(b, totals, class_count))));
+    node *shares =
+        weights ? without_axes(b, ir_gather(b, weights, index, axis), classes) : ir_constant_like(b, picked, 1);
+    return (losses){replaced(b, ir_unary(b, OP_NEG, picked), is_ignored, 0), replaced(b, shares, is_ignored, 0)};
+}
+
+static node *cross_entropy(const op_inputs *in, int64_t ignored, lz_reduction reduction, double smoothing) {
+    builder *b = in->builder;
+    const tensor *logits = in->at[0], *target = in->at[1], *weight = in->at[2];
+    int axis = logits->view.rank > 1;
+    if (!logits->view.rank) return NO_NODE(BAD_ARGUMENT(b, "the logits need a dimension of classes"));
+    if (!(smoothing >= 0 && smoothing <= 1)) return NO_NODE(BAD_ARGUMENT(b, "label smoothing must be from 0 to 1"));
+    if ((unsigned)reduction > LZ_REDUCE_NONE) return NO_NODE(BAD_ARGUMENT(b, "%d is not a reduction", (int)reduction));
+    if (!check_kinds(b, logits->dtype, ON_FLOAT) ||
+        (weight && (!check_same_dtype(logits, weight) ||
+                    !check_same_shape(b, tensor_outline(weight), (outline){1, logits->view.sizes + axis}))))
+        return NULL;
+    node *log_p = log_softmax_over(b, widen(b, tensor_read(logits)), axis_bit(axis)), *weights = NULL;
+    if (weight) {
+        weights = spread(b, widen(b, tensor_read(weight)), log_p, ~axis_bit(axis));
+        log_p = product(b, log_p, weights);
+    }
+    if (!log_p) return NULL;
+    losses l = kind_of(target->dtype) >= KIND_FLOAT ? probability_losses(b, log_p, axis_bit(axis), target, smoothing)
+                                                    : class_losses(b, log_p, weights, axis, target, ignored, smoothing);
+    node *loss = l.each;
+    if (loss && reduction != LZ_REDUCE_NONE) {
+        axis_set all = first_axes(loss->rank);
+        loss = ir_reduce(b, OP_SUM, loss, all);
+        if (reduction == LZ_REDUCE_MEAN) loss = ratio(b, loss, ir_reduce(b, OP_SUM, l.shares, all));
+    }
+    return ir_cast(b, loss, logits->dtype);
+}
+
+lz_tensor lz_cross_entropy(lz_tensor logits, lz_tensor target, lz_tensor weight, int64_t ignore_index,
+                           lz_reduction reduction, double label_smoothing) {
+    op_inputs in = INPUTS(2, logits, target, weight);
+    return plain_result(in.context, "cross_entropy",
+                        in.builder ? cross_entropy(&in, ignore_index, reduction, label_smoothing) : NULL);
+}

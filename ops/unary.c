@@ -1,0 +1,187 @@
+/* Pointwise ops of one tensor. */
+#include "ops/formulas.h"
+
+typedef struct unary_rule {
+    const char *name;
+    int kinds;        /* the ON_ flags of what it takes */
+    bool gives_float; /* integers and bools become floats first */
+    ir_op op;
+    node *(*formula)(builder *b, node *x); /* in place of `op`; it sees 16-bit floats as float32 */
+} unary_rule;
+
+static lz_tensor unary_result(const tensor *t, const char *name, node *value) {
+    axis_order order;
+    result_options options = {pointwise_order(&t, 1, t->view.rank, order), NULL, t->is_nested, t->is_number};
+    return op_result(t->context, name, value, &options);
+}
+
+static lz_tensor unary(lz_tensor handle, const unary_rule *rule) {
+    const tensor *t = op_argument(handle);
+    if (!t || !check_kinds(builder_of(t), t->dtype, rule->kinds)) return op_failed(handle.context, rule->name);
+    builder *b = builder_of(t);
+    node *x = tensor_read(t);
+    if (rule->gives_float && kind_of(t->dtype) < KIND_FLOAT) x = ir_cast(b, x, t->is_number ? LZ_FLOAT64 : LZ_FLOAT32);
+    if (!x || !rule->formula) return unary_result(t, rule->name, ir_unary(b, rule->op, x));
+    node *value = rule->formula(b, widen(b, x));
+    if (value && is_half(t->dtype) && value->dtype == LZ_FLOAT32) value = ir_cast(b, value, t->dtype);
+    return unary_result(t, rule->name, value);
+}
+
+static node *sign_of(builder *b, node *x) {
+    if (!x || x->dtype == LZ_BOOL) return x;
+    node *zero = ir_constant_like(b, x, 0);
+    return minus(b, ir_cast(b, below(b, zero, x), x->dtype), ir_cast(b, below(b, x, zero), x->dtype));
+}
+
+static node *square_of(builder *b, node *x) {
+    if (x && x->dtype == LZ_BOOL) x = ir_cast(b, x, LZ_INT64);
+    return product(b, x, x);
+}
+
+static node *exp2_of(builder *b, node *x) {
+    if (x && kind_of(x->dtype) == KIND_COMPLEX) return ir_unary(b, OP_EXP, with_constant(b, OP_MUL, x, M_LN2));
+    return ir_binary(b, OP_POW, ir_constant_like(b, x, 2), x);
+}
+
+static node *logarithm(builder *b, node *x, double log_of_base) {
+    node *natural = ir_unary(b, OP_LOG, x);
+    if (!natural || kind_of(natural->dtype) != KIND_COMPLEX) return with_constant(b, OP_DIV, natural, log_of_base);
+    return ir_binary(b, OP_COMPLEX, with_constant(b, OP_DIV, ir_unary(b, OP_REAL, natural), log_of_base),
+                     with_constant(b, OP_DIV, ir_unary(b, OP_IMAG, natural), log_of_base));
+}
+
+static node *log2_of(builder *b, node *x) {
+    return logarithm(b, x, M_LN2);
+}
+
+static node *log10_of(builder *b, node *x) {
+    return logarithm(b, x, M_LN10);
+}
+
+static node *sigmoid_of(builder *b, node *x) {
+    node *negated = ir_unary(b, OP_NEG, x);
+    if (!is_transformed(x) || kind_of(x->dtype) == KIND_COMPLEX)
+        return reciprocal(b, with_constant(b, OP_ADD, ir_unary(b, OP_EXP, negated), 1));
+    /* An exp that overflows would make the derivative NaN. */
+    node *is_negative = with_constant(b, OP_LT, x, 0);
+    node *decay = ir_unary(b, OP_EXP, ir_where(b, is_negative, x, negated));
+    return ratio(b, ir_where(b, is_negative, decay, ir_constant_like(b, x, 1)), with_constant(b, OP_ADD, decay, 1));
+}
+
+static node *silu_of(builder *b, node *x) {
+    return product(b, x, sigmoid_of(b, x));
+}
+
+static node *gelu_tanh_of(builder *b, node *x) {
+    node *cubic = plus(b, x, with_constant(b, OP_MUL, product(b, product(b, x, x), x), 0.044715));
+    node *curve = ir_unary(b, OP_TANH, with_constant(b, OP_MUL, cubic, M_2_SQRTPI * M_SQRT1_2));
+    return product(b, with_constant(b, OP_MUL, x, 0.5), with_constant(b, OP_ADD, curve, 1));
+}
+
+static node *softplus_of(builder *b, node *x) {
+    node *is_linear = below(b, ir_constant_like(b, x, 20), x);
+    return ir_where(b, is_linear, x, ir_unary(b, OP_LOG1P, ir_unary(b, OP_EXP, replaced(b, x, is_linear, 0))));
+}
+
+static node *isnan_of(builder *b, node *x) {
+    return differs(b, x, x);
+}
+
+static node *has_infinite_magnitude(builder *b, node *x) {
+    return with_constant(b, OP_EQ, ir_unary(b, OP_ABS, x), INFINITY);
+}
+
+static node *isinf_of(builder *b, node *x) {
+    if (!x || kind_of(x->dtype) < KIND_FLOAT) return isnan_of(b, x);
+    if (kind_of(x->dtype) == KIND_FLOAT) return has_infinite_magnitude(b, x);
+    return either(b, has_infinite_magnitude(b, ir_unary(b, OP_REAL, x)),
+                  has_infinite_magnitude(b, ir_unary(b, OP_IMAG, x)));
+}
+
+static node *isfinite_of(builder *b, node *x) {
+    return ir_unary(b, OP_NOT, either(b, isnan_of(b, x), isinf_of(b, x)));
+}
+
+static node *logical_not_of(builder *b, node *x) {
+    return ir_unary(b, OP_NOT, is_nonzero(b, x));
+}
+
+#define UNARY(name, ...) \
+    lz_tensor lz_##name(lz_tensor t) { \
+        static const unary_rule rule = {#name, __VA_ARGS__}; \
+        return unary(t, &rule); \
+    }
+
+UNARY(abs, ON_NUMBER, .op = OP_ABS)
+UNARY(bitwise_not, ON_BITS, .op = OP_NOT)
+UNARY(sqrt, ON_ANY, true, OP_SQRT)
+UNARY(rsqrt, ON_ANY, true, OP_RSQRT)
+UNARY(exp, ON_ANY, true, OP_EXP)
+UNARY(expm1, ON_ANY, true, OP_EXPM1)
+UNARY(log, ON_ANY, true, OP_LOG)
+UNARY(log1p, ON_ANY, true, OP_LOG1P)
+UNARY(sin, ON_ANY, true, OP_SIN)
+UNARY(cos, ON_ANY, true, OP_COS)
+UNARY(tan, ON_ANY, true, OP_TAN)
+UNARY(asin, ON_ANY, true, OP_ASIN)
+UNARY(acos, ON_ANY, true, OP_ACOS)
+UNARY(atan, ON_ANY, true, OP_ATAN)
+UNARY(sinh, ON_ANY, true, OP_SINH)
+UNARY(cosh, ON_ANY, true, OP_COSH)
+UNARY(tanh, ON_ANY, true, OP_TANH)
+UNARY(erf, ON_ORDERED, true, OP_ERF)
+UNARY(reciprocal, ON_ANY, true, .formula = reciprocal)
+UNARY(exp2, ON_ANY, true, .formula = exp2_of)
+UNARY(log2, ON_ANY, true, .formula = log2_of)
+UNARY(log10, ON_ANY, true, .formula = log10_of)
+UNARY(sigmoid, ON_ANY, true, .formula = sigmoid_of)
+UNARY(sign, ON_ORDERED, .formula = sign_of)
+UNARY(square, ON_ANY, .formula = square_of)
+UNARY(relu, ON_REAL, .formula = relu_of)
+UNARY(gelu, ON_FLOAT, .formula = gelu_of)
+UNARY(gelu_tanh, ON_FLOAT, .formula = gelu_tanh_of)
+UNARY(silu, ON_INEXACT, .formula = silu_of)
+UNARY(softplus, ON_FLOAT, .formula = softplus_of)
+UNARY(isnan, ON_ANY, .formula = isnan_of)
+UNARY(isinf, ON_ANY, .formula = isinf_of)
+UNARY(isfinite, ON_ANY, .formula = isfinite_of)
+UNARY(logical_not, ON_ANY, .formula = logical_not_of)
+
+lz_tensor lz_neg(lz_tensor handle) {
+    static const unary_rule rule = {"neg", ON_NUMBER, .op = OP_NEG};
+    const tensor *t = op_argument(handle);
+    if (!t) return op_failed(handle.context, rule.name);
+    node *position = t->is_number ? integer_arithmetic(OP_SUB, NULL, t) : NULL;
+    return position ? unary_result(t, rule.name, position) : unary(handle, &rule);
+}
+
+static lz_tensor rounded(lz_tensor t, const char *name, ir_op op) {
+    const tensor *x = op_argument(t);
+    if (!x) return op_failed(t.context, name);
+    return unary(t, &(unary_rule){name, ON_REAL, .op = kind_of(x->dtype) == KIND_FLOAT ? op : OP_COPY});
+}
+
+lz_tensor lz_floor(lz_tensor t) {
+    return rounded(t, "floor", OP_FLOOR);
+}
+
+lz_tensor lz_ceil(lz_tensor t) {
+    return rounded(t, "ceil", OP_CEIL);
+}
+
+lz_tensor lz_round(lz_tensor t) {
+    return rounded(t, "round", OP_ROUND);
+}
+
+lz_tensor lz_trunc(lz_tensor t) {
+    return rounded(t, "trunc", OP_TRUNC);
+}
+
+lz_tensor lz_leaky_relu(lz_tensor handle, double negative_slope) {
+    const tensor *t = op_argument(handle);
+    if (!t || !check_kinds(builder_of(t), t->dtype, ON_FLOAT)) return op_failed(handle.context, "leaky_relu");
+    builder *b = builder_of(t);
+    node *x = widen(b, tensor_read(t));
+    node *leaked = product(b, x, real_like(b, x, negative_slope));
+    return unary_result(t, "leaky_relu", ir_cast(b, ir_where(b, with_constant(b, OP_LE, x, 0), leaked, x), t->dtype));
+}

@@ -1,0 +1,46 @@
+/* What the view ops share. Each works on a copy of its argument's description, and then hands that out. */
+#ifndef OPS_VIEWS_H
+#define OPS_VIEWS_H
+
+#include "ops/arguments.h"
+
+/* Copies the description behind `t` to `v`, or returns false. */
+static inline bool start_view(lz_tensor t, tensor *v) {
+    const tensor *source = op_argument(t);
+    if (!source) return false;
+    memcpy(v, source, offsetof(tensor, view));
+    view_copy(&v->view, &source->view);
+    v->is_number = false;
+    return true;
+}
+
+static inline lz_tensor end_view(lz_tensor t, const char *name, const tensor *v, bool succeeded) {
+    return succeeded && !failure_of(v)->status ? op_view(name, v) : op_failed(t.context, name);
+}
+
+static inline void drop_dimension(view_info *view, int axis) {
+    view->rank--;
+    for (int i = axis; i < view->rank; i++) {
+        view->sizes[i] = view->sizes[i + 1];
+        view->strides[i] = view->strides[i + 1];
+    }
+}
+
+/* The caller has checked that there is room. */
+static inline void add_dimension(view_info *view, int axis, extent size, extent stride) {
+    for (int i = view->rank++; i > axis; i--) {
+        view->sizes[i] = view->sizes[i - 1];
+        view->strides[i] = view->strides[i - 1];
+    }
+    view->sizes[axis] = size;
+    view->strides[axis] = stride;
+}
+
+/* A row-major copy of `t`, seen with another shape of the same volume. */
+lz_tensor reshaped_copy(const tensor *t, const char *name, outline shape, bool is_nested);
+
+/* Narrows the nested `v` to `count` components, `step` apart; or to one, as a dense tensor. */
+void narrow_components(tensor *v, int64_t first, int64_t count, int64_t step);
+void select_component(tensor *v, int64_t component);
+
+#endif
