@@ -111,8 +111,9 @@ bool check_kinds(builder *b, lz_dtype dtype, int kinds);
 bool check_same_dtype(const tensor *x, const tensor *y);
 bool check_mask(const tensor *mask);
 
-/* A float becomes an integer by truncation, and 0 if it is out of range. */
-number number_as(number value, lz_dtype from, lz_dtype to);
+static inline number number_for(number value, lz_dtype from, lz_dtype to) {
+    return number_as(value, kind_of(from), kind_of(to));
+}
 
 /* ---- Layouts. An order lists the axes from outermost to innermost; NULL means row-major. ---- */
 

@@ -18,27 +18,6 @@ typedef struct binary_rule {
     node *(*formula)(builder *b, node *x, node *y); /* in place of `op` */
 } binary_rule;
 
-static bool take_integer(const tensor *t, extent *value) {
-    *value = 0;
-    return !t || (t->is_number && kind_of(t->dtype) == KIND_INTEGER && tensor_known_extent(t, value));
-}
-
-node *integer_arithmetic(ir_op op, const tensor *x, const tensor *y) {
-    extent p, q;
-    if ((op != OP_ADD && op != OP_SUB && op != OP_MUL) || !take_integer(x, &p) || !take_integer(y, &q)) return NULL;
-    builder *b = builder_of(y);
-    if (is_constant(p) && is_constant(q)) {
-        uint64_t wrapped =
-            op == OP_MUL ? (uint64_t)p * (uint64_t)q : (uint64_t)p + (op == OP_ADD ? 1 : -1) * (uint64_t)q;
-        return ir_scalar(b, LZ_INT64, 0, NULL, (number){.integer = (int64_t)wrapped});
-    }
-    if ((is_constant(p) && !is_small(p)) || (is_constant(q) && !is_small(q))) return NULL;
-    return ir_extent(b, 0, NULL,
-                     (op == OP_ADD   ? extent_add
-                      : op == OP_SUB ? extent_sub
-                                     : extent_mul)(b->symbols, p, q));
-}
-
 static lz_dtype operand_dtype(const binary_rule *rule, const tensor *const *operands) {
     if (rule->flags & TAKES_TRUTH) return LZ_BOOL;
     lz_dtype dtype = result_dtype(operands, 2);
@@ -64,9 +43,6 @@ static inline bool are_alike(const binary_rule *rule, const tensor *x, const ten
 static node *binary_value(const binary_rule *rule, const tensor *const *operands) {
     const tensor *x = operands[0], *y = operands[1];
     builder *b = builder_of(x);
-    node *position = x->is_number && y->is_number && !rule->formula ? integer_arithmetic(rule->op, x, y) : NULL;
-    if (position) return position;
-
     lz_dtype dtype = operand_dtype(rule, operands);
     extents shape;
     if (rule->flags & REFUSES_BOOL && (x->dtype == LZ_BOOL || y->dtype == LZ_BOOL)) dtype = LZ_BOOL;
@@ -189,7 +165,7 @@ lz_tensor lz_pow(lz_tensor base, lz_tensor power) {
     if (!b) return op_failed(in.context, rule.name);
     number exponent;
     if (in.at[0]->is_number || !tensor_known_number(in.at[1], &exponent)) return binary(base, power, &rule);
-    exponent = number_as(exponent, in.at[1]->dtype, LZ_COMPLEX128);
+    exponent = number_for(exponent, in.at[1]->dtype, LZ_COMPLEX128);
     lz_dtype dtype = result_dtype(in.at, 2);
     node *value = NULL;
     if (kind_of(dtype) <= KIND_INTEGER && exponent.real < 0)

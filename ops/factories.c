@@ -48,7 +48,7 @@ static lz_tensor blank_result(const blank *n, node *value) {
 
 static lz_tensor constant(blank n, int64_t value) {
     if (!n.builder) return op_failed(n.context, n.name);
-    number typed = number_as((number){.integer = value}, LZ_INT64, n.dtype);
+    number typed = number_for((number){.integer = value}, LZ_INT64, n.dtype);
     return blank_result(&n, ir_constant(n.builder, n.dtype, n.shape.rank, n.shape.sizes, typed));
 }
 
@@ -124,7 +124,7 @@ static bool count_real_range(builder *b, const tensor *const *range, bool trunca
     for (int i = 0; i < 3; i++) {
         number value;
         if (!tensor_demand_number(range[i], &value)) return false;
-        values[i] = number_as(value, range[i]->dtype, LZ_FLOAT64).real;
+        values[i] = number_for(value, range[i]->dtype, LZ_FLOAT64).real;
     }
     double steps = (values[1] - values[0]) / values[2];
     if (!(steps >= 0 && isfinite(steps)) || (truncates && !trunc(values[2]))) return refuse_range(b);

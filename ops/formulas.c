@@ -4,13 +4,13 @@
 
 node *real_like(builder *b, const node *like, double value) {
     if (!like) return NULL;
-    number n = number_as((number){.real = value}, LZ_FLOAT64, like->dtype);
+    number n = number_for((number){.real = value}, LZ_FLOAT64, like->dtype);
     return ir_scalar(b, like->dtype, like->rank, shape_of(like), n);
 }
 
 node *integer_like(builder *b, const node *like, int64_t value) {
     if (!like) return NULL;
-    number n = number_as((number){.integer = value}, LZ_INT64, like->dtype);
+    number n = number_for((number){.integer = value}, LZ_INT64, like->dtype);
     return ir_scalar(b, like->dtype, like->rank, shape_of(like), n);
 }
 
@@ -64,7 +64,7 @@ static bool number_fits(number value, lz_dtype from, lz_dtype to) {
         [LZ_INT32] = INT32_MAX, [LZ_INT64] = 0x1p63,        [LZ_FLOAT16] = 65504,
         [LZ_FLOAT32] = FLT_MAX, [LZ_BFLOAT16] = 0x1.fep127, [LZ_FLOAT64] = DBL_MAX};
     if (to == LZ_BOOL) return true;
-    number wide = number_as(value, from, LZ_COMPLEX128);
+    number wide = number_for(value, from, LZ_COMPLEX128);
     double limit = largest[real_dtype(to)];
     if (wide.imag != 0 && kind_of(to) != KIND_COMPLEX) return false;
     if (kind_of(to) != KIND_INTEGER) return !isfinite(wide.real) || fabs(wide.real) <= limit;

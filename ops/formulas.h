@@ -78,10 +78,6 @@ node *placed(builder *b, node *background, const extent *starts, node *x);
 
 /* ---- Formulas that several ops share. They work in their operand's dtype. ---- */
 
-/* OP_ADD, OP_SUB or OP_MUL of two integer numbers, in a form that can still serve as a position; or NULL
- * if they are anything else. A NULL `x` is zero. */
-node *integer_arithmetic(ir_op op, const tensor *x, const tensor *y);
-
 node *relu_of(builder *b, node *x);
 node *gelu_of(builder *b, node *x);
 node *squared_magnitude(builder *b, node *x);

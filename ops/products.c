@@ -230,7 +230,7 @@ static coefficient plain_coefficient(double value) {
 static coefficient given_coefficient(const tensor *t) {
     coefficient c = {t};
     c.is_known = t && tensor_known_number(t, &c.value);
-    if (c.is_known) c.value = number_as(c.value, t->dtype, LZ_COMPLEX128);
+    if (c.is_known) c.value = number_for(c.value, t->dtype, LZ_COMPLEX128);
     return c;
 }
 

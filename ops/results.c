@@ -48,14 +48,6 @@ bool check_mask(const tensor *mask) {
            BAD_ARGUMENT(builder_of(mask), "the mask must be bool, but is %s", lz_dtype_name(mask->dtype));
 }
 
-number number_as(number value, lz_dtype from, lz_dtype to) {
-    bool is_whole = kind_of(from) <= KIND_INTEGER;
-    if (kind_of(to) <= KIND_INTEGER)
-        return (number){.integer = is_whole ? value.integer : fabs(value.real) < 0x1p63 ? (int64_t)value.real : 0};
-    if (is_whole) return (number){.real = (double)value.integer};
-    return (number){.real = value.real, .imag = kind_of(from) == KIND_COMPLEX ? value.imag : 0};
-}
-
 /* Positive if axis `inner` of the result belongs outside axis `outer`, negative if it does not, and 0
  * if no operand says. This is how PyTorch's TensorIterator decides. */
 static int compare_axes(const tensor *const *tensors, int count, int rank, int inner, int outer) {
@@ -138,9 +130,7 @@ lz_tensor plain_result(lz_context *ctx, const char *name, node *value) {
 }
 
 lz_tensor result_like(const tensor *t, const char *name, node *value, const int *order) {
-    /* A value made of constants alone has no device yet. */
-    result_options options = {order, value && !value->device ? t : NULL, t->is_nested};
-    return op_result(t->context, name, value, &options);
+    return op_result(t->context, name, value, &(result_options){order, t, t->is_nested});
 }
 
 lz_tensor write_result(lz_tensor target, const char *name, node *value) {

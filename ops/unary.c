@@ -112,6 +112,7 @@ static node *logical_not_of(builder *b, node *x) {
         return unary(t, &rule); \
     }
 
+UNARY(neg, ON_NUMBER, .op = OP_NEG)
 UNARY(abs, ON_NUMBER, .op = OP_ABS)
 UNARY(bitwise_not, ON_BITS, .op = OP_NOT)
 UNARY(sqrt, ON_ANY, true, OP_SQRT)
@@ -146,14 +147,6 @@ UNARY(isnan, ON_ANY, .formula = isnan_of)
 UNARY(isinf, ON_ANY, .formula = isinf_of)
 UNARY(isfinite, ON_ANY, .formula = isfinite_of)
 UNARY(logical_not, ON_ANY, .formula = logical_not_of)
-
-lz_tensor lz_neg(lz_tensor handle) {
-    static const unary_rule rule = {"neg", ON_NUMBER, .op = OP_NEG};
-    const tensor *t = op_argument(handle);
-    if (!t) return op_failed(handle.context, rule.name);
-    node *position = t->is_number ? integer_arithmetic(OP_SUB, NULL, t) : NULL;
-    return position ? unary_result(t, rule.name, position) : unary(handle, &rule);
-}
 
 static lz_tensor rounded(lz_tensor t, const char *name, ir_op op) {
     const tensor *x = op_argument(t);

@@ -24,7 +24,5 @@ int view_of_wholes(symbols *s, const view_info *parts, view_info *wholes);
 /* Conjugates and negates as the tensor says. It is its own inverse. */
 node *apply_signs(const tensor *t, node *value);
 
-/* A cast between kinds, at their full width. */
-number number_as(number value, dtype_kind from, dtype_kind to);
 
 #endif
