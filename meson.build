@@ -59,7 +59,6 @@ shared = shared_library(
     link_whole: internals,
     dependencies: dependencies,
     link_args: cc.get_supported_link_arguments('-Wl,-Bsymbolic-functions'),
-    override_options: ['b_lundef=false'],
     version: meson.project_version(),
     install: true,
 )
@@ -91,7 +90,7 @@ import('pkgconfig').generate(
 
 # As a subproject, Lazuli builds only the library unless more is asked for.
 foreach folder, option : {'python': 'python', 'examples': 'examples', 'bench': 'examples', 'tests': 'tests'}
-    if get_option(option).disable_auto_if(meson.is_subproject()).allowed() and import('fs').exists(folder / 'meson.build')
+    if get_option(option).disable_auto_if(meson.is_subproject()).allowed()
         subdir(folder)
     endif
 endforeach

@@ -1,5 +1,5 @@
 tools = [dependency('openmp'), cc.find_library('m')]
-executable('overhead', 'overhead.c', dependencies: [lazuli_dep, tools], link_args: incomplete)
+executable('overhead', 'overhead.c', dependencies: [lazuli_dep, tools])
 executable(
     'machine',
     'machine.c',

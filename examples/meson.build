@@ -1,15 +1,13 @@
-incomplete = ['-Wl,--unresolved-symbols=ignore-all']
-
 # Each name is a program in one file, NAME.c.
 foreach name : [
     'demo',
 ]
-    executable(name, name + '.c', dependencies: [lazuli_dep, cc.find_library('m')], link_args: incomplete)
+    executable(name, name + '.c', dependencies: [lazuli_dep, cc.find_library('m')])
 endforeach
 
 utf8proc = dependency('libutf8proc', required: get_option('examples'))
 if utf8proc.found()
     model_dependencies = [lazuli_dep, utf8proc, dependency('jansson', version: '>=2.14')]
-    executable('embed', 'common.c', 'embed/bert.c', 'embed/main.c', 'embed/wordpiece.c', dependencies: model_dependencies, link_args: incomplete)
-    executable('generate', 'common.c', 'generate/bpe.c', 'generate/gpt2.c', 'generate/main.c', dependencies: model_dependencies, link_args: incomplete)
+    executable('embed', 'common.c', 'embed/bert.c', 'embed/main.c', 'embed/wordpiece.c', dependencies: model_dependencies)
+    executable('generate', 'common.c', 'generate/bpe.c', 'generate/gpt2.c', 'generate/main.c', dependencies: model_dependencies)
 endif

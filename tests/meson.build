@@ -4,6 +4,7 @@ cmocka = dependency('cmocka')
 unit_tests = [
     'views',
     'lowering',
+    'files',
     'convolution',
     'gemm',
     'sort',
