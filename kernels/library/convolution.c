@@ -7,7 +7,7 @@
 #include "support/memory.h"
 #include "support/numbers.h"
 
-enum { TENSORS = ONEDNN_RESULT + 1, THREAD_BYTES = 512 << 10 };
+enum { TENSORS = ONEDNN_RESULT + 1, THREAD_BYTES = 512 << 10, SHORT_SUM = 64, BLOCK_CHANNELS = 16 };
 
 struct convolution {
     int threads; /* for which the primitives and their scratchpads were made */
@@ -31,9 +31,14 @@ static bool is_in_range(const convolution_spec *s) {
            source < most && result < most && weights < most;
 }
 
-/* A window of one element is a matrix product, which needs no other layout. */
-static bool prefers_plain(const convolution_spec *s) {
-    return s->window[0] * s->window[1] == 1;
+/* A window of one element is a matrix product, which needs no other layout. When each result is a short sum the
+ * reorders take most of the time, and those to and from blocks are the fastest. */
+static onednn_form preferred_form(const convolution_spec *s) {
+    int64_t window = s->window[0] * s->window[1];
+    bool fills_blocks = s->groups * s->outputs >= BLOCK_CHANNELS;
+    return window == 1                                       ? ONEDNN_PLAIN
+           : fills_blocks && s->inputs * window <= SHORT_SUM ? ONEDNN_BLOCKED
+                                                             : ONEDNN_CHOSEN;
 }
 
 /* A divisor of the batch. Each chunk reads all the weights, so it is no smaller than they are. */
@@ -47,8 +52,8 @@ static int64_t chunk_images(const convolution_spec *s, int threads) {
 }
 
 bool convolution_is_fast(const convolution_spec *spec) {
-    return is_in_range(spec) && (onednn_create_convolution(NULL, onednn_cpu(), spec, true) == dnnl_success ||
-                                 onednn_create_convolution(NULL, onednn_cpu(), spec, false) == dnnl_success);
+    return is_in_range(spec) && (onednn_create_convolution(NULL, onednn_cpu(), spec, ONEDNN_PLAIN) == dnnl_success ||
+                                 onednn_create_convolution(NULL, onednn_cpu(), spec, ONEDNN_CHOSEN) == dnnl_success);
 }
 
 static dnnl_status_t create_reorder(convolution *c, const convolution_spec *spec, onednn_role role) {
@@ -71,12 +76,12 @@ static void destroy_primitives(convolution *c) {
     for (int role = 0; role < TENSORS; role++) onednn_destroy(&c->reorders[role]);
 }
 
-static dnnl_status_t create_primitives(convolution *c, const convolution_spec *spec, bool plain) {
+static dnnl_status_t create_primitives(convolution *c, const convolution_spec *spec, onednn_form form) {
     *c = (convolution){omp_get_max_threads()};
     convolution_spec chunk = *spec;
     chunk.batch = chunk_images(spec, c->threads);
     c->chunk_count = spec->batch / chunk.batch;
-    dnnl_status_t status = onednn_create_convolution(&c->primitive, onednn_cpu(), &chunk, plain);
+    dnnl_status_t status = onednn_create_convolution(&c->primitive, onednn_cpu(), &chunk, form);
     int64_t scratchpad = (int64_t)onednn_bytes(&c->primitive, ONEDNN_SCRATCH);
     for (int role = 0; role < TENSORS && status == dnnl_success; role++) {
         status = create_reorder(c, &chunk, role);
@@ -94,9 +99,10 @@ convolution *convolution_create(const convolution_spec *spec, failure *f) {
     }
     convolution *c = memory_allocate(sizeof *c);
     if (!c) return fail_memory(f), NULL;
-    bool plain = prefers_plain(spec);
-    dnnl_status_t status = create_primitives(c, spec, plain);
-    if (status == dnnl_unimplemented) status = create_primitives(c, spec, !plain);
+    const onednn_form forms[] = {preferred_form(spec), ONEDNN_CHOSEN, ONEDNN_PLAIN};
+    dnnl_status_t status = dnnl_unimplemented;
+    for (int i = 0; i < COUNT_OF(forms) && status == dnnl_unimplemented; i++)
+        status = create_primitives(c, spec, forms[i]);
     if (onednn_check(status, "prepare a convolution", f)) return c;
     memory_free(c);
     return NULL;

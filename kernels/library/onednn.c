@@ -188,11 +188,17 @@ dnnl_status_t onednn_create_reorder(onednn_primitive *p, dnnl_engine_t engine, c
 }
 
 dnnl_status_t onednn_create_convolution(onednn_primitive *p, dnnl_engine_t engine, const convolution_spec *spec,
-                                        bool plain) {
+                                        onednn_form form) {
+    bool has_avx512 = (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core) == dnnl_cpu_isa_avx512_core;
     draft d = draft_begin(engine);
     for (onednn_role role = ONEDNN_SOURCE; role <= ONEDNN_RESULT; role++) {
         shape s = convolution_shape(spec, role);
-        STEP(&d, describe(&d.layouts[role], &s, plain));
+        /* The kernels for blocks read a source of up to three channels as it lies. */
+        if (form == ONEDNN_BLOCKED && (role == ONEDNN_RESULT || (role == ONEDNN_SOURCE && s.sizes[1] > 3)))
+            STEP(&d, dnnl_memory_desc_create_with_tag(&d.layouts[role], s.rank, s.sizes, s.type,
+                                                      has_avx512 ? dnnl_nChw16c : dnnl_nChw8c));
+        else
+            STEP(&d, describe(&d.layouts[role], &s, form == ONEDNN_PLAIN));
     }
     dnnl_dims_t strides = {0}, gaps = {0}, before = {0}, after = {0};
     for (int axis = 0; axis < 2; axis++) {

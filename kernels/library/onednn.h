@@ -48,9 +48,13 @@ dnnl_status_t onednn_create_product(onednn_primitive *p, dnnl_engine_t engine, c
 dnnl_status_t onednn_create_reorder(onednn_primitive *p, dnnl_engine_t engine, const_dnnl_memory_desc_t from,
                                     const_dnnl_memory_desc_t to);
 
-/* With `plain` the tensors are row-major; otherwise oneDNN chooses their layouts. With no `p`, only asks. */
+/* A convolution's tensors are row-major, or as oneDNN chooses, or the images have their channels in vector-wide blocks.
+ */
+typedef enum onednn_form { ONEDNN_PLAIN, ONEDNN_CHOSEN, ONEDNN_BLOCKED } onednn_form;
+
+/* With no `p`, it only asks. */
 dnnl_status_t onednn_create_convolution(onednn_primitive *p, dnnl_engine_t engine, const convolution_spec *spec,
-                                        bool plain);
+                                        onednn_form form);
 void onednn_destroy(onednn_primitive *p);
 
 /* Layouts, which the caller destroys: a product's operand as it lies, the form in which oneDNN likes its B,

@@ -52,6 +52,8 @@ static void agrees_with_the_definition(void **state) {
     check((convolution_spec){3, 1, 40, 48, {19, 18}, {3, 3}, {0}, {2, 1}, {1, 1}, {1, 1}});
     check((convolution_spec){2, 3, 4, 5, {12, 13}, {2, 3}, {0}, {3, 2}, {2, 3}, {0, 2}});
     check((convolution_spec){2, 32, 1, 1, {20, 20}, {3, 3}, {0}, {1, 1}, {1, 1}, {1, 1}});
+    check((convolution_spec){2, 1, 5, 21, {9, 9}, {3, 3}, {0}, {1, 1}, {1, 1}, {1, 1}});
+    check((convolution_spec){1, 19, 1, 2, {9, 9}, {3, 3}, {0}, {1, 1}, {1, 1}, {1, 1}});
     check((convolution_spec){4, 1, 8, 2, {200, 150}, {2, 2}, {0}, {3, 3}, {1, 1}, {0, 0}});
     check((convolution_spec){2, 1, 32, 17, {8, 8}, {1, 1}, {0}, {1, 1}, {1, 1}, {0, 0}});
     check((convolution_spec){1, 1, 2, 2, {4, 4}, {1, 1}, {0}, {2, 2}, {1, 1}, {3, 3}});
