@@ -39,7 +39,8 @@ static PyObject *extreme(bool is_max, const argument *a) {
     lz_tensor t = TENSOR(0);
     if (!GIVEN(1)) return wrap((is_max ? lz_amax : lz_amin)(t, LZ_NO_INTS, false));
     if (is_tensor(OBJECT(1))) return wrap((is_max ? lz_maximum : lz_minimum)(t, handle_of(OBJECT(1))));
-    lz_tensor indices = (is_max ? lz_argmax : lz_argmin)(t, INT(1), true), values = lz_gather(t, INT(1), indices);
+    lz_tensor keys = lz_dtype_of(t) == LZ_BOOL ? lz_to(t, LZ_UINT8) : t;
+    lz_tensor indices = (is_max ? lz_argmax : lz_argmin)(keys, INT(1), true), values = lz_gather(t, INT(1), indices);
     if (BOOL(2)) return wrap_pair((lz_pair){values, indices});
     return wrap_pair((lz_pair){lz_squeeze(values, LZ_INTS(INT(1))), lz_squeeze(indices, LZ_INTS(INT(1)))});
 }

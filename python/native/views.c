@@ -44,6 +44,15 @@ static lz_tensor transpose_matrix(lz_tensor (*transpose)(lz_tensor, int64_t, int
     return LZ_NONE;
 }
 
+/* As in PyTorch, a conversion that changes nothing gives the tensor itself and not a view of it. */
+static lz_tensor converted(lz_tensor t, lz_tensor result) {
+    return lz_check(result) == LZ_OK && lz_shares_storage(t, result) ? t : result;
+}
+
+static lz_tensor cast(lz_tensor t, lz_dtype dtype) {
+    return converted(t, lz_to(t, dtype));
+}
+
 /* to(dtype), to(device, dtype) or to(other). */
 static lz_tensor convert(const argument *a) {
     PyObject *target = OBJECT(1);
@@ -60,7 +69,7 @@ static lz_tensor convert(const argument *a) {
     }
     lz_tensor t = cast_if_asked(device ? lz_to_device(TENSOR(0), device) : TENSOR(0), dtype);
     if (BOOL(4) && lz_shares_storage(t, TENSOR(0))) return lz_clone(t, CHOICE(5));
-    return CHOICE(5) == LZ_CONTIGUOUS_FORMAT ? lz_contiguous(t) : t;
+    return converted(TENSOR(0), CHOICE(5) == LZ_CONTIGUOUS_FORMAT ? lz_contiguous(t) : t);
 }
 
 /* ---- Ops with many results ---- */
@@ -136,25 +145,25 @@ static int64_t unbind(const argument *a, lz_tensor *parts, int64_t capacity) {
     QUERY(split_with_sizes, BOTH, "input: Tensor, split_sizes: ints, dim: int = 0", parts_of(split_by_sizes, a)) \
     QUERY(chunk, BOTH, "input: Tensor, chunks: int, dim: int = 0", parts_of(chunk, a)) \
     QUERY(unbind, BOTH, "input: Tensor, dim: int = 0", parts_of(unbind, a)) \
-    OP(contiguous, METHOD, "input: Tensor", lz_contiguous(TENSOR(0))) \
+    OP(contiguous, METHOD, "input: Tensor", converted(TENSOR(0), lz_contiguous(TENSOR(0)))) \
     OP(to, METHOD, \
        "input: Tensor, target: object = None, dtype: dtype = None, *, device: device = None, " \
        "copy: bool = False, " MEMORY_FORMAT("preserve_format"), \
        convert(a)) \
-    OP(cpu, METHOD, "input: Tensor", lz_to_device(TENSOR(0), "cpu")) \
+    OP(cpu, METHOD, "input: Tensor", converted(TENSOR(0), lz_to_device(TENSOR(0), "cpu"))) \
     OP(type_as, METHOD, "input: Tensor, other: Tensor", \
-       lz_check(TENSOR(1)) == LZ_OK ? lz_to(TENSOR(0), lz_dtype_of(TENSOR(1))) : TENSOR(1)) \
-    OP(bool, METHOD, "input: Tensor", lz_to(TENSOR(0), LZ_BOOL)) \
-    OP(byte, METHOD, "input: Tensor", lz_to(TENSOR(0), LZ_UINT8)) \
-    OP(char, METHOD, "input: Tensor", lz_to(TENSOR(0), LZ_INT8)) \
-    OP(short, METHOD, "input: Tensor", lz_to(TENSOR(0), LZ_INT16)) \
-    OP(int, METHOD, "input: Tensor", lz_to(TENSOR(0), LZ_INT32)) \
-    OP(long, METHOD, "input: Tensor", lz_to(TENSOR(0), LZ_INT64)) \
-    OP(half, METHOD, "input: Tensor", lz_to(TENSOR(0), LZ_FLOAT16)) \
-    OP(bfloat16, METHOD, "input: Tensor", lz_to(TENSOR(0), LZ_BFLOAT16)) \
-    OP(float, METHOD, "input: Tensor", lz_to(TENSOR(0), LZ_FLOAT32)) \
-    OP(double, METHOD, "input: Tensor", lz_to(TENSOR(0), LZ_FLOAT64)) \
-    OP(cfloat, METHOD, "input: Tensor", lz_to(TENSOR(0), LZ_COMPLEX64)) \
-    OP(cdouble, METHOD, "input: Tensor", lz_to(TENSOR(0), LZ_COMPLEX128))
+       lz_check(TENSOR(1)) == LZ_OK ? cast(TENSOR(0), lz_dtype_of(TENSOR(1))) : TENSOR(1)) \
+    OP(bool, METHOD, "input: Tensor", cast(TENSOR(0), LZ_BOOL)) \
+    OP(byte, METHOD, "input: Tensor", cast(TENSOR(0), LZ_UINT8)) \
+    OP(char, METHOD, "input: Tensor", cast(TENSOR(0), LZ_INT8)) \
+    OP(short, METHOD, "input: Tensor", cast(TENSOR(0), LZ_INT16)) \
+    OP(int, METHOD, "input: Tensor", cast(TENSOR(0), LZ_INT32)) \
+    OP(long, METHOD, "input: Tensor", cast(TENSOR(0), LZ_INT64)) \
+    OP(half, METHOD, "input: Tensor", cast(TENSOR(0), LZ_FLOAT16)) \
+    OP(bfloat16, METHOD, "input: Tensor", cast(TENSOR(0), LZ_BFLOAT16)) \
+    OP(float, METHOD, "input: Tensor", cast(TENSOR(0), LZ_FLOAT32)) \
+    OP(double, METHOD, "input: Tensor", cast(TENSOR(0), LZ_FLOAT64)) \
+    OP(cfloat, METHOD, "input: Tensor", cast(TENSOR(0), LZ_COMPLEX64)) \
+    OP(cdouble, METHOD, "input: Tensor", cast(TENSOR(0), LZ_COMPLEX128))
 
 DEFINE_TABLE(view_ops, ROWS);

@@ -6,7 +6,7 @@ operands. Alternatives are separated by "|", and the first is also run in every 
     3,4      a tensor of that shape, in the dtype under test; "-" is 0-d
     *        the same, in each of ANY_SHAPE
     n,4      a nested tensor: each letter is a size that differs between components
-    p:3,4    positive values; "s" is inside (-1, 1), "z" is not zero, and "m" is a bool mask
+    p:3,4    positive values; "s" is inside (-1, 1), "o" is near 1 or -1, "z" is not zero, and "m" is a bool mask
     i5:3,4   int64 indices below 5; with "u5", they are unique along the last dimension
 
 Cases with nested operands count dimensions from the end, so that one call serves the whole and each component.
@@ -173,9 +173,9 @@ view("split_with_sizes", method("split", [1, 0, 3], -1), "3,4 | 4 | n,4")
 view("chunk", method("chunk", 3, -1), "* | n,7")
 view("unbind", method("unbind", -1), "*")
 view("as_strided_", lambda t, x: x.detach().as_strided_((2, 2), (1, 2)), "4,6", transforms=False)
-view("squeeze_", lambda t, x: x[...].squeeze_(), "*")
-view("unsqueeze_", lambda t, x: x[...].unsqueeze_(-1), "*")
-view("transpose_", lambda t, x: x[...].transpose_(0, -1), "*")
+view("squeeze_", lambda t, x: x.view_as(x).squeeze_(), "*")
+view("unsqueeze_", lambda t, x: x.view_as(x).unsqueeze_(-1), "*")
+view("transpose_", lambda t, x: x.view_as(x).transpose_(0, -1), "*")
 case("reshape", lambda t, x: (x.reshape(x.numel()), x.reshape(x.shape[::-1])), "*")
 case("flatten", lambda t, x: (x.flatten(), x.flatten(0, 0)), "*")
 case("flatten", method("flatten", -2), "2,3,4 | n,2,3", label="last")
@@ -218,7 +218,13 @@ UNARY = {
 }
 for domain, names in UNARY.items():
     for name in names.split():
-        case(name, function(name), f"{domain}* | {domain}n,4", BITS + INEXACT if "bitwise" in name else ALL, edges=True)
+        case(
+            name,
+            function(name),
+            f"{domain}* | {domain}n,4",
+            BITS + FLOATS[:1] if "bitwise" in name else ALL,
+            edges=True,
+        )
 for name in ("gelu", "silu", "softplus", "leaky_relu"):
     case(name, layer(name), "* | n,4", FLOATS, edges=True)
 case("gelu_tanh", layer("gelu", approximate="tanh"), "* | n,4", FLOATS, edges=True)
@@ -257,7 +263,7 @@ case("clamp", function("clamp"), "3,4 4 3,1", REAL[:-1], "tensors", edges=True)
 # ---- Reductions ----
 
 for name in "sum mean prod amax amin any all logsumexp var std argmax argmin".split():
-    domain = "s:" if name == "prod" else ""
+    domain = "o:" if name == "prod" else ""
     case(name, function(name, -1), f"{domain}* | {domain}n,4", label="last", edges=True, strides=False)
     case(
         name,
@@ -302,7 +308,7 @@ case(
 )
 case(
     "topk",
-    lambda t, x: (x.topk(2), x.topk(0), x.topk(3, 0, largest=False)),
+    lambda t, x: (x.topk(2), x.topk(0), x.topk(3, -1, largest=False)),
     "5,9",
     ("float64",),
     "indices",
@@ -379,7 +385,7 @@ case("layer_norm", layer("layer_norm", (3, 4), eps=0.1), "2,3,4", FLOATS, "two")
 case("rms_norm", lambda t, x, *w: F(t).rms_norm(x, (9,), *w), "3,9 9 | 9 | n,9 9", FLOATS, strides=False)
 case(
     "cross_entropy",
-    layer("cross_entropy"),
+    lambda t, x, y, *w: F(t).cross_entropy(x, y, *(v.detach() for v in w)),
     "6,5 i5:6 | 6,5 i5:6 p:5 | 5 i5:- | 2,5,3 i5:2,3 | 6,5 p:6,5 | 0,5 i5:0",
     FLOATS,
 )

@@ -44,13 +44,15 @@ class Operand:
         if self.role == "i":
             return r.integers(0, self.limit, shape)
         if self.dtype(tested) == "bool":
-            return np.asarray(r.random(shape) < (0.6 if self.role in ("", "s", "m") else 1))
+            return np.asarray(r.random(shape) < (0.6 if self.role in ("", "s", "o", "m") else 1))
         if "int" in tested:
-            low = 1 if self.role in ("p", "z") else 0 if tested == "uint8" else -1 if self.role == "s" else -5
+            low = 1 if self.role in ("p", "z", "o") else 0 if tested == "uint8" else -1 if self.role == "s" else -5
             values = r.integers(low, 2 if self.role == "s" else 6, shape)
         else:
-            values = r.uniform(*{"p": (0.3, 4), "z": (0.3, 4), "s": (-0.95, 0.95), "": (-3, 3)}[self.role], shape)
-        if self.role == "z" and tested != "uint8":
+            values = r.uniform(
+                *{"p": (0.3, 4), "z": (0.3, 4), "o": (0.7, 1.3), "s": (-0.95, 0.95), "": (-3, 3)}[self.role], shape
+            )
+        if self.role in ("z", "o") and tested != "uint8":
             values = values * r.choice([-1, 1], shape)
         return np.asarray(values + 1j * r.uniform(-1, 1, shape) if "complex" in tested else values)
 

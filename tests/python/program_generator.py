@@ -5,6 +5,7 @@ storage carries a bound on its magnitude and on its rounding error. So most resu
 have a tolerance that is derived rather than guessed, and no discontinuous op ever sees a rounded value.
 """
 
+import contextlib
 import random
 import re
 from dataclasses import dataclass, field
@@ -383,8 +384,13 @@ class Generator:
         if not any(line.startswith(f"{name} =") for line in self.program.weights):
             self.program.body.append(f"del {name}")
 
+    def attempt(self, step):
+        with contextlib.suppress(Rejected, *REFUSALS):
+            step()
+
     def generate(self):
-        self.new_input()
+        while not self.live:
+            self.attempt(self.new_input)
         weights = {
             self.new_input: 1,
             self.view: 6,
@@ -395,10 +401,7 @@ class Generator:
         }
         weights |= {self.write: 5, self.read: 1, self.forget: 9, self.nested: self.random.choice((0, 0, 0, 12))}
         for step in self.random.choices(list(weights), list(weights.values()), k=self.random.randint(8, 45)):
-            try:
-                step()
-            except (Rejected, *REFUSALS):
-                continue
+            self.attempt(step)
         self.program.body += [self.observe(name) for name in self.live]
         return self.program
 

@@ -139,7 +139,7 @@ TRANSFORMS = {
     "jacfwd": lambda f, p, x: f.jacfwd(loss, (0, 1))(p, x),
     "jacrev": lambda f, p, x: f.jacrev(loss, has_aux=True)(p, x),
     "hessian": lambda f, p, x: f.hessian(scalar, 1)(p, x),
-    "in_dims": lambda f, p, x: f.vmap(loss, ({"b": 0, "w": None}, 1))(p, p["w"].t(), scale=3.0),
+    "in_dims": lambda f, p, x: f.vmap(loss, ({"w": None, "b": 0}, 1))(p, p["w"].t(), scale=3.0),
     "out_dims": lambda f, p, x: f.vmap(lambda w, s: (w * s, {"a": w, "b": x}), (0, None), (1, {"a": 0, "b": None}))(
         p["w"], 2
     ),

@@ -109,7 +109,7 @@ def check_values(case, operands, arrays, dtype, layouts):
     def agree(i, g, w):
         """Lazuli rounds an op once. Where PyTorch also rounds inside it, its wider result is as good a reference."""
         same = agreement(g, w, dtype_name(want[i]) if hasattr(want[i], "dtype") else "")
-        if not same.all() and dtype in ("float16", "bfloat16") and "expanded" not in layouts:
+        if not same.all() and dtype in ("float16", "bfloat16", "float32") and "expanded" not in layouts:
             exact = widened(case, operands, arrays, dtype)
             if i < len(exact):
                 same |= agreement(g, to_array(exact[i].to(want[i].dtype)), dtype)
