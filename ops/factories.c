@@ -164,6 +164,22 @@ static node *evenly_spaced(builder *b, node *start, node *end, int64_t steps) {
     return plus(b, origin, product(b, stride, ir_cast(b, distance, start->dtype)));
 }
 
+static bool is_batched(const tensor *t) {
+    const recorder *r = recorder_of(t->context);
+    const node *value = tensor_read(t);
+    for (int i = 0; value && i < r->level_count; i++)
+        if (r->levels[i].is_vmap && has_axis(value->traits, i)) return true;
+    return false;
+}
+
+/* With a batched end, PyTorch takes the dtype from the ends that the result uses, numbers included. */
+static lz_dtype spaced_dtype(const tensor *start, const tensor *end, int64_t steps, bool is_exponent) {
+    lz_dtype dtype = promote_dtypes(start->dtype, end->dtype);
+    if (!is_batched(start) && !is_batched(end)) return kind_of(dtype) == KIND_COMPLEX ? LZ_COMPLEX64 : LZ_FLOAT32;
+    if (steps <= 1 && kind_of(dtype) != KIND_COMPLEX) dtype = steps == 1 ? start->dtype : LZ_INT64;
+    return kind_of(dtype) < KIND_FLOAT && (steps > 1 || is_exponent) ? LZ_FLOAT32 : dtype;
+}
+
 /* `base` is NULL for linspace. */
 static lz_tensor spaced(lz_tensor start, lz_tensor end, const char *name, int64_t steps, const double *base,
                         lz_dtype dtype) {
@@ -171,7 +187,7 @@ static lz_tensor spaced(lz_tensor start, lz_tensor end, const char *name, int64_
     if (!in.builder || !check_rank(in.at[0], "the start", 0) || !check_rank(in.at[1], "the end", 0))
         return op_failed(in.context, name);
     bool is_complex = kind_of(result_dtype(in.at, 2)) == KIND_COMPLEX;
-    blank n = new_blank(in.context, name, LZ_INTS(steps), dtype, is_complex ? LZ_COMPLEX64 : LZ_FLOAT32);
+    blank n = new_blank(in.context, name, LZ_INTS(steps), dtype, spaced_dtype(in.at[0], in.at[1], steps, base));
     builder *b = n.builder;
     if (!b || !check_kinds(b, n.dtype, is_complex ? ON_COMPLEX : steps > 1 ? ON_NUMBER : ON_ANY))
         return op_failed(in.context, name);
