@@ -14,6 +14,14 @@ foreach name : unit_tests
     test(name, executable('test_' + name, 'unit' / name + '.c', dependencies: [internals_dep, cmocka]), timeout: 300)
 endforeach
 
+nest_support = files('unit/support/nest_reference.c', 'unit/support/random_nest.c', 'unit/support/typical_nests.c')
+foreach name : ['nest_builder', 'functions', 'interpreter']
+    program = executable('test_' + name, 'unit' / name + '.c', nest_support, dependencies: [internals_dep, cmocka])
+    foreach isa : ['baseline', 'avx2', 'avx512']
+        test(name + '_' + isa, program, env: {'LAZULI_MAX_ISA': isa}, timeout: 300)
+    endforeach
+endforeach
+
 emit_test = executable(
     'test_emit',
     ['unit/emit.c', 'unit/support/typical_nests.c'],

@@ -7,15 +7,15 @@ static const float EXP_FIT[] = {1.00000000e+00f, 5.00000358e-01f, 1.66666180e-01
 static const float EXPM1_FIT[] = {4.99999970e-01f, 1.66665465e-01f, 4.16674390e-02f, 8.36625323e-03f, 1.38702837e-03f};
 static const float LOG_FIT[] = {-4.99999911e-01f, 3.33339483e-01f, -2.50017822e-01f, 1.99621513e-01f,
                                 -1.65701091e-01f, 1.49169251e-01f, -1.43093601e-01f, 8.73943046e-02f};
-static const float SIN_FIT[] = {-1.66666597e-01f, 8.33306648e-03f, -1.98094407e-04f, 2.60514048e-06f};
+static const float SIN_FIT[] = {-1.66666597e-01f, 8.33306648e-03f, -1.98094596e-04f, 2.60500087e-06f};
 static const float RSQRT_FIT[] = {-4.99998182e-01f, 3.74996454e-01f, -3.14004421e-01f, 2.75271177e-01f};
 static const float ERF_ABOVE_FIT[] = {3.12343314e-02f, -1.70156229e-02f, -2.23900611e-03f,
                                       1.27155622e-02f, -2.43139407e-03f, 1.63739751e-04f};
-static const float ERF_BELOW_FIT[] = {1.77245378e+00f, -4.44637299e-01f, 4.03970420e-01f, -6.08240217e-02f,
-                                      2.35082954e-02f};
-static const float TANH_ABOVE_FIT[] = {2.70746917e-01f,  2.60635793e-01f,  1.19153578e-02f,
-                                       -8.91882286e-04f, -4.74979897e-04f, 1.22568281e-05f};
-static const float TANH_BELOW_FIT[] = {1.99999988e+00f,  4.15003113e-02f, 9.27509367e-01f,
-                                       -2.22138613e-02f, 7.48544931e-02f, -8.46369192e-03f};
+static const float ERF_BELOW_FIT[] = {8.86226892e-01f, -2.22318649e-01f, 2.01985210e-01f, -3.04120108e-02f,
+                                      1.17541477e-02f};
+static const float TANH_ABOVE_FIT[] = {2.74156749e-01f,  2.61850387e-01f,  1.29985716e-02f,
+                                       -7.04405596e-04f, -4.63261094e-04f, 1.18823200e-05f};
+static const float TANH_BELOW_FIT[] = {9.99999940e-01f,  2.41601225e-02f, 4.64115500e-01f,
+                                       -9.39805340e-03f, 3.75534371e-02f, -4.06662701e-03f};
 
 #endif

@@ -174,6 +174,8 @@ static complex_term inverse_sine_or_cosine(ir_op op, complex_term z) {
 static complex_term inverse_hyperbolic_tangent(complex_term z) {
     term a = magnitude(z.real), gap = one_minus(a), distance = norm((complex_term){gap, z.imag});
     term real = real_function(MATH_LOG1P, over(with_float(NEST_MUL, over(a, distance), 4), distance));
+    term near_pole = with_float(NEST_MUL, with_float(NEST_SUB, real_function(MATH_LOG, distance), M_LN2), -2);
+    real = choose(with_float(NEST_LT, distance, 0x1p-60), near_pole, real);
     term imag = call(MATH_ATAN2, z.imag, half_of(minus(times(gap, one_plus(a)), times(z.imag, z.imag))));
     complex_term result = {with_float(NEST_MUL, real, 0.25), half_of(imag)};
     complex_term limit = {zero_like(a), times_sign(float_like(a, M_PI_2), z.imag)};

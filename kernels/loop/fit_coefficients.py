@@ -43,11 +43,11 @@ def polynomial(x: Array, target: Array, weight: Array, terms: int) -> list[float
 
 
 def saturating(function: Function, limit: float, above: int, below: int) -> tuple[list[float], list[float]]:
-    """P and Q such that w = (a + a^2 P(a)) / Q(a) gives function(a) = 2w - w^2."""
+    """P and Q such that w = (a + a^2 P(a)) / Q(a) gives function(a) = w - w^2 / 4."""
     a = nodes(0, limit)
     value = function(a)
     gap = np.sqrt(1 - value)
-    w, sensitivity = value / (1 + gap), (2 * gap + 1e-4) / value
+    w, sensitivity = 2 * value / (1 + gap), (gap + 5e-5) / value
     columns = np.hstack([-polyvander(a, above - 1) * (a * a)[:, None], polyvander(a, below - 1) * w[:, None]])
     emphasis, divisor, fits = np.ones(POINTS), np.ones(POINTS), []
     for step in range(ROUNDS):
@@ -71,7 +71,8 @@ def tables() -> dict[str, list[float]]:
     f = nodes(math.sqrt(0.5) - 1, math.sqrt(2) - 1)
     result["LOG"] = polynomial(f, (np.log1p(f) - f) / f**2, f * f / np.log1p(f), 8)
     r = nodes(0, 1.58)
-    result["SIN"] = polynomial(r * r, (np.sin(r) - r) / r**3, r**3 / np.sin(r), 4)
+    sine = np.sin(r) * (1 - 1.25e-8 * (r / 1.57) ** 8)  # lowered so that rounding peaks at exactly 1
+    result["SIN"] = polynomial(r * r, (sine - r) / r**3, r**3 / np.sin(r), 4)
     e = nodes(-0.07, 0.07)
     result["RSQRT"] = polynomial(e, ((1 + e) ** -0.5 - 1) / e, e, 4)
     result["ERF_ABOVE"], result["ERF_BELOW"] = saturating(np.vectorize(math.erf), 3.92, 6, 5)

@@ -107,13 +107,11 @@ static term reciprocal_root(term x) {
     return unless(is_less(float_like(x, 0.3985), curve), MATH_RSQRT, x, result);
 }
 
-/* An odd function that tends to 1, as 2w - w^2 for a rational w of a = |x|. That form cannot pass 1,
+/* An odd function that tends to 1, as w - w^2 / 4 for a rational w of a = |x|. That form cannot pass 1,
  * and it damps the rounding errors of w as it gets there, so one short fit serves the whole range. */
 static term saturating(term x, term a, term above, term below) {
     term w = over(multiply_add(times(a, a), above, a), below);
-    term negative_w = bitcast(with_integer(NEST_OR, bitcast(w), INT32_MIN));
-    term signed_w = times_sign(w, x);
-    return multiply_add(signed_w, negative_w, plus(signed_w, signed_w));
+    return times_sign(multiply_add(with_float(NEST_MUL, w, -0.25), w, w), x);
 }
 
 static term error_function(term x) {

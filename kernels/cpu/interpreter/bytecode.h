@@ -93,6 +93,7 @@ struct frame {
     char *const *pointers;
     const int64_t *parameters;
     place *places; /* by step id, at the start of the scratch */
+    bool is_aimed; /* the last STEP_AIM succeeded, so its store has nothing to do */
     int tile[TILE_AXES], counts[SHAPE_COUNT];
     int64_t sizes[NEST_MAX_LOOPS], indices[NEST_MAX_LOOPS];
 };

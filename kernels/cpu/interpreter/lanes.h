@@ -104,11 +104,11 @@ typedef struct tile_view {
     int64_t strides[TILE_AXES];
 } tile_view;
 
-static inline tile_view register_view(const frame *f, char *data, unsigned shape) {
+TEMPLATE tile_view register_view(const frame *f, char *data, unsigned shape) {
     return (tile_view){data, {shape & 1 ? f->counts[shape & 6] : 0, shape & 2 ? f->counts[shape & 4] : 0, shape >> 2}};
 }
 
-static inline tile_view memory_view(const frame *f, const nest_access *a) {
+TEMPLATE tile_view memory_view(const frame *f, const nest_access *a) {
     int64_t offset = a->offset;
     for (int loop = 0; loop < f->code->loop_count; loop++)
         if (f->indices[loop]) offset += f->indices[loop] * resolved(f, a->strides[loop]);
@@ -120,7 +120,7 @@ static inline tile_view memory_view(const frame *f, const nest_access *a) {
     return v;
 }
 
-static inline tile_view view_of(const frame *f, source s) {
+TEMPLATE tile_view view_of(const frame *f, source s) {
     if (s.access != NO_ACCESS) return memory_view(f, &f->code->accesses[s.access]);
     return s.step == NO_STEP ? (tile_view){0} : register_view(f, f->places[s.step].data, s.shape);
 }

@@ -13,26 +13,35 @@ static inline bool continues(const tile_view *v, int outer, int inner, int size)
 }
 
 /* Makes rows as long as possible, by dropping axes of size 1 and joining those that continue each other. */
-TEMPLATE void lengthen_rows(transfer *t, const frame *f, unsigned shape) {
-    UNROLLED for (int axis = 0; axis < TILE_AXES; axis++) t->sizes[axis] = shape >> axis & 1 ? f->tile[axis] : 1;
+TEMPLATE transfer transfer_of(const frame *f, unsigned shape, tile_view memory, tile_view lanes, tile_view offsets) {
+    transfer t = {{1, 1, 1}, memory, lanes, offsets};
+    UNROLLED for (int axis = 0; axis < TILE_AXES; axis++) t.sizes[axis] = shape >> axis & 1 ? f->tile[axis] : 1;
     UNROLLED for (int axis = INNER_AXIS - 1; axis >= 0; axis--) {
-        int length = t->sizes[INNER_AXIS];
+        int length = t.sizes[INNER_AXIS];
         if (length == 1) {
-            t->memory.strides[INNER_AXIS] = t->memory.strides[axis];
-            t->lanes.strides[INNER_AXIS] = t->lanes.strides[axis];
-            t->offsets.strides[INNER_AXIS] = t->offsets.strides[axis];
-        } else if (t->sizes[axis] > 1 && !(continues(&t->memory, axis, INNER_AXIS, length) &&
-                                           continues(&t->lanes, axis, INNER_AXIS, length) &&
-                                           continues(&t->offsets, axis, INNER_AXIS, length))) {
-            return;
+            t.memory.strides[INNER_AXIS] = t.memory.strides[axis];
+            t.lanes.strides[INNER_AXIS] = t.lanes.strides[axis];
+            t.offsets.strides[INNER_AXIS] = t.offsets.strides[axis];
+        } else if (t.sizes[axis] > 1 &&
+                   !(continues(&t.memory, axis, INNER_AXIS, length) && continues(&t.lanes, axis, INNER_AXIS, length) &&
+                     continues(&t.offsets, axis, INNER_AXIS, length))) {
+            break;
         }
-        t->sizes[INNER_AXIS] *= t->sizes[axis];
-        t->sizes[axis] = 1;
+        t.sizes[INNER_AXIS] *= t.sizes[axis];
+        t.sizes[axis] = 1;
     }
+    return t;
 }
 
-static inline bool is_one_run(const transfer *t) {
-    return t->sizes[0] == 1 && t->sizes[1] == 1 && t->memory.strides[INNER_AXIS] == 1;
+/* Whether memory is laid out as a register of this shape is. */
+TEMPLATE bool is_one_run(const frame *f, tile_view memory, unsigned shape) {
+    int64_t length = 1;
+    UNROLLED for (int axis = INNER_AXIS; axis >= 0; axis--) {
+        if (!has_axis(shape, axis) || f->tile[axis] == 1) continue;
+        if (memory.strides[axis] != length) return false;
+        length *= f->tile[axis];
+    }
+    return true;
 }
 
 static inline int64_t row_start(const tile_view *v, int i, int j) {
@@ -171,32 +180,32 @@ static bool covers_padding(const frame *f, const nest_access *a, int count) {
 static void load(const step *s, frame *f) {
     const nest_access *a = &f->code->accesses[s->operands[0].access];
     int count = f->counts[s->shape];
-    transfer t = {.memory = memory_view(f, a),
-                  .lanes = register_view(f, home_of(f, s), s->shape),
-                  .offsets = view_of(f, s->operands[1])};
-    lengthen_rows(&t, f, s->shape);
-    if (!s->is_dense && is_one_run(&t) && (count % GROUP == 0 || covers_padding(f, a, count))) {
-        f->places[s->id].data = t.memory.data;
+    tile_view memory = memory_view(f, a);
+    if (!s->is_dense && is_one_run(f, memory, s->shape) && (count % GROUP == 0 || covers_padding(f, a, count))) {
+        f->places[s->id].data = memory.data;
         return;
     }
-    f->places[s->id].data = t.lanes.data;
-    clear_last_group(t.lanes.data, count, lane_bytes(s->type));
+    char *home = f->places[s->id].data = home_of(f, s);
+    clear_last_group(home, count, lane_bytes(s->type));
+    if (count == 1 && !s->is_dense) {
+        store_words(home, lane_bytes(s->type) == 4 ? repeated(memory.data, 4) : repeated(memory.data, 8));
+        return;
+    }
+    transfer t = transfer_of(f, s->shape, memory, register_view(f, home, s->shape), view_of(f, s->operands[1]));
     movers[a->dtype].load(&t);
 }
 
 static void store(const step *s, frame *f) {
+    if (s->immediate && f->is_aimed) return;
     const nest_access *a = &f->code->accesses[s->operands[0].access];
-    transfer t = {
-        .memory = memory_view(f, a), .lanes = view_of(f, s->operands[2]), .offsets = view_of(f, s->operands[1])};
-    if (s->immediate && t.lanes.data == t.memory.data) return;
-    lengthen_rows(&t, f, s->shape);
+    transfer t = transfer_of(f, s->shape, memory_view(f, a), view_of(f, s->operands[2]), view_of(f, s->operands[1]));
     (s->op == NEST_ADD ? movers[a->dtype].add : movers[a->dtype].store)(&t);
 }
 
 static void aim(const step *s, frame *f) {
-    transfer t = {.memory = view_of(f, s->operands[0])};
-    lengthen_rows(&t, f, s->shape);
-    f->places[s->immediate].data = is_one_run(&t) && f->counts[s->shape] % GROUP == 0 ? t.memory.data : home_of(f, s);
+    tile_view memory = memory_view(f, &f->code->accesses[s->operands[0].access]);
+    f->is_aimed = f->counts[s->shape] % GROUP == 0 && is_one_run(f, memory, s->shape);
+    f->places[s->immediate].data = f->is_aimed ? memory.data : home_of(f, s);
 }
 
 static void expand(const step *s, frame *f) {
@@ -210,8 +219,8 @@ static void expand(const step *s, frame *f) {
         for (int at = 0; at < GROUP * bytes; at += VECTOR_BYTES) store_words(home + at, v);
         f->places[s->id] = (place){home, 0};
     } else {
-        transfer t = {.memory = register_view(f, data, from.shape), .lanes = register_view(f, home, s->shape)};
-        lengthen_rows(&t, f, s->shape);
+        transfer t = transfer_of(f, s->shape, register_view(f, data, from.shape), register_view(f, home, s->shape),
+                                 (tile_view){0});
         clear_last_group(home, count, bytes);
         (bytes == 4 ? load_32 : load_64)(&t);
         f->places[s->id] = (place){home, GROUP};

@@ -73,7 +73,8 @@ ALL_OPS(X)
 /* X(to, its C type, from, its C type) */
 #define CONVERSIONS(X) \
     X(I32, int32_t, I64, int64_t) \
-    X(I32, int32_t, F32, float) X(I32, int32_t, F64, double) X(I64, int64_t, I32, int32_t) X(I64, int64_t, F32, float) \
+    X(I32, int32_t, F32, float) \
+    X(I32, int32_t, F64, double) X(I64, int64_t, I32, int32_t) X(I64, int64_t, F32, float) \
         X(I64, int64_t, F64, double) X(F32, float, I32, int32_t) X(F32, float, I64, int64_t) \
             X(F32, float, F64, double) X(F64, double, I32, int32_t) X(F64, double, I64, int64_t) \
                 X(F64, double, F32, float)

@@ -145,7 +145,8 @@ TEMPLATE void finish(nest_op op, lane_type type, const step *s, frame *f) {
                 store_words(at, combined(op, type, load_words(at), load_words(at + span / 2), (words){0}));
         words v = load_prefix(row, prefix_of(span / 4));
         FOLD_WITHIN(8)
-        FOLD_WITHIN(4) FOLD_WITHIN(2) FOLD_WITHIN(1) if (type == LANE_F64 && s->type == LANE_F32)((float *)out)[i] =
+        FOLD_WITHIN(4)
+        FOLD_WITHIN(2) FOLD_WITHIN(1) if (type == LANE_F64 && s->type == LANE_F32)((float *)out)[i] =
             (float)((f64s)v)[0];
         else memcpy(out + i * bytes, &v, (size_t)bytes);
     }
@@ -155,8 +156,7 @@ TEMPLATE void finish(nest_op op, lane_type type, const step *s, frame *f) {
 #define FOLDS(X) EACH_TYPE(X, SUM) EACH_TYPE(X, PRODUCT) EACH_TYPE(X, GREATEST) EACH_TYPE(X, LEAST)
 #define SWEEPS(X) \
     EACH_TYPE(X, SUM, 0) \
-    EACH_TYPE(X, PRODUCT, 0) EACH_TYPE(X, GREATEST, 0) EACH_TYPE(X, LEAST, 0) EACH_TYPE(X, DOT, 0) \
-        EACH_TYPE(X, DOT, 1)
+    EACH_TYPE(X, PRODUCT, 0) EACH_TYPE(X, GREATEST, 0) EACH_TYPE(X, LEAST, 0) EACH_TYPE(X, DOT, 0) EACH_TYPE(X, DOT, 1)
 
 #define X(op, y_repeats, type) \
     static void sweep_##op##y_repeats##type(const sweep *w) { \

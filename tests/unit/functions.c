@@ -1,0 +1,174 @@
+/* Error bounds of the float functions, against the C library in double precision. */
+#include <complex.h>
+#include <float.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdlib.h>
+
+#include "kernels/loop/float_bits.h"
+#include "tests/unit/support/nest_reference.h"
+#include "tests/unit/support/single_op.h"
+
+#include <cmocka.h>
+
+enum { BATCH = 1 << 14 };
+
+static uint64_t float_stride = 16411;
+
+static double rsqrt_exactly(double x) {
+    return 1 / sqrt(x);
+}
+
+static const struct {
+    ir_op op;
+    double (*exact)(double);
+    double bound; /* in units in the last place */
+    bool saturates;
+} functions[] = {
+    {OP_EXP, exp, 2},       {OP_EXPM1, expm1, 2},       {OP_LOG, log, 1.5},
+    {OP_LOG1P, log1p, 2},   {OP_SIN, sin, 2.5, true},   {OP_COS, cos, 2.5, true},
+    {OP_ERF, erf, 3, true}, {OP_TANH, tanh, 3.5, true}, {OP_RSQRT, rsqrt_exactly, 1.5},
+};
+
+/* NaNs, infinities and zeros must be exact. */
+static double ulp_error(float got, double exact) {
+    if (isnan(exact) || isinf((float)exact) || exact == 0)
+        return first_difference(LZ_FLOAT32, &got, &(float){(float)exact}, 1) < 0 ? 0 : INFINITY;
+    if (isnan(got) || signbit(got) != signbit((float)exact)) return INFINITY;
+    uint64_t binade = bits_of_f64(fabs(exact) < FLT_MIN ? FLT_MIN : exact) & UINT64_C(0x7ff) << 52;
+    return fabs(got - exact) / (f64_of_bits(binade) * FLT_EPSILON);
+}
+
+static double check_batch(int f, const float *x, int count) {
+    static float y[BATCH];
+    double worst = 0;
+    run_op(functions[f].op, LZ_FLOAT32, y, LZ_FLOAT32, x, x, count);
+    for (int i = 0; i < count; i++) {
+        double error = ulp_error(y[i], functions[f].exact(x[i]));
+        if (error > functions[f].bound || (functions[f].saturates && fabsf(y[i]) > 1))
+            fail_msg("%s(%a) = %a is off by %.2f ulp", op_table[functions[f].op].name, x[i], y[i], error);
+        if (error > worst) worst = error;
+    }
+    return worst;
+}
+
+static void float32_functions_keep_their_bounds(void **state) {
+    (void)state;
+    static const float edges[] = {0,         -0.0f,    1,       -1,       INFINITY,     -INFINITY,     NAN,
+                                  FLT_MAX,   -FLT_MAX, FLT_MIN, -FLT_MIN, FLT_TRUE_MIN, -FLT_TRUE_MIN, 88.72283f,
+                                  88.72284f, -103.9f};
+    static float x[BATCH];
+    for (int f = 0; f < COUNT_OF(functions); f++) {
+        double worst = check_batch(f, edges, COUNT_OF(edges));
+        for (uint64_t bits = 0; bits <= UINT32_MAX;) {
+            int count = 0;
+            for (; count < BATCH && bits <= UINT32_MAX; bits += float_stride) x[count++] = f32_of_bits((uint32_t)bits);
+            worst = fmax(worst, check_batch(f, x, count));
+        }
+        print_message("%s: %.2f ulp\n", op_table[functions[f].op].name, worst);
+    }
+}
+
+static void familiar_values_are_exact(void **state) {
+    (void)state;
+    static const struct {
+        ir_op op;
+        float x, y;
+    } cases[] = {{OP_EXP, 0, 1},         {OP_LOG, 1, 0},     {OP_COS, 0, 1},     {OP_RSQRT, 1, 1},
+                 {OP_RSQRT, 4, 0.5f},    {OP_ERF, 4, 1},     {OP_TANH, -10, -1}, {OP_ERF, -INFINITY, -1},
+                 {OP_TANH, INFINITY, 1}, {OP_EXP, -1e9f, 0}, {OP_EXPM1, -50, -1}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        float y;
+        run_op(cases[i].op, LZ_FLOAT32, &y, LZ_FLOAT32, &cases[i].x, NULL, 1);
+        if (y != cases[i].y) fail_msg("%s(%g) = %a", op_table[cases[i].op].name, cases[i].x, y);
+    }
+}
+
+enum { SAMPLES = 999 };
+
+/* Moderate, huge and tiny numbers, mixed so that most vectors hold some of each. */
+static double sample(int i, int largest_exponent) {
+    uint64_t bits = hash_word(hash_word(7, (uint64_t)i), 1);
+    int exponent = bits % 5 ? (int)(bits % 7) - 3 : (int)(bits % (2 * (uint64_t)largest_exponent)) - largest_exponent;
+    return ldexp((double)(int32_t)(bits >> 32) * 0x1p-30, exponent);
+}
+
+static void routines_do_not_depend_on_position(void **state) {
+    (void)state;
+    static double wide[4][SAMPLES];
+    static float narrow[4][SAMPLES];
+    for (int i = 0; i < 2 * SAMPLES; i++) {
+        wide[i % 2][i / 2] = sample(i, 1023);
+        narrow[i % 2][i / 2] = (float)sample(i, 127);
+    }
+    for (int f = 0; f < MATH_COUNT; f++) {
+        const math_routine *routines = (*machine_math_routines())[f];
+        routines[0](narrow[2], narrow[0], narrow[1], SAMPLES);
+        routines[1](wide[2], wide[0], wide[1], SAMPLES);
+        for (int i = 0; i < SAMPLES; i++) {
+            routines[0](&narrow[3][i], &narrow[0][i], &narrow[1][i], 1);
+            routines[1](&wide[3][i], &wide[0][i], &wide[1][i], 1);
+        }
+        assert_int_equal(first_difference(LZ_FLOAT32, narrow[2], narrow[3], SAMPLES), -1);
+        assert_int_equal(first_difference(LZ_FLOAT64, wide[2], wide[3], SAMPLES), -1);
+    }
+}
+
+static void routines_hold_near_overflow(void **state) {
+    (void)state;
+    float y;
+    run_op(OP_REM, LZ_FLOAT32, &y, LZ_FLOAT32, &(float){3e38f}, &(float){7e-20f}, 1);
+    assert_true(y == fmodf(3e38f, 7e-20f));
+    run_op(OP_SINH, LZ_FLOAT32, &y, LZ_FLOAT32, &(float){-89.25f}, NULL, 1);
+    assert_true(ulp_error(y, sinh(-89.25)) <= 2);
+}
+
+static double complex cexpm1_exactly(double complex z) {
+    return 2 * cexp(z / 2) * csinh(z / 2);
+}
+
+static double complex clog1p_exactly(double complex z) {
+    return cabs(z) < 1e-4 ? z - z * z / 2 + z * z * z / 3 : clog(1 + z);
+}
+
+static double complex cinverse_root(double complex z) {
+    return 1 / csqrt(z);
+}
+
+static void check_complex(ir_op op, float complex x, float complex y, double complex exact, double tolerance) {
+    float complex got;
+    run_op(op, LZ_COMPLEX64, &got, LZ_COMPLEX64, &x, &y, 1);
+    if (cabs(exact) < FLT_MAX && !(cabs(got - exact) <= tolerance * cabs(exact) + FLT_MIN))
+        fail_msg("%s(%g%+gi) = %g%+gi, not %g%+gi", op_table[op].name, crealf(x), cimagf(x), crealf(got), cimagf(got),
+                 creal(exact), cimag(exact));
+}
+
+static void complex_functions_match_the_c_library(void **state) {
+    (void)state;
+    static const struct {
+        ir_op op;
+        double complex (*exact)(double complex);
+    } cases[] = {{OP_SQRT, csqrt}, {OP_RSQRT, cinverse_root},  {OP_EXP, cexp},   {OP_EXPM1, cexpm1_exactly},
+                 {OP_LOG, clog},   {OP_LOG1P, clog1p_exactly}, {OP_SIN, csin},   {OP_COS, ccos},
+                 {OP_TAN, ctan},   {OP_ASIN, casin},           {OP_ACOS, cacos}, {OP_ATAN, catan},
+                 {OP_SINH, csinh}, {OP_COSH, ccosh},           {OP_TANH, ctanh}};
+    static const float parts[] = {0, -0.0f, 1, -1, 0.3f, -0.999f, 2, -2.5f, 30, -89, 1e-20f, -1e25f, 1e38f};
+    for (int i = 0; i < COUNT_OF(parts) * COUNT_OF(parts); i++) {
+        float complex z = __builtin_complex(parts[i / COUNT_OF(parts)], parts[i % COUNT_OF(parts)]);
+        float complex w = __builtin_complex((float)sample(2 * i, 120), (float)sample(2 * i + 1, 120));
+        for (int f = 0; f < COUNT_OF(cases); f++) check_complex(cases[f].op, z, z, cases[f].exact(z), 1e-6);
+        check_complex(OP_DIV, z, w, (double complex)z / (double complex)w, 1e-6);
+        if (cabsf(z) < 4 && cabsf(z) > 0.1 && cabsf(w) < 8) check_complex(OP_POW, z, w, cpow(z, w), 1e-5);
+    }
+}
+
+/* An argument gives the stride through the floats; 1 is exhaustive. */
+int main(int argc, char **argv) {
+    if (argc > 1) float_stride = (uint64_t)larger(strtol(argv[1], NULL, 10), 1);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(float32_functions_keep_their_bounds),   cmocka_unit_test(familiar_values_are_exact),
+        cmocka_unit_test(routines_do_not_depend_on_position),    cmocka_unit_test(routines_hold_near_overflow),
+        cmocka_unit_test(complex_functions_match_the_c_library),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
