@@ -131,6 +131,14 @@ static bool can_join(lowering *l, const cluster *c, const cluster_axis *outer, c
     return true;
 }
 
+static bool is_batch_axis(const cluster *c, const cluster_axis *axis) {
+    for (int k = 0; k < c->stages.count; k++) {
+        const stage *s = c->stages.items[k];
+        if (s->kind == STAGE_PRODUCT && !product_role(s, loop_for(s, axis))) return true;
+    }
+    return false;
+}
+
 /* Joins the shared axes that every access steps through evenly. That is also how the rows of a nested
  * tensor's components become one run. */
 static void join_axes(lowering *l, cluster *c) {
@@ -151,7 +159,11 @@ static void join_axes(lowering *l, cluster *c) {
                                         : extent_mul(l->symbols, axis.size, inner->size);
         inner->parts |= axis.parts;
     }
-    for (c->axis_count = 0; count; c->axis_count++) c->axes[c->axis_count] = reversed[--count];
+    /* A product's batch axes go outermost, so that consecutive blocks meet the same factors. */
+    c->axis_count = 0;
+    for (int batches = 1; batches >= 0; batches--)
+        for (int a = count - 1; a >= 0; a--)
+            if (is_batch_axis(c, &reversed[a]) == batches) c->axes[c->axis_count++] = reversed[a];
 }
 
 /* The elements that an access touches for one index of the cluster's axes. */
@@ -233,11 +245,13 @@ static int64_t block_count(const lowering *l, const cluster *c) {
 
 /* A block near `wanted` that cuts `size` evenly if one does, so that its nests have constant sizes. */
 static int64_t even_block(int64_t size, int64_t wanted, int64_t granule) {
-    if (wanted >= size) return size;
-    int64_t count = divide_up(size, wanted);
-    for (int64_t n = count; n <= count + count / 2 && n < count + 64; n++)
-        if (size % n == 0 && size / n % granule == 0) return size / n;
-    return smaller(round_up(divide_up(size, count), granule), size);
+    if (4 * size <= 5 * wanted) return size;
+    int64_t nearest = larger(wanted / granule, 1) * granule;
+    for (int64_t turn = 0; turn < 128; turn++) {
+        int64_t block = nearest + (turn % 2 ? turn + 1 : -turn) / 2 * granule;
+        if (3 * block >= 2 * wanted && 2 * block <= 3 * wanted && block > 0 && size % block == 0) return block;
+    }
+    return smaller(round_up(divide_up(size, divide_up(size, wanted)), granule), size);
 }
 
 /* Makes blocks smaller, outermost first, until the threads get equal shares. */
@@ -295,8 +309,7 @@ static void size_blocks(const lowering *l, cluster *c, bool across) {
         double wanted = wishes[a].is_fixed || items < 1 ? (double)least : (double)least * items;
         if (streams_factor && !wishes[a].is_fixed && wanted > MOST_PRODUCT_ROWS) wanted = MOST_PRODUCT_ROWS;
         if (is_constant(axis->size))
-            axis->block =
-                even_block(size, (int64_t)(wanted * (wanted * 1.25 < (double)size ? 1 : 1.25)), wishes[a].granule);
+            axis->block = even_block(size, (int64_t)wanted, wishes[a].granule);
         else /* a power of two, so that kernels do not depend on the sizes of the moment */
             axis->block = larger(least, INT64_C(1) << (63 - __builtin_clzll((uint64_t)wanted)));
         items =

@@ -259,6 +259,7 @@ void build_steps(lowering *l) {
     for (int index = 0; index < p->step_count; index++) {
         cluster *c = l->clusters.items[p->step_count - 1 - index];
         step *out = &p->steps[index];
+        if (l->target->blocks_steps) gather_mergeable(c->stages.items, c->stages.count);
         merge_nests(l, c->stages.items, c->stages.count, c->shared);
         choose_blocks(l, c);
         split_scalar_epilogues(l, c);

@@ -97,12 +97,16 @@ static void join_loops(const lowering *l, const accesses *all, nest_frame *f) {
 }
 
 /* What one vector of an access costs, next to an arithmetic instruction. */
-static double access_cost(const lowering *l, const term *t, int origin, int lanes) {
+static double access_cost(const lowering *l, const nest_frame *f, const term *t, int origin, int lanes) {
     extent stride = stride_in(t, origin);
     double scattered = lanes * (t == t->stage->store ? 3 : 2);
     if (is_indirect(t) && index_varies(t, origin)) return scattered;
     int64_t gap = distance(l, stride);
-    return !gap ? 0.5 : stride == 1 ? 1 : gap <= 4 && t != t->stage->store ? 2.0 * (double)gap : scattered;
+    if (gap <= 4) return !gap ? 0.5 : stride == 1 ? 1 : 2.0 * (double)gap;
+    for (int k = 0; k < f->count; k++) /* it can be transposed in registers */
+        if (stride_in(t, f->origins[k]) == 1)
+            return 8 * (double)lanes / (double)smaller(typical(l, f->sizes[k]), lanes);
+    return scattered;
 }
 
 /* How many iterations share one execution of an access: by hoisting, or by register blocking. */
@@ -133,7 +137,7 @@ static double cost_with(const lowering *l, stage *const *stages, int count, cons
     for (int i = 0; i < all->count; i++) {
         const term *t = all->items[i];
         if (!t->value) continue;
-        inner += (vector == NO_LOOP ? 1 : access_cost(l, t, f->origins[vector], lanes)) / sharing(l, f, t, vector);
+        inner += (vector == NO_LOOP ? 1 : access_cost(l, f, t, f->origins[vector], lanes)) / sharing(l, f, t, vector);
     }
     if (vector == NO_LOOP) return iterations * inner + results * after;
     int64_t size = typical(l, f->sizes[vector]);

@@ -140,7 +140,8 @@ double typical_volume(const lowering *l, int rank, const extent *sizes);
 
 graph prepare(lowering *l, const graph *g);
 node *prepare_reduction(lowering *l, builder *b, ir_op op, node *x, axis_set axes);
-node *prepare_product(lowering *l, builder *b, const node *n, node *const *operands);
+/* `reader` is the view through which alone the product is used, or NULL. */
+node *prepare_product(lowering *l, builder *b, const node *n, node *const *operands, const node *reader);
 
 /* The kinds of axis in a contraction, as sets. */
 typedef struct product_axes {
@@ -217,6 +218,9 @@ bool boxes_remove(symbols *s, box_list *list, const axis_map *map);
 /* ---- clusters.c and merge.c ---- */
 
 void form_clusters(lowering *l);
+
+/* Moves each stage up to the last one that it must follow, if the two have the same loops. */
+void gather_mergeable(stage **stages, int count);
 
 /* Marks where each nest starts among these stages, and how each stage's loops map to its nest's. */
 void merge_nests(lowering *l, stage *const *stages, int count, axis_set shared);

@@ -78,6 +78,26 @@ static bool can_merge(lowering *l, stage *const *members, int count, stage *s, a
     return true;
 }
 
+static bool conflict(const stage *a, const stage *b) {
+    for (int i = 0; i < access_count(a); i++)
+        for (int j = 0; j < access_count(b); j++) {
+            const term *mine = access_at(a, i), *theirs = access_at(b, j);
+            if (memory_of(mine) == memory_of(theirs) && (mine == a->store || theirs == b->store)) return true;
+        }
+    return false;
+}
+
+void gather_mergeable(stage **stages, int count) {
+    for (int i = 2; i < count; i++) {
+        stage *s = stages[i];
+        int after = i - 1;
+        while (after && !conflict(s, stages[after])) after--;
+        if (!is_mergeable(s) || !is_mergeable(stages[after]) || !map_loops(s, stages[after], 0)) continue;
+        memmove(stages + after + 2, stages + after + 1, sizeof(stage *) * (i - after - 1));
+        stages[after + 1] = s;
+    }
+}
+
 void merge_nests(lowering *l, stage *const *stages, int count, axis_set shared) {
     for (int first = 0, i = 0; i < count; i++) {
         stage *s = stages[i];

@@ -70,13 +70,30 @@ node *prepare_reduction(lowering *l, builder *b, ir_op op, node *x, axis_set axe
     return part > 1 ? in_parts(b, op, x, axes, axis, part) : ir_reduce(b, op, x, axes);
 }
 
+typedef struct preparation {
+    lowering *l;
+    const node **last_readers;
+    int *reader_counts;
+} preparation;
+
 static node *prepare_node(builder *b, const node *n, node *const *operands, void *user) {
-    if (n->op == OP_CONTRACT) return prepare_product(user, b, n, operands);
+    const preparation *p = user;
+    if (n->op == OP_CONTRACT) {
+        const node *reader = p->last_readers[n->id];
+        return prepare_product(p->l, b, n, operands,
+                               p->reader_counts[n->id] == 1 && reader->op == OP_VIEW ? reader : NULL);
+    }
     if (op_table[n->op].class == CLASS_REDUCE)
-        return prepare_reduction(user, b, n->op, operands[0], (axis_set)attributes_of(n)[0]);
+        return prepare_reduction(p->l, b, n->op, operands[0], (axis_set)attributes_of(n)[0]);
     return ir_remake(b, n, operands);
 }
 
 graph prepare(lowering *l, const graph *g) {
-    return simplify(g, prepare_node, l, &l->arena, &l->plan->arena);
+    preparation p = {l, ARENA_NEW(&l->arena, const node *, g->node_count), ARENA_NEW(&l->arena, int, g->node_count)};
+    for (int i = 0; i < g->node_count; i++)
+        for (int k = 0; k < g->nodes[i]->arity; k++) {
+            p.last_readers[g->nodes[i]->operands[k]->id] = g->nodes[i];
+            p.reader_counts[g->nodes[i]->operands[k]->id]++;
+        }
+    return simplify(g, prepare_node, &p, &l->arena, &l->plan->arena);
 }

@@ -195,7 +195,22 @@ static node *in_library_form(lowering *l, builder *b, const contraction *c, node
     return ir_view(b, product, &back);
 }
 
-node *prepare_product(lowering *l, builder *b, const node *n, node *const *operands) {
+/* The last axis of the result, as it is read, that belongs to one factor alone. */
+static int last_own_axis(const contraction *c, const node *n, const node *reader) {
+    int axes[LZ_MAX_RANK];
+    for (int i = 0, count = 0; i < c->rank; i++)
+        if (has_axis(c->result, i)) axes[count++] = i;
+    axis_map map;
+    if (reader)
+        node_map(reader, &map);
+    else
+        map_identity(&map, n->rank, shape_of(n));
+    for (int i = map.rank - 1; i >= 0; i--)
+        if (map.sources[i] != NO_AXIS && has_axis(c->a ^ c->b, axes[map.sources[i]])) return axes[map.sources[i]];
+    return reader ? last_own_axis(c, n, NULL) : NO_AXIS;
+}
+
+node *prepare_product(lowering *l, builder *b, const node *n, node *const *operands, const node *reader) {
     convolution_match match;
     if (match_convolution(l, n, &match)) return ir_remake(b, n, operands);
     contraction c;
@@ -203,8 +218,7 @@ node *prepare_product(lowering *l, builder *b, const node *n, node *const *opera
     node *x = operands[0], *y = operands[1];
 
     /* The factor with the result's last axis gives the columns, so that the result needs no transposing. */
-    int last = c.rank - 1;
-    while (last >= 0 && (c.sizes[last] == 1 || !has_axis(c.result & (c.a ^ c.b), last))) last--;
+    int last = last_own_axis(&c, n, reader);
     if (last >= 0 && has_axis(c.a, last)) {
         x = operands[1];
         y = operands[0];
