@@ -147,6 +147,9 @@ lz_tensor composite_end(composite c, lz_tensor result);
 
 /* ---- For transforms ---- */
 
+/* Calls `f`, checks what it returns, and puts that in `results`, which has room for LZ_MAX_RESULTS. */
+int call_function(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_tensor *results);
+
 void node_retain(node *n);
 void node_release(lz_context *ctx, node *n);
 

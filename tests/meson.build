@@ -9,6 +9,7 @@ unit_tests = [
     'gemm',
     'sort',
     'ir_text',
+    'transforms',
 ]
 foreach name : unit_tests
     test(name, executable('test_' + name, 'unit' / name + '.c', dependencies: [internals_dep, cmocka]), timeout: 300)

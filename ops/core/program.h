@@ -117,9 +117,6 @@ extent atom_with_content(symbols *to, const symbols *from, int index);
 /* Applies extent_import to every extent of a view. */
 void view_import(symbols *to, const symbols *from, view_info *view, extent *atom_map);
 
-/* Calls `f`, checks what it returns, and puts that in `results`, which has room for LZ_MAX_RESULTS. */
-int call_function(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_tensor *results);
-
 /* Traces the call that `ctx->run` describes. A failure is left in the program's home. */
 variant *trace_variant(lz_context *ctx, lz_program *program);
 void variant_free(lz_context *home, variant *v);

@@ -1,5 +1,7 @@
 #include "ops/transforms/call.h"
 
+#include "ops/arguments.h"
+
 workspace workspace_begin(lz_context *ctx, const char *name) {
     return (workspace){ctx, name, {.failure = &recorder_of(ctx)->failure}};
 }
@@ -24,22 +26,10 @@ node *workspace_hold(workspace *w, node *n) {
     return n;
 }
 
-/* Sorts the axes by stride. Those whose stride says nothing stay where they are, as does the component axis. */
 layout layout_of(const tensor *t) {
     layout l = {.is_nested = t->is_nested, .is_number = t->is_number};
-    int64_t strides[LZ_MAX_RANK];
-    for (int i = 0; i < t->view.rank; i++) {
-        l.order[i] = i;
-        bool is_fixed = t->view.sizes[i] == 1 || (t->is_nested && i == 0);
-        strides[i] = is_fixed ? 0 : extent_hint(symbols_of(t), t->view.strides[i]);
-        for (int at = i, before = i - 1; strides[i] && before >= 0; before--) {
-            if (!strides[l.order[before]]) continue;
-            if (strides[l.order[before]] >= strides[i]) break;
-            l.order[at] = l.order[before];
-            l.order[before] = i;
-            at = before;
-        }
-    }
+    if (!pointwise_order(&t, 1, t->view.rank, l.order))
+        for (int i = 0; i < t->view.rank; i++) l.order[i] = i;
     return l;
 }
 
@@ -111,12 +101,9 @@ bool call_invoke(call *c, lz_function f, int capacity) {
         if (lz_check(passed[i])) return false;
     }
 
-    int count = f.call(w->context, passed, c->count, c->handles, f.user);
-    if (count < 0) return !lz_error_status(w->context) && REFUSE(w, LZ_ERROR_ARGUMENT, "the function failed");
-    int room = (int)smaller(capacity, LZ_MAX_RESULTS);
-    if (count > room) return REFUSE(w, LZ_ERROR_ARGUMENT, "there are %d results, but room for %d", count, room);
-    for (int i = 0; i < count; i++)
-        if (!op_argument_in(w->context, c->handles[i])) return workspace_failed(w);
+    int count = call_function(w->context, f, passed, c->count, c->handles);
+    if (count < 0) return workspace_failed(w);
+    if (count > capacity) return REFUSE(w, LZ_ERROR_ARGUMENT, "there are %d results, but room for %d", count, capacity);
     for (const argument *a = c->arguments; a < c->arguments + c->count; a++)
         if (!op_argument(a->outer) || (!is_none(a->inner) && !op_argument(a->inner))) return workspace_failed(w);
     c->result_count = count;
