@@ -121,6 +121,17 @@ static void choose_tile(const model *m, blocking *b) {
     }
 }
 
+static bool has_parallel_tile(const nest *n, const blocking *b) {
+    return b->tile_loop != NO_LOOP && b->tile_loop < n->parallel_count;
+}
+
+static bool may_go_across(const model *m, const blocking *b) {
+    const nest *n = m->n;
+    int loop = b->row_loop;
+    return has_partials(n) && loop != NO_LOOP && loop == n->parallel_count - 1 && b->tile_loop == NO_LOOP &&
+           size_of(n, loop) >= 4 && widest_lane(n, axis_bit(loop), true) <= b->lane_bytes && !stores_in_order(n);
+}
+
 /* ---- The cost of a choice ---- */
 
 typedef struct demand {
@@ -183,6 +194,8 @@ static double pass_cycles(const model *m, const blocking *b, const int *copies) 
     if (d.accumulators) cycles = larger_real(cycles, LATENCY * (has_partials(n) ? 1.25 : 1.25 * copies[last]));
     cycles *= (double)size_of(n, last) / (copies[last] * (has_partials(n) ? b->lanes : 1));
     for (int loop = n->parallel_count; loop < last; loop++) cycles *= (double)size_of(n, loop);
+    if (has_partials(n) && !may_go_across(m, b))
+        cycles += (2 + m->epilogue_size) * copies_of(n, copies, first_axes(n->parallel_count)) / 2.0;
     return cycles + (has_partials(n) ? 16 + 2 * d.accumulators : 4 + d.accumulators);
 }
 
@@ -216,6 +229,7 @@ static double cost_of(const model *m, const blocking *b) {
         statements += d.statements + d.accumulators * 2;
     }
     if (b->row_loop != NO_LOOP) cycles /= (double)larger(size_of(n, b->row_loop), 1);
+    if (has_parallel_tile(n, b) && b->tile_loop != b->row_loop) cycles /= b->copies[b->tile_loop];
     return cycles * (1 + statements / CODE_PER_DOUBLING);
 }
 
@@ -234,7 +248,12 @@ static bool fits(const model *m, const blocking *b) {
 
 static bool allows_rows(const nest *n, const blocking *b, int loop, int rows) {
     if (rows > size_of(n, loop)) return false;
-    if (has_partials(n) && (rows > b->lanes || rows & (rows - 1))) return false;
+    bool is_whole = is_exactly(n->sizes[loop], rows);
+    if (has_partials(n) && (rows > b->lanes || (rows & (rows - 1) && !is_whole))) return false;
+    /* Long rows with no reduction wait for memory, and each is more streams for the prefetcher to follow. */
+    bool streams =
+        n->parallel_count == n->loop_count && n->vector_loop != NO_LOOP && size_of(n, n->vector_loop) > 2 * b->lanes;
+    if (streams && rows > (is_whole ? 4 : 2)) return false;
     for (int i = 0; i < n->access_count; i++) /* each row would take a general register */
         if (rows > 8 && !is_constant(n->accesses[i].strides[loop])) return false;
     return true;
@@ -245,7 +264,7 @@ static void try_vectors(const model *m, blocking b, blocking *best, double *leas
     const nest *n = m->n;
     bool is_free = n->vector_loop != NO_LOOP && !has_partials(n);
     int most =
-        !is_free ? 1 : (int)smaller(divide_up(size_of(n, n->vector_loop), b.lanes), m->is_ordered ? MAX_COPIES : 6);
+        !is_free ? 1 : (int)smaller(divide_up(size_of(n, n->vector_loop), b.lanes), m->is_ordered ? MAX_COPIES : 4);
     for (int vectors = 1; vectors <= most; vectors++) {
         if (is_free) b.copies[n->vector_loop] = vectors;
         if (!fits(m, &b)) return;
@@ -257,15 +276,14 @@ static void try_vectors(const model *m, blocking b, blocking *best, double *leas
 static void choose_copies(const model *m, blocking *best) {
     const nest *n = m->n;
     int last_row = n->parallel_count - 1 - (n->vector_loop == n->parallel_count - 1);
-    bool is_tied = best->tile_loop != NO_LOOP && best->tile_loop < n->parallel_count;
-    best->row_loop = is_tied ? best->tile_loop : last_row < 0 ? NO_LOOP : last_row;
+    best->row_loop = has_parallel_tile(n, best) ? best->tile_loop : last_row < 0 ? NO_LOOP : last_row;
     const blocking start = *best;
     double least = cost_of(m, best);
     try_vectors(m, start, best, &least);
-    for (int loop = last_row; !is_tied && loop >= (has_partials(n) ? last_row : 0) && loop >= 0; loop--) {
+    for (int loop = last_row; loop >= 0; loop--) {
         blocking b = start;
         b.row_loop = loop;
-        for (int rows = 2; rows <= MAX_COPIES; rows++) {
+        for (int rows = 2; loop != start.tile_loop && rows <= MAX_COPIES; rows++) {
             b.copies[loop] = rows;
             if (allows_rows(n, &b, loop, rows)) try_vectors(m, b, best, &least);
         }
@@ -285,9 +303,8 @@ static void unroll_short_loop(const model *m, blocking *b) {
 static epilogue_form choose_epilogue(const model *m, const blocking *b) {
     const nest *n = m->n;
     int loop = b->row_loop;
-    if (loop == NO_LOOP || !m->is_ordered || loop == b->tile_loop || stores_in_order(n)) return EPILOGUE_COPIED;
-    if (has_partials(n) && size_of(n, loop) >= 4 && widest_lane(n, axis_bit(loop), true) <= b->lane_bytes)
-        return EPILOGUE_ACROSS;
+    if (loop == NO_LOOP || !m->is_ordered || has_parallel_tile(n, b) || stores_in_order(n)) return EPILOGUE_COPIED;
+    if (may_go_across(m, b)) return EPILOGUE_ACROSS;
     int copies = copies_of(n, b->copies, first_axes(n->parallel_count));
     return b->copies[loop] > 1 && m->epilogue_size > 6 && copies * m->epilogue_size > CODE_BUDGET / 4 ? EPILOGUE_ROLLED
                                                                                                       : EPILOGUE_COPIED;

@@ -27,7 +27,7 @@ typedef enum epilogue_form {
 typedef struct blocking {
     int lanes, lane_bytes;
     int copies[NEST_MAX_LOOPS]; /* in a full pass */
-    int row_loop;               /* the one parallel loop besides the vector loop that may have copies */
+    int row_loop;               /* a parallel loop with copies, besides the vector loop and perhaps the tile loop */
     int tile_loop;              /* its copies are contiguous in accesses that are strided along the vector loop */
     int aligned_access;         /* a short first vector aligns the rest of its rows; or NO_ACCESS */
     epilogue_form epilogue;
