@@ -23,12 +23,7 @@ foreach name : ['nest_builder', 'functions', 'interpreter']
     endforeach
 endforeach
 
-emit_test = executable(
-    'test_emit',
-    ['unit/emit.c', 'unit/support/typical_nests.c'],
-    dependencies: [internals_dep, cmocka],
-)
-test('emit', emit_test, timeout: 300)
+test('emit', executable('test_emit', 'unit/emit.c', nest_support, dependencies: [internals_dep, cmocka]), timeout: 300)
 jit_plugin = shared_module('jit_plugin', 'unit/support/jit_plugin.c', dependencies: internals_dep)
 test('jit', executable('test_jit', 'unit/jit.c', dependencies: [internals_dep, cmocka]), depends: jit_plugin, timeout: 300)
 

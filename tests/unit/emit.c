@@ -1,6 +1,5 @@
 /* Generated code gives the interpreter's bits, for each instruction set that this CPU has, and touches no memory
  * outside what its nest addresses. */
-#include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -8,10 +7,15 @@
 
 #include "kernels/cpu/emit/emit.h"
 #include "kernels/cpu/jit/module.h"
+#include "tests/unit/support/nest_reference.h"
+#include "tests/unit/support/random_nest.h"
 #include "tests/unit/support/typical_nests.h"
 
 #include <cmocka.h>
 
+enum { BATCH = 20 };
+
+static int first_seed, seed_count = BATCH;
 static const atomic_bool never;
 
 /* One module of the same nests for each instruction set. */
@@ -87,39 +91,40 @@ static fenced fence(size_t size, bool touches_end) {
     return (fenced){mapping, mapping + page + (touches_end ? inside - size : 0), inside + 2 * page, size};
 }
 
-/* Finite floats, and integers other than 0 and -1. */
-static void fill(const fenced *buffer, lz_dtype dtype, uint64_t seed) {
-    for (size_t i = 0; i < buffer->size / (size_t)dtype_bytes(dtype); i++) {
-        uint64_t bits = hash_word(hash_word(seed, i), 1);
-        double real = (double)(bits % 100003) / 33331 - 1.5;
-        bits = dtype == LZ_BOOL ? bits % 2 : is_half(dtype) ? bits & 0xbfff : (bits | 2) & ~UINT64_C(1);
-        if (dtype == LZ_FLOAT32) memcpy(&bits, &(float){(float)real}, sizeof(float));
-        if (dtype == LZ_FLOAT64) memcpy(&bits, &real, sizeof real);
-        memcpy(buffer->data + i * (size_t)dtype_bytes(dtype), &bits, (size_t)dtype_bytes(dtype));
-    }
-}
-
-static void check_typical(const typical_nest *t, const nest *n, native_nest native, bool touches_end, int isa) {
-    fenced buffers[2][TYPICAL_POINTERS];
-    char *pointers[2][TYPICAL_POINTERS];
+static void check(const random_nest *r, native_nest native, bool touches_end, const char *name, int isa) {
+    fenced buffers[2][RANDOM_POINTERS];
+    char *pointers[2][RANDOM_POINTERS];
     for (int side = 0; side < 2; side++) {
-        for (int i = 0; i < TYPICAL_POINTERS; i++) {
-            buffers[side][i] = fence((size_t)(typical_extent(t, i) * dtype_bytes(t->dtype)), touches_end);
-            fill(&buffers[side][i], t->dtype, (uint64_t)i + 1);
-            pointers[side][i] = buffers[side][i].data;
+        for (int i = 0; i < r->nest->pointer_count; i++) {
+            buffers[side][i] = fence((size_t)(r->extents[i] * dtype_bytes(r->dtypes[i])), touches_end);
+            fill_random(r, i, pointers[side][i] = buffers[side][i].data);
         }
     }
-    bytecode *code = bytecode_create(n);
+    bytecode *code = bytecode_create(r->nest);
     void *scratch = memory_aligned(bytecode_scratch_bytes(code));
-    bytecode_run(code, pointers[0], t->sizes, scratch);
-    native(pointers[1], t->sizes, machine_math_routines());
-    for (int i = 0; i < TYPICAL_POINTERS; i++) {
-        if (memcmp(pointers[0][i], pointers[1][i], buffers[0][i].size))
-            fail_msg("'%s' differs at pointer %d with instruction set %d", t->name, i, isa);
+    bytecode_run(code, pointers[0], r->parameters, scratch);
+    native(pointers[1], r->parameters, machine_math_routines());
+    for (int i = 0; i < r->nest->pointer_count; i++) {
+        int64_t at = first_difference(r->dtypes[i], pointers[0][i], pointers[1][i], r->extents[i]);
+        if (at >= 0)
+            fail_msg("%s, seed %d, instruction set %d: element %d of pointer %d differs", name, (int)r->seed, isa,
+                     (int)at, i);
         for (int side = 0; side < 2; side++) munmap(buffers[side][i].mapping, buffers[side][i].mapped);
     }
     memory_free(scratch);
     memory_free(code);
+}
+
+/* After the first turn, the sizes that are parameters shrink. */
+static random_nest with_data(typical_nest t, const nest *n, uint64_t turn) {
+    random_nest r = {.seed = turn, .nest = n};
+    for (int loop = 0; loop < TYPICAL_LOOPS; loop++) {
+        if (turn && has_axis(t.run_time_sizes, loop))
+            t.sizes[loop] = 1 + (int64_t)(hash_word(turn, (uint64_t)loop) % (uint64_t)t.sizes[loop]);
+        r.parameters[loop] = t.sizes[loop];
+    }
+    for (int i = 0; i < TYPICAL_POINTERS; i++) r.dtypes[i] = t.dtype, r.extents[i] = typical_extent(&t, i);
+    return r;
 }
 
 static void typical_nests_match_the_interpreter(void **state) {
@@ -128,20 +133,32 @@ static void typical_nests_match_the_interpreter(void **state) {
     const nest **nests = ARENA_NEW(&a, const nest *, typical_nest_count);
     for (int i = 0; i < typical_nest_count; i++) nests[i] = build_typical_nest(&a, &typical_nests[i]);
     modules m = compile_for_each_isa(nests, typical_nest_count);
-    for (int isa = 0; isa < m.count; isa++) {
-        for (int i = 0; i < typical_nest_count; i++) {
-            typical_nest t = typical_nests[i];
-            for (int turn = 0; turn < (t.run_time_sizes ? 24 : 2); turn++) {
-                check_typical(&t, nests[i], module_function(m.handles[isa], i), turn % 2, isa);
-                for (int loop = 0; loop < TYPICAL_LOOPS; loop++)
-                    if (has_axis(t.run_time_sizes, loop))
-                        t.sizes[loop] = 1 + (int64_t)(hash_word(1, (uint64_t)turn * 4 + (uint64_t)loop) %
-                                                      (uint64_t)typical_nests[i].sizes[loop]);
-            }
+    for (int i = 0; i < typical_nest_count; i++) {
+        for (uint64_t turn = 0; turn < (typical_nests[i].run_time_sizes ? 24U : 2U); turn++) {
+            random_nest r = with_data(typical_nests[i], nests[i], turn);
+            for (int isa = 0; isa < m.count; isa++)
+                check(&r, module_function(m.handles[isa], i), turn % 2, typical_nests[i].name, isa);
         }
     }
     unload_all(&m);
     arena_free(&a);
+}
+
+static void random_nests_match_the_interpreter(void **state) {
+    (void)state;
+    for (int seed = first_seed; seed < first_seed + seed_count; seed += BATCH) {
+        arena a = {.failure = &(failure){0}};
+        random_nest batch[BATCH];
+        const nest *nests[BATCH];
+        for (int i = 0; i < BATCH; i++)
+            batch[i] = make_random_nest(&a, (uint64_t)seed + (uint64_t)i), nests[i] = batch[i].nest;
+        modules m = compile_for_each_isa(nests, BATCH);
+        for (int i = 0; i < BATCH; i++)
+            for (int turn = 0; turn < 2 * m.count; turn++)
+                check(&batch[i], module_function(m.handles[turn / 2], i), turn % 2, "a random nest", turn / 2);
+        unload_all(&m);
+        arena_free(&a);
+    }
 }
 
 /* How often `word` appears in the AVX-512 function for a typical nest. */
@@ -176,9 +193,16 @@ static void strided_accesses_move_whole_vectors(void **state) {
     assert_int_equal(count_in_source("every other", "_lanes_"), 0);
 }
 
-int main(void) {
+/* Two arguments choose other random nests: the first seed, and how many. */
+int main(int argc, char **argv) {
+    if (argc > 2) {
+        first_seed = (int)strtol(argv[1], NULL, 10);
+        seed_count = (int)strtol(argv[2], NULL, 10);
+        cmocka_set_test_filter("random_*");
+    }
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(typical_nests_match_the_interpreter),
+        cmocka_unit_test(random_nests_match_the_interpreter),
         cmocka_unit_test(products_are_blocked_in_registers),
         cmocka_unit_test(strided_accesses_move_whole_vectors),
     };
