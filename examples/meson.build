@@ -10,7 +10,5 @@ if utf8proc.found()
     model_dependencies = [lazuli_dep, utf8proc, dependency('jansson', version: '>=2.14')]
     executable('embed', 'common.c', 'embed/bert.c', 'embed/main.c', 'embed/wordpiece.c', dependencies: model_dependencies)
     executable('generate', 'common.c', 'generate/bpe.c', 'generate/gpt2.c', 'generate/main.c', dependencies: model_dependencies)
-    executable('embed', 'common.c', 'embed/bert.c', 'embed/main.c', 'embed/wordpiece.c', dependencies: model_dependencies, link_args: incomplete)
-    executable('generate', 'common.c', 'generate/bpe.c', 'generate/gpt2.c', 'generate/main.c', dependencies: model_dependencies, link_args: incomplete)
-    executable('train', 'common.c', 'train.c', dependencies: [model_dependencies, cc.find_library('m')], link_args: incomplete)
+    executable('train', 'common.c', 'train.c', dependencies: [model_dependencies, cc.find_library('m')])
 endif
