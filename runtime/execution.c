@@ -31,7 +31,7 @@ void owned_graph_copy(owned_graph *to, const graph *from) {
         b.label = n->label;
         ir_import(&b.base, n, operands, from->symbols, to->atom_map);
     }
-    for (const graph_output *o = from->outputs; o < from->outputs + from->output_count; o++) {
+    for (const graph_output *o = from->outputs; o && o < from->outputs + from->output_count; o++) {
         node *overwrites = o->overwrites ? b.nodes.items[o->overwrites->id] : NULL;
         LIST_PUSH(&to->arena, b.outputs, (graph_output){b.nodes.items[o->value->id], overwrites});
     }

@@ -120,7 +120,7 @@ bool key_of_graph(plan_key *key, const graph *g, failure *f) {
     key_start(key, g->symbols);
     uint64_t hash = 0;
     int64_t *word = key->words, *limit = NULL;
-    for (node *const *at = g->nodes, *const *end = at + g->node_count; at < end; at++) {
+    for (node *const *at = g->nodes, *const *end = at ? at + g->node_count : at; at != end; at++) {
         if (UNLIKELY((uintptr_t)word >= (uintptr_t)limit)) {
             int count = word ? (int)(word - key->words) : 0;
             if (!RESERVE(key->words, key->word_capacity, count + 2 * LONGEST_NODE)) return fail_memory(f);
@@ -141,7 +141,7 @@ bool key_of_graph(plan_key *key, const graph *g, failure *f) {
     key->word_count = word ? (int)(word - key->words) : 0;
     key_add(key, END_OF_NODES);
     key_add(key, g->output_count);
-    for (const graph_output *o = g->outputs; o < g->outputs + g->output_count; o++) {
+    for (const graph_output *o = g->outputs; o && o < g->outputs + g->output_count; o++) {
         key_add(key, o->value->id);
         key_add(key, o->overwrites ? o->overwrites->id : -1);
     }

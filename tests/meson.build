@@ -2,6 +2,10 @@ cmocka = dependency('cmocka')
 
 # Each name is a cmocka program, unit/NAME.c.
 unit_tests = [
+    'handles',
+    'plan_cache',
+    'programs',
+    'sync',
     'views',
     'lowering',
     'files',

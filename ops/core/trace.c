@@ -102,7 +102,7 @@ tensor *trace_capture(lz_context *ctx, slot *outside) {
 }
 
 bool trace_pin_number(lz_context *ctx, const node *n, number *value) {
-    for (stand_in *s = ctx->trace->stand_ins; s < ctx->trace->stand_ins + ctx->trace->stand_in_count; s++)
+    for (stand_in *s = ctx->trace->stand_ins; s && s < ctx->trace->stand_ins + ctx->trace->stand_in_count; s++)
         if (s->scalar == n) {
             *value = n->value;
             return s->is_pinned = true;

@@ -15,7 +15,7 @@ typedef struct making {
 static bool add_outputs(making *m) {
     trace *t = m->trace;
     lz_context *home = t->home;
-    for (const traced_storage *s = t->storages; s < t->storages + t->storage_count; s++) {
+    for (const traced_storage *s = t->storages; s && s < t->storages + t->storage_count; s++) {
         if (!s->inner->value) return error_pass_on(home, s->inner->error);
         if (s->inner->value != s->placeholder && !sync_add_output(home, s->inner->value, s->placeholder)) return false;
     }
@@ -31,7 +31,7 @@ static bool add_outputs(making *m) {
 /* Data made inside the function is captured too, as a copy that nothing else can write. */
 static bool capture_constants(trace *t) {
     const walk *w = &t->home->sync.walk;
-    for (node **n = w->nodes; n < w->nodes + w->count; n++) {
+    for (node **n = w->nodes; n && n < w->nodes + w->count; n++) {
         if ((*n)->op != OP_INPUT || (*n)->traits & TRAIT_PLACEHOLDER) continue;
         node_retain(*n);
         if (trace_add_storage(t, (traced_storage){NULL, storage_create(t->home, node_copy(t->home, *n)), *n, true}) < 0)

@@ -85,7 +85,7 @@ TEST(bad_data_is_refused) {
     assert_error(lz_check(lz_from_data(context, two, LZ_INTS(1 << 30, 1 << 30), LZ_INT8)), LZ_ERROR_LIMIT, "2^48");
     assert_error(lz_read(RAMP(3), two, sizeof two), LZ_ERROR_ARGUMENT, "12 bytes, not 8");
     assert_error(lz_item(RAMP(3), &value), LZ_ERROR_ARGUMENT, "[3]");
-    assert_error(lz_set_device(context, "abacus"), lz_error_status(context), "abacus");
+    assert_error(lz_set_device(context, "abacus"), LZ_ERROR_DEVICE, "abacus");
     assert_string_equal(lz_device(context), "cpu");
     assert_int_equal(counter("nothing"), -1);
 }
@@ -189,6 +189,7 @@ TEST(idle_buffers_are_reused_and_bounded) {
 }
 
 int main(void) {
+    setenv("OCL_ICD_VENDORS", "/nonexistent", 1); /* an unknown device's error would load every OpenCL driver */
     const struct CMUnitTest tests[] = {
         WITH_CONTEXT(a_scope_frees_what_was_not_kept),
         WITH_CONTEXT(scopes_nest_and_end_once),

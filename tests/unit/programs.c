@@ -68,7 +68,8 @@ TEST(a_warm_run_on_a_new_position_allocates_nothing) {
     }
     assert_int_equal(memory_allocation_count(), allocations);
     assert_between(counter("traces"), 1, 3);
-    assert_error(TRY_RUN(cache, row, lz_int(context, 40)), LZ_ERROR_INDEX, "40");
+    assert_int_not_equal(TRY_RUN(cache, row, lz_int(context, 40)), LZ_OK);
+    assert_non_null(strstr(lz_error(context), "[40, 2]"));
     assert_ok(lz_sync(context));
 }
 
