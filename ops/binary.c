@@ -164,6 +164,8 @@ lz_tensor lz_pow(lz_tensor base, lz_tensor power) {
     builder *b = in.builder;
     if (!b) return op_failed(in.context, rule.name);
     number exponent;
+    if (in.at[0]->is_number && !in.at[1]->is_number) /* PyTorch makes this one row-major */
+        return result_like(in.at[1], rule.name, binary_value(&rule, in.at), NULL);
     if (in.at[0]->is_number || !tensor_known_number(in.at[1], &exponent)) return binary(base, power, &rule);
     exponent = number_for(exponent, in.at[1]->dtype, LZ_COMPLEX128);
     lz_dtype dtype = result_dtype(in.at, 2);

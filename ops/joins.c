@@ -1,5 +1,6 @@
 /* Copies that join, repeat, mirror, mask or pad their arguments. */
 #include "ops/formulas.h"
+#include "ops/views.h"
 
 typedef struct join {
     const lz_tensor *parts;
@@ -54,8 +55,11 @@ static bool measure_join(builder *b, join *j, int64_t dim) {
 
 static lz_tensor join_parts(join j, const char *name, int64_t dim) {
     lz_context *ctx;
-    if (!take_list(j.parts, j.count, &ctx) || !measure_join(&recorder_of(ctx)->builder, &j, dim))
-        return op_failed(ctx, name);
+    if (!take_list(j.parts, j.count, &ctx)) return op_failed(ctx, name);
+    const tensor *first = op_argument(j.parts[0]);
+    if (first->is_nested && !j.stacks && (dim == 0 || dim == -first->view.rank))
+        return join_components(ctx, j.parts, j.count);
+    if (!measure_join(&recorder_of(ctx)->builder, &j, dim)) return op_failed(ctx, name);
     builder *b = builder_of(j.model);
     node *joined = ir_constant(b, j.dtype, j.shape.rank, j.shape.sizes, (number){0});
     extent starts[LZ_MAX_RANK] = {0};

@@ -163,6 +163,7 @@ static node *cross_entropy(const op_inputs *in, int64_t ignored, lz_reduction re
     builder *b = in->builder;
     const tensor *logits = in->at[0], *target = in->at[1], *weight = in->at[2];
     int axis = logits->view.rank > 1;
+    bool is_soft = kind_of(target->dtype) >= KIND_FLOAT;
     if (!logits->view.rank) return NO_NODE(BAD_ARGUMENT(b, "the logits need a dimension of classes"));
     if (!(smoothing >= 0 && smoothing <= 1)) return NO_NODE(BAD_ARGUMENT(b, "label smoothing must be from 0 to 1"));
     if ((unsigned)reduction > LZ_REDUCE_NONE) return NO_NODE(BAD_ARGUMENT(b, "%d is not a reduction", (int)reduction));
@@ -172,12 +173,14 @@ static node *cross_entropy(const op_inputs *in, int64_t ignored, lz_reduction re
         return NULL;
     node *log_p = log_softmax_over(b, widen(b, tensor_read(logits)), axis_bit(axis)), *weights = NULL;
     if (weight) {
-        weights = spread(b, widen(b, tensor_read(weight)), log_p, ~axis_bit(axis));
+        weights = widen(b, tensor_read(weight));
+        if (!is_soft) weights = ir_unary(b, OP_STOP_GRADIENT, weights); /* as in PyTorch */
+        weights = spread(b, weights, log_p, ~axis_bit(axis));
         log_p = product(b, log_p, weights);
     }
     if (!log_p) return NULL;
-    losses l = kind_of(target->dtype) >= KIND_FLOAT ? probability_losses(b, log_p, axis_bit(axis), target, smoothing)
-                                                    : class_losses(b, log_p, weights, axis, target, ignored, smoothing);
+    losses l = is_soft ? probability_losses(b, log_p, axis_bit(axis), target, smoothing)
+                       : class_losses(b, log_p, weights, axis, target, ignored, smoothing);
     node *loss = l.each;
     if (loss && reduction != LZ_REDUCE_NONE) {
         axis_set all = first_axes(loss->rank);

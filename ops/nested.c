@@ -12,6 +12,11 @@ static int64_t *allocate_sizes(builder *b, int64_t count) {
     return values;
 }
 
+static bool check_nested(const tensor *t) {
+    return t &&
+           (t->is_nested || BAD_ARGUMENT(builder_of(t), "the tensor of shape %s is not nested", TENSOR_SHAPE_TEXT(t)));
+}
+
 /* ---- Some of the components ---- */
 
 static int64_t component_start(symbols *s, const view_info *view, int64_t component) {
@@ -270,12 +275,42 @@ lz_tensor lz_nested_tensor(lz_context *ctx, const lz_tensor *components, int64_t
     return result;
 }
 
-/* ---- Back to dense tensors ---- */
-
-static bool check_nested(const tensor *t) {
-    return t &&
-           (t->is_nested || BAD_ARGUMENT(builder_of(t), "the tensor of shape %s is not nested", TENSOR_SHAPE_TEXT(t)));
+static int64_t *list_component_sizes(builder *b, const lz_tensor *parts, int64_t count, int rank, int64_t *total) {
+    symbols *s = b->symbols;
+    *total = 0;
+    for (int64_t k = 0; k < count; k++) {
+        const tensor *t = op_argument(parts[k]);
+        if (!check_nested(t) || !check_rank(t, "each part", rank + 1)) return NULL;
+        *total += extent_pin(s, t->view.sizes[0]);
+    }
+    int64_t *sizes = allocate_sizes(b, *total * rank), *next = sizes;
+    for (int64_t k = 0; sizes && k < count; k++) {
+        const view_info *view = &op_argument(parts[k])->view;
+        for (int64_t c = 0; c < extent_hint(s, view->sizes[0]); c++)
+            for (int i = 1; i <= rank; i++) *next++ = extent_at(s, view->sizes[i], c);
+    }
+    return sizes;
 }
+
+lz_tensor join_components(lz_context *ctx, const lz_tensor *parts, int64_t count) {
+    builder *b = &recorder_of(ctx)->builder;
+    int rank = lz_dim(parts[0]) - 1;
+    int64_t total, *sizes = list_component_sizes(b, parts, count, rank, &total);
+    lz_tensor *flat = sizes ? memory_allocate(sizeof *flat * (size_t)count) : NULL;
+    if (sizes && !flat) fail_memory(b->failure);
+    if (!flat) {
+        memory_free(sizes);
+        return op_failed(ctx, "cat");
+    }
+    composite c = composite_begin(ctx, "cat");
+    for (int64_t k = 0; k < count; k++) flat[k] = lz_flatten(lz_nested_values(parts[k]), 0, -1);
+    lz_tensor result = lz_nested_from_sizes(lz_cat(flat, count, 0), sizes, total, rank);
+    memory_free(flat);
+    memory_free(sizes);
+    return composite_end(c, result);
+}
+
+/* ---- Back to dense tensors ---- */
 
 lz_tensor lz_to_padded_tensor(lz_tensor handle, lz_tensor padding) {
     op_inputs in = INPUTS(2, handle, padding);

@@ -157,7 +157,12 @@ static lz_tensor dispersion(lz_tensor t, const char *name, lz_ints dims, double 
     reduction r = start_reduction(t, name, dims, ON_INEXACT);
     if (!r.x) return op_failed(t.context, name);
     builder *b = r.builder;
-    node *x = widen(b, r.x), *centred = minus(b, x, spread(b, mean_over(b, x, r.axes), x, r.axes));
+    node *x = widen(b, r.x);
+    /* The mean of equal values may round, so they are first made zeros. */
+    if (x && extent_at_most(b->symbols, 1, reduced_count(b, x, r.axes)) &&
+        !(r.source->is_nested && has_axis(r.axes, 0)))
+        x = minus(b, x, spread(b, ir_unary(b, OP_STOP_GRADIENT, without_axes(b, x, r.axes)), x, r.axes));
+    node *centred = minus(b, x, spread(b, mean_over(b, x, r.axes), x, r.axes));
     node *squares = ir_reduce(b, OP_SUM, squared_magnitude(b, centred), r.axes);
     node *freedom = minus(b, extent_like(b, squares, reduced_count(b, x, r.axes)), real_like(b, squares, correction));
     node *value = ratio(b, squares, with_constant(b, OP_MAX, freedom, 0));

@@ -43,4 +43,7 @@ lz_tensor reshaped_copy(const tensor *t, const char *name, outline shape, bool i
 void narrow_components(tensor *v, int64_t first, int64_t count, int64_t step);
 void select_component(tensor *v, int64_t component);
 
+/* The components of nested tensors, which the caller has taken as a list, in one. */
+lz_tensor join_components(lz_context *ctx, const lz_tensor *parts, int64_t count);
+
 #endif

@@ -7,6 +7,7 @@ unit_tests = [
     'programs',
     'sync',
     'views',
+    'ops',
     'lowering',
     'files',
     'convolution',
