@@ -246,14 +246,23 @@ static bool fits(const model *m, const blocking *b) {
     return d.statements <= CODE_BUDGET && d.accumulators + d.held + working <= m->machine->vector_registers;
 }
 
-static bool allows_rows(const nest *n, const blocking *b, int loop, int rows) {
-    if (rows > size_of(n, loop)) return false;
-    bool is_whole = is_exactly(n->sizes[loop], rows);
-    if (has_partials(n) && (rows > b->lanes || (rows & (rows - 1) && !is_whole))) return false;
-    /* Long rows with no reduction wait for memory, and each is more streams for the prefetcher to follow. */
-    bool streams =
-        n->parallel_count == n->loop_count && n->vector_loop != NO_LOOP && size_of(n, n->vector_loop) > 2 * b->lanes;
-    if (streams && rows > (is_whole ? 4 : 2)) return false;
+/* Where memory is the limit, more rows are only more streams for the hardware to follow. */
+static int most_rows(const model *m, const blocking *b, int loop) {
+    const nest *n = m->n;
+    int64_t length = n->vector_loop == NO_LOOP ? 1 : size_of(n, n->vector_loop);
+    if (!m->is_ordered && length > 2 * b->lanes) return size_of(n, loop) <= 4 ? 4 : 2;
+    if (has_partials(n)) {
+        if (length < 4 * b->lanes) return b->lanes;
+        bool leaves_l1 = size_of(n, loop) > m->machine->l1_bytes / 2 / b->lane_bytes / length;
+        return (int)smaller(leaves_l1 && n->loop_count == n->parallel_count + 1 ? 4 : 8, b->lanes);
+    }
+    return MAX_COPIES;
+}
+
+static bool allows_rows(const model *m, const blocking *b, int loop, int rows) {
+    const nest *n = m->n;
+    if (rows > size_of(n, loop) || rows > most_rows(m, b, loop)) return false;
+    if (has_partials(n) && rows & (rows - 1) && !is_exactly(n->sizes[loop], rows)) return false;
     for (int i = 0; i < n->access_count; i++) /* each row would take a general register */
         if (rows > 8 && !is_constant(n->accesses[i].strides[loop])) return false;
     return true;
@@ -285,7 +294,7 @@ static void choose_copies(const model *m, blocking *best) {
         b.row_loop = loop;
         for (int rows = 2; loop != start.tile_loop && rows <= MAX_COPIES; rows++) {
             b.copies[loop] = rows;
-            if (allows_rows(n, &b, loop, rows)) try_vectors(m, b, best, &least);
+            if (allows_rows(m, &b, loop, rows)) try_vectors(m, b, best, &least);
         }
     }
 }
