@@ -253,8 +253,9 @@ static int most_rows(const model *m, const blocking *b, int loop) {
     if (!m->is_ordered && length > 2 * b->lanes) return size_of(n, loop) <= 4 ? 4 : 2;
     if (has_partials(n)) {
         if (length < 4 * b->lanes) return b->lanes;
-        bool leaves_l1 = size_of(n, loop) > m->machine->l1_bytes / 2 / b->lane_bytes / length;
-        return (int)smaller(leaves_l1 && n->loop_count == n->parallel_count + 1 ? 4 : 8, b->lanes);
+        bool streams = length >= 8 * b->lanes && n->loop_count == n->parallel_count + 1 &&
+                       size_of(n, loop) > m->machine->l1_bytes / 2 / b->lane_bytes / length;
+        return (int)smaller(streams ? 4 : 8, b->lanes);
     }
     return MAX_COPIES;
 }

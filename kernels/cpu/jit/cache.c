@@ -140,7 +140,7 @@ static census sweep(DIR *folder, int64_t cutoff) {
 static void trim(const disk_cache *cache, int64_t added) {
     static _Atomic int64_t since_trim = INT64_MAX / 2;
     int64_t share = cache->byte_limit / TRIMS_PER_LIMIT;
-    if ((since_trim += added) < smaller(share, INT64_MAX / 2)) return;
+    if (atomic_fetch_add(&since_trim, added) + added < share) return;
     since_trim = 0;
     DIR *folder = opendir(cache->folder);
     if (!folder) return;
