@@ -25,19 +25,24 @@ static lz_dtype operand_dtype(const binary_rule *rule, const tensor *const *oper
     return operands[0]->is_number && operands[1]->is_number && dtype != LZ_BOOL ? number_dtype(kind_of(dtype)) : dtype;
 }
 
-/* Whether the operands need no promotion, broadcast or check, and are row-major. */
-static inline bool are_alike(const binary_rule *rule, const tensor *x, const tensor *y) {
-    if (x->dtype != y->dtype || (x->dtype != LZ_FLOAT32 && x->dtype != LZ_FLOAT64) || x->view.rank != y->view.rank ||
-        x->is_number | y->is_number | x->is_nested | y->is_nested || rule->formula || !(rule->kinds & ON_FLOAT) ||
-        rule->flags & (TAKES_TRUTH | SWAPS_OPERANDS))
+/* Whether `x` alone decides the result: it is a row-major float tensor, and `y` is a real number or has its
+ * dtype and its last sizes. */
+static inline bool leads(const tensor *x, const tensor *y) {
+    int lead = x->view.rank - y->view.rank;
+    if ((x->dtype != LZ_FLOAT32 && x->dtype != LZ_FLOAT64) || x->is_number || x->is_nested || y->is_nested ||
+        lead < 0 || (x->dtype != y->dtype && (!y->is_number || y->dtype == LZ_BOOL || y->dtype > LZ_FLOAT64)))
         return false;
-    extent stride = INT64_MAX;
-    for (int i = 0; i < x->view.rank; i++) {
-        if (x->view.sizes[i] != y->view.sizes[i] || x->view.strides[i] >= stride || x->view.strides[i] <= 0)
+    extent outer = INT64_MAX;
+    for (int i = 0; i < x->view.rank; outer = x->view.strides[i++])
+        if (x->view.strides[i] >= outer || x->view.strides[i] <= 0 ||
+            (i >= lead && x->view.sizes[i] != y->view.sizes[i - lead]))
             return false;
-        stride = x->view.strides[i];
-    }
     return true;
+}
+
+static inline node *read_as_leader(const tensor *t, const tensor *leader) {
+    bool is_alike = t->view.rank == leader->view.rank && !t->is_number;
+    return is_alike ? tensor_read(t) : tensor_read_as(t, leader->dtype, leader->view.rank, leader->view.sizes);
 }
 
 static node *binary_value(const binary_rule *rule, const tensor *const *operands) {
@@ -75,8 +80,13 @@ static lz_tensor binary(lz_tensor left, lz_tensor right, const binary_rule *rule
     lz_context *ctx = left.context ? left.context : right.context;
     const tensor *x = ctx ? op_argument_in(ctx, left) : NULL, *y = x ? op_argument_in(ctx, right) : NULL;
     if (UNLIKELY(!y)) return op_failed(ctx, rule->name);
-    if (LIKELY(are_alike(rule, x, y)))
-        return op_result(ctx, rule->name, ir_binary(builder_of(x), rule->op, tensor_read(x), tensor_read(y)), NULL);
+    if (LIKELY(!rule->formula && rule->kinds & ON_FLOAT && !(rule->flags & (TAKES_TRUTH | SWAPS_OPERANDS)))) {
+        const tensor *leader = x->is_number ? y : x;
+        if (LIKELY(leads(leader, x->is_number ? x : y))) {
+            node *value = ir_binary(builder_of(x), rule->op, read_as_leader(x, leader), read_as_leader(y, leader));
+            return op_result(ctx, rule->name, value, NULL);
+        }
+    }
     const tensor *operands[] = {x, y};
     return pointwise_result(rule->name, binary_value(rule, operands), operands, 2, x->is_number && y->is_number);
 }
