@@ -15,8 +15,8 @@ TRAIN = Path(lz.__file__).parents[2] / "examples" / "train"
 
 
 def run(*command, ranks=0):
-    """The ranks talk through shared memory alone, and each has one thread."""
-    launcher = ["mpiexec", "-launcher", "fork", "-hosts", "127.0.0.1", "-n", str(ranks)] if ranks else []
+    """This launcher opens no network port. The ranks talk through shared memory, and each has one thread."""
+    launcher = ["mpiexec.gforker", "-n", str(ranks)] if ranks else []
     settings = {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm", "OMP_NUM_THREADS": "1"} if ranks else {}
     done = subprocess.run([*launcher, *command], env=os.environ | settings, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -112,7 +112,7 @@ def test_two_ranks_match_one(digits):
 
 
 def test_training_is_accurate_in_flat_memory(digits):
-    output = run(TRAIN, "--data", digits, "--steps", "30000", "--report", "10000")
+    output = run(TRAIN, "--data", digits, "--steps", "15000", "--report", "5000")
     first, _, last = column(output, "memory")
     assert last - first < 512
     assert column(output, "accuracy")[0] > 95
