@@ -76,7 +76,7 @@ def tables() -> dict[str, list[float]]:
     e = nodes(-0.07, 0.07)
     result["RSQRT"] = polynomial(e, ((1 + e) ** -0.5 - 1) / e, e, 4)
     result["ERF_ABOVE"], result["ERF_BELOW"] = saturating(np.vectorize(math.erf), 3.92, 6, 5)
-    result["TANH_ABOVE"], result["TANH_BELOW"] = saturating(np.tanh, 9.02, 6, 6)
+    result["TANH_ABOVE"], result["TANH_BELOW"] = saturating(np.tanh, 9.02, 7, 6)
     return result
 
 

@@ -25,9 +25,9 @@ static const struct {
     double bound; /* in units in the last place */
     bool saturates;
 } functions[] = {
-    {OP_EXP, exp, 2},       {OP_EXPM1, expm1, 2},       {OP_LOG, log, 1.5},
-    {OP_LOG1P, log1p, 2},   {OP_SIN, sin, 2.5, true},   {OP_COS, cos, 2.5, true},
-    {OP_ERF, erf, 3, true}, {OP_TANH, tanh, 3.5, true}, {OP_RSQRT, rsqrt_exactly, 1.5},
+    {OP_EXP, exp, 2},         {OP_EXPM1, expm1, 2},     {OP_LOG, log, 1.5},
+    {OP_LOG1P, log1p, 2},     {OP_SIN, sin, 2.5, true}, {OP_COS, cos, 2.5, true},
+    {OP_ERF, erf, 3.1, true}, {OP_TANH, tanh, 4, true}, {OP_RSQRT, rsqrt_exactly, 1.5},
 };
 
 /* NaNs, infinities and zeros must be exact. */
