@@ -3,6 +3,7 @@ py.extension_module(
     native_sources,
     dependencies: [python_dep, lazuli_dep, dependency('threads')],
     install: true,
+    install_tag: 'python-runtime',
     subdir: 'lazuli',
 )
 
