@@ -5,6 +5,7 @@
 
 extent hidden_components(const symbols *s, const node *n) {
     if ((n->op != OP_VIEW && n->op != OP_EXTENT) || shape_component_axis(s, n->rank, shape_of(n)) != NO_AXIS) return 0;
+    if (n->op == OP_VIEW && n->operands[0]->op == OP_SCALAR) return 0;
     for (int i = n->rank; i < n->extent_count; i++)
         if (is_ragged(s, n->ints[i])) return polynomial_of(s, n->ints[i])->count;
     const node *source = n->op == OP_VIEW ? n->operands[0] : n;
@@ -145,7 +146,7 @@ static node *fold_pointwise(builder *b, node *n) {
     for (int k = 0; k < n->arity; k++) {
         const node *x = n->operands[k];
         repeated &= broadcast_axes(s, x);
-        if (!repeated || (!is_uniform(s, x) && hidden_components(s, x))) return NULL;
+        if (!repeated || hidden_components(s, x)) return NULL;
     }
     int component = shape_component_axis(s, n->rank, shape_of(n));
     for (int i = 0; i < n->rank; i++)

@@ -30,7 +30,7 @@ static bool maps_equal(const void *a, const void *b) {
 static const axis_map *intern_map(lowering *l, const axis_map *map) {
     uint64_t hash = hash_bytes(map->rank, map->starts, sizeof(extent) * map->source_rank);
     for (int i = 0; i < map->rank; i++)
-        hash = hash_word(hash_word(hash, map->sizes[i]), map->steps[i] * 16 + map->sources[i]);
+        hash = hash_word(hash_word(hash, map->sizes[i]), (uint64_t)map->steps[i] * 16 + map->sources[i]);
     void **place = table_place(&l->maps, &l->arena, hash, map, maps_equal);
     if (!*place) *place = arena_copy(&l->arena, map, sizeof *map);
     return *place;
@@ -382,7 +382,9 @@ static void finish_stage(lowering *l, stage *s) {
     s->cost = s->kind == STAGE_SORT ? 64 * op_table[OP_ARGSORT].cost : 1;
     for (int i = 0; i < s->terms.count + (s->store != NULL); i++) {
         const term *t = i < s->terms.count ? s->terms.items[i] : s->store;
-        if (!count) count = components_in(l->symbols, t->node->ints, t->value ? t->node->rank : t->node->extent_count);
+        if (!count)
+            count = t->value ? components_in(l->symbols, shape_of(t->node), t->node->rank)
+                             : components_in(l->symbols, attributes_of(t->node), t->node->extent_count - t->node->rank);
         if (!count) count = components_in(l->symbols, t->map->steps, t->map->rank);
         if (!count) count = components_in(l->symbols, t->map->starts, t->map->source_rank);
         bool is_reused = false;
