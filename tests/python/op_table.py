@@ -81,8 +81,8 @@ def F(t):
     return t.nn.functional
 
 
-def is_torch(t):
-    return t.__name__ == "torch"
+def either(on_lazuli, on_torch):
+    return lambda t, *xs: (on_torch if t.__name__ == "torch" else on_lazuli)(t, *xs)
 
 
 # ---- Factories. Those with no operand of their own take one for its dtype. ----
@@ -173,9 +173,10 @@ view("split_with_sizes", method("split", [1, 0, 3], -1), "3,4 | 4 | n,4")
 view("chunk", method("chunk", 3, -1), "* | n,7")
 view("unbind", method("unbind", -1), "*")
 view("as_strided_", lambda t, x: x.detach().as_strided_((2, 2), (1, 2)), "4,6", transforms=False)
-view("squeeze_", lambda t, x: x.view_as(x).squeeze_(), "*")
-view("unsqueeze_", lambda t, x: x.view_as(x).unsqueeze_(-1), "*")
-view("transpose_", lambda t, x: x.view_as(x).transpose_(0, -1), "*")
+for name, args in {"squeeze": (), "unsqueeze": (-1,), "transpose": (0, -1)}.items():
+    # torch.func.vjp refuses the in-place forms, so the reference is the plain view.
+    in_place = lambda t, x, name=name, args=args: getattr(x.alias(), f"{name}_")(*args)
+    view(f"{name}_", either(in_place, method(name, *args)), "*")
 case("reshape", lambda t, x: (x.reshape(x.numel()), x.reshape(x.shape[::-1])), "*")
 case("flatten", lambda t, x: (x.flatten(), x.flatten(0, 0)), "*")
 case("flatten", method("flatten", -2), "2,3,4 | n,2,3", label="last")
@@ -375,8 +376,9 @@ for name, (operands, more) in {
 for use_gelu in (False, True):
     call = function("_addmm_activation", beta=0.5, use_gelu=use_gelu)
     reference = lambda t, *xs, f=("relu", "gelu")[use_gelu]: getattr(F(t), f)(t.addmm(*xs, beta=0.5))
-    both = lambda t, *xs, call=call, reference=reference: (reference if is_torch(t) else call)(t, *xs)
-    case("addmm_activation", both, "5 3,4 4,5 | 110 70,90 90,110", FLOATS, ("relu", "gelu")[use_gelu])
+    case(
+        "addmm_activation", either(call, reference), "5 3,4 4,5 | 110 70,90 90,110", FLOATS, ("relu", "gelu")[use_gelu]
+    )
 
 # ---- Layers ----
 
@@ -439,10 +441,6 @@ for counted in (False, True):
 case("adaptive_avg_pool2d", layer("adaptive_avg_pool2d", (3, 2)), "2,3,6,4 | 3,7,5 | 1,1,2,1", FLOATS, strides=False)
 
 # ---- Nested tensors, each against the same components from PyTorch's dense ops ----
-
-
-def either(on_lazuli, on_torch):
-    return lambda t, *xs: (on_torch if is_torch(t) else on_lazuli)(t, *xs)
 
 
 def nested(ops, on_lazuli, on_torch, operands):
