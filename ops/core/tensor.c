@@ -176,13 +176,18 @@ __attribute__((noinline)) static void restore_axes(view_info *view, const int *o
     }
 }
 
-lz_tensor op_result(lz_context *ctx, const char *name, node *value, const result_options *options) {
+static bool is_fit_to_hold(const node *value) {
+    return value && value->device && value->op != OP_INPUT && !traced_of(value)->holder;
+}
+
+__attribute__((noinline)) static lz_tensor result_with(lz_context *ctx, const char *name, node *value,
+                                                       const result_options *options) {
     static const result_options plain;
     if (UNLIKELY(!value || ctx->failure.status)) return op_failed(ctx, name);
     if (!options) options = &plain;
     bool is_permuted = !is_row_major(options->order, value->rank);
     if (is_permuted) value = ir_permute(&ctx->builder, value, options->order);
-    if (UNLIKELY(!value || !value->device || value->op == OP_INPUT || traced_of(value)->holder)) {
+    if (UNLIKELY(!is_fit_to_hold(value))) {
         const node *like = options->like ? options->like->storage->value : NULL;
         value = storage_claim(ctx, value, options->is_number ? 0 : like ? device_of(ctx, like) : ctx->device);
     }
@@ -192,6 +197,13 @@ lz_tensor op_result(lz_context *ctx, const char *name, node *value, const result
     s->tensor.is_number = s->tensor.storage->is_number = options->is_number;
     if (is_permuted) restore_axes(&s->tensor.view, options->order);
     return op_finish(ctx, handle_of(s));
+}
+
+lz_tensor op_result(lz_context *ctx, const char *name, node *value, const result_options *options) {
+    if (options || UNLIKELY(!is_fit_to_hold(value) || ctx->failure.status))
+        return result_with(ctx, name, value, options);
+    slot *s = slot_for(ctx, value);
+    return LIKELY(s) ? op_finish(ctx, handle_of(s)) : op_failed(ctx, name);
 }
 
 void tensor_describe(tensor *to, const tensor *from) {
