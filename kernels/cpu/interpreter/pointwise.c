@@ -74,10 +74,10 @@ ALL_OPS(X)
 #define CONVERSIONS(X) \
     X(I32, int32_t, I64, int64_t) \
     X(I32, int32_t, F32, float) \
-    X(I32, int32_t, F64, double) X(I64, int64_t, I32, int32_t) X(I64, int64_t, F32, float) \
-        X(I64, int64_t, F64, double) X(F32, float, I32, int32_t) X(F32, float, I64, int64_t) \
-            X(F32, float, F64, double) X(F64, double, I32, int32_t) X(F64, double, I64, int64_t) \
-                X(F64, double, F32, float)
+    X(I32, int32_t, F64, double) \
+    X(I64, int64_t, I32, int32_t) X(I64, int64_t, F32, float) X(I64, int64_t, F64, double) X(F32, float, I32, int32_t) \
+        X(F32, float, I64, int64_t) X(F32, float, F64, double) X(F64, double, I32, int32_t) \
+            X(F64, double, I64, int64_t) X(F64, double, F32, float)
 
 #define X(to, To, from, From) LANEWISE(to##_from_##from, To, From, From, 1, x)
 CONVERSIONS(X)
@@ -87,11 +87,11 @@ TEMPLATE void polynomial(const step *s, frame *f, int degree) {
     place first = f->places[s->operands[0].step], variable = f->places[s->operands[1].step];
     const float *starts = (const float *)first.data, *xs = (const float *)variable.data;
     float coefficients[MAX_DEGREE], *out = (float *)f->places[s->id].data, *end = out + f->counts[s->shape];
-    UNROLLED for (int i = 0; i < degree; i++) coefficients[i] = ((const float *)s->constants)[i];
+    UNROLLED for (int i = 0; i < MAX_DEGREE; i++) coefficients[i] = ((const float *)s->constants)[i];
     for (; out < end; out += GROUP, starts += first.advance, xs += variable.advance) {
         SIMD for (int k = 0; k < GROUP; k++) {
             float sum = starts[k];
-            UNROLLED for (int i = 0; i < degree; i++) sum = fmaf(sum, xs[k], coefficients[i]);
+            UNROLLED for (int i = 0; i < MAX_DEGREE; i++) sum = i < degree ? fmaf(sum, xs[k], coefficients[i]) : sum;
             out[k] = sum;
         }
     }
