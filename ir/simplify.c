@@ -35,6 +35,13 @@ static node *fold_and_number(builder *b, node *n) {
     return *place;
 }
 
+node *lasting_copy(builder *b, node *x) {
+    b->finish = ((folding_builder *)b)->append;
+    node *copy = ir_unary(b, OP_COPY, x);
+    b->finish = fold_and_number;
+    return copy;
+}
+
 node *beneath_reshapes(symbols *s, node *n) {
     for (;; n = n->operands[0]) {
         if (n->op == OP_MERGE) continue;
@@ -51,13 +58,13 @@ node *beneath_reshapes(symbols *s, node *n) {
 static void add_outputs(folding_builder *f, const graph *g, node *const *made) {
     builder *b = &f->list.base;
     bool *is_taken = ARENA_NEW(f->list.arena, bool, f->list.nodes.count);
-    b->finish = f->append; /* so that the copies stay */
+
     for (const graph_output *o = g->outputs; o < g->outputs + g->output_count; o++) {
         graph_output output = {beneath_reshapes(b->symbols, made[o->value->id]),
                                o->overwrites ? made[o->overwrites->id] : NULL};
         f->list.label = o->value->label;
         if (output.value != output.overwrites && (output.value->op == OP_INPUT || is_taken[output.value->id]))
-            output.value = ir_unary(b, OP_COPY, output.value);
+            output.value = lasting_copy(b, output.value);
         else
             is_taken[output.value->id] = true;
         LIST_PUSH(f->list.arena, f->list.outputs, output);

@@ -13,6 +13,9 @@ typedef node *(*rewrite_rule)(builder *b, const node *n, node *const *operands, 
  * be NULL. The arenas' failure must have an escape. */
 graph simplify(const graph *g, rewrite_rule rule, void *user, arena *scratch, arena *home);
 
+/* For a rule: a copy that is not folded away, and that lowering therefore stores. */
+node *lasting_copy(builder *b, node *x);
+
 /* What is to stand for `n`, a node that has just been made, or NULL to keep it. */
 node *fold(builder *b, node *n);
 

@@ -77,6 +77,40 @@ static void find_tiles(lowering *l, const cluster *c) {
         }
 }
 
+static bool is_read_from(const cluster *c, int first, const memory *m, const term *except) {
+    for (int k = first; k < c->stages.count; k++)
+        for (int i = 0; i < c->stages.items[k]->loads.count; i++) {
+            const term *load = c->stages.items[k]->loads.items[i];
+            if (load != except && memory_of(load) == m) return true;
+        }
+    return false;
+}
+
+/* A pointwise stage that is the last to read a tile writes over it, which halves what the cache must hold. */
+static void reuse_tiles(const cluster *c) {
+    for (int k = 0, first = 0; k < c->stages.count; k++) {
+        const stage *s = c->stages.items[k];
+        if (s->starts_nest) first = k;
+        if (s->kind != STAGE_NEST || s->ordered || s->is_epilogue || !is_tile(s->store)) continue;
+        value *result = s->store->value;
+        int end = first + nest_length(c->stages.items + first, c->stages.count - first);
+        if (result->node != result->memory->node || s->node->op == OP_UPDATE || result->is_updated ||
+            !is_read_from(c, end, result->memory, NULL))
+            continue;
+        for (int i = 0; i < s->loads.count; i++) {
+            const term *load = s->loads.items[i];
+            memory *m = memory_of(load);
+            if (!m->is_tile || load->map != s->store->map || load->node->dtype != s->node->dtype ||
+                !same_shape(m->node, s->node) || forwarding_stage(c->stages.items + first, load) ||
+                is_read_from(c, k, m, load))
+                continue;
+            m->load_count += result->memory->load_count;
+            result->memory = m;
+            break;
+        }
+    }
+}
+
 static int product_role(const stage *s, int loop) {
     product_axes axes = product_axes_of(s->node);
     return has_axis(axes.rows, loop) + 2 * has_axis(axes.columns, loop);
@@ -254,18 +288,39 @@ static int64_t even_block(int64_t size, int64_t wanted, int64_t granule) {
     return smaller(round_up(divide_up(size, divide_up(size, wanted)), granule), size);
 }
 
-/* Makes blocks smaller, outermost first, until the threads get equal shares. */
-static void balance(const lowering *l, cluster *c, const wish *wishes, int first_choice) {
+/* The busiest thread's work as a multiple of an equal share, if one axis had this block. */
+static double imbalance(const lowering *l, cluster *c, cluster_axis *axis, int64_t block) {
+    int64_t old = axis->block;
+    axis->block = block;
+    double busiest = (double)divide_up(block_count(l, c), l->target->threads), share = 1.0 / l->target->threads;
+    for (int a = 0; a < c->axis_count; a++) {
+        int64_t size = typical(l, c->axes[a].size);
+        share *= (double)size / (double)smaller(c->axes[a].block, size);
+    }
+    axis->block = old;
+    return busiest / share;
+}
+
+/* Changes blocks, outermost first, until the threads get nearly equal shares. */
+static void balance(const lowering *l, cluster *c, const wish *wishes) {
     int threads = l->target->threads;
-    for (int turn = 0; turn < c->axis_count; turn++) {
-        int a = (first_choice + turn) % c->axis_count;
+    for (int a = 0; a < c->axis_count; a++) {
         cluster_axis *axis = &c->axes[a];
-        int64_t count = block_count(l, c), size = typical(l, axis->size), own = divide_up(size, axis->block);
-        if (count >= 8 * threads || count % threads == 0) return;
+        double best = imbalance(l, c, axis, axis->block);
+        if (best < 1.06 || block_count(l, c) >= 8 * threads) return;
         if (axis->is_component) continue;
-        int64_t granule = wishes[a].granule;
-        while (granule > 1 && size < granule * threads && turn + 1 == c->axis_count && granule > 16) granule /= 2;
-        axis->block = smaller(axis->block, round_up(divide_up(size, round_up(own, threads)), granule));
+        int64_t size = typical(l, axis->size), own = round_up(divide_up(size, axis->block), threads),
+                wished = axis->block;
+        for (int64_t granule = wishes[a].granule; granule >= smaller(wishes[a].granule, 8) && best >= 1.06;
+             granule /= 2)
+            for (int64_t count = own; count >= larger(own - threads, threads); count -= threads) {
+                int64_t block = round_up(divide_up(size, count), granule);
+                if (!is_constant(axis->size)) block = INT64_C(1) << (63 - __builtin_clzll((uint64_t)block));
+                double candidate = imbalance(l, c, axis, block);
+                if (candidate > best - 0.04 || 2 * block > 3 * wished) continue;
+                best = candidate;
+                axis->block = block;
+            }
     }
 }
 
@@ -291,7 +346,7 @@ static void size_blocks(const lowering *l, cluster *c, bool across) {
         if (across && a == c->axis_count - 1) wishes[a] = (wish){l->target->vector_bytes, l->target->vector_bytes / 4};
     }
     bool keeps_tiles = nest_length(c->stages.items, c->stages.count) < c->stages.count;
-    double budget = streams_factor ? 0.6 * (double)l->target->l2_bytes
+    double budget = streams_factor ? 1.2 * (double)l->target->l2_bytes
                     : has_product  ? 2.0 * (double)l->target->l1_bytes
                     : keeps_tiles  ? 0.6 * (double)l->target->l1_bytes
                                    : STREAMING_BLOCK_BYTES;
@@ -316,7 +371,7 @@ static void size_blocks(const lowering *l, cluster *c, bool across) {
             axis->block < size && !wishes[a].is_fixed ? 1 : items * (double)least / (double)smaller(axis->block, size);
         if (streams_factor && !wishes[a].is_fixed && axis->block >= LEAST_PRODUCT_ROWS) items = 1;
     }
-    if (c->work >= SERIAL_WORK) balance(l, c, wishes, 0);
+    if (c->work >= SERIAL_WORK) balance(l, c, wishes);
     for (int a = 0; a < c->axis_count; a++)
         if (is_constant(c->axes[a].size) && c->axes[a].block >= c->axes[a].size) c->axes[a].block = 0;
     if (panel_axis == NO_AXIS || !streams_factor) return;
@@ -427,6 +482,7 @@ static double try_layout(lowering *l, cluster *c, bool across) {
 
 void choose_blocks(lowering *l, cluster *c) {
     find_tiles(l, c);
+    reuse_tiles(c);
     join_axes(l, c);
     if (!l->target->blocks_steps) {
         for (int a = 0; a < c->axis_count; a++) c->axes[a].block = c->axes[a].is_component;

@@ -185,22 +185,6 @@ static int make_call(lowering *l, const cluster *c, stage *const *stages, int co
     return count;
 }
 
-/* After a reduction along the vector loop, an epilogue would work on one element at a time. */
-static void split_scalar_epilogues(lowering *l, const cluster *c) {
-    for (int first = 0, length; l->target->blocks_steps && first < c->stages.count; first += length) {
-        stage **stages = c->stages.items + first;
-        length = nest_length(stages, c->stages.count - first);
-        int body = 0;
-        while (body < length && !stages[body]->is_epilogue) body++;
-        if (body == length) continue;
-        nest_frame frame = choose_loops(l, stages, length);
-        if (frame.vector_loop < frame.parallel_count || typical_volume(l, frame.parallel_count, frame.sizes) <= 2)
-            continue;
-        merge_nests(l, stages + body, c->stages.count - first - body, c->shared);
-        length = body;
-    }
-}
-
 /* The number of iterations of these loops: in one component if `in_component`, else in all. */
 static extent iterations(lowering *l, const stage *s, axis_set loops, bool in_component) {
     extent count = 1;
@@ -262,7 +246,7 @@ void build_steps(lowering *l) {
         if (l->target->blocks_steps) gather_mergeable(c->stages.items, c->stages.count);
         merge_nests(l, c->stages.items, c->stages.count, c->shared);
         choose_blocks(l, c);
-        split_scalar_epilogues(l, c);
+
         add_axes(l, c, out);
         out->calls = ARENA_NEW(&p->arena, call, c->stages.count);
         for (int first = 0; first < c->stages.count; out->call_count++)

@@ -37,9 +37,9 @@ typedef struct value {
     struct value *origin; /* itself, or for a merge the value that it renames */
     /* The rest are kept in the origin. */
     memory *memory;
-    const node *destination; /* the input that it, or a later update of it, is to overwrite */
-    bool is_output;
-    int unread; /* reads by stages that are not yet scheduled */
+    const node *destination;    /* the input that it, or a later update of it, is to overwrite */
+    bool is_output, is_updated; /* a later write is in place on it */
+    int unread;                 /* reads by stages that are not yet scheduled */
     LIST(stage *) readers;
     stage *waiter; /* a stage that would overwrite it once the others have read it */
 } value;

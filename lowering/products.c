@@ -7,6 +7,7 @@ enum {
     LARGEST_INLINE_DEPTH = 4,        /* a sum this short is bound by memory, and best fused */
     LARGEST_CACHED_BYTES = 1 << 19,
     LEAST_ROW_RUN = 16,
+    LEAST_ROWS_FOR_COPY = 32,
 };
 
 static product_axes classify(const contraction *c) {
@@ -106,11 +107,21 @@ static bool streams_well(lowering *l, const contraction *c, const node *matrix) 
            volume_of(l, c, c->b) * dtype_bytes(matrix->dtype) <= LARGEST_CACHED_BYTES;
 }
 
+/* Loops multiply rows by a factor that stays in the first cache as fast as a library does, for any number
+ * of rows and with no cost for each call. */
+static bool has_small_shared_factor(const lowering *l, const contraction *c, const node *y) {
+    product_axes axes = classify(c);
+    for (int i = 0; i < c->rank; i++)
+        if (has_axis(c->b, i) && !is_constant(c->sizes[i])) return false;
+    return l->target->blocks_steps && kind_of(y->dtype) == KIND_FLOAT && volume_of(l, c, axes.batch) == 1 &&
+           volume_of(l, c, c->b) * dtype_bytes(widened(y->dtype)) <= (double)l->target->l1_bytes / 2;
+}
+
 static bool suits_library(lowering *l, const contraction *c, const node *y) {
     product_axes axes = classify(c);
     double m = volume_of(l, c, axes.rows), n = volume_of(l, c, axes.columns), k = volume_of(l, c, axes.summed);
-    return l->target->multiplies(widened(y->dtype)) && n > 1 && k > LARGEST_INLINE_DEPTH &&
-           m * n * k > LARGEST_INLINE_VOLUME && (m > 1 || !streams_well(l, c, y));
+    return l->target->multiplies(widened(y->dtype)) && !has_small_shared_factor(l, c, y) && n > 1 &&
+           k > LARGEST_INLINE_DEPTH && m * n * k > LARGEST_INLINE_VOLUME && (m > 1 || !streams_well(l, c, y));
 }
 
 /* `x`, which has the contraction's axes `own`, with those of `order` that it has, in that order. */
@@ -210,6 +221,25 @@ static int last_own_axis(const contraction *c, const node *n, const node *reader
     return reader ? last_own_axis(c, n, NULL) : NO_AXIS;
 }
 
+/* `y`, widened, and read from a copy whose columns are adjacent, so that they can be a loop's vector. */
+static node *with_adjacent_columns(lowering *l, builder *b, const contraction *c, node *y) {
+    product_axes axes = classify(c);
+    view_info view;
+    const view_info *views = &view;
+    factor_addresses(l->symbols, y, c, c->b, &view);
+    axis_set run = last_run(l->symbols, axes.columns, c->sizes, &views, 1);
+    if (!run || (view.strides[last_axis(run)] == 1 && volume_of(l, c, run) == volume_of(l, c, axes.columns) &&
+                 !is_half(y->dtype)))
+        return y;
+    int order[LZ_MAX_RANK], back[LZ_MAX_RANK], count = 0;
+    for (int are_columns = 0; are_columns < 2; are_columns++)
+        for (int i = 0; i < c->rank; i++)
+            if (has_axis(c->b, i) && has_axis(axes.columns, i) == are_columns)
+                order[count++] = count_axes(c->b & first_axes(i));
+    for (int k = 0; k < count; k++) back[order[k]] = k;
+    return ir_permute(b, lasting_copy(b, ir_cast(b, ir_permute(b, y, order), widened(y->dtype))), back);
+}
+
 node *prepare_product(lowering *l, builder *b, const node *n, node *const *operands, const node *reader) {
     convolution_match match;
     if (match_convolution(l, n, &match)) return ir_remake(b, n, operands);
@@ -226,5 +256,8 @@ node *prepare_product(lowering *l, builder *b, const node *n, node *const *opera
         c.a = c.b;
         c.b = a;
     }
-    return suits_library(l, &c, y) ? in_library_form(l, b, &c, x, y) : as_sum_of_products(l, b, &c, x, y);
+    if (suits_library(l, &c, y)) return in_library_form(l, b, &c, x, y);
+    if (has_small_shared_factor(l, &c, y) && volume_of(l, &c, classify(&c).rows) >= LEAST_ROWS_FOR_COPY)
+        y = with_adjacent_columns(l, b, &c, y);
+    return as_sum_of_products(l, b, &c, x, y);
 }

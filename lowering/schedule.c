@@ -124,7 +124,7 @@ static void run(scheduler *q, stage *s, value *place) {
     value *result = s->store ? s->store->value : NULL;
     if (result && s->base && place && is_free_for(q, s, place)) {
         result->memory = place->memory;
-        s->is_in_place = true;
+        s->is_in_place = place->is_updated = true;
     } else if (result) {
         result->memory = new_memory(l, result->node, -1);
         if (s->base)

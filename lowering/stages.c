@@ -260,7 +260,7 @@ static stage *check_stage(walk *w, const node *n) {
 
 static bool can_be_inlined(const node *n) {
     if (op_table[n->op].class == CLASS_LEAF) return n->op != OP_INPUT;
-    return is_pointwise(n->op) || n->op == OP_VIEW || n->op == OP_GATHER || n->op == OP_CHECK;
+    return (is_pointwise(n->op) && n->op != OP_COPY) || n->op == OP_VIEW || n->op == OP_GATHER || n->op == OP_CHECK;
 }
 
 static double volume_of(const lowering *l, const node *n) {
@@ -351,7 +351,7 @@ static bool is_read_across_write(walk *w, const node *view) {
 
 static reason reason_to_store(walk *w, const node *n) {
     if (w->must_store[n->id]) return w->must_store[n->id];
-    if (!can_be_inlined(n)) return REASON_STORED_PRIMITIVE;
+    if (!can_be_inlined(n)) return n->op == OP_COPY ? REASON_COPY_LAYOUT : REASON_STORED_PRIMITIVE;
     extent count = hidden_components(w->l->symbols, n);
     if (count && !terms_keep_components(w, n, count)) return REASON_STORED_PRIMITIVE;
     if (n->op == OP_VIEW) return is_read_across_write(w, n) ? REASON_COPY_OVERLAP : REASON_NONE;

@@ -28,7 +28,7 @@
     X(UNFUSED_PRODUCT, "not fused", "the blocks would be a poor shape for a product") \
     X(UNFUSED_WHOLE_CALL, "not fused", "the call works on whole tensors") \
     X(UNFUSED_LARGE_STEP, "not fused", "the step reached the size limit") \
-    X(COPY_LAYOUT, "copy", "the library cannot take the operand's strides") \
+    X(COPY_LAYOUT, "copy", "its reader needs it in another layout") \
     X(COPY_OVERLAP, "copy", "the write overlaps what it reads") \
     X(COPY_OLD_VALUE, "copy", "the old value is still needed after the write") \
     X(COPY_RESULT, "copy", "a result needs memory of its own") \
@@ -61,14 +61,14 @@ const char *reason_sentence(reason r);
     X(parallel_kernels) /* those that ran on several threads */ \
     X(native_loops)     /* loop nests run as machine code */ \
     X(interpreted_loops) \
-    X(vector_tails)     /* loop nests run whose vector loop ends in a partial vector */ \
+    X(vector_tails) /* loop nests run whose vector loop ends in a partial vector */ \
     X(blas_calls) \
     X(onednn_calls) \
     X(weights_packed) \
     X(packed_reuses) \
-    X(copies)           /* loop nests run that only move data */ \
+    X(copies) /* loop nests run that only move data */ \
     X(in_place_writes) \
-    X(bytes_written)    /* to memory, not counting a block's scratch */ \
+    X(bytes_written) /* to memory, not counting a block's scratch */ \
     X(live_bytes) \
     X(peak_bytes)
 
