@@ -128,7 +128,7 @@ static double complex cexpm1_exactly(double complex z) {
 }
 
 static double complex clog1p_exactly(double complex z) {
-    return cabs(z) < 1e-4 ? z - z * z / 2 + z * z * z / 3 : clog(1 + z);
+    return cabs(z) < 1e-4 ? z - z * z / 2 + z * z * z / 3 : clog(__builtin_complex(1 + creal(z), cimag(z)));
 }
 
 static double complex cinverse_root(double complex z) {
