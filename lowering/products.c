@@ -151,6 +151,21 @@ static node *packed_rows(builder *b, node *x, int summed_count) {
     return ir_move_axis(b, x, 0, x->rank - 1);
 }
 
+/* The summed axes that the factors cannot step through as one with the rest. Making a product for each of
+ * their indices and adding those up is cheaper than copying the factors, if the products are small. */
+static axis_set axes_summed_afterwards(lowering *l, const contraction *c, const node *x, const node *y) {
+    if (shape_component_axis(l->symbols, c->rank, c->sizes) != NO_AXIS) return 0;
+    view_info of_x, of_y;
+    factor_addresses(l->symbols, x, c, c->a, &of_x);
+    factor_addresses(l->symbols, y, c, c->b, &of_y);
+    axis_set summed = classify(c).summed,
+             run = last_run(l->symbols, summed, c->sizes, (const view_info *[]){&of_x, &of_y}, 2);
+    axis_set outer = summed & ~run;
+    bool pays = volume_of(l, c, outer) > 1 &&
+                2 * volume_of(l, c, c->result | outer) < volume_of(l, c, c->a) + volume_of(l, c, c->b);
+    return pays && volume_of(l, c, run) >= 4 * LEAST_ROW_RUN ? outer : 0;
+}
+
 static node *in_library_form(lowering *l, builder *b, const contraction *c, node *x, node *y) {
     symbols *s = l->symbols;
     product_axes axes = classify(c);
@@ -256,7 +271,13 @@ node *prepare_product(lowering *l, builder *b, const node *n, node *const *opera
         c.a = c.b;
         c.b = a;
     }
-    if (suits_library(l, &c, y)) return in_library_form(l, b, &c, x, y);
+    if (suits_library(l, &c, y)) {
+        axis_set later = axes_summed_afterwards(l, &c, x, y), reduced = 0;
+        c.result |= later;
+        for (int i = 0; i < c.rank; i++)
+            reduced |= (axis_set)has_axis(later, i) << count_axes(c.result & first_axes(i));
+        return ir_reduce(b, OP_SUM, in_library_form(l, b, &c, x, y), reduced);
+    }
     if (has_small_shared_factor(l, &c, y) && volume_of(l, &c, classify(&c).rows) >= LEAST_ROWS_FOR_COPY)
         y = with_adjacent_columns(l, b, &c, y);
     return as_sum_of_products(l, b, &c, x, y);
