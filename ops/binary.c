@@ -22,7 +22,8 @@ static lz_dtype operand_dtype(const binary_rule *rule, const tensor *const *oper
     if (rule->flags & TAKES_TRUTH) return LZ_BOOL;
     lz_dtype dtype = result_dtype(operands, 2);
     if (rule->flags & GIVES_FLOAT && kind_of(dtype) < KIND_FLOAT) dtype = LZ_FLOAT32;
-    return operands[0]->is_number && operands[1]->is_number && dtype != LZ_BOOL ? number_dtype(kind_of(dtype)) : dtype;
+    if (!operands[0]->is_number || !operands[1]->is_number || dtype == LZ_BOOL) return dtype;
+    return precise_dtype(operands[0]->context, NULL, number_dtype(kind_of(dtype)));
 }
 
 /* Whether `x` alone decides the result: it is a row-major float tensor, and `y` is a real number or has its

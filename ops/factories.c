@@ -145,6 +145,7 @@ lz_tensor lz_arange(lz_tensor start, lz_tensor end, lz_tensor step, lz_dtype dty
         !(is_whole ? count_integer_range(b, in.at, &count) : count_real_range(b, in.at, dtype <= LZ_INT64, &count)))
         return op_failed(in.context, "arange");
     lz_dtype wide = is_whole || dtype <= LZ_INT64 ? LZ_INT64 : LZ_FLOAT64;
+    wide = precise_dtype(in.context, NULL, wide);
     outline shape = {1, &count};
     node *offsets =
         product(b, ir_cast(b, ir_iota(b, LZ_INT64, 1, &count, 0), wide), read_expanded(in.at[2], wide, shape));
@@ -192,6 +193,7 @@ static lz_tensor spaced(lz_tensor start, lz_tensor end, const char *name, int64_
     if (!b || !check_kinds(b, n.dtype, is_complex ? ON_COMPLEX : steps > 1 ? ON_NUMBER : ON_ANY))
         return op_failed(in.context, name);
     lz_dtype wide = base || kind_of(n.dtype) < KIND_FLOAT ? promote_dtypes(n.dtype, LZ_FLOAT64) : widened(n.dtype);
+    wide = precise_dtype(in.context, tensor_read(in.at[0]), wide);
     node *ends[2];
     for (int i = 0; i < 2; i++)
         ends[i] = ir_cast(b, read_expanded(in.at[i], base ? wide : n.dtype, (outline){0}), wide);

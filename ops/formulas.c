@@ -55,6 +55,7 @@ node *read_expanded(const tensor *t, lz_dtype dtype, outline shape) {
         return tensor_read_as(t, dtype, shape.rank, shape.sizes);
     builder *b = builder_of(t);
     node *x = tensor_read(t);
+    if (t->is_number) x = ir_cast(b, x, precise_dtype(t->context, NULL, t->dtype));
     return expanded(b, t->dtype == dtype ? x : converted(b, x, dtype), shape);
 }
 

@@ -188,7 +188,7 @@ lz_tensor lz_cumsum(lz_tensor t, int64_t dim) {
     builder *b = r.builder;
     lz_dtype dtype = total_dtype(r.x->dtype), accumulator = widened(dtype);
     if (real_dtype(dtype) == LZ_FLOAT32 && !extent_at_most(b->symbols, reduced_count(b, r.x, r.axes), SHORT_SCAN))
-        accumulator = number_dtype(kind_of(dtype));
+        accumulator = precise_dtype(t.context, r.x, number_dtype(kind_of(dtype)));
     node *totals = r.axes ? ir_cumsum(b, ir_cast(b, r.x, accumulator), __builtin_ctz(r.axes)) : r.x;
     return result_like(r.source, r.name, ir_cast(b, totals, dtype), NULL);
 }

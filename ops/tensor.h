@@ -104,6 +104,10 @@ extent tensor_storage_volume(const tensor *t);
  * `count` counters that no other draw has. In a compiled program they advance on every run. */
 bool take_random_counters(lz_context *ctx, extent count, node **seed, node **first);
 
+/* For an op that works more precisely than its result needs: `dtype`, or its 32-bit form if it needs float64 and the
+ * device has none. That is the device of `x`, or the context's if `x` is NULL or has none. */
+lz_dtype precise_dtype(lz_context *ctx, const node *x, lz_dtype dtype);
+
 /* ---- Endings. `name` starts the error's message. `ctx` may be NULL in op_failed. ---- */
 
 lz_tensor op_failed(lz_context *ctx, const char *name);

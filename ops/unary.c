@@ -21,6 +21,7 @@ static lz_tensor unary(lz_tensor handle, const unary_rule *rule) {
     builder *b = builder_of(t);
     node *x = tensor_read(t);
     if (rule->gives_float && kind_of(t->dtype) < KIND_FLOAT) x = ir_cast(b, x, t->is_number ? LZ_FLOAT64 : LZ_FLOAT32);
+    if (x && t->is_number) x = ir_cast(b, x, precise_dtype(t->context, NULL, x->dtype));
     if (!x || !rule->formula) return unary_result(t, rule->name, ir_unary(b, rule->op, x));
     node *value = rule->formula(b, widen(b, x));
     if (value && is_half(t->dtype) && value->dtype == LZ_FLOAT32) value = ir_cast(b, value, t->dtype);

@@ -30,6 +30,9 @@ static term fold_conversion(term x, lane_type type) {
         term narrow = {b, source.operands[0]};
         if (!is_float_lane(type_of(narrow))) return convert(narrow, type);
     }
+    /* Widening is exact. A device without float64 relies on this to read a number as float32. */
+    if (source.op == NEST_CONVERT && source.type == LANE_F64 && type_of((term){b, source.operands[0]}) == LANE_F32)
+        return convert((term){b, source.operands[0]}, type);
     if (source.op != NEST_CONSTANT) return NO_TERM;
     if (is_float_lane(source.type)) {
         double value = float_value(x);

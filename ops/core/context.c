@@ -144,6 +144,12 @@ const char *lz_device(lz_context *ctx) {
     return ctx ? ctx->devices[ctx->device]->executor.device->name : NULL;
 }
 
+lz_dtype precise_dtype(lz_context *ctx, const node *x, lz_dtype dtype) {
+    device *d = ctx->devices[x ? device_of(ctx, x) : ctx->device]->executor.device;
+    if (real_dtype(dtype) != LZ_FLOAT64 || d->ops->describe(d).has_float64) return dtype;
+    return dtype == LZ_FLOAT64 ? LZ_FLOAT32 : LZ_COMPLEX64;
+}
+
 void lz_manual_seed(lz_context *ctx, uint64_t seed) {
     if (ctx && ctx->trace) {
         trace_reseed(ctx, seed);
