@@ -121,10 +121,14 @@ static draft draft_begin(dnnl_engine_t engine) {
     return d;
 }
 
-static dnnl_status_t refuse_reference_code(const_dnnl_primitive_desc_t choice) {
-    const char *name = NULL;
-    dnnl_status_t status = dnnl_primitive_desc_query(choice, dnnl_query_impl_info_str, 0, &name);
-    return status == dnnl_success && strstr(name, "ref") ? dnnl_unimplemented : status;
+/* Moves on to the first implementation that neither is nor wraps reference code. */
+static dnnl_status_t skip_reference_code(dnnl_primitive_desc_t choice) {
+    do {
+        const char *name = NULL;
+        dnnl_status_t status = dnnl_primitive_desc_query(choice, dnnl_query_impl_info_str, 0, &name);
+        if (status != dnnl_success || !strstr(name, "ref")) return status;
+    } while (dnnl_primitive_desc_next_impl(choice) == dnnl_success);
+    return dnnl_unimplemented;
 }
 
 /* Frees the draft, having made its primitive if `p` is not NULL. */
@@ -164,7 +168,7 @@ static draft draft_product(dnnl_engine_t engine, const onednn_product *product, 
     STEP(&d, dnnl_matmul_primitive_desc_create(&d.choice, engine, d.layouts[ONEDNN_SOURCE],
                                                product->packed ? product->packed : d.layouts[ONEDNN_WEIGHTS], NULL,
                                                d.layouts[ONEDNN_RESULT], d.attributes));
-    STEP(&d, refuse_reference_code(d.choice));
+    STEP(&d, skip_reference_code(d.choice));
     return d;
 }
 
@@ -183,7 +187,7 @@ dnnl_status_t onednn_create_reorder(onednn_primitive *p, dnnl_engine_t engine, c
                                     const_dnnl_memory_desc_t to) {
     draft d = draft_begin(engine);
     STEP(&d, dnnl_reorder_primitive_desc_create(&d.choice, from, engine, to, engine, d.attributes));
-    STEP(&d, refuse_reference_code(d.choice));
+    STEP(&d, skip_reference_code(d.choice));
     return draft_end(&d, p);
 }
 
@@ -212,7 +216,7 @@ dnnl_status_t onednn_create_convolution(onednn_primitive *p, dnnl_engine_t engin
                                                             dnnl_convolution_direct, d.layouts[ONEDNN_SOURCE],
                                                             d.layouts[ONEDNN_WEIGHTS], NULL, d.layouts[ONEDNN_RESULT],
                                                             strides, gaps, before, after, d.attributes));
-    STEP(&d, refuse_reference_code(d.choice));
+    STEP(&d, skip_reference_code(d.choice));
     return draft_end(&d, p);
 }
 
