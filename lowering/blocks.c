@@ -4,7 +4,7 @@
 enum {
     STREAMING_BLOCK_BYTES = 1 << 17, /* with nothing to keep in cache, a block need only repay its calls */
     LEAST_RUN_BYTES = 256,           /* of adjacent elements */
-    LEAST_REUSE = 8,                 /* iterations that share an operand, for register blocking */
+    LEAST_REUSE = 32,                /* iterations that share an operand, for register blocking */
     LEAST_PRODUCT_ROWS = 32,
     MOST_PRODUCT_ROWS = 256,
     PANEL_GRANULE = 64,
@@ -251,7 +251,7 @@ static void wish_for_nest(const lowering *l, const cluster *c, const stage *s, i
             w->granule = larger(w->granule, larger(CACHE_LINE / bytes, l->target->vector_bytes / 4));
         } else if (s->ordered && !stride) {
             w->least = larger(w->least, LEAST_REUSE);
-            w->granule = larger(w->granule, 4);
+            w->granule = larger(w->granule, 16);
         }
     }
 }

@@ -105,6 +105,13 @@ static bool keeps_threads_busy(const lowering *l, double items) {
     return items >= 4 * threads || (int)items % threads == 0;
 }
 
+/* A small stage that reads only inputs gains nothing from a step, and brings no other stage with it. */
+static bool is_minor_leaf(const lowering *l, const cluster *c, const stage *s) {
+    for (int i = 0; i < s->loads.count; i++)
+        if (memory_of(s->loads.items[i])->input < 0) return false;
+    return 64 * stage_work(l, s) < c->work && stage_work(l, s) < SERIAL_WORK / 8.0;
+}
+
 /* Why `stages`, the first of which is new, should not be a cluster that shares only `shared`. */
 static reason objection(lowering *l, const cluster *c, stage *const *stages, int count, axis_set shared) {
     const stage *s = stages[0];
@@ -126,6 +133,7 @@ static reason objection(lowering *l, const cluster *c, stage *const *stages, int
     }
     if (c->work + stage_work(l, s) < SERIAL_WORK) return REASON_NONE;
     if (!shared) return REASON_UNFUSED_AXES;
+    if (shared != c->shared && is_minor_leaf(l, c, s)) return REASON_UNFUSED_AXES;
     double items = volume_along(l, s, loops_of(s, shared));
     bool loses_items = shared != c->shared || loops_of(s, shared) != (first_axes(s->loop_count) & ~s->ordered);
     if (loses_items && !keeps_threads_busy(l, items)) return REASON_UNFUSED_PARALLELISM;

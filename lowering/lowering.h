@@ -140,6 +140,10 @@ double typical_volume(const lowering *l, int rank, const extent *sizes);
 
 graph prepare(lowering *l, const graph *g);
 node *prepare_reduction(lowering *l, builder *b, ir_op op, node *x, axis_set axes);
+/* The whole parts of a constant axis, which a new first axis counts; and what is left, or NULL. */
+node *cut_into_parts(builder *b, node *x, int axis, int64_t part);
+node *after_parts(builder *b, node *x, int axis, int64_t part);
+
 /* `reader` is the view through which alone the product is used, or NULL. */
 node *prepare_product(lowering *l, builder *b, const node *n, node *const *operands, const node *reader);
 

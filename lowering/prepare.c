@@ -1,5 +1,5 @@
-/* The graph pass that depends on the device: it gives reductions enough parallel work, and leaves
- * only those contractions that a library will run. */
+/* The graph pass that depends on the device: it unrolls tiny reductions, gives long ones enough
+ * parallel work, and leaves only those contractions that a library will run. */
 #include "lowering/lowering.h"
 
 enum {
@@ -7,6 +7,7 @@ enum {
     LEAST_PARTIAL_VOLUME = 256,   /* that of each partial result, to repay storing it */
     PARTS_PER_THREAD = 16,
     OUTPUTS_PER_THREAD = 1024,
+    LONGEST_UNROLLED = 4,
 };
 
 /* Reduces `first` and then the rest of `axes`. */
@@ -17,9 +18,11 @@ static node *in_two_levels(builder *b, ir_op op, node *x, axis_set axes, axis_se
     return ir_reduce(b, op, ir_reduce(b, op, x, first), rest);
 }
 
-/* Cuts `axis` into equal parts, which reduce side by side, and a remainder. */
-static node *in_parts(builder *b, ir_op op, node *x, axis_set axes, int axis, int64_t part) {
-    int64_t size = shape_of(x)[axis], covered = size / part * part;
+static ir_op combining_op(ir_op reduction) {
+    return reduction == OP_SUM ? OP_ADD : reduction == OP_PROD ? OP_MUL : reduction == OP_AMAX ? OP_MAX : OP_MIN;
+}
+
+node *cut_into_parts(builder *b, node *x, int axis, int64_t part) {
     axis_map map;
     map_identity(&map, x->rank, shape_of(x));
     for (int i = map.rank++; i > 0; i--) {
@@ -27,16 +30,50 @@ static node *in_parts(builder *b, ir_op op, node *x, axis_set axes, int axis, in
         map.steps[i] = map.steps[i - 1];
         map.sources[i] = map.sources[i - 1];
     }
-    map.sizes[0] = size / part;
+    map.sizes[0] = shape_of(x)[axis] / part;
     map.steps[0] = map.sizes[axis + 1] = part;
     map.sources[0] = (int8_t)axis;
-    node *most = ir_reduce(b, op, ir_reduce(b, op, ir_view(b, x, &map), axes << 1), axis_bit(0));
-    if (covered == size) return most;
-    ir_op combine = op == OP_SUM ? OP_ADD : op == OP_PROD ? OP_MUL : op == OP_AMAX ? OP_MAX : OP_MIN;
-    return ir_binary(b, combine, most, ir_reduce(b, op, ir_slice(b, x, axis, covered, size - covered), axes));
+    return ir_view(b, x, &map);
+}
+
+node *after_parts(builder *b, node *x, int axis, int64_t part) {
+    int64_t rest = shape_of(x)[axis] % part;
+    return rest ? ir_slice(b, x, axis, shape_of(x)[axis] - rest, rest) : NULL;
+}
+
+/* Equal parts of `axis` reduce side by side. */
+static node *in_parts(builder *b, ir_op op, node *x, axis_set axes, int axis, int64_t part) {
+    node *most = ir_reduce(b, op, ir_reduce(b, op, cut_into_parts(b, x, axis, part), axes << 1), axis_bit(0));
+    node *rest = after_parts(b, x, axis, part);
+    return rest ? ir_binary(b, combining_op(op), most, ir_reduce(b, op, rest, axes)) : most;
+}
+
+/* A reduction of a few elements as pointwise ops, which need not be stored; or NULL if there are more. */
+static node *unrolled(builder *b, ir_op op, node *x, axis_set axes) {
+    axis_map slice = {.source_rank = x->rank};
+    int axis = NO_AXIS;
+    for (int i = 0; i < x->rank; i++) {
+        extent size = shape_of(x)[i];
+        if (!has_axis(axes, i)) {
+            slice.sizes[slice.rank] = size;
+            slice.steps[slice.rank] = 1;
+            slice.sources[slice.rank++] = (int8_t)i;
+        } else if (size != 1) {
+            if (axis != NO_AXIS || !is_constant(size) || size > LONGEST_UNROLLED) return NULL;
+            axis = i;
+        }
+    }
+    if (axis == NO_AXIS) return NULL;
+    node *result = ir_view(b, x, &slice);
+    if (op == OP_SUM) result = ir_binary(b, OP_ADD, result, ir_constant_like(b, result, 0)); /* a sum is never -0 */
+    while (++slice.starts[axis] < shape_of(x)[axis])
+        result = ir_binary(b, combining_op(op), result, ir_view(b, x, &slice));
+    return result;
 }
 
 node *prepare_reduction(lowering *l, builder *b, ir_op op, node *x, axis_set axes) {
+    node *pointwise = unrolled(b, op, x, axes);
+    if (pointwise) return pointwise;
     int component = shape_component_axis(l->symbols, x->rank, shape_of(x));
     if (component != NO_AXIS) /* each block of a ragged step sees one component */
         return in_two_levels(b, op, x, axes, axes & ~axis_bit(component));

@@ -7,6 +7,7 @@ enum {
     LARGEST_INLINE_DEPTH = 4,        /* a sum this short is bound by memory, and best fused */
     LARGEST_CACHED_BYTES = 1 << 19,
     LEAST_ROW_RUN = 16,
+    LEAST_SPLIT_DEPTH = 2048,
     LEAST_ROWS_FOR_COPY = 32,
 };
 
@@ -221,6 +222,31 @@ static node *in_library_form(lowering *l, builder *b, const contraction *c, node
     return ir_view(b, product, &back);
 }
 
+/* A long sum with a small result is shared out by parts of the sum, so that no thread reads all of a factor.
+ * Returns NULL for any other. */
+static node *by_parts_of_the_sum(lowering *l, builder *b, const contraction *c, node *x, node *y) {
+    axis_set summed = classify(c).summed;
+    int axis = __builtin_ctz(summed), threads = l->target->threads;
+    double depth = volume_of(l, c, summed);
+    if (threads == 1 || c->rank == LZ_MAX_RANK || volume_of(l, c, classify(c).batch) > 1 || depth < LEAST_SPLIT_DEPTH ||
+        volume_of(l, c, c->result) * threads > 2 * depth || !is_constant(c->sizes[axis]) ||
+        c->sizes[axis] < 8 * threads || shape_component_axis(l->symbols, c->rank, c->sizes) != NO_AXIS)
+        return NULL;
+    int64_t part = c->sizes[axis] / threads;
+    int in_x = count_axes(c->a & first_axes(axis)), in_y = count_axes(c->b & first_axes(axis));
+    contraction parts = {c->rank + 1, c->a << 1 | 1, c->b << 1 | 1, c->result << 1 | 1, {c->sizes[axis] / part}},
+                rest = *c;
+    memcpy(parts.sizes + 1, c->sizes, sizeof(extent) * c->rank);
+    parts.sizes[axis + 1] = part;
+    node *x_parts = cut_into_parts(b, x, in_x, part);
+    node *most = in_library_form(l, b, &parts, x_parts, cut_into_parts(b, y, in_y, part));
+    most = prepare_reduction(l, b, OP_SUM, most, axis_bit(0));
+    rest.sizes[axis] %= part;
+    node *x_rest = after_parts(b, x, in_x, part);
+    return x_rest ? ir_binary(b, OP_ADD, most, as_sum_of_products(l, b, &rest, x_rest, after_parts(b, y, in_y, part)))
+                  : most;
+}
+
 /* The last axis of the result, as it is read, that belongs to one factor alone. */
 static int last_own_axis(const contraction *c, const node *n, const node *reader) {
     int axes[LZ_MAX_RANK];
@@ -273,12 +299,15 @@ node *prepare_product(lowering *l, builder *b, const node *n, node *const *opera
     }
     if (suits_library(l, &c, y)) {
         axis_set later = axes_summed_afterwards(l, &c, x, y), reduced = 0;
+        node *split = later ? NULL : by_parts_of_the_sum(l, b, &c, x, y);
+        if (split) return split;
         c.result |= later;
         for (int i = 0; i < c.rank; i++)
             reduced |= (axis_set)has_axis(later, i) << count_axes(c.result & first_axes(i));
         return ir_reduce(b, OP_SUM, in_library_form(l, b, &c, x, y), reduced);
     }
-    if (has_small_shared_factor(l, &c, y) && volume_of(l, &c, classify(&c).rows) >= LEAST_ROWS_FOR_COPY)
+    if (has_small_shared_factor(l, &c, y) && volume_of(l, &c, classify(&c).rows) >= LEAST_ROWS_FOR_COPY &&
+        volume_of(l, &c, classify(&c).summed) > LARGEST_INLINE_DEPTH)
         y = with_adjacent_columns(l, b, &c, y);
     return as_sum_of_products(l, b, &c, x, y);
 }

@@ -305,12 +305,22 @@ static bool is_expansion(const walk *w, const node *n) {
     return op_table[n->op].cost <= 2;
 }
 
+/* A kernel runs the few iterations of a tiny loop around a reduction together, and computes once what they
+ * have in common. Returns such a loop that `t` does not depend on, as a set. */
+static axis_set sharing_loop(const term *t) {
+    const stage *s = t->stage;
+    for (int i = 0; reduces(s) && i < s->loop_count; i++)
+        if (!has_axis(s->ordered, i) && t->map->sources[i] == NO_AXIS && is_constant(s->sizes[i]) && s->sizes[i] <= 4)
+            return axis_bit(i);
+    return 0;
+}
+
 static bool is_worth_storing(const walk *w, const node *n) {
     double volume = volume_of(w->l, n), computed = 0;
     for (const term *t = w->terms[n->id]; t; t = t->next) {
         bool varies = false;
         for (int i = 0; i < t->map->rank; i++) varies |= t->map->sources[i] != NO_AXIS;
-        computed += varies ? typical_volume(w->l, t->stage->loop_count, t->stage->sizes) : 1;
+        computed += varies ? volume_along(w->l, t->stage, ~sharing_loop(t)) : 1;
     }
     if (computed <= 1.25 * volume) return false;
     if (computed <= 4 * volume) return !is_cheap(w, n) && !is_expansion(w, n);
