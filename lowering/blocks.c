@@ -260,7 +260,8 @@ static void wish_for_nest(const lowering *l, const cluster *c, const stage *s, i
 static void wish_for_product(const lowering *l, const stage *s, int loop, wish *w) {
     product_axes axes = product_axes_of(s->node);
     if (has_axis(axes.rows, loop) && !(axes.rows >> loop >> 1)) {
-        w->least = larger(w->least, LEAST_PRODUCT_ROWS);
+        bool streams = !axes.batch && factor_bytes(l, s) > (double)l->target->l2_bytes;
+        w->least = larger(w->least, streams ? ROWS_FOR_STREAMING : LEAST_PRODUCT_ROWS);
         w->granule = larger(w->granule, 16);
     } else if (has_axis(axes.columns, loop) && !(axes.columns >> loop >> 1)) {
         double column_bytes = volume_along(l, s, axes.summed) * dtype_bytes(s->node->dtype);
@@ -337,10 +338,8 @@ static void size_blocks(const lowering *l, cluster *c, bool across) {
                 wish_for_nest(l, c, s, loop_for(s, &c->axes[a]), &wishes[a]);
             if (s->kind != STAGE_PRODUCT) continue;
             wish_for_product(l, s, loop_for(s, &c->axes[a]), &wishes[a]);
-            product_axes axes = product_axes_of(s->node);
             has_product = true;
-            streams_factor |= volume_along(l, s, axes.columns | axes.summed) * dtype_bytes(s->node->dtype) >
-                              (double)l->target->l1_bytes;
+            streams_factor |= factor_bytes(l, s) > (double)l->target->l1_bytes;
         }
         if (wishes[a].is_fixed) panel_axis = a;
         if (across && a == c->axis_count - 1) wishes[a] = (wish){l->target->vector_bytes, l->target->vector_bytes / 4};
@@ -366,7 +365,7 @@ static void size_blocks(const lowering *l, cluster *c, bool across) {
         if (is_constant(axis->size))
             axis->block = even_block(size, (int64_t)wanted, wishes[a].granule);
         else /* a power of two, so that kernels do not depend on the sizes of the moment */
-            axis->block = larger(least, INT64_C(1) << (63 - __builtin_clzll((uint64_t)wanted)));
+            axis->block = larger(least, INT64_C(1) << (63 - __builtin_clzll((uint64_t)(wanted * 1.4))));
         items =
             axis->block < size && !wishes[a].is_fixed ? 1 : items * (double)least / (double)smaller(axis->block, size);
         if (streams_factor && !wishes[a].is_fixed && axis->block >= LEAST_PRODUCT_ROWS) items = 1;

@@ -8,7 +8,7 @@
 enum {
     MOST_STAGES = 64,
     CACHED_FACTOR_BYTES = 1 << 16, /* a factor this small stays in cache from one block to the next */
-    LEAST_ROWS_PER_THREAD = 24,    /* to repay streaming all of a larger factor */
+    LEAST_ROWS_PER_THREAD = 24,    /* to repay reading all of a larger one */
 };
 
 /* The one loop that moves along this axis of an access, or NO_AXIS. */
@@ -91,13 +91,13 @@ static bool suits_product(const lowering *l, const stage *s, axis_set shared, bo
     product_axes axes = product_axes_of(s->node);
     axis_set loops = loops_of(s, shared);
     if (axes.batch & ~loops) return false;
-    if (volume_along(l, s, axes.columns | axes.summed) * dtype_bytes(s->node->dtype) <= CACHED_FACTOR_BYTES)
-        return true;
+    if (factor_bytes(l, s) <= CACHED_FACTOR_BYTES) return true;
     /* Rows of different components can share a block only if nothing else in the step is ragged. */
     if (has_loose_ragged_loop && !axes.batch) return false;
     if (axes.rows && !(axes.rows & loops) && !axes.batch) return false;
+    int64_t least_rows = factor_bytes(l, s) > (double)l->target->l2_bytes ? ROWS_FOR_STREAMING : LEAST_ROWS_PER_THREAD;
     return (axes.columns & loops) ||
-           volume_along(l, s, axes.rows | axes.batch) >= LEAST_ROWS_PER_THREAD * l->target->threads;
+           volume_along(l, s, axes.rows | axes.batch) >= (double)least_rows * l->target->threads;
 }
 
 static bool keeps_threads_busy(const lowering *l, double items) {

@@ -177,6 +177,11 @@ stage *box_stage(lowering *l, const node *n, value *to, value *from, const node 
 double volume_along(const lowering *l, const stage *s, axis_set loops);
 double stage_work(const lowering *l, const stage *s);
 
+/* The size of one matrix of a product's second factor. One that is past the cache needs ROWS_FOR_STREAMING rows
+ * in each block, or the product waits for memory. */
+double factor_bytes(const lowering *l, const stage *s);
+enum { ROWS_FOR_STREAMING = 96 };
+
 static inline memory *memory_of(const term *t) {
     return t->value->origin->memory;
 }

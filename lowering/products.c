@@ -171,8 +171,12 @@ static node *in_library_form(lowering *l, builder *b, const contraction *c, node
     symbols *s = l->symbols;
     product_axes axes = classify(c);
     int order[LZ_MAX_RANK];
-    int batch_end = append_axes(c, axes.batch, order, 0), rows_end = append_axes(c, axes.rows, order, batch_end);
-    int columns_end = append_axes(c, axes.columns, order, rows_end);
+    /* Columns that the result has ahead of its rows stay there if enough follow, and the product repeats over them. */
+    axis_set leading = axes.rows ? axes.columns & first_axes(last_axis(axes.rows)) : 0;
+    if (volume_of(l, c, axes.columns & ~leading) < 4 * LEAST_ROW_RUN) leading = 0;
+    int batch_end = append_axes(c, axes.batch, order, 0), leading_end = append_axes(c, leading, order, batch_end);
+    int rows_end = append_axes(c, axes.rows, order, leading_end);
+    int columns_end = append_axes(c, axes.columns & ~leading, order, rows_end);
     int count = append_axes(c, axes.summed, order, columns_end);
 
     /* The component axis must stay ahead of the ragged ones in each factor and in the result. */
@@ -206,8 +210,8 @@ static node *in_library_form(lowering *l, builder *b, const contraction *c, node
         y = packed_rows(b, y, count - columns_end);
         count = columns_end + 1;
     }
-    axis_set all = first_axes(count), rows = first_axes(rows_end) & ~first_axes(batch_end);
-    axis_set columns = first_axes(columns_end) & ~first_axes(rows_end);
+    axis_set all = first_axes(count), rows = first_axes(rows_end) & ~first_axes(leading_end);
+    axis_set columns = first_axes(columns_end) & ~first_axes(batch_end) & ~rows;
     node *product = ir_contract(b, x, all & ~columns, y, all & ~rows, first_axes(columns_end));
 
     axis_map back = {.source_rank = columns_end};
@@ -229,8 +233,9 @@ static node *by_parts_of_the_sum(lowering *l, builder *b, const contraction *c, 
     int axis = __builtin_ctz(summed), threads = l->target->threads;
     double depth = volume_of(l, c, summed);
     if (threads == 1 || c->rank == LZ_MAX_RANK || volume_of(l, c, classify(c).batch) > 1 || depth < LEAST_SPLIT_DEPTH ||
-        volume_of(l, c, c->result) * threads > 2 * depth || !is_constant(c->sizes[axis]) ||
-        c->sizes[axis] < 8 * threads || shape_component_axis(l->symbols, c->rank, c->sizes) != NO_AXIS)
+        volume_of(l, c, c->result) * threads > 2 * depth || 16 * volume_of(l, c, classify(c).columns) > depth ||
+        !is_constant(c->sizes[axis]) || c->sizes[axis] < 8 * threads ||
+        shape_component_axis(l->symbols, c->rank, c->sizes) != NO_AXIS)
         return NULL;
     int64_t part = c->sizes[axis] / threads;
     int in_x = count_axes(c->a & first_axes(axis)), in_y = count_axes(c->b & first_axes(axis));

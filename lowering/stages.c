@@ -419,6 +419,11 @@ double volume_along(const lowering *l, const stage *s, axis_set loops) {
     return volume;
 }
 
+double factor_bytes(const lowering *l, const stage *s) {
+    product_axes axes = product_axes_of(s->node);
+    return volume_along(l, s, axes.columns | axes.summed) * dtype_bytes(s->operands[1]->node->dtype);
+}
+
 double stage_work(const lowering *l, const stage *s) {
     if (s->kind == STAGE_CONVOLUTION) return 64 * volume_of(l, s->node);
     return s->cost * typical_volume(l, s->loop_count, s->sizes);

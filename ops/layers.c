@@ -75,13 +75,66 @@ static bool check_attention(const op_inputs *in, bool is_causal) {
     return !mask || mask->dtype == LZ_BOOL || mask->dtype == LZ_FLOAT32 || check_same_dtype(query, mask);
 }
 
-static node *masked_scores(builder *b, node *scores, const tensor *mask, bool is_causal) {
-    if (!scores || (!mask && !is_causal)) return scores;
+/* `causal_from` is the position of the first query if attention is causal, and otherwise NOT_CAUSAL. */
+enum { NOT_CAUSAL = -1, CAUSAL_BANDS = 4, LEAST_BAND = 64 };
+
+static node *masked_scores(builder *b, node *scores, const tensor *mask, int64_t causal_from) {
+    if (!scores || (!mask && causal_from == NOT_CAUSAL)) return scores;
     outline shape = node_outline(scores);
     if (mask && !check_expands(b, tensor_outline(mask), shape)) return NULL;
     if (mask && mask->dtype != LZ_BOOL) return plus(b, scores, read_expanded(mask, scores->dtype, shape));
-    node *is_visible = mask ? read_expanded(mask, LZ_BOOL, shape) : triangle_mask(b, shape, 0, false);
+    node *is_visible = mask ? read_expanded(mask, LZ_BOOL, shape) : triangle_mask(b, shape, causal_from, false);
     return ir_where(b, is_visible, scores, ir_constant_like(b, scores, -INFINITY));
+}
+
+static node *attend(builder *b, node *q, node *k, node *v, const tensor *mask, int64_t causal_from, double scale) {
+    node *scores = matrix_product(b, q, k, true);
+    if (!scores) return NULL;
+    extent width = shape_of(q)[q->rank - 1];
+    if (isnan(scale) && is_constant(width)) scale = 1 / sqrt((double)larger(width, 1));
+    node *factor = isnan(scale) ? ir_unary(b, OP_RSQRT, extent_like(b, scores, width)) : real_like(b, scores, scale);
+    axis_set keys = axis_bit(scores->rank - 1);
+    scores = masked_scores(b, product(b, scores, factor), mask, causal_from);
+
+    /* Dividing afterwards touches only the result. A row with nothing visible has a total of 0, and gives 0. */
+    node *weights = ir_unary(b, OP_EXP, minus(b, scores, spread(b, finite_maximum(b, scores, keys), scores, keys)));
+    node *total = ir_reduce(b, OP_SUM, weights, keys);
+    node *inverse = with_unit_axes(b, reciprocal(b, replaced(b, total, with_constant(b, OP_EQ, total, 0), 1)), keys);
+    node *mixed = matrix_product(b, weights, widen(b, v), false);
+    return mixed ? ir_cast(b, product(b, mixed, expanded(b, inverse, node_outline(mixed))), q->dtype) : NULL;
+}
+
+static extent row_count(const node *x) {
+    return shape_of(x)[x->rank - 2];
+}
+
+static node *rows_of(builder *b, node *x, int64_t start, int64_t end) {
+    return ir_slice(b, x, x->rank - 2, start, smaller(end, row_count(x)) - start);
+}
+
+/* Each band of queries meets only the keys up to its last, which leaves out most of what would be masked. */
+static node *attend_causally(builder *b, node *q, node *k, node *v, double scale) {
+    if (!q || !k || !v) return NULL;
+    extent length = row_count(q);
+    if (length < 2 * LEAST_BAND || !is_constant(row_count(k)) || row_count(k) != row_count(v))
+        return attend(b, q, k, v, NULL, 0, scale);
+    int64_t band = round_up(divide_up(length, CAUSAL_BANDS), LEAST_BAND);
+    node *all = NULL;
+    for (int64_t start = 0, end = band; start < length; start = end, end += band) {
+        node *part =
+            attend(b, rows_of(b, q, start, end), rows_of(b, k, 0, end), rows_of(b, v, 0, end), NULL, start, scale);
+        if (!part) return NULL;
+        axis_map place;
+        map_identity(&place, part->rank, shape_of(part));
+        place.starts[part->rank - 2] = start;
+        if (!all) {
+            extent shape[LZ_MAX_RANK];
+            for (int i = 0; i < part->rank; i++) shape[i] = i == part->rank - 2 ? length : shape_of(part)[i];
+            all = ir_constant(b, part->dtype, part->rank, shape, (number){0});
+        }
+        if (!(all = ir_update(b, all, &place, part))) return NULL;
+    }
+    return all;
 }
 
 lz_tensor lz_scaled_dot_product_attention(lz_tensor query, lz_tensor key, lz_tensor value, lz_tensor mask,
@@ -91,21 +144,9 @@ lz_tensor lz_scaled_dot_product_attention(lz_tensor query, lz_tensor key, lz_ten
     if (!check_attention(&in, is_causal)) return op_failed(in.context, name);
     builder *b = in.builder;
     const tensor *q = in.at[0];
-    node *scores = matrix_product(b, tensor_read(q), tensor_read(in.at[1]), true);
-    if (!scores) return op_failed(in.context, name);
-    extent width = q->view.sizes[q->view.rank - 1];
-    if (isnan(scale) && is_constant(width)) scale = 1 / sqrt((double)larger(width, 1));
-    node *factor = isnan(scale) ? ir_unary(b, OP_RSQRT, extent_like(b, scores, width)) : real_like(b, scores, scale);
-    axis_set keys = axis_bit(scores->rank - 1);
-    scores = masked_scores(b, product(b, scores, factor), in.at[3], is_causal);
-
-    /* Dividing afterwards touches only the result. A row with nothing visible has a total of 0, and gives 0. */
-    node *weights = ir_unary(b, OP_EXP, minus(b, scores, spread(b, finite_maximum(b, scores, keys), scores, keys)));
-    node *total = ir_reduce(b, OP_SUM, weights, keys);
-    node *inverse = with_unit_axes(b, reciprocal(b, replaced(b, total, with_constant(b, OP_EQ, total, 0), 1)), keys);
-    node *mixed = matrix_product(b, weights, widen(b, tensor_read(in.at[2])), false);
-    if (!mixed) return op_failed(in.context, name);
-    mixed = ir_cast(b, product(b, mixed, expanded(b, inverse, node_outline(mixed))), q->dtype);
+    node *queries = tensor_read(q), *keys = tensor_read(in.at[1]), *values = tensor_read(in.at[2]);
+    node *mixed = is_causal ? attend_causally(b, queries, keys, values, scale)
+                            : attend(b, queries, keys, values, in.at[3], NOT_CAUSAL, scale);
 
     /* Heads stay interleaved if the query's are, so that joining them again is a view. */
     axis_order room;
