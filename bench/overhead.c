@@ -104,14 +104,26 @@ static long peak_resident_bytes(void) {
 }
 
 /* The graph is random, so that no part of it finds another's plan, and every op leads to the result. */
+static int random_graph(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *op_count) {
+    (void)ctx, (void)count;
+    lz_tensor values[LIVE_VALUES];
+    for (int i = 0; i < LIVE_VALUES; i++) values[i] = args[i];
+    unsigned seed = 1;
+    for (long i = 0; i < *(long *)op_count; i++)
+        values[i % LIVE_VALUES] = random_op(values, (int)(i % LIVE_VALUES), &seed);
+    results[0] = lz_stack(values, LIVE_VALUES, 0);
+    return 1;
+}
+
+/* It is a compiled program, since pending work of this size would be synced in parts. */
 static void time_planning(lz_context *ctx, long count) {
     lz_tensor values[LIVE_VALUES];
     for (int i = 0; i < LIVE_VALUES; i++) values[i] = input(ctx);
     int64_t plans = lz_counter(ctx, "plans"), spent = lz_counter(ctx, "plan_nanoseconds");
     long resident = peak_resident_bytes();
-    unsigned seed = 1;
-    for (long i = 0; i < count; i++) values[i % LIVE_VALUES] = random_op(values, (int)(i % LIVE_VALUES), &seed);
-    require(ctx, lz_eval(lz_stack(values, LIVE_VALUES, 0)) == LZ_OK);
+    lz_program *program = lz_compile(ctx, (lz_function){random_graph, &count});
+    require(ctx, program && lz_run(ctx, program, values, LIVE_VALUES, values, 1) == 1);
+    lz_program_destroy(program);
     printf("{\"plans\": %" PRId64 ", \"plan_ns\": %" PRId64 ", \"peak_bytes\": %ld}\n",
            lz_counter(ctx, "plans") - plans, lz_counter(ctx, "plan_nanoseconds") - spent,
            peak_resident_bytes() - resident);

@@ -4,7 +4,10 @@
 
 /* Makes a node from parts that are known to be valid. */
 static inline __attribute__((always_inline)) node *construct(builder *b, const node_parts *p) {
-    uint32_t traits = p->op == OP_CHECK ? TRAIT_FALLIBLE : p->op == OP_MARKER ? 1U << p->attributes[0] : 0;
+    uint32_t traits = !p->attribute_count  ? 0
+                      : p->op == OP_CHECK  ? TRAIT_FALLIBLE
+                      : p->op == OP_MARKER ? 1U << p->attributes[0]
+                                           : 0;
     int device = 0;
     for (int i = 0; i < p->arity; i++) {
         const node *operand = p->operands[i];
@@ -122,17 +125,19 @@ node *ir_unary(builder *b, ir_op op, node *x) {
     return pointwise(b, op, op_table[op].class == CLASS_RETYPE ? real_dtype(x->dtype) : x->dtype, 1, &x);
 }
 
-node *ir_binary(builder *b, ir_op op, node *x, node *y) {
-    if (!x || !y) return NULL;
-    node *operands[] = {x, y};
-    bool is_plain = keeps_dtype(op, 2, x) && x->dtype == y->dtype && x->rank == y->rank;
-    for (int i = 0; is_plain && i < x->rank; i++) is_plain = shape_of(x)[i] == shape_of(y)[i];
-    if (LIKELY(is_plain))
-        return construct(b, &(node_parts){op, x->dtype, x->rank, 2, .shape = shape_of(x), .operands = operands});
+__attribute__((noinline)) static node *checked_binary(builder *b, ir_op op, node *x, node *y) {
     lz_dtype dtype = op_table[op].class == CLASS_COMPARE ? LZ_BOOL
                      : op == OP_COMPLEX                  ? complex_dtype(x->dtype)
                                                          : x->dtype;
-    return pointwise(b, op, dtype, 2, operands);
+    return pointwise(b, op, dtype, 2, (node *[]){x, y});
+}
+
+node *ir_binary(builder *b, ir_op op, node *x, node *y) {
+    if (!x || !y) return NULL;
+    if (!keeps_dtype(op, 2, x) || x->dtype != y->dtype || x->rank != y->rank) return checked_binary(b, op, x, y);
+    for (ptrdiff_t i = x->rank; i--;)
+        if (shape_of(x)[i] != shape_of(y)[i]) return checked_binary(b, op, x, y);
+    return construct(b, &(node_parts){op, x->dtype, x->rank, 2, .shape = shape_of(x), .operands = (node *[]){x, y}});
 }
 
 node *ir_where(builder *b, node *condition, node *x, node *y) {

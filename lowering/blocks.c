@@ -40,13 +40,14 @@ static bool is_tile(const term *t) {
 }
 
 static void address_whole(lowering *l, term *t) {
+    if (!t->flat) t->flat = ARENA_NEW(&l->step_arena, view_info, 1);
     if (t->value) {
-        row_major_addresses(l, t, &t->flat);
+        row_major_addresses(l, t, t->flat);
         return;
     }
     extent strides[LZ_MAX_RANK] = {0};
     strides[attributes_of(t->node)[0]] = 1;
-    map_addresses(l->symbols, t->map, strides, &t->flat);
+    map_addresses(l->symbols, t->map, strides, t->flat);
 }
 
 static bool walks_whole_axes(const cluster *c, const term *t) {
@@ -140,10 +141,10 @@ static bool stays_ragged(const lowering *l, const stage *s, const cluster_axis *
             if (!is_joined && is_ragged(l->symbols, shape_of(t->value->node)[j])) return true;
         }
         if (is_tile(t)) continue;
-        if (is_ragged(l->symbols, t->flat.offset) || is_ragged(l->symbols, t->flat.strides[loop_for(s, inner)]))
+        if (is_ragged(l->symbols, t->flat->offset) || is_ragged(l->symbols, t->flat->strides[loop_for(s, inner)]))
             return true;
-        for (int loop = 0; loop < t->flat.rank; loop++)
-            if (!has_axis(joined, loop) && is_ragged(l->symbols, t->flat.strides[loop])) return true;
+        for (int loop = 0; loop < t->flat->rank; loop++)
+            if (!has_axis(joined, loop) && is_ragged(l->symbols, t->flat->strides[loop])) return true;
     }
     return false;
 }
@@ -158,7 +159,7 @@ static bool can_join(lowering *l, const cluster *c, const cluster_axis *outer, c
         for (int i = 0; i < addressed_count(s); i++) {
             const term *t = addressed(s, i);
             if (t && !is_tile(t) &&
-                t->flat.strides[outer_loop] != extent_mul(l->symbols, t->flat.strides[inner_loop], inner->size))
+                t->flat->strides[outer_loop] != extent_mul(l->symbols, t->flat->strides[inner_loop], inner->size))
                 return false;
         }
     }
@@ -241,9 +242,9 @@ static void wish_for_nest(const lowering *l, const cluster *c, const stage *s, i
     for (int i = 0; i < access_count(s); i++) {
         const term *t = access_at(s, i);
         int bytes = dtype_bytes(t->node->dtype);
-        extent stride = t->flat.strides[loop];
+        extent stride = t->flat->strides[loop];
         axis_set moving = 0;
-        for (int other = 0; other < s->loop_count; other++) moving |= (axis_set)(t->flat.strides[other] != 0) << other;
+        for (int other = 0; other < s->loop_count; other++) moving |= (axis_set)(t->flat->strides[other] != 0) << other;
         if (s->ordered && !(moving & s->ordered)) continue; /* it is outside the inner loops */
         if ((stride == 1 || stride == -1) && volume_along(l, s, ~moving) < 16) {
             /* A reduction down columns reads a short run from each of many rows. */
@@ -430,17 +431,17 @@ static void address_in_block(lowering *l, const cluster *c, term *t, bool across
     symbols *s = l->symbols;
     if (is_tile(t)) {
         lay_out_tile(l, c, t, across);
-        map_addresses(s, t->map, memory_of(t)->tile_strides, &t->flat);
+        map_addresses(s, t->map, memory_of(t)->tile_strides, t->flat);
         return;
     }
     address_whole(l, t);
     for (int a = 0; a < c->axis_count; a++) {
         const cluster_axis *axis = &c->axes[a];
         if (!axis->block) continue;
-        extent stride = t->flat.strides[loop_for(t->stage, axis)];
+        extent stride = t->flat->strides[loop_for(t->stage, axis)];
         extent shift = axis->is_component && is_ragged(s, stride) ? extent_prefix(s, axis->size, stride)
                                                                   : extent_mul(s, l->block_starts[a], stride);
-        t->flat.offset = extent_add(s, t->flat.offset, shift);
+        t->flat->offset = extent_add(s, t->flat->offset, shift);
     }
 }
 

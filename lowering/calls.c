@@ -24,7 +24,7 @@ static void repeat_over(call_maker *m, axis_set loops) {
         m->parameters[m->parameter_count++] = m->stage->block_sizes[i];
         for (const term **t = m->terms; t < m->terms + m->term_count; t++)
             m->parameters[m->parameter_count++] =
-                extent_mul(m->l->symbols, (*t)->flat.strides[i], dtype_bytes((*t)->node->dtype));
+                extent_mul(m->l->symbols, (*t)->flat->strides[i], dtype_bytes((*t)->node->dtype));
     }
 }
 
@@ -37,7 +37,7 @@ static call finish_call(call_maker *m, call_kind kind) {
               ARENA_NEW(home, address, m->term_count),
               arena_copy(home, m->parameters, sizeof(extent) * m->parameter_count)};
     for (int k = 0; k < m->term_count; k++)
-        c.pointers[k] = address_in(m->l, memory_of(m->terms[k]), m->terms[k]->flat.offset);
+        c.pointers[k] = address_in(m->l, memory_of(m->terms[k]), m->terms[k]->flat->offset);
     return c;
 }
 
@@ -50,7 +50,7 @@ static extent size_within_block(const call_maker *m, axis_set loops) {
 
 /* The stride of the last of these loops, or 1 if there is none. */
 static extent stride_along(const term *t, axis_set loops) {
-    return loops ? t->flat.strides[31 - __builtin_clz(loops)] : 1;
+    return loops ? t->flat->strides[31 - __builtin_clz(loops)] : 1;
 }
 
 /* The cluster's axis whose blocks give this size, or NO_AXIS. */
@@ -72,7 +72,7 @@ static void describe_blocks(lowering *l, const cluster *c, const stage *s, axis_
         spec->rows_vary = !is_constant(p[PRODUCT_M]);
 
     const term *b = s->operands[1];
-    extent b_start = b->flat.offset;
+    extent b_start = b->flat->offset;
     for (int a = 0; a < c->axis_count; a++)
         if (c->axes[a].block > 1 && columns == axis_bit(s->shared_loops[31 - __builtin_clz(c->axes[a].parts)]))
             column_axis = a;
@@ -95,10 +95,9 @@ static call product_call(lowering *l, const cluster *c, const stage *s) {
     call_maker m = start_call(l, s, PRODUCT_PARAMETERS);
     const term *a = s->operands[0], *b = s->operands[1];
     product_axes axes = product_axes_of(s->node);
-    axis_set rows =
-        last_run(l->symbols, axes.rows, s->block_sizes, (const view_info *[]){&a->flat, &s->store->flat}, 2);
+    axis_set rows = last_run(l->symbols, axes.rows, s->block_sizes, (const view_info *[]){a->flat, s->store->flat}, 2);
     axis_set columns =
-        last_run(l->symbols, axes.columns, s->block_sizes, (const view_info *[]){&b->flat, &s->store->flat}, 2);
+        last_run(l->symbols, axes.columns, s->block_sizes, (const view_info *[]){b->flat, s->store->flat}, 2);
     extent *p = m.parameters;
     /* Where blocks have cut the unit-stride axis down to one element, what is left cannot stand in for it. */
     if (stride_along(a, rows) != 1 && stride_along(a, axes.summed) != 1) rows = 0;
@@ -252,5 +251,6 @@ void build_steps(lowering *l) {
         for (int first = 0; first < c->stages.count; out->call_count++)
             first += make_call(l, c, c->stages.items + first, c->stages.count - first, &out->calls[out->call_count]);
         for (int k = 0; k < c->stages.count; k++) add_costs(l, c->stages.items[k], out);
+        arena_free(&l->step_arena);
     }
 }

@@ -8,7 +8,7 @@ typedef struct accesses {
 
 extent stride_in(const term *t, int nest_loop) {
     for (int i = 0; i < t->stage->loop_count; i++)
-        if (t->stage->nest_loops[i] == nest_loop) return t->flat.strides[i];
+        if (t->stage->nest_loops[i] == nest_loop) return t->flat->strides[i];
     return 0;
 }
 

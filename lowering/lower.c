@@ -101,10 +101,10 @@ plan *lower(const graph *g, const target *t, const pass_observer *observer, fail
     failure problem = {0};
     p->arena.failure = p->symbols.failure = &problem;
     job j = {
-        {.target = t, .plan = p, .symbols = &p->symbols, .arena = {&problem}, .nest_arena = {&problem}}, g, observer};
+        {.target = t, .plan = p, .symbols = &p->symbols, .arena = {&problem}, .step_arena = {&problem}}, g, observer};
     bool succeeded = attempt(&problem, run_passes, &j);
     arena_free(&j.lowering.arena);
-    arena_free(&j.lowering.nest_arena);
+    arena_free(&j.lowering.step_arena);
     p->arena.failure = p->symbols.failure = NULL;
     if (succeeded) return p;
     plan_destroy(p);

@@ -53,7 +53,7 @@ typedef struct term {
     struct term *operands[3];
     value *value;
     struct term *next; /* of the same node */
-    view_info flat;    /* for loads, stores and iotas: `map` as addresses within a block */
+    view_info *flat;   /* for loads, stores and iotas: `map` as addresses within a block */
     int32_t built;     /* the nest builder's element for it, from 1 */
 } term;
 
@@ -115,7 +115,7 @@ typedef struct lowering {
     plan *plan;
     symbols *symbols;
     arena arena;      /* freed when the lowering ends */
-    arena nest_arena; /* freed after each nest */
+    arena step_arena; /* freed after each step */
     graph graph;
     int *use_counts, *ordinals; /* for each node; an ordinal counts inputs, scalars or checks */
     value **values;             /* for each node that is stored */

@@ -40,7 +40,7 @@ static void point_at(nest_maker *m, nest_access *access, address place) {
 
 static nest_access access_of(nest_maker *m, const term *t) {
     nest_access access = {t->node->dtype};
-    point_at(m, &access, address_in(m->l, memory_of(t), t->flat.offset));
+    point_at(m, &access, address_in(m->l, memory_of(t), t->flat->offset));
     for (int k = 0; k < m->frame->count; k++) {
         extent stride = stride_in(t, m->frame->origins[k]);
         bool counts_parts = !is_constant(stride) && kind_of(access.dtype) == KIND_COMPLEX;
@@ -72,12 +72,12 @@ static element evaluate(nest_maker *m, term *t);
 /* What the indices that come from data add to an address. They are clamped, so no access is wild. */
 static element indirect_offset(nest_maker *m, const term *t) {
     element offset = NO_ELEMENT;
-    for (int i = t->stage->loop_count; i < t->flat.rank; i++) {
-        if (!t->flat.strides[i]) continue;
+    for (int i = t->stage->loop_count; i < t->flat->rank; i++) {
+        if (!t->flat->strides[i]) continue;
         indirection by = t->stage->indirections.items[i - t->stage->loop_count];
         element index =
             apply(m, OP_MIN, evaluate(m, by.index), integer(m, extent_sub(m->l->symbols, by.bound, 1), LZ_INT64));
-        offset = add_scaled(m, offset, apply(m, OP_MAX, index, integer(m, 0, LZ_INT64)), t->flat.strides[i]);
+        offset = add_scaled(m, offset, apply(m, OP_MAX, index, integer(m, 0, LZ_INT64)), t->flat->strides[i]);
     }
     return offset;
 }
@@ -86,7 +86,7 @@ static element evaluate_iota(nest_maker *m, const term *t) {
     lz_dtype dtype = t->node->dtype;
     element sum = indirect_offset(m, t);
     if (sum.real != NO_INSTRUCTION) sum = cast(m, sum, dtype);
-    if (t->flat.offset) sum = add_scaled(m, sum, integer(m, t->flat.offset, dtype), 1);
+    if (t->flat->offset) sum = add_scaled(m, sum, integer(m, t->flat->offset, dtype), 1);
     for (int k = 0; k < m->frame->count; k++) {
         extent stride = stride_in(t, m->frame->origins[k]);
         if (stride) sum = add_scaled(m, sum, nest_index(m->builder, dtype, k), stride);
@@ -131,7 +131,7 @@ static element evaluate_anew(nest_maker *m, term *t) {
 }
 
 static element remember(nest_maker *m, term *t, element e) {
-    LIST_PUSH(&m->l->arena, m->elements, e);
+    LIST_PUSH(&m->l->step_arena, m->elements, e);
     t->built = m->elements.count;
     return e;
 }
@@ -223,14 +223,14 @@ call build_nest_call(lowering *l, stage *const *stages, int count, const nest_fr
     nest loops = {frame->count, frame->parallel_count, frame->vector_loop};
     for (int k = 0; k < frame->count; k++) loops.sizes[k] = as_nest_int(&m, frame->sizes[k]);
     choose_summation(l, frame, lanes_for(l, stages, count), &loops);
-    m.builder = nest_begin(&l->nest_arena, &loops);
+    m.builder = nest_begin(&l->step_arena, &loops);
     call c = {CALL_NEST, .is_copy = true};
     for (int k = 0; k < count; k++) {
         build_stage(&m, stages[k], count);
         c.is_copy &= only_moves(stages[k]);
     }
-    c.nest = number_nest(l, nest_end(m.builder, &l->nest_arena, m.pointer_count, m.parameter_count));
-    arena_free(&l->nest_arena);
+    c.nest = number_nest(l, nest_end(m.builder, &l->step_arena, m.pointer_count, m.parameter_count));
+
     c.pointer_count = m.pointer_count;
     c.pointers = arena_copy(&l->plan->arena, m.pointers, sizeof(address) * m.pointer_count);
     c.parameter_count = m.parameter_count;

@@ -20,7 +20,7 @@ typedef struct walk {
     reason *must_store;
     estimate *estimates;
     const node **updates; /* for each node, the first write that starts from it */
-    table known_terms;
+
 } walk;
 
 static bool maps_equal(const void *a, const void *b) {
@@ -64,17 +64,10 @@ static term *new_term(lowering *l, stage *s, const node *n, const axis_map *map)
     return t;
 }
 
-static bool terms_equal(const void *first, const void *second) {
-    const term *a = first, *b = second;
-    return a->node == b->node && a->stage == b->stage && a->map == b->map;
-}
-
 static term *demand(walk *w, stage *s, const node *n, const axis_map *map) {
-    term key = {n, s, map};
-    uint64_t hash = hash_word(hash_word(n->id, (uintptr_t)s), (uintptr_t)map);
-    void **place = table_place(&w->known_terms, &w->l->arena, hash, &key, terms_equal);
-    if (*place) return *place;
-    term *t = *place = new_term(w->l, s, n, map);
+    for (int i = w->terms[n->id] ? s->terms.count : 0; i--;)
+        if (s->terms.items[i]->node == n && s->terms.items[i]->map == map) return s->terms.items[i];
+    term *t = new_term(w->l, s, n, map);
     t->next = w->terms[n->id];
     w->terms[n->id] = t;
     s->leaf_count += n->op != OP_CONSTANT;

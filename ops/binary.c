@@ -77,7 +77,14 @@ static lz_tensor pointwise_result(const char *name, node *value, const tensor *c
     return op_result(operands[0]->context, name, value, &options);
 }
 
-static lz_tensor binary(lz_tensor left, lz_tensor right, const binary_rule *rule) {
+__attribute__((noinline)) static lz_tensor binary_in_general(const tensor *x, const tensor *y,
+                                                             const binary_rule *rule) {
+    const tensor *operands[] = {x, y};
+    return pointwise_result(rule->name, binary_value(rule, operands), operands, 2, x->is_number && y->is_number);
+}
+
+static inline __attribute__((always_inline)) lz_tensor binary(lz_tensor left, lz_tensor right,
+                                                              const binary_rule *rule) {
     lz_context *ctx = left.context ? left.context : right.context;
     const tensor *x = ctx ? op_argument_in(ctx, left) : NULL, *y = x ? op_argument_in(ctx, right) : NULL;
     if (UNLIKELY(!y)) return op_failed(ctx, rule->name);
@@ -88,8 +95,7 @@ static lz_tensor binary(lz_tensor left, lz_tensor right, const binary_rule *rule
             return op_result(ctx, rule->name, value, NULL);
         }
     }
-    const tensor *operands[] = {x, y};
-    return pointwise_result(rule->name, binary_value(rule, operands), operands, 2, x->is_number && y->is_number);
+    return binary_in_general(x, y, rule);
 }
 
 /* Whether a truncated division, with remainder `rest`, must be moved one step to be a floored one. */

@@ -6,7 +6,7 @@ typedef struct table_entry {
 } table_entry;
 
 static void grow(table *t, arena *a) {
-    size_t capacity = t->capacity ? 4 * t->capacity : 64;
+    size_t capacity = t->capacity ? 2 * t->capacity : 64;
     table_entry *entries = ARENA_NEW(a, table_entry, capacity);
     for (size_t i = 0; i < t->capacity; i++) {
         if (!t->entries[i].item) continue;
