@@ -1,4 +1,6 @@
 sources += files(
+    'axes.c',
+    'block_sizes.c',
     'blocks.c',
     'boxes.c',
     'calls.c',
@@ -14,5 +16,6 @@ sources += files(
     'regions.c',
     'schedule.c',
     'stages.c',
+    'tiles.c',
     'windows.c',
 )
