@@ -170,18 +170,35 @@ static node *border(builder *b, node *x, int axis, lz_pad_mode mode, extent widt
     return expanded(b, ir_slice(b, x, axis, is_after ? last : 0, 1), extents_outline(&shape));
 }
 
-static node *with_borders(builder *b, node *x, int axis, lz_pad_mode mode, const extent *amounts) {
-    if (mode == LZ_PAD_CIRCULAR) x = cropped(b, x, axis, amounts);
+/* Copies `x` once, and then grows it in place by one axis at a time. Only circular padding crops first. */
+static node *with_borders(builder *b, node *x, lz_ints pad, lz_pad_mode mode) {
+    extent amounts[LZ_MAX_RANK][2] = {0}, starts[LZ_MAX_RANK], filled[LZ_MAX_RANK], sizes[LZ_MAX_RANK];
+    int rank = x->rank, first = rank - pad.count / 2;
+    for (int k = 0; k < pad.count; k++) amounts[rank - 1 - k / 2][k % 2] = bounded(pad.values[k]);
+    for (int axis = first; mode == LZ_PAD_CIRCULAR && axis < rank; axis++) x = cropped(b, x, axis, amounts[axis]);
     if (!x) return NULL;
-    extent before = larger(amounts[0], 0), after = larger(amounts[1], 0), starts[LZ_MAX_RANK] = {0}, sizes[LZ_MAX_RANK];
-    for (int i = 0; i < x->rank; i++) sizes[i] = extent_add(b->symbols, shape_of(x)[i], i == axis ? before + after : 0);
-    node *padded = ir_constant(b, x->dtype, x->rank, sizes, (number){0});
-    if (before) padded = placed(b, padded, starts, border(b, x, axis, mode, before, false));
-    starts[axis] = before;
-    padded = placed(b, padded, starts, x);
-    starts[axis] = extent_add(b->symbols, before, shape_of(x)[axis]);
-    if (after) padded = placed(b, padded, starts, border(b, x, axis, mode, after, true));
-    return mode == LZ_PAD_CIRCULAR ? padded : cropped(b, padded, axis, amounts);
+    for (int i = 0; i < rank; i++) {
+        starts[i] = larger(amounts[i][0], 0);
+        filled[i] = shape_of(x)[i];
+        sizes[i] = extent_add(b->symbols, filled[i], starts[i] + larger(amounts[i][1], 0));
+    }
+    node *whole = placed(b, ir_constant(b, x->dtype, rank, sizes, (number){0}), starts, x);
+    for (int axis = rank - 1; axis >= first; axis--) {
+        extent before = starts[axis];
+        for (int side = 0; side < 2; side++) {
+            if (amounts[axis][side] <= 0) continue;
+            node *inside = whole;
+            starts[axis] = before;
+            for (int i = first; inside && i <= axis; i++) inside = ir_slice(b, inside, i, starts[i], filled[i]);
+            if (!inside) return NULL;
+            starts[axis] = side ? extent_add(b->symbols, before, filled[axis]) : 0;
+            whole = placed(b, whole, starts, border(b, inside, axis, mode, amounts[axis][side], side));
+        }
+        starts[axis] = 0;
+    }
+    for (int axis = first; mode != LZ_PAD_CIRCULAR && axis < rank; axis++)
+        whole = cropped(b, whole, axis, amounts[axis]);
+    return whole;
 }
 
 static node *padded(const tensor *t, lz_ints pad, lz_pad_mode mode, const tensor *value) {
@@ -195,16 +212,17 @@ static node *padded(const tensor *t, lz_ints pad, lz_pad_mode mode, const tensor
     if (mode != LZ_PAD_CONSTANT && value && (!tensor_known_number(value, &known) || known.integer))
         return NO_NODE(BAD_ARGUMENT(b, "only constant padding takes a value"));
     node *x = tensor_read(t);
+    if (x && mode != LZ_PAD_CONSTANT) return with_borders(b, x, pad, mode);
     extents shape = {t->view.rank};
     extent starts[LZ_MAX_RANK] = {0};
     memcpy(shape.sizes, t->view.sizes, sizeof(extent) * shape.rank);
     for (int k = 0, axis = shape.rank - 1; k < pad.count; k += 2, axis--) {
         extent amounts[] = {bounded(pad.values[k]), bounded(pad.values[k + 1])};
-        x = mode == LZ_PAD_CONSTANT ? cropped(b, x, axis, amounts) : with_borders(b, x, axis, mode, amounts);
+        x = cropped(b, x, axis, amounts);
         shape.sizes[axis] = extent_add(b->symbols, shape.sizes[axis], amounts[0] + amounts[1]);
         starts[axis] = larger(amounts[0], 0);
     }
-    if (!x || mode != LZ_PAD_CONSTANT) return x;
+    if (!x) return NULL;
     node *background = value ? read_fill(value, t->dtype, extents_outline(&shape))
                              : ir_constant(b, t->dtype, shape.rank, shape.sizes, (number){0});
     return placed(b, background, starts, x);
