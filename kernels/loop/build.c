@@ -244,7 +244,7 @@ static element apply_to_floats(ir_op op, lz_dtype dtype, term x, term y) {
     case OP_TRUNC: return real_element(dtype, unary(NEST_TRUNC, x));
     case OP_MAX: return real_element(dtype, extreme(NEST_MAX, x, y));
     case OP_MIN: return real_element(dtype, extreme(NEST_MIN, x, y));
-    case OP_REM: return real_element(dtype, call(MATH_FMOD, x, y));
+    case OP_REM: return real_element(dtype, float_remainder(x, y));
     case OP_SQRT: return narrowed(dtype, unary(NEST_SQRT, x));
     case OP_DIV: return narrowed(dtype, float_quotient(x, y));
     case OP_POW: return narrowed(dtype, call(MATH_POW, x, y));

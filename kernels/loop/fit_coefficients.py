@@ -73,6 +73,12 @@ def tables() -> dict[str, list[float]]:
     r = nodes(0, 1.58)
     sine = np.sin(r) * (1 - 1.25e-8 * (r / 1.57) ** 8)  # lowered so that rounding peaks at exactly 1
     result["SIN"] = polynomial(r * r, (sine - r) / r**3, r**3 / np.sin(r), 4)
+    r = nodes(0, 0.79)
+    result["TAN"] = polynomial(r * r, (np.tan(r) - r) / r**3, r**3 / np.tan(r), 6)
+    r = nodes(0, 0.5)
+    result["ASIN"] = polynomial(r * r, (np.arcsin(r) - r) / r**3, r**3 / np.arcsin(r), 5)
+    r = nodes(0, 1)
+    result["ATAN"] = polynomial(r * r, (np.arctan(r) - r) / r**3, r**3 / np.arctan(r), 8)
     e = nodes(-0.07, 0.07)
     result["RSQRT"] = polynomial(e, ((1 + e) ** -0.5 - 1) / e, e, 4)
     result["ERF_ABOVE"], result["ERF_BELOW"] = saturating(np.vectorize(math.erf), 3.92, 6, 5)

@@ -25,7 +25,7 @@ static term horner(term x, const float *coefficients, int count) {
 #define POLYNOMIAL(x, coefficients) horner(x, coefficients, COUNT_OF(coefficients))
 
 static term unless(term is_rare, math_function f, term x, term usual) {
-    return make_term(x.builder, NEST_CALL_IF, LANE_F32, f, is_rare, x, usual);
+    return make_term(x.builder, NEST_CALL_IF, type_of(x), f, is_rare, x, usual);
 }
 
 /* e^x = scale^steps * e^rest, where the scale is a power of two and |rest| <= steps * ln(2) / 2. */
@@ -83,17 +83,66 @@ static term logarithm_of_one_plus(term x) {
     return unless(is_unusual(sum, 126), MATH_LOG1P, x, shifted_logarithm(f, shift));
 }
 
-/* Both reduce to a sine on [-pi/2, pi/2]. The parts of pi are all positive, which keeps sin(-0). */
-static term sine_or_cosine(math_function f, term x) {
+/* x + x^3 * tail, where `square` is x^2. Adding zero to the product keeps the sign of a zero x. */
+static term odd_series(term x, term square, term tail) {
+    return multiply_add(x, multiply_add(square, tail, zero_like(x)), x);
+}
+
+/* x - n * unit * pi. The parts of pi are all positive, which keeps -0. */
+static term less_turns(term x, term n, double unit) {
     static const double pi_parts[] = {0x1.921fb4p1, 0x1.4442dp-23, 0x1.84698ap-47};
+    for (int i = 0; i < COUNT_OF(pi_parts); i++) x = scale_and_add(n, -unit * pi_parts[i], x);
+    return x;
+}
+
+static term is_large_angle(term x) {
+    return is_less(float_like(x, 0x1p15), magnitude(x));
+}
+
+/* The lowest bit of a rounded sum, as a sign bit. */
+static term parity(term rounded) {
+    return with_integer(NEST_SHIFT_LEFT, bitcast(rounded), 31);
+}
+
+/* Both reduce to a sine on [-pi/2, pi/2]. */
+static term sine_or_cosine(math_function f, term x) {
     term rounder = float_like(x, ROUNDER), half = float_like(x, 0.5);
     term turns = f == MATH_SIN ? scale_and_add(x, M_1_PI, rounder) : plus(scale_and_add(x, M_1_PI, half), rounder);
-    term n = f == MATH_SIN ? minus(turns, rounder) : minus(minus(turns, rounder), half), r = x;
-    for (int i = 0; i < COUNT_OF(pi_parts); i++) r = scale_and_add(n, -pi_parts[i], r);
-    term square = times(r, r),
-         sine = multiply_add(r, multiply_add(square, POLYNOMIAL(square, SIN_FIT), zero_like(r)), r);
-    term result = bitcast(exclusive(bitcast(sine), with_integer(NEST_SHIFT_LEFT, bitcast(turns), 31)));
-    return unless(is_less(float_like(x, 0x1p15), magnitude(x)), f, x, result);
+    term n = f == MATH_SIN ? minus(turns, rounder) : minus(minus(turns, rounder), half);
+    term r = less_turns(x, n, 1), square = times(r, r), sine = odd_series(r, square, POLYNOMIAL(square, SIN_FIT));
+    return unless(is_large_angle(x), f, x, bitcast(exclusive(bitcast(sine), parity(turns))));
+}
+
+static term tangent(term x) {
+    term quarters = scale_and_add(x, M_2_PI, float_like(x, ROUNDER));
+    term r = less_turns(x, with_float(NEST_SUB, quarters, ROUNDER), 0.5), square = times(r, r);
+    term near_zero = odd_series(r, square, POLYNOMIAL(square, TAN_FIT));
+    term is_odd = with_integer(NEST_LT, parity(quarters), 0);
+    return unless(is_large_angle(x), MATH_TAN, x, choose(is_odd, over(float_like(x, -1), near_zero), near_zero));
+}
+
+/* Beyond one half, acos |x| = 2 asin sqrt((1 - |x|) / 2). Either way the smaller argument is the one to use. */
+static term arcsine_or_arccosine(math_function f, term x) {
+    term a = magnitude(x), half_gap = scale_and_add(a, -0.5, float_like(x, 0.5));
+    term r = min_of(a, unary(NEST_SQRT, half_gap)), square = min_of(times(a, a), half_gap);
+    term angle = multiply_add(times(r, square), POLYNOMIAL(square, ASIN_FIT), r);
+    term is_near_zero = with_float(NEST_LT, a, 0.5), right_angle = float_like(x, M_PI_2);
+    if (f == MATH_ASIN) return times_sign(choose(is_near_zero, angle, scale_and_add(angle, -2, right_angle)), x);
+    term signed_angle = times_sign(angle, x), end = minus(right_angle, times_sign(right_angle, x));
+    return choose(is_near_zero, minus(right_angle, signed_angle), scale_and_add(signed_angle, 2, end));
+}
+
+static term arctangent(term x) {
+    term a = magnitude(x), r = over(at_most(a, 1), at_least(a, 1)), square = times(r, r);
+    term angle = multiply_add(times(r, square), POLYNOMIAL(square, ATAN_FIT), r);
+    return times_sign(choose(with_float(NEST_LT, a, 1), angle, minus(float_like(x, M_PI_2), angle)), x);
+}
+
+/* Any whole quotient that leaves less than the divisor leaves it exactly, so one test covers every hard case. */
+term float_remainder(term x, term y) {
+    term a = magnitude(x), b = magnitude(y), r = multiply_add(unary(NEST_TRUNC, over(a, b)), negated(b), a);
+    term is_exact = is_less(magnitude(r), b), result = times_sign(choose(with_float(NEST_LT, r, 0), plus(r, b), r), x);
+    return unless(inverted(is_exact), MATH_FMOD, x, choose(is_exact, result, y));
 }
 
 /* Halving the exponent gives a guess within 3.5%, and one fourth-order step finishes. Zeros, subnormals,
@@ -134,6 +183,10 @@ term real_function(math_function f, term x) {
     case MATH_LOG1P: return logarithm_of_one_plus(x);
     case MATH_SIN:
     case MATH_COS: return sine_or_cosine(f, x);
+    case MATH_TAN: return tangent(x);
+    case MATH_ASIN:
+    case MATH_ACOS: return arcsine_or_arccosine(f, x);
+    case MATH_ATAN: return arctangent(x);
     case MATH_RSQRT: return reciprocal_root(x);
     case MATH_ERF: return error_function(x);
     case MATH_TANH: return hyperbolic_tangent(x);

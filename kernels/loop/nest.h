@@ -71,7 +71,7 @@ typedef enum lane_type { LANE_BOOL, LANE_I32, LANE_I64, LANE_F32, LANE_F64 } lan
     X(LE, 2) \
     X(SELECT, 3)  /* operand 0 is BOOL */ \
     X(CALL, 2)    /* math function `immediate`; operand 1 may be NO_INSTRUCTION */ \
-    X(CALL_IF, 3) /* operand 0 ? math function `immediate` of operand 1 : operand 2; seldom true */ \
+    X(CALL_IF, 3) /* operand 0 ? math function `immediate` of operands 1 and 2 : operand 2; seldom true */ \
     X(SUM, 1)     /* reductions, never of BOOL */ \
     X(DOT, 2)     /* a sum by fused multiply-add, or by mul and add for integers */ \
     X(PRODUCT, 1) \
@@ -91,16 +91,17 @@ static inline bool is_reduction(nest_op op) {
 
 /* Functions that are called, not expanded. X(NAME, name in C and OpenCL C, arity) */
 #define MATH_FUNCTIONS(X) \
-    X(EXP, exp, 1) X(EXPM1, expm1, 1) X(LOG, log, 1) X(LOG1P, log1p, 1) X(SIN, sin, 1) X(COS, cos, 1) \
-    X(TAN, tan, 1) X(ASIN, asin, 1) X(ACOS, acos, 1) X(ATAN, atan, 1) X(SINH, sinh, 1) X(COSH, cosh, 1) \
-    X(TANH, tanh, 1) X(ERF, erf, 1) X(POW, pow, 2) X(ATAN2, atan2, 2) X(FMOD, fmod, 2) X(HYPOT, hypot, 2) \
-    X(RSQRT, rsqrt, 1)
+    X(EXP, exp, 1) \
+    X(EXPM1, expm1, 1) \
+    X(LOG, log, 1) X(LOG1P, log1p, 1) X(SIN, sin, 1) X(COS, cos, 1) X(TAN, tan, 1) X(ASIN, asin, 1) X(ACOS, acos, 1) \
+        X(ATAN, atan, 1) X(SINH, sinh, 1) X(COSH, cosh, 1) X(TANH, tanh, 1) X(ERF, erf, 1) X(POW, pow, 2) \
+            X(ATAN2, atan2, 2) X(FMOD, fmod, 2) X(HYPOT, hypot, 2) X(RSQRT, rsqrt, 1)
 
 typedef enum math_function {
 #define X(NAME, name, arity) MATH_##NAME,
     MATH_FUNCTIONS(X)
 #undef X
-    MATH_COUNT
+        MATH_COUNT
 } math_function;
 
 /* A constant, or a run-time parameter; `value` is then a typical one, and no part of the nest's identity. */
@@ -120,10 +121,10 @@ typedef struct nest_access {
 } nest_access;
 
 typedef struct nest_instruction {
-    uint8_t op;      /* a nest_op */
-    uint8_t type;    /* a lane_type; for a store, the value's */
-    bool is_after;   /* it is a reduction or uses one */
-    axis_set loops;  /* those that it depends on; a store's and a scan's include every one it runs in */
+    uint8_t op;     /* a nest_op */
+    uint8_t type;   /* a lane_type; for a store, the value's */
+    bool is_after;  /* it is a reduction or uses one */
+    axis_set loops; /* those that it depends on; a store's and a scan's include every one it runs in */
     int32_t operands[3];
     int64_t immediate;
 } nest_instruction;

@@ -36,6 +36,7 @@ term fold_instruction(nest_builder *b, const nest_instruction *in);
 /* ---- functions.c and complex.c ---- */
 
 term real_function(math_function f, term x);
+term float_remainder(term x, term y); /* as fmod */
 
 typedef struct complex_term {
     term real, imag;
@@ -84,8 +85,10 @@ static inline term binary(nest_op op, term x, term y) {
 
 #define BINARY_TERMS(X) \
     X(plus, ADD) \
-    X(minus, SUB) X(times, MUL) X(over, DIV) X(max_of, MAX) X(min_of, MIN) X(both, AND) X(either, OR) \
-        X(exclusive, XOR) X(is_equal, EQ) X(is_unequal, NE) X(is_less, LT) X(is_at_most, LE)
+    X(minus, SUB) \
+    X(times, MUL) \
+    X(over, DIV) X(max_of, MAX) X(min_of, MIN) X(both, AND) X(either, OR) X(exclusive, XOR) X(is_equal, EQ) \
+        X(is_unequal, NE) X(is_less, LT) X(is_at_most, LE)
 #define X(name, OP) \
     static inline term name(term x, term y) { \
         return binary(NEST_##OP, x, y); \

@@ -130,6 +130,17 @@ static void write_store(writer *w, const nest_instruction *x) {
     }
 }
 
+static const char *spell_call(const writer *w, const nest_instruction *x, const char *first, const char *second) {
+    static const uint8_t arities[] = {
+#define X(NAME, name, arity) arity,
+        MATH_FUNCTIONS(X)
+#undef X
+    };
+    const char *name = spell_math_function((math_function)x->immediate);
+    return arities[x->immediate] == 1 ? spell(w->a, "%s(%s)", name, first)
+                                      : spell(w->a, "%s(%s, %s)", name, first, second);
+}
+
 static const char *spell_value(const writer *w, int id) {
     const nest_instruction *x = &w->n->instructions[id];
     const char *first = operand(w, x, 0), *second = operand(w, x, 1), *third = operand(w, x, 2);
@@ -139,11 +150,8 @@ static const char *spell_value(const writer *w, int id) {
     case NEST_INDEX: return spell(w->a, "i%d", (int)x->immediate);
     case NEST_LOAD: return spell_load(w, x);
     case NEST_SCAN: return spell(w->a, "s%d", id);
-    case NEST_CALL:
-        return spell(w->a, "%s(%s%s%s)", spell_math_function((math_function)x->immediate), first, second ? ", " : "",
-                     second ? second : "");
-    case NEST_CALL_IF:
-        return spell(w->a, "%s ? %s(%s) : %s", first, spell_math_function((math_function)x->immediate), second, third);
+    case NEST_CALL: return spell_call(w, x, first, second);
+    case NEST_CALL_IF: return spell(w->a, "%s ? %s : %s", first, spell_call(w, x, second, third), third);
     default: return spell_computation(w, x->op, x->type, w->n->instructions[x->operands[0]].type, first, second, third);
     }
 }

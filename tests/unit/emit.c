@@ -193,6 +193,17 @@ static void strided_accesses_move_whole_vectors(void **state) {
     assert_int_equal(count_in_source("every other", "_lanes_"), 0);
 }
 
+static void bools_alone_take_byte_lanes(void **state) {
+    (void)state;
+    assert_int_equal(count_in_source("logic", "LANES(64,"), 1);
+    assert_int_equal(count_in_source("run-time transpose", "_flags("), 0);
+}
+
+static void scattered_rows_stream(void **state) {
+    (void)state;
+    assert_int_equal(count_in_source("scattered rows", "while (i2 + 16 <= 75)"), 1);
+}
+
 /* Two arguments choose other random nests: the first seed, and how many. */
 int main(int argc, char **argv) {
     if (argc > 2) {
@@ -201,10 +212,9 @@ int main(int argc, char **argv) {
         cmocka_set_test_filter("random_*");
     }
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(typical_nests_match_the_interpreter),
-        cmocka_unit_test(random_nests_match_the_interpreter),
-        cmocka_unit_test(products_are_blocked_in_registers),
-        cmocka_unit_test(strided_accesses_move_whole_vectors),
+        cmocka_unit_test(typical_nests_match_the_interpreter), cmocka_unit_test(random_nests_match_the_interpreter),
+        cmocka_unit_test(products_are_blocked_in_registers),   cmocka_unit_test(strided_accesses_move_whole_vectors),
+        cmocka_unit_test(bools_alone_take_byte_lanes),         cmocka_unit_test(scattered_rows_stream),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

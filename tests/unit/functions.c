@@ -28,6 +28,8 @@ static const struct {
     {OP_EXP, exp, 2},         {OP_EXPM1, expm1, 2},     {OP_LOG, log, 1.5},
     {OP_LOG1P, log1p, 2},     {OP_SIN, sin, 2.5, true}, {OP_COS, cos, 2.5, true},
     {OP_ERF, erf, 3.1, true}, {OP_TANH, tanh, 4, true}, {OP_RSQRT, rsqrt_exactly, 1.5},
+    {OP_TAN, tan, 3.5},       {OP_ASIN, asin, 3},       {OP_ACOS, acos, 2},
+    {OP_ATAN, atan, 2},
 };
 
 /* NaNs, infinities and zeros must be exact. */
@@ -74,9 +76,24 @@ static void familiar_values_are_exact(void **state) {
     static const struct {
         ir_op op;
         float x, y;
-    } cases[] = {{OP_EXP, 0, 1},         {OP_LOG, 1, 0},     {OP_COS, 0, 1},     {OP_RSQRT, 1, 1},
-                 {OP_RSQRT, 4, 0.5f},    {OP_ERF, 4, 1},     {OP_TANH, -10, -1}, {OP_ERF, -INFINITY, -1},
-                 {OP_TANH, INFINITY, 1}, {OP_EXP, -1e9f, 0}, {OP_EXPM1, -50, -1}};
+    } cases[] = {{OP_EXP, 0, 1},
+                 {OP_LOG, 1, 0},
+                 {OP_COS, 0, 1},
+                 {OP_RSQRT, 1, 1},
+                 {OP_RSQRT, 4, 0.5f},
+                 {OP_ERF, 4, 1},
+                 {OP_TANH, -10, -1},
+                 {OP_ERF, -INFINITY, -1},
+                 {OP_TANH, INFINITY, 1},
+                 {OP_EXP, -1e9f, 0},
+                 {OP_EXPM1, -50, -1},
+                 {OP_ACOS, 1, 0},
+                 {OP_ACOS, 0, (float)M_PI_2},
+                 {OP_ACOS, -1, (float)M_PI},
+                 {OP_ASIN, 1, (float)M_PI_2},
+                 {OP_ATAN, 1, (float)M_PI_4},
+                 {OP_ATAN, -INFINITY, (float)-M_PI_2},
+                 {OP_TAN, (float)M_PI_4, 1}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
         float y;
         run_op(cases[i].op, LZ_FLOAT32, &y, LZ_FLOAT32, &cases[i].x, NULL, 1);
@@ -112,6 +129,24 @@ static void routines_do_not_depend_on_position(void **state) {
         assert_int_equal(first_difference(LZ_FLOAT32, narrow[2], narrow[3], SAMPLES), -1);
         assert_int_equal(first_difference(LZ_FLOAT64, wide[2], wide[3], SAMPLES), -1);
     }
+}
+
+static void remainders_are_exact(void **state) {
+    (void)state;
+    static const double edges[] = {0, -0.0, 1, -3, 0.1, 0.3, 0x1p24, 0x1p53, FLT_MAX, FLT_TRUE_MIN, INFINITY, NAN};
+    static double wide[4][SAMPLES];
+    static float narrow[4][SAMPLES];
+    for (int i = 0, count = COUNT_OF(edges); i < SAMPLES; i++) {
+        double y = i < count * count ? edges[i % count] : sample(2 * i, 127);
+        /* Near a multiple of the divisor, the rounded quotient may be one too large. */
+        double x = i < count * count ? edges[i / count] : i % 2 ? y * i : sample(2 * i + 1, 127);
+        wide[0][i] = x, wide[1][i] = y, wide[2][i] = fmod(x, y);
+        narrow[0][i] = (float)x, narrow[1][i] = (float)y, narrow[2][i] = fmodf((float)x, (float)y);
+    }
+    run_op(OP_REM, LZ_FLOAT32, narrow[3], LZ_FLOAT32, narrow[0], narrow[1], SAMPLES);
+    run_op(OP_REM, LZ_FLOAT64, wide[3], LZ_FLOAT64, wide[0], wide[1], SAMPLES);
+    assert_int_equal(first_difference(LZ_FLOAT32, narrow[2], narrow[3], SAMPLES), -1);
+    assert_int_equal(first_difference(LZ_FLOAT64, wide[2], wide[3], SAMPLES), -1);
 }
 
 static void routines_hold_near_overflow(void **state) {
@@ -166,8 +201,11 @@ static void complex_functions_match_the_c_library(void **state) {
 int main(int argc, char **argv) {
     if (argc > 1) float_stride = (uint64_t)larger(strtol(argv[1], NULL, 10), 1);
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(float32_functions_keep_their_bounds),   cmocka_unit_test(familiar_values_are_exact),
-        cmocka_unit_test(routines_do_not_depend_on_position),    cmocka_unit_test(routines_hold_near_overflow),
+        cmocka_unit_test(float32_functions_keep_their_bounds),
+        cmocka_unit_test(familiar_values_are_exact),
+        cmocka_unit_test(routines_do_not_depend_on_position),
+        cmocka_unit_test(routines_hold_near_overflow),
+        cmocka_unit_test(remainders_are_exact),
         cmocka_unit_test(complex_functions_match_the_c_library),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

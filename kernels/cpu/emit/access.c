@@ -34,6 +34,7 @@ static site site_of(emitter *e, int id, copy c) {
     const nest_access *access = &e->n->accesses[x->immediate];
     site s = {e, id, c, access, forms[access->dtype].stored, forms[access->dtype].raw, x->operands[0]};
     if (is_vector(e, id)) {
+        if (has_byte_lanes(e)) s.stored = "flags";
         s.stride = access->strides[e->vector_loop];
         s.count = live_lanes(e, c);
         s.is_indexed = s.offset != NO_INSTRUCTION && is_vector(e, s.offset);
@@ -201,6 +202,7 @@ static const char *load_vector(const site *s) {
 
 static const char *decode(const site *s, const char *raw, bool as_vector) {
     arena *a = s->e->a;
+    if (as_vector && has_byte_lanes(s->e)) return raw;
     switch (s->access->dtype) {
     case LZ_BOOL: return spell(a, as_vector ? "vne_i32(%s, splat_i32(0))" : "%s != 0", raw);
     case LZ_BFLOAT16: return spell(a, as_vector ? "(vf32)(%s << 16)" : "bits_to_f32((u32)%s << 16)", raw);
@@ -235,7 +237,7 @@ static const char *encode(const site *s, copy c, bool as_vector) {
     const char *value = value_as(e, e->n->instructions[s->id].operands[1], c, as_vector);
     switch (s->access->dtype) {
     case LZ_BOOL:
-        if (!as_vector) return value;
+        if (!as_vector || has_byte_lanes(e)) return value;
         return emit_temporary(e, s->raw, spell(e->a, "vselect_i32(%s, splat_i32(1), splat_i32(0))", value));
     case LZ_BFLOAT16:
         return as_vector ? emit_temporary(e, s->raw, spell(e->a, "vto_bf16(%s)", value))

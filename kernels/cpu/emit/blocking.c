@@ -59,8 +59,25 @@ static int widest_lane(const nest *n, axis_set loops, bool after) {
     return bytes;
 }
 
+/* Whether every vector is of bools, and moves to or from long contiguous rows of them. */
+static bool fits_byte_lanes(const model *m) {
+    const nest *n = m->n;
+    for (int id = 0; id < n->instruction_count; id++) {
+        const nest_instruction *x = &n->instructions[id];
+        if (!has_axis(x->loops, n->vector_loop)) continue;
+        if (x->type != LANE_BOOL || (is_access(x) && !is_exactly(n->accesses[x->immediate].strides[n->vector_loop], 1)))
+            return false;
+    }
+    return !m->is_ordered && size_of(n, n->vector_loop) >= m->machine->vector_bytes;
+}
+
 static void choose_lanes(const model *m, blocking *b) {
     const nest *n = m->n;
+    if (fits_byte_lanes(m)) {
+        b->lane_bytes = 1;
+        b->lanes = m->machine->vector_bytes;
+        return;
+    }
     b->lane_bytes = widest_lane(n, axis_bit(n->vector_loop), false);
     b->lanes = (int)smaller(m->machine->vector_bytes / b->lane_bytes, MAX_LANES);
     if (has_partials(n)) {

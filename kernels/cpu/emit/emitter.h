@@ -25,7 +25,7 @@ typedef enum epilogue_form {
 
 /* The choices that change speed and never bits. */
 typedef struct blocking {
-    int lanes, lane_bytes;
+    int lanes, lane_bytes;      /* only byte lanes, which are never shuffled, may pass MAX_LANES */
     int copies[NEST_MAX_LOOPS]; /* in a full pass */
     int row_loop;               /* a parallel loop with copies, besides the vector loop and perhaps the tile loop */
     int tile_loop;              /* its copies are contiguous in accesses that are strided along the vector loop */
@@ -33,6 +33,9 @@ typedef struct blocking {
     epilogue_form epilogue;
     bool interleaves_rows; /* for want of several vectors, to hide latency */
 } blocking;
+
+/* The nest, or one that gives the same bits with its vector loop moved inside the ordered ones (interchange.c). */
+const nest *interchanged(arena *a, const nest *n, const cpu_machine *machine);
 
 blocking choose_blocking(arena *a, const nest *n, const cpu_machine *machine);
 
@@ -128,6 +131,10 @@ void define_value(emitter *e, int id, copy c, const char *value);
 
 static inline bool is_vector(const emitter *e, int id) {
     return e->n->instructions[id].loops & loop_bit(e->vector_loop);
+}
+
+static inline bool has_byte_lanes(const emitter *e) {
+    return e->plan.lane_bytes == 1;
 }
 
 static inline int live_lanes(const emitter *e, copy c) {

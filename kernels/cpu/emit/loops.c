@@ -230,6 +230,10 @@ static void emit_loop(emitter *e, int loop) {
 
 static void emit_vector_types(emitter *e) {
     int lanes = e->plan.lanes, total_lanes = (int)smaller(lanes, e->machine->vector_bytes / 8);
+    if (has_byte_lanes(e)) {
+        LINE(e, "LANES(%d, vi8);", lanes);
+        return;
+    }
     LINE(e, "LANES(%d, %s);", lanes, e->machine->isa == ISA_AVX512 ? "u16" : e->plan.lane_bytes == 8 ? "vi64" : "vi32");
     if (e->n->cascades)
         LINE(e, "typedef f64 vtotal VECTOR(f64, %d); typedef f32 vrounded VECTOR(f32, %d);", total_lanes, total_lanes);
@@ -240,7 +244,8 @@ static void emit_vector_types(emitter *e) {
 
 static void emit_whole(void *state) {
     emitter *e = state;
-    const nest *n = e->n;
+    const nest *n = e->n = interchanged(e->a, e->n, e->machine);
+    e->vector_loop = n->vector_loop;
     e->plan = choose_blocking(e->a, n, e->machine);
     place_instructions(e);
     emit_line(e, "(char *const *pointers, const i64 *parameters, routine *const (*math)[2]) {");
@@ -256,7 +261,7 @@ static void emit_whole(void *state) {
 void emit_function(text *out, const nest *n, const cpu_machine *machine) {
     failure f = {0};
     arena a = {.failure = &f};
-    emitter e = {.n = n, .machine = machine, .a = &a, .out = out, .vector_loop = n->vector_loop};
+    emitter e = {.n = n, .machine = machine, .a = &a, .out = out};
     if (!attempt(&f, emit_whole, &e)) out->failed = true;
     arena_free(&a);
 }

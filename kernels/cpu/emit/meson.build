@@ -1,7 +1,8 @@
 sources += files(
     'access.c',
     'blocking.c',
-    'loops.c',
+    'interchange.c',
+  'loops.c',
     'prelude.c',
     'reduce.c',
     'shuffle.c',

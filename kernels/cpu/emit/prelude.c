@@ -145,6 +145,16 @@ static const definition definitions[] = {
         "store_where_$T(p, x, first_lanes(n))"}},
     {"store_first_$T(p, x, n)", F16 | NARROW, {"store_lanes_$T((p)[l], x, n)", NULL,
         "store_where_$T(p, x, first_lanes(n))"}},
+
+    /* Bools in byte lanes. */
+    {"splat_flags(x)", ONCE, {"((vi8){0} - (i8)(x))"}},
+    {"load_flags(p)", ONCE, {"(vi8)(*(mi8 *)(p) != 0)"}},
+    {"store_flags(p, x)", ONCE, {"*(mi8 *)(p) = (x) & 1"}},
+    {"first_flags(n)", ONCE, {"(~(u64)0 >> (64 - (n)))"}},
+    {"load_first_flags(p, n)", ONCE, {"({ vi8 e_ = {0}; FIRST(n, e_[l] = (p)[l]); load_flags(&e_); })", NULL,
+        "(vi8)(" ASM("vi8", "vmovdqu8 %1, %0%{%2%}%{z%}", "\"m\"(*(mi8 *)(p)), \"Yk\"(first_flags(n))") " != 0)"}},
+    {"store_first_flags(p, x, n)", ONCE, {"({ vi8 e_ = (x) & 1; FIRST(n, (p)[l] = e_[l]); })", NULL,
+        "__asm__(\"vmovdqu8 %1, %0%{%2%}\" : \"+m\"(*(mi8 *)(p)) : \"v\"((x) & 1), \"Yk\"(first_flags(n)))"}},
 };
 
 static const char opening[] =

@@ -36,7 +36,7 @@ const char *value_name(const emitter *e, int id, copy c) {
 const char *value_as(const emitter *e, int id, copy c, bool as_vector) {
     const char *name = value_name(e, id, c);
     if (!as_vector || is_vector(e, id)) return name;
-    return spell(e->a, "splat_%s(%s)", spell_type(e->n->instructions[id].type), name);
+    return spell(e->a, "splat_%s(%s)", has_byte_lanes(e) ? "flags" : spell_type(e->n->instructions[id].type), name);
 }
 
 const char *type_name(const emitter *e, lane_type type, bool as_vector) {
@@ -91,7 +91,7 @@ static const char *spell_call(const emitter *e, const nest_instruction *x, bool 
 static void emit_rare_call(emitter *e, int id, copy c, const char *const *operands) {
     const nest_instruction *x = &e->n->instructions[id];
     bool as_vector = is_vector(e, id);
-    const char *name = value_name(e, id, c), *call = spell_call(e, x, as_vector, operands[1], NULL);
+    const char *name = value_name(e, id, c), *call = spell_call(e, x, as_vector, operands[1], operands[2]);
     define_value(e, id, c, operands[2]);
     if (as_vector)
         LINE(e, "if (RARELY(any_lane(%s))) %s = vselect_%s(%s, %s, %s);", operands[0], name, spell_type(x->type),

@@ -75,9 +75,10 @@ ALL_OPS(X)
     X(I32, int32_t, I64, int64_t) \
     X(I32, int32_t, F32, float) \
     X(I32, int32_t, F64, double) \
-    X(I64, int64_t, I32, int32_t) X(I64, int64_t, F32, float) X(I64, int64_t, F64, double) X(F32, float, I32, int32_t) \
-        X(F32, float, I64, int64_t) X(F32, float, F64, double) X(F64, double, I32, int32_t) \
-            X(F64, double, I64, int64_t) X(F64, double, F32, float)
+    X(I64, int64_t, I32, int32_t) \
+    X(I64, int64_t, F32, float) \
+    X(I64, int64_t, F64, double) X(F32, float, I32, int32_t) X(F32, float, I64, int64_t) X(F32, float, F64, double) \
+        X(F64, double, I32, int32_t) X(F64, double, I64, int64_t) X(F64, double, F32, float)
 
 #define X(to, To, from, From) LANEWISE(to##_from_##from, To, From, From, 1, x)
 CONVERSIONS(X)
@@ -132,7 +133,7 @@ static void call_if(const step *s, frame *f) {
     }
     for (size_t at = 0; at < padded; at += GROUP) {
         double called[GROUP];
-        if (any_lane(flags + at, GROUP)) routine_of(s, f)(called, x + at * bytes, x + at * bytes, GROUP);
+        if (any_lane(flags + at, GROUP)) routine_of(s, f)(called, x + at * bytes, usual + at * bytes, GROUP);
         for (size_t i = at; i < at + GROUP; i++) {
             const char *from = flags[i] ? (char *)called + (i - at) * bytes : usual + i * bytes;
             if (bytes == 4)

@@ -208,7 +208,7 @@ static lane evaluate(const evaluator *e, const nest_instruction *in, running *r)
     case NEST_BITCAST: return of_bits(in->type, from == LANE_F32 ? bits_of_f32((float)x[0].f) : (uint64_t)x[0].i);
     case NEST_SELECT: return x[0].i ? x[1] : x[2];
     case NEST_CALL: return called(in, x[0], x[1]);
-    case NEST_CALL_IF: return x[0].i ? called(in, x[1], x[1]) : x[2];
+    case NEST_CALL_IF: return x[0].i ? called(in, x[1], x[2]) : x[2];
     case NEST_SCAN: return r->partials[0] = combined(NEST_SUM, in->type, r->partials[0], x[0]);
     default: return is_reduction(in->op) ? folded(e, in, r) : arithmetic(in->op, from, x[0], x[1], x[2]);
     }

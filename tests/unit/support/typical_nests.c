@@ -145,6 +145,27 @@ static void indirection(typical_body *p) {
     nest_store(p->b, &flat[0], binary(p, OP_SUB, last, index), nest_load(p->b, &flat[1], from));
 }
 
+static void logic(typical_body *p) {
+    store_to(p, 0, binary(p, OP_XOR, unary(p, OP_NOT, load(p, 0)), binary(p, OP_AND, load(p, 1), load(p, 2))));
+}
+
+static void remainders(typical_body *p) {
+    element x = load(p, 1), y = load(p, 2), is_small = nest_apply(p->b, OP_LT, LZ_BOOL, (element[]){x, y});
+    element dividend = nest_apply(p->b, OP_WHERE, x.dtype, (element[]){is_small, with(p, OP_MUL, x, 1e20), x});
+    store_to(p, 0, binary(p, OP_REM, dividend, y));
+}
+
+/* Pairs of rows land on the same row, where each is scaled by its column's number, so their order shows. */
+static void scattered_rows(typical_body *p) {
+    int loop = p->t->parallel_count;
+    element row = nest_index(p->b, LZ_INT64, loop), x = cast(p, nest_index(p->b, LZ_INT32, loop - 1), p->t->dtype);
+    nest_access to = access_of(p->t, 0);
+    element even = binary(p, OP_AND, row, nest_constant(p->b, LZ_INT64, (number){.integer = -2}));
+    element offset = binary(p, OP_MUL, even, nest_integer(p->b, to.strides[loop]));
+    to.strides[loop].value = 0;
+    nest_store(p->b, &to, offset, nest_multiply_add(p->b, nest_load(p->b, &to, offset), x, load(p, 1)));
+}
+
 /* clang-format off */
 const typical_nest typical_nests[] = {
     {"gelu", biased_gelu, LZ_FLOAT32, {8, 768}, 2, {{768, 1}, {768, 1}, {0, 1}}},
@@ -158,6 +179,11 @@ const typical_nest typical_nests[] = {
     {"scalar roundings", roundings, LZ_FLOAT64, {9, 2}, 2, {{2, 1}, {1, 0}}},
     {"indirection", indirection, LZ_FLOAT32, {29}, 1, {{1}, {1}, {1}, {1}}},
     {"narrow indirection", indirection, LZ_INT8, {29}, 1, {{1}, {1}, {1}, {1}}},
+    {"remainders", remainders, LZ_FLOAT32, {45}, 1, {{1}, {1}, {1}}},
+    {"logic", logic, LZ_BOOL, {3, 333}, 2, {{333, 1}, {340, 1}, {1, 0}}},
+    {"run-time logic", logic, LZ_BOOL, {300}, 1, {{1}, {1}, {1}}, .run_time_sizes = 1},
+    {"scattered rows", scattered_rows, LZ_FLOAT32, {2, 75, 5}, 2, {{750, 2, 150}, {375, 1, 75}}},
+    {"run-time scattered rows", scattered_rows, LZ_FLOAT64, {70, 5}, 1, {{1, 70}, {1, 70}}, .run_time_sizes = 3},
     {"reversed load", copy, LZ_INT16, {45}, 1, {{1}, {-1}}},
     {"reversed store", add_in_place, LZ_FLOAT64, {45}, 1, {{-1}, {1}}},
     {"every other", add_in_place, LZ_FLOAT32, {301}, 1, {{2}, {7}}},
