@@ -15,7 +15,7 @@ from measure import BUILD
 
 PROGRAM = BUILD / "bench/overhead"
 PHASES = {"record": "record an add", "sync": "cached sync, an op", "run": "compiled call, 1 op"}
-TURNS = 200
+TURNS = 20
 
 
 def run(*arguments: object, jit: str, under: tuple[str, ...] = ()) -> dict[str, float]:
@@ -34,7 +34,7 @@ def instructions(phase: str) -> float:
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
-    times = run("calls", 50 * TURNS, jit="always")
+    times = run("calls", 100 * TURNS, jit="always")
     print(f"{'':22}{'ns':>10}{'instructions':>14}")
     for phase, title in PHASES.items():
         counted = f"{instructions(phase):.0f}" if shutil.which("valgrind") else "-"

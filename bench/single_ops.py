@@ -26,7 +26,7 @@ UNARY = """neg abs sign square reciprocal sqrt rsqrt exp exp2 expm1 log log2 log
     randn_like tril triu"""
 BINARY = """add sub mul div floor_divide remainder fmod pow atan2 maximum minimum complex eq ne lt le gt ge mm matmul"""
 BITWISE = "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift"
-ALONG = "sum mean prod amax amin logsumexp var std argmax argmin cumsum softmax log_softmax sort"
+ALONG = "sum mean amax amin logsumexp var std argmax argmin cumsum softmax log_softmax sort"
 OPS = [
     *(f"t.{name}(a)" for name in UNARY.split()),
     *(f"t.{name}(a, b)" for name in BINARY.split()),
@@ -37,6 +37,7 @@ OPS = [
     *(f"out.{name}_(one)" for name in ("add", "sub", "mul", "div", "copy")),
     *(f"F.pad(planes, (2, 2, 2, 2), '{mode}')" for mode in ("constant", "reflect", "replicate", "circular")),
     *"""t.logical_not(p); t.bitwise_not(i); t.any(p, 1); t.all(p, 1); a.sum(); a.mean(); t.topk(a, 5)
+    t.prod(one, 0); t.prod(one, 1)
     F.gelu(a, approximate='tanh'); t.div(a, b, rounding_mode='trunc'); t.where(p, a, b); t.clamp(a, 0.2, 0.8)
     a + 2; a * 2; a.to(t.float64); a.to(t.bfloat16); a.to(t.int32); a.t().clone(memory_format=t.contiguous_format)
     t.zeros(n, n); t.ones(n, n); t.full((n, n), 2.0); t.full_like(a, 2.0); t.arange(n * n); t.eye(n)
