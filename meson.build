@@ -24,6 +24,7 @@ dependencies = [
     dependency('openblas'),
     dependency('sleef'),
     dependency('jansson'),
+    dependency('libffi'),
     dependency('openmp'),
     dependency('threads'),
     dependency('dl'),

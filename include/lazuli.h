@@ -61,6 +61,7 @@ typedef enum lz_status {
     LZ_ERROR_FORMAT,      /* a file or text is malformed */
     LZ_ERROR_DEVICE,      /* a device or library is missing or failed */
     LZ_ERROR_UNSUPPORTED, /* meaningful, but not provided */
+    LZ_ERROR_FOREIGN,     /* a foreign op's function reported a failure */
 } lz_status;
 
 typedef enum lz_dtype {
@@ -159,6 +160,13 @@ LZ_API lz_status lz_item_int(lz_tensor t, int64_t *value);
 
 /* Copies the elements out in row-major order; `bytes` must be their exact size. */
 LZ_API lz_status lz_read(lz_tensor t, void *data, size_t bytes);
+
+/* DLPack 1.x, on the CPU. lz_from_dlpack always takes `managed` over: it borrows the memory as lz_lend does,
+ * or copies it if it is read-only. lz_to_dlpack is a sync point that gives a row-major copy, or NULL. */
+struct DLManagedTensorVersioned;
+
+LZ_API lz_tensor lz_from_dlpack(lz_context *ctx, struct DLManagedTensorVersioned *managed);
+LZ_API struct DLManagedTensorVersioned *lz_to_dlpack(lz_tensor t);
 
 /* ---- Files ---- */
 
@@ -556,6 +564,25 @@ LZ_API int lz_jacfwd(lz_context *ctx, lz_function f, const lz_tensor *args, int 
                      int capacity);
 LZ_API int lz_jacrev(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_tensor *results,
                      int capacity);
+
+/* ---- Foreign ops: your own C functions. docs/interop.md has the signatures and the rules. ---- */
+
+#define LZ_MAX_FOREIGN_OPS 4096
+
+typedef struct lz_foreign {
+    const char *name;      /* what IR text and saved programs call it */
+    const char *signature; /* such as "float64(float64)" or "void(float32[n], out float32[n], int64 n)" */
+    void (*function)(void);
+    bool is_thread_safe; /* if not, it runs on the thread that syncs, and never on two at once */
+    lz_function partials, jvp, vjp, vmap; /* each may be left out */
+} lz_foreign;
+
+/* A registration serves every context until the process ends. Returns NULL on failure. */
+typedef struct lz_foreign_op lz_foreign_op;
+
+LZ_API const lz_foreign_op *lz_foreign_register(lz_context *ctx, const lz_foreign *description);
+LZ_API const lz_foreign_op *lz_foreign_find(const char *name); /* the latest of that name, or NULL */
+LZ_API lz_tensor lz_foreign_call(lz_context *ctx, const lz_foreign_op *op, const lz_tensor *args, int count);
 
 /* ---- Several processes, started by mpiexec ---- */
 

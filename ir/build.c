@@ -1,13 +1,16 @@
 #include "ir/build.h"
 
+#include "ir/foreign.h"
 #include "ir/rules.h"
+
+static inline uint32_t own_traits(const node_parts *p) {
+    if (p->op == OP_FOREIGN) return foreign_numbered(p->attributes[0])->returns_status ? TRAIT_FALLIBLE : 0;
+    return p->op == OP_CHECK ? TRAIT_FALLIBLE : p->op == OP_MARKER ? 1U << p->attributes[0] : 0;
+}
 
 /* Makes a node from parts that are known to be valid. */
 static inline __attribute__((always_inline)) node *construct(builder *b, const node_parts *p) {
-    uint32_t traits = !p->attribute_count  ? 0
-                      : p->op == OP_CHECK  ? TRAIT_FALLIBLE
-                      : p->op == OP_MARKER ? 1U << p->attributes[0]
-                                           : 0;
+    uint32_t traits = p->attribute_count ? own_traits(p) : 0;
     int device = 0;
     for (int i = 0; i < p->arity; i++) {
         const node *operand = p->operands[i];

@@ -1,5 +1,6 @@
 /* Forward mode: the tangent of a linear op is that op on tangents. */
 #include "ir/derivatives.h"
+#include "ir/foreign.h"
 
 /* Products keep their operands' dtype, which is what the libraries are fast in. */
 static node *contraction_tangent(builder *b, const site *s, int operand, node *tangent) {
@@ -42,6 +43,7 @@ static node *tangent_of(builder *b, const site *s, node *const *tangents) {
     case OP_PROD:
     case OP_AMAX:
     case OP_AMIN: return reduction_tangent(b, s, tangents[0]);
+    case OP_FOREIGN: return foreign_tangent(b, s, tangents);
     default: break;
     }
     node *sum = NULL;

@@ -1,6 +1,8 @@
 sources += files(
     'build.c',
     'fold.c',
+    'foreign.c',
+    'foreign_registry.c',
     'graph.c',
     'simplify.c',
     'ops.c',

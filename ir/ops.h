@@ -102,6 +102,7 @@ enum {
     X(SCATTER_ADD, "scatter_add", 3, STRUCTURE, ON_ANY, 4) \
     X(CHECK, "check", 1, STRUCTURE, ON_INT, 1) \
     X(ARGSORT, "argsort", 1, STRUCTURE, ON_ORDERED, 100) \
+    X(FOREIGN, "foreign", 1, STRUCTURE, ON_ANY, 100) /* its signature gives its arity; see ir/foreign.h */ \
     X(MARKER, "marker", 1, STRUCTURE, ON_ANY, 0)
 
 typedef enum ir_op {

@@ -1,6 +1,7 @@
 /* The lines of IR text. Each node is made exactly as written, and verified at once. */
 #include "ir/parse.h"
 
+#include "ir/foreign.h"
 #include "ir/scanner.h"
 #include "ir/syntax.h"
 #include "ir/verify.h"
@@ -60,13 +61,6 @@ static node *parse_operand(scanner *in) {
     return scan_lookup(in, scan_word(in, "a node's name")).node;
 }
 
-static lz_dtype parse_dtype(scanner *in) {
-    word name = scan_word(in, "a dtype");
-    for (int d = 0; d < DTYPE_COUNT; d++)
-        if (word_is(name, lz_dtype_name(d))) return d;
-    return REFUSE(in, "there is no dtype `%.*s`", SHOWN(name));
-}
-
 static ir_op parse_op(scanner *in) {
     word name = scan_word(in, "an op");
     for (int op = 0; op < OP_COUNT; op++)
@@ -120,6 +114,12 @@ static int parse_mapped(scanner *in, const node_parts *parts, node **operands, i
     return map_attributes(&map, attributes);
 }
 
+static int parse_foreign_name(scanner *in) {
+    word name = scan_word(in, "a foreign op's name");
+    const lz_foreign_op *op = foreign_named(name.start, (size_t)name.length);
+    return op ? op->number : REFUSE(in, "the foreign op `%.*s` is not registered", SHOWN(name));
+}
+
 static int parse_fields(scanner *in, ir_op op, int64_t *attributes) {
     int count = 0;
     for (const field *f = fields_of(op); f->name; f++, count++) {
@@ -129,6 +129,7 @@ static int parse_fields(scanner *in, ir_op op, int64_t *attributes) {
         case FIELD_INTEGER: attributes[count] = scan_integer(in); break;
         case FIELD_FLAG: attributes[count] = scan_number(in, KIND_BOOL).integer; break;
         case FIELD_AXES: attributes[count] = parse_axes(in, false); break;
+        case FIELD_FOREIGN: attributes[count] = parse_foreign_name(in); break;
         case FIELD_EXTENT: attributes[count] = scan_extent(in); break;
         }
     }
@@ -142,7 +143,7 @@ static void parse_node(scanner *in, graph_builder *g) {
     node_parts parts = {.shape = shape, .operands = operands, .attributes = attributes};
     word name = scan_word(in, "a node's name");
     scan_expect(in, ":");
-    parts.dtype = parse_dtype(in);
+    parts.dtype = scan_dtype(in);
     for (; scan_item(in, parts.rank); parts.rank++) {
         require_rank(in, parts.rank);
         shape[parts.rank] = scan_extent(in);
@@ -163,6 +164,8 @@ static void parse_node(scanner *in, graph_builder *g) {
             if (k) scan_expect(in, ",");
             operands[k] = parse_operand(in);
         }
+        while (parts.op == OP_FOREIGN && parts.arity < MAX_OPERANDS && scan_accept(in, ","))
+            operands[parts.arity++] = parse_operand(in);
         parts.attribute_count = parse_fields(in, parts.op, attributes);
     }
     g->label = scan_accept(in, "@") ? scan_string(in) : NULL;

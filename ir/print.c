@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "ir/foreign.h"
 #include "ir/syntax.h"
 
 typedef struct printer {
@@ -121,6 +122,7 @@ static void print_fields(printer *p, const node *n) {
         case FIELD_INTEGER: text_add(p->out, "%" PRId64, *value); break;
         case FIELD_FLAG: print_number(p->out, LZ_BOOL, (number){.integer = *value}); break;
         case FIELD_AXES: print_axes(p->out, "", (axis_set)*value); break;
+        case FIELD_FOREIGN: text_add(p->out, "%s", foreign_of(n)->name); break;
         case FIELD_EXTENT: print_extent(p, *value); break;
         }
     }

@@ -1,5 +1,7 @@
 #include "ir/rules.h"
 
+#include "ir/foreign.h"
+
 /* Each rule returns NULL, or what is wrong. */
 typedef const char *complaint;
 
@@ -7,8 +9,7 @@ int extent_attribute_count(ir_op op, int attribute_count) {
     return op == OP_VIEW || op == OP_UPDATE ? attribute_count - 1 : op == OP_EXTENT || op == OP_CHECK;
 }
 
-/* An operand's size may be spelled differently from the node's, but may not be the only ragged one. */
-static bool size_fits(symbols *s, extent operand, extent size) {
+bool size_fits(symbols *s, extent operand, extent size) {
     if (operand == size) return true;
     if (is_ragged(s, operand) &&
         !(is_ragged(s, size) && polynomial_of(s, operand)->count == polynomial_of(s, size)->count))
@@ -184,6 +185,10 @@ static int attribute_count_of(const node_parts *p) {
 static complaint check_parts(symbols *s, const node_parts *p) {
     const op_info *info = &op_table[p->op];
     if (p->dtype < LZ_BOOL || p->dtype > LZ_COMPLEX128) return "its dtype is unknown";
+    if (p->op == OP_FOREIGN) {
+        complaint wrong = check_foreign(s, p);
+        return wrong ? wrong : check_shape(s, p->rank, p->shape);
+    }
     if (p->arity != info->arity) return "it has the wrong number of operands";
     if (p->attribute_count != attribute_count_of(p)) return "it has the wrong number of attributes";
     if (!(info->kinds >> kind_of(p->arity ? p->operands[0]->dtype : p->dtype) & 1))
@@ -218,7 +223,8 @@ static complaint check_parts(symbols *s, const node_parts *p) {
 
 /* Only these can have more elements than an operand. */
 static bool may_grow(ir_op op) {
-    return op == OP_VIEW || op == OP_CONTRACT || op_table[op].class == CLASS_LEAF || op_table[op].class == CLASS_REDUCE;
+    return op == OP_VIEW || op == OP_CONTRACT || op == OP_FOREIGN || op_table[op].class == CLASS_LEAF ||
+           op_table[op].class == CLASS_REDUCE;
 }
 
 /* Counts a size of 0 as 1, as strides do. */

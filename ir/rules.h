@@ -10,4 +10,7 @@ bool parts_are_valid(builder *b, const node_parts *parts);
 /* How many of an op's attributes, from the first, are extents. */
 int extent_attribute_count(ir_op op, int attribute_count);
 
+/* An operand's size may be spelled differently from the node's, but may not be the only ragged one. */
+bool size_fits(symbols *s, extent operand, extent size);
+
 #endif

@@ -84,6 +84,13 @@ static uint64_t scan_digits(scanner *in, int base, uint64_t limit) {
     return value;
 }
 
+lz_dtype scan_dtype(scanner *in) {
+    word name = scan_word(in, "a dtype");
+    for (int d = 0; d < DTYPE_COUNT; d++)
+        if (word_is(name, lz_dtype_name(d))) return d;
+    return REFUSE(in, "there is no dtype `%.*s`", SHOWN(name));
+}
+
 int64_t scan_integer(scanner *in) {
     bool is_negative = scan_accept(in, "-");
     uint64_t magnitude = scan_digits(in, 10, (uint64_t)INT64_MAX + is_negative);

@@ -50,6 +50,7 @@ bool scan_item(scanner *in, int64_t count);
 word scan_word(scanner *in, const char *what);
 bool word_is(word w, const char *spelling);
 
+lz_dtype scan_dtype(scanner *in);
 int64_t scan_integer(scanner *in);
 number scan_number(scanner *in, dtype_kind kind);
 const char *scan_string(scanner *in);

@@ -1,5 +1,6 @@
 #include "ir/simplify.h"
 
+#include "ir/foreign.h"
 #include "support/table.h"
 
 typedef struct folding_builder {
@@ -9,7 +10,7 @@ typedef struct folding_builder {
 } folding_builder;
 
 static bool is_argument_or_check(const node *n) {
-    return n->op == OP_INPUT || n->op == OP_SCALAR || n->op == OP_CHECK;
+    return n->op == OP_INPUT || n->op == OP_SCALAR || can_fail(n);
 }
 
 static size_t int_bytes(const node *n) {

@@ -11,7 +11,7 @@ enum { IR_TEXT_VERSION = 1 };
 #define NAN_FRACTION_MASK ((UINT64_C(1) << 52) - 1)
 #define NAN_USUAL_FRACTION (UINT64_C(1) << 51)
 
-typedef enum field_kind { FIELD_INTEGER, FIELD_FLAG, FIELD_AXES, FIELD_EXTENT } field_kind;
+typedef enum field_kind { FIELD_INTEGER, FIELD_FLAG, FIELD_AXES, FIELD_EXTENT, FIELD_FOREIGN } field_kind;
 
 /* An attribute that is written `name=value`. */
 typedef struct field {
@@ -36,6 +36,7 @@ static inline const field *fields_of(ir_op op) {
         [OP_SCATTER_ADD] = {{"axis", FIELD_INTEGER}},
         [OP_CHECK] = {{"bound", FIELD_EXTENT}},
         [OP_ARGSORT] = {{"axis", FIELD_INTEGER}, {"descending", FIELD_FLAG}},
+        [OP_FOREIGN] = {{"name", FIELD_FOREIGN}},
         [OP_MARKER] = {{"level", FIELD_INTEGER}, {"batched", FIELD_FLAG}},
     };
     return fields[op];

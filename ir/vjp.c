@@ -1,5 +1,6 @@
 /* Reverse mode: one backward loop, in which each node adds to its operands' cotangents. */
 #include "ir/adjoints.h"
+#include "ir/foreign.h"
 
 static node *contraction_cotangent(builder *b, const site *s, int operand, node *cotangent) {
     contraction c;
@@ -73,6 +74,7 @@ void tape_vjp(builder *b, const tape *t, node *const *primals, node **cotangents
         const tape_entry *e = &t->entries.items[i];
         if (!cotangents[i] || !e->is_inside) continue;
         site s = site_of(t, primals, i);
+        node *foreign[MAX_OPERANDS] = {0};
         for (int k = 0; k < e->node->arity; k++) {
             const tape_entry *operand = &t->entries.items[e->operands[k]];
             if (!operand->is_inside || !has_derivative(operand->node)) continue;
@@ -83,6 +85,9 @@ void tape_vjp(builder *b, const tape *t, node *const *primals, node **cotangents
                 add_through_map(b, sum, operand->node, &map, cotangents[i]);
             } else if (e->node->op == OP_GATHER) {
                 add_through_gather(b, t, i, &s, cotangents);
+            } else if (e->node->op == OP_FOREIGN) {
+                if (!foreign[k]) foreign_cotangents(b, &s, cotangents[i], foreign);
+                derivative_add(b, sum, operand->node, foreign[k]);
             } else {
                 derivative_add(b, sum, operand->node, cotangent_of(b, &s, k, cotangents[i]));
             }

@@ -1,4 +1,5 @@
 /* vmap: each rule is the same primitive with one more axis in front, so nothing loops over the batch. */
+#include "ir/foreign.h"
 #include "ir/tape.h"
 
 static void require_room(builder *b, int rank) {
@@ -64,14 +65,15 @@ static node *batch_node(builder *b, const node *n, node **operands, const bool *
     case OP_SCATTER:
     case OP_SCATTER_ADD:
     case OP_ARGSORT: attributes[0]++; break;
-    case OP_CHECK: break;
+    case OP_CHECK:
+    case OP_FOREIGN: break;
     default:
         if (!is_pointwise(n->op)) fail(b->failure, LZ_ERROR_UNSUPPORTED, "%s has no vmap rule", op_table[n->op].name);
     }
     extent shape[LZ_MAX_RANK];
     batch_shape(b, n, size, shape);
-    return ir_make(
-        b, &(node_parts){n->op, n->dtype, n->rank + 1, n->arity, n->attribute_count, shape, operands, attributes});
+    node_parts parts = {n->op, n->dtype, n->rank + 1, n->arity, n->attribute_count, shape, operands, attributes};
+    return n->op == OP_FOREIGN ? foreign_batched(b, &parts) : ir_make(b, &parts);
 }
 
 static bool has_ragged_extent(const symbols *s, const tape *t) {

@@ -1,4 +1,5 @@
 subdir('loop')
 subdir('cpu')
 subdir('library')
+subdir('foreign')
 subdir('opencl')

@@ -5,13 +5,13 @@ typedef struct call_maker {
     lowering *l;
     const stage *stage;
     int term_count, parameter_count, repeat_count;
-    const term *terms[3];
-    extent parameters[PRODUCT_PARAMETERS + 4 * LZ_MAX_RANK];
+    const term *terms[MAX_OPERANDS + 1];
+    extent parameters[MOST_CALL_PARAMETERS];
 } call_maker;
 
 static call_maker start_call(lowering *l, const stage *s, int parameter_count) {
     call_maker m = {l, s, .parameter_count = parameter_count};
-    for (int k = 0; k < 2 && s->operands[k]; k++) m.terms[m.term_count++] = s->operands[k];
+    for (int k = 0; k < MAX_OPERANDS && s->operands[k]; k++) m.terms[m.term_count++] = s->operands[k];
     if (s->store) m.terms[m.term_count++] = s->store;
     return m;
 }
@@ -140,6 +140,15 @@ static call check_call(lowering *l, const stage *s) {
     return c;
 }
 
+static call foreign_call(lowering *l, const stage *s) {
+    call_maker m = start_call(l, s, foreign_of(s->node)->parameter_count);
+    foreign_sizes(l->symbols, s->node, m.parameters);
+    repeat_over(&m, ~0U);
+    call c = finish_call(&m, CALL_FOREIGN);
+    c.check = l->ordinals[s->node->id];
+    return c;
+}
+
 static call convolution_call(lowering *l, const stage *s) {
     call_maker m = start_call(l, s, 0);
     call c = finish_call(&m, CALL_CONVOLUTION);
@@ -169,10 +178,11 @@ static int make_call(lowering *l, const cluster *c, stage *const *stages, int co
         nest_frame frame = choose_loops(l, stages, count);
         *out = build_nest_call(l, stages, count, &frame);
     } else {
-        *out = s->kind == STAGE_PRODUCT ? product_call(l, c, s)
-               : s->kind == STAGE_SORT  ? sort_call(l, s)
-               : s->kind == STAGE_CHECK ? check_call(l, s)
-                                        : convolution_call(l, s);
+        *out = s->kind == STAGE_PRODUCT   ? product_call(l, c, s)
+               : s->kind == STAGE_SORT    ? sort_call(l, s)
+               : s->kind == STAGE_CHECK   ? check_call(l, s)
+               : s->kind == STAGE_FOREIGN ? foreign_call(l, s)
+                                          : convolution_call(l, s);
     }
     out->result_count = count;
     out->results = ARENA_NEW(&l->plan->arena, const node *, count);

@@ -147,7 +147,8 @@ static reason objection(lowering *l, const cluster *c, stage *const *stages, int
 }
 
 static bool works_on_blocks(const stage *s) {
-    return s->kind != STAGE_CONVOLUTION && s->kind != STAGE_CHECK;
+    if (s->kind == STAGE_FOREIGN && !foreign_of(s->node)->host.is_thread_safe) return false;
+    return s->kind != STAGE_CONVOLUTION && !stage_can_fail(s);
 }
 
 static void add_member(lowering *l, cluster *c, stage *s) {

@@ -43,7 +43,7 @@ static void count_nodes(lowering *l) {
         for (int k = 0; k < n->arity; k++) l->use_counts[n->operands[k]->id] += !k || n->operands[k] != n->operands[0];
         if (n->op == OP_INPUT) l->ordinals[i] = p->input_count++;
         if (n->op == OP_SCALAR) l->ordinals[i] = p->scalar_count++;
-        if (n->op == OP_CHECK) l->ordinals[i] = check_count++;
+        if (can_fail(n)) l->ordinals[i] = check_count++;
     }
     p->overwritten = ARENA_NEW(&p->arena, int, l->graph.output_count);
     for (const graph_output *o = l->graph.outputs; o < l->graph.outputs + l->graph.output_count; o++) {

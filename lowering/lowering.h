@@ -57,7 +57,14 @@ typedef struct term {
     int32_t built;     /* the nest builder's element for it, from 1 */
 } term;
 
-typedef enum stage_kind { STAGE_NEST, STAGE_PRODUCT, STAGE_CONVOLUTION, STAGE_SORT, STAGE_CHECK } stage_kind;
+typedef enum stage_kind {
+    STAGE_NEST,
+    STAGE_PRODUCT,
+    STAGE_CONVOLUTION,
+    STAGE_SORT,
+    STAGE_FOREIGN,
+    STAGE_CHECK
+} stage_kind;
 
 /* An index that is read from data, and the size that it must stay below. */
 typedef struct indirection {
@@ -74,7 +81,7 @@ struct stage {
     axis_set ordered;   /* the loops that reduce, scan, scatter or sort */
     extent sizes[LZ_MAX_RANK];
     ir_op combiner; /* a reduction, OP_CUMSUM, OP_SCATTER or OP_SCATTER_ADD; otherwise OP_COPY */
-    term *operands[2];
+    term *operands[MAX_OPERANDS];
     term *store; /* NULL for a check */
     value *base; /* what an update or scatter starts from, unless that is uniform */
     LIST(term *) terms;
@@ -192,6 +199,10 @@ static inline bool is_indirect(const term *t) {
 
 static inline bool reduces(const stage *s) {
     return op_table[s->combiner].class == CLASS_REDUCE;
+}
+
+static inline bool stage_can_fail(const stage *s) {
+    return s->kind == STAGE_CHECK || (s->kind == STAGE_FOREIGN && can_fail(s->node));
 }
 
 /* A stage's loads and then its store. */

@@ -6,7 +6,7 @@
 #ifndef LOWERING_PLAN_H
 #define LOWERING_PLAN_H
 
-#include "ir/graph.h"
+#include "ir/foreign.h"
 #include "kernels/library/convolution.h"
 #include "kernels/library/gemm.h"
 #include "kernels/loop/nest.h"
@@ -43,11 +43,11 @@ typedef struct address {
     extent offset;
 } address;
 
-typedef enum call_kind { CALL_NEST, CALL_PRODUCT, CALL_CONVOLUTION, CALL_SORT, CALL_CHECK } call_kind;
+typedef enum call_kind { CALL_NEST, CALL_PRODUCT, CALL_CONVOLUTION, CALL_SORT, CALL_CHECK, CALL_FOREIGN } call_kind;
 
 /* The parameters of the calls that are not nests, whose pointers are their operands and then their
- * result. A product or sort repeats over `repeat_count` further loops; for each, the parameters go
- * on with its size and then each pointer's stride in bytes. */
+ * result. A foreign call has one for each C parameter. It, a product or a sort repeats over `repeat_count` further
+ * loops; for each, the parameters go on with its size and then each pointer's stride in bytes. */
 enum {
     PRODUCT_M,
     PRODUCT_N,
@@ -62,6 +62,7 @@ enum {
 };
 enum { SORT_LENGTH, SORT_COUNT, SORT_VALUE_STRIDE, SORT_INDEX_STRIDE, SORT_PARAMETERS };
 enum { CHECK_LENGTH, CHECK_BOUND, CHECK_PARAMETERS };
+enum { MOST_CALL_PARAMETERS = MAX_FOREIGN_PARAMETERS + (MAX_OPERANDS + 2) * LZ_MAX_RANK };
 
 static inline gemm_shape product_shape(const int64_t *p) {
     return (gemm_shape){p[PRODUCT_M],        p[PRODUCT_N],     p[PRODUCT_K],        p[PRODUCT_A_ROW],
@@ -87,7 +88,7 @@ typedef struct call {
             address whole_b; /* where B starts, when `may_pack` */
         };
         convolution_spec convolution;
-        int check; /* which of the traced graph's checks this is, counting in node order */
+        int check; /* which of the traced graph's nodes that can fail this is, in their order */
     };
 } call;
 

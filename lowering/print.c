@@ -34,6 +34,7 @@ static void print_sizes(text *out, const plan *p, const char *name, const extent
 
 const char *call_runner(const call *c) {
     if (c->kind == CALL_NEST) return "loops";
+    if (c->kind == CALL_FOREIGN) return foreign_of(c->origin)->name;
     if (c->kind == CALL_SORT || c->kind == CALL_CHECK) return c->kind == CALL_SORT ? "sort" : "check";
     return c->route == REASON_PRODUCT_BLAS_DTYPE || c->route == REASON_PRODUCT_BLAS_SHAPE ? "BLAS" : "oneDNN";
 }
@@ -45,6 +46,7 @@ static void print_call(text *out, const plan *p, const call *c) {
     case CALL_PRODUCT: print_sizes(out, p, "product", c->parameters, PRODUCT_K + 1); break;
     case CALL_CONVOLUTION: print_sizes(out, p, "convolution", c->convolution.window, 2); break;
     case CALL_SORT: print_sizes(out, p, "sort", c->parameters, SORT_COUNT + 1); break;
+    case CALL_FOREIGN: text_add(out, "%s", call_runner(c)); break;
     case CALL_CHECK: print_sizes(out, p, "check", c->parameters, CHECK_PARAMETERS); break;
     }
     if (c->kind == CALL_PRODUCT)

@@ -90,7 +90,7 @@ static void append(scheduler *q, stage *s) {
         if (m->first_use < 0) m->first_use = q->order.count;
         m->last_use = q->order.count;
     }
-    if (s->kind == STAGE_CHECK) q->last_check = q->order.count;
+    if (stage_can_fail(s)) q->last_check = q->order.count;
     LIST_PUSH(&q->l->arena, q->order, s);
 }
 
@@ -139,14 +139,14 @@ static void run(scheduler *q, stage *s, value *place) {
     for (int i = 0; i < s->loads.count; i++) release(q, s->loads.items[i]->value->origin);
     for (int i = 0; result && i < result->readers.count; i++)
         if (!--result->readers.items[i]->blockers) heap_push(&l->arena, &q->ready, result->readers.items[i]);
-    if (s->kind == STAGE_CHECK && !--q->checks_left)
+    if (stage_can_fail(s) && !--q->checks_left)
         while (q->waiting.count) heap_push(&l->arena, &q->ready, heap_pop(&q->waiting));
 }
 
 static void order_stages(scheduler *q) {
     lowering *l = q->l;
     for (int i = 0; i < l->stages.count; i++) {
-        q->checks_left += l->stages.items[i]->kind == STAGE_CHECK;
+        q->checks_left += stage_can_fail(l->stages.items[i]);
         if (!l->stages.items[i]->blockers) heap_push(&l->arena, &q->ready, l->stages.items[i]);
     }
     while (q->ready.count || q->waiting.count) {

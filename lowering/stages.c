@@ -230,7 +230,46 @@ static stage *folding_stage(walk *w, const node *n) {
     return s;
 }
 
+/* Whether the last `core` axes of `n` are, whole and in order, those of what it is a view of. */
+static bool keeps_core(const node *n, int core) {
+    if (n->op != OP_VIEW) return true;
+    axis_map map;
+    node_map(n, &map);
+    int shift = map.source_rank - map.rank;
+    for (int i = map.rank - core; i < map.rank; i++)
+        if (i + shift < 0 || map.sizes[i] != shape_of(n->operands[0])[i + shift] ||
+            (map.sizes[i] != 1 && (map.sources[i] != i + shift || map.steps[i] != 1)))
+            return false;
+    return true;
+}
+
+/* Its loops are the batch, and each term is where one call's buffer starts. */
+static stage *foreign_stage(walk *w, const node *n) {
+    const lz_foreign_op *op = foreign_of(n);
+    const axis_map *loops;
+    stage *s = new_stage(w->l, n, n->rank - foreign_result(op)->rank, shape_of(n), 0, &loops);
+    s->kind = STAGE_FOREIGN;
+    axis_map starts = *loops;
+    for (int k = 0; k < n->arity; k++) {
+        const node *x = n->operands[k];
+        starts.source_rank = x->rank;
+        s->operands[k] = demand_in_memory(w, s, x, intern_map(w->l, &starts), keeps_core(x, op->places[k]->rank));
+    }
+    starts.source_rank = n->rank;
+    set_store(w->l, s, value_of(w->l, n), intern_map(w->l, &starts));
+    return s;
+}
+
+/* A guess from the size of its first buffer. */
+static int foreign_cost(const lowering *l, const node *n) {
+    const node *x = n->operands[0];
+    int core = foreign_of(n)->places[0]->rank;
+    double volume = typical_volume(l, core, shape_of(x) + x->rank - core);
+    return op_table[OP_FOREIGN].cost + 16 * (volume < 1e6 ? (int)volume : 1000000);
+}
+
 static stage *stage_for(walk *w, const node *n) {
+    if (n->op == OP_FOREIGN) return foreign_stage(w, n);
     if (n->op == OP_CONTRACT) return product_stage(w, n);
     if (n->op == OP_UPDATE || n->op == OP_SCATTER || n->op == OP_SCATTER_ADD) return writing_stage(w, n);
     if (n->op == OP_CUMSUM || n->op == OP_ARGSORT || op_table[n->op].class == CLASS_REDUCE) return folding_stage(w, n);
@@ -383,6 +422,7 @@ static extent components_in(const symbols *s, const extent *extents, int count) 
 static void finish_stage(lowering *l, stage *s) {
     extent count = components_in(l->symbols, s->sizes, s->loop_count);
     s->cost = s->kind == STAGE_SORT ? 64 * op_table[OP_ARGSORT].cost : 1;
+    if (s->kind == STAGE_FOREIGN) s->cost = foreign_cost(l, s->node);
     for (int i = 0; i < s->terms.count + (s->store != NULL); i++) {
         const term *t = i < s->terms.count ? s->terms.items[i] : s->store;
         if (!count)

@@ -5,8 +5,10 @@ subdir('transforms')
 sources += files(
     'arguments.c',
     'binary.c',
+    'dlpack.c',
     'einsum.c',
     'factories.c',
+    'foreign.c',
     'formulas.c',
     'indexing.c',
     'joins.c',

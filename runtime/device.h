@@ -41,6 +41,7 @@ typedef struct run_arguments {
 typedef struct index_fault {
     int check;
     int64_t index, bound;
+    const char *foreign; /* if not NULL, the foreign op that failed instead; `index` is then its status */
 } index_fault;
 
 typedef enum run_result {

@@ -14,6 +14,7 @@ unit_tests = [
     'gemm',
     'sort',
     'ir_text',
+    'interop',
     'transforms',
 ]
 foreach name : unit_tests

@@ -130,13 +130,16 @@ static void commit(lz_context *ctx, int place) {
 }
 
 bool fail_bad_index(lz_context *ctx, const index_fault *fault) {
+    if (fault->foreign)
+        return fail(&ctx->failure, LZ_ERROR_FOREIGN, "the foreign op %s failed with status %" PRId64, fault->foreign,
+                    fault->index);
     return fail(&ctx->failure, LZ_ERROR_INDEX, "index %" PRId64 " is out of range for a dimension of size %" PRId64,
                 fault->index, fault->bound);
 }
 
 static node *nth_check(const walk *w, int n) {
     node **at = w->nodes;
-    while ((*at)->op != OP_CHECK || n--) at++;
+    while (!can_fail(*at) || n--) at++;
     return *at;
 }
 
@@ -245,7 +248,7 @@ lz_tensor sync_flush(lz_context *ctx, lz_tensor result) {
     }
     nodes_drop_fresh(ctx);
     if (is_done) return result;
-    bool is_fault = ctx->failure.status == LZ_ERROR_INDEX;
+    bool is_fault = ctx->failure.status == LZ_ERROR_INDEX || ctx->failure.status == LZ_ERROR_FOREIGN;
     lz_tensor error = error_take(ctx, NULL);
     if (!is_fault) ctx->latest_error = latest_error;
     if (is_fault && (!ctx->is_eager || ctx->slots[result.slot]->tensor.storage->value)) error_defer(ctx, error);

@@ -5,6 +5,8 @@ from lazuli import func as func
 from lazuli import nested as nested
 from lazuli import nn as nn
 from lazuli._indexing import nonzero as nonzero
+from lazuli._interop import foreign as foreign
+from lazuli._interop import from_dlpack as from_dlpack
 from lazuli._native import *  # noqa: F403
 from lazuli._native import __version__ as __version__
 from lazuli._native import _addmm_activation as _addmm_activation

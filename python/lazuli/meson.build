@@ -11,6 +11,7 @@ py.extension_module(
 package_sources = files(
     '__init__.py',
     '_indexing.py',
+    '_interop.py',
     '_native.pyi',
     '_printing.py',
     '_spellings.py',

@@ -157,4 +157,7 @@ extern PyTypeObject compiled_type;
 /* Hands a callback's results, a sequence of Tensors, to the library. Returns their count, or -1. */
 int give_results(PyObject *tensors, int capacity, lz_tensor *results);
 
+/* An lz_callback for a Python function from tensors to a list of them. */
+int call_flat(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *function);
+
 #endif

@@ -8,6 +8,7 @@ native_sources = files(
     'factories.c',
     'files.c',
     'indexing.c',
+    'interop.c',
     'layers.c',
     'module.c',
     'op.c',

@@ -17,7 +17,7 @@ int give_results(PyObject *tensors, int capacity, lz_tensor *results) {
     return (int)PyList_GET_SIZE(tensors);
 }
 
-static int call_flat(lz_context *Py_UNUSED(ctx), const lz_tensor *args, int count, lz_tensor *results, void *function) {
+int call_flat(lz_context *Py_UNUSED(ctx), const lz_tensor *args, int count, lz_tensor *results, void *function) {
     PyObject *arguments = PyErr_Occurred() ? NULL : wrap_all(args, count);
     PyObject *tensors = arguments ? PyObject_Call(function, arguments, NULL) : NULL;
     int given = tensors ? give_results(tensors, LZ_MAX_RESULTS, results) : -1;

@@ -2,10 +2,10 @@
 #include <omp.h>
 
 #include "kernels/cpu/float_state.h"
+#include "kernels/foreign/call.h"
 #include "kernels/library/sort.h"
 #include "runtime/cpu/cpu.h"
 
-enum { MOST_CALL_PARAMETERS = PRODUCT_PARAMETERS + 4 * LZ_MAX_RANK };
 _Static_assert((int)MOST_CALL_PARAMETERS >= (int)NEST_MAX_PARAMETERS, "a nest's parameters must fit");
 
 /* Where one thread is. */
@@ -77,6 +77,13 @@ static void run_check(const cursor *at, const ready_call *c, const int64_t *indi
     }
 }
 
+static void run_foreign(const cursor *at, const call *c, char *const *pointers, const int64_t *parameters) {
+    const lz_foreign_op *op = foreign_of(c->origin);
+    int status = at->run->outcome ? 0 : foreign_run(op, pointers, parameters, c->repeat_count);
+    if (status && !atomic_exchange(&at->run->outcome, RUN_BAD_INDEX))
+        *at->run->fault = (index_fault){c->check, status, .foreign = op->name};
+}
+
 static void run_calls(const cursor *at, const ready_call *calls, int count) {
     cpu_run *r = at->run;
     for (const ready_call *c = calls; c < calls + count; c++) {
@@ -89,6 +96,8 @@ static void run_calls(const cursor *at, const ready_call *calls, int count) {
             loop_kernel_run(c->kernel, r->may_be_native, pointers, parameters, at->scratch);
         else if (source->kind == CALL_CHECK)
             run_check(at, c, (const int64_t *)pointers[0], parameters);
+        else if (source->kind == CALL_FOREIGN)
+            run_foreign(at, source, pointers, parameters);
         else if (source->kind != CALL_CONVOLUTION)
             run_repeated(at, c, pointers, parameters, source->repeat_count);
         else if (!convolution_run(c->convolution, pointers[0], pointers[1], pointers[2], r->whole_scratch, r->failure))
@@ -163,6 +172,7 @@ bool cpu_run_step(cpu_run *r, const step *s, const ready_call *calls) {
     if (s->component_axis != NO_AXIS) r->first_blocks[components] = blocks;
     int64_t worthwhile = work < SERIAL_WORK ? 1 : 1 + (int64_t)(work / SERIAL_WORK);
     int threads = (int)smaller(smaller(blocks, worthwhile), r->threads);
+    if (s->calls->kind == CALL_FOREIGN && !foreign_of(s->calls->origin)->host.is_thread_safe) threads = 1;
     if (threads > 1)
         run_in_parallel(r, s, calls, blocks, threads);
     else

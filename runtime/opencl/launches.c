@@ -145,7 +145,7 @@ static void list_kernels(void *state) {
     prepare_launches(e);
     LIST(const char *) sources = {0};
     for (const launch *l = e->launches; l < e->launches + e->plan->step_count; l++) {
-        for (int stage = 0; stage < stage_count(l); stage++) {
+        for (int stage = 0; stage < stage_count(l) && l->call->kind != CALL_FOREIGN; stage++) {
             const char *source = launch_source(&e->arena, l, stage);
             int known = 0;
             while (known < sources.count && strcmp(sources.items[known], source) != 0) known++;

@@ -1,5 +1,6 @@
 /* One run of a plan. The host fills in the table, builds kernels and takes buffers, all of which can fail. Then it
  * queues every step and waits once. */
+#include "kernels/foreign/call.h"
 #include "runtime/opencl/opencl.h"
 #include "support/clock.h"
 
@@ -21,6 +22,9 @@ typedef struct run {
     int table_words;
     size_t temporary_bytes, held_bytes;
     cl_mem table, fault, temporary;
+    size_t staging_bytes;
+    char *staging; /* host memory for a foreign call's buffers */
+    index_fault foreign_fault;
 } run;
 
 workspace *opencl_workspace_create(device *d, failure *f) {
@@ -88,6 +92,7 @@ static int64_t count_groups(launch *l, const int64_t *parameters) {
         l->form.is_wide |= !has_narrow_loops(l->nest, parameters);
         return schedule_groups(&l->schedule, l->nest, parameters);
     }
+    if (l->call->kind == CALL_FOREIGN) return 1;
     if (l->call->kind == CALL_CHECK) return divide_up(parameters[CHECK_LENGTH], PLAIN_GROUP);
     int64_t items = parameters[SORT_COUNT] ? parameters[SORT_LENGTH] : 0;
     for (int repeat = 0; repeat < l->call->repeat_count; repeat++) items *= parameters[SORT_PARAMETERS + 3 * repeat];
@@ -112,6 +117,17 @@ static bool add_record(run *r, launch *l, int64_t component) {
     return true;
 }
 
+static size_t pointer_bytes(const run *r, const call *c, int pointer) {
+    return (size_t)largest(r, r->plan->regions[c->pointers[pointer].region].bytes);
+}
+
+/* Where a foreign call's pointer has its region's copy in the staging memory. */
+static size_t staging_offset(const run *r, const call *c, int pointer) {
+    size_t offset = 0;
+    for (int i = 0; i < pointer; i++) offset += (size_t)round_up((int64_t)pointer_bytes(r, c, i) + 1, CACHE_LINE);
+    return offset;
+}
+
 static bool add_records(run *r, launch *l) {
     const step_axis *axis = l->form.is_ragged ? &l->step->axes[l->step->component_axis] : NULL;
     l->first_record = r->table_words;
@@ -130,6 +146,9 @@ static bool add_records(run *r, launch *l) {
                   : l->passes > 1 ? PLAIN_GROUP * SORT_ITEM_BYTES
                                   : 0;
     r->temporary_bytes = (size_t)larger((int64_t)r->temporary_bytes, (int64_t)each * l->groups);
+    if (l->call->kind == CALL_FOREIGN)
+        r->staging_bytes =
+            (size_t)larger((int64_t)r->staging_bytes, (int64_t)staging_offset(r, l->call, l->call->pointer_count));
     if (!l->groups || !l->library_parameters) return true;
     l->uses_library =
         prepare_library_call(r->device, l, r->space->table + l->first_record + 1 + l->call->pointer_count);
@@ -198,6 +217,7 @@ static bool get_code(run *r) {
         l->uses_library = l->uses_library && bind_library_call(r, l);
         if (l->uses_library && l->library_adds_bias) l[1].is_absorbed = true;
         device_kernel **kernels = l->kernels[l->form.is_wide];
+        if (l->call->kind == CALL_FOREIGN) continue;
         if (!l->groups || l->uses_library || l->is_absorbed || (kernels[0] && kernels[stage_count(l) - 1])) continue;
         has_all = acquire_kernels(r->device, l, r->failure);
         lacks_code = true;
@@ -213,6 +233,7 @@ static bool prepare_run(run *r) {
     if (!add_scalars(r)) return false;
     for (int i = 0; i < r->plan->step_count; i++)
         if (!add_records(r, &r->executable->launches[i])) return false;
+    if (r->staging_bytes && !(r->staging = memory_aligned(r->staging_bytes))) return fail_memory(r->failure);
     return take_buffers(r) && get_code(r);
 }
 
@@ -247,13 +268,47 @@ static bool enqueue_kernel(const run *r, const launch *l, int stage, int64_t pas
     return opencl_check(status, "queue a kernel", r->failure);
 }
 
-static bool enqueue_launch(const run *r, const launch *l) {
+static bool move_now(const run *r, bool to_device, cl_mem buffer, void *data, size_t bytes) {
+    cl_command_queue queue = r->device->hardware.queue;
+    return !bytes ||
+           opencl_check(to_device ? cl.EnqueueWriteBuffer(queue, buffer, CL_TRUE, 0, bytes, data, 0, NULL, NULL)
+                                  : cl.EnqueueReadBuffer(queue, buffer, CL_TRUE, 0, bytes, data, 0, NULL, NULL),
+                        "copy a foreign op's buffer", r->failure);
+}
+
+/* A foreign function works on copies in host memory, and not at all once a check has failed. */
+static bool run_on_host(run *r, const launch *l) {
+    const call *c = l->call;
+    device_fault earlier = {0};
+    if (!move_now(r, false, r->fault, &earlier, r->executable->has_checks ? sizeof earlier : 0)) return false;
+    if (earlier.is_raised) return true;
+    int result = c->pointer_count - 1;
+    char *copies[MAX_OPERANDS + 1], *pointers[MAX_OPERANDS + 1];
+    for (int i = 0; i <= result; i++) copies[i] = r->staging + staging_offset(r, c, i);
+    for (int i = 0; i < result; i++)
+        if (!move_now(r, false, r->space->regions[c->pointers[i].region], copies[i], pointer_bytes(r, c, i)))
+            return false;
+    const lz_foreign_op *op = foreign_of(c->origin);
+    const int64_t *record = r->space->table + l->first_record;
+    for (int64_t n = 0; n < l->record_count; n++, record += 1 + c->pointer_count + c->parameter_count) {
+        for (int i = 0; i <= result; i++) pointers[i] = copies[i] + record[1 + i];
+        int status = foreign_run(op, pointers, record + 1 + c->pointer_count, c->repeat_count);
+        if (!status) continue;
+        r->foreign_fault = (index_fault){c->check, status, .foreign = op->name};
+        return true;
+    }
+    return move_now(r, true, r->space->regions[c->pointers[result].region], copies[result],
+                    pointer_bytes(r, c, result));
+}
+
+static bool enqueue_launch(run *r, const launch *l) {
     counters *counts = r->arguments->counts;
     counts->bytes_written += largest(r, l->step->bytes_written);
     counts->in_place_writes += l->step->in_place_writes;
     if (l->is_absorbed) return true;
     counts->kernels++;
     if (!l->groups) return true;
+    if (l->call->kind == CALL_FOREIGN) return run_on_host(r, l);
     counts->onednn_calls += l->uses_library;
     if (l->uses_library) return interop_enqueue(&l->library, &r->device->library, r->failure);
     counts->native_loops += l->nest != NULL;
@@ -274,14 +329,14 @@ static bool wait_for_queue(const run *r) {
     return opencl_check(cl.Finish(r->device->hardware.queue), "run a plan", r->failure);
 }
 
-static bool enqueue_steps(const run *r, device_fault *found) {
+static bool enqueue_steps(run *r, device_fault *found) {
     static const device_fault none;
     bool has_checks = r->executable->has_checks;
     int64_t *times = r->arguments->step_nanoseconds;
     if (!enqueue_write(r, r->table, r->space->table, sizeof(int64_t) * (size_t)r->table_words) ||
         !enqueue_write(r, r->fault, &none, has_checks ? sizeof none : 0))
         return false;
-    for (int i = 0; i < r->plan->step_count; i++) {
+    for (int i = 0; i < r->plan->step_count && !r->foreign_fault.foreign; i++) {
         int64_t start = times ? nanoseconds() : 0;
         if (!enqueue_launch(r, &r->executable->launches[i]) || (times && !wait_for_queue(r))) return false;
         if (times) times[i] = nanoseconds() - start;
@@ -304,8 +359,8 @@ run_result opencl_run(executable *opaque, workspace *w, const run_arguments *a, 
     bool is_done = wait_for_queue(&r) && is_queued;
     give_back_buffers(&r);
     device_unlock(e->device);
+    memory_free(r.staging);
     if (!is_done) return RUN_FAILED;
-    if (!found.is_raised) return RUN_DONE;
-    *fault = (index_fault){(int)found.check, found.index, found.bound};
-    return RUN_BAD_INDEX;
+    *fault = found.is_raised ? (index_fault){(int)found.check, found.index, found.bound} : r.foreign_fault;
+    return found.is_raised || fault->foreign ? RUN_BAD_INDEX : RUN_DONE;
 }

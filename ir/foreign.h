@@ -1,0 +1,80 @@
+/* The host's own C functions as ops. A registration lives as long as the process, and an OP_FOREIGN's one
+ * attribute is its number, so plans of two registrations never share a key.
+ *
+ * The signature gives each operand and the result a core: the last axes, which one call sees as a row-major
+ * buffer. The axes before those are the batch, which all of them share. A scalar function has no cores. */
+#ifndef IR_FOREIGN_H
+#define IR_FOREIGN_H
+
+#include "ir/build.h"
+
+enum { MAX_FOREIGN_PARAMETERS = 24, MAX_FOREIGN_NAME = 60, SIZE_LETTERS = 26 };
+
+/* How a value travels between Lazuli and the function. */
+typedef enum passing { PASS_VALUE, PASS_BUFFER, PASS_SIZE, PASS_RETURN } passing;
+
+typedef struct foreign_parameter {
+    passing passing;
+    lz_dtype dtype;
+    int place;                 /* among the operands and then the result; not for a size */
+    int rank;                  /* of the core */
+    extent sizes[LZ_MAX_RANK]; /* the core's, or for a size its value; in the op's own symbols */
+} foreign_parameter;
+
+/* Calls one of the host's rules on nodes. Its results are cast and broadcast to be like `likes`. */
+typedef void (*rule_runner)(builder *b, const lz_foreign_op *op, lz_function rule, node *const *arguments, int count,
+                            const node_parts *likes, int result_count, node **results);
+
+struct lz_foreign_op {
+    int number;
+    char name[MAX_FOREIGN_NAME + 1];
+    lz_foreign host; /* without its strings */
+    symbols symbols; /* an atom for each letter */
+    bool returns_status;
+    int parameter_count, arity;
+    foreign_parameter parameters[MAX_FOREIGN_PARAMETERS], returned;
+    const foreign_parameter *places[MAX_OPERANDS + 1]; /* the operands, and then the result */
+    rule_runner run_rule;
+};
+
+/* ---- foreign_registry.c ---- */
+
+/* Returns NULL on a failure. */
+const lz_foreign_op *foreign_register(const lz_foreign *host, rule_runner run_rule, failure *f);
+
+/* NULL if there is none. A name means its latest registration. */
+const lz_foreign_op *foreign_numbered(int64_t serial);
+const lz_foreign_op *foreign_named(const char *name, size_t length);
+
+static inline const lz_foreign_op *foreign_of(const node *n) {
+    return foreign_numbered(attributes_of(n)[0]);
+}
+
+static inline const foreign_parameter *foreign_result(const lz_foreign_op *op) {
+    return op->places[op->arity];
+}
+
+/* Whether running the node can fail. Such nodes are never merged or dropped, so a fault can name one by
+ * its place among them. */
+static inline bool can_fail(const node *n) {
+    return n->op == OP_CHECK || (n->op == OP_FOREIGN && foreign_of(n)->returns_status);
+}
+
+/* ---- foreign.c ---- */
+
+/* The operands have the signature's dtypes, and the same batch before their cores. */
+node *ir_foreign(builder *b, const lz_foreign_op *op, node *const *operands);
+
+/* The type rule: NULL, or what is wrong. */
+const char *check_foreign(symbols *s, const node_parts *p);
+
+/* The value of each parameter that is a size, and 0 for the others. */
+void foreign_sizes(symbols *s, const node *n, extent *values);
+
+/* The transforms' rules, which need an escape. A derivative that is NULL is zero. */
+struct site;
+node *foreign_tangent(builder *b, const struct site *s, node *const *tangents);
+void foreign_cotangents(builder *b, const struct site *s, node *cotangent, node **cotangents);
+node *foreign_batched(builder *b, const node_parts *batched);
+
+#endif

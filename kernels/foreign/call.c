@@ -1,0 +1,103 @@
+#include "kernels/foreign/call.h"
+
+#include <ffi.h>
+#include <pthread.h>
+
+/* One lock for all the functions that are not thread-safe, since several may share a library's state. */
+static pthread_mutex_t unsafe_lock = PTHREAD_MUTEX_INITIALIZER;
+
+typedef struct invocation {
+    const lz_foreign_op *op;
+    const int64_t *sizes;
+    int32_t narrow_sizes[MAX_FOREIGN_PARAMETERS];
+    ffi_type *types[MAX_FOREIGN_PARAMETERS];
+    ffi_cif interface;
+} invocation;
+
+static ffi_type *type_of(lz_dtype dtype) {
+    switch (dtype) {
+    case LZ_BOOL:
+    case LZ_UINT8: return &ffi_type_uint8;
+    case LZ_INT8: return &ffi_type_sint8;
+    case LZ_INT16: return &ffi_type_sint16;
+    case LZ_INT32: return &ffi_type_sint32;
+    case LZ_INT64: return &ffi_type_sint64;
+    case LZ_FLOAT32: return &ffi_type_float;
+    case LZ_FLOAT64: return &ffi_type_double;
+    case LZ_COMPLEX64: return &ffi_type_complex_float;
+    case LZ_COMPLEX128: return &ffi_type_complex_double;
+    default: return &ffi_type_void;
+    }
+}
+
+/* libffi widens a small integer to a whole word, so nothing returns straight into an element. */
+typedef union returned {
+    ffi_sarg integer;
+    double parts[2];
+} returned;
+
+static void store(char *element, lz_dtype dtype, const returned *r) {
+    switch (dtype) {
+    case LZ_BOOL: *element = (uint8_t)r->integer != 0; break;
+    case LZ_UINT8:
+    case LZ_INT8: *element = (char)r->integer; break;
+    case LZ_INT16: *(int16_t *)element = (int16_t)r->integer; break;
+    case LZ_INT32: *(int32_t *)element = (int32_t)r->integer; break;
+    default: memcpy(element, r, (size_t)dtype_bytes(dtype));
+    }
+}
+
+static int call_once(invocation *v, char *const *pointers) {
+    const lz_foreign_op *op = v->op;
+    void *arguments[MAX_FOREIGN_PARAMETERS];
+    for (int i = 0; i < op->parameter_count; i++) {
+        const foreign_parameter *p = &op->parameters[i];
+        arguments[i] = p->passing == PASS_VALUE    ? (void *)pointers[p->place]
+                       : p->passing == PASS_BUFFER ? (void *)&pointers[p->place]
+                       : p->dtype == LZ_INT32      ? (void *)&v->narrow_sizes[i]
+                                                   : (void *)&v->sizes[i];
+    }
+    returned r;
+    ffi_call(&v->interface, op->host.function, &r, arguments);
+    if (foreign_result(op) == &op->returned) store(pointers[op->arity], op->returned.dtype, &r);
+    return op->returns_status ? (int32_t)r.integer : 0;
+}
+
+/* libffi costs more than most of libm's functions do, so their usual signature is called directly. */
+static bool call_directly(const lz_foreign_op *op, char *const *pointers, const int64_t *loop) {
+    const foreign_parameter *x = op->parameters;
+    if (op->parameter_count != 1 || x->passing != PASS_VALUE || x->dtype != op->returned.dtype) return false;
+#define CALL_EACH(type) \
+    for (int64_t i = 0; i < loop[0]; i++) \
+    *(type *)(pointers[1] + i * loop[2]) = ((type(*)(type))op->host.function)(*(type *)(pointers[0] + i * loop[1]))
+    if (x->dtype == LZ_FLOAT32) CALL_EACH(float);
+    if (x->dtype == LZ_FLOAT64) CALL_EACH(double);
+    return x->dtype == LZ_FLOAT32 || x->dtype == LZ_FLOAT64;
+}
+
+static int call_over(invocation *v, char *const *pointers, const int64_t *loop, int loop_count) {
+    if (!loop_count) return call_once(v, pointers);
+    if (loop_count == 1 && call_directly(v->op, pointers, loop)) return 0;
+    int count = v->op->arity + 1, status = 0;
+    for (int64_t i = 0; i < loop[0] && !status; i++) {
+        char *moved[MAX_OPERANDS + 1];
+        /* As integers, since an empty buffer may be NULL. */
+        for (int k = 0; k < count; k++) moved[k] = (char *)((uintptr_t)pointers[k] + (uintptr_t)(i * loop[1 + k]));
+        status = call_over(v, moved, loop + 1 + count, loop_count - 1);
+    }
+    return status;
+}
+
+int foreign_run(const lz_foreign_op *op, char *const *pointers, const int64_t *parameters, int loop_count) {
+    invocation v = {op, parameters};
+    for (int i = 0; i < op->parameter_count; i++) {
+        v.types[i] = op->parameters[i].passing == PASS_BUFFER ? &ffi_type_pointer : type_of(op->parameters[i].dtype);
+        v.narrow_sizes[i] = (int32_t)parameters[i];
+    }
+    /* This fails only for a malformed structure type or an unknown ABI. */
+    ffi_prep_cif(&v.interface, FFI_DEFAULT_ABI, (unsigned)op->parameter_count, type_of(op->returned.dtype), v.types);
+    if (!op->host.is_thread_safe) pthread_mutex_lock(&unsafe_lock);
+    int status = call_over(&v, pointers, parameters + op->parameter_count, loop_count);
+    if (!op->host.is_thread_safe) pthread_mutex_unlock(&unsafe_lock);
+    return status;
+}

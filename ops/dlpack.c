@@ -1,0 +1,89 @@
+/* DLPack in and out. What comes in is a loan, and what goes out is a copy that needs no context. */
+#include <dlpack/dlpack.h>
+
+#include "ops/core/context.h"
+
+static DLDataType type_of(lz_dtype dtype) {
+    static const uint8_t codes[] = {
+        [KIND_BOOL] = kDLBool, [KIND_INTEGER] = kDLInt, [KIND_FLOAT] = kDLFloat, [KIND_COMPLEX] = kDLComplex};
+    uint8_t code = dtype == LZ_UINT8 ? kDLUInt : dtype == LZ_BFLOAT16 ? kDLBfloat : codes[kind_of(dtype)];
+    return (DLDataType){code, (uint8_t)(8 * dtype_bytes(dtype)), 1};
+}
+
+static bool find_dtype(DLDataType type, lz_dtype *dtype, failure *f) {
+    for (*dtype = 0; (int)*dtype < DTYPE_COUNT; ++*dtype)
+        if (type_of(*dtype).code == type.code && type_of(*dtype).bits == type.bits && type.lanes == 1) return true;
+    return fail(f, LZ_ERROR_UNSUPPORTED, "no dtype has DLPack's code %d with %d bits and %d lanes", type.code,
+                type.bits, type.lanes);
+}
+
+static bool can_import(const DLManagedTensorVersioned *m, lz_dtype *dtype, failure *f) {
+    if (!m) return fail(f, LZ_ERROR_ARGUMENT, "the tensor is NULL");
+    if (m->version.major != DLPACK_MAJOR_VERSION)
+        return fail(f, LZ_ERROR_UNSUPPORTED, "its DLPack version is %u, not %d", m->version.major,
+                    DLPACK_MAJOR_VERSION);
+    if (m->dl_tensor.device.device_type != kDLCPU)
+        return fail(f, LZ_ERROR_UNSUPPORTED, "it is on DLPack's device type %d, not on the CPU",
+                    (int)m->dl_tensor.device.device_type);
+    return find_dtype(m->dl_tensor.dtype, dtype, f);
+}
+
+static void give_back(void *managed) {
+    DLManagedTensorVersioned *m = managed;
+    if (m && m->deleter) m->deleter(m);
+}
+
+lz_tensor lz_from_dlpack(lz_context *ctx, DLManagedTensorVersioned *m) {
+    lz_dtype dtype = LZ_INFER;
+    if (!ctx || !can_import(m, &dtype, &ctx->failure)) {
+        lz_tensor error = op_failed(ctx, "from_dlpack");
+        give_back(m);
+        return error;
+    }
+    const DLTensor *d = &m->dl_tensor;
+    bool is_read_only = m->flags & DLPACK_FLAG_BITMASK_READ_ONLY;
+    composite c = composite_begin(ctx, "from_dlpack");
+    lz_tensor t = lz_lend(ctx, d->data ? (char *)d->data + d->byte_offset : NULL, (lz_ints){d->shape, d->ndim},
+                          (lz_ints){d->strides, d->strides ? d->ndim : 0}, dtype, give_back, m);
+    bool is_taken = !lz_check(t);
+    if (is_taken && is_read_only && lz_end_loan(t)) {
+        error_pass_on(ctx, (lz_tensor){ctx, FIRST_ERROR_SLOT + lz_error_status(ctx), ctx->latest_error});
+        t = op_failed(ctx, NULL);
+    }
+    t = composite_end(c, t);
+    if (!is_taken) give_back(m);
+    tidy_if_needed(ctx);
+    return t;
+}
+
+typedef struct exported {
+    DLManagedTensorVersioned managed;
+    int64_t shape[LZ_MAX_RANK], strides[LZ_MAX_RANK];
+    _Alignas(CACHE_LINE) char data[];
+} exported;
+
+static void free_exported(DLManagedTensorVersioned *m) {
+    memory_free(m);
+}
+
+DLManagedTensorVersioned *lz_to_dlpack(lz_tensor t) {
+    const tensor *x = op_argument(t);
+    if (x && x->is_nested) fail(failure_of(x), LZ_ERROR_UNSUPPORTED, "DLPack has no nested tensors");
+    if (!x || x->is_nested) return report(t.context, "to_dlpack"), NULL;
+    lz_dtype dtype = x->dtype;
+    size_t bytes = (size_t)lz_numel(t) * (size_t)dtype_bytes(dtype);
+    exported *e = memory_aligned(sizeof *e + bytes);
+    if (!e) return fail_memory(failure_of(x)), report(t.context, "to_dlpack"), NULL;
+    e->managed =
+        (DLManagedTensorVersioned){{DLPACK_MAJOR_VERSION, 0},
+                                   .deleter = free_exported,
+                                   .flags = DLPACK_FLAG_BITMASK_IS_COPIED,
+                                   .dl_tensor = {e->data, {kDLCPU}, lz_dim(t), type_of(dtype), e->shape, e->strides}};
+    for (int64_t i = lz_dim(t), stride = 1; i--; stride *= larger(e->shape[i], 1)) {
+        e->shape[i] = lz_size(t, i);
+        e->strides[i] = stride;
+    }
+    if (lz_read(t, e->data, bytes) == LZ_OK) return &e->managed;
+    memory_free(e);
+    return NULL;
+}

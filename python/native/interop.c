@@ -1,0 +1,132 @@
+/* DLPack's capsules, and foreign ops. lazuli._interop has the functions that users call. */
+#include <dlpack/dlpack.h>
+
+#include "op.h"
+
+/* ---- DLPack ---- */
+
+/* A consumer renames a capsule, and from then on owns what it holds. */
+#define VERSIONED "dltensor_versioned"
+#define LEGACY "dltensor"
+
+static void delete_versioned(DLManagedTensorVersioned *m) {
+    if (m->deleter) m->deleter(m);
+}
+
+static void delete_legacy(DLManagedTensor *m) {
+    if (m->deleter) m->deleter(m);
+}
+
+static void destroy_unconsumed(PyObject *capsule) {
+    if (PyCapsule_IsValid(capsule, VERSIONED)) delete_versioned(PyCapsule_GetPointer(capsule, VERSIONED));
+    if (PyCapsule_IsValid(capsule, LEGACY)) delete_legacy(PyCapsule_GetPointer(capsule, LEGACY));
+}
+
+static void delete_legacy_wrapper(DLManagedTensor *wrapper) {
+    delete_versioned(wrapper->manager_ctx);
+    PyMem_RawFree(wrapper);
+}
+
+static PyObject *export_capsule(lz_tensor t, bool is_versioned) {
+    DLManagedTensorVersioned *m = lz_to_dlpack(t);
+    if (!m) return raise_failure();
+    DLManagedTensor *wrapper = is_versioned ? NULL : PyMem_RawMalloc(sizeof *wrapper);
+    if (wrapper) *wrapper = (DLManagedTensor){m->dl_tensor, m, delete_legacy_wrapper};
+    PyObject *capsule = is_versioned ? PyCapsule_New(m, VERSIONED, destroy_unconsumed)
+                        : wrapper    ? PyCapsule_New(wrapper, LEGACY, destroy_unconsumed)
+                                     : PyErr_NoMemory();
+    if (capsule) return capsule;
+    PyMem_RawFree(wrapper);
+    delete_versioned(m);
+    return NULL;
+}
+
+static PyObject *to_dlpack(const argument *a) {
+    lz_ints version = INTS(2), device = INTS(3);
+    if (GIVEN(1)) return PyErr_Format(PyExc_ValueError, "the CPU has no streams");
+    if (device.count && device.values[0] != kDLCPU)
+        return PyErr_Format(PyExc_BufferError, "a tensor is exported only to the CPU");
+    if (OBJECT(4) == Py_False) return PyErr_Format(PyExc_BufferError, "a tensor is exported only as a copy");
+    return export_capsule(TENSOR(0), version.count && version.values[0] >= DLPACK_MAJOR_VERSION);
+}
+
+/* A producer's deleter can run Python code, so the library gets one that only ends a loan. The loan holds a
+ * capsule of our own, which is never consumed and so calls the producer's. */
+typedef struct import {
+    loan loan;
+    DLManagedTensorVersioned managed;
+} import;
+
+static void end_import(DLManagedTensorVersioned *m) {
+    loan_ended(m->manager_ctx);
+}
+
+static lz_tensor import_capsule(PyObject *capsule) {
+    bool is_versioned = PyCapsule_IsValid(capsule, VERSIONED);
+    if (!is_versioned && !PyCapsule_IsValid(capsule, LEGACY)) {
+        PyErr_SetString(PyExc_TypeError,
+                        "from_dlpack(): expected an array with __dlpack__, or an unused DLPack capsule");
+        return LZ_NONE;
+    }
+    const char *name = is_versioned ? VERSIONED : LEGACY;
+    void *given = PyCapsule_GetPointer(capsule, name);
+    import *i = PyMem_RawCalloc(1, sizeof *i);
+    PyObject *owner = i ? PyCapsule_New(given, name, destroy_unconsumed) : PyErr_NoMemory();
+    if (!owner) {
+        PyMem_RawFree(i);
+        return LZ_NONE;
+    }
+    PyCapsule_SetName(capsule, is_versioned ? "used_" VERSIONED : "used_" LEGACY);
+    i->loan.buffer.obj = owner;
+    const DLManagedTensorVersioned *versioned = given;
+    if (!is_versioned)
+        i->managed =
+            (DLManagedTensorVersioned){{DLPACK_MAJOR_VERSION}, .dl_tensor = ((DLManagedTensor *)given)->dl_tensor};
+    else if (versioned->version.major == DLPACK_MAJOR_VERSION)
+        i->managed = *versioned;
+    else
+        i->managed.version = versioned->version;
+    i->managed.manager_ctx = &i->loan;
+    i->managed.deleter = end_import;
+    return lz_from_dlpack(context, &i->managed);
+}
+
+/* ---- Foreign ops ---- */
+
+#define FOREIGN "lazuli.foreign"
+
+/* A registration lasts as long as the process, so its rules are never released. */
+static lz_function rule(PyObject *function) {
+    return function == Py_None ? (lz_function){0} : (lz_function){call_flat, Py_NewRef(function)};
+}
+
+static PyObject *register_foreign(const argument *a) {
+    lz_foreign description = {STR(0),          STR(1),          (void (*)(void))(uintptr_t)INT(2),
+                              BOOL(3),         rule(OBJECT(4)), rule(OBJECT(5)),
+                              rule(OBJECT(6)), rule(OBJECT(7))};
+    const lz_foreign_op *op = lz_foreign_register(context, &description);
+    if (op) return PyCapsule_New((void *)op, FOREIGN, NULL);
+    for (int i = 4; i < 8; i++)
+        if (GIVEN(i)) Py_DECREF(OBJECT(i));
+    return raise_failure();
+}
+
+static lz_tensor call_foreign(const argument *a) {
+    const lz_foreign_op *op = PyCapsule_GetPointer(OBJECT(0), FOREIGN);
+    return op ? lz_foreign_call(context, op, TENSORS(1)) : LZ_NONE;
+}
+
+#define ROWS(OP, QUERY) \
+    QUERY(__dlpack__, METHOD, \
+          "input: Tensor, *, stream: object = None, max_version: ints = None, dl_device: ints = None, copy: object = " \
+          "None", \
+          to_dlpack(a)) \
+    QUERY(__dlpack_device__, METHOD, "input: Tensor", Py_BuildValue("ii", kDLCPU, 0)) \
+    OP(_from_capsule, FUNCTION, "capsule: object", import_capsule(OBJECT(0))) \
+    QUERY(_register_foreign, FUNCTION, \
+          "name: str, signature: str, address: int, thread_safe: bool, partials: object, jvp: object, vjp: object, " \
+          "vmap: object", \
+          register_foreign(a)) \
+    OP(_call_foreign, FUNCTION, "op: object, args: Tensors", call_foreign(a))
+
+DEFINE_TABLE(interop_ops, ROWS);
