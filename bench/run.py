@@ -8,6 +8,7 @@ With no suite it runs them all. Each has its own --help.
   ops       every op alone beside eager PyTorch
   overhead  recording, syncing and planning, from C
   ragged    500 batches of lengths never seen before
+  opencl    an OpenCL device: its products beside CLBlast, and fusion; only when named
 """
 
 import os
@@ -27,6 +28,7 @@ SUITES = {
     "ops": "single_ops.py",
     "overhead": "overhead.py",
     "ragged": "race/unseen_batches.py",
+    "opencl": "opencl_device.py",
 }
 PEERS = "torch", "jax", "onnxruntime", "openvino", "transformers", "sentence-transformers"
 
@@ -52,7 +54,7 @@ def main() -> int:
         return 0 if sys.argv[1] == "--help" else 2
     describe_machine()
     failures = 0
-    for suite in SUITES:
+    for suite in (name for name in SUITES if name != "opencl"):
         print(f"\n== {suite} ==", flush=True)
         failures += run(suite, ["--bounds", "--cold"] if suite == "race" else []) != 0
     return min(failures, 1)

@@ -22,7 +22,7 @@ static void write_key(writer *w, lz_dtype dtype, bool descending, const char *ke
 /* Every element finds its own place, so there is no barrier, no padding, and ties keep their order. */
 const char *sort_source(arena *a, lz_dtype dtype, bool descending, kernel_form form) {
     writer *w = &(writer){a, form};
-    begin_kernel(w, plain_group, 1, NULL);
+    begin_kernel(w, plain_group, 1);
     WRITE(w, "i64 item = (i64)group * %d + get_local_id(0), at = item %% p0, row = item / p0;", PLAIN_GROUP);
     WRITE(w, "global char *values = b0 + record[1], *indices = b1 + record[2];");
     for (int p = form.parameter_count - 3; p >= 4; p -= 3)
@@ -62,7 +62,7 @@ const char *sort_source(arena *a, lz_dtype dtype, bool descending, kernel_form f
 /* The first work-item to find a bad index reports it, and later checks find the fault taken. */
 const char *check_source(arena *a, kernel_form form) {
     writer *w = &(writer){a, form};
-    begin_kernel(w, plain_group, 1, NULL);
+    begin_kernel(w, plain_group, 1);
     WRITE(w, "i64 at = (i64)group * %d + get_local_id(0);", PLAIN_GROUP);
     WRITE(w, "if (at >= p0) return;");
     WRITE(w, "i64 index = ((global const i64 *)(b0 + record[1]))[at];");

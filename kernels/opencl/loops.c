@@ -159,8 +159,7 @@ void write_loops(writer *w, int stage) {
     const schedule *s = w->s;
     bool leaves_partials = s->parts > 1 && stage == 0, reduces = false;
     int ranks = rank_count(w), scan = NO_INSTRUCTION;
-    begin_kernel(w, s->group, leaves_partials ? s->parts : 1,
-                 s->folds_by_subgroup ? spell(w->a, "intel_reqd_sub_group_size(%d)", SUBGROUP) : NULL);
+    begin_kernel(w, s->group, leaves_partials ? s->parts : 1);
     write_pointers(w);
     write_parallel_indices(w);
     if (ordered_loops(w->n))

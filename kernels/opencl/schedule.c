@@ -133,7 +133,8 @@ static bool choose_tiles(const facts *f, const device_traits *device, schedule *
     int most_columns = 16, most_rows = 8;
     t.width = 4, t.depth = 16;
     t.item_rows = covering_power(m / 8, 1, ITEM_REGISTERS / covering_power(bytes, 4, ITEM_REGISTERS));
-    if (device->cpu_vector_bytes >= 32) {
+    t.is_for_cpu = device->cpu_vector_bytes >= 32;
+    if (t.is_for_cpu) {
         t.width = covering_power(n, 4, device->cpu_vector_bytes / covering_power(bytes / f->dots, 4, 8));
         t.item_rows =
             covering_power(m, 1, (int)larger(device->cpu_vector_bytes / 4 / covering_power(f->dots, 1, 8), 1));
@@ -152,6 +153,7 @@ static bool choose_tiles(const facts *f, const device_traits *device, schedule *
         t.stages_along_depth[side] = has_axis(ordered, most_contiguous(f, own | ordered, other));
     }
     s->is_tiled = true;
+    s->pins_subgroup = device->has_subgroups && !t.is_for_cpu;
     s->tiles = t;
     return true;
 }
@@ -222,7 +224,7 @@ static void choose_lanes(const facts *f, const device_traits *device, schedule *
         double turns = volume(f, axis_bit(s->split_loop)) / lanes_of(s, axis_bit(s->split_loop));
         s->parts = covering_power(fmin(fmin(4 * BUSY_ITEMS / items, steps / PART_STEPS), turns / 2), 1, MOST_PARTS);
     }
-    s->folds_by_subgroup =
+    s->pins_subgroup = s->folds_by_subgroup =
         device->has_subgroups && f->reductions && s->group[0] >= SUBGROUP && has_axis(ordered, s->group_loops[0]);
     s->cascades = steps / s->parts > 2 * CASCADE_STEPS;
     for (int loop = n->parallel_count; loop < n->loop_count; loop++)

@@ -25,6 +25,7 @@ typedef struct device_traits {
 typedef struct tiling {
     axis_set rows, columns;
     int row_count, column_count, depth, item_rows, width;
+    bool is_for_cpu;
     bool stages_along_depth[2]; /* for the factors with rows, and those with columns */
 } tiling;
 
@@ -32,6 +33,7 @@ typedef struct schedule {
     int group[GROUP_DIMENSIONS];
     int group_loops[GROUP_DIMENSIONS]; /* or NO_LOOP */
     int parts, split_loop;
+    bool pins_subgroup; /* its size is SUBGROUP, rather than one that the compiler picks and may spill at */
     bool folds_by_subgroup;
     bool cascades; /* each lane's float sums restart every CASCADE_STEPS, into totals of their own type */
     bool is_tiled;

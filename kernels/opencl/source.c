@@ -34,11 +34,15 @@ static void write_search(writer *w) {
     WRITE(w, "}");
 }
 
-void begin_kernel(writer *w, const int group[GROUP_DIMENSIONS], int parts, const char *attribute) {
+static const char *vector_attribute(const writer *w) {
+    if (w->s && w->s->pins_subgroup) return spell(w->a, ", intel_reqd_sub_group_size(%d)", SUBGROUP);
+    return w->s && w->s->tiles.is_for_cpu ? spell(w->a, ", vec_type_hint(float%d)", w->s->tiles.width) : "";
+}
+
+void begin_kernel(writer *w, const int group[GROUP_DIMENSIONS], int parts) {
     const char *buffers = "", *counter = w->form.is_wide ? "u64" : "u32";
     for (int i = 0; i < w->form.pointer_count; i++) buffers = spell(w->a, "%s, global char *b%d", buffers, i);
-    WRITE(w, "__attribute__((reqd_work_group_size(%d, %d, %d)%s%s))", group[0], group[1], group[2],
-          attribute ? ", " : "", attribute ? attribute : "");
+    WRITE(w, "__attribute__((reqd_work_group_size(%d, %d, %d)%s))", group[0], group[1], group[2], vector_attribute(w));
     WRITE(
         w,
         "kernel void KERNEL(global const i64 *restrict table, i64 first_record, i64 record_count, global i64 *fault,");

@@ -54,7 +54,7 @@ static void write_indices(writer *w, axis_set loops, const char *joint) {
 /* Opens a loop in which the group's work-items go through a block, with `inner` changing fastest. */
 static void begin_block(writer *w, const char *outer, int outer_count, const char *inner, int inner_count) {
     int items = w->s->group[0] * w->s->group[1];
-    if (w->s->tiles.width > 4) { /* on a CPU each takes whole rows */
+    if (w->s->tiles.is_for_cpu) { /* each takes whole rows */
         WRITE(w, "for (i32 %s = item; %s < %d; %s += %d) for (i32 %s = 0; %s < %d; %s++) {", outer, outer, outer_count,
               outer, items, inner, inner, inner_count, inner);
         return;
@@ -83,10 +83,12 @@ static void write_staging(writer *w, int side) {
     WRITE(w, "}");
 }
 
+/* Work-items below the last row skip this. That also keeps PoCL from running the loop in lockstep across the group,
+ * with the sums in memory. */
 static void write_multiplication(writer *w) {
     const tiling *t = &w->s->tiles;
     const bool *right = factors_on(w, 1);
-    WRITE(w, "for (i32 d = 0; d < %d; d++) {", t->depth);
+    WRITE(w, "for (i32 d = 0; d < %d && first_row + row < m; d++) {", t->depth);
     EACH_INSTRUCTION(w, id, x) {
         const char *vector = spell(w->a, "%s%d", element_type(x->type), t->width);
         if (right[id]) WRITE(w, "%s right%d = vload%d(0, &tile.in.right%d[d][column]);", vector, id, t->width, id);
@@ -108,9 +110,8 @@ static void write_multiplication(writer *w) {
 
 static void write_results(writer *w) {
     const tiling *t = &w->s->tiles;
-    for (int row = 0; row < t->item_rows; row++)
-        EACH_DOT(w, id, x)
-        WRITE(w, "vstore%d(sum%d_%d, 0, &tile.out.sum%d[row + %d][column]);", t->width, id, row, id, row);
+    for (int row = 0; row < t->item_rows; row++) EACH_DOT(w, id, x)
+    WRITE(w, "vstore%d(sum%d_%d, 0, &tile.out.sum%d[row + %d][column]);", t->width, id, row, id, row);
     write_line(w, barrier);
     begin_block(w, "r", t->row_count, "c", t->column_count);
     WRITE(w, "if (is_live && first_row + r < m && first_column + c < n) {");
@@ -124,7 +125,7 @@ static void write_results(writer *w) {
 
 void write_tiles(writer *w) {
     const tiling *t = &w->s->tiles;
-    begin_kernel(w, w->s->group, 1, t->width > 4 ? spell(w->a, "vec_type_hint(float%d)", t->width) : NULL);
+    begin_kernel(w, w->s->group, 1);
     write_pointers(w);
     write_local_memory(w);
     WRITE(w, "%s m = %s, n = %s, k = %s;", index_type(w), spell_volume(w, t->rows), spell_volume(w, t->columns),

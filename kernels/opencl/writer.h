@@ -23,7 +23,7 @@ void write_line(writer *w, const char *line);
 
 /* Opens the kernel, and defines `record`, the parameters, `group` (its number within the record), `whole_group` (within
  * the launch) and, if each group has several parts, `part`. */
-void begin_kernel(writer *w, const int group[GROUP_DIMENSIONS], int parts, const char *attribute);
+void begin_kernel(writer *w, const int group[GROUP_DIMENSIONS], int parts);
 const char *end_kernel(writer *w);
 
 static inline const char *index_type(const writer *w) {
