@@ -90,7 +90,7 @@ import('pkgconfig').generate(
 )
 
 # As a subproject, Lazuli builds only the library unless more is asked for.
-foreach folder, option : {'python': 'python', 'examples': 'examples', 'bench': 'examples', 'tests': 'tests'}
+foreach folder, option : {'cli': 'command', 'python': 'python', 'examples': 'examples', 'bench': 'examples', 'tests': 'tests'}
     if get_option(option).disable_auto_if(meson.is_subproject()).allowed()
         subdir(folder)
     endif

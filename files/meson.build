@@ -1,6 +1,9 @@
 sources += files(
     'array.c',
+    'export.c',
     'npy.c',
+    'programs.c',
+    'replay.c',
     'safetensors.c',
     'sink.c',
     'source.c',

@@ -44,8 +44,7 @@ typedef struct lz_ints {
 #else
 #define LZ_NONE ((lz_tensor){0})
 #define LZ_NO_INTS ((lz_ints){0})
-#define LZ_INTS(...) \
-    ((lz_ints){(const int64_t[]){__VA_ARGS__}, sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)})
+#define LZ_INTS(...) ((lz_ints){(const int64_t[]){__VA_ARGS__}, sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)})
 #endif
 
 /* Leaves out an optional integer. */
@@ -187,8 +186,8 @@ typedef struct lz_metadata {
 /* Saving is atomic: `path` holds its old contents or the new ones. */
 LZ_API lz_tensor lz_load_npy(lz_context *ctx, const char *path);
 LZ_API lz_status lz_save_npy(lz_tensor t, const char *path);
-LZ_API lz_status lz_save_safetensors(lz_context *ctx, const char *path, const lz_named_tensor *tensors,
-                                     size_t count, const lz_metadata *metadata, size_t metadata_count);
+LZ_API lz_status lz_save_safetensors(lz_context *ctx, const char *path, const lz_named_tensor *tensors, size_t count,
+                                     const lz_metadata *metadata, size_t metadata_count);
 
 /* Returns NULL on failure. Tensors are read when asked for, and outlive the archive. */
 LZ_API lz_archive *lz_archive_open(lz_context *ctx, const char *path);
@@ -456,8 +455,7 @@ LZ_API lz_tensor lz_addbmm_scaled(lz_tensor t, lz_tensor a, lz_tensor b, lz_tens
 LZ_API lz_tensor lz_baddbmm_scaled(lz_tensor t, lz_tensor a, lz_tensor b, lz_tensor beta, lz_tensor alpha);
 
 /* addmm followed by GELU or ReLU, rounded once. */
-LZ_API lz_tensor lz_addmm_activation(lz_tensor t, lz_tensor a, lz_tensor b, double beta, double alpha,
-                                     bool use_gelu);
+LZ_API lz_tensor lz_addmm_activation(lz_tensor t, lz_tensor a, lz_tensor b, double beta, double alpha, bool use_gelu);
 
 /* ---- Neural network layers ---- */
 
@@ -468,8 +466,8 @@ LZ_API lz_tensor lz_layer_norm(lz_tensor t, lz_ints shape, lz_tensor weight, lz_
 LZ_API lz_tensor lz_rms_norm(lz_tensor t, lz_ints shape, lz_tensor weight, double eps);
 LZ_API lz_tensor lz_cross_entropy(lz_tensor logits, lz_tensor target, lz_tensor weight, int64_t ignore_index,
                                   lz_reduction reduction, double label_smoothing);
-LZ_API lz_tensor lz_scaled_dot_product_attention(lz_tensor query, lz_tensor key, lz_tensor value,
-                                                 lz_tensor mask, bool is_causal, double scale);
+LZ_API lz_tensor lz_scaled_dot_product_attention(lz_tensor query, lz_tensor key, lz_tensor value, lz_tensor mask,
+                                                 bool is_causal, double scale);
 
 /* Each list has one entry, one for each spatial dimension, or none for the default. */
 LZ_API lz_tensor lz_conv1d(lz_tensor t, lz_tensor weight, lz_tensor bias, lz_ints stride, lz_ints padding,
@@ -531,6 +529,19 @@ LZ_API void lz_program_destroy(lz_program *program);
 LZ_API int lz_run(lz_context *ctx, lz_program *program, const lz_tensor *args, int count, lz_tensor *results,
                   int capacity);
 
+/* Traces the program on arguments like `args`, and saves that trace with the tensors that it closes over as one
+ * safetensors file, atomically. Nested sizes and numbers stay free. Errors go to the program's context. */
+LZ_API lz_status lz_program_save(lz_program *program, const lz_tensor *args, int count, const char *path);
+
+/* A saved program, or IR text, whose inputs are its arguments and whose outputs are its results. It is verified
+ * now, and again for the sizes that it is run on. `name` is for messages. Returns NULL on failure. */
+LZ_API lz_program *lz_program_load(lz_context *ctx, const char *path);
+LZ_API lz_program *lz_program_load_bytes(lz_context *ctx, const void *data, size_t bytes, const char *name);
+
+/* Fills at most `capacity` arguments that a loaded program accepts, with zeros as tensors. Returns how many it
+ * takes, or -1 on an error. */
+LZ_API int lz_program_examples(lz_program *program, lz_tensor *args, int capacity);
+
 typedef enum lz_randomness { LZ_RANDOM_ERROR, LZ_RANDOM_SAME, LZ_RANDOM_DIFFERENT } lz_randomness;
 
 typedef struct lz_vmap_options {
@@ -549,15 +560,15 @@ LZ_API int lz_jvp(lz_context *ctx, lz_function f, const lz_tensor *args, const l
  * zero) into one gradient for each argument, any number of times. */
 typedef struct lz_pullback lz_pullback;
 
-LZ_API int lz_vjp(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_tensor *results,
-                  int capacity, lz_pullback **pullback);
+LZ_API int lz_vjp(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_tensor *results, int capacity,
+                  lz_pullback **pullback);
 LZ_API lz_status lz_pull(lz_pullback *pullback, const lz_tensor *cotangents, lz_tensor *gradients);
 LZ_API void lz_pullback_destroy(lz_pullback *pullback);
 
 /* Gradients of the first result, a scalar, for each argument. Close over those that need none. */
 LZ_API lz_status lz_grad(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_tensor *gradients);
-LZ_API int lz_value_and_grad(lz_context *ctx, lz_function f, const lz_tensor *args, int count,
-                             lz_tensor *gradients, lz_tensor *results, int capacity);
+LZ_API int lz_value_and_grad(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_tensor *gradients,
+                             lz_tensor *results, int capacity);
 
 /* The Jacobian of result i for argument j goes to results[i * count + j]. */
 LZ_API int lz_jacfwd(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_tensor *results,
@@ -616,6 +627,33 @@ typedef enum lz_stage {
 /* One stage of the work that computing `tensors` would do; nothing runs. The text is valid until the
  * next call on `ctx` that returns text. Returns NULL on failure. */
 LZ_API const char *lz_dump(lz_context *ctx, const lz_tensor *tensors, int count, lz_stage stage);
+
+/* The same for what a program would do on `args`. */
+LZ_API const char *lz_program_dump(lz_program *program, const lz_tensor *args, int count, lz_stage stage);
+
+/* Labels the nodes of later ops in dumps, profiles and index errors; NULL stops that. Returns the previous label.
+ * The context keeps one copy of each label for as long as it lives. */
+LZ_API const char *lz_label(lz_context *ctx, const char *label);
+#define LZ_HERE(ctx) lz_label((ctx), __FILE__ ":" LZ_QUOTE(__LINE__))
+#define LZ_QUOTE(macro) LZ_QUOTE_TEXT(macro)
+#define LZ_QUOTE_TEXT(text) #text
+
+/* Labels the value that `t` now views, and returns `t`. */
+LZ_API lz_tensor lz_name(lz_tensor t, const char *name);
+
+/* The latest runs in words: what caused each, and how a graph that needed a new plan differed from the nearest. */
+LZ_API const char *lz_sync_log(lz_context *ctx);
+
+typedef enum lz_profile_format {
+    LZ_PROFILE_TABLE, /* each step's time, GFLOP/s and GB/s */
+    LZ_PROFILE_TRACE, /* Chrome's JSON, for Perfetto */
+    LZ_PROFILE_DOT,   /* the picture of the costliest plan, with times */
+} lz_profile_format;
+
+/* Starting forgets the last profile. A report covers the runs so far, and is text like lz_dump's. */
+LZ_API void lz_profile_start(lz_context *ctx);
+LZ_API void lz_profile_stop(lz_context *ctx);
+LZ_API const char *lz_profile_report(lz_context *ctx, lz_profile_format format);
 
 /* Counters, by name. They only grow, but for live_bytes. Returns -1 for an unknown name. */
 LZ_API int64_t lz_counter(lz_context *ctx, const char *name);

@@ -56,6 +56,23 @@ static void parse_symbol(scanner *in) {
     scan_define(in, (definition){name, .extent = value});
 }
 
+/* A requirement becomes one of the table's guards. */
+static void parse_requirement(scanner *in) {
+    symbols *s = in->symbols;
+    const char *start = in->blamed;
+    bool holds = !scan_accept(in, "not");
+    extent left = scan_extent(in);
+    bool is_equality = scan_accept(in, "==");
+    if (!is_equality) scan_expect(in, ">=");
+    extent right = scan_extent(in);
+    bool was_recording = s->records_guards;
+    s->records_guards = true;
+    bool answer = is_equality ? extent_equal(s, left, right) : extent_at_most(s, right, left);
+    s->records_guards = was_recording;
+    in->blamed = start;
+    if (answer != holds) REFUSE(in, "the symbols' declared values do not meet this requirement");
+}
+
 static node *parse_operand(scanner *in) {
     if (scan_peek(in) != '%') scan_expect(in, "%");
     return scan_lookup(in, scan_word(in, "a node's name")).node;
@@ -218,6 +235,8 @@ static void parse_text(void *state) {
             parse_symbol(in);
         } else if (scan_accept(in, "derived")) {
             scan_extent(in);
+        } else if (scan_accept(in, "require")) {
+            parse_requirement(in);
         } else if (*in->at == '%') {
             parse_node(in, g);
         } else {

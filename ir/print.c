@@ -195,9 +195,20 @@ static void renumber(printer *p, const graph *g, extent *used) {
                 extent_import(p->renumbered, from, from->atoms[i].self, p->atom_map);
 }
 
+void guard_print(text *out, const symbols *s, const guard *g) {
+    if (!g->holds) text_add(out, "not ");
+    extent_print(out, s, g->difference);
+    text_add(out, g->is_equality ? " == 0" : " >= 0");
+}
+
 static void print_graph(printer *p, const graph *g) {
     text_add(p->out, IR_TEXT_MAGIC " %d\n", IR_TEXT_VERSION);
-    print_symbols(p->out, p->renumbered);
+    print_symbols(p->out, p->renumbered ? p->renumbered : p->from);
+    for (int i = 0; !p->renumbered && i < p->from->guard_count; i++) {
+        text_add(p->out, "require ");
+        guard_print(p->out, p->from, &p->from->guards[i]);
+        text_add(p->out, "\n");
+    }
     for (int i = 0; i < g->node_count; i++) {
         print_node(p, g->nodes[i]);
         text_add(p->out, "\n");
@@ -207,6 +218,10 @@ static void print_graph(printer *p, const graph *g) {
         if (g->outputs[i].overwrites) text_add(p->out, " overwrites %%%d", g->outputs[i].overwrites->id);
         text_add(p->out, "\n");
     }
+}
+
+void graph_print_guarded(text *out, const graph *g) {
+    print_graph(&(printer){out, g->symbols}, g);
 }
 
 void graph_print(text *out, const graph *g) {

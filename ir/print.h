@@ -8,6 +8,12 @@
  * their table's order. A failed allocation leaves `out` failed. */
 void graph_print(text *out, const graph *g);
 
+/* The same with every symbol of a table that was never swept, and with its guards as `require` lines. */
+void graph_print_guarded(text *out, const graph *g);
+
+/* Appends such as `s0-1 >= 0`. */
+void guard_print(text *out, const symbols *s, const guard *g);
+
 /* Appends one node's line, with no newline. Nodes are named by their ids, and symbols as in `s`. */
 void node_print(text *out, const symbols *s, const node *n);
 

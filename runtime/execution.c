@@ -1,6 +1,6 @@
 #include "runtime/execution.h"
 
-#include "runtime/plan_cache.h"
+#include "runtime/journal.h"
 
 extent *empty_atom_map(arena *a, const symbols *from) {
     extent *map = ARENA_NEW(a, extent, from->atom_count);
@@ -45,15 +45,17 @@ void owned_graph_free(owned_graph *g) {
 
 plan *executor_lower(const executor *e, const graph *g, failure *f) {
     target t = e->device->ops->describe(e->device);
-    return lower(g, &t, NULL, f);
+    return e->journal && e->journal->dump_folder ? lower_and_dump(e, g, &t, f) : lower(g, &t, NULL, f);
 }
 
-run_result executor_run(executor *e, const cached_plan *p, run_arguments *a, reason why, index_fault *fault,
-                        failure *f) {
-    e->last_reason = why;
+run_result executor_run(executor *e, cached_plan *p, run_arguments *a, reason why, index_fault *fault, failure *f) {
     if (!e->workspace && !(e->workspace = e->device->ops->workspace_create(e->device, f))) return RUN_FAILED;
     a->counts = e->counts;
-    return e->device->ops->run(p->executable, e->workspace, a, fault, f);
+    journal *j = e->journal;
+    run_result result = UNLIKELY(j && j->is_profiling) ? profile_run(&j->profile, e, p, a, fault, f)
+                                                       : e->device->ops->run(p->executable, e->workspace, a, fault, f);
+    if (j && result != RUN_UNFIT) journal_note_run(j, p, why);
+    return result;
 }
 
 run_result fail_unfit(failure *f) {

@@ -28,14 +28,14 @@ typedef struct executor {
     device *device;
     workspace *workspace; /* made by the first run */
     counters *counts;
-    reason last_reason; /* for the latest run */
+    struct journal *journal; /* or NULL */
 } executor;
 
 plan *executor_lower(const executor *e, const graph *g, failure *f);
 
 /* `why` is one of the sync reasons. */
 struct cached_plan;
-run_result executor_run(executor *e, const struct cached_plan *p, run_arguments *a, reason why, index_fault *fault,
+run_result executor_run(executor *e, struct cached_plan *p, run_arguments *a, reason why, index_fault *fault,
                         failure *f);
 
 /* For a plan that was found unfit for the very bindings that it was made for. */

@@ -4,8 +4,12 @@ subdir('opencl')
 sources += files(
     'buffer.c',
     'device.c',
+    'dumps.c',
     'execution.c',
+    'journal.c',
     'pattern.c',
     'plan_cache.c',
     'plan_key.c',
+    'profile.c',
+    'profile_report.c',
 )

@@ -1,6 +1,7 @@
 #include "runtime/plan_cache.h"
 
-#include <time.h>
+#include "runtime/journal.h"
+#include "support/clock.h"
 
 void cached_plan_retain(cached_plan *p) {
     atomic_fetch_add(&p->references, 1);
@@ -123,12 +124,6 @@ static cached_plan *make_plan(attempted_plan *a, plan_key *key, const executor *
     return NULL;
 }
 
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
-
 cached_plan *plan_cache_add(plan_cache *cache, plan_key *key, const graph *g, const executor *e, bool may_generalize,
                             failure *f) {
     int64_t start = nanoseconds();
@@ -141,6 +136,7 @@ cached_plan *plan_cache_add(plan_cache *cache, plan_key *key, const graph *g, co
     }
     if (p) {
         p->miss = describe_miss(cache, key, g);
+        if (e->journal) journal_note_miss(e->journal, &p->miss, g);
         insert(cache, p);
         e->counts->plans++;
     }

@@ -11,7 +11,7 @@
     X(SYNC_READ, "sync", "a value was read") \
     X(SYNC_POSITION, "sync", "an op needed a tensor's value as a size or position") \
     X(SYNC_BUDGET, "sync", "pending work passed its budget") \
-    X(SYNC_PROGRAM, "sync", "a compiled program needed its inputs") \
+    X(SYNC_PROGRAM, "sync", "a compiled program ran, or needed its inputs") \
     X(SYNC_LOAN, "sync", "memory was lent or taken back") \
     X(SYNC_TRANSFER, "sync", "data moved between devices") \
     X(SYNC_COLLECTIVE, "sync", "ranks exchanged data") \

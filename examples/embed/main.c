@@ -16,25 +16,31 @@ static const char usage[] =
     "  --model DIR     a folder with all-MiniLM-L6-v2 or a model like it\n"
     "  --neighbours N  how many to print for each line (default: 3)\n"
     "  --vectors       print each line's vector instead\n"
+    "  --save FILE     also save the model as a program, for lazuli run\n"
     "  --stats         print the time taken and Lazuli's counters on standard error\n";
 
 typedef struct options {
-    const char *model, *path;
+    const char *model, *path, *saved;
     int neighbours;
     bool prints_vectors, prints_statistics;
 } options;
 
 static options parse_options(int argc, char **argv) {
     static const struct option names[] = {
-        {"model", required_argument, NULL, 'm'}, {"neighbours", required_argument, NULL, 'n'},
-        {"vectors", no_argument, NULL, 'v'},     {"stats", no_argument, NULL, 's'},
-        {"help", no_argument, NULL, 'h'},        {0},
+        {"model", required_argument, NULL, 'm'},
+        {"neighbours", required_argument, NULL, 'n'},
+        {"vectors", no_argument, NULL, 'v'},
+        {"stats", no_argument, NULL, 's'},
+        {"help", no_argument, NULL, 'h'},
+        {"save", required_argument, NULL, 'p'},
+        {0},
     };
     options o = {.neighbours = 3};
     for (int name; (name = getopt_long(argc, argv, "", names, NULL)) != -1;) {
         switch (name) {
         case 'm': o.model = optarg; break;
         case 'n': o.neighbours = parse_count("--neighbours", optarg, 1); break;
+        case 'p': o.saved = optarg; break;
         case 'v': o.prints_vectors = true; break;
         case 's': o.prints_statistics = true; break;
         default: exit_with_usage(usage, name == 'h');
@@ -95,6 +101,15 @@ static float *embed(lz_context *ctx, bert *model, const wordpiece *tokenizer, co
     free(b.positions);
     lz_program_destroy(program);
     return vectors;
+}
+
+/* Its arguments are the tokens and their positions. The lengths here are only an example. */
+static void save(lz_context *ctx, bert *model, const char *path) {
+    const int64_t offsets[] = {0, 12, 32, 48};
+    lz_tensor tokens = lz_nested_from_offsets(lz_zeros(ctx, LZ_INTS(48), LZ_INT64), offsets, 3);
+    lz_program *program = lz_compile(ctx, bert_function(model));
+    require(ctx, program && lz_program_save(program, (lz_tensor[]){tokens, tokens}, 2, path) == LZ_OK);
+    lz_program_destroy(program);
 }
 
 /* ---- Output ---- */
@@ -169,6 +184,8 @@ int main(int argc, char **argv) {
     lz_context *ctx = create_context();
     bert model = bert_load(ctx, o.model);
     wordpiece tokenizer = wordpiece_load(o.model);
+
+    if (o.saved) save(ctx, &model, o.saved);
 
     double start = seconds_now();
     float *vectors = embed(ctx, &model, &tokenizer, file.lines, file.count);

@@ -14,7 +14,7 @@ int device_number(lz_context *ctx, device *d) {
         return fail(&ctx->failure, LZ_ERROR_LIMIT, "a context may use at most %d devices", MAX_DEVICES);
     device_state *state = memory_zeroed(sizeof *state);
     if (!state) return fail_memory(&ctx->failure);
-    state->executor = (executor){.device = d, .counts = &ctx->counts};
+    state->executor = (executor){.device = d, .counts = &ctx->counts, .journal = &ctx->journal};
     state->pool.device = d;
     state->pool.counts = &ctx->counts;
     ctx->devices[++ctx->device_count] = state;
@@ -35,6 +35,11 @@ static void read_environment(lz_context *ctx) {
     ctx->flush_at = ctx->is_eager ? -1 : NODE_BUDGET;
     if (device_name && lz_set_device(ctx, device_name) != LZ_OK)
         fail(&ctx->bad_device, lz_error_status(ctx), "LAZULI_DEVICE cannot be used: %s", ctx->failure.message);
+    const char *folder = setting("LAZULI_DUMP");
+    if (folder && (ctx->journal.dump_folder = memory_allocate(strlen(folder) + 1)))
+        memcpy(ctx->journal.dump_folder, folder, strlen(folder) + 1);
+    else if (folder)
+        fail_memory(&ctx->bad_device);
     if (!settings_are_good(ctx)) error_take(ctx, NULL);
 }
 
@@ -62,6 +67,7 @@ lz_context *lz_context_create(void) {
     }
     ctx->symbols.failure = &ctx->failure;
     ctx->due.next = ctx->due.previous = &ctx->due;
+    ctx->journal.label = &ctx->label;
     nodes_start(ctx);
     if ((ctx->device = device_number(ctx, cpu_device()))) read_environment(ctx);
     if (ctx->device && ctx->bad_device.status != LZ_ERROR_MEMORY) return ctx;
@@ -85,6 +91,7 @@ static bool has_lent_writes(const lz_context *ctx) {
 void lz_context_destroy(lz_context *ctx) {
     if (!ctx) return;
     if (has_lent_writes(ctx)) sync_storages(ctx, NULL, 0, REASON_SYNC_LOAN);
+    journal_free(&ctx->journal);
     programs_free(ctx);
     handles_free(ctx);
     storages_free(ctx);
@@ -99,6 +106,7 @@ void lz_context_destroy(lz_context *ctx) {
     sync_free(&ctx->sync);
     symbols_free(&ctx->symbols);
     text_free(&ctx->text);
+    arena_free(&ctx->label_arena);
     pthread_rwlock_destroy(&ctx->program_lock);
     memory_free(ctx);
 }

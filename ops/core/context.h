@@ -10,7 +10,7 @@
 
 #include "ops/tensor.h"
 #include "runtime/buffer.h"
-#include "runtime/plan_cache.h"
+#include "runtime/journal.h"
 
 /* The traits of values that mean something only while their transform or trace is open. */
 enum { TRAIT_TRANSIENT = TRAIT_LEVELS | TRAIT_PLACEHOLDER };
@@ -38,6 +38,9 @@ bool error_raise_deferred(lz_context *ctx);
 
 /* The ending of a call that returns a status. */
 lz_status report(lz_context *ctx, const char *name);
+
+/* The ending of one that returns the context's text, or NULL. */
+const char *report_text(lz_context *ctx, const char *name);
 
 /* ---- Traced nodes ---- */
 
@@ -300,7 +303,9 @@ struct lz_context {
     bool is_eager;
     uint64_t seed, random_counter;
     counters counts;
-    text text; /* the last that a call returned */
+    text text;            /* the last that a call returned */
+    struct table *labels; /* in the arena below */
+    arena label_arena;
 
     lz_program *programs;          /* those that trace here */
     pthread_rwlock_t program_lock; /* runs share it; tracing, and changing what a program captured, do not */
@@ -310,9 +315,13 @@ struct lz_context {
     uint32_t error_serial, latest_error;
     error_record errors[REMEMBERED_ERRORS], deferred_error;
     struct failure bad_jit, bad_device; /* from the environment */
+    journal journal;
 };
 
 _Static_assert(offsetof(lz_context, levels) == offsetof(recorder, levels), "a context starts as a recorder does");
+
+/* The context's own copy of a label; NULL for NULL, and on a failure. */
+const char *label_intern(lz_context *ctx, const char *label);
 
 /* The context's number for a device, or 0 on a failure. */
 int device_number(lz_context *ctx, device *d);

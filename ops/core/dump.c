@@ -1,6 +1,6 @@
 /* Showing the work that a sync would do, without doing it. */
 #include "ir/print.h"
-#include "ops/core/context.h"
+#include "ops/core/program.h"
 
 static bool add_tensor(lz_context *ctx, lz_tensor handle) {
     const tensor *t = op_argument_in(ctx, handle);
@@ -27,7 +27,7 @@ static void copy_graph(void *state) {
     owned_graph_copy(&d->copy, &g);
 }
 
-static void print_lowered(lz_context *ctx, const graph *g, lz_stage stage) {
+static int place_of_outputs(lz_context *ctx) {
     int place = ctx->device;
     for (const graph_output *o = ctx->sync.outputs; o < ctx->sync.outputs + ctx->sync.output_count; o++) {
         place = device_of(ctx, o->value);
@@ -36,6 +36,10 @@ static void print_lowered(lz_context *ctx, const graph *g, lz_stage stage) {
         if (place != device_of(ctx, ctx->sync.outputs->value))
             fail(&ctx->failure, LZ_ERROR_ARGUMENT, "the tensors are on different devices");
     }
+    return place;
+}
+
+static void print_lowered(lz_context *ctx, const graph *g, int place, lz_stage stage) {
     const executor *e = &ctx->devices[place]->executor;
     plan *p = ctx->failure.status ? NULL : executor_lower(e, g, &ctx->failure);
     if (!p) return;
@@ -50,6 +54,11 @@ static void print_lowered(lz_context *ctx, const graph *g, lz_stage stage) {
     plan_destroy(p);
 }
 
+const char *report_text(lz_context *ctx, const char *name) {
+    if (ctx->text.failed) fail_memory(&ctx->failure);
+    return report(ctx, name) ? NULL : ctx->text.data ? ctx->text.data : "";
+}
+
 const char *lz_dump(lz_context *ctx, const lz_tensor *tensors, int count, lz_stage stage) {
     if (!ctx) return NULL;
     if (count < 1 || !tensors) fail(&ctx->failure, LZ_ERROR_ARGUMENT, "there are no tensors");
@@ -60,10 +69,23 @@ const char *lz_dump(lz_context *ctx, const lz_tensor *tensors, int count, lz_sta
         if (stage == LZ_STAGE_GRAPH)
             graph_print(&ctx->text, &d.copy.graph);
         else
-            print_lowered(ctx, &d.copy.graph, stage);
+            print_lowered(ctx, &d.copy.graph, place_of_outputs(ctx), stage);
     }
-    if (ctx->text.failed) fail_memory(&ctx->failure);
     owned_graph_free(&d.copy);
     sync_forget(ctx);
-    return report(ctx, "dump") ? NULL : ctx->text.data ? ctx->text.data : "";
+    return report_text(ctx, "dump");
+}
+
+const char *lz_program_dump(lz_program *program, const lz_tensor *args, int count, lz_stage stage) {
+    lz_context *ctx = program ? program->home : NULL;
+    if (!ctx) return NULL;
+    variant *v = trace_alone(program, args, count);
+    int place = v && v->device ? device_number(ctx, v->device) : ctx->device;
+    text_clear(&ctx->text);
+    if (v && stage == LZ_STAGE_GRAPH)
+        graph_print(&ctx->text, &v->body.graph);
+    else if (v && place)
+        print_lowered(ctx, &v->body.graph, place, stage);
+    if (v) variant_free(ctx, v);
+    return report_text(ctx, "program_dump");
 }

@@ -20,13 +20,18 @@ static void free_variants(lz_context *home, variant **list) {
     }
 }
 
+static void empty_program(lz_program *program) {
+    free_variants(program->home, &program->variants);
+    if (program->release) program->release(program->function.user);
+}
+
 void lz_program_destroy(lz_program *program) {
     lz_context *home = program ? program->home : NULL;
     if (home) {
         lz_program **link = &home->programs;
         while (*link != program) link = &(*link)->next;
         *link = program->next;
-        free_variants(home, &program->variants);
+        empty_program(program);
         tidy_if_needed(home);
     }
     memory_free(program);
@@ -34,7 +39,7 @@ void lz_program_destroy(lz_program *program) {
 
 void programs_free(lz_context *ctx) {
     for (lz_program *program = ctx->programs; program; program = program->next) {
-        free_variants(ctx, &program->variants);
+        empty_program(program);
         program->home = NULL;
     }
     run_state *r = ctx->run;
@@ -80,6 +85,23 @@ static int record_inline(lz_context *ctx, const lz_program *program, const lz_te
     if (returned > 0 && results_fit(ctx, returned, capacity)) memcpy(results, all, sizeof *all * (size_t)returned);
     memory_free(all);
     return returned;
+}
+
+bool check_arguments(lz_context *ctx, const lz_tensor *args, int count) {
+    if (count < 0 || (count && !args)) return fail(&ctx->failure, LZ_ERROR_ARGUMENT, "the arguments are not a list");
+    return count <= MAX_ARGUMENTS ||
+           fail(&ctx->failure, LZ_ERROR_LIMIT, "a program may have at most %d arguments", MAX_ARGUMENTS);
+}
+
+variant *trace_alone(lz_program *program, const lz_tensor *args, int count) {
+    lz_context *ctx = program->home;
+    if (ctx->trace || ctx->level_count)
+        fail(&ctx->failure, LZ_ERROR_ARGUMENT, "this cannot be done inside a traced function");
+    if (ctx->failure.status || !check_arguments(ctx, args, count) || !describe_call(ctx, args, count)) return NULL;
+    variant *v = trace_variant(ctx, program);
+    if (!v || describe_call(ctx, args, count)) return v; /* the function was free to release their handles */
+    variant_free(ctx, v);
+    return NULL;
 }
 
 static variant *find_variant(lz_context *ctx, const lz_program *program) {

@@ -103,6 +103,7 @@ struct lz_program {
     lz_program *next;
     variant *variants; /* the newest first */
     int trace_count;
+    void (*release)(void *user); /* if the program owns what its function uses */
 };
 
 /* Fills `ctx->run` from the arguments. */
@@ -120,6 +121,12 @@ void view_import(symbols *to, const symbols *from, view_info *view, extent *atom
 /* Traces the call that `ctx->run` describes. A failure is left in the program's home. */
 variant *trace_variant(lz_context *ctx, lz_program *program);
 void variant_free(lz_context *home, variant *v);
+
+/* Whether `args` is a list that a program could take. */
+bool check_arguments(lz_context *ctx, const lz_tensor *args, int count);
+
+/* A variant for the caller to look at and free, which the program does not keep. */
+variant *trace_alone(lz_program *program, const lz_tensor *args, int count);
 
 typedef enum outcome { RAN, FAILED, NEEDS_EXCLUSION } outcome;
 

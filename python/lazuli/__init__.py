@@ -5,6 +5,13 @@ from lazuli import func as func
 from lazuli import nested as nested
 from lazuli import nn as nn
 from lazuli._indexing import nonzero as nonzero
+from lazuli._inspection import Program as Program
+from lazuli._inspection import dump_program as dump_program
+from lazuli._inspection import label as label
+from lazuli._inspection import load_program as load_program
+from lazuli._inspection import parse_program as parse_program
+from lazuli._inspection import profile as profile
+from lazuli._inspection import save_program as save_program
 from lazuli._interop import foreign as foreign
 from lazuli._interop import from_dlpack as from_dlpack
 from lazuli._native import *  # noqa: F403

@@ -12,6 +12,7 @@ package_sources = files(
     '__init__.py',
     '_indexing.py',
     '_interop.py',
+    '_inspection.py',
     '_native.pyi',
     '_printing.py',
     '_spellings.py',

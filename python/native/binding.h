@@ -36,6 +36,7 @@ static inline void leave(lz_scope scope) {
 /* Raises the context's latest failure, unless Python code has raised already. Returns NULL. */
 PyObject *raise_failure(void);
 PyObject *none_or_failure(lz_status status);
+PyObject *text_or_failure(const char *text);
 
 /* A buffer that the library uses in place. Releasing one can run Python code, so `loan_ended` only queues it
  * for `settle_loans`, which runs outside the library. */
@@ -159,5 +160,11 @@ int give_results(PyObject *tensors, int capacity, lz_tensor *results);
 
 /* An lz_callback for a Python function from tensors to a list of them. */
 int call_flat(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *function);
+
+/* ---- inspection.c ---- */
+
+/* While this is set, each call labels its nodes with the Python line that made it. */
+extern bool labels_lines;
+void label_current_line(void);
 
 #endif

@@ -38,6 +38,7 @@ void claim_context(void) {
     }
     owner = self;
     depth++;
+    if (labels_lines) label_current_line();
 }
 
 void yield_context(void) {
@@ -80,6 +81,10 @@ PyObject *raise_failure(void) {
 
 PyObject *none_or_failure(lz_status status) {
     return status == LZ_OK ? Py_NewRef(Py_None) : raise_failure();
+}
+
+PyObject *text_or_failure(const char *text) {
+    return text ? PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace") : raise_failure();
 }
 
 PyObject *call_package(const char *module, const char *function, PyObject *arguments) {

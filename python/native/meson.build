@@ -9,6 +9,7 @@ native_sources = files(
     'files.c',
     'indexing.c',
     'interop.c',
+    'inspection.c',
     'layers.c',
     'module.c',
     'op.c',

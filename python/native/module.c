@@ -35,10 +35,6 @@ static PyObject *manual_seed(PyObject *seed) {
     Py_RETURN_NONE;
 }
 
-static PyObject *text_or_failure(const char *text) {
-    return text ? PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace") : raise_failure();
-}
-
 #define ROWS(OP, QUERY) \
     QUERY(counters, FUNCTION, "", counters()) \
     QUERY(devices, FUNCTION, "", devices()) \
@@ -51,9 +47,9 @@ static PyObject *text_or_failure(const char *text) {
 DEFINE_TABLE(context_ops, ROWS);
 
 static const op_row *const tables[] = {
-    context_ops,   data_in_ops,   data_out_ops,  factory_ops, file_ops,     interop_ops,
-    layer_ops,     nested_ops,    pointwise_ops, product_ops, property_ops, rank_ops,
-    reduction_ops, transform_ops, tree_ops,      view_ops,    write_ops,
+    context_ops, data_in_ops,   data_out_ops,  factory_ops,   file_ops,    inspection_ops,
+    interop_ops, layer_ops,     nested_ops,    pointwise_ops, product_ops, property_ops,
+    rank_ops,    reduction_ops, transform_ops, tree_ops,      view_ops,    write_ops,
 };
 
 /* PyTorch's other names for the same ops. */

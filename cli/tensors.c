@@ -1,0 +1,185 @@
+#include "tensors.h"
+
+#include <err.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char values_suffix[] = ".values", sizes_suffix[] = ".sizes";
+
+void require(lz_context *ctx, bool is_fine) {
+    if (!is_fine) errx(EXIT_FAILURE, "%s", lz_error(ctx));
+}
+
+static void *require_memory(void *block) {
+    if (!block) errx(EXIT_FAILURE, "out of memory");
+    return block;
+}
+
+void *allocate(size_t count, size_t item_bytes) {
+    return require_memory(calloc(count + 1, item_bytes));
+}
+
+static bool ends_with(const char *text, const char *suffix) {
+    return strlen(text) >= strlen(suffix) && !strcmp(text + strlen(text) - strlen(suffix), suffix);
+}
+
+/* The elements of `t` as `dtype`, which the caller frees. */
+static void *read_as(lz_context *ctx, lz_tensor t, lz_dtype dtype) {
+    require(ctx, !lz_check(t));
+    void *data = allocate((size_t)lz_numel(t), lz_dtype_size(dtype));
+    require(ctx, !lz_read(lz_to(t, dtype), data, (size_t)lz_numel(t) * lz_dtype_size(dtype)));
+    return data;
+}
+
+/* ---- Arguments ---- */
+
+static void append(lz_context *ctx, tensor_list *list, lz_tensor t) {
+    require(ctx, !lz_check(t));
+    list->items = require_memory(reallocarray(list->items, (size_t)list->count + 1, sizeof t));
+    list->items[list->count++] = t;
+}
+
+static bool read_number(lz_context *ctx, const char *word, tensor_list *list) {
+    char *integer_end, *real_end;
+    double real = strtod(word, &real_end);
+    errno = 0;
+    long long integer = strtoll(word, &integer_end, 10);
+    if (*word && !*integer_end && errno) errx(EXIT_FAILURE, "%s does not fit in 64 bits", word);
+    if (!strcmp(word, "true") || !strcmp(word, "false"))
+        append(ctx, list, lz_bool(ctx, *word == 't'));
+    else if (*word && !*real_end)
+        append(ctx, list, *integer_end ? lz_float(ctx, real) : lz_int(ctx, integer));
+    else
+        return false;
+    return true;
+}
+
+static lz_tensor read_nested(lz_context *ctx, lz_archive *archive, const char *path, const char *name) {
+    size_t stem = strlen(name) - strlen(values_suffix);
+    char *sizes_name = memcpy(allocate(stem + sizeof sizes_suffix, 1), name, stem);
+    memcpy(sizes_name + stem, sizes_suffix, sizeof sizes_suffix);
+    lz_tensor table = lz_archive_tensor(archive, sizes_name);
+    require(ctx, !lz_check(table));
+    if (lz_dim(table) != 2 || lz_dtype_of(table) != LZ_INT64 || lz_size(table, 1) >= LZ_MAX_RANK)
+        errx(EXIT_FAILURE, "%s: %s must be int64, with a row of sizes for each component", path, sizes_name);
+    int64_t *sizes = read_as(ctx, table, LZ_INT64);
+    lz_tensor values = lz_flatten(lz_archive_tensor(archive, name), 0, -1);
+    lz_tensor nested = lz_nested_from_sizes(values, sizes, lz_size(table, 0), (int)lz_size(table, 1));
+    free(sizes);
+    free(sizes_name);
+    return nested;
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strverscmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* Writers order a header as they please, so the tensors go by name. */
+static void read_archive(lz_context *ctx, const char *path, tensor_list *list) {
+    lz_archive *archive = lz_archive_open(ctx, path);
+    require(ctx, archive);
+    size_t count = lz_archive_count(archive), unpaired = 0;
+    const char **names = allocate(count, sizeof *names);
+    for (size_t i = 0; i < count; i++) names[i] = lz_archive_name(archive, i);
+    qsort(names, count, sizeof *names, compare_names);
+    for (size_t i = 0; i < count; i++) {
+        bool is_nested = ends_with(names[i], values_suffix), is_sizes = ends_with(names[i], sizes_suffix);
+        unpaired += (size_t)is_sizes - is_nested;
+        if (!is_sizes)
+            append(ctx, list,
+                   is_nested ? read_nested(ctx, archive, path, names[i]) : lz_archive_tensor(archive, names[i]));
+    }
+    if (unpaired) errx(EXIT_FAILURE, "%s: it has NAME%s without NAME%s", path, sizes_suffix, values_suffix);
+    free(names);
+    lz_archive_close(archive);
+}
+
+void read_arguments(lz_context *ctx, const char *word, tensor_list *list) {
+    if (ends_with(word, ".safetensors"))
+        read_archive(ctx, word, list);
+    else if (!read_number(ctx, word, list))
+        append(ctx, list, lz_load_npy(ctx, strcmp(word, "-") ? word : "/dev/stdin"));
+}
+
+/* ---- Results ---- */
+
+static lz_tensor sizes_of(lz_context *ctx, lz_tensor nested) {
+    int64_t count = lz_size(nested, 0), rank = lz_dim(nested) - 1;
+    int64_t *sizes = allocate((size_t)(count * rank), sizeof *sizes);
+    for (int64_t i = 0; i < count * rank; i++) sizes[i] = lz_component_size(nested, i / rank, i % rank + 1);
+    lz_tensor table = lz_from_data(ctx, sizes, LZ_INTS(count, rank), LZ_INT64);
+    free(sizes);
+    return table;
+}
+
+void write_results(lz_context *ctx, const char *path, const lz_tensor *results, int count) {
+    if (ends_with(path, ".npy")) {
+        if (count != 1 || lz_is_nested(*results))
+            errx(EXIT_FAILURE, "%s: an .npy file holds one dense tensor, so these results need .safetensors", path);
+        require(ctx, !lz_save_npy(*results, path));
+        return;
+    }
+    char(*names)[24] = allocate(2 * (size_t)count, sizeof *names);
+    lz_named_tensor *entries = allocate(2 * (size_t)count, sizeof *entries);
+    size_t filled = 0;
+    for (int i = 0; i < count; i++) {
+        bool is_nested = lz_is_nested(results[i]);
+        for (int part = 0; part <= is_nested; part++, filled++) {
+            (void)snprintf(names[filled], sizeof *names, "%d%s", i,
+                           !is_nested ? ""
+                           : part     ? sizes_suffix
+                                      : values_suffix);
+            lz_tensor t = !is_nested ? results[i] : part ? sizes_of(ctx, results[i]) : lz_nested_values(results[i]);
+            entries[filled] = (lz_named_tensor){names[filled], t};
+        }
+    }
+    require(ctx, !lz_save_safetensors(ctx, strcmp(path, "-") ? path : "/dev/stdout", entries, filled, NULL, 0));
+    free(entries);
+    free(names);
+}
+
+void print_type(lz_tensor t) {
+    printf("%s[", lz_dtype_name(lz_dtype_of(t)));
+    for (int i = 0; i < lz_dim(t); i++) {
+        if (i) printf(", ");
+        if (lz_size(t, i) == LZ_RAGGED)
+            printf("*");
+        else
+            printf("%" PRId64, lz_size(t, i));
+    }
+    printf("]");
+}
+
+/* A line for each row, with the digits that read back exactly. */
+static void print_rows(lz_context *ctx, lz_tensor t) {
+    lz_dtype dtype = lz_dtype_of(t), wide = dtype <= LZ_INT64     ? LZ_INT64
+                                            : dtype <= LZ_FLOAT64 ? LZ_FLOAT64
+                                                                  : LZ_COMPLEX128;
+    void *data = read_as(ctx, t, wide);
+    const double *reals = data;
+    int digits = dtype == wide ? 17 : 9;
+    for (int64_t i = 0, count = lz_numel(t), row = lz_dim(t) ? lz_size(t, -1) : 1; i < count; i++) {
+        if (wide == LZ_INT64)
+            printf("%" PRId64, ((const int64_t *)data)[i]);
+        else if (wide == LZ_FLOAT64)
+            printf("%.*g", digits, reals[i]);
+        else
+            printf("%.*g%+.*gj", digits, reals[2 * i], digits, reals[2 * i + 1]);
+        putchar((i + 1) % row ? ' ' : '\n');
+    }
+    free(data);
+}
+
+void print_result(lz_context *ctx, lz_tensor t) {
+    printf("# ");
+    print_type(t);
+    printf("\n");
+    if (!lz_is_nested(t)) print_rows(ctx, t);
+    for (int64_t c = 0; lz_is_nested(t) && c < lz_size(t, 0); c++) {
+        printf("# component %" PRId64 "\n", c);
+        print_rows(ctx, lz_select(t, 0, c));
+    }
+}

@@ -1,0 +1,173 @@
+/* From a compiled program to a portable one. The function is traced between copies, so every argument and
+ * result is all of its own row-major memory, and the graph alone says what the program does. */
+#include "files/portable.h"
+
+portable *portable_create(lz_context *ctx) {
+    portable *p = memory_allocate(sizeof *p);
+    failure *f = &ctx->failure;
+    if (p)
+        *p = (portable){{{f}, {f}}, .seed = NO_NODE_ID, .counter = NO_NODE_ID, .words = NO_NODE_ID};
+    else
+        fail_memory(f);
+    return p;
+}
+
+void portable_destroy(void *state) {
+    portable *p = state;
+    if (!p) return;
+    for (int i = 0; p->constants && i < p->body.graph.node_count; i++)
+        if (!is_none(p->constants[i])) lz_release(p->constants[i]);
+    owned_graph_free(&p->body);
+    memory_free(p);
+}
+
+static int call_and_copy(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *user) {
+    const lz_function *f = user;
+    int returned = f->call(ctx, args, count, results, f->user);
+    for (int i = 0; i < returned && i < LZ_MAX_RESULTS; i++) results[i] = lz_clone(results[i], LZ_CONTIGUOUS_FORMAT);
+    return returned;
+}
+
+typedef struct export {
+    lz_context *context;
+    portable *portable;
+    const variant *variant;
+    graph_builder graph;
+    node **of_storage, **copies; /* by the variant's storages, and by its nodes */
+}
+export;
+
+static port_kind kind_of_tensor(const tensor *t) {
+    return t->is_nested ? PORT_NESTED : PORT_TENSOR;
+}
+
+/* The variant's first atoms are the call's. */
+static extent variant_extent(const export *e, extent of_caller, extent *atom_map) {
+    return extent_import(&e->portable->body.symbols, &e->context->symbols, of_caller, atom_map);
+}
+
+/* Each argument has a node, whether or not the function used it. */
+static void add_arguments(export *e) {
+    portable *p = e->portable;
+    const run_state *r = e->context->run;
+    builder *b = &e->graph.base;
+    extent *atom_map = empty_atom_map(&p->body.arena, &e->context->symbols);
+    for (int i = 0; i < r->signature.atom_count; i++) atom_map[r->signature.atoms[i]] = b->symbols->atoms[i].self;
+    for (const argument *a = r->arguments; a && a < r->arguments + r->argument_count; a++) {
+        const tensor *t = a->tensor;
+        extent shape[LZ_MAX_RANK];
+        for (int i = 0; i < t->view.rank; i++) shape[i] = variant_extent(e, t->view.sizes[i], atom_map);
+        if (a->storage != NO_STORAGE)
+            e->of_storage[a->storage] = ir_input(b, t->dtype, t->view.rank, shape);
+        else if (a->variable != NO_VARIABLE)
+            ir_make(b, &(node_parts){OP_EXTENT, LZ_INT64, .attribute_count = 1,
+                                     .attributes = &b->symbols->atoms[r->signature.atom_count + a->variable].self});
+        else
+            ir_scalar(b, t->dtype, 0, NULL, t->storage->value->value);
+        port_kind kind = a->storage == NO_STORAGE ? PORT_NUMBER : kind_of_tensor(t);
+        LIST_PUSH(&p->body.arena, p->arguments, (port){kind, e->graph.nodes.count - 1});
+    }
+    for (int i = 0; i < e->variant->pin_count; i++)
+        p->arguments.items[e->variant->pins[i].source].kind = PORT_FIXED_NUMBER;
+}
+
+static node *copy_node(export *e, const node *n, int *inputs, int *scalars) {
+    portable *p = e->portable;
+    builder *b = &e->graph.base;
+    int entry = n->op == OP_INPUT ? e->variant->input_storages[(*inputs)++] : NO_STORAGE;
+    int source = n->op == OP_SCALAR ? e->variant->scalars[(*scalars)++].source : FROM_TRACE;
+    if (source >= 0) return e->graph.nodes.items[p->arguments.items[source].index];
+    if (entry != NO_STORAGE && e->of_storage[entry]) return ir_reshape(b, e->of_storage[entry], n->rank, shape_of(n));
+    node *operands[MAX_OPERANDS];
+    for (int k = 0; k < n->arity; k++) operands[k] = e->copies[n->operands[k]->id];
+    node *copy = ir_remake(b, n, operands);
+    if (entry != NO_STORAGE) e->of_storage[entry] = copy;
+    if (source != FROM_TRACE) *(source == FROM_SEED ? &p->seed : &p->counter) = copy->id;
+    return copy;
+}
+
+static void add_outputs(export *e) {
+    portable *p = e->portable;
+    const variant *v = e->variant;
+    int *output_of_storage = ARENA_NEW(&p->body.arena, int, v->storage_count);
+    for (int i = 0; i < v->body.graph.output_count; i++) {
+        graph_output o = v->body.graph.outputs[i];
+        node *overwrites = o.overwrites ? e->of_storage[v->output_storages[i]] : NULL;
+        LIST_PUSH(&p->body.arena, e->graph.outputs, (graph_output){e->copies[o.value->id], overwrites});
+        output_of_storage[v->output_storages[i]] = i;
+    }
+    for (const variant_result *r = v->results; r < v->results + v->returned_count; r++)
+        LIST_PUSH(&p->body.arena, p->results, (port){kind_of_tensor(&r->description), output_of_storage[r->storage]});
+}
+
+static void copy_variant(void *state) {
+    export *e = state;
+    portable *p = e->portable;
+    const variant *v = e->variant;
+    const symbols *from = &v->body.symbols;
+    symbols *s = &p->body.symbols;
+    symbols_copy(s, from);
+    s->records_guards = true;
+    for (int i = 0; i < from->guard_count; i++)
+        symbolic_holds(s, from->guards[i].difference, from->guards[i].is_equality);
+    s->records_guards = false;
+    p->is_exact = v->pins_atoms;
+
+    graph_builder_start(&e->graph, &p->body.arena, s);
+    e->of_storage = ARENA_NEW(&p->body.arena, node *, v->storage_count);
+    e->copies = ARENA_NEW(&p->body.arena, node *, v->body.graph.node_count);
+    add_arguments(e);
+    for (int i = 0, inputs = 0, scalars = 0; i < v->body.graph.node_count; i++) {
+        e->graph.label = v->body.graph.nodes[i]->label;
+        e->copies[i] = copy_node(e, v->body.graph.nodes[i], &inputs, &scalars);
+    }
+    e->graph.label = NULL;
+    if (v->random_words)
+        p->words = ir_make(&e->graph.base,
+                           &(node_parts){OP_EXTENT, LZ_INT64, .attribute_count = 1, .attributes = &v->random_words})
+                       ->id;
+    add_outputs(e);
+    p->body.graph = graph_builder_graph(&e->graph);
+    p->constants = ARENA_NEW(&p->body.arena, lz_tensor, p->body.graph.node_count);
+}
+
+/* A kept handle on all of a storage: with its shape if that is constant, and otherwise flat. */
+static lz_tensor whole_storage(lz_context *ctx, storage *s) {
+    if (!s->value) return s->error;
+    tensor whole = {ctx, s, s->value->dtype};
+    extent volume = extent_hint(&ctx->symbols, node_volume(ctx, s->value));
+    bool is_fixed = true;
+    for (int i = 0; i < s->value->rank; i++) is_fixed &= is_constant(shape_of(s->value)[i]);
+    view_contiguous(&ctx->symbols, &whole.view, is_fixed ? s->value->rank : 1, is_fixed ? shape_of(s->value) : &volume);
+    return lz_keep(op_view("program_save", &whole));
+}
+
+static bool export_variant(lz_context *ctx, portable *p, const variant *v) {
+    if (v->result_count != v->returned_count)
+        return fail(&ctx->failure, LZ_ERROR_UNSUPPORTED, "a saved program cannot change an argument's shape in place");
+    if (v->reseeds) return fail(&ctx->failure, LZ_ERROR_UNSUPPORTED, "a saved program cannot set the random seed");
+    export e = {ctx, p, v};
+    if (!attempt(&ctx->failure, copy_variant, &e)) return false;
+    for (int i = v->argument_storage_count; i < v->old_storage_count; i++) {
+        if (!e.of_storage[i]) continue;
+        lz_tensor constant = whole_storage(ctx, v->captured[i]);
+        if (!op_argument(constant)) return false;
+        p->constants[e.of_storage[i]->id] = constant;
+    }
+    return true;
+}
+
+bool portable_export(portable *p, lz_program *program, const lz_tensor *args, int count) {
+    lz_context *ctx = program->home;
+    lz_tensor *copies = ARENA_NEW(&p->body.arena, lz_tensor, count);
+    for (int i = 0; i < count && !ctx->failure.status; i++) {
+        const tensor *t = op_argument_in(ctx, args[i]);
+        if (t) copies[i] = tensor_known_number(t, &(number){0}) ? args[i] : lz_clone(args[i], LZ_CONTIGUOUS_FORMAT);
+    }
+    lz_program between_copies = {ctx, {call_and_copy, &program->function}};
+    variant *v = ctx->failure.status ? NULL : trace_alone(&between_copies, copies, count);
+    if (!v) return false;
+    bool is_done = export_variant(ctx, p, v);
+    variant_free(ctx, v);
+    return is_done;
+}

@@ -1,0 +1,111 @@
+/* Saved programs, labels, the sync log and profiles. lazuli/_inspection.py gives them their manners. */
+#include "op.h"
+
+bool labels_lines;
+
+void label_current_line(void) {
+    PyFrameObject *frame = PyErr_Occurred() ? NULL : PyEval_GetFrame();
+    if (!frame) return;
+    PyCodeObject *code = PyFrame_GetCode(frame);
+    PyObject *place = PyUnicode_FromFormat("%U:%d", code->co_filename, PyFrame_GetLineNumber(frame));
+    PyObject *bytes = place ? PyUnicode_EncodeFSDefault(place) : NULL;
+    if (bytes) {
+        const char *name = strrchr(PyBytes_AS_STRING(bytes), '/');
+        lz_label(context, name ? name + 1 : PyBytes_AS_STRING(bytes));
+    }
+    PyErr_Clear(); /* the op goes on, without a location */
+    Py_XDECREF(bytes);
+    Py_XDECREF(place);
+    Py_DECREF(code);
+}
+
+static PyObject *set_label(const char *label, bool follows_lines) {
+    const char *previous = lz_label(context, label);
+    PyObject *state = Py_BuildValue("(zO)", labels_lines ? NULL : previous, labels_lines ? Py_True : Py_False);
+    labels_lines = follows_lines;
+    return state;
+}
+
+static void destroy_capsule(PyObject *capsule) {
+    claim_context();
+    lz_program_destroy(PyCapsule_GetPointer(capsule, "program"));
+    yield_context();
+}
+
+static PyObject *wrap_program(lz_program *program) {
+    PyObject *capsule = program ? PyCapsule_New(program, "program", destroy_capsule) : raise_failure();
+    if (!capsule) lz_program_destroy(program);
+    return capsule;
+}
+
+static PyObject *load_program(const argument *a) {
+    if (!PyBytes_Check(OBJECT(0))) return PyErr_Format(PyExc_TypeError, "a program's path or text must be bytes");
+    const char *bytes = PyBytes_AS_STRING(OBJECT(0));
+    size_t length = (size_t)PyBytes_GET_SIZE(OBJECT(0));
+    if (BOOL(1) && strlen(bytes) != length) return PyErr_Format(PyExc_ValueError, "embedded null byte");
+    return wrap_program(BOOL(1) ? lz_program_load(context, bytes)
+                                : lz_program_load_bytes(context, bytes, length, NULL));
+}
+
+static PyObject *run(lz_program *program, const handles *args, const argument *Py_UNUSED(a)) {
+    lz_tensor results[LZ_MAX_RESULTS];
+    int count = lz_run(context, program, args->values, args->count, results, LZ_MAX_RESULTS);
+    return count < 0 ? raise_failure() : wrap_all(results, count);
+}
+
+static PyObject *examples(lz_program *program, const handles *Py_UNUSED(args), const argument *Py_UNUSED(a)) {
+    int count = lz_program_examples(program, NULL, 0);
+    lz_tensor *made = count < 0 ? NULL : PyMem_Calloc((size_t)count, sizeof *made);
+    PyObject *all =
+        made && lz_program_examples(program, made, count) == count ? wrap_all(made, count) : raise_failure();
+    PyMem_Free(made);
+    return all;
+}
+
+static PyObject *dump(lz_program *program, const handles *args, const argument *a) {
+    return text_or_failure(lz_program_dump(program, args->values, args->count, CHOICE(2)));
+}
+
+static PyObject *save(lz_program *program, const handles *args, const argument *a) {
+    PyObject *path;
+    if (!PyUnicode_FSConverter(OBJECT(2), &path)) return NULL;
+    lz_status status = lz_program_save(program, args->values, args->count, PyBytes_AS_STRING(path));
+    Py_DECREF(path);
+    return none_or_failure(status);
+}
+
+/* The call's first argument is a loaded program, or a function that returns a list; its second is a tuple. */
+static PyObject *with_program(PyObject *(*action)(lz_program *, const handles *, const argument *), const argument *a) {
+    if (!PyTuple_Check(OBJECT(1))) return PyErr_Format(PyExc_TypeError, "a program's arguments must be a tuple");
+    bool is_loaded = PyCapsule_IsValid(OBJECT(0), "program");
+    lz_program *program = is_loaded ? PyCapsule_GetPointer(OBJECT(0), "program")
+                                    : lz_compile(context, (lz_function){call_flat, OBJECT(0)});
+    handles args;
+    handles_init(&args);
+    bool is_ready = program;
+    for (Py_ssize_t i = 0; is_ready && i < PyTuple_GET_SIZE(OBJECT(1)); i++) {
+        lz_tensor t = operand(PyTuple_GET_ITEM(OBJECT(1), i));
+        is_ready = !is_none(t) && handles_push(&args, t);
+    }
+    PyObject *result = is_ready ? action(program, &args, a) : raise_failure();
+    handles_free(&args);
+    if (!is_loaded) lz_program_destroy(program);
+    return result;
+}
+
+#define PROGRAM "program: object, args: object"
+#define ROWS(OP, QUERY) \
+    OP(named, BOTH, "input: Tensor, name: str", lz_name(TENSOR(0), STR(1))) \
+    QUERY(sync_log, FUNCTION, "", text_or_failure(lz_sync_log(context))) \
+    QUERY(_set_label, FUNCTION, "label: str = None, follows_lines: bool = False", set_label(STR(0), BOOL(1))) \
+    QUERY(_profile_start, FUNCTION, "", (lz_profile_start(context), Py_NewRef(Py_None))) \
+    QUERY(_profile_stop, FUNCTION, "", (lz_profile_stop(context), Py_NewRef(Py_None))) \
+    QUERY(_profile_report, FUNCTION, "format: table|trace|dot", \
+          text_or_failure(lz_profile_report(context, CHOICE(0)))) \
+    QUERY(_program_load, FUNCTION, "source: object, is_path: bool", load_program(a)) \
+    QUERY(_program_run, FUNCTION, PROGRAM, with_program(run, a)) \
+    QUERY(_program_examples, FUNCTION, PROGRAM, with_program(examples, a)) \
+    QUERY(_program_save, FUNCTION, PROGRAM ", path: object", with_program(save, a)) \
+    QUERY(_program_dump, FUNCTION, PROGRAM ", stage: graph|optimized|plan|kernels|explain|dot", with_program(dump, a))
+
+DEFINE_TABLE(inspection_ops, ROWS);

@@ -1,0 +1,60 @@
+/* LAZULI_DUMP: a file for each stage of each graph that is lowered, named PROCESS-GRAPH-STAGE. */
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "ir/print.h"
+#include "runtime/journal.h"
+
+typedef struct dumper {
+    const char *folder;
+    int serial, stage;
+    text contents;
+    failure *failure;
+} dumper;
+
+static void write_stage(dumper *d, const char *name, const char *extension) {
+    if (d->contents.failed) fail_memory(d->failure);
+    if (d->failure->status) return;
+    char path[PATH_MAX + 128]; /* one that is cut short is still too long to open */
+    (void)snprintf(path, sizeof path, "%s/%d-%04d-%d-%s.%s", d->folder, (int)getpid(), d->serial, d->stage++, name,
+                   extension);
+    FILE *file = fopen(path, "we");
+    bool is_written = file && (!d->contents.length || fputs(d->contents.data, file) >= 0);
+    if ((file && fclose(file)) || !is_written)
+        fail(d->failure, LZ_ERROR_FILE, "LAZULI_DUMP: cannot write %.300s: %m", path);
+    text_clear(&d->contents);
+}
+
+static void write_graph(void *user, const char *pass, const graph *g) {
+    dumper *d = user;
+    graph_print(&d->contents, g);
+    write_stage(d, pass, "lz");
+}
+
+plan *lower_and_dump(const executor *e, const graph *g, const target *t, failure *f) {
+    static _Atomic int serial;
+    failure writing = {0};
+    dumper d = {e->journal->dump_folder, ++serial, .failure = &writing};
+    if (mkdir(d.folder, 0777) && errno != EEXIST)
+        fail(&writing, LZ_ERROR_FILE, "LAZULI_DUMP: cannot make %.300s: %m", d.folder);
+    write_graph(&d, "traced", g);
+    plan *p = lower(g, t, &(pass_observer){write_graph, &d}, f);
+    if (p) {
+        plan_print(&d.contents, p);
+        write_stage(&d, "plan", "txt");
+        plan_explain(&d.contents, p);
+        write_stage(&d, "explain", "txt");
+        plan_print_dot(&d.contents, p, NULL);
+        write_stage(&d, "plan", "dot");
+        e->device->ops->print_kernels(e->device, &d.contents, p);
+        write_stage(&d, "kernels", e->device == cpu_device() ? "c" : "cl");
+    }
+    text_free(&d.contents);
+    if (!writing.status) return p;
+    plan_destroy(p);
+    fail(f, writing.status, "%s", writing.message);
+    return NULL;
+}

@@ -1,0 +1,47 @@
+/* The time, operations and bytes of each step that ran. */
+#ifndef RUNTIME_PROFILE_H
+#define RUNTIME_PROFILE_H
+
+#include "runtime/plan_cache.h"
+
+/* Past this many, steps still count in the totals, but are left out of the trace. */
+enum { MAX_PROFILE_EVENTS = 1 << 18 };
+
+typedef struct step_cost {
+    int64_t nanoseconds;
+    double flops, bytes;
+} step_cost;
+
+typedef struct profiled_plan {
+    cached_plan *plan; /* retained */
+    int64_t runs;
+    step_cost *totals;
+} profiled_plan;
+
+typedef struct profile_event {
+    int plan, step;
+    int64_t start;
+    step_cost cost;
+} profile_event;
+
+/* Start one as {0}. */
+typedef struct profile {
+    profiled_plan *plans; /* in the order of their first runs */
+    profile_event *events;
+    int64_t *step_nanoseconds, *tables; /* for the run under way */
+    binding *bindings;
+    int plan_count, event_count;
+    int plan_capacity, event_capacity, step_capacity, table_capacity, binding_capacity;
+} profile;
+
+/* Runs a plan as its device would, and adds the run to the profile. */
+run_result profile_run(profile *p, executor *e, cached_plan *c, run_arguments *a, index_fault *fault, failure *f);
+void profile_clear(profile *p);
+
+void profile_print_table(text *out, const profile *p);
+void profile_print_trace(text *out, const profile *p);
+
+/* The picture of the plan that took the longest, with the mean time of each step. */
+void profile_print_dot(text *out, const profile *p);
+
+#endif
