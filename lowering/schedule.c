@@ -100,7 +100,8 @@ static void fill_the_rest(scheduler *q, stage *s) {
     const node *n = s->node;
     box_list *rest = &(box_list){1};
     map_identity(&rest->boxes[0], n->rank, shape_of(n));
-    for (const node *write = n; write && write->op == OP_UPDATE; write = q->next_updates[write->id]) {
+    for (const node *write = s->combiner == OP_COPY ? n : NULL; write && write->op == OP_UPDATE;
+         write = q->next_updates[write->id]) {
         axis_map map;
         node_map(write, &map);
         /* Around a small part, one pass over the whole is quicker than several over the rest. */

@@ -188,20 +188,36 @@ static stage *product_stage(walk *w, const node *n) {
     return s;
 }
 
+/* The scatter into a view that `n` only puts back, and so may do in its stead; otherwise `n`. */
+static const node *write_behind(const lowering *l, const node *n) {
+    const node *base = n->operands[0], *part = n->operands[1];
+    if (n->op != OP_UPDATE || (part->op != OP_SCATTER && part->op != OP_SCATTER_ADD)) return n;
+    const node *view = part->operands[0];
+    if (l->use_counts[part->id] > 1 || view->op != OP_VIEW || view->operands[0] != base ||
+        is_uniform(l->symbols, base) || shape_component_axis(l->symbols, base->rank, shape_of(base)) != NO_AXIS)
+        return n;
+    axis_map read, written;
+    node_map(view, &read);
+    node_map(n, &written);
+    return map_equal(&read, &written) ? part : n;
+}
+
 static stage *writing_stage(walk *w, const node *n) {
     lowering *l = w->l;
-    const node *base = n->operands[0], *part = n->operands[n->arity - 1];
-    int axis = (int)attributes_of(n)[0];
-    const axis_map *loops, *place;
-    stage *s = new_stage(l, n, part->rank, shape_of(part), n->op == OP_UPDATE ? 0 : axis_bit(axis), &loops);
-    s->operands[0] = demand(w, s, part, loops);
+    const node *write = write_behind(l, n), *base = n->operands[0], *part = write->operands[write->arity - 1];
+    int axis = (int)attributes_of(write)[0];
+    const axis_map *place;
+    stage *s = new_stage(l, n, part->rank, shape_of(part), write->op == OP_UPDATE ? 0 : axis_bit(axis), &place);
+    s->operands[0] = demand(w, s, part, place);
+    if (write->op != OP_UPDATE) {
+        s->combiner = write->op;
+        term *index = demand(w, s, write->operands[1], place);
+        place = indirected(l, s, place, axis, index, shape_of(write)[axis]);
+    }
     if (n->op == OP_UPDATE) {
         axis_map map;
         node_map(n, &map);
-        place = composed(l, loops, &map);
-    } else {
-        s->combiner = n->op;
-        place = indirected(l, s, loops, axis, demand(w, s, n->operands[1], loops), shape_of(base)[axis]);
+        place = composed(l, place, &map);
     }
     set_store(l, s, value_of(l, n), place);
     if (is_uniform(l->symbols, base)) return s;

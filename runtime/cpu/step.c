@@ -67,9 +67,23 @@ static void run_repeated(const cursor *at, const ready_call *c, char *const *poi
     }
 }
 
+/* How many of the first indices are surely below `bound`, by whole groups and with no branch in a group. */
+static int64_t skip_good_indices(const int64_t *indices, int64_t count, int64_t bound) {
+    enum { GROUP = 32 };
+    int64_t start = 0;
+    for (; bound > 0 && start + GROUP <= count; start += GROUP) {
+        const uint64_t *group = (const uint64_t *)indices + start;
+        uint64_t signs = 0;
+#pragma GCC unroll 8
+        for (int i = 0; i < GROUP; i++) signs |= group[i] | ((uint64_t)bound - 1 - group[i]);
+        if (signs >> 63) break;
+    }
+    return start;
+}
+
 static void run_check(const cursor *at, const ready_call *c, const int64_t *indices, const int64_t *parameters) {
-    int64_t bound = parameters[CHECK_BOUND];
-    for (int64_t i = 0; i < parameters[CHECK_LENGTH]; i++) {
+    int64_t bound = parameters[CHECK_BOUND], count = parameters[CHECK_LENGTH];
+    for (int64_t i = skip_good_indices(indices, count, bound); i < count; i++) {
         if (LIKELY((uint64_t)indices[i] < (uint64_t)larger(bound, 0))) continue;
         if (!atomic_exchange(&at->run->outcome, RUN_BAD_INDEX))
             *at->run->fault = (index_fault){c->call->check, indices[i], bound};

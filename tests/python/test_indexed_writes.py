@@ -1,0 +1,54 @@
+"""Scatters into views, which go straight to the storage."""
+
+import lazuli
+import numpy as np
+import pytest
+import torch
+
+VIEWS = {
+    "stepped": lambda x: x[:, ::2],
+    "corner": lambda x: x[3:, 5:-2],
+    "transposed": lambda x: x[1::2].t(),
+    "reshaped": lambda x: x.view(-1)[7:-53].view(-1, 30),
+}
+
+
+def write(t, op, view, dim, reads_itself=False):
+    rng = np.random.default_rng(0)
+    whole = t.tensor(rng.integers(0, 99, (90, 300)).astype("float32"))
+    part = view(whole)
+    source = part.flip(0) if reads_itself else t.tensor(rng.integers(0, 99, tuple(part.shape)).astype("float32"))
+    size = part.shape[dim]
+    index = {
+        "index_copy_": rng.permutation(size),
+        "index_add_": rng.integers(0, size, size),
+        "scatter_add_": rng.integers(0, size, tuple(part.shape)),
+    }[op]
+    before = whole + 1
+    getattr(part, op)(dim, t.tensor(index), source)
+    return whole, before
+
+
+@pytest.mark.parametrize("reads_itself", [False, True])
+@pytest.mark.parametrize("dim", [0, 1])
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("op", ["index_copy_", "index_add_", "scatter_add_"])
+def test_a_scatter_into_a_view_matches_pytorch(op, view, dim, reads_itself):
+    ours, theirs = (write(t, op, VIEWS[view], dim, reads_itself) for t in (lazuli, torch))
+    assert [x.tolist() for x in ours] == [x.tolist() for x in theirs]
+
+
+def test_a_scatter_into_a_view_copies_nothing():
+    whole, source, rows = lazuli.rand(8, 200), lazuli.rand(2, 100), lazuli.tensor([5, 1])
+    lazuli.sync()
+    whole[:, ::2].index_copy_(0, rows, source)
+    assert lazuli.dump(whole, stage="plan").count("[") == 2  # the check and the scatter
+
+
+@pytest.mark.parametrize("position", [0, 31, 32, 95, 99])
+@pytest.mark.parametrize("bad", [-1, 7, -(2**63), 2**63 - 1])
+def test_a_bad_index_is_found_anywhere(position, bad):
+    index = np.full(100, 6)
+    index[position] = bad
+    with pytest.raises(IndexError, match=str(bad)):
+        lazuli.zeros(7).index_add_(0, lazuli.tensor(index), lazuli.ones(100)).tolist()
