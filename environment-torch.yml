@@ -4,5 +4,6 @@ channels:
   - nodefaults
 dependencies:
   - pytorch-cpu=2.14.1
+  - mpmath=1.4
   - numpy=2.5
   - gxx=16.2 # with an older C++ compiler, Inductor silently stops vectorizing

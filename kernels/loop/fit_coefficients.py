@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
+import mpmath as mp
 import numpy as np
 from numpy.polynomial.polynomial import polyval, polyvander
 from numpy.typing import NDArray
@@ -86,9 +88,40 @@ def tables() -> dict[str, list[float]]:
     return result
 
 
+def precise(function: Callable[[Any], Any], low: float, high: float, terms: int, weight: Any = None) -> list[float]:
+    """Least squares at Chebyshev nodes, which is close to minimax, in more digits than float64 has."""
+    count = 4 * terms
+    xs = [low + (high - low) * (1 + mp.cospi((k + mp.mpf(0.5)) / count)) / 2 for k in range(count)]
+    scales = [weight(x) if weight else 1 for x in xs]
+    columns = mp.matrix([[scale * x**power for power in range(terms)] for x, scale in zip(xs, scales, strict=True)])
+    target = mp.matrix([scale * function(x) for x, scale in zip(xs, scales, strict=True)])
+    return [float(c) for c in mp.lu_solve(columns, target)]
+
+
+def odd_tail(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """P such that function(x) = x + x^3 P(x^2)."""
+    return lambda square: (function(mp.sqrt(square)) / mp.sqrt(square) - 1) / square
+
+
+def wide_tables() -> dict[str, list[float]]:
+    mp.mp.dps = 120
+    return {
+        "EXP": precise(lambda r: mp.expm1(r) / r, -0.6932, 0.6932, 14),
+        "EXPM1": precise(lambda r: (mp.expm1(r) - r) / r**2, -0.3466, 0.3466, 11),
+        "LOG": precise(lambda f: (mp.log1p(f) - f) / f**2, -0.2929, 0.4143, 20, abs),
+        "SIN": precise(odd_tail(mp.sin), 0, 2.468, 8, abs),
+        "TAN": precise(odd_tail(mp.tan), 0, 0.617, 14, abs),
+        "ASIN": precise(odd_tail(mp.asin), 0, 0.25, 12, abs),
+        "ATAN": precise(odd_tail(mp.atan), 0, 1, 20, abs),
+        "ERF": precise(lambda a: -mp.log(mp.erfc(a)) / a - 1, 0, 6, 24, lambda a: (1 + a) * mp.erfc(a)),
+    }
+
+
 if __name__ == "__main__":
     print("/* Made by fit_coefficients.py. Each table starts from its constant term. */")
     print("#ifndef KERNELS_LOOP_COEFFICIENTS_H\n#define KERNELS_LOOP_COEFFICIENTS_H\n")
     for name, table in tables().items():
-        print(f"static const float {name}_FIT[] = {{{', '.join(f'{np.float32(c):.8e}f' for c in table)}}};")
+        print(f"static const double {name}_FIT[] = {{{', '.join(f'{np.float32(c):.8e}' for c in table)}}};")
+    for name, table in wide_tables().items():
+        print(f"static const double {name}_WIDE_FIT[] = {{{', '.join(f'{c:.16e}' for c in table)}}};")
     print("\n#endif")

@@ -1,4 +1,4 @@
-/* Error bounds of the float functions, against the C library in double precision. */
+/* Error bounds of the float functions, against the C library in a wider type. */
 #include <complex.h>
 #include <float.h>
 #include <math.h>
@@ -29,7 +29,7 @@ static const struct {
     {OP_LOG1P, log1p, 2},     {OP_SIN, sin, 2.5, true}, {OP_COS, cos, 2.5, true},
     {OP_ERF, erf, 3.1, true}, {OP_TANH, tanh, 4, true}, {OP_RSQRT, rsqrt_exactly, 1.5},
     {OP_TAN, tan, 3.5},       {OP_ASIN, asin, 3},       {OP_ACOS, acos, 2},
-    {OP_ATAN, atan, 2},
+    {OP_ATAN, atan, 2},       {OP_SINH, sinh, 3},       {OP_COSH, cosh, 3.5},
 };
 
 /* NaNs, infinities and zeros must be exact. */
@@ -71,6 +71,92 @@ static void float32_functions_keep_their_bounds(void **state) {
     }
 }
 
+static long double rsqrtl_exactly(long double x) {
+    return 1 / sqrtl(x);
+}
+
+static const struct {
+    ir_op op;
+    long double (*exact)(long double);
+    double bound;
+} wide_functions[] = {
+    {OP_EXP, expl, 2},
+    {OP_EXPM1, expm1l, 2.5},
+    {OP_LOG, logl, 2},
+    {OP_LOG1P, log1pl, 2.5},
+    {OP_SIN, sinl, 3},
+    {OP_COS, cosl, 3},
+    {OP_TAN, tanl, 3.5},
+    {OP_ASIN, asinl, 3},
+    {OP_ACOS, acosl, 2},
+    {OP_ATAN, atanl, 2.5},
+    {OP_ERF, erfl, 3},
+    {OP_TANH, tanhl, 3},
+    {OP_RSQRT, rsqrtl_exactly, 1.5},
+    {OP_SINH, sinhl, 3},
+    {OP_COSH, coshl, 3.5},
+};
+
+static double wide_ulp_error(double got, long double exact) {
+    if (isnan(exact) || isinf((double)exact) || exact == 0)
+        return first_difference(LZ_FLOAT64, &got, &(double){(double)exact}, 1) < 0 ? 0 : INFINITY;
+    if (isnan(got) || !signbit(got) != !signbit(exact)) return INFINITY;
+    return (double)(fabsl(got - exact) / ldexpl(DBL_EPSILON, ilogbl(fmaxl(fabsl(exact), DBL_MIN))));
+}
+
+/* Any bits, moderate numbers, those near 1, and those near multiples of a right angle. */
+static double wide_argument(uint64_t i) {
+    uint64_t bits = hash_word(hash_word(11, i), 1);
+    double fraction = (double)(int64_t)bits * 0x1p-63;
+    switch (i % 8) {
+    case 0: return f64_of_bits(bits);
+    case 1: return 1 + ldexp(fraction, -(int)(bits % 53));
+    case 2: return M_PI_2 * round(ldexp(fraction, (int)(bits % 32)));
+    case 3: return 760 * fraction;
+    default: return ldexp(fraction, (int)(bits % 7) - 2);
+    }
+}
+
+static void float64_functions_keep_their_bounds(void **state) {
+    (void)state;
+    static const double edges[] = {0,       -0.0,     1,       -1,       INFINITY,     -INFINITY,     NAN,
+                                   DBL_MAX, -DBL_MAX, DBL_MIN, -DBL_MIN, DBL_TRUE_MIN, -DBL_TRUE_MIN, 709.78,
+                                   709.79,  -745.1,   -745.2};
+    static double x[BATCH], y[BATCH];
+    for (int f = 0; f < COUNT_OF(wide_functions); f++) {
+        double worst = 0;
+        for (uint64_t first = 0; first < (UINT32_MAX >> 3) / float_stride; first += BATCH) {
+            for (int i = 0; i < BATCH; i++) x[i] = i < COUNT_OF(edges) ? edges[i] : wide_argument(first + (uint64_t)i);
+            run_op(wide_functions[f].op, LZ_FLOAT64, y, LZ_FLOAT64, x, x, BATCH);
+            for (int i = 0; i < BATCH; i++) {
+                double error = wide_ulp_error(y[i], wide_functions[f].exact(x[i]));
+                if (error > wide_functions[f].bound)
+                    fail_msg("%s(%a) = %a is off by %.2f ulp", op_table[wide_functions[f].op].name, x[i], y[i], error);
+                worst = fmax(worst, error);
+            }
+        }
+        print_message("%s: %.2f ulp\n", op_table[wide_functions[f].op].name, worst);
+    }
+}
+
+static void familiar_wide_values_are_exact(void **state) {
+    (void)state;
+    static const struct {
+        ir_op op;
+        double x, y;
+    } cases[] = {{OP_EXP, 0, 1},          {OP_EXP, 1, M_E},           {OP_LOG, 1, 0},
+                 {OP_LOG, M_E, 1},        {OP_LOG, 2, M_LN2},         {OP_COS, 0, 1},
+                 {OP_COS, M_PI, -1},      {OP_SIN, M_PI_2, 1},        {OP_ERF, 6, 1},
+                 {OP_ERF, -INFINITY, -1}, {OP_TANH, INFINITY, 1},     {OP_EXPM1, -50, -1},
+                 {OP_ACOS, 0, M_PI_2},    {OP_ACOS, -1, M_PI},        {OP_ASIN, 1, M_PI_2},
+                 {OP_ATAN, 1, M_PI_4},    {OP_ATAN, INFINITY, M_PI_2}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        double y;
+        run_op(cases[i].op, LZ_FLOAT64, &y, LZ_FLOAT64, &cases[i].x, NULL, 1);
+        if (y != cases[i].y) fail_msg("%s(%g) = %a", op_table[cases[i].op].name, cases[i].x, y);
+    }
+}
+
 static void familiar_values_are_exact(void **state) {
     (void)state;
     static const struct {
@@ -88,6 +174,7 @@ static void familiar_values_are_exact(void **state) {
                  {OP_EXP, -1e9f, 0},
                  {OP_EXPM1, -50, -1},
                  {OP_ACOS, 1, 0},
+                 {OP_COSH, 0, 1},
                  {OP_ACOS, 0, (float)M_PI_2},
                  {OP_ACOS, -1, (float)M_PI},
                  {OP_ASIN, 1, (float)M_PI_2},
@@ -203,6 +290,8 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(float32_functions_keep_their_bounds),
         cmocka_unit_test(familiar_values_are_exact),
+        cmocka_unit_test(float64_functions_keep_their_bounds),
+        cmocka_unit_test(familiar_wide_values_are_exact),
         cmocka_unit_test(routines_do_not_depend_on_position),
         cmocka_unit_test(routines_hold_near_overflow),
         cmocka_unit_test(remainders_are_exact),
