@@ -174,7 +174,7 @@ typedef struct convolution_match {
 
 bool match_convolution(const lowering *l, const node *n, convolution_match *match);
 
-/* ---- stages.c ---- */
+/* ---- stages.c and storing.c ---- */
 
 void build_stages(lowering *l);
 
@@ -195,6 +195,10 @@ static inline memory *memory_of(const term *t) {
 
 static inline bool is_indirect(const term *t) {
     return t->map->rank > t->stage->loop_count;
+}
+
+static inline bool is_write(const node *n) {
+    return n->op == OP_UPDATE || n->op == OP_SCATTER || n->op == OP_SCATTER_ADD;
 }
 
 static inline bool reduces(const stage *s) {

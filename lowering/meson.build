@@ -16,6 +16,7 @@ sources += files(
     'regions.c',
     'schedule.c',
     'stages.c',
+    'storing.c',
     'tiles.c',
     'windows.c',
 )

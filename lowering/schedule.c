@@ -62,6 +62,12 @@ static bool survives_overwriting(lowering *l, const stage *s, const term *load) 
     return read.offset == written.offset && !memcmp(read.strides, written.strides, sizeof(extent) * s->loop_count);
 }
 
+static bool overlaps(lowering *l, const stage *s, const value *v) {
+    for (int i = 0; i < s->loads.count; i++)
+        if (s->loads.items[i]->value->origin == v && !survives_overwriting(l, s, s->loads.items[i])) return true;
+    return false;
+}
+
 static int reads_of(const stage *s, const value *v) {
     int count = s->base == v;
     for (int i = 0; i < s->loads.count; i++) count += s->loads.items[i]->value->origin == v;
@@ -75,9 +81,7 @@ static value *wanted_place(lowering *l, const stage *s) {
     value *place = s->base ? s->base : result->destination ? l->values[result->destination->id] : NULL;
     if (!place || place->is_output || (place->memory->input >= 0 && place->memory->node != result->destination))
         return NULL;
-    for (int i = 0; i < s->loads.count; i++)
-        if (s->loads.items[i]->value->origin == place && !survives_overwriting(l, s, s->loads.items[i])) return NULL;
-    return place;
+    return overlaps(l, s, place) ? NULL : place;
 }
 
 static bool is_free_for(const scheduler *q, const stage *s, const value *place) {
@@ -129,11 +133,8 @@ static void run(scheduler *q, stage *s, value *place) {
     } else if (result) {
         result->memory = new_memory(l, result->node, -1);
         if (s->base)
-            note(l,
-                 place || s->base->unread > reads_of(s, s->base) || !reads_of(s, s->base) ? REASON_COPY_OLD_VALUE
-                                                                                          : REASON_COPY_OVERLAP,
-                 s->node, s->base->node);
-        if (s->node->op == OP_UPDATE || s->combiner == OP_SCATTER || s->combiner == OP_SCATTER_ADD) fill_the_rest(q, s);
+            note(l, overlaps(l, s, s->base) ? REASON_COPY_OVERLAP : REASON_COPY_OLD_VALUE, s->node, s->base->node);
+        if (is_write(s->node)) fill_the_rest(q, s);
     }
     append(q, s);
     if (s->base) release(q, s->base);
@@ -218,8 +219,7 @@ static void mark_destinations(lowering *l) {
         v->is_output = o->value != o->overwrites;
         while (o->overwrites && v && !v->destination) {
             v->destination = o->overwrites;
-            bool writes = v->node->op == OP_UPDATE || v->node->op == OP_SCATTER || v->node->op == OP_SCATTER_ADD;
-            v = writes ? l->values[v->node->operands[0]->id] : NULL;
+            v = is_write(v->node) ? l->values[v->node->operands[0]->id] : NULL;
             if (v) v = v->origin;
         }
     }
