@@ -113,7 +113,16 @@ static PyObject *register_foreign(const argument *a) {
 
 static lz_tensor call_foreign(const argument *a) {
     const lz_foreign_op *op = PyCapsule_GetPointer(OBJECT(0), FOREIGN);
-    return op ? lz_foreign_call(context, op, TENSORS(1)) : LZ_NONE;
+    handles args;
+    handles_init(&args);
+    bool is_well = op;
+    for (Py_ssize_t i = 0; is_well && i < PyTuple_Size(OBJECT(1)); i++) {
+        lz_tensor t = operand(PyTuple_GET_ITEM(OBJECT(1), i));
+        is_well = !is_none(t) && handles_push(&args, t);
+    }
+    lz_tensor result = PyErr_Occurred() ? LZ_NONE : lz_foreign_call(context, op, args.values, args.count);
+    handles_free(&args);
+    return result;
 }
 
 #define ROWS(OP, QUERY) \
@@ -127,6 +136,6 @@ static lz_tensor call_foreign(const argument *a) {
           "name: str, signature: str, address: int, thread_safe: bool, partials: object, jvp: object, vjp: object, " \
           "vmap: object", \
           register_foreign(a)) \
-    OP(_call_foreign, FUNCTION, "op: object, args: Tensors", call_foreign(a))
+    OP(_call_foreign, FUNCTION, "op: object, args: object", call_foreign(a))
 
 DEFINE_TABLE(interop_ops, ROWS);
