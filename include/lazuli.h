@@ -584,7 +584,7 @@ typedef struct lz_foreign {
     const char *name;      /* what IR text and saved programs call it */
     const char *signature; /* such as "float64(float64)" or "void(float32[n], out float32[n], int64 n)" */
     void (*function)(void);
-    bool is_thread_safe; /* if not, it runs on the thread that syncs, and never on two at once */
+    bool is_thread_safe;                  /* if not, it runs on the thread that syncs, and never on two at once */
     lz_function partials, jvp, vjp, vmap; /* each may be left out */
 } lz_foreign;
 

@@ -24,7 +24,7 @@ typedef struct builder {
 node *ir_input(builder *b, lz_dtype dtype, int rank, const extent *shape);
 node *ir_scalar(builder *b, lz_dtype dtype, int rank, const extent *shape, number value);
 node *ir_constant(builder *b, lz_dtype dtype, int rank, const extent *shape, number value);
-node *ir_extent(builder *b, int rank, const extent *shape, extent value);            /* int64 */
+node *ir_extent(builder *b, int rank, const extent *shape, extent value);           /* int64 */
 node *ir_iota(builder *b, lz_dtype dtype, int rank, const extent *shape, int axis); /* int32 or int64 */
 
 /* A constant with the dtype and shape of `like`. */

@@ -109,7 +109,7 @@ typedef enum ir_op {
 #define X(NAME, name, arity, class, kinds, cost) OP_##NAME,
     IR_OPS(X)
 #undef X
-    OP_COUNT
+        OP_COUNT
 } ir_op;
 
 typedef struct op_info {

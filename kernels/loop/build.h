@@ -30,7 +30,7 @@ element nest_load(nest_builder *b, const nest_access *access, element offset);
 void nest_store(nest_builder *b, const nest_access *access, element offset, element value);
 
 element nest_constant(nest_builder *b, lz_dtype dtype, number value);
-element nest_integer(nest_builder *b, nest_int value);        /* int64 */
+element nest_integer(nest_builder *b, nest_int value);         /* int64 */
 element nest_index(nest_builder *b, lz_dtype dtype, int loop); /* int32 or int64 */
 
 /* Any pointwise op, with the result's dtype. */

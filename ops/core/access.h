@@ -24,5 +24,4 @@ int view_of_wholes(symbols *s, const view_info *parts, view_info *wholes);
 /* Conjugates and negates as the tensor says. It is its own inverse. */
 node *apply_signs(const tensor *t, node *value);
 
-
 #endif

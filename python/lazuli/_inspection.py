@@ -42,7 +42,9 @@ def _returning_a_list(function: Callable[..., Any]) -> Callable[..., list[Any]]:
     return call
 
 
-def save_program(function: Callable[..., Any], args: tuple[Tensor | complex, ...], path: str | os.PathLike[str]) -> None:
+def save_program(
+    function: Callable[..., Any], args: tuple[Tensor | complex, ...], path: str | os.PathLike[str]
+) -> None:
     """Traces `function` on tensors and numbers like `args`, and saves it with the tensors that it closes over."""
     _native._program_save(_returning_a_list(function), args, path)
 

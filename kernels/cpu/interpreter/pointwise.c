@@ -77,8 +77,10 @@ ALL_OPS(X)
     X(I32, int32_t, F64, double) \
     X(I64, int64_t, I32, int32_t) \
     X(I64, int64_t, F32, float) \
-    X(I64, int64_t, F64, double) X(F32, float, I32, int32_t) X(F32, float, I64, int64_t) X(F32, float, F64, double) \
-        X(F64, double, I32, int32_t) X(F64, double, I64, int64_t) X(F64, double, F32, float)
+    X(I64, int64_t, F64, double) \
+    X(F32, float, I32, int32_t) \
+    X(F32, float, I64, int64_t) X(F32, float, F64, double) X(F64, double, I32, int32_t) X(F64, double, I64, int64_t) \
+        X(F64, double, F32, float)
 
 #define X(to, To, from, From) LANEWISE(to##_from_##from, To, From, From, 1, x)
 CONVERSIONS(X)

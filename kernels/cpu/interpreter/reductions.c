@@ -146,8 +146,8 @@ TEMPLATE void finish(nest_op op, lane_type type, const step *s, frame *f) {
         words v = load_prefix(row, prefix_of(span / 4));
         FOLD_WITHIN(8)
         FOLD_WITHIN(4)
-        FOLD_WITHIN(2) FOLD_WITHIN(1) if (type == LANE_F64 && s->type == LANE_F32)((float *)out)[i] =
-            (float)((f64s)v)[0];
+        FOLD_WITHIN(2)
+        FOLD_WITHIN(1) if (type == LANE_F64 && s->type == LANE_F32)((float *)out)[i] = (float)((f64s)v)[0];
         else memcpy(out + i * bytes, &v, (size_t)bytes);
     }
 }
