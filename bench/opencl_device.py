@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import importlib
 import os
 import sys
 from collections.abc import Callable
@@ -13,7 +14,8 @@ from measure import best_time
 SHAPES = [(256, 256, 256), (512, 768, 768), (1024, 384, 1536), (1000, 1000, 1000), (64, 3072, 768)]
 CHAIN_ELEMENTS = 1 << 22
 ALL_DEVICES, COPY_HOST_MEMORY, ROW_MAJOR, PLAIN = 0xFFFFFFFF, 1 << 5, 101, 111
-Handle, Size = ctypes.c_void_p, ctypes.c_size_t
+Handle = ctypes.c_void_p
+Size = ctypes.c_size_t
 
 
 class CLBlast:
@@ -74,7 +76,7 @@ def main() -> int:
     options = parser.parse_args()
     os.environ["LAZULI_DEVICE"] = f"opencl:{options.index}"
     os.environ["LAZULI_OPENCL_WITHOUT"] = os.environ.get("LAZULI_OPENCL_WITHOUT", "") + ",onednn"
-    import lazuli
+    lazuli: Any = importlib.import_module("lazuli")  # only now that the device is chosen
 
     print(lazuli.devices()[os.environ["LAZULI_DEVICE"]])
     peer, random, leads = CLBlast(options.index), np.random.default_rng(0), []

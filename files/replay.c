@@ -64,7 +64,7 @@ static bool bind_argument(replay *r, int index) {
     if (!is_known && !tensor_demand_number(t, &value)) return false;
     value = number_as(value, kind_of(t->dtype), kind_of(n->dtype));
     if (n->op != OP_EXTENT)
-        return !memcmp(&value, &n->value, sizeof value) ||
+        return numbers_are_identical(value, n->value) ||
                fail(&r->context->failure, LZ_ERROR_ARGUMENT,
                     "argument %d must have the value that it had when the program was saved", index);
     if (!is_known && !is_constant(integer = value.integer)) return refuse_argument(r, index, t);

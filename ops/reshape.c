@@ -7,7 +7,8 @@ static bool is_same(symbols *s, extent a, extent b, bool by_value) {
 
 /* Finds strides that give the dimensions of `old` from `first` on the shape of `new`. Each run of old
  * dimensions that is dense in memory must be spanned by whole new ones. */
-static bool find_strides(symbols *s, const view_info *old, view_info *new, int first, bool by_value) {
+static bool find_strides(symbols *s, const view_info *old, view_info *new, bool is_nested, bool by_value) {
+    int first = is_nested;
     int next = new->rank - 1;
     extent run = 1, base = old->rank > first ? old->strides[old->rank - 1] : 1;
     for (int i = old->rank - 1; i >= first; i--) {

@@ -35,12 +35,18 @@ static inline lz_dtype complex_dtype(lz_dtype d) {
 }
 
 /* One value at the full width of its kind: bools and integers in `integer`, the rest as doubles. */
-typedef union number {
-    int64_t integer;
-    struct {
-        double real, imag;
+typedef struct number {
+    union {
+        int64_t integer;
+        double real;
     };
+    double imag;
 } number;
+
+/* Bit for bit, so that NaN equals itself and the zeros differ. */
+static inline bool numbers_are_identical(number a, number b) {
+    return a.integer == b.integer && (number){.real = a.imag}.integer == (number){.real = b.imag}.integer;
+}
 
 /* The dtype whose elements are laid out as a `number` of this kind is. */
 static inline lz_dtype number_dtype(dtype_kind kind) {

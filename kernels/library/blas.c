@@ -9,7 +9,15 @@
 #include "support/dtype.h"
 #include "support/numbers.h"
 
-#define ROUTINES(X) X(sgemm) X(dgemm) X(cgemm) X(zgemm) X(sgemv) X(dgemv) X(cgemv) X(zgemv)
+#define ROUTINES(X) \
+    X(sgemm) \
+    X(dgemm) \
+    X(cgemm) \
+    X(zgemm) \
+    X(sgemv) \
+    X(dgemv) \
+    X(cgemv) \
+    X(zgemv)
 
 enum {
     DIRECT_VOLUME = 100 * 100 * 100, /* up to this m n k, the AVX-512 kernels read the factors where they lie */

@@ -89,8 +89,14 @@ static inline term binary(nest_op op, term x, term y) {
     X(times, MUL) \
     X(over, DIV) \
     X(max_of, MAX) \
-    X(min_of, MIN) X(both, AND) X(either, OR) X(exclusive, XOR) X(is_equal, EQ) X(is_unequal, NE) X(is_less, LT) \
-        X(is_at_most, LE)
+    X(min_of, MIN) \
+    X(both, AND) \
+    X(either, OR) \
+    X(exclusive, XOR) \
+    X(is_equal, EQ) \
+    X(is_unequal, NE) \
+    X(is_less, LT) \
+    X(is_at_most, LE)
 #define X(name, OP) \
     static inline term name(term x, term y) { \
         return binary(NEST_##OP, x, y); \

@@ -4,7 +4,12 @@
 #include <dnnl_ocl.h>
 #include <pthread.h>
 
-#define ENTRY_POINTS(X) X(engine_create) X(stream_create) X(memory_create) X(memory_set_mem_object) X(primitive_execute)
+#define ENTRY_POINTS(X) \
+    X(engine_create) \
+    X(stream_create) \
+    X(memory_create) \
+    X(memory_set_mem_object) \
+    X(primitive_execute)
 
 static struct {
 #define X(name) __typeof__(dnnl_ocl_interop_##name) *name;

@@ -135,7 +135,7 @@ static bool choose_tiles(const facts *f, const device_traits *device, schedule *
     t.item_rows = covering_power(m / 8, 1, ITEM_REGISTERS / covering_power(bytes, 4, ITEM_REGISTERS));
     t.is_for_cpu = device->cpu_vector_bytes >= 32;
     if (t.is_for_cpu) {
-        t.width = covering_power(n, 4, device->cpu_vector_bytes / covering_power(bytes / f->dots, 4, 8));
+        t.width = covering_power(n, 4, device->cpu_vector_bytes / covering_power((double)bytes / f->dots, 4, 8));
         t.item_rows =
             covering_power(m, 1, (int)larger(device->cpu_vector_bytes / 4 / covering_power(f->dots, 1, 8), 1));
         t.depth = covering_power(k, 8, 64);

@@ -132,7 +132,7 @@ bool variant_fits(lz_context *ctx, const lz_program *program, const variant *v) 
         memcmp(v->signature, key->words, sizeof *key->words * (size_t)key->word_count))
         return false;
     for (int i = 0; i < v->pin_count; i++)
-        if (memcmp(&v->pins[i].value, &r->arguments[v->pins[i].source].tensor->storage->value->value, sizeof(number)))
+        if (!numbers_are_identical(v->pins[i].value, r->arguments[v->pins[i].source].tensor->storage->value->value))
             return false;
     if (v->body.symbols.atom_count && !bind_atoms(ctx, v)) return false;
     if (!RESERVE(r->storages, r->storage_capacity, v->storage_count)) return fail_memory(&ctx->failure);

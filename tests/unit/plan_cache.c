@@ -2,7 +2,7 @@
 #include "support/tensors.h"
 
 static float sum_of_range(int64_t start, int64_t count) {
-    return (float)(count * start + count * (count - 1) / 2);
+    return (float)(2 * count * start + count * (count - 1)) / 2;
 }
 
 /* The sums of two ranges of a ramp. */

@@ -44,7 +44,18 @@ typedef double doubles;
     ROUTINE(name##_f32, float, floats, arity, ON_FLOATS(name, error)(__VA_ARGS__)) \
     ROUTINE(name##_f64, double, doubles, arity, ON_DOUBLES(name, error)(__VA_ARGS__))
 
-#define UNARY_FUNCTIONS(X) X(exp) X(expm1) X(log) X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(tanh) X(erf)
+#define UNARY_FUNCTIONS(X) \
+    X(exp) \
+    X(expm1) \
+    X(log) \
+    X(sin) \
+    X(cos) \
+    X(tan) \
+    X(asin) \
+    X(acos) \
+    X(atan) \
+    X(tanh) \
+    X(erf)
 #define X(name) IN_BOTH_TYPES(name, u10, 1, x)
 UNARY_FUNCTIONS(X)
 #undef X

@@ -79,8 +79,11 @@ ALL_OPS(X)
     X(I64, int64_t, F32, float) \
     X(I64, int64_t, F64, double) \
     X(F32, float, I32, int32_t) \
-    X(F32, float, I64, int64_t) X(F32, float, F64, double) X(F64, double, I32, int32_t) X(F64, double, I64, int64_t) \
-        X(F64, double, F32, float)
+    X(F32, float, I64, int64_t) \
+    X(F32, float, F64, double) \
+    X(F64, double, I32, int32_t) \
+    X(F64, double, I64, int64_t) \
+    X(F64, double, F32, float)
 
 #define X(to, To, from, From) LANEWISE(to##_from_##from, To, From, From, 1, x)
 CONVERSIONS(X)
@@ -100,7 +103,14 @@ TEMPLATE void polynomial(const step *s, frame *f, int degree) {
     }
 }
 
-#define DEGREES(X) X(2) X(3) X(4) X(5) X(6) X(7) X(8)
+#define DEGREES(X) \
+    X(2) \
+    X(3) \
+    X(4) \
+    X(5) \
+    X(6) \
+    X(7) \
+    X(8)
 #define X(degree) \
     static void polynomial_##degree(const step *s, frame *f) { \
         polynomial(s, f, degree); \
@@ -157,13 +167,13 @@ static void leaf(const step *s, frame *f) {
 
 step_handler *FOR_ISA(pointwise_handler)(const step *s) {
 #define X(op, suffix, ...) [NEST_##op][LANE_##suffix] = op##_##suffix,
-    static step_handler *const ops[NEST_SCAN][LANE_F64 + 1] = {ALL_OPS(X)};
+    static step_handler *const ops[NEST_SCAN][LANE_F64 + 1] = { ALL_OPS(X) };
 #undef X
 #define X(to, To, from, From) [LANE_##to][LANE_##from] = to##_from_##from,
-    static step_handler *const conversions[][LANE_F64 + 1] = {CONVERSIONS(X)};
+    static step_handler *const conversions[][LANE_F64 + 1] = { CONVERSIONS(X) };
 #undef X
 #define X(degree) [degree] = polynomial_##degree,
-    static step_handler *const polynomials[] = {DEGREES(X)};
+    static step_handler *const polynomials[] = { DEGREES(X) };
 #undef X
     if (s->kind == STEP_LEAF) return leaf;
     if (s->kind == STEP_POLYNOMIAL) return polynomials[s->immediate];

@@ -147,12 +147,19 @@ TEMPLATE void finish(nest_op op, lane_type type, const step *s, frame *f) {
         FOLD_WITHIN(8)
         FOLD_WITHIN(4)
         FOLD_WITHIN(2)
-        FOLD_WITHIN(1) if (type == LANE_F64 && s->type == LANE_F32)((float *)out)[i] = (float)((f64s)v)[0];
-        else memcpy(out + i * bytes, &v, (size_t)bytes);
+        FOLD_WITHIN(1)
+        if (type == LANE_F64 && s->type == LANE_F32)
+            ((float *)out)[i] = (float)((f64s)v)[0];
+        else
+            memcpy(out + i * bytes, &v, (size_t)bytes);
     }
 }
 
-#define EACH_TYPE(X, ...) X(__VA_ARGS__, I32) X(__VA_ARGS__, I64) X(__VA_ARGS__, F32) X(__VA_ARGS__, F64)
+#define EACH_TYPE(X, ...) \
+    X(__VA_ARGS__, I32) \
+    X(__VA_ARGS__, I64) \
+    X(__VA_ARGS__, F32) \
+    X(__VA_ARGS__, F64)
 #define FOLDS(X) EACH_TYPE(X, SUM) EACH_TYPE(X, PRODUCT) EACH_TYPE(X, GREATEST) EACH_TYPE(X, LEAST)
 #define SWEEPS(X) \
     EACH_TYPE(X, SUM, 0) \
@@ -223,10 +230,10 @@ SCAN(scan_f64, double)
 
 step_handler *FOR_ISA(reduction_handler)(const step *s) {
 #define X(op, y_repeats, type) [NEST_##op - NEST_SUM][y_repeats][LANE_##type] = accumulate_##op##y_repeats##type,
-    static step_handler *const accumulators[][2][LANE_F64 + 1] = {SWEEPS(X)};
+    static step_handler *const accumulators[][2][LANE_F64 + 1] = { SWEEPS(X) };
 #undef X
 #define X(op, type) [NEST_##op - NEST_SUM][LANE_##type] = finish_##op##type,
-    static step_handler *const finishers[][LANE_F64 + 1] = {FOLDS(X)};
+    static step_handler *const finishers[][LANE_F64 + 1] = { FOLDS(X) };
 #undef X
     static step_handler *const scans[] = {NULL, scan_i32, scan_i64, scan_f32, scan_f64};
     switch (s->kind) {
