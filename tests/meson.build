@@ -34,3 +34,7 @@ jit_plugin = shared_module('jit_plugin', 'unit/support/jit_plugin.c', dependenci
 test('jit', executable('test_jit', 'unit/jit.c', dependencies: [internals_dep, cmocka]), depends: jit_plugin, timeout: 300)
 
 shared_module('onednn_stand_in', 'opencl/onednn_stand_in.c', dependencies: [cc.find_library('dnnl'), dependency('dl')])
+
+if cc.get_id() == 'clang' and get_option('b_sanitize').contains('address')
+    subdir('fuzz')
+endif

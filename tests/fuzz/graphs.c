@@ -1,0 +1,257 @@
+/* Changing bytes seldom gives a well-typed graph, so half of the mutations append random valid nodes. */
+#include "tests/fuzz/graphs.h"
+
+#include "ir/verify.h"
+
+enum { MOST_ELEMENTS = 1 << 13, MOST_PRODUCTS = 1 << 16, MOST_NODES = 40, MOST_AXES = 6 };
+
+bool parse(parsed *p, const void *source, size_t length) {
+    *p = (parsed){.arena = {.failure = &p->failure}, .symbols = {.failure = &p->failure}};
+    graph_builder_start(&p->builder, &p->arena, &p->symbols);
+    bool is_valid = graph_parse(&p->builder, "fuzz", source, length);
+    p->graph = graph_builder_graph(&p->builder);
+    return is_valid;
+}
+
+void discard(parsed *p) {
+    arena_free(&p->arena);
+    symbols_free(&p->symbols);
+}
+
+/* An empty axis does not shorten the loops around it. */
+static double iterations(const symbols *s, int rank, const extent *sizes) {
+    double count = 1;
+    for (int i = 0; i < rank; i++) count *= (double)larger(extent_hint(s, sizes[i]), 1);
+    return count;
+}
+
+bool is_affordable(const symbols *s, const node *n) {
+    contraction c = {0};
+    if (n->op == OP_CONTRACT) node_contraction(n, &c);
+    return iterations(s, n->rank, shape_of(n)) <= MOST_ELEMENTS && iterations(s, c.rank, c.sizes) <= MOST_PRODUCTS;
+}
+
+/* ---- Random parts ---- */
+
+typedef struct grower {
+    graph_builder *graph;
+    builder *b;
+    symbols *s;
+    unsigned dice;
+} grower;
+
+#define ROLL(bound) ((int)roll(&g->dice, bound))
+
+static lz_dtype any_dtype(grower *g) {
+    return ROLL(2) ? LZ_FLOAT32 : ROLL(2) ? LZ_INT32 : ROLL(DTYPE_COUNT);
+}
+
+static extent any_size(grower *g) {
+    extent size = ROLL(4) ? 1 + ROLL(6) : ROLL(70);
+    return ROLL(8) ? size : extent_variable(g->s, ATOM_SIZE, size);
+}
+
+static node *recent_node(grower *g) {
+    int count = g->graph->nodes.count;
+    return g->graph->nodes.items[ROLL(3) ? count - 1 : ROLL(count)];
+}
+
+static node *any_input(grower *g) {
+    extent shape[MOST_AXES];
+    int rank = ROLL(5);
+    for (int i = 0; i < rank; i++) shape[i] = any_size(g);
+    if (rank >= 2 && !ROLL(4)) {
+        int64_t lengths[] = {ROLL(9), ROLL(3), ROLL(20), ROLL(5)};
+        shape[0] = extent_variable(g->s, ATOM_COUNT, ROLL(COUNT_OF(lengths) + 1));
+        shape[1 + ROLL(rank - 1)] = extent_ragged_variable(g->s, shape[0], lengths);
+    }
+    return ir_input(g->b, any_dtype(g), rank, shape);
+}
+
+static node *value_of_type(grower *g, lz_dtype dtype, int rank, const extent *shape) {
+    for (int tries = 0; tries < 6; tries++) {
+        node *n = g->graph->nodes.items[ROLL(g->graph->nodes.count)];
+        if (n->rank == rank && !memcmp(shape_of(n), shape, sizeof *shape * rank)) return ir_cast(g->b, n, dtype);
+    }
+    number value = kind_of(dtype) >= KIND_FLOAT ? (number){.real = ROLL(3)} : (number){.integer = ROLL(2)};
+    switch (ROLL(8)) {
+    case 0: return ir_constant(g->b, dtype, rank, shape, value);
+    case 1: return ir_scalar(g->b, dtype, rank, shape, value);
+    case 2: return ir_cast(g->b, ir_iota(g->b, LZ_INT64, rank, shape, ROLL(rank)), dtype);
+    case 3:
+    case 4: {
+        axis_set kept = (axis_set)ROLL(1 << rank);
+        extent sizes[LZ_MAX_RANK];
+        int count = 0;
+        for (int i = 0; i < rank; i++)
+            if (has_axis(kept, i)) sizes[count++] = shape[i];
+        return ir_broadcast(g->b, value_of_type(g, dtype, count, sizes), rank, shape, kept);
+    }
+    default: return ir_input(g->b, dtype, rank, shape);
+    }
+}
+
+static node *shaped_like(grower *g, const node *x, lz_dtype dtype) {
+    return value_of_type(g, dtype, x->rank, shape_of(x));
+}
+
+static void add_axis(grower *g, axis_map *map, int source, extent size, extent step) {
+    if (map->rank == MOST_AXES) return;
+    int last = map->rank++, place = ROLL(4) ? last : ROLL(map->rank);
+    map->sizes[last] = map->sizes[place], map->steps[last] = map->steps[place];
+    map->sources[last] = map->sources[place];
+    map->sizes[place] = size, map->steps[place] = step, map->sources[place] = (int8_t)source;
+}
+
+/* Keeps, flips, selects, slices, splits or slides a window over each axis. */
+static axis_map any_map(grower *g, const node *x) {
+    axis_map map = {.source_rank = x->rank};
+    for (int j = 0; j < x->rank; j++) {
+        extent size = shape_of(x)[j];
+        int start = ROLL(extent_hint(g->s, size)), rest = (int)extent_hint(g->s, size) - start, step = 1 + ROLL(3);
+        switch (ROLL(10)) {
+        case 0:
+            map.starts[j] = extent_sub(g->s, size, 1);
+            add_axis(g, &map, j, size, -1);
+            break;
+        case 1: map.starts[j] = ROLL(2) ? start : extent_variable(g->s, ATOM_INTEGER, start); break;
+        case 2:
+        case 3:
+            map.starts[j] = start;
+            add_axis(g, &map, j, divide_up(1 + ROLL(rest), step), step);
+            break;
+        case 4:
+            add_axis(g, &map, j, start / step + 1, step);
+            add_axis(g, &map, j, smaller(rest, 1 + ROLL(4)), 1);
+            break;
+        default: add_axis(g, &map, j, size, 1);
+        }
+    }
+    if (!ROLL(6)) add_axis(g, &map, NO_AXIS, any_size(g), 0);
+    return map;
+}
+
+/* ---- Random nodes. One that breaks a rule escapes. ---- */
+
+static void add_pointwise(grower *g, node *x) {
+    static const ir_op common[] = {OP_ADD, OP_SUB, OP_MUL, OP_MAX, OP_NEG};
+    ir_op op = ROLL(2) ? common[ROLL(COUNT_OF(common))] : (ir_op)(OP_COPY + ROLL(OP_LE + 1 - OP_COPY));
+    if (op == OP_WHERE) {
+        node *condition = shaped_like(g, x, LZ_BOOL);
+        ir_where(g->b, condition, x, shaped_like(g, x, x->dtype));
+    } else if (op_table[op].arity == 2) {
+        ir_binary(g->b, op, x, shaped_like(g, x, x->dtype));
+    } else {
+        ir_unary(g->b, op, x);
+    }
+}
+
+static void add_contraction(grower *g, node *x) {
+    axis_set a = 0, b = 0, result = 0;
+    extent sizes[LZ_MAX_RANK];
+    int rank = 0, extra = ROLL(x->rank + 2);
+    for (int axis = 0, own = 0; own < x->rank || axis == extra; axis++) {
+        int role = axis == extra ? 2 : ROLL(3);
+        extent size = axis == extra ? any_size(g) : shape_of(x)[own++];
+        if (axis != extra) a |= axis_bit(axis);
+        if (role != 0) b |= axis_bit(axis), sizes[rank++] = size;
+        if (role != 1) result |= axis_bit(axis);
+    }
+    ir_contract(g->b, x, a, value_of_type(g, x->dtype, rank, sizes), b, result);
+}
+
+static void add_indexing(grower *g, node *x, int axis) {
+    extent shape[LZ_MAX_RANK];
+    memcpy(shape, shape_of(x), sizeof *shape * x->rank);
+    shape[axis] = any_size(g);
+    node *index = value_of_type(g, LZ_INT64, x->rank, shape);
+    if (x->rank && !ROLL(4)) index = ir_check(g->b, index, shape_of(x)[axis]);
+    if (ROLL(2))
+        ir_gather(g->b, x, index, axis);
+    else
+        ir_scatter(g->b, ROLL(2) ? OP_SCATTER : OP_SCATTER_ADD, x, index, shaped_like(g, index, x->dtype), axis);
+}
+
+static void add_node(grower *g) {
+    node *x = g->graph->nodes.count && ROLL(20) ? recent_node(g) : any_input(g);
+    if (x->rank > MOST_AXES || !is_affordable(g->s, x)) return;
+    int axis = ROLL(x->rank), kind = ROLL(16);
+    axis_set axes = (axis_set)ROLL(1 << x->rank);
+    if (kind < 3) {
+        axis_map map = any_map(g, x);
+        kind ? ir_view(g->b, x, &map) : ir_update(g->b, x, &map, value_of_type(g, x->dtype, map.rank, map.sizes));
+    } else if (kind < 5) {
+        node *reduced = ir_reduce(g->b, (ir_op)(OP_SUM + ROLL(4)), x, axes);
+        if (kind == 3) ir_broadcast(g->b, reduced, x->rank, shape_of(x), first_axes(x->rank) & ~axes);
+    } else if (kind < 7) {
+        add_contraction(g, x);
+    } else if (kind == 7) {
+        ir_merge(g->b, x, axes >> 1);
+    } else if (kind == 8) {
+        ir_cast(g->b, x, any_dtype(g));
+    } else if (kind == 9 && x->rank) {
+        add_indexing(g, x, axis);
+    } else if (kind == 10 && x->rank) {
+        ROLL(2) ? ir_cumsum(g->b, x, axis) : ir_argsort(g->b, x, axis, ROLL(2) ? 1 : shape_of(x)[axis], ROLL(2));
+    } else {
+        add_pointwise(g, x);
+    }
+}
+
+static void add_verified_node(void *state) {
+    grower *g = state;
+    int first = g->graph->nodes.count;
+    add_node(g);
+    for (int i = first; i < g->graph->nodes.count; i++) {
+        verify_node(g->s, g->graph->nodes.items[i]);
+        if (!is_affordable(g->s, g->graph->nodes.items[i])) fail(g->b->failure, LZ_ERROR_LIMIT, "too large");
+    }
+}
+
+static void choose_outputs(void *state) {
+    grower *g = state;
+    int count = g->graph->nodes.count;
+    node **nodes = g->graph->nodes.items;
+    bool *is_overwritten = ARENA_NEW(g->graph->arena, bool, count);
+    for (int i = count - 1; i >= 0; i--) {
+        if (i < count - 1 && ROLL(8)) continue;
+        node *target = nodes[ROLL(count)];
+        if (ROLL(2))
+            for (target = nodes[i]; target->arity;) target = target->operands[0];
+        bool fits = target->op == OP_INPUT && !is_overwritten[target->id] && target->dtype == nodes[i]->dtype &&
+                    shape_volume(g->s, target->rank, shape_of(target)) ==
+                        shape_volume(g->s, nodes[i]->rank, shape_of(nodes[i]));
+        is_overwritten[target->id] |= fits;
+        LIST_PUSH(g->graph->arena, g->graph->outputs, (graph_output){nodes[i], fits ? target : NULL});
+    }
+}
+
+static void grow(parsed *p, unsigned seed) {
+    grower *g = &(grower){&p->builder, &p->builder.base, &p->symbols, seed};
+    int *count = &p->builder.nodes.count;
+    if (*count >= MOST_NODES || !ROLL(4)) *count = ROLL(*count);
+    for (int turns = 1 + ROLL(12); turns > 0; turns--) {
+        int before = *count;
+        if (!attempt(&p->failure, add_verified_node, g)) *count = before;
+        p->failure.status = LZ_OK;
+    }
+    p->builder.outputs.count = 0;
+    attempt(&p->failure, choose_outputs, g);
+    p->graph = graph_builder_graph(&p->builder);
+}
+
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed) {
+    if (roll(&seed, 2)) return LLVMFuzzerMutate(data, size, capacity);
+    parsed p;
+    if (!parse(&p, data, size) || !roll(&seed, 8)) {
+        discard(&p);
+        parse(&p, "lazuli 1", strlen("lazuli 1"));
+    }
+    grow(&p, seed);
+    text out = {0};
+    graph_print(&out, &p.graph);
+    if ((size_t)out.length <= capacity) memcpy(data, out.data, size = (size_t)out.length);
+    text_free(&out);
+    discard(&p);
+    return size;
+}
