@@ -107,9 +107,9 @@ TEST(the_least_recently_used_plan_goes_first) {
 }
 
 TEST(ever_changing_shapes_hold_memory_flat) {
-    int64_t plans = 0;
+    int64_t plans = 0, early_bytes = 0;
     for (int turn = 0; turn < 100000; turn++) {
-        if (turn == 10000) plans = counter("plans");
+        if (turn == 10000) plans = counter("plans"), early_bytes = heap_bytes();
         lz_scope scope = lz_scope_begin(context);
         int rows = 2 + turn % 61, columns = 2 + turn % 67;
         assert_floats(lz_sum_all(lz_ones(context, LZ_INTS(rows, columns), LZ_FLOAT32)), (float)(rows * columns));
@@ -117,6 +117,7 @@ TEST(ever_changing_shapes_hold_memory_flat) {
     }
     assert_int_equal(counter("plans"), plans);
     assert_between(plans, 3, 20);
+    assert_between(heap_bytes(), 1, early_bytes + (1 << 18));
     assert_between(context->nodes.count + context->slot_count, 1, 50);
 }
 

@@ -153,7 +153,12 @@ TEST(a_sync_inside_a_transform_keeps_the_graph) {
 TEST(a_million_ops_with_no_sync_hold_memory_flat) {
     lz_tensor total = lz_zeros(context, LZ_INTS(2), LZ_FLOAT32), one = FLOATS(1, -1);
     assert_ok(lz_eval(total));
-    for (int i = 0; i < 1000000; i++) lz_add_(total, one);
+    int64_t early_bytes = 0;
+    for (int i = 0; i < 1000000; i++) {
+        if (i == 100000) early_bytes = heap_bytes();
+        lz_add_(total, one);
+    }
+    assert_between(heap_bytes(), 1, early_bytes + (1 << 20));
     assert_between(context->nodes.count, 1, 2 * NODE_BUDGET);
     assert_between(counter("plans"), 1, 4);
     assert_floats(total, 1e6f, -1e6f);

@@ -2,6 +2,7 @@
 #ifndef TESTS_SUPPORT_TENSORS_H
 #define TESTS_SUPPORT_TENSORS_H
 
+#include <malloc.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -51,6 +52,15 @@ static inline lz_tensor ramp_in(lz_context *ctx, lz_ints shape) {
 
 static inline int64_t counter(const char *name) {
     return lz_counter(context, name);
+}
+
+/* What the whole process has allocated. Sanitizers keep their own count. */
+__attribute__((weak)) size_t __sanitizer_get_current_allocated_bytes(void);
+
+static inline int64_t heap_bytes(void) {
+    if (__sanitizer_get_current_allocated_bytes) return (int64_t)__sanitizer_get_current_allocated_bytes();
+    struct mallinfo2 heap = mallinfo2();
+    return (int64_t)(heap.uordblks + heap.hblkhd);
 }
 
 static inline void check_ok(lz_status status, const char *file, int line) {

@@ -1,0 +1,203 @@
+/* A whole session under each failing allocation, and input past each limit of docs/limits.md. */
+#include <stdio.h>
+#include <unistd.h>
+
+#include "ir/parse.h"
+#include "tests/unit/support/tensors.h"
+
+static char folder[] = "/tmp/lazuli-faults-XXXXXX";
+
+typedef struct session {
+    lz_tensor x, weight, cache, before_write, loaded, from_archive, gradient;
+    lz_program *program;
+} session;
+
+static int squared_product(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *weight) {
+    (void)ctx, (void)count;
+    results[0] = lz_sum_all(lz_square(lz_mm(args[0], *(lz_tensor *)weight)));
+    return 1;
+}
+
+static int gradient_of(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *weight) {
+    return lz_grad(ctx, (lz_function){squared_product, weight}, args, count, results) ? -1 : 1;
+}
+
+/* Each of these returns whether it worked, and may be tried again if not. */
+static bool write_a_row(session *s) {
+    lz_tensor row = lz_sort(lz_gather(lz_select(s->x, 0, 1), 0, INDICES(0, 2, 1)), 0, true).values;
+    return !lz_check(lz_copy_(lz_narrow(s->cache, 0, 2, 3), row)) && !lz_sync(context);
+}
+
+static bool dump_every_stage(session *s) {
+    lz_tensor y = lz_softmax(lz_mm(s->x, s->weight), 1);
+    for (lz_stage stage = LZ_STAGE_GRAPH; stage <= LZ_STAGE_DOT; stage++)
+        if (!lz_dump(context, &y, 1, stage)) return false;
+    return true;
+}
+
+static bool run_a_program(session *s) {
+    if (!s->program) s->program = lz_compile(context, (lz_function){gradient_of, &s->weight});
+    return s->program && lz_run(context, s->program, &s->x, 1, &s->gradient, 1) == 1;
+}
+
+static bool save_both_formats(session *s) {
+    lz_tensor sums = lz_sum(lz_nested_from_offsets(s->cache, (int64_t[]){0, 3, 8}, 2), LZ_INTS(1), false);
+    return !lz_save_npy(lz_transpose(s->gradient, 0, 1), "saved.npy") &&
+           !lz_save_safetensors(context, "saved.safetensors", &(lz_named_tensor){"sums", sums}, 1, NULL, 0);
+}
+
+static bool load_both_formats(session *s) {
+    if (lz_check(s->loaded = lz_load_npy(context, "saved.npy"))) return false;
+    lz_archive *archive = lz_archive_open(context, "saved.safetensors");
+    bool is_loaded = archive && !lz_check(s->from_archive = lz_archive_tensor(archive, "sums"));
+    lz_archive_close(archive);
+    return is_loaded;
+}
+
+/* Returns whether the session made that many allocations. */
+static bool survive_allocation(int64_t nth) {
+    static bool (*const steps[])(session *) = {write_a_row, dump_every_stage, run_a_program, save_both_formats,
+                                               load_both_formats};
+    context = lz_context_create();
+    session s = {RAMP(2, 3), RAMP(3, 2), RAMP(8)};
+    s.before_write = lz_neg(s.cache);
+    int64_t failing = memory_allocation_count() + nth;
+    memory_fail_at(failing);
+    for (int i = 0; i < COUNT_OF(steps); i++) {
+        if (steps[i](&s)) continue;
+        assert_true(memory_allocation_count() >= failing);
+        assert_error(lz_error_status(context), LZ_ERROR_MEMORY, "memory");
+        lz_check_writes(context);
+        assert_floats(s.x, 0, 1, 2, 3, 4, 5);
+        assert_floats(s.weight, 0, 1, 2, 3, 4, 5);
+        assert_true(steps[i](&s));
+    }
+    memory_fail_at(0);
+    bool has_failed = memory_allocation_count() >= failing;
+    assert_floats(s.cache, 0, 1, 5, 4, 3, 5, 6, 7);
+    assert_floats(s.before_write, 0, -1, -2, -3, -4, -5, -6, -7);
+    assert_floats(s.loaded, 26, 80, 118, 352, 210, 624);
+    assert_floats(s.from_archive, 6, 25);
+    lz_program_destroy(s.program);
+    lz_context_destroy(context);
+    return has_failed;
+}
+
+TEST(any_allocation_of_a_session_may_fail) {
+    assert_int_equal(chdir(mkdtemp(folder)), 0);
+    int64_t nth = 1;
+    while (survive_allocation(nth)) nth++;
+    assert_true(nth > 200);
+    assert_int_equal(remove("saved.npy") | remove("saved.safetensors") | rmdir(folder),
+                     0); /* so nothing else is there */
+}
+
+TEST(any_allocation_of_a_new_context_may_fail) {
+    int failures = 0;
+    for (context = NULL; !context; failures++) {
+        memory_fail_at(memory_allocation_count() + 1 + failures);
+        context = lz_context_create();
+    }
+    memory_fail_at(0);
+    assert_true(failures > 1);
+    assert_floats(lz_neg(FLOATS(1)), -1);
+    lz_context_destroy(context);
+}
+
+/* ---- Limits ---- */
+
+#define assert_past_limit(status, words) \
+    do { \
+        int64_t heap_before = heap_bytes(); \
+        assert_error(status, LZ_ERROR_LIMIT, words); \
+        assert_true(heap_bytes() - heap_before < 1 << 20); \
+        assert_int_equal(counter("kernels"), 0); \
+    } while (0)
+
+TEST(shapes_past_a_limit_are_refused_when_recorded) {
+    int64_t ones[LZ_MAX_RANK + 1];
+    for (int i = 0; i < COUNT_OF(ones); i++) ones[i] = 1;
+    lz_tensor deepest = lz_zeros(context, (lz_ints){ones, LZ_MAX_RANK}, LZ_FLOAT32);
+    lz_tensor largest = lz_expand(FLOATS(1), LZ_INTS(LZ_MAX_ELEMENTS)), side = lz_narrow(largest, 0, 0, (1 << 24) + 1);
+    assert_ok(lz_check(deepest));
+    assert_ok(lz_check(lz_neg(largest)));
+    assert_past_limit(lz_check(lz_zeros(context, (lz_ints){ones, LZ_MAX_RANK + 1}, LZ_FLOAT32)), "16");
+    assert_past_limit(lz_check(lz_unsqueeze(deepest, 0)), "16");
+    assert_past_limit(lz_check(lz_stack(&deepest, 1, 0)), "16");
+    assert_past_limit(lz_check(lz_zeros(context, LZ_INTS(LZ_MAX_ELEMENTS + 1), LZ_BOOL)), "2^48");
+    assert_past_limit(lz_check(lz_ones(context, LZ_INTS(INT64_C(1) << 32, INT64_C(1) << 32), LZ_BOOL)), "");
+    assert_past_limit(lz_check(lz_from_data(context, ones, LZ_INTS(1 << 25, 1 << 25), LZ_BOOL)), "2^48");
+    assert_past_limit(lz_check(lz_cat((lz_tensor[]){largest, side}, 2, 0)), "2^48");
+    assert_past_limit(lz_check(lz_repeat(largest, LZ_INTS(2))), "2^48");
+    assert_past_limit(lz_check(lz_outer(side, side)), "2^48");
+    assert_past_limit(lz_check(lz_arange(lz_int(context, 0), lz_float(context, 1e30), lz_int(context, 1), LZ_INFER)),
+                      "");
+}
+
+static int nest_deeper(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *depth) {
+    lz_tensor tangent;
+    ++*(int *)depth;
+    return lz_jvp(ctx, (lz_function){nest_deeper, depth}, args, args, count, results, &tangent, 1);
+}
+
+static int claim_too_many(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *user) {
+    (void)ctx, (void)count, (void)user;
+    for (int i = 0; i < LZ_MAX_RESULTS; i++) results[i] = args[0];
+    return LZ_MAX_RESULTS + 1;
+}
+
+static lz_status status_of(int count) {
+    return count < 0 ? lz_error_status(context) : LZ_OK;
+}
+
+TEST(functions_past_a_limit_are_refused) {
+    lz_tensor x = FLOATS(1), y;
+    int depth = 0;
+    assert_past_limit(status_of(nest_deeper(context, &x, 1, &y, &depth)), "24 deep");
+    assert_int_equal(depth, MAX_LEVELS + 1);
+    lz_program *program = lz_compile(context, (lz_function){claim_too_many});
+    assert_past_limit(status_of(lz_run(context, program, &x, 1, &y, 1)), "1024 results");
+    assert_past_limit(status_of(lz_run(context, program, &x, INT32_MAX, &y, 1)), "arguments");
+    lz_program_destroy(program);
+}
+
+TEST(headers_past_a_limit_are_refused_unread) {
+    assert_past_limit(lz_check(lz_load_npy_bytes(context, "\x93NUMPY\2\0\1\0\1\0", 12)), "65536");
+    assert_null(lz_archive_open_bytes(context, "\1\0\0\1\0\0\0\0{", 9));
+    assert_past_limit(lz_error_status(context), "16777216");
+}
+
+static void assert_text_past_limit(const char *source, size_t length, const char *words) {
+    failure f = {0};
+    arena a = {&f};
+    symbols s = {.failure = &f};
+    graph_builder g;
+    graph_builder_start(&g, &a, &s);
+    assert_false(graph_parse(&g, "text", source, length));
+    assert_int_equal(f.status, LZ_ERROR_LIMIT);
+    assert_non_null(strstr(f.message, words));
+    arena_free(&a);
+    symbols_free(&s);
+}
+
+TEST(text_past_a_limit_is_refused) {
+    assert_text_past_limit("", (size_t)MAX_IR_TEXT_BYTES + 1, "1 GiB");
+    text source = {0};
+    text_add(&source, "lazuli 1\n");
+    for (int i = 0; i <= 4096; i++) text_add(&source, "symbol s%d = 1\n", i);
+    assert_text_past_limit(source.data, (size_t)source.length, "4096 symbols");
+    text_free(&source);
+}
+
+int main(void) {
+    setenv("LAZULI_JIT", "never", 1); /* the compiler's thread would take turns at allocating; jit.c covers it */
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(any_allocation_of_a_session_may_fail),
+        cmocka_unit_test(any_allocation_of_a_new_context_may_fail),
+        WITH_CONTEXT(shapes_past_a_limit_are_refused_when_recorded),
+        WITH_CONTEXT(functions_past_a_limit_are_refused),
+        WITH_CONTEXT(headers_past_a_limit_are_refused_unread),
+        cmocka_unit_test(text_past_a_limit_is_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
