@@ -44,7 +44,8 @@ static bool can_follow(lowering *l, const stage *s, const stage *member) {
             const term *mine = access_at(s, i), *theirs = access_at(member, j);
             bool i_write = mine == s->store, they_write = theirs == member->store;
             if (memory_of(mine) != memory_of(theirs) || !(i_write || they_write)) continue;
-            if (same_shape(mine->value->node, theirs->value->node) &&
+            /* Empty maps are disjoint even when they coincide, and those that coincide are forwarded. */
+            if (!coincide(mine, theirs) && same_shape(mine->value->node, theirs->value->node) &&
                 maps_are_disjoint(l->symbols, mine->map, theirs->map))
                 continue;
             if ((i_write && they_write) || !coincide(mine, theirs) ||
