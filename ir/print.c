@@ -5,6 +5,7 @@
 
 #include "ir/foreign.h"
 #include "ir/syntax.h"
+#include "support/float_state.h"
 
 typedef struct printer {
     text *out;
@@ -22,6 +23,7 @@ static void print_extent(printer *p, extent e) {
 
 /* The fewest digits that read back as `value`. */
 static void print_real(text *out, double value) {
+    USE_DEFAULT_FLOAT_STATE;
     if (isnan(value)) {
         uint64_t bits;
         memcpy(&bits, &value, sizeof bits);

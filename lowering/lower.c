@@ -1,5 +1,6 @@
 /* Graph to plan: the passes, in order. */
 #include "lowering/lowering.h"
+#include "support/float_state.h"
 
 enum { LEAST_TYPICAL_SIZE = 32, GROWTH_BEFORE_REPLANNING = 16 };
 
@@ -93,6 +94,7 @@ static void run_passes(void *state) {
 }
 
 plan *lower(const graph *g, const target *t, const pass_observer *observer, failure *f) {
+    USE_DEFAULT_FLOAT_STATE;
     plan *p = memory_zeroed(sizeof *p);
     if (!p) {
         fail_memory(f);

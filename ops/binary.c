@@ -1,5 +1,6 @@
 /* Pointwise ops of two or three tensors. */
 #include "ops/formulas.h"
+#include "support/float_state.h"
 
 enum {
     GIVES_FLOAT = 1,   /* integers and bools become floats first */
@@ -176,6 +177,7 @@ static node *simple_power(builder *b, node *x, double exponent) {
 }
 
 lz_tensor lz_pow(lz_tensor base, lz_tensor power) {
+    USE_DEFAULT_FLOAT_STATE;
     static const binary_rule rule = {"pow", ON_NUMBER, 0, OP_POW};
     op_inputs in = INPUTS(2, base, power);
     builder *b = in.builder;

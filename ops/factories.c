@@ -1,5 +1,6 @@
 /* New tensors: constants, ranges and random numbers. */
 #include "ops/formulas.h"
+#include "support/float_state.h"
 
 /* What a factory knows once its arguments have been checked. */
 typedef struct blank {
@@ -120,6 +121,7 @@ static bool count_integer_range(builder *b, const tensor *const *range, extent *
 }
 
 static bool count_real_range(builder *b, const tensor *const *range, bool truncates, extent *count) {
+    USE_DEFAULT_FLOAT_STATE;
     double values[3];
     for (int i = 0; i < 3; i++) {
         number value;

@@ -68,10 +68,10 @@ static bool number_fits(number value, lz_dtype from, lz_dtype to) {
     number wide = number_for(value, from, LZ_COMPLEX128);
     double limit = largest[real_dtype(to)];
     if (wide.imag != 0 && kind_of(to) != KIND_COMPLEX) return false;
-    if (kind_of(to) != KIND_INTEGER) return !isfinite(wide.real) || fabs(wide.real) <= limit;
+    if (kind_of(to) != KIND_INTEGER) return !isfinite(wide.real) || islessequal(fabs(wide.real), limit);
     /* A negative integer wraps into uint8. */
     double least = to != LZ_UINT8 ? -limit - 1 : kind_of(from) == KIND_INTEGER ? -limit : 0;
-    return wide.real >= least && wide.real <= limit;
+    return isgreaterequal(wide.real, least) && islessequal(wide.real, limit);
 }
 
 node *read_fill(const tensor *value, lz_dtype dtype, outline shape) {

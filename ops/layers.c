@@ -2,6 +2,7 @@
 #include <float.h>
 
 #include "ops/products.h"
+#include "support/float_state.h"
 
 /* The trailing axes of the input that `list` describes. The other inputs must have that shape. */
 static bool take_normalized_axes(const op_inputs *in, lz_ints list, int kinds, axis_set *axes) {
@@ -88,6 +89,7 @@ static node *masked_scores(builder *b, node *scores, const tensor *mask, int64_t
 }
 
 static node *attend(builder *b, node *q, node *k, node *v, const tensor *mask, int64_t causal_from, double scale) {
+    USE_DEFAULT_FLOAT_STATE;
     node *scores = matrix_product(b, q, k, true);
     if (!scores) return NULL;
     extent width = shape_of(q)[q->rank - 1];
@@ -201,6 +203,7 @@ static losses class_losses(builder *b, node *log_p, node *weights, int axis, con
 }
 
 static node *cross_entropy(const op_inputs *in, int64_t ignored, lz_reduction reduction, double smoothing) {
+    USE_DEFAULT_FLOAT_STATE;
     builder *b = in->builder;
     const tensor *logits = in->at[0], *target = in->at[1], *weight = in->at[2];
     int axis = logits->view.rank > 1;

@@ -1,5 +1,6 @@
 #include "support/text.h"
 
+#include <fenv.h>
 #include <limits.h>
 #include <locale.h>
 #include <stdarg.h>
@@ -35,16 +36,34 @@ void text_add_bytes(text *t, const char *bytes, size_t count) {
     t->data[t->length] = 0;
 }
 
+/* printf and strtod follow the thread's locale and all of its floating-point environment. */
+typedef struct host_habits {
+    locale_t locale;
+    fenv_t environment;
+} host_habits;
+
+static host_habits set_habits_aside(void) {
+    host_habits host = {uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0))};
+    fegetenv(&host.environment);
+    fesetenv(FE_DFL_ENV);
+    return host;
+}
+
+static void restore_habits(const host_habits *host) {
+    fesetenv(&host->environment);
+    freelocale(uselocale(host->locale));
+}
+
 void text_add_real(text *t, double value, int digits) {
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0), host = uselocale(plain);
+    host_habits host = set_habits_aside();
     text_add(t, "%.*g", digits, value);
-    freelocale(uselocale(host));
+    restore_habits(&host);
 }
 
 double text_to_real(const char *start, char **end) {
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0), host = uselocale(plain);
+    host_habits host = set_habits_aside();
     double value = strtod(start, end);
-    freelocale(uselocale(host));
+    restore_habits(&host);
     return value;
 }
 

@@ -10,6 +10,8 @@ unit_tests = [
     'ops',
     'lowering',
     'files',
+    'faults',
+    'threads',
     'convolution',
     'gemm',
     'sort',
@@ -20,6 +22,15 @@ unit_tests = [
 foreach name : unit_tests
     test(name, executable('test_' + name, 'unit' / name + '.c', dependencies: [internals_dep, cmocka]), timeout: 300)
 endforeach
+
+host = executable('test_host', 'unit/host.c', dependencies: [internals_dep, cmocka])
+test('host', host, env: {'OMP_NUM_THREADS': '2'}, timeout: 300)
+if cc.get_id() == 'gcc' and get_option('b_sanitize') == 'none'
+    # libgomp.so.1 may be a link to LLVM's runtime, which has no trouble with forks.
+    gnu_openmp = run_command(cc.cmd_array(), '-print-file-name=libgomp.so', check: true).stdout().strip()
+    gnu_env = {'OMP_NUM_THREADS': '2', 'LD_PRELOAD': gnu_openmp, 'EXPECTS_GNU_OPENMP': '1'}
+    test('host_gnu_openmp', host, env: gnu_env, timeout: 300)
+endif
 
 nest_support = files('unit/support/nest_reference.c', 'unit/support/random_nest.c', 'unit/support/typical_nests.c')
 foreach name : ['nest_builder', 'functions', 'interpreter']

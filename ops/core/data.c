@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "ops/core/access.h"
+#include "support/float_state.h"
 
 static lz_tensor number_tensor(lz_context *ctx, lz_dtype dtype, number value) {
     if (!ctx) return LZ_NONE;
@@ -289,6 +290,7 @@ bool tensor_demand_number(const tensor *t, number *value) {
 }
 
 static lz_status item(lz_tensor t, dtype_kind kind, void *destination) {
+    USE_DEFAULT_FLOAT_STATE;
     const tensor *x = op_argument(t);
     number value;
     if (x && !destination) fail(failure_of(x), LZ_ERROR_ARGUMENT, "the destination is NULL");

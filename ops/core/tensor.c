@@ -1,5 +1,6 @@
 /* Reading tensors as nodes, and the endings that make handles. */
 #include "ops/core/access.h"
+#include "support/float_state.h"
 
 node *parts_of_complex(builder *b, node *value) {
     if (!value) return NULL;
@@ -59,13 +60,21 @@ static int64_t truncated(double value) {
     return value >= -0x1p63 && value < 0x1p63 ? (int64_t)value : INT64_MIN;
 }
 
+static void convert_number(volatile number *n, bool is_integer, dtype_kind to) {
+    USE_DEFAULT_FLOAT_STATE;
+    if (is_integer)
+        n->real = (double)n->integer;
+    else
+        n->integer = to == KIND_BOOL ? n->real != 0 || n->imag != 0 : truncated(n->real);
+    n->imag = 0;
+}
+
 number number_as(number value, dtype_kind from, dtype_kind to) {
     bool is_integer = from <= KIND_INTEGER;
-    switch (to) {
-    case KIND_BOOL: return (number){.integer = is_integer ? value.integer != 0 : value.real != 0 || value.imag != 0};
-    case KIND_INTEGER: return (number){.integer = is_integer ? value.integer : truncated(value.real)};
-    default: return is_integer ? (number){.real = (double)value.integer} : value;
-    }
+    if (is_integer && to <= KIND_INTEGER)
+        return (number){.integer = to == KIND_BOOL ? value.integer != 0 : value.integer};
+    if (is_integer || to <= KIND_INTEGER) convert_number(&value, is_integer, to);
+    return value;
 }
 
 __attribute__((noinline)) static node *read_converted(const tensor *t, lz_dtype dtype, int rank, const extent *shape) {

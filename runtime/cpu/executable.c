@@ -1,6 +1,7 @@
 /* Readies a plan for the CPU: its kernels, its library primitives and what they need. */
 #include "kernels/cpu/machine.h"
 #include "runtime/cpu/cpu.h"
+#include "support/float_state.h"
 
 static bool specs_equal(const gemm_spec *a, const gemm_spec *b) {
     return a->dtype == b->dtype && !memcmp(&a->shape, &b->shape, sizeof a->shape) && a->last_m == b->last_m &&
@@ -66,6 +67,7 @@ static bool ready_calls(cpu_executable *e, const gemm_spec **specs, failure *f) 
 }
 
 executable *cpu_prepare(device *d, const plan *p, counters *counts, failure *f) {
+    USE_DEFAULT_FLOAT_STATE;
     (void)d, (void)counts;
     size_t calls = 0, products = 0;
     for (const step *s = p->steps; s < p->steps + p->step_count; s++)

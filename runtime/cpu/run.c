@@ -1,10 +1,10 @@
 /* One run of a plan: everything that can fail comes first, and then the steps. */
 #include <omp.h>
 
-#include "kernels/cpu/float_state.h"
 #include "kernels/library/sort.h"
 #include "runtime/cpu/cpu.h"
 #include "support/clock.h"
+#include "support/float_state.h"
 
 enum {
     PAGE = 4096,
@@ -188,7 +188,6 @@ static bool compile(cpu_executable *e, const run_arguments *a, failure *f) {
 static void run_steps(cpu_run *r, const run_arguments *a) {
     const cpu_executable *e = r->executable;
     const ready_call *calls = e->calls;
-    float_state host = float_state_enter();
     for (int index = 0, pack = 0; index < e->plan->step_count && !r->outcome; index++) {
         const step *s = &e->plan->steps[index];
         int64_t start = a->step_nanoseconds ? nanoseconds() : 0;
@@ -201,7 +200,6 @@ static void run_steps(cpu_run *r, const run_arguments *a) {
         if (a->step_nanoseconds) a->step_nanoseconds[index] = nanoseconds() - start;
         calls += s->call_count;
     }
-    float_state_leave(host);
 }
 
 static void count_run(const cpu_executable *e, const run_arguments *a, int native_calls) {
@@ -216,6 +214,7 @@ static void count_run(const cpu_executable *e, const run_arguments *a, int nativ
 }
 
 run_result cpu_run_plan(executable *opaque, workspace *space, const run_arguments *a, index_fault *fault, failure *f) {
+    USE_DEFAULT_FLOAT_STATE;
     cpu_executable *e = (cpu_executable *)opaque;
     cpu_workspace *w = (cpu_workspace *)space;
     cpu_run r = {

@@ -1,10 +1,10 @@
 /* Runs one step: shares its blocks out between threads, and makes each block's calls. */
 #include <omp.h>
 
-#include "kernels/cpu/float_state.h"
 #include "kernels/foreign/call.h"
 #include "kernels/library/sort.h"
 #include "runtime/cpu/cpu.h"
+#include "support/float_state.h"
 
 _Static_assert((int)MOST_CALL_PARAMETERS >= (int)NEST_MAX_PARAMETERS, "a nest's parameters must fit");
 
@@ -158,14 +158,13 @@ static void run_in_parallel(cpu_run *r, const step *s, const ready_call *calls, 
     }
 #pragma omp parallel num_threads(r->threads)
     {
-        float_state host = float_state_enter();
+        USE_DEFAULT_FLOAT_STATE;
         cursor at = cursor_for(r, omp_get_thread_num());
         for (int turn = 0; turn < threads && at.thread < threads; turn++) {
             share *from = &r->shares[(at.thread + turn) % threads];
             for (int64_t block; (block = atomic_fetch_add_explicit(&from->next, 1, memory_order_relaxed)) < from->end;)
                 run_block(&at, s, calls, block);
         }
-        float_state_leave(host);
     }
 }
 

@@ -3,6 +3,7 @@
 #include "kernels/foreign/call.h"
 #include "runtime/opencl/opencl.h"
 #include "support/clock.h"
+#include "support/float_state.h"
 
 typedef struct opencl_workspace {
     binding *bindings;
@@ -77,6 +78,7 @@ static int64_t *extend_table(run *r, int words) {
 }
 
 static bool add_scalars(run *r) {
+    USE_DEFAULT_FLOAT_STATE;
     number *slots = (number *)extend_table(r, r->plan->scalar_count * (int)(sizeof(number) / sizeof(int64_t)));
     for (int i = 0; slots && i < r->plan->scalar_count; i++) {
         slots[i] = r->arguments->scalars[i];
