@@ -4,11 +4,13 @@
 #include "ir/simplify.h"
 
 extent hidden_components(const symbols *s, const node *n) {
-    if ((n->op != OP_VIEW && n->op != OP_EXTENT) || shape_component_axis(s, n->rank, shape_of(n)) != NO_AXIS) return 0;
+    bool reads_source = n->op == OP_VIEW || n->op == OP_GATHER;
+    if (!reads_source && n->op != OP_EXTENT && n->op != OP_CHECK) return 0;
+    if (shape_component_axis(s, n->rank, shape_of(n)) != NO_AXIS) return 0;
     if (n->op == OP_VIEW && n->operands[0]->op == OP_SCALAR) return 0;
     for (int i = n->rank; i < n->extent_count; i++)
         if (is_ragged(s, n->ints[i])) return polynomial_of(s, n->ints[i])->count;
-    const node *source = n->op == OP_VIEW ? n->operands[0] : n;
+    const node *source = reads_source ? n->operands[0] : n;
     int component = shape_component_axis(s, source->rank, shape_of(source));
     return component == NO_AXIS ? 0 : shape_of(source)[component];
 }
