@@ -213,14 +213,17 @@ static void deliver(scheduler *q, value *result, value *input) {
     }
 }
 
+/* A result's destination passes back along its chain of writes, up to a value that is itself a result. */
 static void mark_destinations(lowering *l) {
-    for (const graph_output *o = l->graph.outputs; o < l->graph.outputs + l->graph.output_count; o++) {
+    const graph_output *first = l->graph.outputs, *end = first + l->graph.output_count;
+    for (const graph_output *o = first; o < end; o++)
+        l->values[o->value->id]->origin->is_output = o->value != o->overwrites;
+    for (const graph_output *o = first; o < end; o++) {
         value *v = l->values[o->value->id]->origin;
-        v->is_output = o->value != o->overwrites;
         while (o->overwrites && v && !v->destination) {
             v->destination = o->overwrites;
             v = is_write(v->node) ? l->values[v->node->operands[0]->id] : NULL;
-            if (v) v = v->origin;
+            if (v) v = v->origin->is_output ? NULL : v->origin;
         }
     }
 }
