@@ -368,8 +368,8 @@ static void visit(walk *w, const node *n) {
     term *wanted = w->terms[n->id];
     if (!wanted && !w->must_store[n->id]) return;
     reason why = reason_to_store(w, n);
-    for (term *t = wanted; t; t = t->next)
-        if (why)
+    for (term *t = wanted; t; t = t->next) /* a stored scalar may be empty or ragged, so nests read the argument */
+        if (why && !(n->op == OP_SCALAR && t->stage->kind == STAGE_NEST))
             make_load(l, t, value_of(l, n));
         else
             expand(w, t);
