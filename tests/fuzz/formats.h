@@ -36,10 +36,9 @@ static inline size_t mutate_file(const format *f, uint8_t *data, size_t size, si
     return start + length + data_bytes;
 }
 
-static inline lz_context *shared_context(void) {
-    static lz_context *ctx;
+static inline lz_context *interpreting_context(void) {
     setenv("LAZULI_JIT", "never", 1);
-    return ctx ? ctx : (ctx = lz_context_create());
+    return lz_context_create();
 }
 
 /* A small file never runs memory out, whatever it claims. */

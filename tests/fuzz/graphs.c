@@ -3,7 +3,7 @@
 
 #include "ir/verify.h"
 
-enum { MOST_ELEMENTS = 1 << 13, MOST_PRODUCTS = 1 << 16, MOST_NODES = 40, MOST_AXES = 6 };
+enum { MOST_ELEMENTS = 1 << 13, MOST_PRODUCTS = 1 << 16, MOST_COMPONENTS = 64, MOST_AXES = 6 };
 
 bool parse(parsed *p, const void *source, size_t length) {
     *p = (parsed){.arena = {.failure = &p->failure}, .symbols = {.failure = &p->failure}};
@@ -25,10 +25,19 @@ static double iterations(const symbols *s, int rank, const extent *sizes) {
     return count;
 }
 
-bool is_affordable(const symbols *s, const node *n) {
+static bool is_affordable(const symbols *s, const node *n) {
     contraction c = {0};
     if (n->op == OP_CONTRACT) node_contraction(n, &c);
     return iterations(s, n->rank, shape_of(n)) <= MOST_ELEMENTS && iterations(s, c.rank, c.sizes) <= MOST_PRODUCTS;
+}
+
+bool is_small_graph(const graph *g) {
+    const symbols *s = g->symbols;
+    for (int i = 0; i < s->atom_count; i++)
+        if (s->atoms[i].kind == ATOM_COUNT && s->bindings[i].value > MOST_COMPONENTS) return false;
+    for (int i = 0; i < g->node_count; i++)
+        if (!is_affordable(s, g->nodes[i])) return false;
+    return g->node_count <= MOST_NODES && g->output_count <= MOST_NODES;
 }
 
 /* ---- Random parts ---- */
@@ -229,7 +238,7 @@ static void choose_outputs(void *state) {
 static void grow(parsed *p, unsigned seed) {
     grower *g = &(grower){&p->builder, &p->builder.base, &p->symbols, seed};
     int *count = &p->builder.nodes.count;
-    if (*count >= MOST_NODES || !ROLL(4)) *count = ROLL(*count);
+    if (*count >= MOST_NODES / 2 || !ROLL(4)) *count = ROLL(*count);
     for (int turns = 1 + ROLL(12); turns > 0; turns--) {
         int before = *count;
         if (!attempt(&p->failure, add_verified_node, g)) *count = before;
@@ -240,7 +249,7 @@ static void grow(parsed *p, unsigned seed) {
     p->graph = graph_builder_graph(&p->builder);
 }
 
-size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed) {
+size_t mutate_graph(uint8_t *data, size_t size, size_t capacity, unsigned seed) {
     if (roll(&seed, 2)) return LLVMFuzzerMutate(data, size, capacity);
     parsed p;
     if (!parse(&p, data, size) || !roll(&seed, 8)) {

@@ -1,4 +1,4 @@
-/* Graphs for the targets that take IR text. Linking graphs.c also brings a mutator that grows valid ones. */
+/* Graphs for the targets that take IR text. */
 #ifndef TESTS_FUZZ_GRAPHS_H
 #define TESTS_FUZZ_GRAPHS_H
 
@@ -18,7 +18,10 @@ typedef struct parsed {
 bool parse(parsed *p, const void *source, size_t length);
 void discard(parsed *p);
 
-/* Whether the node is quick to compute in the interpreter. */
-bool is_affordable(const symbols *s, const node *n);
+/* Whether the graph is quick to run in the interpreter. */
+bool is_small_graph(const graph *g);
+enum { MOST_NODES = 64 };
+
+size_t mutate_graph(uint8_t *data, size_t size, size_t capacity, unsigned seed);
 
 #endif

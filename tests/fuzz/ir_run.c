@@ -5,7 +5,7 @@
 #include "runtime/device.h"
 #include "tests/fuzz/graphs.h"
 
-enum { MOST_NODES = 64, MOST_COMPONENTS = 64, LARGEST_EXACT_FLOAT = 16 };
+enum { LARGEST_EXACT_FLOAT = 16 };
 
 typedef struct value {
     device_memory memory;
@@ -141,13 +141,8 @@ static void check_outputs(parsed *p, const target *t, const value *expected) {
     for (int i = 0; i < g->output_count; i++) release(&fresh[i]);
 }
 
-static bool is_small_graph(const graph *g) {
-    const symbols *s = g->symbols;
-    for (int i = 0; i < s->atom_count; i++)
-        if (s->atoms[i].kind == ATOM_COUNT && s->bindings[i].value > MOST_COMPONENTS) return false;
-    for (int i = 0; i < g->node_count; i++)
-        if (!is_affordable(s, g->nodes[i])) return false;
-    return g->node_count <= MOST_NODES && g->output_count <= MOST_NODES;
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed) {
+    return mutate_graph(data, size, capacity, seed);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -13,6 +13,10 @@ static void check_round_trip(const graph *g) {
     text_free(&second);
 }
 
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed) {
+    return mutate_graph(data, size, capacity, seed);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     parsed p;
     if (parse(&p, data, size)) {

@@ -14,9 +14,8 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsi
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    lz_context *ctx = shared_context();
-    lz_scope scope = lz_scope_begin(ctx);
+    lz_context *ctx = interpreting_context();
     check_loaded(ctx, lz_load_npy_bytes(ctx, data, size), size);
-    lz_scope_end(scope);
+    lz_context_destroy(ctx);
     return 0;
 }

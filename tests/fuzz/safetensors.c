@@ -16,14 +16,13 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsi
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    lz_context *ctx = shared_context();
-    lz_scope scope = lz_scope_begin(ctx);
+    lz_context *ctx = interpreting_context();
     lz_archive *archive = lz_archive_open_bytes(ctx, data, size);
     if (!archive) check_refusal(ctx);
     for (size_t i = 0; i < lz_archive_count(archive); i++)
         check_loaded(ctx, lz_archive_tensor(archive, lz_archive_name(archive, i)), size);
     lz_archive_metadata(archive, "key");
     lz_archive_close(archive);
-    lz_scope_end(scope);
+    lz_context_destroy(ctx);
     return 0;
 }

@@ -1,0 +1,92 @@
+/* Loads and runs programs. An input is IR text; if it ends in a comment that starts with `{`, that is the
+ * signature, and the two are first packed as a saved program with its float32 inputs as constants. */
+#include <jansson.h>
+
+#include "tests/fuzz/formats.h"
+#include "tests/fuzz/graphs.h"
+
+static const char *any_kind(const graph *g, const node *n, unsigned *dice) {
+    if (n->op == OP_SCALAR && !n->rank) return roll(dice, 2) ? "number" : "fixed number";
+    return shape_component_axis(g->symbols, n->rank, shape_of(n)) == NO_AXIS ? "tensor" : "nested";
+}
+
+static void add_signature(text *out, const graph *g, unsigned *dice) {
+    text_add(out, "#{\"arguments\":[");
+    for (int i = 0, count = 0; i < g->node_count; i++) {
+        const node *n = g->nodes[i];
+        if (n->op == OP_INPUT ? n->dtype != LZ_FLOAT32 || roll(dice, 2) : n->op == OP_SCALAR && !n->rank)
+            text_add(out, "%s{\"kind\":\"%s\",\"node\":%d}", count++ ? "," : "", any_kind(g, n, dice), i);
+    }
+    text_add(out, "],\"results\":[");
+    for (int i = 0; i < g->output_count; i++)
+        text_add(out, "%s{\"kind\":\"%s\",\"output\":%d}", i ? "," : "", any_kind(g, g->outputs[i].value, dice), i);
+    text_add(out, "],\"random\":[-1,-1,-1],\"exact\":%s}", roll(dice, 2) ? "true" : "false");
+}
+
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed) {
+    size = mutate_graph(data, size, capacity, seed);
+    parsed p;
+    text signature = {0};
+    if (parse(&p, data, size) && !memmem(data, size, "#{", 2) && roll(&seed, 4)) {
+        add_signature(&signature, &p.graph, &seed);
+        if (size + signature.length <= capacity) {
+            memcpy(data + size, signature.data, (size_t)signature.length);
+            size += signature.length;
+        }
+    }
+    text_free(&signature);
+    discard(&p);
+    return size;
+}
+
+/* Text that is not UTF-8 drops out of the header. */
+static lz_program *load_packed(lz_context *ctx, const graph *g, const char *source, size_t size, const char *mark) {
+    json_t *header = json_pack("{s:{s:s, s:o*, s:o*}}", "__metadata__", "lazuli.version", "1", "lazuli.graph",
+                               json_stringn(source, (size_t)(mark - source)), "lazuli.signature",
+                               json_stringn(mark + 1, (size_t)(source + size - mark - 1)));
+    json_int_t data_bytes = 0;
+    for (int i = 0; i < g->node_count; i++) {
+        const node *n = g->nodes[i];
+        if (n->op != OP_INPUT || n->dtype != LZ_FLOAT32) continue;
+        json_int_t count = extent_hint(g->symbols, shape_volume(g->symbols, n->rank, shape_of(n)));
+        char name[16];
+        snprintf(name, sizeof name, "%%%d", i);
+        json_object_set_new(header, name,
+                            json_pack("{s:s, s:[I], s:[II]}", "dtype", "F32", "shape", count, "data_offsets",
+                                      data_bytes, data_bytes + 4 * count));
+        data_bytes += 4 * count;
+    }
+    uint64_t length = json_dumpb(header, NULL, 0, 0), bytes = sizeof length + length + (uint64_t)data_bytes;
+    char *file = memcpy(calloc(1, bytes), &length, sizeof length);
+    json_dumpb(header, file + sizeof length, length, 0);
+    lz_program *program = lz_program_load_bytes(ctx, file, bytes, "fuzz");
+    free(file);
+    json_decref(header);
+    return program;
+}
+
+static void run_on_examples(lz_context *ctx, lz_program *program) {
+    lz_tensor args[MOST_NODES], results[LZ_MAX_RESULTS];
+    int count = lz_program_examples(program, args, MOST_NODES);
+    REQUIRE(count >= 0 && count <= MOST_NODES, "%s\n", lz_error(ctx));
+    for (int run = 0; run < 2; run++) {
+        int result_count = lz_run(ctx, program, args, count, results, LZ_MAX_RESULTS);
+        REQUIRE(result_count >= 0 || lz_error_status(ctx) != LZ_ERROR_MEMORY, "%s\n", lz_error(ctx));
+        for (int i = 0; i < result_count; i++) REQUIRE(!lz_eval(results[i]), "%s\n", lz_error(ctx));
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    lz_context *ctx = interpreting_context();
+    parsed p;
+    bool is_small = parse(&p, data, size) && is_small_graph(&p.graph);
+    const char *mark = is_small ? memmem(data, size, "#{", 2) : NULL;
+    lz_program *program = mark ? load_packed(ctx, &p.graph, (const char *)data, size, mark)
+                               : lz_program_load_bytes(ctx, data, size, "fuzz");
+    if (!program) check_refusal(ctx);
+    if (program && is_small) run_on_examples(ctx, program);
+    lz_program_destroy(program);
+    discard(&p);
+    lz_context_destroy(ctx);
+    return 0;
+}
