@@ -1,0 +1,83 @@
+"""Runs the code in README.md and docs/, and checks their links and the reference.
+
+An HTML comment that starts with `given`, just before a block, holds code that the block takes for granted. A C block
+without `main` is the body of one, after its own `static` definitions; it has `ctx`, and must leave no error there.
+A `text` block right after a block is what that prints.
+"""
+
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+REFERENCE = ROOT / "docs/reference.md"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(
+    r"(?:^<!-- given\s(?P<given>(?:(?!-->).)*)-->\s*)?^```(?P<language>c|python)\n(?P<code>.*?)^```$"
+    r"(?:\s*^```text\n(?P<printed>.*?)^```$)?",
+    re.MULTILINE | re.DOTALL,
+)
+DEFINITION = re.compile(r"^#include[^\n]*$|^static [^\n]*\{$.*?^\}$", re.MULTILINE | re.DOTALL)
+PROGRAM = """
+#include <math.h>
+#include <stdio.h>
+#include <lazuli.h>
+{definitions}
+int main(void) {{
+    lz_context *ctx = lz_context_create();
+    {statements}
+    if (lz_error_status(ctx) != LZ_OK || lz_sync(ctx) != LZ_OK) return puts(lz_error(ctx)), 1;
+}}
+"""
+
+
+def blocks():
+    for page in PAGES:
+        text = "" if page == REFERENCE else page.read_text()
+        for block in BLOCK.finditer(text):
+            line = text.count("\n", 0, block.start("code"))
+            yield pytest.param(block, id=f"{page.name}:{line}")
+
+
+def run(*command, cwd):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def run_c(code, folder):
+    if "int main(" not in code:
+        code = PROGRAM.format(definitions="\n".join(DEFINITION.findall(code)), statements=DEFINITION.sub("", code))
+    (folder / "block.c").write_text(code)
+    flags = ["-Wall", "-Werror", "-Wno-unused-variable", f"-I{ROOT}/include", f"-Wl,-rpath,{ROOT}/build"]
+    run(os.environ.get("CC", "cc"), "block.c", *flags, f"-L{ROOT}/build", "-llazuli", "-lm", cwd=folder)
+    return run(folder / "a.out", cwd=folder)
+
+
+def run_python(code, folder):
+    (folder / "block.py").write_text(code)
+    return run(sys.executable, "block.py", cwd=folder)
+
+
+@pytest.mark.parametrize("block", blocks())
+def test_code_runs(block, tmp_path):
+    printed = {"c": run_c, "python": run_python}[block["language"]]((block["given"] or "") + block["code"], tmp_path)
+    assert block["printed"] in (None, printed)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    text = re.sub(r"^```.*?^```$|`[^`\n]*`", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    assert [link for link in re.findall(r"\]\(([\w./-]+)[#)]", text) if not (page.parent / link).exists()] == []
+
+
+def test_the_reference_follows_the_header():
+    page = runpy.run_path(str(ROOT / "docs/make_reference.py"))["reference"]()
+    assert REFERENCE.read_text() == page, "run docs/make_reference.py"
+    declared = re.findall(r"^LZ_API [^(]*\b(lz_\w+\()", (ROOT / "include/lazuli.h").read_text(), re.MULTILINE)
+    assert [name for name in declared if name not in page] == []
