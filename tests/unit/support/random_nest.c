@@ -105,7 +105,7 @@ static element some_leaf(generator *g, axis_set allowed) {
     if (has_axis(allowed, loop)) return nest_index(g->b, one_in(g, 2) ? LZ_INT32 : LZ_INT64, loop);
     if (one_in(g, 4)) return nest_integer(g->b, maybe_parameter(g, value, 1));
     return nest_constant(g->b, dtype,
-                         kind_of(dtype) < KIND_FLOAT ? (number){value} : (number){.real = value * 0.75, 1});
+                         kind_of(dtype) < KIND_FLOAT ? (number){.integer = value} : (number){.real = value * 0.75, 1});
 }
 
 /* Complex functions are left out: they copy signs from NaNs, whose bits a nest does not fix. */
