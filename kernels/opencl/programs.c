@@ -9,7 +9,7 @@
 #include "kernels/loop/spelling.h"
 #include "kernels/opencl/source.h"
 
-enum { MAX_IDLE_DEVICE_KERNELS = 512 };
+enum { MAX_IDLE_DEVICE_KERNELS = 128 };
 
 device_kernel *kernel_acquire(kernel_store *store, const char *source, failure *f) {
     size_t length = strlen(source);
