@@ -283,7 +283,22 @@ lz_program *lz_program_load_bytes(lz_context *ctx, const void *data, size_t byte
     return ctx ? load(ctx, &s, name ? name : "text") : NULL;
 }
 
-/* ---- Examples ---- */
+/* ---- Looking into a loaded program ---- */
+
+static const portable *portable_of(const lz_program *program) {
+    if (program->function.call == portable_replay) return program->function.user;
+    fail(&program->home->failure, LZ_ERROR_ARGUMENT, "the program was compiled, not loaded");
+    return NULL;
+}
+
+const char *lz_program_text(lz_program *program) {
+    lz_context *ctx = program ? program->home : NULL;
+    if (!ctx) return NULL;
+    const portable *p = portable_of(program);
+    text_clear(&ctx->text);
+    if (p) (p->body.symbols.guard_count ? graph_print_guarded : graph_print)(&ctx->text, &p->body.graph);
+    return report_text(ctx, "program_text");
+}
 
 static lz_tensor example_of(lz_context *ctx, const portable *p, port a, extent *atom_map) {
     const symbols *declared = &p->body.symbols;
@@ -301,8 +316,7 @@ int lz_program_examples(lz_program *program, lz_tensor *args, int capacity) {
     lz_context *ctx = program ? program->home : NULL;
     if (!ctx) return -1;
     failure *f = &ctx->failure;
-    const portable *p = program->function.call == portable_replay ? program->function.user : NULL;
-    if (!p) fail(f, LZ_ERROR_ARGUMENT, "only a loaded program knows its arguments");
+    const portable *p = portable_of(program);
     arena scratch = {f};
     extent *atom_map = p && check_arguments(ctx, args, capacity) ? empty_atom_map(&scratch, &p->body.symbols) : NULL;
     for (int i = 0; atom_map && i < p->body.symbols.atom_count; i++)

@@ -538,6 +538,9 @@ LZ_API lz_status lz_program_save(lz_program *program, const lz_tensor *args, int
 LZ_API lz_program *lz_program_load(lz_context *ctx, const char *path);
 LZ_API lz_program *lz_program_load_bytes(lz_context *ctx, const void *data, size_t bytes, const char *name);
 
+/* The IR text of a loaded program, valid like lz_dump's. */
+LZ_API const char *lz_program_text(lz_program *program);
+
 /* Fills at most `capacity` arguments that a loaded program accepts, with zeros as tensors. Returns how many it
  * takes, or -1 on an error. */
 LZ_API int lz_program_examples(lz_program *program, lz_tensor *args, int capacity);

@@ -1,17 +1,18 @@
 /* A plan as a picture: a cluster for each step, a box for each call, and shapes on the edges. To keep a
- * whole model readable, a box lists the ops fused into it, and a large plan's weights too. */
+ * whole model readable, a large plan has a box for each step with a line for each call, and only counts its inputs. */
 #include "ir/print.h"
 #include "lowering/plan.h"
 
-enum { OPS_A_LINE = 4, MOST_OPS_SHOWN = 16, MOST_DRAWN_INPUTS = 12 };
+enum { OPS_A_LINE = 4, MOST_OPS_SHOWN = 16, MOST_DRAWN_INPUTS = 12, MOST_DRAWN_CALLS = 24 };
 
 typedef struct picture {
     text *out;
     const plan *plan;
     const int64_t *step_nanoseconds;
     arena arena;
-    int *makers; /* for each node, the last call that stores it, from 1 */
-    int *visits; /* for each node, the last call that met it */
+    bool is_compact;
+    int *makers; /* for each node, the last box that stores it, from 1 */
+    int *visits; /* for each node, the last box that met it */
     int *inputs; /* for each input node, which input it is */
     bool *drawn; /* for each input node */
     text edges;
@@ -52,7 +53,7 @@ static bool is_worth_naming(const node *n) {
 }
 
 /* Walks from a call's results down to what it loads, adding its edges and listing its ops, last first. */
-static void draw_call(picture *p, const call *c, int id) {
+static void describe_call(picture *p, const call *c, int id) {
     LIST(const node *) pending = {0}, ops = {0};
     int folded_inputs = 0;
     for (int k = 0; k < c->result_count; k++) {
@@ -68,31 +69,42 @@ static void draw_call(picture *p, const call *c, int id) {
             p->visits[x->id] = id;
             if (x->op == OP_INPUT && p->plan->input_count > MOST_DRAWN_INPUTS)
                 folded_inputs++;
-            else if (x->op == OP_INPUT || (p->makers[x->id] && x->op != OP_CHECK))
+            else if (x->op == OP_INPUT || p->makers[x->id])
                 add_edge(p, x, id);
             else
                 LIST_PUSH(&p->arena, pending, x);
         }
     }
-    text_add(p->out, "    call%d [fillcolor=\"%s\", label=\"", id, colour_of(c));
-    if (c->kind != CALL_NEST) text_add(p->out, "%s: ", call_runner(c));
+    const char *gap = p->is_compact ? " " : "\\n";
+    if (c->kind != CALL_NEST && c->kind != CALL_CHECK) text_add(p->out, "%s: ", call_runner(c));
     for (int shown = 0, after = -1; shown < ops.count && shown < MOST_OPS_SHOWN; shown++) {
         const node *next = NULL;
         for (int i = 0; i < ops.count; i++)
             if (ops.items[i]->id > after && (!next || ops.items[i]->id < next->id)) next = ops.items[i];
         if (!next) break;
-        text_add(p->out, "%s%s", !shown ? "" : shown % OPS_A_LINE ? " " : "\\n", op_table[next->op].name);
+        text_add(p->out, "%s%s", !shown ? "" : shown % OPS_A_LINE ? " " : gap, op_table[next->op].name);
         after = next->id;
     }
-    if (ops.count > MOST_OPS_SHOWN) text_add(p->out, "\\nand %d more", ops.count - MOST_OPS_SHOWN);
+    if (ops.count > MOST_OPS_SHOWN) text_add(p->out, "%sand %d more", gap, ops.count - MOST_OPS_SHOWN);
     if (!ops.count) text_add(p->out, c->is_copy ? "copy" : "fill");
-    if (folded_inputs) text_add(p->out, "\\n(%d input%s)", folded_inputs, folded_inputs > 1 ? "s" : "");
+    if (folded_inputs) text_add(p->out, "%s(%d input%s)", gap, folded_inputs, folded_inputs > 1 ? "s" : "");
     if (c->origin->label) {
-        text_add(p->out, "\\n");
+        text_add(p->out, "%s@ ", gap);
         add_quoted(p->out, c->origin->label);
     }
-    text_add(p->out, "\"];\n");
     for (int k = 0; k < c->result_count; k++) p->makers[c->results[k]->id] = id;
+}
+
+static void name_step(picture *p, int index) {
+    text_add(p->out, "step %d", index);
+    if (!p->step_nanoseconds) return;
+    text_add(p->out, ": ");
+    static const char *const units[] = {"us", "ms", "s"};
+    double time = (double)p->step_nanoseconds[index] / 1e3;
+    int unit = 0;
+    for (; time >= 999.5 && unit < COUNT_OF(units) - 1; unit++) time /= 1e3;
+    text_add_real(p->out, time, 3);
+    text_add(p->out, " %s", units[unit]);
 }
 
 static void draw_step(picture *p, int index, int *id) {
@@ -100,14 +112,24 @@ static void draw_step(picture *p, int index, int *id) {
     const call *chief = s->calls;
     for (const call *c = s->calls; c < s->calls + s->call_count; c++)
         if (c->kind != CALL_NEST) chief = c;
-    text_add(p->out, "  subgraph cluster%d {\n    fillcolor=\"%s60\"; label=\"step %d", index, colour_of(chief), index);
-    if (p->step_nanoseconds) {
-        text_add(p->out, ": ");
-        text_add_real(p->out, (double)p->step_nanoseconds[index] / 1e3, p->step_nanoseconds[index] < 1000000 ? 3 : 7);
-        text_add(p->out, " us");
+    if (p->is_compact) {
+        text_add(p->out, "  call%d [fillcolor=\"%s\", label=\"", ++*id, colour_of(chief));
+        name_step(p, index);
+        for (int k = 0; k < s->call_count; k++) {
+            text_add(p->out, "\\l    ");
+            describe_call(p, &s->calls[k], *id);
+        }
+        text_add(p->out, "\\l\"];\n");
+        return;
     }
+    text_add(p->out, "  subgraph cluster%d {\n    fillcolor=\"%s60\"; label=\"", index, colour_of(chief));
+    name_step(p, index);
     text_add(p->out, "\";\n");
-    for (int k = 0; k < s->call_count; k++) draw_call(p, &s->calls[k], ++*id);
+    for (const call *c = s->calls; c < s->calls + s->call_count; c++) {
+        text_add(p->out, "    call%d [fillcolor=\"%s\", label=\"", ++*id, colour_of(c));
+        describe_call(p, c, *id);
+        text_add(p->out, "\"];\n");
+    }
     text_add(p->out, "  }\n");
 }
 
@@ -120,6 +142,9 @@ static void draw(void *state) {
     p->drawn = ARENA_NEW(&p->arena, bool, g->node_count);
     for (int i = 0, count = 0; i < g->node_count; i++)
         if (g->nodes[i]->op == OP_INPUT) p->inputs[i] = count++;
+    int call_count = 0;
+    for (int i = 0; i < p->plan->step_count; i++) call_count += p->plan->steps[i].call_count;
+    p->is_compact = call_count > MOST_DRAWN_CALLS;
     text_add(p->out, "digraph plan {\n"
                      "  graph [fontname=Helvetica, fontsize=10, style=\"rounded,filled\", color=\"#999999\", "
                      "fillcolor=white, labeljust=l, ranksep=0.25, nodesep=0.3];\n"

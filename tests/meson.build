@@ -16,6 +16,7 @@ unit_tests = [
     'gemm',
     'sort',
     'ir_text',
+    'inspection',
     'interop',
     'transforms',
 ]

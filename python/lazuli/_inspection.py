@@ -19,6 +19,11 @@ class Program:
         results = _native._program_run(self._loaded, args)
         return results[0] if len(results) == 1 else results
 
+    @property
+    def text(self) -> str:
+        """Its graph, as IR text."""
+        return str(_native._program_text(self._loaded, ()))
+
     def examples(self) -> tuple[Tensor, ...]:
         """Arguments that it accepts, with zeros as tensors."""
         return tuple(_native._program_examples(self._loaded, ()))

@@ -62,6 +62,10 @@ static PyObject *examples(lz_program *program, const handles *Py_UNUSED(args), c
     return all;
 }
 
+static PyObject *listing(lz_program *program, const handles *Py_UNUSED(args), const argument *Py_UNUSED(a)) {
+    return text_or_failure(lz_program_text(program));
+}
+
 static PyObject *dump(lz_program *program, const handles *args, const argument *a) {
     return text_or_failure(lz_program_dump(program, args->values, args->count, CHOICE(2)));
 }
@@ -105,6 +109,7 @@ static PyObject *with_program(PyObject *(*action)(lz_program *, const handles *,
     QUERY(_program_load, FUNCTION, "source: object, is_path: bool", load_program(a)) \
     QUERY(_program_run, FUNCTION, PROGRAM, with_program(run, a)) \
     QUERY(_program_examples, FUNCTION, PROGRAM, with_program(examples, a)) \
+    QUERY(_program_text, FUNCTION, PROGRAM, with_program(listing, a)) \
     QUERY(_program_save, FUNCTION, PROGRAM ", path: object", with_program(save, a)) \
     QUERY(_program_dump, FUNCTION, PROGRAM ", stage: graph|optimized|plan|kernels|explain|dot", with_program(dump, a))
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 ROOT = Path(__file__).resolve().parents[2]
 ENCODER, DECODER = "sentence-transformers/all-MiniLM-L6-v2", "openai-community/gpt2"
@@ -69,6 +70,18 @@ def embed(lines):
 def test_embed_agrees_with_sentence_transformers(encoder, prose):
     lines = prose[:150] + AWKWARD_LINES + prose[150:300]
     np.testing.assert_allclose(embed(lines)[0], encoder.encode(lines), rtol=0, atol=1e-4)
+
+
+def test_the_saved_embedding_model_runs_elsewhere_on_other_lengths(encoder, prose, tmp_path):
+    saved, given, taken = tmp_path / "model.safetensors", tmp_path / "in.safetensors", tmp_path / "out.npy"
+    lines = prose[:7]
+    stdout, _ = dev("embed", "--vectors", "--save", saved, "-", input="".join(f"{line}\n" for line in lines).encode())
+    tokens = encoder.tokenizer(lines)["input_ids"]
+    sizes = np.array([[len(row)] for row in tokens])
+    arguments = [np.concatenate(tokens), np.concatenate([np.arange(len(row)) for row in tokens])]
+    save_file({f"{i}.{k}": v for i in (0, 1) for k, v in (("values", arguments[i]), ("sizes", sizes))}, given)
+    dev("lazuli", "run", saved, given, "--output", taken)
+    np.testing.assert_allclose(np.load(taken), np.loadtxt(stdout.splitlines()), rtol=0, atol=1e-6)
 
 
 def test_embed_stops_tracing_and_planning(prose):

@@ -1,0 +1,187 @@
+"""Saved programs, and programs from IR text."""
+
+import json
+from pathlib import Path
+
+import lazuli as lz
+import numpy as np
+import pytest
+from outcomes import REFUSALS
+from program_generator import generate, helpers
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+
+VERSION_1 = Path(__file__).parent / "fixtures/version1.safetensors"
+
+
+def nested(*lengths, width=2):
+    return lz.nested.nested_tensor([lz.arange(n * width).float().reshape(n, width) for n in lengths])
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "program.safetensors"
+
+
+def reloaded(function, args, path):
+    lz.save_program(function, args, path)
+    return lz.load_program(path)
+
+
+def test_a_version_1_file_still_runs():
+    """It holds y = relu(linear(x, [[1, -1], [2, 1], [0, 3]])) * scale, and returns y and y.sum(1) + shift."""
+    y, sums = lz.load_program(VERSION_1)(nested(1, 0, 2), 0.5, 10)
+    assert [part.tolist() for part in y.unbind()] == [[[0, 0.5, 1.5]], [], [[0, 0.5, 1.5], [0, 3.5, 4.5]]]
+    assert sums.tolist() == [[10, 10.5, 11.5], [10, 10, 10], [10, 14, 16]]
+
+
+def test_one_trace_serves_any_lengths_and_counts(path):
+    weight = lz.randn(4, 2)
+
+    def attend(x):
+        y = lz.nn.functional.linear(x, weight)
+        return (y @ y.transpose(1, 2)).softmax(-1) @ y
+
+    program = reloaded(attend, (nested(3, 5),), path)
+    traces = lz.counters()["traces"]
+    for lengths in [(2, 7, 4), (6,), (3, 3), (1, 9, 2, 2, 5)]:
+        for got, want in zip(program(nested(*lengths)).unbind(), attend(nested(*lengths)).unbind(), strict=True):
+            np.testing.assert_allclose(got.tolist(), want.tolist(), rtol=1e-5, atol=1e-6)
+    assert lz.counters()["traces"] == traces + 1
+
+
+def test_positions_are_free_within_their_bounds(path):
+    program = reloaded(lambda x, at, unused: x.narrow(0, at, 2) * 2, (lz.zeros(6), 1, lz.zeros(3)), path)
+    x = lz.arange(6.0)
+    assert [program(x, at, lz.ones(3)).tolist() for at in (0, 4)] == [[0, 2], [8, 10]]
+    with pytest.raises(RuntimeError, match="does not hold for these sizes: it requires"):
+        program(x, 5, lz.ones(3))
+
+
+def test_writes_reach_arguments_and_saved_state(path):
+    total = lz.ones(2, 3)
+    program = reloaded(lambda x: total.add_(x.mul_(2)).sum(), (lz.zeros(2, 3),), path)
+    x = lz.ones(3, 2)
+    assert [program(x.t()).item(), program(x.t()).item()] == [18, 42]
+    assert (x.sum().item(), total.sum().item()) == (24, 6)
+
+
+def test_random_draws_follow_the_seed_and_advance(path):
+    def noisy(x):
+        return x + lz.rand_like(x) + lz.rand(4)
+
+    draws = []
+    for function in (noisy, reloaded(noisy, (lz.zeros(4),), path)):
+        lz.manual_seed(7)
+        draws.append([function(lz.zeros(4)).tolist() for _ in range(2)])
+    assert draws[0] == draws[1] and draws[0][0] != draws[0][1]
+
+
+def test_a_loaded_program_works_under_transforms(path):
+    program = reloaded(lambda x: (x * x).sum(), (lz.zeros(2),), path)
+    assert lz.vmap(lz.func.grad(program))(lz.tensor([[1.0, 2], [3, 4]])).tolist() == [[2, 4], [6, 8]]
+
+
+def test_a_program_that_read_its_lengths_runs_on_no_others(path):
+    program = reloaded(lambda x: x.unbind()[1].sum(), (nested(1, 2),), path)
+    assert program(nested(1, 2)).item() == 6
+    with pytest.raises(RuntimeError, match="only on those that it was saved with"):
+        program(nested(2, 1))
+
+
+def test_wrong_arguments_are_named():
+    program = lz.load_program(VERSION_1)
+    for args, words in [
+        ((nested(2),), "takes 3 arguments, but was given 1"),
+        ((lz.zeros(1, 2, 2), 1.0, 1), r"argument 0 must be nested float32\[n0, r1, 2\], but is float32\[1, 2, 2\]"),
+        ((nested(2, width=3), 1.0, 1), "argument 0 must be"),
+        ((nested(2), 1.0, 1.5), "argument 2 must be a number that fits int64"),
+    ]:
+        with pytest.raises(RuntimeError, match=words):
+            program(*args)
+
+
+def test_text_is_verified_again_for_other_sizes():
+    program = lz.parse_program(
+        "lazuli 1\nsymbol s0 = 8\n%x: float32[s0] = input\n%y: float32[2] = view %x[3 + d0]\noutput %y"
+    )
+    assert program(lz.arange(5.0)).tolist() == [3, 4]
+    with pytest.raises(RuntimeError, match="its indices leave the source"):
+        program(lz.arange(4.0))
+
+
+def with_signature(**changes):
+    def change(tensors, metadata):
+        metadata["lazuli.signature"] = json.dumps(json.loads(metadata["lazuli.signature"]) | changes)
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda t, m: m.update({"lazuli.version": "2"}), "format version 2"),
+        (lambda t, m: m.clear(), "no program"),
+        (lambda t, m: m.update({"lazuli.signature": "{"}), "not JSON"),
+        (lambda t, m: m.update({"lazuli.graph": m["lazuli.graph"].replace("mul", "mull")}), r"graph:\d+:\d+: .* no op"),
+        (lambda t, m: t.clear(), "no tensor named"),
+        (lambda t, m: t.update({name: value[:1] for name, value in t.items()}), "does not have the type of its node"),
+        (with_signature(arguments=[{"kind": "nested", "node": 999}]), "not a leaf"),
+        (with_signature(arguments=[{"kind": "number", "node": 0}]), "cannot be a number argument"),
+        (with_signature(results=[{"kind": "tensor", "output": 0}]), "cannot be a tensor result"),
+        (with_signature(results=[{"kind": "tensor", "output": -1}]), "output -1"),
+        (with_signature(random=[0, 0, 0]), "twice"),
+    ],
+)
+def test_a_damaged_file_is_refused(damage, words, path):
+    tensors = load_file(VERSION_1)
+    with safe_open(VERSION_1, "numpy") as file:
+        metadata = file.metadata()
+    damage(tensors, metadata)
+    save_file(tensors, path, metadata or None)
+    with pytest.raises(ValueError, match=words):
+        lz.load_program(path)
+
+
+def test_a_failed_save_leaves_the_old_file(path):
+    lz.save_program(lambda x: -x, (lz.zeros(1),), path)
+    wide = lz.tensor([1j], dtype=lz.complex128)
+    with pytest.raises(RuntimeError, match="complex128"):
+        lz.save_program(lambda x: x * wide, (lz.zeros(1),), path)
+    assert lz.load_program(path)(lz.ones(1)).tolist() == [-1]
+    assert list(path.parent.iterdir()) == [path]
+
+
+def bits(t):
+    parts = t.unbind() if t.is_nested else [t]
+    return [(part.dtype, part.shape, repr(part.tolist())) for part in parts]
+
+
+def first_round(program):
+    """A generated program's body as a function that returns tensors, and its first arguments."""
+    names = helpers(lz, np.random.default_rng(program.seed)) | {"sync": lambda: None}
+    exec(program.source(), names)
+    body = getattr(names["body"], "__wrapped__", names["body"])
+    names["body"] = lambda *args: args
+    args = names["one_round"](*program.rounds[0])
+    return lambda *args: [value for _, value in body(*args) if isinstance(value, lz.Tensor)], args
+
+
+def test_random_programs_survive_print_parse_and_print(path):
+    traced = 0
+    for seed in range(200):
+        program = generate(seed)
+        try:
+            body, args = first_round(program)
+            printed = lz.dump_program(body, *args)
+        except REFUSALS:  # it reads values on the way, so it is more than one graph
+            continue
+        traced += 1
+        assert lz.parse_program(printed).text == printed, seed
+        loaded = reloaded(*first_round(program), path)
+        assert lz.parse_program(loaded.text).text == loaded.text, seed
+        got = loaded(*first_round(program)[1])
+        got = [*(got if isinstance(got, tuple) else [got])]
+        body, args = first_round(program)
+        assert list(map(bits, got)) == list(map(bits, lz.compile(body)(*args))), seed
+    assert traced >= 100
