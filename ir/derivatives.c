@@ -98,8 +98,11 @@ static node *scaled(builder *b, const site *s, int operand, node *t) {
     case OP_SQRT: return over(b, t, with(b, result, OP_MUL, 2));
     case OP_RSQRT: return times(b, t, times(b, with(b, result, OP_MUL, -0.5), times(b, result, result)));
     case OP_EXP: return times(b, t, result);
+    case OP_EXP2: return times(b, t, with(b, result, OP_MUL, M_LN2));
     case OP_EXPM1: return times(b, t, with(b, result, OP_ADD, 1));
     case OP_LOG: return over(b, t, x);
+    case OP_LOG2: return over(b, t, with(b, x, OP_MUL, M_LN2));
+    case OP_LOG10: return over(b, t, with(b, x, OP_MUL, M_LN10));
     case OP_LOG1P: return over(b, t, with(b, x, OP_ADD, 1));
     case OP_SIN: return times(b, t, ir_unary(b, OP_COS, x));
     case OP_COS: return times(b, t, negated(b, ir_unary(b, OP_SIN, x)));

@@ -56,8 +56,11 @@ enum {
     X(SQRT, "sqrt", 1, SAME, ON_INEXACT, 20) \
     X(RSQRT, "rsqrt", 1, SAME, ON_INEXACT, 16) \
     X(EXP, "exp", 1, SAME, ON_INEXACT, 16) \
+    X(EXP2, "exp2", 1, SAME, ON_FLOAT, 18) \
     X(EXPM1, "expm1", 1, SAME, ON_INEXACT, 30) \
     X(LOG, "log", 1, SAME, ON_INEXACT, 24) \
+    X(LOG2, "log2", 1, SAME, ON_FLOAT, 24) \
+    X(LOG10, "log10", 1, SAME, ON_FLOAT, 24) \
     X(LOG1P, "log1p", 1, SAME, ON_INEXACT, 30) \
     X(SIN, "sin", 1, SAME, ON_INEXACT, 24) \
     X(COS, "cos", 1, SAME, ON_INEXACT, 24) \

@@ -41,22 +41,22 @@ static node *square_of(builder *b, node *x) {
 
 static node *exp2_of(builder *b, node *x) {
     if (x && kind_of(x->dtype) == KIND_COMPLEX) return ir_unary(b, OP_EXP, with_constant(b, OP_MUL, x, M_LN2));
-    return ir_binary(b, OP_POW, ir_constant_like(b, x, 2), x);
+    return ir_unary(b, OP_EXP2, x);
 }
 
-static node *logarithm(builder *b, node *x, double log_of_base) {
+static node *logarithm(builder *b, node *x, ir_op op, double log_of_base) {
+    if (!x || kind_of(x->dtype) != KIND_COMPLEX) return ir_unary(b, op, x);
     node *natural = ir_unary(b, OP_LOG, x);
-    if (!natural || kind_of(natural->dtype) != KIND_COMPLEX) return with_constant(b, OP_DIV, natural, log_of_base);
     return ir_binary(b, OP_COMPLEX, with_constant(b, OP_DIV, ir_unary(b, OP_REAL, natural), log_of_base),
                      with_constant(b, OP_DIV, ir_unary(b, OP_IMAG, natural), log_of_base));
 }
 
 static node *log2_of(builder *b, node *x) {
-    return logarithm(b, x, M_LN2);
+    return logarithm(b, x, OP_LOG2, M_LN2);
 }
 
 static node *log10_of(builder *b, node *x) {
-    return logarithm(b, x, M_LN10);
+    return logarithm(b, x, OP_LOG10, M_LN10);
 }
 
 static node *sigmoid_of(builder *b, node *x) {

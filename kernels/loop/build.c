@@ -231,10 +231,11 @@ static term float_quotient(term x, term y) {
 
 static element apply_to_floats(ir_op op, lz_dtype dtype, term x, term y) {
     static const uint8_t functions[OP_COUNT] = {
-        [OP_RSQRT] = MATH_RSQRT, [OP_EXP] = MATH_EXP,   [OP_EXPM1] = MATH_EXPM1, [OP_LOG] = MATH_LOG,
-        [OP_LOG1P] = MATH_LOG1P, [OP_SIN] = MATH_SIN,   [OP_COS] = MATH_COS,     [OP_TAN] = MATH_TAN,
-        [OP_ASIN] = MATH_ASIN,   [OP_ACOS] = MATH_ACOS, [OP_ATAN] = MATH_ATAN,   [OP_SINH] = MATH_SINH,
-        [OP_COSH] = MATH_COSH,   [OP_TANH] = MATH_TANH, [OP_ERF] = MATH_ERF};
+        [OP_RSQRT] = MATH_RSQRT, [OP_EXP] = MATH_EXP,    [OP_EXPM1] = MATH_EXPM1, [OP_LOG] = MATH_LOG,
+        [OP_LOG1P] = MATH_LOG1P, [OP_SIN] = MATH_SIN,    [OP_COS] = MATH_COS,     [OP_TAN] = MATH_TAN,
+        [OP_ASIN] = MATH_ASIN,   [OP_ACOS] = MATH_ACOS,  [OP_ATAN] = MATH_ATAN,   [OP_SINH] = MATH_SINH,
+        [OP_COSH] = MATH_COSH,   [OP_TANH] = MATH_TANH,  [OP_ERF] = MATH_ERF,     [OP_EXP2] = MATH_EXP2,
+        [OP_LOG2] = MATH_LOG2,   [OP_LOG10] = MATH_LOG10};
     switch (op) {
     case OP_ABS: return real_element(dtype, magnitude(x));
     case OP_NEG: return real_element(dtype, negated(x));

@@ -4,6 +4,9 @@
 #include "kernels/loop/coefficients.h"
 #include "kernels/loop/terms.h"
 
+#define LOG10_OF_2 0x1.34413509f79ffp-2
+#define LOG10_OF_2_TAIL (-0x1.9dc1da994fd21p-59)
+
 /* What differs between float32 and float64. The parts of a constant add up to it, and are all positive. */
 typedef struct format {
     int fraction_bits, bias;
@@ -55,11 +58,16 @@ typedef struct split_exponent {
     term scale, rest;
 } split_exponent;
 
+/* From the format's rounder plus a biased exponent. */
+static term power_of_two(term biased) {
+    return bitcast(with_integer(NEST_SHIFT_LEFT, bitcast(biased), format_of(biased)->fraction_bits));
+}
+
 static split_exponent split(term x, int steps) {
     const format *f = format_of(x);
     term biased = scale_and_add(x, M_LOG2E / steps, float_like(x, f->rounder + f->bias));
     term n = with_float(NEST_SUB, biased, f->rounder + f->bias);
-    return (split_exponent){bitcast(with_integer(NEST_SHIFT_LEFT, bitcast(biased), f->fraction_bits)),
+    return (split_exponent){power_of_two(biased),
                             scale_and_add(n, -steps * f->ln2_parts[1], scale_and_add(n, -steps * f->ln2_parts[0], x))};
 }
 
@@ -81,6 +89,17 @@ static term nears_overflow(term x) {
     return is_less(float_like(x, is_wide(x) ? 709 : 88), x);
 }
 
+/* The whole part of x goes into two scales, so an integer's power is exact down to the subnormals. */
+static term binary_exponential(term x) {
+    const format *f = format_of(x);
+    x = at_most(at_least(x, 2 - 2 * f->bias), f->bias + 2);
+    term half = scale_and_add(x, 0.5, float_like(x, f->rounder + f->bias));
+    term whole = with_float(NEST_ADD, x, f->rounder + 2 * f->bias);
+    term rest = with_float(NEST_MUL, minus(x, with_float(NEST_SUB, whole, f->rounder + 2 * f->bias)), M_LN2);
+    term scale = power_of_two(half), other_scale = power_of_two(minus(whole, with_float(NEST_SUB, half, f->rounder)));
+    return times(multiply_add(times(rest, scale), EITHER_FIT(rest, EXP), scale), other_scale);
+}
+
 static term exponential_minus_one(term x) {
     term result = growth(at_least(x, is_wide(x) ? -40 : -20));
     return unless(nears_overflow(x), MATH_EXPM1, x, choose(with_float(NEST_EQ, x, 0), x, result));
@@ -100,13 +119,23 @@ static term exponent_shift(term x) {
     return with_integer(NEST_AND, distance, -(INT64_C(1) << format_of(x)->fraction_bits));
 }
 
-static term shifted_logarithm(term f, term shift) {
-    term near_one = multiply_add(times(f, f), EITHER_FIT(f, LOG), f);
-    if (!is_wide(f)) return scale_and_add(convert(shift, LANE_F32), -M_LN2 * 0x1p-23, near_one);
+/* A shift as a float: in binades for float64, and as it is for float32. */
+static term shift_value(term f, term shift) {
+    if (!is_wide(f)) return convert(shift, LANE_F32);
     /* Only AVX-512 converts 64-bit integers, so the 12 signed bits go into a float's fraction. */
     term zero = float_like(f, 0x1p52 + 0x800);
-    term moved = bitcast(exclusive(with_integer(NEST_SHIFT_RIGHT_UNSIGNED, shift, 52), bitcast(zero)));
-    return scale_and_add(minus(moved, zero), -M_LN2, near_one);
+    return minus(bitcast(exclusive(with_integer(NEST_SHIFT_RIGHT_UNSIGNED, shift, 52), bitcast(zero))), zero);
+}
+
+/* In bases 2 and 10 the exponent's share is all but exact, so exact powers give integers. */
+static term shifted_logarithm(math_function base, term f, term shift) {
+    term near_one = multiply_add(times(f, f), EITHER_FIT(f, LOG), f), exponent = shift_value(f, shift);
+    double unit = is_wide(f) ? -1 : -0x1p-23;
+    if (base == MATH_LOG) return scale_and_add(exponent, M_LN2 * unit, near_one);
+    if (base == MATH_LOG2) return scale_and_add(near_one, M_LOG2E, with_float(NEST_MUL, exponent, unit));
+    double high = is_wide(f) ? LOG10_OF_2 : (float)LOG10_OF_2, low = LOG10_OF_2 - high + LOG10_OF_2_TAIL;
+    term small = scale_and_add(near_one, M_LOG10E, with_float(NEST_MUL, exponent, low * unit));
+    return scale_and_add(exponent, high * unit, small);
 }
 
 /* Whether x is anything but a positive normal number, or is in the top `margin` binades. One signed comparison does
@@ -116,16 +145,16 @@ static term is_unusual(term x, int margin) {
     return with_integer(NEST_LT, with_integer(NEST_ADD, bitcast(x), to_overflow), to_overflow + binade);
 }
 
-static term logarithm(term x) {
+static term logarithm(math_function base, term x) {
     term shift = exponent_shift(x), f = with_float(NEST_SUB, bitcast(plus(bitcast(x), shift)), 1);
-    return unless(is_unusual(x, 0), MATH_LOG, x, shifted_logarithm(f, shift));
+    return unless(is_unusual(x, 0), base, x, shifted_logarithm(base, f, shift));
 }
 
 static term logarithm_of_one_plus(term x) {
     term sum = with_float(NEST_ADD, x, 1), shift = exponent_shift(sum);
     term scale = bitcast(plus(shift, bitcast(float_like(x, 1))));
     term f = minus(times(x, scale), minus(float_like(x, 1), scale));
-    return unless(is_unusual(sum, 2), MATH_LOG1P, x, shifted_logarithm(f, shift));
+    return unless(is_unusual(sum, 2), MATH_LOG1P, x, shifted_logarithm(MATH_LOG, f, shift));
 }
 
 /* x + x^3 * tail, where `square` is x^2. Adding zero to the product keeps the sign of a zero x. */
@@ -234,7 +263,10 @@ term real_function(math_function f, term x) {
     switch (f) {
     case MATH_EXP: return exponential(x);
     case MATH_EXPM1: return exponential_minus_one(x);
-    case MATH_LOG: return logarithm(x);
+    case MATH_EXP2: return binary_exponential(x);
+    case MATH_LOG:
+    case MATH_LOG2:
+    case MATH_LOG10: return logarithm(f, x);
     case MATH_LOG1P: return logarithm_of_one_plus(x);
     case MATH_SIN:
     case MATH_COS: return sine_or_cosine(f, x);

@@ -92,8 +92,11 @@ static inline bool is_reduction(nest_op op) {
 /* Functions that are called, not expanded. X(NAME, name in C and OpenCL C, arity) */
 #define MATH_FUNCTIONS(X) \
     X(EXP, exp, 1) \
+    X(EXP2, exp2, 1) \
     X(EXPM1, expm1, 1) \
     X(LOG, log, 1) \
+    X(LOG2, log2, 1) \
+    X(LOG10, log10, 1) \
     X(LOG1P, log1p, 1) \
     X(SIN, sin, 1) \
     X(COS, cos, 1) \

@@ -30,6 +30,7 @@ static const struct {
     {OP_ERF, erf, 3.1, true}, {OP_TANH, tanh, 4, true}, {OP_RSQRT, rsqrt_exactly, 1.5},
     {OP_TAN, tan, 3.5},       {OP_ASIN, asin, 3},       {OP_ACOS, acos, 2},
     {OP_ATAN, atan, 2},       {OP_SINH, sinh, 3},       {OP_COSH, cosh, 3.5},
+    {OP_EXP2, exp2, 2},       {OP_LOG2, log2, 3},       {OP_LOG10, log10, 3},
 };
 
 /* NaNs, infinities and zeros must be exact. */
@@ -80,21 +81,11 @@ static const struct {
     long double (*exact)(long double);
     double bound;
 } wide_functions[] = {
-    {OP_EXP, expl, 2},
-    {OP_EXPM1, expm1l, 2.5},
-    {OP_LOG, logl, 2},
-    {OP_LOG1P, log1pl, 2.5},
-    {OP_SIN, sinl, 3},
-    {OP_COS, cosl, 3},
-    {OP_TAN, tanl, 3.5},
-    {OP_ASIN, asinl, 3},
-    {OP_ACOS, acosl, 2},
-    {OP_ATAN, atanl, 2.5},
-    {OP_ERF, erfl, 3},
-    {OP_TANH, tanhl, 3},
-    {OP_RSQRT, rsqrtl_exactly, 1.5},
-    {OP_SINH, sinhl, 3},
-    {OP_COSH, coshl, 3.5},
+    {OP_EXP, expl, 2},     {OP_EXPM1, expm1l, 2.5}, {OP_LOG, logl, 2},       {OP_EXP2, exp2l, 2},
+    {OP_LOG2, log2l, 3.5}, {OP_LOG10, log10l, 3.5}, {OP_LOG1P, log1pl, 2.5}, {OP_SIN, sinl, 3},
+    {OP_COS, cosl, 3},     {OP_TAN, tanl, 3.5},     {OP_ASIN, asinl, 3},     {OP_ACOS, acosl, 2},
+    {OP_ATAN, atanl, 2.5}, {OP_ERF, erfl, 3},       {OP_TANH, tanhl, 3},     {OP_RSQRT, rsqrtl_exactly, 1.5},
+    {OP_SINH, sinhl, 3},   {OP_COSH, coshl, 3.5},
 };
 
 static double wide_ulp_error(double got, long double exact) {
@@ -154,6 +145,27 @@ static void familiar_wide_values_are_exact(void **state) {
         double y;
         run_op(cases[i].op, LZ_FLOAT64, &y, LZ_FLOAT64, &cases[i].x, NULL, 1);
         if (y != cases[i].y) fail_msg("%s(%g) = %a", op_table[cases[i].op].name, cases[i].x, y);
+    }
+}
+
+static void check_exact(ir_op op, lz_dtype dtype, double x, double expected) {
+    union {
+        float f32;
+        double f64;
+    } in = {.f64 = x}, out;
+    if (dtype == LZ_FLOAT32) in.f32 = (float)x;
+    run_op(op, dtype, &out, dtype, &in, NULL, 1);
+    if ((dtype == LZ_FLOAT32 ? out.f32 : out.f64) != expected) fail_msg("%s(%a) is inexact", op_table[op].name, x);
+}
+
+static void exact_powers_are_exact(void **state) {
+    (void)state;
+    for (lz_dtype dtype = LZ_FLOAT32; dtype <= LZ_FLOAT64; dtype++) {
+        for (int n = -149; n < 128; n++) {
+            check_exact(OP_EXP2, dtype, n, ldexp(1, n));
+            check_exact(OP_LOG2, dtype, ldexp(1, n), n);
+        }
+        for (int n = 0; n <= 38; n++) check_exact(OP_LOG10, dtype, pow(10, n), n);
     }
 }
 
@@ -289,6 +301,7 @@ int main(int argc, char **argv) {
     if (argc > 1) float_stride = (uint64_t)larger(strtol(argv[1], NULL, 10), 1);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(float32_functions_keep_their_bounds),
+        cmocka_unit_test(exact_powers_are_exact),
         cmocka_unit_test(familiar_values_are_exact),
         cmocka_unit_test(float64_functions_keep_their_bounds),
         cmocka_unit_test(familiar_wide_values_are_exact),

@@ -46,8 +46,11 @@ typedef double doubles;
 
 #define UNARY_FUNCTIONS(X) \
     X(exp) \
+    X(exp2) \
     X(expm1) \
     X(log) \
+    X(log2) \
+    X(log10) \
     X(sin) \
     X(cos) \
     X(tan) \
