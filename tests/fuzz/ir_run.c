@@ -1,5 +1,6 @@
 /* Lowers and interprets any small graph that the parser accepts. Wherever rounding cannot matter, the
- * results must equal those of running one node at a time, which fuses nothing. */
+ * results must equal those of running one node at a time, which fuses nothing. The same goes for
+ * running the graph's plan on other values of its symbols. */
 #include <math.h>
 
 #include "runtime/device.h"
@@ -77,11 +78,13 @@ static bool are_equal(const device_memory *a, const device_memory *b, lz_dtype d
     return true;
 }
 
-/* Returns false if the graph is past a limit of lowering, or meets a bad index. */
-static bool run(const graph *g, const target *t, device_memory **inputs, device_memory **outputs) {
+/* Runs the plan of `lowered` on the symbols of `g`, which differ at most in their values. Returns false if the
+ * graph is past a limit of lowering, fails the plan's guards or meets a bad index. */
+static bool run(const graph *lowered, const graph *g, const target *t, device_memory **inputs,
+                device_memory **outputs) {
     device *cpu = cpu_device();
     failure f = {0};
-    plan *p = lower(g, t, NULL, &f);
+    plan *p = lower(lowered, t, NULL, &f);
     REQUIRE(p || f.status == LZ_ERROR_LIMIT, "%s\n", f.message);
     if (!p) return false;
     number scalars[MOST_NODES];
@@ -93,7 +96,8 @@ static bool run(const graph *g, const target *t, device_memory **inputs, device_
     workspace *w = cpu->ops->workspace_create(cpu, &f);
     REQUIRE(e && w, "%s\n", f.message);
     run_result result = cpu->ops->run(e, w, &a, &(index_fault){0}, &f);
-    REQUIRE(result == RUN_DONE || result == RUN_BAD_INDEX, "result %d: %s\n", result, f.message);
+    REQUIRE(result == RUN_DONE || result == RUN_BAD_INDEX || (result == RUN_UNFIT && g != lowered), "result %d: %s\n",
+            result, f.message);
     cpu->ops->workspace_destroy(w, &counts);
     cpu->ops->executable_destroy(e);
     plan_destroy(p);
@@ -115,12 +119,11 @@ static void compute_alone(parsed *p, const target *t, const node *n, value *valu
     }
     LIST_PUSH(&p->arena, b.outputs, (graph_output){ir_remake(&b.base, n, operands)});
     graph alone = graph_builder_graph(&b);
-    if (n->op == OP_INPUT || run(&alone, t, inputs, (device_memory *[]){&result->memory}))
+    if (n->op == OP_INPUT || run(&alone, &alone, t, inputs, (device_memory *[]){&result->memory}))
         result->is_exact = is_exact(n, values);
 }
 
-static void check_outputs(parsed *p, const target *t, const value *expected) {
-    const graph *g = &p->graph;
+static void check_outputs(const graph *lowered, const graph *g, const target *t, const value *expected) {
     device_memory of_nodes[MOST_NODES] = {0}, fresh[MOST_NODES], *inputs[MOST_NODES], *outputs[MOST_NODES];
     for (int i = 0, count = 0; i < g->node_count; i++) {
         if (g->nodes[i]->op != OP_INPUT) continue;
@@ -131,7 +134,7 @@ static void check_outputs(parsed *p, const target *t, const value *expected) {
         fresh[i] = memory_for(g->symbols, g->outputs[i].value);
         outputs[i] = g->outputs[i].overwrites ? &of_nodes[g->outputs[i].overwrites->id] : &fresh[i];
     }
-    bool has_run = run(g, t, inputs, outputs);
+    bool has_run = run(lowered, g, t, inputs, outputs);
     for (int i = 0; has_run && i < g->output_count; i++) {
         const node *n = g->outputs[i].value;
         REQUIRE(!expected[n->id].is_exact || are_equal(outputs[i], &expected[n->id].memory, n->dtype),
@@ -141,21 +144,51 @@ static void check_outputs(parsed *p, const target *t, const value *expected) {
     for (int i = 0; i < g->output_count; i++) release(&fresh[i]);
 }
 
+static void check_graph(const graph *lowered, parsed *p) {
+    target t = cpu_device()->ops->describe(cpu_device());
+    value values[MOST_NODES] = {0};
+    for (int i = 0; i < p->graph.node_count; i++) compute_alone(p, &t, p->graph.nodes[i], values);
+    check_outputs(lowered, &p->graph, &t, values);
+    t.l1_bytes = 256, t.l2_bytes = 2048; /* so that even these graphs are cut into blocks */
+    check_outputs(lowered, &p->graph, &t, values);
+    for (int i = 0; i < p->graph.node_count; i++) release(&values[i].memory);
+}
+
+/* Changes digits after the `=` of lines that declare a symbol other than a count. Returns whether it did. */
+static bool change_symbols(char *source, size_t size) {
+    unsigned dice = 1;
+    bool is_changed = false;
+    for (char *at = source, *end = source + size; (at = memmem(at, (size_t)(end - at), "\nsymbol ", 8));) {
+        at += 8;
+        if (at == end || *at == 'n') continue;
+        for (bool is_value = false; at < end && *at != '\n'; is_value |= *at++ == '=')
+            if (is_value && *at >= '0' && *at <= '9' && roll(&dice, 4))
+                *at = (char)('0' + roll(&dice, 10)), is_changed = true;
+    }
+    return is_changed;
+}
+
+static bool have_same_atoms(const symbols *a, const symbols *b) {
+    for (int i = 0; i < a->atom_count && i < b->atom_count; i++)
+        if (a->atoms[i].kind != b->atoms[i].kind) return false;
+    return a->atom_count == b->atom_count;
+}
+
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed) {
     return mutate_graph(data, size, capacity, seed);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    parsed p;
-    if (parse(&p, data, size) && is_small_graph(&p.graph)) {
-        target t = cpu_device()->ops->describe(cpu_device());
-        value values[MOST_NODES] = {0};
-        for (int i = 0; i < p.graph.node_count; i++) compute_alone(&p, &t, p.graph.nodes[i], values);
-        check_outputs(&p, &t, values);
-        t.l1_bytes = 256, t.l2_bytes = 2048; /* so that even these graphs are cut into blocks */
-        check_outputs(&p, &t, values);
-        for (int i = 0; i < p.graph.node_count; i++) release(&values[i].memory);
+    parsed p, other = {0};
+    char *source = memcpy(malloc(size), data, size);
+    if (parse(&p, source, size) && is_small_graph(&p.graph)) {
+        check_graph(&p.graph, &p);
+        if (change_symbols(source, size) && parse(&other, source, size) && is_small_graph(&other.graph) &&
+            have_same_atoms(&p.symbols, &other.symbols))
+            check_graph(&p.graph, &other);
     }
     discard(&p);
+    discard(&other);
+    free(source);
     return 0;
 }

@@ -7,8 +7,14 @@
 
 static char folder[] = "/tmp/lazuli-faults-XXXXXX";
 
+/* Thousands of saves would otherwise each wait for the disk. */
+int fsync(int descriptor) {
+    (void)descriptor;
+    return 0;
+}
+
 typedef struct session {
-    lz_tensor x, weight, cache, before_write, loaded, from_archive, gradient;
+    lz_tensor x, weight, cache, before_write, loaded, from_archive, gradient, from_copy;
     lz_program *program;
 } session;
 
@@ -40,6 +46,14 @@ static bool run_a_program(session *s) {
     return s->program && lz_run(context, s->program, &s->x, 1, &s->gradient, 1) == 1;
 }
 
+static bool run_a_saved_copy(session *s) {
+    if (lz_program_save(s->program, &s->x, 1, "saved.program")) return false;
+    lz_program *copy = lz_program_load(context, "saved.program");
+    bool has_run = copy && lz_run(context, copy, &s->x, 1, &s->from_copy, 1) == 1;
+    lz_program_destroy(copy);
+    return has_run;
+}
+
 static bool save_both_formats(session *s) {
     lz_tensor sums = lz_sum(lz_nested_from_offsets(s->cache, (int64_t[]){0, 3, 8}, 2), LZ_INTS(1), false);
     return !lz_save_npy(lz_transpose(s->gradient, 0, 1), "saved.npy") &&
@@ -56,8 +70,8 @@ static bool load_both_formats(session *s) {
 
 /* Returns whether the session made that many allocations. */
 static bool survive_allocation(int64_t nth) {
-    static bool (*const steps[])(session *) = {write_a_row, dump_every_stage, run_a_program, save_both_formats,
-                                               load_both_formats};
+    static bool (*const steps[])(session *) = {write_a_row,      dump_every_stage,  run_a_program,
+                                               run_a_saved_copy, save_both_formats, load_both_formats};
     context = lz_context_create();
     session s = {RAMP(2, 3), RAMP(3, 2), RAMP(8)};
     s.before_write = lz_neg(s.cache);
@@ -77,6 +91,7 @@ static bool survive_allocation(int64_t nth) {
     assert_floats(s.cache, 0, 1, 5, 4, 3, 5, 6, 7);
     assert_floats(s.before_write, 0, -1, -2, -3, -4, -5, -6, -7);
     assert_floats(s.loaded, 26, 80, 118, 352, 210, 624);
+    assert_floats(s.from_copy, 26, 118, 210, 80, 352, 624);
     assert_floats(s.from_archive, 6, 25);
     lz_program_destroy(s.program);
     lz_context_destroy(context);
@@ -88,8 +103,8 @@ TEST(any_allocation_of_a_session_may_fail) {
     int64_t nth = 1;
     while (survive_allocation(nth)) nth++;
     assert_true(nth > 200);
-    assert_int_equal(remove("saved.npy") | remove("saved.safetensors") | rmdir(folder),
-                     0); /* so nothing else is there */
+    assert_int_equal(remove("saved.npy") | remove("saved.safetensors") | remove("saved.program"), 0);
+    assert_int_equal(rmdir(folder), 0); /* no temporary file is left */
 }
 
 TEST(any_allocation_of_a_new_context_may_fail) {
