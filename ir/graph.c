@@ -70,5 +70,7 @@ void graph_builder_start(graph_builder *g, arena *a, symbols *s) {
 }
 
 graph graph_builder_graph(const graph_builder *g) {
-    return (graph){g->base.symbols, g->nodes.items, g->outputs.items, g->nodes.count, g->outputs.count};
+    static graph_output none[1]; /* passes walk `outputs` by pointer, which NULL does not allow */
+    return (graph){g->base.symbols, g->nodes.items, g->outputs.count ? g->outputs.items : none, g->nodes.count,
+                   g->outputs.count};
 }
