@@ -255,3 +255,13 @@ def test_a_python_callback_runs_on_the_calling_thread():
     assert threads == {threading.get_ident()}
     with pytest.raises(ValueError, match="cannot be thread_safe"):
         lz.foreign("same", "float64(float64)", callback, thread_safe=True)
+
+
+def test_a_saved_program_finds_its_op_by_name(kernels, tmp_path):
+    convolve = lz.foreign("convolve", CONVOLVE, kernels.convolve)
+    x, w, path = lz.arange(4.0), lz.ones(2), tmp_path / "program"
+    lz.save_program(lambda x: convolve(x, w, 2.0), (x,), path)
+    assert lz.load_program(path)(x).tolist() == [2, 6, 10]
+    lz.foreign("convolve", NORM2, kernels.norm2)
+    with pytest.raises(ValueError, match="wrong number of operands"):
+        lz.load_program(path)
