@@ -113,30 +113,70 @@ bool tensor_known_number(const tensor *t, number *value) {
     return true;
 }
 
-/* Follows sums and products of integers, such as a position plus one, for at most `*fuel` nodes. */
-static bool extent_of(symbols *s, const node *n, int *fuel, extent *value) {
-    if (--*fuel < 0 || n->dtype != LZ_INT64 || n->rank) return false;
-    extent x, y = -1;
-    switch (n->op) {
-    case OP_EXTENT: *value = attributes_of(n)[0]; return true;
-    case OP_CONSTANT: *value = node_constant(n).integer; return is_constant(*value);
-    case OP_SCALAR: *value = n->value.integer; return is_constant(*value) && !(n->traits & TRAIT_PLACEHOLDER);
-    case OP_COPY: return extent_of(s, n->operands[0], fuel, value);
-    case OP_NEG:
-    case OP_ADD:
-    case OP_SUB:
-    case OP_MUL:
-        if (!extent_of(s, n->operands[0], fuel, &x) || (n->arity == 2 && !extent_of(s, n->operands[1], fuel, &y)))
-            return false;
-        if (!is_small(extent_hint(s, x)) || !is_small(extent_hint(s, y))) return false;
-        *value = n->op == OP_ADD ? extent_add(s, x, y) : n->op == OP_SUB ? extent_sub(s, x, y) : extent_mul(s, x, y);
+/* The truncated quotient, guarded to stay what it is now. So a ring buffer's position holds for a whole lap. */
+static int64_t guarded_quotient(symbols *s, extent x, int64_t divisor) {
+    int64_t quotient = extent_hint(s, x) / divisor, reach = larger(divisor, -divisor) - 1, base = quotient * divisor;
+    extent_at_most(s, base > 0 ? base : base - reach, x);
+    extent_at_most(s, x, base < 0 ? base : base + reach);
+    return quotient;
+}
+
+/* An integer op on extents. What is no polynomial is decided by the current values, and guarded. */
+static bool apply_to_extents(symbols *s, ir_op op, const extent *at, extent *value) {
+    extent x = at[0], y = at[1];
+    switch (op) {
+    case OP_CAST: *value = x; return true;
+    case OP_NEG: *value = extent_sub(s, 0, x); return true;
+    case OP_ADD: *value = extent_add(s, x, y); return true;
+    case OP_SUB: *value = extent_sub(s, x, y); return true;
+    case OP_MUL: *value = extent_mul(s, x, y); return true;
+    case OP_MIN: *value = extent_at_most(s, x, y) ? x : y; return true;
+    case OP_MAX: *value = extent_at_most(s, x, y) ? y : x; return true;
+    case OP_WHERE: *value = x ? y : at[2]; return true;
+    case OP_DIV:
+    case OP_REM:
+        if (!(y = extent_pin(s, y))) return false;
+        *value = guarded_quotient(s, x, y);
+        if (op == OP_REM) *value = extent_sub(s, x, *value * y);
         return true;
     default: return false;
     }
 }
 
+/* The same for an op that gives a bool, which is always the constant 0 or 1. */
+static bool test_extents(symbols *s, const node *n, const extent *at, extent *value) {
+    switch (n->op) {
+    case OP_CAST: *value = !extent_equal(s, at[0], 0); return true;
+    case OP_EQ: *value = extent_equal(s, at[0], at[1]); return true;
+    case OP_XOR:
+    case OP_NE: *value = !extent_equal(s, at[0], at[1]); return true;
+    case OP_LT: *value = !extent_at_most(s, at[1], at[0]); return true;
+    case OP_LE: *value = extent_at_most(s, at[0], at[1]); return true;
+    case OP_AND: *value = at[0] && at[1]; return true;
+    case OP_OR: *value = at[0] || at[1]; return true;
+    default: return false;
+    }
+}
+
+/* Follows arithmetic on integers, such as a position plus one, for at most `*fuel` nodes. */
+static bool extent_of(symbols *s, const node *n, int *fuel, extent *value) {
+    if (--*fuel < 0 || (n->dtype != LZ_INT64 && n->dtype != LZ_BOOL) || n->rank) return false;
+    switch (n->op) {
+    case OP_EXTENT: *value = attributes_of(n)[0]; return true;
+    case OP_CONSTANT: *value = node_constant(n).integer; return is_constant(*value);
+    case OP_SCALAR: *value = n->value.integer; return is_constant(*value) && !(n->traits & TRAIT_PLACEHOLDER);
+    case OP_COPY: return extent_of(s, n->operands[0], fuel, value);
+    default:
+        if (!is_pointwise(n->op)) return false;
+    }
+    extent at[3] = {0};
+    for (int k = 0; k < n->arity; k++)
+        if (!extent_of(s, n->operands[k], fuel, &at[k]) || !is_small(extent_hint(s, at[k]))) return false;
+    return n->dtype == LZ_BOOL ? test_extents(s, n, at, value) : apply_to_extents(s, n->op, at, value);
+}
+
 bool tensor_known_extent(const tensor *t, extent *value) {
-    int fuel = 32;
+    int fuel = 256;
     return t && t->storage->value && !t->view.rank && extent_of(symbols_of(t), t->storage->value, &fuel, value);
 }
 

@@ -51,7 +51,8 @@ def _as_one_index(x: Tensor, indices: Indices) -> tuple[Tensor, Tensor, int, int
 
 def take(x: Tensor, indices: Indices) -> Any:
     x, index, start, end = _as_one_index(x, indices)
-    return x.flatten(start, end - 1).index_select(start, index.flatten()).unflatten(start, index.shape)
+    taken = x.flatten(start, end - 1).index_select(start, index.flatten())
+    return taken.unflatten(start, index.shape) if index.ndim else taken.squeeze(start)
 
 
 def put(x: Tensor, indices: Indices, value: Tensor) -> None:
@@ -66,6 +67,7 @@ def put(x: Tensor, indices: Indices, value: Tensor) -> None:
     while value.ndim > len(shape) and value.size(0) == 1:
         value = value[0]
     merged = x.flatten(start, end - 1)
-    merged.index_copy_(start, index.flatten(), value.expand(shape).flatten(start, start + index.ndim - 1))
+    rows = value.expand(shape).unsqueeze(start).flatten(start, start + index.ndim)
+    merged.index_copy_(start, index.flatten(), rows)
     if not merged.shares_storage(x):
         x.copy_(merged.view_as(x))

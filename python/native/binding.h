@@ -155,6 +155,9 @@ PyObject *tree_fill(PyObject *pattern, PyObject *leaves, Py_ssize_t *next);
 
 extern PyTypeObject compiled_type;
 
+/* How many calls of vmap are running their functions. */
+extern int open_vmaps;
+
 /* Hands a callback's results, a sequence of Tensors, to the library. Returns their count, or -1. */
 int give_results(PyObject *tensors, int capacity, lz_tensor *results);
 

@@ -91,7 +91,15 @@ static lz_tensor apply_basic(lz_tensor t, PyObject *key, PyObject **advanced) {
     for (const subscript *s = subscripts; s < subscripts + count; s++) {
         switch (s->kind) {
         case INTEGER: t = lz_select(t, dim, bound(s->object, 0)); break;
-        case POSITION: t = lz_select_at(t, dim, s->tensor); break;
+        case POSITION: {
+            /* A batched position cannot be read, so it gathers. */
+            lz_tensor selected = lz_select_at(t, dim, s->tensor);
+            if (open_vmaps && lz_check(selected) == LZ_ERROR_ARGUMENT)
+                note_advanced(advanced, dim++, s->tensor);
+            else
+                t = selected;
+            break;
+        }
         case SLICE: t = apply_slice(t, dim++, (PySliceObject *)s->object); break;
         case NEW_AXIS: t = lz_unsqueeze(t, dim++); break;
         case ELLIPSIS: dim += unused; break;

@@ -1,6 +1,8 @@
 /* The transforms, over functions from flat tensors to a list of them. lazuli.func adds the trees. */
 #include "op.h"
 
+int open_vmaps;
+
 int give_results(PyObject *tensors, int capacity, lz_tensor *results) {
     if (!PyList_Check(tensors) || PyList_GET_SIZE(tensors) > capacity) {
         PyErr_Format(PyExc_RuntimeError, "a function may return at most %d tensors", capacity);
@@ -39,7 +41,10 @@ static PyObject *wrap_two(const lz_tensor *first, int first_count, const lz_tens
 static PyObject *vmap(const argument *a) {
     lz_tensor results[LZ_MAX_RESULTS];
     lz_vmap_options options = {.in_dims = INTS(2), .out_dims = INTS(3), .randomness = CHOICE(4)};
-    return wrap_all(results, lz_vmap(context, FLAT_FUNCTION, options, TENSORS(1), results, LZ_MAX_RESULTS));
+    open_vmaps++;
+    int count = lz_vmap(context, FLAT_FUNCTION, options, TENSORS(1), results, LZ_MAX_RESULTS);
+    open_vmaps--;
+    return wrap_all(results, count);
 }
 
 static PyObject *jvp(const argument *a) {

@@ -1,0 +1,66 @@
+"""Small programs that the tables and the random programs do not reach."""
+
+import lazuli
+import numpy as np
+import pytest
+import torch
+
+
+@pytest.mark.parametrize("offsets", [[0], [0, 0, 0], [0, 3]])
+def test_a_softmax_is_summed_over_no_rows(offsets):
+    x = lazuli.nested.nested_tensor_from_jagged(lazuli.ones(offsets[-1], 48), offsets)
+    assert (x @ x.mT).softmax(-1).sum().item() == pytest.approx(offsets[-1])
+
+
+def assigned(x, i):
+    x = x.clone()
+    x[i] = 7.0
+    x[1:, i] = x[0, 1:] * 2
+    return x
+
+
+@pytest.mark.parametrize("function", [lambda x, i: x[i], lambda x, i: x[1:, i], lambda x, i: x[i, i - 1], assigned])
+def test_a_batched_position_indexes_each_example(function):
+    xs, positions = np.arange(36, dtype="float32").reshape(4, 3, 3), np.array([2, 0, -1, 1])
+    expected = torch.stack([function(torch.tensor(x), int(i)) for x, i in zip(xs, positions, strict=True)])
+    assert lazuli.vmap(function)(lazuli.tensor(xs), lazuli.tensor(positions)).tolist() == expected.tolist()
+
+
+def test_a_batched_position_has_per_example_gradients():
+    gradients = lazuli.vmap(lazuli.func.grad(lambda x, label: x[label]))
+    assert gradients(lazuli.ones(2, 3), lazuli.tensor([2, 0])).tolist() == [[0, 0, 1], [1, 0, 0]]
+    with pytest.raises(IndexError):
+        gradients(lazuli.ones(2, 3), lazuli.tensor([3, 0])).tolist()
+
+
+@pytest.mark.parametrize(
+    "position",
+    [
+        lambda i: i % 7,
+        lambda i: i % -7,
+        lambda i: i // 3,
+        lambda i: (i + 1) // -4,
+        lambda i: (i // 2 + 5) % 9,
+        lambda i: 3 if i > 4 else 1 if i % 2 == 0 else 2,
+    ],
+)
+def test_a_compiled_position_may_divide_and_compare(position):
+    pick = lazuli.compile(lambda x, i: x[position(i)] * 1)
+    values = list(range(12))
+    x = lazuli.tensor(values)
+    for i in [*range(-20, 21), *range(20, -21, -3)]:
+        assert pick(x, i).item() == values[position(i)], i
+
+
+def test_a_ring_buffer_is_not_traced_for_every_position():
+    ring = lazuli.zeros(100)
+
+    @lazuli.compile
+    def push(position):
+        ring[position % 100] = position
+
+    before = lazuli.counters()["traces"]
+    for position in range(250):
+        push(position)
+    assert lazuli.counters()["traces"] - before <= 6
+    assert ring.tolist() == [*range(200, 250), *range(150, 200)]
