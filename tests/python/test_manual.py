@@ -64,7 +64,7 @@ def run_python(code, folder):
     return run(sys.executable, "block.py", cwd=folder)
 
 
-@pytest.mark.parametrize("block", blocks())
+@pytest.mark.parametrize("block", list(blocks()))
 def test_code_runs(block, tmp_path):
     printed = {"c": run_c, "python": run_python}[block["language"]]((block["given"] or "") + block["code"], tmp_path)
     assert block["printed"] in (None, printed)
