@@ -1,4 +1,4 @@
-"""Collectives between two ranks on this machine, and the training example. Run as a script, this is one rank."""
+"""Collectives between two ranks on one machine, and the training example. Run as a script, this is one rank."""
 
 import os
 import re
