@@ -154,10 +154,6 @@ static void print_node(printer *p, const node *n) {
     if (n->label) print_label(p->out, n->label);
 }
 
-void node_print(text *out, const symbols *s, const node *n) {
-    print_node(&(printer){out, s}, n);
-}
-
 void node_print_type(text *out, const symbols *s, const node *n) {
     print_type(&(printer){out, s}, n);
 }

@@ -14,9 +14,6 @@ void graph_print_guarded(text *out, const graph *g);
 /* Appends such as `s0-1 >= 0`. */
 void guard_print(text *out, const symbols *s, const guard *g);
 
-/* Appends one node's line, with no newline. Nodes are named by their ids, and symbols as in `s`. */
-void node_print(text *out, const symbols *s, const node *n);
-
 /* Appends such as `float32[3, s0]`. */
 void node_print_type(text *out, const symbols *s, const node *n);
 

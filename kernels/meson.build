@@ -1,4 +1,5 @@
 subdir('loop')
+subdir('cache')
 subdir('cpu')
 subdir('library')
 subdir('foreign')

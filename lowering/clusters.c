@@ -196,12 +196,19 @@ static cluster *first_follower(const stage *s) {
     return first;
 }
 
+/* The first member that must follow `s`. */
+static const stage *dependent_in(const cluster *c, const stage *s) {
+    for (int k = 0; k < c->stages.count; k++)
+        if (stages_conflict(s, c->stages.items[k])) return c->stages.items[k];
+    return c->stages.items[0];
+}
+
 static void place(lowering *l, stage *s) {
     cluster *follower = first_follower(s), *front = l->clusters.count ? l->clusters.items[l->clusters.count - 1] : NULL;
     if (follower) {
         reason why = try_to_join(l, follower, s, false);
         if (!why) return;
-        if (s->kind != STAGE_CHECK) note(l, why, s->node, follower->stages.items[0]->node);
+        if (s->kind != STAGE_CHECK) note(l, why, s->node, dependent_in(follower, s)->node);
     }
     /* A small stage that joined any step at hand would only get in the way of its own operands. */
     if (front && !follower && !try_to_join(l, front, s, true)) return;

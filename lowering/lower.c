@@ -2,7 +2,7 @@
 #include "lowering/lowering.h"
 #include "support/float_state.h"
 
-enum { LEAST_TYPICAL_SIZE = 32, GROWTH_BEFORE_REPLANNING = 16 };
+enum { GROWTH_BEFORE_REPLANNING = 16 };
 
 void note(lowering *l, reason why, const node *subject, const node *other) {
     LIST_PUSH(&l->arena, l->notes, (plan_note){why, subject, other});

@@ -243,6 +243,9 @@ bool boxes_remove(symbols *s, box_list *list, const axis_map *map);
 
 void form_clusters(lowering *l);
 
+/* Whether one writes memory that the other uses. */
+bool stages_conflict(const stage *a, const stage *b);
+
 /* Moves each stage up to the last one that it must follow, if the two have the same loops. */
 void gather_mergeable(stage **stages, int count);
 

@@ -79,7 +79,7 @@ static bool can_merge(lowering *l, stage *const *members, int count, stage *s, a
     return true;
 }
 
-static bool conflict(const stage *a, const stage *b) {
+bool stages_conflict(const stage *a, const stage *b) {
     for (int i = 0; i < access_count(a); i++)
         for (int j = 0; j < access_count(b); j++) {
             const term *mine = access_at(a, i), *theirs = access_at(b, j);
@@ -92,7 +92,7 @@ void gather_mergeable(stage **stages, int count) {
     for (int i = 2; i < count; i++) {
         stage *s = stages[i];
         int after = i - 1;
-        while (after && !conflict(s, stages[after])) after--;
+        while (after && !stages_conflict(s, stages[after])) after--;
         if (!is_mergeable(s) || !is_mergeable(stages[after]) || !map_loops(s, stages[after], 0)) continue;
         memmove(stages + after + 2, stages + after + 1, sizeof(stage *) * (i - after - 1));
         stages[after + 1] = s;

@@ -100,6 +100,9 @@ typedef struct step_axis {
     int start, length;
 } step_axis;
 
+/* A run-time size that is small now may well grow, so choices of speed take it to be at least this. */
+enum { LEAST_TYPICAL_SIZE = 32 };
+
 /* Below this many lane operations, a step is not worth a second thread. */
 enum { SERIAL_WORK = 300000 };
 

@@ -172,8 +172,7 @@ bool storage_is_from_inside(const tensor *t);
 uint64_t current_epoch(const lz_context *ctx);
 bool traits_are_in_reach(const lz_context *ctx, uint32_t traits, uint64_t epoch);
 
-/* The node that a tensor's storage holds, and its replacement by one of the same dtype and volume. */
+/* The node that a tensor's storage holds. */
 node *storage_value(const tensor *t);
-void storage_replace(const tensor *t, node *value);
 
 #endif

@@ -18,24 +18,6 @@ static inline lz_tensor end_view(lz_tensor t, const char *name, const tensor *v,
     return succeeded && !failure_of(v)->status ? op_view(name, v) : op_failed(t.context, name);
 }
 
-static inline void drop_dimension(view_info *view, int axis) {
-    view->rank--;
-    for (int i = axis; i < view->rank; i++) {
-        view->sizes[i] = view->sizes[i + 1];
-        view->strides[i] = view->strides[i + 1];
-    }
-}
-
-/* The caller has checked that there is room. */
-static inline void add_dimension(view_info *view, int axis, extent size, extent stride) {
-    for (int i = view->rank++; i > axis; i--) {
-        view->sizes[i] = view->sizes[i - 1];
-        view->strides[i] = view->strides[i - 1];
-    }
-    view->sizes[axis] = size;
-    view->strides[axis] = stride;
-}
-
 /* A row-major copy of `t`, seen with another shape of the same volume. */
 lz_tensor reshaped_copy(const tensor *t, const char *name, outline shape, bool is_nested);
 

@@ -1,4 +1,4 @@
-/* LAZULI_DUMP: a file for each stage of each graph that is lowered, named PROCESS-GRAPH-STAGE. */
+/* LAZULI_DUMP: a file for each stage of each graph that is lowered, named PROCESS-GRAPH-ORDER-STAGE. */
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>

@@ -51,6 +51,24 @@ void view_contiguous(symbols *s, view_info *view, int rank, const extent *sizes)
 void view_copy(view_info *to, const view_info *from);
 bool view_is_contiguous(symbols *s, const view_info *view);
 
+static inline void drop_dimension(view_info *view, int axis) {
+    view->rank--;
+    for (int i = axis; i < view->rank; i++) {
+        view->sizes[i] = view->sizes[i + 1];
+        view->strides[i] = view->strides[i + 1];
+    }
+}
+
+/* The caller has checked that there is room. */
+static inline void add_dimension(view_info *view, int axis, extent size, extent stride) {
+    for (int i = view->rank++; i > axis; i--) {
+        view->sizes[i] = view->sizes[i - 1];
+        view->strides[i] = view->strides[i - 1];
+    }
+    view->sizes[axis] = size;
+    view->strides[axis] = stride;
+}
+
 /* Whether two indices of `view` address one element. Exact, so it may allocate. */
 bool view_overlaps_itself(symbols *s, const view_info *view);
 

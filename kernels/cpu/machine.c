@@ -6,6 +6,8 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "support/settings.h"
+
 enum { USUAL_L1_BYTES = 32 << 10, USUAL_L2_BYTES = 1 << 20 };
 
 static cpu_isa supported_isa(void) {
@@ -21,7 +23,7 @@ static cpu_isa supported_isa(void) {
 }
 
 static cpu_isa allowed_isa(void) {
-    const char *cap = getenv("LAZULI_MAX_ISA");
+    const char *cap = setting("LAZULI_MAX_ISA");
     if (cap && !strcasecmp(cap, "baseline")) return ISA_BASELINE;
     return cap && !strcasecmp(cap, "avx2") ? ISA_AVX2 : ISA_AVX512;
 }

@@ -91,10 +91,6 @@ term make_term(nest_builder *b, nest_op op, lane_type type, int64_t immediate, t
     return (term){b, *slot - 1};
 }
 
-static bool touches_memory(const nest_instruction *in) {
-    return in->op == NEST_LOAD || in->op == NEST_STORE;
-}
-
 /* Copies what the stores need, and then the stores, so that every load sees the old memory. */
 static void copy_live(const nest_builder *b, arena *home, nest *n) {
     bool *is_live = ARENA_NEW(b->arena, bool, b->entries.count);
@@ -123,7 +119,7 @@ static void copy_live(const nest_builder *b, arena *home, nest *n) {
 static void copy_accesses(const nest_builder *b, arena *home, nest *n) {
     int32_t *ranks = ARENA_NEW(b->arena, int32_t, b->accesses.count); /* from 1, by first use */
     for (nest_instruction *in = n->instructions; in < n->instructions + n->instruction_count; in++) {
-        if (!touches_memory(in)) continue;
+        if (!is_access(in)) continue;
         if (!ranks[in->immediate]) ranks[in->immediate] = ++n->access_count;
         in->immediate = ranks[in->immediate] - 1;
     }
@@ -165,7 +161,7 @@ static axis_set loops_of(const nest *n, const nest_instruction *in) {
     axis_set all = first_axes(n->loop_count), parallel = first_axes(n->parallel_count), loops = 0;
     for (int k = 0; k < 3; k++)
         if (in->operands[k] != NO_INSTRUCTION) loops |= n->instructions[in->operands[k]].loops;
-    if (touches_memory(in)) loops |= strided_loops(n, &n->accesses[in->immediate]);
+    if (is_access(in)) loops |= strided_loops(n, &n->accesses[in->immediate]);
     switch (in->op) {
     case NEST_INDEX: return axis_bit((int)in->immediate);
     case NEST_SCAN: return all;

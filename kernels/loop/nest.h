@@ -36,6 +36,14 @@ enum {
 /* Registers have these types. Narrower dtypes are widened by loads and narrowed by stores. */
 typedef enum lane_type { LANE_BOOL, LANE_I32, LANE_I64, LANE_F32, LANE_F64 } lane_type;
 
+static inline bool is_float_lane(lane_type type) {
+    return type >= LANE_F32;
+}
+
+static inline int lane_bytes(lane_type type) {
+    return type == LANE_I64 || type == LANE_F64 ? 8 : 4;
+}
+
 /* X(NAME, arity). Operands have the instruction's type unless a comment says otherwise. Integer
  * arithmetic wraps. A NaN result may be any NaN. */
 #define NEST_OPS(X) \
@@ -145,6 +153,10 @@ typedef struct nest_instruction {
     int32_t operands[3];
     int64_t immediate;
 } nest_instruction;
+
+static inline bool is_access(const nest_instruction *x) {
+    return x->op == NEST_LOAD || x->op == NEST_STORE;
+}
 
 typedef struct nest {
     int loop_count, parallel_count;

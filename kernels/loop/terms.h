@@ -51,10 +51,6 @@ static inline lane_type type_of(term x) {
     return (lane_type)instruction_of(x)->type;
 }
 
-static inline bool is_float_lane(lane_type type) {
-    return type >= LANE_F32;
-}
-
 static inline bool is_wide_lane(lane_type type) {
     return type == LANE_I64 || type == LANE_F64;
 }

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "kernels/cpu/jit/files.h"
+#include "support/settings.h"
 
 enum { NAME_BYTES = 160, EXTENSION_BYTES = 16 << 10, LARGEST_GROUP = 256 };
 

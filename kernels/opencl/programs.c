@@ -5,9 +5,10 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "kernels/cpu/jit/cache.h"
+#include "kernels/cache/cache.h"
 #include "kernels/loop/spelling.h"
 #include "kernels/opencl/source.h"
+#include "support/settings.h"
 
 enum { MAX_IDLE_DEVICE_KERNELS = 128 };
 

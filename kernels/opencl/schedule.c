@@ -95,10 +95,6 @@ static int most_contiguous(const facts *f, axis_set loops, axis_set avoided) {
 
 /* ---- Tiles ---- */
 
-static int lane_bytes(lane_type type) {
-    return type == LANE_I64 || type == LANE_F64 ? 8 : 4;
-}
-
 /* Finds the rows and columns, and returns the bytes of one element of all the results, or 0 if it is no product. */
 static int find_product(const facts *f, tiling *t) {
     const nest *n = f->n;

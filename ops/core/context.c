@@ -1,7 +1,7 @@
 /* Making and destroying contexts, and their settings: devices, the random state and counters. */
 #include "ops/core/context.h"
 
-#include "kernels/cpu/jit/files.h"
+#include "support/settings.h"
 
 const char *lz_version(void) {
     return LAZULI_VERSION;

@@ -141,7 +141,3 @@ bool storage_roll_back(lz_context *ctx, storage *s, lz_tensor error) {
 node *storage_value(const tensor *t) {
     return t->storage->value;
 }
-
-void storage_replace(const tensor *t, node *value) {
-    if (value) storage_write(t->context, t->storage, value);
-}

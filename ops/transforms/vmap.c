@@ -18,23 +18,6 @@ typedef struct mapping {
     node **storages;
 } mapping;
 
-static void insert_axis(view_info *view, int axis, extent size, extent stride) {
-    for (int i = view->rank++; i > axis; i--) {
-        view->sizes[i] = view->sizes[i - 1];
-        view->strides[i] = view->strides[i - 1];
-    }
-    view->sizes[axis] = size;
-    view->strides[axis] = stride;
-}
-
-static void remove_axis(view_info *view, int axis) {
-    view->rank--;
-    for (int i = axis; i < view->rank; i++) {
-        view->sizes[i] = view->sizes[i + 1];
-        view->strides[i] = view->strides[i + 1];
-    }
-}
-
 /* Sets `dim` to entry `i` of in_dims or out_dims, for a batch of this rank. */
 static bool choose_dim(workspace *w, const char *what, lz_ints dims, int i, int count, int rank, int *dim) {
     if (dims.count < 0 || (dims.count > 1 && dims.count != count) || (dims.count && !dims.values))
@@ -107,7 +90,7 @@ static bool mark_argument(mapping *m, int i) {
     const tensor *outer = op_argument(a->outer);
     tensor example = *outer, batch = *outer;
     extent size = outer->view.sizes[mapped->dim], stride = outer->view.strides[mapped->dim];
-    remove_axis(&example.view, mapped->dim);
+    drop_dimension(&example.view, mapped->dim);
 
     bool has_slabs = find_slabs(&example, stride, &mapped->window);
     if (has_slabs) {
@@ -121,8 +104,8 @@ static bool mark_argument(mapping *m, int i) {
             mapped->window.strides[axis] = example.view.strides[a->layout.order[axis]];
         }
     }
-    insert_axis(&batch.view, 0, size, stride);
-    insert_axis(&mapped->window, 0, size, stride);
+    add_dimension(&batch.view, 0, size, stride);
+    add_dimension(&mapped->window, 0, size, stride);
     if (!call_mark(c, i, tensor_read(&batch), true)) return false;
 
     tensor inner = *op_argument(a->inner);
@@ -192,7 +175,7 @@ static bool batch_result(mapping *m, int i, lz_ints out_dims) {
         return REFUSE(w, LZ_ERROR_ARGUMENT, "result %d is nested, so its batch must come after dimension 0", i);
     extent stride = value ? tensor_storage_volume(&t) : 0;
     if (view_of_argument(m, &t, &stride)) value = NULL;
-    insert_axis(&t.view, dim, m->size, stride);
+    add_dimension(&t.view, dim, m->size, stride);
     t.is_number = false;
     return call_replace_result(c, i, t, value);
 }

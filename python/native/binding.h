@@ -170,4 +170,7 @@ int call_flat(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *resu
 extern bool labels_lines;
 void label_current_line(void);
 
+/* The descriptor slot of a callable that can serve as a method. */
+PyObject *bind_as_method(PyObject *self, PyObject *instance, PyObject *type);
+
 #endif

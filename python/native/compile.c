@@ -201,10 +201,6 @@ static void compiled_dealloc(PyObject *self) {
     PyObject_GC_Del(self);
 }
 
-static PyObject *compiled_bind(PyObject *self, PyObject *instance, PyObject *Py_UNUSED(type)) {
-    return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
-}
-
 static PyObject *get_wrapped(PyObject *self, void *Py_UNUSED(closure)) {
     return Py_NewRef(((compiled_object *)self)->function);
 }
@@ -223,6 +219,6 @@ PyTypeObject compiled_type = {
     .tp_traverse = compiled_traverse,
     .tp_clear = compiled_clear,
     .tp_dealloc = compiled_dealloc,
-    .tp_descr_get = compiled_bind,
+    .tp_descr_get = bind_as_method,
     .tp_getset = properties,
 };

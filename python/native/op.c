@@ -32,7 +32,7 @@ static PyObject *op_call(PyObject *self, PyObject *const *args, size_t count, Py
     return result;
 }
 
-static PyObject *op_bind(PyObject *self, PyObject *instance, PyObject *Py_UNUSED(type)) {
+PyObject *bind_as_method(PyObject *self, PyObject *instance, PyObject *Py_UNUSED(type)) {
     return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
 }
 
@@ -58,7 +58,7 @@ static PyTypeObject op_type = {
     .tp_flags = Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
     .tp_vectorcall_offset = offsetof(op_object, vectorcall),
     .tp_call = PyVectorcall_Call,
-    .tp_descr_get = op_bind,
+    .tp_descr_get = bind_as_method,
     .tp_repr = op_repr,
     .tp_getset = properties,
 };

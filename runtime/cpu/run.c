@@ -137,7 +137,7 @@ static bool place_regions(cpu_run *r, cpu_workspace *w, const run_arguments *a) 
     const plan *p = r->executable->plan;
     size_t shared = 0, each = 0;
     claim(&each, call_scratch_bytes(r));
-    for (int i = 0; i < p->region_count; i++) { /* for now, each stride holds an offset */
+    for (int i = 0; i < p->region_count; i++) { /* until the slab is placed, each stride holds an offset */
         const region *source = &p->regions[i];
         if (source->kind >= REGION_ARENA)
             r->regions[i].thread_stride =

@@ -1,8 +1,6 @@
 /* Schedules a plan's steps for a device. Their kernels are built by the first run that needs them. */
 #include "runtime/opencl/opencl.h"
 
-enum { LEAST_TYPICAL_SIZE = 32 };
-
 _Static_assert(SORT_LENGTH == 0 && SORT_COUNT == 1 && SORT_VALUE_STRIDE == 2 && SORT_INDEX_STRIDE == 3 &&
                    SORT_PARAMETERS == 4 && CHECK_LENGTH == 0 && CHECK_BOUND == 1,
                "the sort and check kernels take their parameters in this order");

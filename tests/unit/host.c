@@ -138,6 +138,7 @@ static void use_a_decimal_comma(void) {
     file = fopen("letters", "w");
     fputs("<code_set_name> ANSI_X3.4-1968\n<escape_char> /\nCHARMAP\n<U0000>..<U007F> /x00\nEND CHARMAP\n", file);
     fclose(file);
+    /* NOLINTNEXTLINE(cert-env33-c): the command is fixed */
     assert_true(WIFEXITED(system("localedef --quiet --force -f ./letters -i ./numbers ./comma")));
     setenv("LOCPATH", folder, 1);
     assert_non_null(setlocale(LC_NUMERIC, "comma"));
@@ -210,6 +211,7 @@ static int enter_folder(void **state) {
 
 static int remove_folder(void **state) {
     (void)state;
+    /* NOLINTNEXTLINE(cert-env33-c): the command is fixed */
     return system("rm -r \"$FOLDER\"");
 }
 

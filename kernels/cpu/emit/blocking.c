@@ -54,7 +54,7 @@ static int widest_lane(const nest *n, axis_set loops, bool after) {
     for (int id = 0; id < n->instruction_count; id++) {
         const nest_instruction *x = &n->instructions[id];
         if (working_loops(n, x) & loops && !(after && innermost(x->loops) >= n->parallel_count))
-            bytes = (int)larger(bytes, bytes_of_lane(x->type));
+            bytes = (int)larger(bytes, lane_bytes(x->type));
     }
     return bytes;
 }

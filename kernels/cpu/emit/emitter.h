@@ -68,18 +68,6 @@ static inline bool is_exactly(nest_int x, int64_t value) {
     return is_constant(x) && x.value == value;
 }
 
-static inline bool is_float_lane(lane_type type) {
-    return type == LANE_F32 || type == LANE_F64;
-}
-
-static inline int bytes_of_lane(lane_type type) {
-    return type == LANE_I64 || type == LANE_F64 ? 8 : 4;
-}
-
-static inline bool is_access(const nest_instruction *x) {
-    return x->op == NEST_LOAD || x->op == NEST_STORE;
-}
-
 static inline bool accumulates(const nest_instruction *x) {
     return is_reduction(x->op) || x->op == NEST_SCAN;
 }

@@ -58,7 +58,7 @@ static const char *spell_vector(const emitter *e, nest_op op, lane_type type, la
     case NEST_FMA:
         if (!is_float_lane(type)) return spell(e->a, "%s * %s + %s", x, y, z);
         if (e->machine->isa == ISA_BASELINE) return spell(e->a, "vfma_%s(%s, %s, %s)", name, x, y, z);
-        return spell(e->a, "vfma%d_%s(%s, %s, %s)", 8 * e->plan.lanes * bytes_of_lane(type), name, x, y, z);
+        return spell(e->a, "vfma%d_%s(%s, %s, %s)", 8 * e->plan.lanes * lane_bytes(type), name, x, y, z);
     case NEST_SHIFT_RIGHT_UNSIGNED: return spell(e->a, "(v%s)((vu%s)%s >> (vu%s)%s)", name, name + 1, x, name + 1, y);
     case NEST_SELECT: return spell(e->a, "vselect_%s(%s, %s, %s)", name, x, y, z);
     default:

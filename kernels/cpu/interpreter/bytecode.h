@@ -98,10 +98,6 @@ struct frame {
     int64_t sizes[NEST_MAX_LOOPS], indices[NEST_MAX_LOOPS];
 };
 
-static inline int lane_bytes(lane_type type) {
-    return type == LANE_I64 || type == LANE_F64 ? 8 : 4;
-}
-
 /* Whether memory of this dtype is laid out as a register is. */
 static inline bool is_lane_dtype(lz_dtype dtype) {
     return dtype_bytes(dtype) >= 4;

@@ -2,7 +2,7 @@
 #ifndef KERNELS_CPU_JIT_BUILD_H
 #define KERNELS_CPU_JIT_BUILD_H
 
-#include "kernels/cpu/jit/cache.h"
+#include "kernels/cache/cache.h"
 #include "kernels/cpu/jit/compiler.h"
 #include "kernels/cpu/jit/table.h"
 

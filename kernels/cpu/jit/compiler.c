@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "kernels/loop/spelling.h"
+#include "support/settings.h"
 
 enum { DEFAULT_TIMEOUT_SECONDS = 60, POLL_MILLISECONDS = 10, MAX_ARGUMENTS = 40, NAME_ROOM = 32 };
 

@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
-#include "kernels/cpu/jit/files.h"
+#include "kernels/cache/files.h"
 #include "kernels/cpu/machine.h"
 #include "support/memory.h"
 

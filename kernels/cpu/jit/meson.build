@@ -1,8 +1,6 @@
 sources += files(
     'build.c',
-    'cache.c',
     'compiler.c',
-    'files.c',
     'module.c',
     'queue.c',
     'table.c',

@@ -1,4 +1,4 @@
-#include "kernels/cpu/jit/files.h"
+#include "kernels/cache/files.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -74,9 +74,4 @@ void remove_folder(const char *path) {
     for (const struct dirent *entry; (entry = readdir(folder));) unlinkat(dirfd(folder), entry->d_name, 0);
     closedir(folder);
     rmdir(path);
-}
-
-const char *setting(const char *name) {
-    const char *value = secure_getenv(name);
-    return value && *value ? value : NULL;
 }

@@ -1,9 +1,9 @@
 /* Machine code on disk. A *bundle* is one shared object with the key of each of its functions, and has a hard
  * link for each key. Nothing here reports a failure: a cache that does not work only costs time. */
-#ifndef KERNELS_CPU_JIT_CACHE_H
-#define KERNELS_CPU_JIT_CACHE_H
+#ifndef KERNELS_CACHE_CACHE_H
+#define KERNELS_CACHE_CACHE_H
 
-#include "kernels/cpu/jit/files.h"
+#include "kernels/cache/files.h"
 #include "support/memory.h"
 
 typedef struct disk_cache {

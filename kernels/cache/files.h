@@ -1,7 +1,7 @@
-/* Whole files, for the compiler and the kernel cache. Like the rest of this folder once a build has been
- * prepared, it takes nothing from the heap, so a build in the background never shows among a run's allocations. */
-#ifndef KERNELS_CPU_JIT_FILES_H
-#define KERNELS_CPU_JIT_FILES_H
+/* Whole files, for the compiler and the kernel cache. It takes nothing from the heap,
+ * so a build in the background never shows among a run's allocations. */
+#ifndef KERNELS_CACHE_FILES_H
+#define KERNELS_CACHE_FILES_H
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -25,8 +25,5 @@ bool write_new_file(int folder, const char *name, span contents);
 
 /* Removes a folder and the files in it. */
 void remove_folder(const char *path);
-
-/* The variable's value, or NULL if it is unset or empty or the process is privileged. */
-const char *setting(const char *name);
 
 #endif

@@ -1,4 +1,4 @@
-#include "kernels/cpu/jit/cache.h"
+#include "kernels/cache/cache.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "kernels/loop/spelling.h"
+#include "support/settings.h"
 
 enum { DEFAULT_BYTE_LIMIT = 128 << 20, HASH_DIGITS = 16, TRIMS_PER_LIMIT = 16 };
 

@@ -1,0 +1,1 @@
+sources += files('cache.c', 'files.c')
