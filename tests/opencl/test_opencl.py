@@ -61,8 +61,10 @@ def refusal(action):
     return lambda text, **settings: run(sys.executable, "-c", start + text, **settings)
 
 
-def test_every_kind_on_pocl(kinds):
-    assert kinds(driver="pocl")["compiles"] > 40
+def test_each_schedule_on_pocl(kinds):
+    """PoCL takes most of a second for each kernel, so it gets a part of the cases."""
+    names = "writes", "two_stage_reductions", "scans", "bad_indices", "sorts", "products", "ragged"
+    assert kinds(*names, driver="pocl")["compiles"] > 15
 
 
 def test_every_kind_on_intels_runtime_and_then_from_the_disk_cache(kinds, tmp_path):
