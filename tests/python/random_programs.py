@@ -37,7 +37,11 @@ def disagreement(program):
         for i, ((tolerance, got), (_, want)) in enumerate(zip(seen, wanted[arguments], strict=True)):
             try:
                 compare(
-                    got, want, lambda _, g, w, tolerance=tolerance: np.abs(g - w) <= tolerance if tolerance else g == w
+                    got,
+                    want,
+                    lambda _, g, w, tolerance=tolerance: (
+                        np.isclose(g, w, 0, tolerance, equal_nan=True) if tolerance else g == w
+                    ),
                 )
             except AssertionError as error:
                 return f"round {arguments}: seen[{i}]: {error}"
