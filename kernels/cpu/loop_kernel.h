@@ -30,6 +30,9 @@ void loop_kernel_release(loop_kernel *k);
  * and a failure only leaves them interpreted. Counts `compiles`. */
 bool loop_kernels_compile(loop_kernel *const *kernels, int count, bool waits, counters *counts, failure *f);
 
+/* Waits for the builds of these kernels that are under way, for about this long at most. */
+void loop_kernels_await(loop_kernel *const *kernels, int count, int milliseconds);
+
 static inline void loop_kernel_run(const loop_kernel *k, bool may_be_native, char *const *pointers,
                                    const int64_t *parameters, void *scratch) {
     native_nest native = may_be_native ? atomic_load_explicit(&k->native, memory_order_acquire) : NULL;

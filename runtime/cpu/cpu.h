@@ -38,6 +38,8 @@ typedef struct cpu_executable {
     bool is_serial;             /* no step has more than one block */
     counters each_run;          /* what is known beforehand */
     _Atomic int runs;
+    _Atomic int64_t interpreted_nanoseconds;
+    _Atomic bool has_awaited;
     _Atomic bool is_native;
     pthread_mutex_t lock; /* of `idle_crews` */
     crew *idle_crews;

@@ -17,6 +17,10 @@ enum {
 #define WORK_WORTH_COMPILING 2e7
 #define WORK_OUTLASTING_A_COMPILE 4e9
 
+/* A hot loop and the compiler slow each other down. So a plan that has been interpreted for about as long as a
+ * compile takes stops, once, to let its own finish. The bits are the same either way. */
+enum { INTERPRETING_PATIENCE_NANOSECONDS = 40000000, COMPILER_PATIENCE_MILLISECONDS = 1000 };
+
 static bool slab_reserve(slab *s, size_t bytes, counters *counts, failure *f) {
     s->idle_runs = s->bytes > SHRINK_ABOVE_BYTES && s->bytes / 8 > bytes ? s->idle_runs + 1 : 0;
     if (LIKELY(s->data && bytes <= s->bytes && s->idle_runs < SHRINK_AFTER_RUNS)) return true;
@@ -232,12 +236,18 @@ run_result cpu_run_plan(executable *opaque, workspace *space, const run_argument
         if ((a->jit == JIT_ALWAYS || earlier_runs == 1 || work > WORK_OUTLASTING_A_COMPILE) && !compile(e, a, f))
             return RUN_FAILED;
         compiles_after = work > WORK_WORTH_COMPILING;
+        if (earlier_runs && e->interpreted_nanoseconds > INTERPRETING_PATIENCE_NANOSECONDS &&
+            !atomic_exchange(&e->has_awaited, true))
+            loop_kernels_await(e->kernels, e->plan->nest_count, COMPILER_PATIENCE_MILLISECONDS);
         native_calls = count_native_calls(e);
         e->is_native = native_calls == e->nest_call_count;
     }
     if (e->product_count && !(r.crew = crew_take(e, r.threads, f))) return RUN_FAILED;
 
+    bool awaits_code = r.may_be_native && native_calls < e->nest_call_count && !e->has_awaited;
+    int64_t start = awaits_code ? nanoseconds() : 0;
     run_steps(&r, a);
+    if (awaits_code) e->interpreted_nanoseconds += nanoseconds() - start;
     if (r.crew) crew_return(e, r.crew);
     if (r.outcome == RUN_FAILED) fail(f, LZ_ERROR_DEVICE, "a oneDNN primitive failed");
     if (r.outcome) return r.outcome;

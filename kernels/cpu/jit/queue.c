@@ -189,3 +189,10 @@ bool loop_kernels_compile(loop_kernel *const *kernels, int count, bool waits, co
     }
     return true;
 }
+
+void loop_kernels_await(loop_kernel *const *kernels, int count, int milliseconds) {
+    lock_work();
+    for (int i = 0; i < count; i++)
+        for (; milliseconds > 0 && is_claimed((kernel_entry *)kernels[i]); milliseconds--) wait_briefly();
+    unlock_work();
+}
