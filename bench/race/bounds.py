@@ -25,6 +25,11 @@ def address(x: Tensor) -> int:
     return int(x.untyped_storage().data_ptr())
 
 
+def has_memory(x: Any) -> bool:
+    """Forward-mode derivatives pass zero tensors that have no storage."""
+    return bool(torch.is_tensor(x) and not x._is_zerotensor())
+
+
 class Tally(TorchDispatchMode):
     """Counts the work of one call."""
 
@@ -39,7 +44,7 @@ class Tally(TorchDispatchMode):
         result = op(*args, **(kwargs or {}))
         if op.is_view:
             return result
-        inputs, outputs = ([x for x in tree_leaves(tree) if torch.is_tensor(x)] for tree in (args, result))
+        inputs, outputs = ([x for x in tree_leaves(tree) if has_memory(x)] for tree in (args, result))
         for x in inputs:
             if address(x) not in self.made:
                 self.sizes[address(x)] = x.untyped_storage().nbytes()
@@ -50,7 +55,7 @@ class Tally(TorchDispatchMode):
         if op.overloadpacket in flop_registry:
             self.operations[precision] += flop_registry[op.overloadpacket](*args, **(kwargs or {}), out_val=result)
         elif op.overloadpacket is not torch.ops.aten.clone and {torch.Tag.pointwise, torch.Tag.reduction} & {*op.tags}:
-            self.operations[precision] += max(x.numel() for x in inputs + outputs)
+            self.operations[precision] += max((x.numel() for x in inputs + outputs), default=0)
         return result
 
 
