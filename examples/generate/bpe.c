@@ -114,12 +114,12 @@ size_t bpe_encode(const bpe *b, string text, int64_t *tokens) {
     return count;
 }
 
-void bpe_print(const bpe *b, int64_t token) {
+void bpe_print(const bpe *b, int64_t token, FILE *out) {
     if ((size_t)token >= json_object_size(b->vocabulary)) errx(EXIT_FAILURE, "the model is larger than its vocabulary");
     string spelling = {b->spellings[token], strlen(b->spellings[token])};
     while (spelling.length) {
         int32_t c = take_character(&spelling);
         for (int byte = 0; byte < 256; byte++)
-            if (b->stand_ins[byte] == c) putchar(byte);
+            if (b->stand_ins[byte] == c) putc(byte, out);
     }
 }

@@ -17,6 +17,6 @@ void bpe_free(bpe *b);
 
 /* Returns the number of tokens, which is at most the number of bytes. */
 size_t bpe_encode(const bpe *b, string text, int64_t *tokens);
-void bpe_print(const bpe *b, int64_t token);
+void bpe_print(const bpe *b, int64_t token, FILE *out);
 
 #endif

@@ -48,7 +48,7 @@ static void print_token(const options *o, const bpe *tokenizer, int64_t token) {
     if (o->prints_ids)
         printf("%" PRId64 " ", token);
     else if (token != tokenizer->end_of_text)
-        bpe_print(tokenizer, token);
+        bpe_print(tokenizer, token, stdout);
     flush_output();
 }
 

@@ -2,7 +2,6 @@
 #ifndef TESTS_FUZZ_FORMATS_H
 #define TESTS_FUZZ_FORMATS_H
 
-#include "support/numbers.h"
 #include "tests/fuzz/fuzz.h"
 
 typedef struct sample {
@@ -34,11 +33,6 @@ static inline size_t mutate_file(const format *f, uint8_t *data, size_t size, si
     memcpy(data + f->signature_bytes, &length, f->length_bytes);
     for (size_t i = 0; i < data_bytes; i++) data[start + length + i] = (uint8_t)roll(&dice, 256);
     return start + length + data_bytes;
-}
-
-static inline lz_context *interpreting_context(void) {
-    setenv("LAZULI_JIT", "never", 1);
-    return lz_context_create();
 }
 
 /* A small file never runs memory out, whatever it claims. */

@@ -5,19 +5,6 @@
 
 enum { MOST_ELEMENTS = 1 << 13, MOST_PRODUCTS = 1 << 16, MOST_COMPONENTS = 64, MOST_AXES = 6 };
 
-bool parse(parsed *p, const void *source, size_t length) {
-    *p = (parsed){.arena = {.failure = &p->failure}, .symbols = {.failure = &p->failure}};
-    graph_builder_start(&p->builder, &p->arena, &p->symbols);
-    bool is_valid = graph_parse(&p->builder, "fuzz", source, length);
-    p->graph = graph_builder_graph(&p->builder);
-    return is_valid;
-}
-
-void discard(parsed *p) {
-    arena_free(&p->arena);
-    symbols_free(&p->symbols);
-}
-
 /* An empty axis does not shorten the loops around it. */
 static double iterations(const symbols *s, int rank, const extent *sizes) {
     double count = 1;

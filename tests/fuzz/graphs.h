@@ -2,21 +2,9 @@
 #ifndef TESTS_FUZZ_GRAPHS_H
 #define TESTS_FUZZ_GRAPHS_H
 
-#include "ir/parse.h"
 #include "ir/print.h"
 #include "tests/fuzz/fuzz.h"
-
-typedef struct parsed {
-    failure failure;
-    arena arena;
-    symbols symbols;
-    graph_builder builder;
-    graph graph;
-} parsed;
-
-/* Call discard afterwards, whatever this returns. */
-bool parse(parsed *p, const void *source, size_t length);
-void discard(parsed *p);
+#include "tests/unit/support/parsed.h"
 
 /* Whether the graph is quick to run in the interpreter. */
 bool is_small_graph(const graph *g);

@@ -23,7 +23,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         REQUIRE(ir_verify(&p.graph, &p.failure), "%s\n", p.failure.message);
         check_round_trip(&p.graph);
     } else {
-        REQUIRE(p.failure.status != LZ_ERROR_MEMORY && !strncmp(p.failure.message, "fuzz:", 5), "%s\n",
+        REQUIRE(p.failure.status != LZ_ERROR_MEMORY && !strncmp(p.failure.message, "test.lz:", 8), "%s\n",
                 p.failure.message);
     }
     discard(&p);

@@ -1,22 +1,43 @@
 # Each name is a libFuzzer target, NAME.c, with the length of the seeded run that stands for it among the tests.
-fuzz_targets = {'ir_text': 2000, 'ir_run': 500, 'program': 500, 'npy': 20000, 'safetensors': 20000}
+fuzz_targets = {
+    'ir_text': 2000,
+    'ir_run': 500,
+    'program': 500,
+    'npy': 20000,
+    'safetensors': 20000,
+    'einsum': 2000,
+    'signature': 5000,
+    'bundle': 300,
+    'tokenizers': 500,
+}
+examples = '../../examples'
+more_sources = {
+    'ir_text': 'graphs.c',
+    'ir_run': 'graphs.c',
+    'program': 'graphs.c',
+    'tokenizers': [examples / 'common.c', examples / 'embed/wordpiece.c', examples / 'generate/bpe.c'],
+}
+replay = [
+    '-seed=1',
+    '-verbosity=0',
+    '-len_control=0',
+    '-entropic=0',
+    '-error_exitcode=1', # libFuzzer's own, 77, tells Meson that the test was skipped
+    '-dict=' + meson.current_source_dir() / 'words.dict',
+]
+utf8proc = dependency('libutf8proc')
 foreach name, runs : fuzz_targets
     target = executable(
         name,
         name + '.c',
-        name in ['npy', 'safetensors'] ? [] : 'graphs.c',
-        dependencies: internals_dep,
+        more_sources.get(name, []),
+        include_directories: examples,
+        dependencies: [internals_dep, utf8proc],
         c_args: '-fsanitize=fuzzer-no-link',
         link_args: '-fsanitize=fuzzer',
     )
-    test(
-        'fuzz_' + name,
-        target,
-        args: ['-seed=1', f'-runs=@runs@', '-verbosity=0', '-len_control=0', '-dict=' + meson.current_source_dir() / 'words.dict'],
-        suite: 'fuzz',
-        timeout: 300,
-    )
+    test('fuzz_' + name, target, args: [replay, f'-runs=@runs@'], suite: 'fuzz', timeout: 300)
     if name == 'ir_run'
-        test('fuzz_regressions', target, args: ['-runs=0', meson.current_source_dir() / 'graphs'], suite: 'fuzz')
+        test('fuzz_regressions', target, args: [replay, '-runs=0', meson.current_source_dir() / 'graphs'], suite: 'fuzz')
     endif
 endforeach

@@ -7,29 +7,8 @@
 #include <cmocka.h>
 #undef fail
 
-#include "ir/parse.h"
 #include "ir/print.h"
-
-typedef struct parsed {
-    failure failure;
-    arena arena;
-    symbols symbols;
-    graph_builder builder;
-    graph graph;
-} parsed;
-
-static bool parse(parsed *p, const char *source, size_t length) {
-    *p = (parsed){.arena = {.failure = &p->failure}, .symbols = {.failure = &p->failure}};
-    graph_builder_start(&p->builder, &p->arena, &p->symbols);
-    bool is_valid = graph_parse(&p->builder, "test.lz", source, length);
-    p->graph = graph_builder_graph(&p->builder);
-    return is_valid;
-}
-
-static void discard(parsed *p) {
-    arena_free(&p->arena);
-    symbols_free(&p->symbols);
-}
+#include "tests/unit/support/parsed.h"
 
 static void assert_prints_as(const char *source, size_t length, const char *expected) {
     parsed p;
