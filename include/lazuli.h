@@ -258,7 +258,8 @@ LZ_API lz_tensor lz_real(lz_tensor t);
 LZ_API lz_tensor lz_imag(lz_tensor t);
 LZ_API lz_tensor lz_conj(lz_tensor t);
 
-/* The same with integer tensors as positions, which may change between a compiled program's runs. */
+/* The same with integer tensors as positions, which may change between a compiled program's runs. If one depends on
+ * the program's tensors, and not only on its numbers, lz_select_at gives a read-only copy and the others fail. */
 LZ_API lz_tensor lz_narrow_at(lz_tensor t, int64_t dim, lz_tensor start, lz_tensor length);
 LZ_API lz_tensor lz_select_at(lz_tensor t, int64_t dim, lz_tensor index);
 LZ_API lz_tensor lz_slice_at(lz_tensor t, int64_t dim, lz_tensor start, lz_tensor end, int64_t step);

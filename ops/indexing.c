@@ -1,5 +1,6 @@
 /* Reads and writes at indices that are data. */
 #include "ops/formulas.h"
+#include "ops/views.h"
 
 /* A 0-d operand counts as a vector of one element. */
 static node *read_vector(const tensor *t) {
@@ -93,6 +94,15 @@ lz_tensor lz_index_select(lz_tensor t, int64_t dim, lz_tensor index) {
     if (value && !in.at[0]->view.rank && !extent_equal(b->symbols, shape_of(value)[0], 1))
         value = NO_NODE(BAD_ARGUMENT(b, "a 0-d tensor takes exactly one index"));
     return result_like(in.at[0], "index_select", restore_rank(b, value, in.at[0]->view.rank), NULL);
+}
+
+lz_tensor select_by_lookup(const tensor *t, int axis, const tensor *index) {
+    builder *b = builder_of(t);
+    node *x = tensor_read(t), *at = ir_cast(b, read_vector(index), LZ_INT64);
+    if (!at) return op_failed(t->context, "select");
+    node *from_end = plus(b, at, extent_like(b, at, t->view.sizes[axis])), *zero = ir_constant_like(b, at, 0);
+    at = ir_where(b, both(b, below(b, at, zero), at_most(b, zero, from_end)), from_end, at);
+    return op_lookup(t, "select", without_axes(b, ir_gather(b, x, index_along(b, x, axis, at), axis), axis_bit(axis)));
 }
 
 /* The indices are flattened, so that the derivative is one scatter into the table. */

@@ -242,12 +242,14 @@ static lz_tensor pack_by_recording(const packing *p) {
     return flat;
 }
 
-/* A recorded graph would have a node for each component, and so need a new plan for each batch. */
+/* A recorded graph would have a node for each component, and so need a new plan for each batch. So would one sync
+ * that computed them all. */
 static lz_tensor pack_on_host(const packing *p) {
     size_t item_bytes = lz_dtype_size(p->dtype);
     char *data = memory_allocate(item_bytes * (size_t)p->volume + 1), *next = data;
     failure *f = &recorder_of(p->context)->failure;
     if (!data) fail_memory(f);
+    for (int64_t c = 0; c < p->count && !f->status; c++) tensor_compute_alone(op_argument(p->components[c]));
     for (int64_t c = 0; c < p->count && !f->status; c++) {
         lz_tensor part = p->components[c];
         size_t bytes = item_bytes * (size_t)lz_numel(part);

@@ -123,7 +123,11 @@ lz_tensor lz_narrow_at(lz_tensor t, int64_t dim, lz_tensor start, lz_tensor leng
 lz_tensor lz_select_at(lz_tensor t, int64_t dim, lz_tensor index) {
     tensor v;
     extent at;
-    bool is_ready = op_argument(t) && take_position(t.context, index, &at) && start_view(t, &v);
+    int axis;
+    const tensor *x = op_argument(t), *position = x ? op_argument_in(t.context, index) : NULL;
+    if (position && !x->is_nested && needs_lookup(position))
+        return take_sliced_dim(x, dim, &axis) ? select_by_lookup(x, axis, position) : op_failed(t.context, "select");
+    bool is_ready = position && take_position(t.context, index, &at) && start_view(t, &v);
     return end_view(t, "select", &v, is_ready && select_index(&v, dim, at));
 }
 

@@ -2,7 +2,7 @@
  *
  * A tensor is a storage and one view info. A storage holds one node, whose row-major order is the
  * storage's memory order. An op reads its arguments as nodes, builds on them with `ctx->builder`, and
- * ends in exactly one of op_result, op_view, op_write or op_failed:
+ * ends in exactly one of the endings below, such as op_result or op_failed:
  *
  *     tensor *x = op_argument(t);
  *     if (!x) return op_failed(t.context, "exp");
@@ -97,6 +97,12 @@ bool tensor_known_extent(const tensor *t, extent *value);
  * it must, and pins a program's number argument. Returns false on a failure. Call it before tensor_read. */
 bool tensor_demand_number(const tensor *t, number *value);
 
+/* Whether `position` is a 0-d integer that depends on the tensors of a program being traced, so cannot be demanded. */
+bool needs_lookup(const tensor *position);
+
+/* Computes a kept tensor, and of the other work that is due only what that passes through. */
+bool tensor_compute_alone(const tensor *t);
+
 /* How many elements of the tensor's dtype its storage holds. */
 extent tensor_storage_volume(const tensor *t);
 
@@ -130,6 +136,9 @@ lz_tensor op_filled(lz_context *ctx, const char *name, lz_ints shape, lz_dtype d
 
 /* A new handle on `description`, a changed copy of another tensor. The caller has checked its bounds. */
 lz_tensor op_view(const char *name, const tensor *description);
+
+/* A read-only tensor that holds `value`, in place of a view of `source`. See needs_lookup. */
+lz_tensor op_lookup(const tensor *source, const char *name, node *value);
 
 /* Makes `target` itself describe `description`: its view, and its storage if that differs. */
 lz_tensor op_redescribe(lz_tensor target, const char *name, const tensor *description);

@@ -21,6 +21,9 @@ static inline lz_tensor end_view(lz_tensor t, const char *name, const tensor *v,
 /* A row-major copy of `t`, seen with another shape of the same volume. */
 lz_tensor reshaped_copy(const tensor *t, const char *name, outline shape, bool is_nested);
 
+/* lz_select_at for a dense tensor and an index that needs a lookup. */
+lz_tensor select_by_lookup(const tensor *t, int axis, const tensor *index);
+
 /* Narrows the nested `v` to `count` components, `step` apart; or to one, as a dense tensor. */
 void narrow_components(tensor *v, int64_t first, int64_t count, int64_t step);
 void select_component(tensor *v, int64_t component);

@@ -210,6 +210,7 @@ typedef struct sync_state {
     int *outside_uses;
     device_memory **inputs, **memory;
     number *scalars;
+    bool is_narrow; /* it leaves out what is due, unless the asked work passes through that */
     int output_count, restoration_count;
     int output_capacity, restoration_capacity, use_capacity, input_capacity, memory_capacity, scalar_capacity;
 } sync_state;
@@ -353,6 +354,9 @@ tensor *trace_capture(lz_context *ctx, slot *outside);
 
 /* If `n` is a number argument, sets `value` and ties the trace to it. */
 bool trace_pin_number(lz_context *ctx, const node *n, number *value);
+
+/* storage_write, under the rules for lookups. */
+bool trace_write(lz_context *ctx, storage *s, node *value);
 
 bool trace_random_counters(lz_context *ctx, extent count, node **seed, node **first);
 void trace_reseed(lz_context *ctx, uint64_t seed);

@@ -5,6 +5,7 @@ sources += files(
     'errors.c',
     'handles.c',
     'labels.c',
+    'lookups.c',
     'nodes.c',
     'program.c',
     'properties.c',

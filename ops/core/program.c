@@ -161,13 +161,10 @@ int lz_run(lz_context *ctx, lz_program *program, const lz_tensor *args, int coun
     int returned = -1;
     if (!program || !program->home)
         fail(f, LZ_ERROR_ARGUMENT, program ? "the program's context has been destroyed" : "the program is NULL");
-    else if (count < 0 || capacity < 0 || (count && !args) || (capacity && !results))
-        fail(f, LZ_ERROR_ARGUMENT, "the arguments or the results are not a list");
-    else if (count > MAX_ARGUMENTS)
-        fail(f, LZ_ERROR_LIMIT, "a program may have at most %d arguments", MAX_ARGUMENTS);
-    else if (ctx->trace || ctx->level_count)
-        returned = record_inline(ctx, program, args, count, results, capacity);
-    else
-        returned = run_program(ctx, program, args, count, results, capacity);
+    else if (capacity < 0 || (capacity && !results))
+        fail(f, LZ_ERROR_ARGUMENT, "the results are not a list");
+    else if (check_arguments(ctx, args, count))
+        returned = ctx->trace || ctx->level_count ? record_inline(ctx, program, args, count, results, capacity)
+                                                  : run_program(ctx, program, args, count, results, capacity);
     return report(ctx, "run") ? -1 : returned;
 }

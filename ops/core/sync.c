@@ -37,15 +37,24 @@ void sync_free(sync_state *s) {
     for (int i = 0; i < COUNT_OF(arrays); i++) memory_free(arrays[i]);
 }
 
+static bool add_due_on_the_way(lz_context *ctx) {
+    const walk *w = &ctx->sync.walk;
+    for (int i = 0; i < w->count; i++) {
+        const storage *s = traced_of(w->nodes[i])->holder;
+        if (s && s->is_due && !sync_add_storage(ctx, s)) return false;
+    }
+    return true;
+}
+
 static bool add_roots(lz_context *ctx, storage *const *asked, int count, int place) {
-    for (const storage *s = ctx->due.next; s != &ctx->due && !ctx->trace; s = s->next)
+    for (const storage *s = ctx->due.next; s != &ctx->due && !ctx->trace && !ctx->sync.is_narrow; s = s->next)
         if (!(s->value->traits & TRAIT_TRANSIENT) && device_of(ctx, s->value) == place && !sync_add_storage(ctx, s))
             return false;
     for (int i = 0; i < count; i++) {
         const storage *s = asked[i];
         if (s->value && is_pending(s) && device_of(ctx, s->value) == place && !sync_add_storage(ctx, s)) return false;
     }
-    return true;
+    return LIKELY(!ctx->sync.is_narrow) || add_due_on_the_way(ctx);
 }
 
 /* Lists the run's inputs and scalars, and notes that the other nodes have been computed once. */
@@ -192,6 +201,15 @@ bool sync_storages(lz_context *ctx, storage *const *asked, int count, reason why
 
 bool sync_point(lz_context *ctx, storage *const *asked, int count, reason why) {
     return error_raise_deferred(ctx) && sync_storages(ctx, asked, count, why);
+}
+
+bool tensor_compute_alone(const tensor *t) {
+    if (!t || !t->storage->is_due || t->context->trace) return t;
+    lz_context *ctx = t->context;
+    ctx->sync.is_narrow = true;
+    bool is_done = sync_point(ctx, &t->storage, 1, REASON_SYNC_READ);
+    ctx->sync.is_narrow = false;
+    return is_done;
 }
 
 storage *sync_copy(lz_context *ctx, node *value, reason why) {

@@ -231,6 +231,7 @@ static void trace_free(trace *t) {
         lz_release(t->stand_ins[i].inner);
     }
     for (int i = 0; i < t->storage_count; i++) drop_entry(home, t->storages[i]);
+    lookups_free(t);
     node_release(home, t->seed);
     node_release(home, t->first_counter);
     memory_free(t->stand_ins);

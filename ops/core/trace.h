@@ -20,6 +20,11 @@ typedef struct stand_in {
     bool is_pinned;
 } stand_in;
 
+/* It holds a reference to both. */
+typedef struct lookup {
+    storage *copy, *source;
+} lookup;
+
 struct trace {
     lz_context *home;
     const run_state *call;
@@ -29,6 +34,8 @@ struct trace {
     int atom_count, storage_count, storage_capacity, stand_in_count, stand_in_capacity;
     lz_tensor *results;
     int result_count;
+    lookup *lookups;
+    int lookup_count, lookup_capacity;
 
     node *seed, *first_counter; /* placeholders, made by the first draw */
     extent random_words;
@@ -44,6 +51,10 @@ int trace_find_storage(const trace *t, const storage *s);
 
 /* Whether the function changed a stand-in's shape or storage in place. */
 bool is_redescribed(const stand_in *s);
+
+/* Refuses a result that is a lookup, if the caller could also reach its source. */
+bool lookups_stay_inside(const trace *t, const tensor *const *results, int count);
+void lookups_free(trace *t);
 
 /* The variant for a trace whose function has returned. */
 variant *variant_of_trace(trace *t);

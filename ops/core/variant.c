@@ -162,7 +162,7 @@ static bool gather_results(making *m, arena *scratch) {
         m->redescribed[v->result_count] = i;
         if (!(m->results[v->result_count++] = op_argument(t->stand_ins[i].inner))) return false;
     }
-    return true;
+    return lookups_stay_inside(t, m->results, v->result_count);
 }
 
 variant *variant_of_trace(trace *t) {

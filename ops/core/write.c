@@ -88,6 +88,7 @@ lz_tensor op_write(lz_tensor handle, const char *name, node *value, bool is_fill
     }
     value = apply_signs(t, value);
     if (value) value = next_value(t, value, is_fill);
-    if (!value || ctx->failure.status || !storage_write(ctx, t->storage, value)) return op_write_failed(ctx, name);
+    if (!value || ctx->failure.status || !(UNLIKELY(ctx->trace) ? trace_write : storage_write)(ctx, t->storage, value))
+        return op_write_failed(ctx, name);
     return op_finish(ctx, handle);
 }

@@ -71,16 +71,18 @@ static void note_advanced(PyObject **advanced, int dim, lz_tensor index) {
 }
 
 /* The view that the basic indices select, or LZ_NONE. The others go to a new list, if there are any. */
-static lz_tensor apply_basic(lz_tensor t, PyObject *key, PyObject **advanced) {
+static lz_tensor apply_basic(lz_tensor t, PyObject *key, bool is_target, PyObject **advanced) {
     PyObject **items = PyTuple_Check(key) ? PySequence_Fast_ITEMS(key) : &key;
     Py_ssize_t count = PyTuple_Check(key) ? PyTuple_GET_SIZE(key) : 1;
     if (lz_check(t) != LZ_OK) return LZ_NONE;
     subscript subscripts[MAX_INDICES];
     int unused = lz_dim(t), ellipses = 0;
+    bool is_all_basic = true;
     for (Py_ssize_t i = 0; i < count && i < MAX_INDICES; i++) {
         if (!classify(items[i], &subscripts[i])) return LZ_NONE;
         unused -= subscripts[i].width;
         ellipses += subscripts[i].kind == ELLIPSIS;
+        is_all_basic &= subscripts[i].kind != ADVANCED;
     }
     if (count > MAX_INDICES || unused < 0 || ellipses > 1) {
         PyErr_Format(PyExc_IndexError, "too many %s for a tensor of %d dimensions",
@@ -92,9 +94,11 @@ static lz_tensor apply_basic(lz_tensor t, PyObject *key, PyObject **advanced) {
         switch (s->kind) {
         case INTEGER: t = lz_select(t, dim, bound(s->object, 0)); break;
         case POSITION: {
-            /* A batched position cannot be read, so it gathers. */
+            /* A batched position cannot be read, so it gathers. In a program, one may select a read-only copy. */
             lz_tensor selected = lz_select_at(t, dim, s->tensor);
-            if (open_vmaps && lz_check(selected) == LZ_ERROR_ARGUMENT)
+            lz_status status = lz_check(selected);
+            if (status ? open_vmaps && status == LZ_ERROR_ARGUMENT
+                       : is_target && is_all_basic && !lz_shares_storage(selected, t))
                 note_advanced(advanced, dim++, s->tensor);
             else
                 t = selected;
@@ -118,7 +122,7 @@ static lz_tensor apply_basic(lz_tensor t, PyObject *key, PyObject **advanced) {
 PyObject *get_item(PyObject *self, PyObject *key) {
     lz_scope scope = enter();
     PyObject *advanced = NULL;
-    lz_tensor t = handle_of(self), view = apply_basic(t, key, &advanced);
+    lz_tensor t = handle_of(self), view = apply_basic(t, key, false, &advanced);
     /* x[:] is a new tensor, which an in-place view op on `x` must leave alone. */
     PyObject *result = wrap(!is_none(view) && view.slot == t.slot ? lz_alias(t) : view);
     if (result && advanced) result = call_package("lazuli._indexing", "take", Py_BuildValue("NO", result, advanced));
@@ -149,7 +153,7 @@ int set_item(PyObject *self, PyObject *key, PyObject *value) {
     }
     lz_scope scope = enter();
     PyObject *advanced = NULL;
-    lz_tensor view = apply_basic(handle_of(self), key, &advanced);
+    lz_tensor view = apply_basic(handle_of(self), key, true, &advanced);
     bool done = assign(view, advanced, value);
     if (!done) raise_failure();
     Py_XDECREF(advanced);

@@ -175,3 +175,43 @@ def test_misused_trees_are_refused():
         lazuli.func.grad(lambda x: (x.sum(), x))(x)
     with pytest.raises(RuntimeError, match="structure"):
         lazuli.func.jvp(lazuli.sin, (x,), ([x],))
+
+
+def test_a_tensor_serves_as_a_position():
+    def step(x, i, scores):
+        best = scores.argmax()
+        x[i, 1:] = x[best, :-1] + x[:, i].sum()
+        x[:, best] = 7
+        before = x[i].clone()
+        x[best, i] = -x[i][best]
+        return before, (x * 2)[:, i], x[i, [0, 2]]
+
+    f, traces = counted(step)
+    x = [m.arange(16.0).view(4, 4) for m in (lazuli, torch)]
+    for i in range(-4, 4):
+        found, expected = (
+            g(grid, m.tensor(i), m.eye(4)[(i * 3) % 4]) for g, grid, m in zip((f, step), x, (lazuli, torch))
+        )
+        assert [t.tolist() for t in (*found, x[0])] == [t.tolist() for t in (*expected, x[1])]
+    assert len(traces) <= 4  # for the offsets of `scores`
+    with pytest.raises(IndexError, match="index -5 is out of range"):
+        lazuli.compile(lambda x, i: x[i] + 1)(x[0], lazuli.tensor(-5))
+    slope = lazuli.compile(lazuli.func.grad(lambda x, i: x[i].square().sum()))
+    assert slope(lazuli.tensor([1.0, 2.0, 3.0]), lazuli.tensor(1)).tolist() == [0, 4, 0]
+
+
+@pytest.mark.parametrize(
+    "f, message",
+    [
+        (lambda x, i: x[i][1:].zero_(), "is read-only"),
+        (lambda x, i: x[:, i].contiguous().add_(1), "is read-only"),
+        (lambda x, i: [row := x[i][i], x.mul_(2), row + 1], "its source is written"),
+        (lambda x, i: x[i], "return a clone"),
+        (lambda x, i: [y := x + 1, y[i]], "return a clone"),
+    ],
+)
+def test_a_slice_at_a_tensor_never_passes_for_a_view(f, message):
+    x = lazuli.ones(2, 2)
+    with pytest.raises(RuntimeError, match=message):
+        lazuli.compile(f)(x, lazuli.tensor(1))
+    assert x.tolist() == [[1, 1], [1, 1]]

@@ -64,3 +64,14 @@ def test_a_ring_buffer_is_not_traced_for_every_position():
         push(position)
     assert lazuli.counters()["traces"] - before <= 6
     assert ring.tolist() == [*range(200, 250), *range(150, 200)]
+
+
+def test_pending_components_share_plans():
+    weight, plans = lazuli.ones(4, 3), []
+    for turn in range(12):
+        rows = [lazuli.full((2 + (turn * 7 + i * 3) % 23, 4), float(i)) for i in range(3 + turn)]
+        parts = [r @ weight for r in rows]
+        sums = lazuli.nested.nested_tensor(parts).sum((1, 2))
+        assert sums.tolist() == [12 * i * len(r) for i, r in enumerate(rows)]
+        plans.append(lazuli.counters()["plans"])
+    assert plans[3] == plans[-1]

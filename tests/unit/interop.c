@@ -79,6 +79,9 @@ TEST(a_failed_kernel_poisons_only_what_depends_on_it) {
     assert_error(lz_sync(context), LZ_ERROR_FOREIGN, "differences failed with status -3");
     assert_floats(x, 1, 2, 4, 0, 3, 9);
     assert_floats(other, 2);
+    context->is_eager = true, context->flush_at = -1; /* the failure is then the call's own result */
+    lz_tensor failed = lz_foreign_call(context, op, LIST_OF(lz_tensor, x, lz_float(context, 5)));
+    assert_error(lz_check(lz_neg(failed)), LZ_ERROR_FOREIGN, "differences failed with status -3");
     assert_error(lz_check(lz_foreign_call(context, op, &x, 1)), LZ_ERROR_ARGUMENT, "takes 2 arguments, not 1");
 }
 
