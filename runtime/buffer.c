@@ -71,7 +71,7 @@ static buffer *allocate(buffer_pool *pool, size_t bytes, size_t capacity, failur
     device *d = pool->device;
     size_t largest = d->ops->largest_allocation(d);
     if (bytes > largest) {
-        fail(f, LZ_ERROR_MEMORY, "a tensor of %zu bytes is larger than the %zu that %s can allocate", bytes, largest,
+        fail(f, LZ_ERROR_MEMORY, "a buffer of %zu bytes is larger than the %zu that %s can allocate", bytes, largest,
              d->name);
         return NULL;
     }
@@ -84,9 +84,12 @@ static buffer *allocate(buffer_pool *pool, size_t bytes, size_t capacity, failur
         fail_memory(f);
         return NULL;
     }
-    b->allocation = b->memory.data =
-        d->ops->allocate(d, capacity + padding < largest ? capacity + padding : largest, f);
-    if (!b->allocation) {
+    size_t asked = capacity + padding < largest ? capacity + padding : largest;
+    /* Unlike the host, a device may lack only what the pool is keeping idle. */
+    if (!is_on_host(pool) && pool->idle_bytes && !(b->allocation = d->ops->allocate(d, asked, &(failure){0})))
+        buffer_pool_drain(pool);
+    if (!b->allocation) b->allocation = d->ops->allocate(d, asked, f);
+    if (!(b->memory.data = b->allocation)) {
         memory_free(b);
         return NULL;
     }
@@ -138,5 +141,5 @@ void buffer_release(buffer_pool *pool, buffer *b) {
     pool->live_bytes -= b->capacity;
     pool->counts->live_bytes -= (int64_t)b->memory.bytes;
     link_idle(pool, b);
-    trim(pool, pool->live_bytes + IDLE_ALLOWANCE);
+    trim(pool, pool->live_bytes + IDLE_ALLOWANCE + pool->extra_idle_bytes);
 }

@@ -1,4 +1,4 @@
-/* Tensors' memory. A pool keeps released buffers, so a loop in its steady state meets no page fault. */
+/* A device's memory. A pool keeps released buffers, so a loop in its steady state meets no page fault. */
 #ifndef RUNTIME_BUFFER_H
 #define RUNTIME_BUFFER_H
 
@@ -20,6 +20,7 @@ enum { BUFFER_CLASSES = 4 * 64 };
 typedef struct buffer_pool {
     device *device;
     counters *counts;
+    size_t extra_idle_bytes; /* that it may keep, for a pool whose buffers all go idle at once */
     size_t live_bytes, idle_bytes, peak_bytes;
     unsigned stagger;
     int loans;

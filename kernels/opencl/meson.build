@@ -1,7 +1,6 @@
 cc.has_header('CL/cl.h', required: true) # the headers alone: OpenCL itself is loaded at run time
 sources += files(
     'api.c',
-    'buffers.c',
     'hardware.c',
     'indices.c',
     'interop.c',

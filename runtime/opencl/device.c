@@ -47,18 +47,25 @@ static size_t largest_allocation(device *base) {
     return ((opencl_device *)base)->hardware.largest_buffer;
 }
 
+/* Drivers put off allocating until a buffer's first use, when it would be too late to fail cleanly. */
 static void *allocate(device *base, size_t bytes, failure *f) {
     opencl_device *d = (opencl_device *)base;
     if (!device_lock(d, f)) return NULL;
-    cl_mem buffer = buffer_take(&d->buffers, &d->hardware, bytes, f);
+    cl_int status;
+    cl_mem made = cl.CreateBuffer(d->hardware.context, CL_MEM_READ_WRITE, bytes, NULL, &status);
+    if (status == CL_SUCCESS) {
+        status = cl.EnqueueMigrateMemObjects(d->hardware.queue, 1, &made, CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED, 0,
+                                             NULL, NULL);
+        if (status != CL_SUCCESS) cl.ReleaseMemObject(made);
+    }
     device_unlock(d);
-    return buffer;
+    return opencl_check(status, "allocate a buffer", f) ? made : NULL;
 }
 
 static void release(device *base, void *data) {
     opencl_device *d = (opencl_device *)base;
     if (!device_lock(d, &(failure){0})) return;
-    buffer_give_back(&d->buffers, &d->hardware, data);
+    cl.ReleaseMemObject(data);
     device_unlock(d);
 }
 
@@ -99,6 +106,9 @@ static void list_devices(void) {
         .run = opencl_run,
         .print_kernels = opencl_print_kernels,
     };
+    pthread_mutexattr_t recursive;
+    pthread_mutexattr_init(&recursive);
+    pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
     hardware found[MAX_OPENCL_DEVICES];
     device_count = hardware_list(found);
     for (int i = 0; i < device_count; i++) {
@@ -106,8 +116,9 @@ static void list_devices(void) {
         d->base = (device){d->name, d->hardware.description, &ops};
         d->hardware = found[i];
         (void)snprintf(d->name, sizeof d->name, "opencl:%d", i % MAX_OPENCL_DEVICES);
-        pthread_mutex_init(&d->lock, NULL);
+        pthread_mutex_init(&d->lock, &recursive);
     }
+    pthread_mutexattr_destroy(&recursive);
     if (device_count) pthread_atfork(NULL, NULL, note_fork);
 }
 

@@ -5,7 +5,6 @@
 
 #include <pthread.h>
 
-#include "kernels/opencl/buffers.h"
 #include "kernels/opencl/interop.h"
 #include "kernels/opencl/programs.h"
 #include "kernels/opencl/source.h"
@@ -15,9 +14,8 @@ typedef struct opencl_device {
     device base;
     char name[16];
     hardware hardware;
-    pthread_mutex_t lock;
+    pthread_mutex_t lock; /* recursive, since a run allocates */
     interop library;
-    buffer_pool buffers;
     kernel_store kernels;
 } opencl_device;
 

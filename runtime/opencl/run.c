@@ -1,9 +1,12 @@
 /* One run of a plan. The host fills in the table, builds kernels and takes buffers, all of which can fail. Then it
  * queues every step and waits once. */
 #include "kernels/foreign/call.h"
+#include "runtime/buffer.h"
 #include "runtime/opencl/opencl.h"
 #include "support/clock.h"
 #include "support/float_state.h"
+
+enum { IDLE_SHARE = 8, BUFFERS_OF_ANY_RUN = 3 };
 
 typedef struct opencl_workspace {
     binding *bindings;
@@ -11,6 +14,9 @@ typedef struct opencl_workspace {
     int64_t *table;   /* the scalars, and then every launch's records */
     cl_mem *regions;
     int binding_capacity, derived_capacity, table_capacity, region_capacity;
+    buffer_pool pool;
+    buffer **taken; /* by the run under way */
+    int taken_count, taken_capacity;
 } opencl_workspace;
 
 typedef struct run {
@@ -21,7 +27,7 @@ typedef struct run {
     const run_arguments *arguments;
     failure *failure;
     int table_words;
-    size_t temporary_bytes, held_bytes;
+    size_t temporary_bytes;
     cl_mem table, fault, temporary;
     size_t staging_bytes;
     char *staging; /* host memory for a foreign call's buffers */
@@ -29,9 +35,10 @@ typedef struct run {
 } run;
 
 workspace *opencl_workspace_create(device *d, failure *f) {
-    (void)d;
     opencl_workspace *w = memory_zeroed(sizeof *w);
-    if (!w) fail_memory(f);
+    if (!w) return fail_memory(f), NULL;
+    w->pool.device = d;
+    w->pool.extra_idle_bytes = ((opencl_device *)d)->hardware.memory_bytes / IDLE_SHARE;
     return (workspace *)w;
 }
 
@@ -39,6 +46,8 @@ void opencl_workspace_destroy(workspace *opaque, counters *counts) {
     (void)counts;
     opencl_workspace *w = (opencl_workspace *)opaque;
     if (!w) return;
+    buffer_pool_drain(&w->pool);
+    memory_free(w->taken);
     memory_free(w->bindings);
     memory_free(w->derived);
     memory_free(w->table);
@@ -59,7 +68,8 @@ static bool bind(run *r) {
     const run_arguments *a = r->arguments;
     opencl_workspace *w = r->space;
     if (!RESERVE(w->bindings, w->binding_capacity, s->atom_count) ||
-        !RESERVE(w->regions, w->region_capacity, r->plan->region_count))
+        !RESERVE(w->regions, w->region_capacity, r->plan->region_count) ||
+        !RESERVE(w->taken, w->taken_capacity, r->plan->region_count + BUFFERS_OF_ANY_RUN))
         return fail_memory(r->failure);
     for (int i = 0; i < s->atom_count; i++) w->bindings[i] = i < a->atom_count ? a->atoms[i] : (binding){0};
     int words = (int)smaller(symbols_table_words(s, w->bindings) + 1, INT32_MAX);
@@ -161,40 +171,36 @@ static bool add_records(run *r, launch *l) {
 
 /* ---- Buffers and kernels ---- */
 
-static bool take(run *r, cl_mem *buffer, size_t bytes) {
-    r->held_bytes += bytes;
-    return (*buffer = buffer_take(&r->device->buffers, &r->device->hardware, bytes, r->failure)) != NULL;
+static bool take(run *r, cl_mem *handle, size_t bytes) {
+    opencl_workspace *w = r->space;
+    buffer *b = buffer_acquire(&w->pool, bytes, r->failure);
+    if (!b) return false;
+    w->taken[w->taken_count++] = b;
+    *handle = b->memory.data;
+    return true;
 }
 
 static bool take_buffers(run *r) {
     const run_arguments *a = r->arguments;
+    r->space->pool.counts = a->counts;
     bool has_all = take(r, &r->table, sizeof(int64_t) * (size_t)r->table_words) &&
                    take(r, &r->fault, sizeof(device_fault)) && take(r, &r->temporary, r->temporary_bytes);
     for (int i = 0; i < r->plan->region_count && has_all; i++) {
         const region *source = &r->plan->regions[i];
-        cl_mem *buffer = &r->space->regions[i];
+        cl_mem *handle = &r->space->regions[i];
         switch (source->kind) {
-        case REGION_INPUT: *buffer = a->inputs[source->index]->data; break;
-        case REGION_OUTPUT: *buffer = a->outputs[source->index]->data; break;
-        case REGION_SCALARS: *buffer = r->table; break;
-        default: has_all = take(r, buffer, (size_t)largest(r, source->bytes));
+        case REGION_INPUT: *handle = a->inputs[source->index]->data; break;
+        case REGION_OUTPUT: *handle = a->outputs[source->index]->data; break;
+        case REGION_SCALARS: *handle = r->table; break;
+        default: has_all = take(r, handle, (size_t)largest(r, source->bytes));
         }
     }
-    a->counts->peak_bytes = larger(a->counts->peak_bytes, a->counts->live_bytes + (int64_t)r->held_bytes);
     return has_all;
-}
-
-static void give_back(run *r, cl_mem buffer) {
-    buffer_give_back(&r->device->buffers, &r->device->hardware, buffer);
 }
 
 static void give_back_buffers(run *r) {
     for (int i = 0; i < r->plan->step_count; i++) interop_unbind(&r->executable->launches[i].library);
-    for (int i = 0; i < r->plan->region_count; i++)
-        if (r->plan->regions[i].kind >= REGION_ARENA) give_back(r, r->space->regions[i]);
-    give_back(r, r->temporary);
-    give_back(r, r->fault);
-    give_back(r, r->table);
+    for (opencl_workspace *w = r->space; w->taken_count;) buffer_release(&w->pool, w->taken[--w->taken_count]);
 }
 
 static interop_place place_of(const run *r, address a) {
@@ -270,11 +276,11 @@ static bool enqueue_kernel(const run *r, const launch *l, int stage, int64_t pas
     return opencl_check(status, "queue a kernel", r->failure);
 }
 
-static bool move_now(const run *r, bool to_device, cl_mem buffer, void *data, size_t bytes) {
+static bool move_now(const run *r, bool to_device, cl_mem handle, void *data, size_t bytes) {
     cl_command_queue queue = r->device->hardware.queue;
     return !bytes ||
-           opencl_check(to_device ? cl.EnqueueWriteBuffer(queue, buffer, CL_TRUE, 0, bytes, data, 0, NULL, NULL)
-                                  : cl.EnqueueReadBuffer(queue, buffer, CL_TRUE, 0, bytes, data, 0, NULL, NULL),
+           opencl_check(to_device ? cl.EnqueueWriteBuffer(queue, handle, CL_TRUE, 0, bytes, data, 0, NULL, NULL)
+                                  : cl.EnqueueReadBuffer(queue, handle, CL_TRUE, 0, bytes, data, 0, NULL, NULL),
                         "copy a foreign op's buffer", r->failure);
 }
 
@@ -321,8 +327,8 @@ static bool enqueue_launch(run *r, const launch *l) {
     return stage_count(l) == 1 || enqueue_kernel(r, l, 1, 0);
 }
 
-static bool enqueue_write(const run *r, cl_mem buffer, const void *data, size_t bytes) {
-    return !bytes || opencl_check(cl.EnqueueWriteBuffer(r->device->hardware.queue, buffer, CL_FALSE, 0, bytes, data, 0,
+static bool enqueue_write(const run *r, cl_mem handle, const void *data, size_t bytes) {
+    return !bytes || opencl_check(cl.EnqueueWriteBuffer(r->device->hardware.queue, handle, CL_FALSE, 0, bytes, data, 0,
                                                         NULL, NULL),
                                   "copy to the device", r->failure);
 }
@@ -353,7 +359,6 @@ run_result opencl_run(executable *opaque, workspace *w, const run_arguments *a, 
     run r = {e, e->device, e->plan, (opencl_workspace *)w, a, f};
     if (!bind(&r)) return RUN_FAILED;
     if (!symbols_guards_hold(&e->plan->symbols, r.space->bindings)) return RUN_UNFIT;
-    for (int i = 0; i < e->plan->region_count; i++) r.space->regions[i] = NULL;
     if (!device_lock(e->device, f)) return RUN_FAILED;
 
     device_fault found = {0};
