@@ -4,15 +4,13 @@
 
 #include <math.h>
 
+#include "ir/shorthand.h"
+
 site site_of(const tape *t, node *const *primals, int entry) {
     const tape_entry *e = &t->entries.items[entry];
     site s = {e->node, primals[entry]};
     for (int k = 0; k < e->node->arity; k++) s.operands[k] = primals[e->operands[k]];
     return s;
-}
-
-static node *wide(builder *b, node *x) {
-    return ir_cast(b, x, widened(x->dtype));
 }
 
 node *derivative_or_zeros(builder *b, node *derivative, const node *value) {
@@ -28,97 +26,80 @@ void derivative_add(builder *b, node **sum, const node *value, node *term) {
     /* Equal sizes can have several spellings, and maps rely on their source's own. */
     term =
         ir_broadcast(b, ir_cast(b, term, widened(value->dtype)), value->rank, shape_of(value), first_axes(value->rank));
-    *sum = *sum ? ir_binary(b, OP_ADD, *sum, term) : term;
-}
-
-static node *times(builder *b, node *x, node *y) {
-    return ir_binary(b, OP_MUL, x, y);
-}
-
-static node *over(builder *b, node *x, node *y) {
-    return ir_binary(b, OP_DIV, x, y);
+    *sum = *sum ? plus(b, *sum, term) : term;
 }
 
 static node *negated(builder *b, node *x) {
     return ir_unary(b, OP_NEG, x);
 }
 
-/* x op constant */
-static node *with(builder *b, node *x, ir_op op, double constant) {
-    return ir_binary(b, op, x, ir_constant_like(b, x, constant));
-}
-
 static node *one_minus_square(builder *b, node *x) {
-    return ir_binary(b, OP_SUB, ir_constant_like(b, x, 1), times(b, x, x));
-}
-
-static node *zero_where(builder *b, node *condition, node *x) {
-    return ir_where(b, condition, ir_constant_like(b, x, 0), x);
+    return minus(b, ir_constant_like(b, x, 1), product(b, x, x));
 }
 
 /* x / |x|, or 0 at 0. */
 static node *direction(builder *b, node *x) {
     node *zero = ir_constant_like(b, x, 0);
     if (kind_of(x->dtype) == KIND_COMPLEX) {
-        node *length = ir_cast(b, ir_unary(b, OP_ABS, x), x->dtype), *is_zero = ir_binary(b, OP_EQ, x, zero);
-        return zero_where(b, is_zero, over(b, x, ir_where(b, is_zero, ir_constant_like(b, x, 1), length)));
+        node *length = ir_cast(b, ir_unary(b, OP_ABS, x), x->dtype), *is_zero = equals(b, x, zero);
+        return replaced(b, ratio(b, x, ir_where(b, is_zero, ir_constant_like(b, x, 1), length)), is_zero, 0);
     }
-    return ir_binary(b, OP_SUB, ir_cast(b, ir_binary(b, OP_LT, zero, x), x->dtype),
-                     ir_cast(b, ir_binary(b, OP_LT, x, zero), x->dtype));
+    return minus(b, ir_cast(b, below(b, zero, x), x->dtype), ir_cast(b, below(b, x, zero), x->dtype));
 }
 
 static node *power_partial(builder *b, node *base, node *exponent, node *power, int operand) {
     if (operand == 0) {
-        node *slope = times(b, exponent, ir_binary(b, OP_POW, base, with(b, exponent, OP_SUB, 1)));
-        return zero_where(b, with(b, exponent, OP_EQ, 0), slope);
+        node *slope = product(b, exponent, ir_binary(b, OP_POW, base, with_constant(b, OP_SUB, exponent, 1)));
+        return replaced(b, slope, with_constant(b, OP_EQ, exponent, 0), 0);
     }
     node *real = ir_cast(b, exponent, real_dtype(exponent->dtype));
-    node *is_flat = ir_binary(b, OP_LE, ir_constant_like(b, real, 0), real);
-    if (real != exponent) is_flat = ir_binary(b, OP_AND, is_flat, with(b, ir_unary(b, OP_IMAG, exponent), OP_EQ, 0));
-    is_flat = ir_binary(b, OP_AND, is_flat, with(b, base, OP_EQ, 0));
-    return zero_where(b, is_flat, times(b, power, ir_unary(b, OP_LOG, base)));
+    node *is_flat = at_most(b, ir_constant_like(b, real, 0), real);
+    if (real != exponent) is_flat = both(b, is_flat, with_constant(b, OP_EQ, ir_unary(b, OP_IMAG, exponent), 0));
+    is_flat = both(b, is_flat, with_constant(b, OP_EQ, base, 0));
+    return replaced(b, product(b, power, ir_unary(b, OP_LOG, base)), is_flat, 0);
 }
 
 static node *atan2_partial(builder *b, node *x, node *y, int operand) {
-    node *square = ir_binary(b, OP_ADD, times(b, x, x), times(b, y, y));
-    return zero_where(b, with(b, square, OP_EQ, 0), over(b, operand ? negated(b, x) : y, square));
+    node *square = plus(b, product(b, x, x), product(b, y, y));
+    return replaced(b, ratio(b, operand ? negated(b, x) : y, square), with_constant(b, OP_EQ, square, 0), 0);
 }
 
 /* All of `t` if `own` wins, and half of it in a tie. */
 static node *winners_share(builder *b, ir_op op, node *own, node *other, node *t) {
-    node *loses = op == OP_MAX ? ir_binary(b, OP_LT, own, other) : ir_binary(b, OP_LT, other, own);
-    return zero_where(b, loses, ir_where(b, ir_binary(b, OP_EQ, own, other), with(b, t, OP_MUL, 0.5), t));
+    node *loses = op == OP_MAX ? below(b, own, other) : below(b, other, own);
+    return replaced(b, ir_where(b, equals(b, own, other), with_constant(b, OP_MUL, t, 0.5), t), loses, 0);
 }
 
 /* `t` times the partial derivative of an op whose operands and result share a dtype. */
 static node *scaled(builder *b, const site *s, int operand, node *t) {
     ir_op op = s->node->op;
-    node *x = wide(b, s->operands[0]), *y = wide(b, s->operands[s->node->arity - 1]), *result = wide(b, s->result);
+    node *x = widen(b, s->operands[0]), *y = widen(b, s->operands[s->node->arity - 1]), *result = widen(b, s->result);
     switch (op) {
-    case OP_SQRT: return over(b, t, with(b, result, OP_MUL, 2));
-    case OP_RSQRT: return times(b, t, times(b, with(b, result, OP_MUL, -0.5), times(b, result, result)));
-    case OP_EXP: return times(b, t, result);
-    case OP_EXP2: return times(b, t, with(b, result, OP_MUL, M_LN2));
-    case OP_EXPM1: return times(b, t, with(b, result, OP_ADD, 1));
-    case OP_LOG: return over(b, t, x);
-    case OP_LOG2: return over(b, t, with(b, x, OP_MUL, M_LN2));
-    case OP_LOG10: return over(b, t, with(b, x, OP_MUL, M_LN10));
-    case OP_LOG1P: return over(b, t, with(b, x, OP_ADD, 1));
-    case OP_SIN: return times(b, t, ir_unary(b, OP_COS, x));
-    case OP_COS: return times(b, t, negated(b, ir_unary(b, OP_SIN, x)));
-    case OP_TAN: return times(b, t, with(b, times(b, result, result), OP_ADD, 1));
-    case OP_ASIN: return times(b, t, ir_unary(b, OP_RSQRT, one_minus_square(b, x)));
-    case OP_ACOS: return times(b, t, negated(b, ir_unary(b, OP_RSQRT, one_minus_square(b, x))));
-    case OP_ATAN: return over(b, t, with(b, times(b, x, x), OP_ADD, 1));
-    case OP_SINH: return times(b, t, ir_unary(b, OP_COSH, x));
-    case OP_COSH: return times(b, t, ir_unary(b, OP_SINH, x));
-    case OP_TANH: return times(b, t, one_minus_square(b, result));
-    case OP_ERF: return times(b, t, with(b, ir_unary(b, OP_EXP, negated(b, times(b, x, x))), OP_MUL, M_2_SQRTPI));
-    case OP_MUL: return times(b, t, operand ? x : y);
-    case OP_DIV: return operand ? times(b, t, negated(b, over(b, result, y))) : over(b, t, y);
-    case OP_REM: return operand ? times(b, t, negated(b, ir_unary(b, OP_TRUNC, over(b, x, y)))) : t;
-    case OP_POW: return times(b, t, power_partial(b, x, y, result, operand));
-    case OP_ATAN2: return times(b, t, atan2_partial(b, x, y, operand));
+    case OP_SQRT: return ratio(b, t, with_constant(b, OP_MUL, result, 2));
+    case OP_RSQRT: return product(b, t, product(b, with_constant(b, OP_MUL, result, -0.5), product(b, result, result)));
+    case OP_EXP: return product(b, t, result);
+    case OP_EXP2: return product(b, t, with_constant(b, OP_MUL, result, M_LN2));
+    case OP_EXPM1: return product(b, t, with_constant(b, OP_ADD, result, 1));
+    case OP_LOG: return ratio(b, t, x);
+    case OP_LOG2: return ratio(b, t, with_constant(b, OP_MUL, x, M_LN2));
+    case OP_LOG10: return ratio(b, t, with_constant(b, OP_MUL, x, M_LN10));
+    case OP_LOG1P: return ratio(b, t, with_constant(b, OP_ADD, x, 1));
+    case OP_SIN: return product(b, t, ir_unary(b, OP_COS, x));
+    case OP_COS: return product(b, t, negated(b, ir_unary(b, OP_SIN, x)));
+    case OP_TAN: return product(b, t, with_constant(b, OP_ADD, product(b, result, result), 1));
+    case OP_ASIN: return product(b, t, ir_unary(b, OP_RSQRT, one_minus_square(b, x)));
+    case OP_ACOS: return product(b, t, negated(b, ir_unary(b, OP_RSQRT, one_minus_square(b, x))));
+    case OP_ATAN: return ratio(b, t, with_constant(b, OP_ADD, product(b, x, x), 1));
+    case OP_SINH: return product(b, t, ir_unary(b, OP_COSH, x));
+    case OP_COSH: return product(b, t, ir_unary(b, OP_SINH, x));
+    case OP_TANH: return product(b, t, one_minus_square(b, result));
+    case OP_ERF:
+        return product(b, t, with_constant(b, OP_MUL, ir_unary(b, OP_EXP, negated(b, product(b, x, x))), M_2_SQRTPI));
+    case OP_MUL: return product(b, t, operand ? x : y);
+    case OP_DIV: return operand ? product(b, t, negated(b, ratio(b, result, y))) : ratio(b, t, y);
+    case OP_REM: return operand ? product(b, t, negated(b, ir_unary(b, OP_TRUNC, ratio(b, x, y)))) : t;
+    case OP_POW: return product(b, t, power_partial(b, x, y, result, operand));
+    case OP_ATAN2: return product(b, t, atan2_partial(b, x, y, operand));
     case OP_MAX:
     case OP_MIN: return winners_share(b, op, operand ? y : x, operand ? x : y, t);
     default: fail(b->failure, LZ_ERROR_UNSUPPORTED, "%s has no derivative", op_table[op].name); return NULL;
@@ -140,7 +121,7 @@ static node *analytic(builder *b, const site *s, int operand, node *t, bool is_r
     case OP_SUB: return operand ? negated(b, t) : t;
     case OP_WHERE:
         return operand == 1 ? ir_where(b, s->operands[0], t, ir_constant_like(b, t, 0))
-                            : zero_where(b, s->operands[0], t);
+                            : replaced(b, t, s->operands[0], 0);
     default: return is_reverse ? ir_conjugate(b, scaled(b, s, operand, ir_conjugate(b, t))) : scaled(b, s, operand, t);
     }
 }
@@ -157,7 +138,7 @@ node *pointwise_tangent(builder *b, const site *s, int operand, node *tangent) {
     case OP_IMAG: return ir_unary(b, s->node->op, tangent);
     case OP_COMPLEX: return as_part(b, tangent, operand);
     case OP_ABS: {
-        node *along = times(b, tangent, ir_conjugate(b, direction(b, wide(b, s->operands[0]))));
+        node *along = product(b, tangent, ir_conjugate(b, direction(b, widen(b, s->operands[0]))));
         return ir_cast(b, along, widened(s->node->dtype));
     }
     default: return analytic(b, s, operand, tangent, false);
@@ -171,7 +152,7 @@ node *pointwise_cotangent(builder *b, const site *s, int operand, node *cotangen
     case OP_REAL:
     case OP_IMAG: return as_part(b, cotangent, s->node->op == OP_IMAG);
     case OP_COMPLEX: return ir_unary(b, operand ? OP_IMAG : OP_REAL, cotangent);
-    case OP_ABS: return times(b, ir_cast(b, cotangent, dtype), direction(b, wide(b, s->operands[0])));
+    case OP_ABS: return product(b, ir_cast(b, cotangent, dtype), direction(b, widen(b, s->operands[0])));
     default: return analytic(b, s, operand, cotangent, true);
     }
 }
@@ -191,25 +172,25 @@ static node *shared(builder *b, const site *s, ir_op op, node *x) {
 }
 
 static node *sum_of_others(builder *b, const site *s, node *x) {
-    return ir_binary(b, OP_SUB, shared(b, s, OP_SUM, x), x);
+    return minus(b, shared(b, s, OP_SUM, x), x);
 }
 
 /* The product of the other elements: that of those which are not zero, times that of those which are.
  * A single other zero enters as itself rather than as a constant, which keeps second derivatives right. */
 static node *product_of_others(builder *b, const site *s, node *x) {
-    node *is_zero = with(b, x, OP_EQ, 0), *one = ir_constant_like(b, x, 1);
+    node *is_zero = with_constant(b, OP_EQ, x, 0), *one = ir_constant_like(b, x, 1);
     node *factors = ir_where(b, is_zero, one, x);
     node *other_zeros = sum_of_others(b, s, ir_cast(b, is_zero, LZ_INT64));
     node *single_zero = sum_of_others(b, s, ir_where(b, is_zero, x, ir_constant_like(b, x, 0)));
-    node *zeros =
-        ir_where(b, with(b, other_zeros, OP_EQ, 0), one, zero_where(b, with(b, other_zeros, OP_NE, 1), single_zero));
-    return times(b, over(b, shared(b, s, OP_PROD, factors), factors), zeros);
+    node *zeros = ir_where(b, with_constant(b, OP_EQ, other_zeros, 0), one,
+                           replaced(b, single_zero, with_constant(b, OP_NE, other_zeros, 1), 0));
+    return product(b, ratio(b, shared(b, s, OP_PROD, factors), factors), zeros);
 }
 
 node *reduction_weights(builder *b, const site *s) {
     node *x = s->operands[0];
     if (s->node->op == OP_PROD) return product_of_others(b, s, x);
-    node *attains = ir_cast(b, ir_binary(b, OP_EQ, x, unreduce(b, s, s->result)), widened(x->dtype));
+    node *attains = ir_cast(b, equals(b, x, unreduce(b, s, s->result)), widened(x->dtype));
     node *ties = ir_reduce(b, OP_SUM, attains, reduced_axes(s));
-    return times(b, attains, unreduce(b, s, over(b, ir_constant_like(b, ties, 1), ties)));
+    return product(b, attains, unreduce(b, s, reciprocal(b, ties)));
 }

@@ -2,7 +2,8 @@
 #ifndef RUNTIME_DEVICE_H
 #define RUNTIME_DEVICE_H
 
-#include "kernels/cpu/loop_kernel.h"
+#include <stdatomic.h>
+
 #include "lowering/plan.h"
 
 /* A copy of an input in a library's own layout. */
@@ -25,6 +26,8 @@ typedef struct device_memory {
 
 /* Whoever changes or frees the memory calls this; a run does so for the inputs that it overwrites. */
 void device_memory_changed(device_memory *m);
+
+typedef enum jit_mode { JIT_AUTO, JIT_ALWAYS, JIT_NEVER } jit_mode;
 
 typedef struct run_arguments {
     device_memory *const *inputs;

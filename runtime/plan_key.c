@@ -71,11 +71,6 @@ static int compare_factors(const void *a, const void *b) {
     return *(const int32_t *)a - *(const int32_t *)b;
 }
 
-static int compare_terms(const void *a, const void *b) {
-    const monomial *x = a, *y = b;
-    return x->degree != y->degree ? x->degree - y->degree : memcmp(x->atoms, y->atoms, sizeof x->atoms);
-}
-
 /* The table orders terms by its own atom indices, so they are sorted again by the key's. */
 static void define_polynomial(plan_key *key, const polynomial *p) {
     monomial terms[MAX_TERMS];
@@ -85,7 +80,7 @@ static void define_polynomial(plan_key *key, const polynomial *p) {
             m->atoms[f] = (int32_t)(word_of(key, key->symbols->atoms[m->atoms[f]].self) - INT64_MIN);
         if (m->degree > 1) qsort(m->atoms, (size_t)m->degree, sizeof *m->atoms, compare_factors);
     }
-    if (p->term_count > 1) qsort(terms, (size_t)p->term_count, sizeof *terms, compare_terms);
+    if (p->term_count > 1) qsort(terms, (size_t)p->term_count, sizeof *terms, compare_monomials);
     key_add(key, -p->term_count);
     for (const monomial *m = terms; m < terms + p->term_count; m++) {
         key_add(key, m->coefficient);

@@ -3,7 +3,7 @@
 
 #include "views/polynomial.h"
 
-/* A polynomial being built. Terms go by degree and then by atoms, so the last one leads. */
+/* A polynomial being built. Its terms are in order, so the last one leads. */
 typedef struct sum {
     int count;
     bool overflowed;
@@ -14,7 +14,8 @@ static bool in_range(int64_t value) {
     return value >= SMALLEST_CONSTANT && value <= -SMALLEST_CONSTANT;
 }
 
-static int compare_factors(const monomial *a, const monomial *b) {
+int compare_monomials(const void *first, const void *second) {
+    const monomial *a = first, *b = second;
     if (a->degree != b->degree) return a->degree - b->degree;
     for (int f = 0; f < a->degree; f++)
         if (a->atoms[f] != b->atoms[f]) return a->atoms[f] - b->atoms[f];
@@ -23,9 +24,9 @@ static int compare_factors(const monomial *a, const monomial *b) {
 
 static void add_term(sum *to, const monomial *m) {
     int at = 0;
-    while (at < to->count && compare_factors(&to->terms[at], m) < 0) at++;
+    while (at < to->count && compare_monomials(&to->terms[at], m) < 0) at++;
     monomial *place = &to->terms[at];
-    if (at < to->count && compare_factors(place, m) == 0) {
+    if (at < to->count && compare_monomials(place, m) == 0) {
         to->overflowed |= __builtin_add_overflow(place->coefficient, m->coefficient, &place->coefficient) ||
                           !in_range(place->coefficient);
         if (!place->coefficient) memmove(place, place + 1, sizeof *m * (--to->count - at));

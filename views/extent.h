@@ -50,6 +50,9 @@ typedef struct monomial {
     int32_t atoms[MAX_FACTORS + 1]; /* ascending, then zeros */
 } monomial;
 
+/* The order of a polynomial's terms, for qsort: by degree and then by atoms. */
+int compare_monomials(const void *first, const void *second);
+
 typedef struct polynomial {
     monomial *terms; /* NULL in an unused entry */
     int term_count, next_in_bucket;

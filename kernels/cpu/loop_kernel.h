@@ -10,8 +10,6 @@
 #include "support/reasons.h"
 #include "support/text.h"
 
-typedef enum jit_mode { JIT_AUTO, JIT_ALWAYS, JIT_NEVER } jit_mode;
-
 typedef void (*native_nest)(char *const *pointers, const int64_t *parameters, const math_routines *math);
 
 /* The head of a larger private struct. */

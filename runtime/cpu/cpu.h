@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 
+#include "kernels/cpu/loop_kernel.h"
 #include "runtime/device.h"
 
 typedef struct ready_call {
