@@ -70,7 +70,8 @@ typedef struct node_heap {
     traced *unused[NODE_CLASSES];
     traced **all; /* in use or not */
     int count, capacity;
-    int64_t pending; /* those in use that hold no buffer */
+    int64_t pending;         /* those in use that hold no buffer */
+    int64_t pending_outside; /* when the outermost transform or trace opened */
 } node_heap;
 
 void nodes_start(lz_context *ctx);

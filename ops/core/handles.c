@@ -210,6 +210,7 @@ int level_open(lz_context *ctx, level description) {
         fail(&ctx->failure, LZ_ERROR_LIMIT, "transforms may nest at most %d deep", MAX_LEVELS);
         return -1;
     }
+    if (!ctx->trace && !ctx->level_count) ctx->nodes.pending_outside = ctx->nodes.pending;
     ctx->levels[ctx->level_count] = description;
     ctx->level_epochs[ctx->level_count] = ++ctx->epoch;
     ctx->batched_levels |= (uint32_t)description.is_vmap << ctx->level_count;

@@ -8,9 +8,15 @@ static size_t body_bytes(int size_class) {
     return sizeof(node) + sizeof(int64_t) * NODE_CLASS_WORDS * (size_t)size_class;
 }
 
+static bool refuse_more_nodes(lz_context *ctx) {
+    return fail(&ctx->failure, LZ_ERROR_LIMIT, "a graph may have at most %d nodes", MAX_GRAPH_NODES);
+}
+
 __attribute__((noinline)) static traced *grow_heap(lz_context *ctx, int size_class) {
     node_heap *heap = &ctx->nodes;
     traced *t = NULL;
+    if ((ctx->trace || ctx->level_count) && heap->pending - heap->pending_outside >= MAX_GRAPH_NODES)
+        return refuse_more_nodes(ctx), NULL;
     if (RESERVE(heap->all, heap->capacity, heap->count + 1))
         t = memory_zeroed(offsetof(traced, node) + body_bytes(size_class));
     if (!t) {
@@ -212,6 +218,5 @@ bool walk_from(lz_context *ctx, walk *w, node *root) {
     }
     w->count = (int)count;
     w->met_passed = met_passed;
-    return count <= MAX_GRAPH_NODES ||
-           fail(&ctx->failure, LZ_ERROR_LIMIT, "a graph may have at most %d nodes", MAX_GRAPH_NODES);
+    return count <= MAX_GRAPH_NODES || refuse_more_nodes(ctx);
 }

@@ -254,6 +254,7 @@ variant *trace_variant(lz_context *ctx, lz_program *program) {
     home->scopes_outside_trace = home->scope_count;
     home->device = place;
     home->trace = &t;
+    home->nodes.pending_outside = home->nodes.pending;
     home->trace_epoch = ++home->epoch;
     ctx->counts.traces++;
 

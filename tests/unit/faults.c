@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "ir/parse.h"
+#include "tests/unit/support/parsed.h"
 #include "tests/unit/support/tensors.h"
 
 static char folder[] = "/tmp/lazuli-faults-XXXXXX";
@@ -20,7 +20,8 @@ typedef struct session {
 
 static int squared_product(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *weight) {
     (void)ctx, (void)count;
-    results[0] = lz_sum_all(lz_square(lz_mm(args[0], *(lz_tensor *)weight)));
+    lz_tensor same = lz_select_at(lz_unsqueeze(args[0], 0), 0, lz_argmax(lz_sum_all(args[0]), LZ_UNSET, false));
+    results[0] = lz_sum_all(lz_square(lz_mm(same, *(lz_tensor *)weight)));
     return 1;
 }
 
@@ -144,6 +145,9 @@ TEST(shapes_past_a_limit_are_refused_when_recorded) {
     assert_past_limit(lz_check(lz_from_data(context, ones, LZ_INTS(1 << 25, 1 << 25), LZ_BOOL)), "2^48");
     assert_past_limit(lz_check(lz_cat((lz_tensor[]){largest, side}, 2, 0)), "2^48");
     assert_past_limit(lz_check(lz_repeat(largest, LZ_INTS(2))), "2^48");
+    lz_tensor factors[65];
+    for (int i = 0; i < COUNT_OF(factors); i++) factors[i] = side;
+    assert_past_limit(lz_check(lz_einsum("i", factors, COUNT_OF(factors))), "64 operands");
     assert_past_limit(lz_check(lz_outer(side, side)), "2^48");
     assert_past_limit(lz_check(lz_arange(lz_int(context, 0), lz_float(context, 1e30), lz_int(context, 1), LZ_INFER)),
                       "");
@@ -183,16 +187,11 @@ TEST(headers_past_a_limit_are_refused_unread) {
 }
 
 static void assert_text_past_limit(const char *source, size_t length, const char *words) {
-    failure f = {0};
-    arena a = {&f};
-    symbols s = {.failure = &f};
-    graph_builder g;
-    graph_builder_start(&g, &a, &s);
-    assert_false(graph_parse(&g, "text", source, length));
-    assert_int_equal(f.status, LZ_ERROR_LIMIT);
-    assert_non_null(strstr(f.message, words));
-    arena_free(&a);
-    symbols_free(&s);
+    parsed p;
+    assert_false(parse(&p, source, length));
+    assert_int_equal(p.failure.status, LZ_ERROR_LIMIT);
+    assert_non_null(strstr(p.failure.message, words));
+    discard(&p);
 }
 
 TEST(text_past_a_limit_is_refused) {
@@ -204,6 +203,55 @@ TEST(text_past_a_limit_is_refused) {
     text_free(&source);
 }
 
+static void add_inputs_for_ever(void *builder_of_graph) {
+    while (ir_input(builder_of_graph, LZ_BOOL, 0, NULL)) continue;
+}
+
+/* The parser builds this way, and text of that many nodes would only be slower. */
+TEST(a_built_graph_stops_at_the_limit_on_nodes) {
+    parsed p;
+    assert_true(parse(&p, "lazuli 1", strlen("lazuli 1")));
+    assert_false(attempt(&p.failure, add_inputs_for_ever, &p.builder));
+    assert_int_equal(p.failure.status, LZ_ERROR_LIMIT);
+    assert_int_equal(p.builder.nodes.count, 1 << 22);
+    discard(&p);
+}
+
+static int add_for_ever(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *turns) {
+    (void)ctx, (void)count, (void)results;
+    while (!lz_check(lz_add_(args[0], args[0]))) ++*(int *)turns;
+    return -1;
+}
+
+TEST(a_trace_stops_at_the_limit_on_nodes) {
+    lz_tensor x = FLOATS(1);
+    int turns = 0;
+    lz_program *program = lz_compile(context, (lz_function){add_for_ever, &turns});
+    assert_error(status_of(lz_run(context, program, &x, 1, NULL, 0)), LZ_ERROR_LIMIT, "4194304 nodes");
+    assert_between(turns, (1 << 22) - 8, 1 << 22);
+    assert_floats(x, 1);
+    assert_true(context->nodes.count < 1 << 17); /* and their memory has gone back */
+    lz_program_destroy(program);
+}
+
+TEST(a_context_stops_at_the_limit_on_devices) {
+    static device others[16];
+    for (int i = 0; i < COUNT_OF(others); i++) others[i] = *cpu_device();
+    for (int i = 1; i < COUNT_OF(others); i++) assert_int_equal(device_number(context, &others[i]), i + 1);
+    assert_int_equal(device_number(context, &others[0]), 0);
+    assert_past_limit(report(context, "set_device"), "16 devices");
+    assert_floats(lz_neg(FLOATS(1)), -1);
+}
+
+TEST(a_process_stops_at_the_limit_on_foreign_ops) {
+    lz_foreign absolute = {"absolute", "int32(int32)", (void (*)(void))abs};
+    for (int i = 0; i < LZ_MAX_FOREIGN_OPS; i++) assert_non_null(lz_foreign_register(context, &absolute));
+    assert_null(lz_foreign_register(context, &absolute));
+    assert_past_limit(lz_error_status(context), "4096 foreign ops");
+    lz_tensor x = lz_to(FLOATS(-3), LZ_INT32);
+    assert_floats(lz_to(lz_foreign_call(context, lz_foreign_find("absolute"), &x, 1), LZ_FLOAT32), 3);
+}
+
 int main(void) {
     setenv("LAZULI_JIT", "never", 1); /* the compiler's thread would take turns at allocating; jit.c covers it */
     const struct CMUnitTest tests[] = {
@@ -213,6 +261,10 @@ int main(void) {
         WITH_CONTEXT(functions_past_a_limit_are_refused),
         WITH_CONTEXT(headers_past_a_limit_are_refused_unread),
         cmocka_unit_test(text_past_a_limit_is_refused),
+        cmocka_unit_test(a_built_graph_stops_at_the_limit_on_nodes),
+        WITH_CONTEXT(a_trace_stops_at_the_limit_on_nodes),
+        WITH_CONTEXT(a_context_stops_at_the_limit_on_devices),
+        WITH_CONTEXT(a_process_stops_at_the_limit_on_foreign_ops),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,7 +1,7 @@
 /* The passes, on graphs written as IR text, for a fixed imaginary CPU. */
-#include "ir/parse.h"
 #include "ir/print.h"
 #include "lowering/plan.h"
+#include "tests/unit/support/parsed.h"
 
 #include <stdarg.h>
 
@@ -18,19 +18,10 @@ static bool convolves(const convolution_spec *spec) {
 
 static plan *lowered(const char *source) {
     static const target cpu = {true, 2, 64, 48 << 10, 1 << 20, true, multiplies, convolves};
-    failure f = {0};
-    arena a = {&f};
-    symbols s = {.failure = &f};
-    graph_builder g;
-    graph_builder_start(&g, &a, &s);
-    plan *p = NULL;
-    if (graph_parse(&g, "test", source, strlen(source))) {
-        graph parsed = graph_builder_graph(&g);
-        p = lower(&parsed, &cpu, NULL, &f);
-    }
-    arena_free(&a);
-    symbols_free(&s);
-    assert_string_equal(f.message, "");
+    parsed in;
+    plan *p = parse(&in, source, strlen(source)) ? lower(&in.graph, &cpu, NULL, &in.failure) : NULL;
+    discard(&in);
+    assert_string_equal(in.failure.message, "");
     return p;
 }
 
