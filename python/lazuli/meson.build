@@ -14,6 +14,7 @@ package_sources = files(
     '_interop.py',
     '_inspection.py',
     '_native.pyi',
+    '_pickling.py',
     '_printing.py',
     '_spellings.py',
     'distributed.py',

@@ -165,7 +165,7 @@ static PyObject *compiled_new(PyTypeObject *type, PyObject *args, PyObject *keyw
     PyObject *function;
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "O:compile", (char *[]){"function", NULL}, &function)) return NULL;
     if (!PyCallable_Check(function))
-        return PyErr_Format(PyExc_TypeError, "compile(): a %s is not callable", Py_TYPE(function)->tp_name);
+        return PyErr_Format(PyExc_TypeError, "compile(): '%s' object is not callable", Py_TYPE(function)->tp_name);
     compiled_object *self = (compiled_object *)type->tp_alloc(type, 0);
     if (!self) return NULL;
     self->vectorcall = compiled_call;

@@ -47,6 +47,9 @@ typedef struct argument {
 
 #define TENSOR(i) (a[i].tensor)
 #define TENSORS(i) a[i].tensors.values, a[i].tensors.count
+/* The library cannot report on an empty list, which has no context. */
+#define IF_ANY_TENSORS(i, result) \
+    (a[i].tensors.count ? (result) : (PyErr_SetString(PyExc_RuntimeError, "the list of tensors is empty"), LZ_NONE))
 #define INT(i) (a[i].integer)
 #define INTS(i) (a[i].ints)
 #define FLOAT(i) (a[i].real)

@@ -10,12 +10,26 @@ static PyObject *unary(lz_tensor (*op)(lz_tensor), PyObject *a) {
     return result;
 }
 
+/* An array is copied. If it were left to NumPy, `x += array` would make `x` an array and write nothing. */
+static bool is_array(PyObject *o) {
+    return !is_tensor(o) && PyObject_CheckBuffer(o) && Py_TYPE(o)->tp_as_number && Py_TYPE(o)->tp_as_number->nb_float &&
+           !is_number(o);
+}
+
+static bool is_operand(PyObject *o) {
+    return is_tensor(o) || is_number(o) || is_array(o);
+}
+
+static lz_tensor operand_or_array(PyObject *o) {
+    return is_array(o) ? tensor_from(o, LZ_INFER) : operand(o);
+}
+
 static PyObject *binary(binary_op op, PyObject *a, PyObject *b, bool assigns) {
-    if ((!is_tensor(a) && !is_number(a)) || (!is_tensor(b) && !is_number(b))) Py_RETURN_NOTIMPLEMENTED;
+    if (!is_operand(a) || !is_operand(b)) Py_RETURN_NOTIMPLEMENTED;
     lz_scope scope = enter();
     PyObject *result = NULL;
-    lz_tensor x = operand(a), y = operand(b);
-    if (!is_none(x) && !is_none(y)) result = wrap_or_reuse(assigns ? lz_assign_(x, op(x, y)) : op(x, y), a);
+    lz_tensor x = operand_or_array(a), y = is_none(x) ? x : operand_or_array(b);
+    if (!is_none(y)) result = wrap_or_reuse(assigns ? lz_assign_(x, op(x, y)) : op(x, y), a);
     leave(scope);
     return result;
 }

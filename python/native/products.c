@@ -40,7 +40,7 @@ static lz_tensor add_product(with_doubles plain, with_numbers scaled, bool write
     OP(outer, BOTH, "input: Tensor, vec2: Tensor", lz_outer(TENSOR(0), TENSOR(1))) \
     OP(_tensordot, FUNCTION, "a: Tensor, b: Tensor, a_dims: ints, b_dims: ints", \
        lz_tensordot(TENSOR(0), TENSOR(1), INTS(2), INTS(3))) \
-    OP(einsum, FUNCTION, "equation: str, operands: Tensors...", lz_einsum(STR(0), TENSORS(1))) \
+    OP(einsum, FUNCTION, "equation: str, operands: Tensors...", IF_ANY_TENSORS(1, lz_einsum(STR(0), TENSORS(1)))) \
     OP(addmm, BOTH, ADDMM SCALES, add_product(lz_addmm, lz_addmm_scaled, false, a)) \
     OP(addmm_, METHOD, ADDMM SCALES, add_product(lz_addmm_, lz_addmm_scaled, true, a)) \
     OP(addmv, BOTH, ADDMV SCALES, add_product(lz_addmv, lz_addmv_scaled, false, a)) \

@@ -59,7 +59,18 @@ static PyObject *tensor_iter(PyObject *self) {
     return iterator;
 }
 
+static int tensor_contains(PyObject *self, PyObject *value) {
+    lz_scope scope = enter();
+    lz_tensor sought = operand(value);
+    PyObject *found = is_none(sought) ? NULL : read_item(lz_any(lz_eq(handle_of(self), sought), LZ_NO_INTS, false));
+    leave(scope);
+    int answer = found ? found == Py_True : -1;
+    Py_XDECREF(found);
+    return answer;
+}
+
 static PyMappingMethods mapping = {tensor_length, get_item, set_item};
+static PySequenceMethods sequence = {.sq_contains = tensor_contains};
 
 PyTypeObject tensor_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
@@ -72,6 +83,7 @@ PyTypeObject tensor_type = {
     .tp_iter = tensor_iter,
     .tp_richcompare = compare_tensors,
     .tp_as_number = &tensor_operators,
+    .tp_as_sequence = &sequence,
     .tp_as_mapping = &mapping,
 };
 

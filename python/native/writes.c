@@ -15,6 +15,8 @@ static lz_tensor scatter(lz_tensor target, const argument *a) {
 
 #define ROWS(OP, QUERY) \
     OP(clone, BOTH, "input: Tensor, *, " MEMORY_FORMAT("preserve_format"), lz_clone(TENSOR(0), CHOICE(1))) \
+    OP(__copy__, METHOD, "input: Tensor", lz_alias(TENSOR(0))) \
+    OP(__deepcopy__, METHOD, "input: Tensor, memo: object", copy_of(TENSOR(0))) \
     OP(copy_, METHOD, "input: Tensor, src: Tensor", lz_copy_(TENSOR(0), TENSOR(1))) \
     OP(fill_, METHOD, "input: Tensor, value: Tensor", lz_fill_(TENSOR(0), TENSOR(1))) \
     OP(zero_, METHOD, "input: Tensor", lz_zero_(TENSOR(0))) \
@@ -28,8 +30,8 @@ static lz_tensor scatter(lz_tensor target, const argument *a) {
     OP(scatter_, METHOD, SCATTERED, scatter(TENSOR(0), a)) \
     OP(scatter_add, BOTH, INDEXED ", src: Tensor", lz_scatter_add_(copy_of(TENSOR(0)), INT(1), TENSOR(2), TENSOR(3))) \
     OP(scatter_add_, METHOD, INDEXED ", src: Tensor", lz_scatter_add_(TENSOR(0), INT(1), TENSOR(2), TENSOR(3))) \
-    OP(cat, FUNCTION, "tensors: Tensors, dim: int = 0", lz_cat(TENSORS(0), INT(1))) \
-    OP(stack, FUNCTION, "tensors: Tensors, dim: int = 0", lz_stack(TENSORS(0), INT(1))) \
+    OP(cat, FUNCTION, "tensors: Tensors, dim: int = 0", IF_ANY_TENSORS(0, lz_cat(TENSORS(0), INT(1)))) \
+    OP(stack, FUNCTION, "tensors: Tensors, dim: int = 0", IF_ANY_TENSORS(0, lz_stack(TENSORS(0), INT(1)))) \
     OP(repeat, METHOD, "input: Tensor, repeats: ints...", lz_repeat(TENSOR(0), INTS(1))) \
     OP(flip, BOTH, "input: Tensor, dims: ints...", lz_flip(TENSOR(0), INTS(1))) \
     OP(tril, ALL_FORMS, "input: Tensor, diagonal: int = 0", lz_tril(TENSOR(0), INT(1))) \

@@ -1,5 +1,8 @@
 """Small programs that the tables and the random programs do not reach."""
 
+import copy
+import pickle
+
 import lazuli
 import numpy as np
 import pytest
@@ -75,3 +78,32 @@ def test_pending_components_share_plans():
         assert sums.tolist() == [12 * i * len(r) for i, r in enumerate(rows)]
         plans.append(lazuli.counters()["plans"])
     assert plans[3] == plans[-1]
+
+
+@pytest.mark.parametrize("join", [lazuli.cat, lazuli.stack, lambda parts: lazuli.einsum("i", parts)])
+def test_an_empty_list_does_not_repeat_an_earlier_error(join):
+    with pytest.raises(RuntimeError, match="clamp"):
+        lazuli.ones(1).clamp()
+    with pytest.raises(RuntimeError, match="the list of tensors is empty"):
+        join([])
+
+
+def test_operators_take_arrays():
+    x = lazuli.ones(2, 2)
+    row = x[0]
+    row += np.array([1, 2], "f4")
+    assert x.tolist() == [[2, 3], [1, 1]]
+    assert lazuli.is_tensor(np.ones(2) - row) and (np.ones(2) - row).tolist() == [-1, -2]
+    assert (3 in x, 4 in x) == (True, False)
+    with pytest.raises(TypeError):
+        x + b"ab"
+
+
+def test_tensors_are_copied_and_pickled():
+    x = lazuli.arange(6).view(2, 3)
+    state = {"a": x.t(), "b": x.bfloat16(), "c": x[0, 1], "n": lazuli.nested.nested_tensor([x[0], x[1, :1]])}
+    shown = repr(state)
+    copies, shallow = [copy.deepcopy(state), pickle.loads(pickle.dumps(state))], copy.copy(x)
+    x.zero_()
+    assert [repr(c) for c in copies] == [shown, shown]
+    assert shallow is not x and shallow.shares_storage(x)
