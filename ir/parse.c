@@ -218,6 +218,8 @@ static void parse_text(void *state) {
     if (p->length > MAX_IR_TEXT_BYTES) fail(g->base.failure, LZ_ERROR_LIMIT, "IR text may be at most 1 GiB long");
     char *copy = arena_allocate(g->arena, p->length + 1);
     if (p->length) memcpy(copy, p->source, p->length);
+    for (char *c = copy; (c = strchr(c, '\r')); c++)
+        if (c[1] != '\n') *c = '\n';
     in->end = copy + p->length;
     in->at = in->start = copy + (strncmp(copy, "\xef\xbb\xbf", 3) ? 0 : 3);
 

@@ -61,7 +61,7 @@ static void every_notation_survives(void **state) {
 
 static void text_may_be_untidy(void **state) {
     (void)state;
-    const char source[] = "\xef\xbb\xbf# caf\xc3\xa9\r\n\r\nlazuli\t1\r\nsymbol s7=3 # rows\r\nsymbol s9 = 1\r\n"
+    const char source[] = "\xef\xbb\xbf# caf\xc3\xa9\r\n\r\nlazuli\t1\r\nsymbol s7=3 # rows\rsymbol s9 = 1\r\n"
                           "\t%x.0 : float64 [ ( s7 + 1 ) * 2 ] = input@\"#\"\r\n"
                           "%y:float64[s7]=view %x.0[d0*2+1]\r\noutput %y";
     assert_prints_as(source, strlen(source),
