@@ -38,8 +38,16 @@ static void point_at(nest_maker *m, nest_access *access, address place) {
     m->pointers[m->pointer_count++] = place;
 }
 
+/* Whether the access goes through more memory than is likely to stay in a core's own caches. */
+static bool streams(const lowering *l, const term *t) {
+    axis_set moving = 0;
+    for (int i = 0; i < t->stage->loop_count; i++) moving |= (axis_set)(t->map->sources[i] != NO_AXIS) << i;
+    double bytes = volume_along(l, t->stage, moving) * dtype_bytes(t->node->dtype);
+    return l->target->blocks_steps && !memory_of(t)->is_tile && bytes > 0.6 * (double)l->target->l2_bytes;
+}
+
 static nest_access access_of(nest_maker *m, const term *t) {
-    nest_access access = {t->node->dtype};
+    nest_access access = {t->node->dtype, .streams = streams(m->l, t)};
     point_at(m, &access, address_in(m->l, memory_of(t), t->flat->offset));
     for (int k = 0; k < m->frame->count; k++) {
         extent stride = stride_in(t, m->frame->origins[k]);

@@ -12,7 +12,7 @@ static bool ints_equal(const nest_int *a, const nest_int *b, int count) {
 }
 
 bool accesses_equal(const nest_access *a, const nest_access *b, int loop_count) {
-    return a->dtype == b->dtype && a->pointer == b->pointer && a->offset == b->offset &&
+    return a->dtype == b->dtype && a->pointer == b->pointer && a->offset == b->offset && a->streams == b->streams &&
            ints_equal(a->strides, b->strides, loop_count);
 }
 

@@ -143,6 +143,7 @@ typedef struct nest_access {
     int32_t pointer; /* the index of its pointer, which accesses may share */
     int64_t offset;
     nest_int strides[NEST_MAX_LOOPS];
+    bool streams; /* a hint: its memory is unlikely to be in the core's own caches */
 } nest_access;
 
 typedef struct nest_instruction {

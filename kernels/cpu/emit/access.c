@@ -4,8 +4,6 @@
 
 #include "kernels/cpu/emit/emitter.h"
 
-enum { PREFETCH_ROWS = 8, PREFETCH_STRIDE_BYTES = 1024 };
-
 static const struct {
     const char *stored, *raw;
 } forms[] = {
@@ -67,6 +65,11 @@ static const char *address_of(const site *s, int64_t elements) {
     if (s->offset != NO_INSTRUCTION && !s->is_indexed)
         address = spell(e->a, "%s + %s", address, value_name(e, s->offset, s->c));
     return plus(e->a, address, elements, constant(1));
+}
+
+const char *spell_address(emitter *e, int id, copy c, int64_t elements) {
+    site s = site_of(e, id, c);
+    return address_of(&s, elements);
 }
 
 void emit_pointers(emitter *e) {
@@ -166,25 +169,9 @@ static void load_tile(const site *s, int width, const char **vectors) {
     emit_transpose(s->e, s->raw, vectors, s->count, width);
 }
 
-/* The hardware does not follow a walk down the rows of a wide matrix. */
-static void prefetch_later_row(const site *s) {
-    const nest *n = s->e->n;
-    int last = n->loop_count - 1, bytes = dtype_bytes(s->access->dtype);
-    nest_int stride = s->access->strides[last];
-    if (last == s->e->vector_loop || last < n->parallel_count || !is_constant(stride) || !is_constant(n->sizes[last]))
-        return;
-    if (stride.value * bytes >= PREFETCH_STRIDE_BYTES &&
-        n->sizes[last].value > s->e->machine->l2_bytes / 2 / (stride.value * bytes) &&
-        s->c.of[s->e->vector_loop] * s->e->plan.lanes * bytes % CACHE_LINE == 0)
-        LINE(s->e, "__builtin_prefetch(%s);", address_of(s, PREFETCH_ROWS * stride.value));
-}
-
 static const char *load_vector(const site *s) {
     emitter *e = s->e;
-    if (!s->is_indexed && is_exactly(s->stride, 1)) {
-        prefetch_later_row(s);
-        return spell_run(s, address_of(s, 0), s->count);
-    }
+    if (!s->is_indexed && is_exactly(s->stride, 1)) return spell_run(s, address_of(s, 0), s->count);
     if (s->is_indexed || s->count == LANES_VARY)
         return spell(e->a, "load_lanes_%s(%s, %s)", s->stored, spell_lane(s), spell_count(s, s->count));
     if (is_exactly(s->stride, -1)) return spell_reversal(s, load_run(s, address_of(s, 1 - s->count), s->count));

@@ -43,6 +43,10 @@ typedef struct copy {
     uint8_t of[NEST_MAX_LOOPS];
 } copy;
 
+static inline bool is_first_copy(copy c) {
+    return !memcmp(&c, &(copy){0}, sizeof c);
+}
+
 typedef struct emitter {
     const nest *n;
     const cpu_machine *machine;
@@ -157,6 +161,13 @@ void emit_pointers(emitter *e);
 void emit_address(emitter *e, int id);
 void emit_load(emitter *e, int id, copy c);
 void emit_store(emitter *e, int id, copy c);
+
+/* The address of a copy's first lane, plus `elements`. */
+const char *spell_address(emitter *e, int id, copy c, int64_t elements);
+
+/* ---- prefetch.c ---- */
+
+void emit_prefetches(emitter *e, int id, copy c);
 
 /* ---- Reductions and scans (reduce.c) ---- */
 

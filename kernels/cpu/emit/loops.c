@@ -32,7 +32,8 @@ static bool is_placed_in(const emitter *e, int id, int place) {
 
 static void emit_instruction(emitter *e, int id, copy c) {
     const nest_instruction *x = &e->n->instructions[id];
-    if (is_access(x) && !memcmp(&c, &(copy){0}, sizeof c)) emit_address(e, id);
+    if (is_access(x) && is_first_copy(c)) emit_address(e, id);
+    if (is_access(x)) emit_prefetches(e, id, c);
     if (x->op == NEST_LOAD)
         emit_load(e, id, c);
     else if (x->op == NEST_STORE)

@@ -157,7 +157,7 @@ static void request(loop_kernel *const *kernels, int count, bool waits, counters
         return;
     }
     claim_kernels(b, kernels, count, waits);
-    int missing = b->kernel_count ? prepare_build(b, waits ? usable_cores() : 1) : 0;
+    int missing = b->kernel_count ? prepare_build(b, usable_cores()) : 0;
     if (missing) {
         pthread_once(&once, prepare_for_exit);
         if (counts) counts->compiles += missing;
