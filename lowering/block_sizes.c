@@ -8,6 +8,7 @@ enum {
     LEAST_PRODUCT_ROWS = 32,
     MOST_PRODUCT_ROWS = 256,
     PANEL_GRANULE = 64,
+    COPIED_BLOCK = 512,
     MOST_VECTOR_COLUMNS = 4096, /* one row reuses nothing, and streams best in long runs */
 };
 
@@ -73,17 +74,23 @@ static void wish_for_nest(const lowering *l, const cluster *c, const stage *s, i
     }
 }
 
+/* BLAS copies both factors of a large product on every call, and does its own blocking for the caches. */
+static bool copies_its_factors(const lowering *l, const stage *s) {
+    return widened(s->node->dtype) != LZ_FLOAT32 && factor_bytes(l, s) > 0.4 * (double)l->target->l2_bytes;
+}
+
 /* A panel of columns keeps its part of the second factor in cache while the rows go by. */
 static void wish_for_product(const lowering *l, const stage *s, int loop, wish *w) {
     product_axes axes = product_axes_of(s->node);
+    bool is_copied = copies_its_factors(l, s);
     if (has_axis(axes.rows, loop) && !(axes.rows >> loop >> 1)) {
         bool streams = !axes.batch && factor_bytes(l, s) > (double)l->target->l2_bytes;
-        w->least = larger(w->least, streams ? ROWS_FOR_STREAMING : LEAST_PRODUCT_ROWS);
+        w->least = larger(w->least, is_copied ? COPIED_BLOCK : streams ? ROWS_FOR_STREAMING : LEAST_PRODUCT_ROWS);
         w->granule = larger(w->granule, 16);
     } else if (has_axis(axes.columns, loop) && !(axes.columns >> loop >> 1)) {
         double column_bytes = volume_along(l, s, axes.summed) * dtype_bytes(s->node->dtype);
         int64_t columns = (int64_t)((double)l->target->l2_bytes * 0.6 / column_bytes) / PANEL_GRANULE * PANEL_GRANULE;
-        columns = axes.rows ? larger(columns, 2 * PANEL_GRANULE) : MOST_VECTOR_COLUMNS;
+        columns = !axes.rows ? MOST_VECTOR_COLUMNS : is_copied ? 2 * COPIED_BLOCK : larger(columns, 2 * PANEL_GRANULE);
         *w = (wish){w->is_fixed ? smaller(w->least, columns) : columns, PANEL_GRANULE, true};
     }
 }
@@ -119,10 +126,11 @@ static double imbalance(const lowering *l, cluster *c, cluster_axis *axis, int64
     return busiest / share;
 }
 
-/* Changes blocks, outermost first, until the threads get nearly equal shares. */
-static void balance(const lowering *l, cluster *c, const wish *wishes) {
+/* Changes blocks until the threads get nearly equal shares: those of `first`, and then the outermost. */
+static void balance(const lowering *l, cluster *c, const wish *wishes, int first) {
     int threads = l->target->threads;
-    for (int a = 0; a < c->axis_count; a++) {
+    for (int turn = 0; turn < c->axis_count; turn++) {
+        int a = !turn ? first : turn - (turn <= first);
         cluster_axis *axis = &c->axes[a];
         double best = imbalance(l, c, axis, axis->block);
         if (best < 1.06 || block_count(l, c) >= 8 * threads) return;
@@ -144,7 +152,7 @@ static void balance(const lowering *l, cluster *c, const wish *wishes) {
 
 void size_blocks(const lowering *l, cluster *c, bool across) {
     wish wishes[LZ_MAX_RANK];
-    bool has_product = false, streams_factor = false;
+    double largest_factor = 0;
     int panel_axis = NO_AXIS;
     for (int a = 0; a < c->axis_count; a++) {
         wishes[a] = (wish){1, 1};
@@ -154,12 +162,12 @@ void size_blocks(const lowering *l, cluster *c, bool across) {
                 wish_for_nest(l, c, s, loop_for(s, &c->axes[a]), &wishes[a]);
             if (s->kind != STAGE_PRODUCT) continue;
             wish_for_product(l, s, loop_for(s, &c->axes[a]), &wishes[a]);
-            has_product = true;
-            streams_factor |= factor_bytes(l, s) > (double)l->target->l1_bytes;
+            if (factor_bytes(l, s) > largest_factor) largest_factor = factor_bytes(l, s);
         }
         if (wishes[a].is_fixed) panel_axis = a;
         if (across && a == c->axis_count - 1) wishes[a] = (wish){l->target->vector_bytes, l->target->vector_bytes / 4};
     }
+    bool has_product = largest_factor > 0, streams_factor = largest_factor > (double)l->target->l1_bytes;
     bool keeps_tiles = nest_length(c->stages.items, c->stages.count) < c->stages.count;
     double budget = streams_factor ? 1.2 * (double)l->target->l2_bytes
                     : has_product  ? 2.0 * (double)l->target->l1_bytes
@@ -177,7 +185,8 @@ void size_blocks(const lowering *l, cluster *c, bool across) {
         if (axis->is_component) continue;
         int64_t least = axis->block, size = typical(l, axis->size);
         double wanted = wishes[a].is_fixed || items < 1 ? (double)least : (double)least * items;
-        if (streams_factor && !wishes[a].is_fixed && wanted > MOST_PRODUCT_ROWS) wanted = MOST_PRODUCT_ROWS;
+        if (streams_factor && !wishes[a].is_fixed)
+            wanted = (double)larger(least, smaller((int64_t)wanted, MOST_PRODUCT_ROWS));
         if (is_constant(axis->size))
             axis->block = even_block(size, (int64_t)wanted, wishes[a].granule);
         else /* a power of two, so that kernels do not depend on the sizes of the moment */
@@ -186,7 +195,10 @@ void size_blocks(const lowering *l, cluster *c, bool across) {
             axis->block < size && !wishes[a].is_fixed ? 1 : items * (double)least / (double)smaller(axis->block, size);
         if (streams_factor && !wishes[a].is_fixed && axis->block >= LEAST_PRODUCT_ROWS) items = 1;
     }
-    if (c->work >= SERIAL_WORK) balance(l, c, wishes);
+    /* Threads that share out one side of a product each read all of the other, so the longer side is cut. */
+    bool is_wide = largest_factor > 0.4 * (double)l->target->l2_bytes && panel_axis == 1 && c->axis_count == 2 &&
+                   c->axes[1].block > c->axes[0].block && c->axes[0].block > 1;
+    if (c->work >= SERIAL_WORK) balance(l, c, wishes, is_wide ? panel_axis : 0);
     for (int a = 0; a < c->axis_count; a++)
         if (is_constant(c->axes[a].size) && c->axes[a].block >= c->axes[a].size) c->axes[a].block = 0;
     if (panel_axis == NO_AXIS || !streams_factor) return;

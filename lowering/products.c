@@ -9,6 +9,8 @@ enum {
     LEAST_ROW_RUN = 16,
     LEAST_SPLIT_DEPTH = 2048,
     LEAST_ROWS_FOR_COPY = 32,
+    MOST_STREAMED_ROWS = 8,
+    LEAST_STREAMED_RUN_BYTES = 16 << 10,
 };
 
 static product_axes classify(const contraction *c) {
@@ -118,11 +120,20 @@ static bool has_small_shared_factor(const lowering *l, const contraction *c, con
            volume_of(l, c, c->b) * dtype_bytes(widened(y->dtype)) <= (double)l->target->l1_bytes / 2;
 }
 
+/* So is a batch of products with a few rows each. Loops read each second factor once, where it lies. */
+static bool has_few_rows_in_a_batch(const lowering *l, const contraction *c, const node *y) {
+    product_axes axes = classify(c);
+    return volume_of(l, c, axes.batch) > 1 && volume_of(l, c, axes.rows) <= MOST_STREAMED_ROWS &&
+           kind_of(y->dtype) == KIND_FLOAT &&
+           volume_of(l, c, axes.columns | axes.summed) * dtype_bytes(y->dtype) <= (double)l->target->l2_bytes;
+}
+
 static bool suits_library(lowering *l, const contraction *c, const node *y) {
     product_axes axes = classify(c);
     double m = volume_of(l, c, axes.rows), n = volume_of(l, c, axes.columns), k = volume_of(l, c, axes.summed);
     return l->target->multiplies(widened(y->dtype)) && !has_small_shared_factor(l, c, y) && n > 1 &&
-           k > LARGEST_INLINE_DEPTH && m * n * k > LARGEST_INLINE_VOLUME && (m > 1 || !streams_well(l, c, y));
+           k > LARGEST_INLINE_DEPTH && m * n * k > LARGEST_INLINE_VOLUME &&
+           (m > 1 ? !has_few_rows_in_a_batch(l, c, y) : !streams_well(l, c, y));
 }
 
 /* `x`, which has the contraction's axes `own`, with those of `order` that it has, in that order. */
@@ -226,16 +237,22 @@ static node *in_library_form(lowering *l, builder *b, const contraction *c, node
     return ir_view(b, product, &back);
 }
 
-/* A long sum with a small result is shared out by parts of the sum, so that no thread reads all of a factor.
- * Returns NULL for any other. */
+/* Whether threads had better share out the sum than the result. Each then reads only its part of both factors of a
+ * long sum with a small result, and reads whole rows of a matrix that a vector multiplies. */
+static bool is_shared_by_its_sum(const lowering *l, const contraction *c, lz_dtype dtype) {
+    product_axes axes = classify(c);
+    double depth = volume_of(l, c, axes.summed), columns = volume_of(l, c, axes.columns), threads = l->target->threads;
+    if (threads == 1 || volume_of(l, c, axes.batch) > 1) return false;
+    if (volume_of(l, c, axes.rows) == 1)
+        return depth >= 32 * threads && columns * dtype_bytes(dtype) < threads * LEAST_STREAMED_RUN_BYTES;
+    return depth >= LEAST_SPLIT_DEPTH && volume_of(l, c, c->result) * threads <= 2 * depth && 16 * columns <= depth;
+}
+
+/* Returns NULL if the product is not one for that. */
 static node *by_parts_of_the_sum(lowering *l, builder *b, const contraction *c, node *x, node *y) {
-    axis_set summed = classify(c).summed;
-    int axis = __builtin_ctz(summed), threads = l->target->threads;
-    double depth = volume_of(l, c, summed);
-    if (threads == 1 || c->rank == LZ_MAX_RANK || volume_of(l, c, classify(c).batch) > 1 || depth < LEAST_SPLIT_DEPTH ||
-        volume_of(l, c, c->result) * threads > 2 * depth || 16 * volume_of(l, c, classify(c).columns) > depth ||
-        !is_constant(c->sizes[axis]) || c->sizes[axis] < 8 * threads ||
-        shape_component_axis(l->symbols, c->rank, c->sizes) != NO_AXIS)
+    int axis = __builtin_ctz(classify(c).summed), threads = l->target->threads;
+    if (!is_shared_by_its_sum(l, c, y->dtype) || c->rank == LZ_MAX_RANK || !is_constant(c->sizes[axis]) ||
+        c->sizes[axis] < 8 * threads || shape_component_axis(l->symbols, c->rank, c->sizes) != NO_AXIS)
         return NULL;
     int64_t part = c->sizes[axis] / threads;
     int in_x = count_axes(c->a & first_axes(axis)), in_y = count_axes(c->b & first_axes(axis));

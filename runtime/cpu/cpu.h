@@ -81,6 +81,7 @@ typedef struct cpu_run {
     int64_t *first_blocks; /* for each component of the step under way */
     char **packed;         /* for each pack */
     char *whole_scratch;
+    size_t whole_scratch_bytes;
     crew *crew;
     _Atomic int outcome; /* a run_result */
     index_fault *fault;
@@ -104,5 +105,8 @@ void cpu_run_pack(cpu_run *r, const ready_call *c, char *packed);
 
 /* Aligned memory, on huge pages where the system allows. Free it with memory_free. */
 void *cpu_allocate(device *d, size_t bytes, failure *f);
+
+/* Lets the system have the pages within a part of that memory, whose contents are then undefined. */
+void cpu_discard(char *data, size_t bytes);
 
 #endif

@@ -105,7 +105,8 @@ static size_t find_packs(cpu_run *r, const run_arguments *a) {
     return most;
 }
 
-/* Packs a factor, and keeps the copy if the factor has been read before and there is room. */
+/* Packs a factor, and keeps the copy if the factor has been read before and there is room. The scratch that held it
+ * the first time then goes back to the system. */
 static void pack_factor(cpu_run *r, const run_arguments *a, int index, size_t *temporary_bytes) {
     const ready_pack *pack = &r->executable->packs[index];
     const gemm *g = r->executable->products[pack->call->product];
@@ -116,6 +117,7 @@ static void pack_factor(cpu_run *r, const run_arguments *a, int index, size_t *t
     *(r->packed[index] ? &a->counts->packed_reuses : &a->counts->weights_packed) += 1;
     if (r->packed[index]) return;
     bool is_kept = !m->is_lent && atomic_exchange(&m->product_reads, 1) && kept_bytes <= 2 * m->bytes;
+    if (is_kept) cpu_discard(r->whole_scratch + *temporary_bytes, r->whole_scratch_bytes - *temporary_bytes);
     packed_copy *copy = is_kept ? cpu_allocate(NULL, sizeof header + header.bytes, &(failure){0}) : NULL;
     r->packed[index] = copy ? copy->data : r->whole_scratch + claim(temporary_bytes, header.bytes);
     cpu_run_pack(r, pack->call, r->packed[index]);
@@ -147,8 +149,8 @@ static bool place_regions(cpu_run *r, cpu_workspace *w, const run_arguments *a) 
             r->regions[i].thread_stride =
                 claim(source->kind == REGION_ARENA ? &shared : &each, (size_t)largest(r, source->bytes));
     }
-    size_t whole =
-        claim(&shared, (size_t)larger((int64_t)find_packs(r, a), (int64_t)r->executable->whole_scratch_bytes));
+    r->whole_scratch_bytes = (size_t)larger((int64_t)find_packs(r, a), (int64_t)r->executable->whole_scratch_bytes);
+    size_t whole = claim(&shared, r->whole_scratch_bytes);
     each = each >> 50 ? SIZE_MAX >> 14 : (size_t)round_up((int64_t)each, r->threads > 1 ? PAGE : 1);
     size_t scratch = claim(&shared, each * r->threads);
     if (!slab_reserve(&w->values, shared, a->counts, r->failure)) return false;
