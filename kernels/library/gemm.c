@@ -9,13 +9,13 @@
 #include "support/numbers.h"
 
 enum {
-    ONEDNN_VOLUME = 1 << 19,   /* from this m n k, oneDNN's speed repays its microsecond a call */
-    PACKED_ELEMENTS = 1 << 14, /* from this k n, a packed B pays even for two rows */
-    NARROW_COLUMNS = 16,       /* below this, BLAS wastes fewer lanes */
-    CACHED_BYTES = 256 << 10,  /* a B of this size is cheap to read again for a few more rows */
-    NOMINAL_ROWS = 64,         /* the product for which B's packed layout is chosen */
-    PASS_ROWS = 4,             /* another pass over B costs about as much as this many rows */
-    MAX_HEIGHTS = 6,
+    ONEDNN_VOLUME = 1 << 19, /* from this m n k, oneDNN's speed repays its microsecond a call */
+    ONEDNN_ELEMENTS =
+        1 << 14,         /* below this k n, B is read fastest where it lies; from it, packing pays even for two rows */
+    NARROW_COLUMNS = 16, /* below this, BLAS wastes fewer lanes */
+    NOMINAL_ROWS = 64,   /* the product for which B's packed layout is chosen */
+    PASS_ROWS = 4,       /* another pass over B costs about as much as this many rows */
+    MAX_HEIGHTS = 5,
     PANEL_KINDS = 2, /* full, and last */
 };
 
@@ -69,10 +69,9 @@ reason gemm_preferred_route(const gemm_spec *spec) {
     if (spec->dtype == LZ_BFLOAT16) return spec->may_pack ? REASON_PRODUCT_PACKED : REASON_PRODUCT_ONEDNN;
 
     /* One row reads B once however it lies, so a packed copy would only take memory. */
-    if (m == 1 || s->n < NARROW_COLUMNS) return REASON_PRODUCT_BLAS_SHAPE;
-    bool is_large = s->m * s->n * s->k >= ONEDNN_VOLUME;
-    if (spec->may_pack && (is_large || s->n * s->k >= PACKED_ELEMENTS)) return REASON_PRODUCT_PACKED;
-    return is_large ? REASON_PRODUCT_ONEDNN : REASON_PRODUCT_BLAS_SHAPE;
+    if (m == 1 || s->n < NARROW_COLUMNS || s->n * s->k < ONEDNN_ELEMENTS) return REASON_PRODUCT_BLAS_SHAPE;
+    if (spec->may_pack) return REASON_PRODUCT_PACKED;
+    return s->m * s->n * s->k >= ONEDNN_VOLUME ? REASON_PRODUCT_ONEDNN : REASON_PRODUCT_BLAS_SHAPE;
 }
 
 static void choose_heights(gemm *g) {
@@ -82,8 +81,7 @@ static void choose_heights(gemm *g) {
         /* A transposed A has no more rows than its columns are apart. */
         bool is_transposed = s->k > 1 && s->a_column != 1;
         tallest = is_transposed ? smaller(larger(s->m, NOMINAL_ROWS), s->a_column) : larger(s->m, NOMINAL_ROWS);
-        int64_t ratio = s->n * s->k * dtype_bytes(g->spec.dtype) <= CACHED_BYTES ? 4 : 2;
-        for (int64_t height = 1; height < smaller(tallest, NOMINAL_ROWS); height *= height == 1 ? 4 : ratio)
+        for (int64_t height = 1; height < tallest && height <= NOMINAL_ROWS; height *= 4)
             g->heights[g->height_count++] = height;
     } else if (g->spec.last_m > 0 && g->spec.last_m < s->m) {
         g->heights[g->height_count++] = g->spec.last_m;

@@ -149,10 +149,10 @@ static bool place_regions(cpu_run *r, cpu_workspace *w, const run_arguments *a) 
             r->regions[i].thread_stride =
                 claim(source->kind == REGION_ARENA ? &shared : &each, (size_t)largest(r, source->bytes));
     }
-    r->whole_scratch_bytes = (size_t)larger((int64_t)find_packs(r, a), (int64_t)r->executable->whole_scratch_bytes);
-    size_t whole = claim(&shared, r->whole_scratch_bytes);
     each = each >> 50 ? SIZE_MAX >> 14 : (size_t)round_up((int64_t)each, r->threads > 1 ? PAGE : 1);
     size_t scratch = claim(&shared, each * r->threads);
+    r->whole_scratch_bytes = (size_t)larger((int64_t)find_packs(r, a), (int64_t)r->executable->whole_scratch_bytes);
+    size_t whole = claim(&shared, r->whole_scratch_bytes);
     if (!slab_reserve(&w->values, shared, a->counts, r->failure)) return false;
     char *base = w->values.data;
     r->whole_scratch = base + whole;
