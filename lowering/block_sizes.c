@@ -162,7 +162,8 @@ void size_blocks(const lowering *l, cluster *c, bool across) {
                 wish_for_nest(l, c, s, loop_for(s, &c->axes[a]), &wishes[a]);
             if (s->kind != STAGE_PRODUCT) continue;
             wish_for_product(l, s, loop_for(s, &c->axes[a]), &wishes[a]);
-            if (factor_bytes(l, s) > largest_factor) largest_factor = factor_bytes(l, s);
+            double bytes = product_role(s, loop_for(s, &c->axes[a])) ? factor_bytes(l, s) : 1; /* a batch shares none */
+            if (bytes > largest_factor) largest_factor = bytes;
         }
         if (wishes[a].is_fixed) panel_axis = a;
         if (across && a == c->axis_count - 1) wishes[a] = (wish){l->target->vector_bytes, l->target->vector_bytes / 4};

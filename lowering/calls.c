@@ -176,7 +176,9 @@ static int make_call(lowering *l, const cluster *c, stage *const *stages, int co
     count = nest_length(stages, count);
     if (s->kind == STAGE_NEST) {
         nest_frame frame = choose_loops(l, stages, count);
-        *out = build_nest_call(l, stages, count, &frame);
+        int first = (int)(stages - c->stages.items);
+        guest_list guests = first == c->host ? find_guests(l, c, first) : (guest_list){0};
+        *out = build_nest_call(l, stages, count, &frame, &guests);
     } else {
         *out = s->kind == STAGE_PRODUCT   ? product_call(l, c, s)
                : s->kind == STAGE_SORT    ? sort_call(l, s)
@@ -221,9 +223,7 @@ static void add_costs(lowering *l, const stage *s, step *out) {
     for (int i = 0; i < access_count(s); i++) {
         const term *t = access_at(s, i);
         if (memory_of(t)->is_tile || !memory_of(t)->id) continue;
-        axis_set moving = 0;
-        for (int loop = 0; loop < s->loop_count; loop++)
-            moving |= (axis_set)(t->map->sources[loop] != NO_AXIS || is_indirect(t)) << loop;
+        axis_set moving = is_indirect(t) ? first_axes(s->loop_count) : moving_loops(t);
         extent elements = s->kind == STAGE_CONVOLUTION ? shape_volume(y, t->node->rank, shape_of(t->node))
                           : moving                     ? iterations(l, s, moving, false)
                                                        : 1;
@@ -255,6 +255,7 @@ void build_steps(lowering *l) {
         if (l->target->blocks_steps) gather_mergeable(c->stages.items, c->stages.count);
         merge_nests(l, c->stages.items, c->stages.count, c->shared);
         choose_blocks(l, c);
+        c->host = find_host(l, c);
 
         add_axes(l, c, out);
         out->calls = ARENA_NEW(&p->arena, call, c->stages.count);

@@ -113,6 +113,7 @@ struct cluster {
     LIST(stage *) stages;
     axis_set shared; /* indices into each stage's `shared_loops` */
     double work;
+    int host; /* see find_host */
     int axis_count;
     cluster_axis axes[LZ_MAX_RANK];
 };
@@ -197,6 +198,13 @@ static inline bool is_indirect(const term *t) {
     return t->map->rank > t->stage->loop_count;
 }
 
+/* The loops of its stage along which it moves, other than by indices from data. */
+static inline axis_set moving_loops(const term *t) {
+    axis_set loops = 0;
+    for (int i = 0; i < t->stage->loop_count; i++) loops |= (axis_set)(t->map->sources[i] != NO_AXIS) << i;
+    return loops;
+}
+
 static inline bool is_write(const node *n) {
     return n->op == OP_UPDATE || n->op == OP_SCATTER || n->op == OP_SCATTER_ADD;
 }
@@ -277,10 +285,25 @@ nest_frame choose_loops(const lowering *l, stage *const *stages, int count);
 extent stride_in(const term *t, int nest_loop);
 int lanes_for(const lowering *l, stage *const *stages, int count);
 
+/* ---- overlap.c ---- */
+
+/* Memory that a nest prefetches for the other calls of its step. */
+typedef struct guest_list {
+    int count, rates[NEST_MAX_GUESTS];
+    address starts[NEST_MAX_GUESTS];
+} guest_list;
+
+/* Whether the access goes through more memory than is likely to stay in a core's own caches. */
+bool streams(const lowering *l, const term *t);
+
+/* The first stage of the nest that has time to take guests, or -1. */
+int find_host(const lowering *l, const cluster *c);
+guest_list find_guests(lowering *l, const cluster *c, int host);
+
 /* ---- calls.c, nests.c and regions.c ---- */
 
 void build_steps(lowering *l);
-call build_nest_call(lowering *l, stage *const *stages, int count, const nest_frame *frame);
+call build_nest_call(lowering *l, stage *const *stages, int count, const nest_frame *frame, const guest_list *guests);
 
 /* The address of an element of `m`. Its region is provisional until assign_regions. */
 address address_in(lowering *l, memory *m, extent element);

@@ -10,6 +10,7 @@ sources += files(
     'lower.c',
     'merge.c',
     'nests.c',
+    'overlap.c',
     'prepare.c',
     'print.c',
     'products.c',

@@ -38,14 +38,6 @@ static void point_at(nest_maker *m, nest_access *access, address place) {
     m->pointers[m->pointer_count++] = place;
 }
 
-/* Whether the access goes through more memory than is likely to stay in a core's own caches. */
-static bool streams(const lowering *l, const term *t) {
-    axis_set moving = 0;
-    for (int i = 0; i < t->stage->loop_count; i++) moving |= (axis_set)(t->map->sources[i] != NO_AXIS) << i;
-    double bytes = volume_along(l, t->stage, moving) * dtype_bytes(t->node->dtype);
-    return l->target->blocks_steps && !memory_of(t)->is_tile && bytes > 0.6 * (double)l->target->l2_bytes;
-}
-
 static nest_access access_of(nest_maker *m, const term *t) {
     nest_access access = {t->node->dtype, .streams = streams(m->l, t)};
     point_at(m, &access, address_in(m->l, memory_of(t), t->flat->offset));
@@ -226,7 +218,7 @@ static bool only_moves(const stage *s) {
     return t->value && s->combiner == OP_COPY;
 }
 
-call build_nest_call(lowering *l, stage *const *stages, int count, const nest_frame *frame) {
+call build_nest_call(lowering *l, stage *const *stages, int count, const nest_frame *frame, const guest_list *guests) {
     nest_maker m = {l, stages, frame};
     nest loops = {frame->count, frame->parallel_count, frame->vector_loop};
     for (int k = 0; k < frame->count; k++) loops.sizes[k] = as_nest_int(&m, frame->sizes[k]);
@@ -237,7 +229,12 @@ call build_nest_call(lowering *l, stage *const *stages, int count, const nest_fr
         build_stage(&m, stages[k], count);
         c.is_copy &= only_moves(stages[k]);
     }
-    c.nest = number_nest(l, nest_end(m.builder, &l->step_arena, m.pointer_count, m.parameter_count));
+    nest *n = nest_end(m.builder, &l->step_arena, m.pointer_count, m.parameter_count);
+    for (; n->guest_count < guests->count && m.pointer_count < NEST_MAX_ACCESSES; n->guest_count++) {
+        n->guest_rates[n->guest_count] = guests->rates[n->guest_count];
+        m.pointers[m.pointer_count++] = guests->starts[n->guest_count];
+    }
+    c.nest = number_nest(l, n);
 
     c.pointer_count = m.pointer_count;
     c.pointers = arena_copy(&l->plan->arena, m.pointers, sizeof(address) * m.pointer_count);

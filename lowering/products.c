@@ -10,6 +10,7 @@ enum {
     LEAST_SPLIT_DEPTH = 2048,
     LEAST_ROWS_FOR_COPY = 32,
     MOST_STREAMED_ROWS = 8,
+    MOST_MIXED_ROWS = 16,
     LEAST_STREAMED_RUN_BYTES = 16 << 10,
 };
 
@@ -112,12 +113,12 @@ static bool streams_well(lowering *l, const contraction *c, const node *matrix) 
 
 /* Loops multiply rows by a factor that stays in the first cache as fast as a library does, for any number
  * of rows and with no cost for each call. */
-static bool has_small_shared_factor(const lowering *l, const contraction *c, const node *y) {
+static bool is_small_shared_factor(const lowering *l, const contraction *c, axis_set own, const node *y) {
     product_axes axes = classify(c);
     for (int i = 0; i < c->rank; i++)
-        if (has_axis(c->b, i) && !is_constant(c->sizes[i])) return false;
+        if (has_axis(own, i) && !is_constant(c->sizes[i])) return false;
     return l->target->blocks_steps && kind_of(y->dtype) == KIND_FLOAT && volume_of(l, c, axes.batch) == 1 &&
-           volume_of(l, c, c->b) * dtype_bytes(widened(y->dtype)) <= (double)l->target->l1_bytes / 2;
+           volume_of(l, c, own) * dtype_bytes(widened(y->dtype)) <= (double)l->target->l1_bytes / 2;
 }
 
 /* So is a batch of products with a few rows each. Loops read each second factor once, where it lies. */
@@ -128,12 +129,24 @@ static bool has_few_rows_in_a_batch(const lowering *l, const contraction *c, con
            volume_of(l, c, axes.columns | axes.summed) * dtype_bytes(y->dtype) <= (double)l->target->l2_bytes;
 }
 
+/* A few rows that mix a few long ones, which loops can walk side by side. */
+static bool mixes_few_rows(lowering *l, const contraction *c, const node *y) {
+    product_axes axes = classify(c);
+    view_info view;
+    const view_info *views = &view;
+    factor_addresses(l->symbols, y, c, c->b, &view);
+    axis_set run = last_run(l->symbols, axes.columns, c->sizes, &views, 1);
+    return is_small_shared_factor(l, c, c->a, y) && volume_of(l, c, axes.summed) <= MOST_MIXED_ROWS && run &&
+           view.strides[last_axis(run)] == 1;
+}
+
 static bool suits_library(lowering *l, const contraction *c, const node *y) {
     product_axes axes = classify(c);
     double m = volume_of(l, c, axes.rows), n = volume_of(l, c, axes.columns), k = volume_of(l, c, axes.summed);
-    return l->target->multiplies(widened(y->dtype)) && !has_small_shared_factor(l, c, y) && n > 1 &&
-           k > LARGEST_INLINE_DEPTH && m * n * k > LARGEST_INLINE_VOLUME &&
-           (m > 1 ? !has_few_rows_in_a_batch(l, c, y) : !streams_well(l, c, y));
+    if (!l->target->multiplies(widened(y->dtype)) || n <= 1 || k <= LARGEST_INLINE_DEPTH ||
+        m * n * k <= LARGEST_INLINE_VOLUME || is_small_shared_factor(l, c, c->b, y))
+        return false;
+    return m <= 1 ? !streams_well(l, c, y) : !has_few_rows_in_a_batch(l, c, y) && !mixes_few_rows(l, c, y);
 }
 
 /* `x`, which has the contraction's axes `own`, with those of `order` that it has, in that order. */
@@ -328,7 +341,7 @@ node *prepare_product(lowering *l, builder *b, const node *n, node *const *opera
             reduced |= (axis_set)has_axis(later, i) << count_axes(c.result & first_axes(i));
         return ir_reduce(b, OP_SUM, in_library_form(l, b, &c, x, y), reduced);
     }
-    if (has_small_shared_factor(l, &c, y) && volume_of(l, &c, classify(&c).rows) >= LEAST_ROWS_FOR_COPY &&
+    if (is_small_shared_factor(l, &c, c.b, y) && volume_of(l, &c, classify(&c).rows) >= LEAST_ROWS_FOR_COPY &&
         volume_of(l, &c, classify(&c).summed) > LARGEST_INLINE_DEPTH)
         y = with_adjacent_columns(l, b, &c, y);
     return as_sum_of_products(l, b, &c, x, y);

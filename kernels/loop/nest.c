@@ -27,12 +27,14 @@ uint64_t hash_instruction(uint64_t hash, const nest_instruction *in) {
 }
 
 typedef struct outline {
-    int fields[9];
+    int fields[9], guest_rates[NEST_MAX_GUESTS];
 } outline;
 
 static outline outline_of(const nest *n) {
-    return (outline){{n->loop_count, n->parallel_count, n->vector_loop, n->partials, n->cascades, n->access_count,
-                      n->instruction_count, n->pointer_count, n->parameter_count}};
+    outline o = {{n->loop_count, n->parallel_count, n->vector_loop, n->partials, n->cascades, n->access_count,
+                  n->instruction_count, n->pointer_count, n->parameter_count}};
+    memcpy(o.guest_rates, n->guest_rates, sizeof o.guest_rates);
+    return o;
 }
 
 uint64_t nest_hash(const nest *n) {

@@ -168,6 +168,10 @@ const char *spell_address(emitter *e, int id, copy c, int64_t elements);
 /* ---- prefetch.c ---- */
 
 void emit_prefetches(emitter *e, int id, copy c);
+void start_guests(emitter *e);
+
+/* For one pass through the innermost loop. */
+void prefetch_guests(emitter *e);
 
 /* ---- Reductions and scans (reduce.c) ---- */
 

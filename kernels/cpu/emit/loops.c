@@ -144,6 +144,7 @@ static void emit_ordered_loops(emitter *e) {
 }
 
 static void emit_body(emitter *e, int loop) {
+    if (loop + 1 == e->n->loop_count) prefetch_guests(e);
     emit_instructions(e, loop, false);
     if (loop + 1 < e->n->loop_count) {
         if (loop + 1 == e->n->parallel_count)
@@ -255,6 +256,7 @@ static void emit_whole(void *state) {
     for (int loop = 0; loop < n->parallel_count; loop++)
         if (!is_constant(n->sizes[loop])) LINE(e, "if (p%d == 0) return;", n->sizes[loop].parameter);
     emit_pointers(e);
+    start_guests(e);
     emit_body(e, NO_LOOP);
     emit_line(e, "}");
 }
