@@ -58,6 +58,17 @@ static bool is_batch_axis(const cluster *c, const cluster_axis *axis) {
     return false;
 }
 
+/* Blocks grow along the last axis first, so that is the one along which the last stage stores. */
+static void put_channels_last(cluster *c) {
+    const stage *s = c->stages.items[c->stages.count - 1];
+    for (int a = 0; s->kind == STAGE_NEST && memory_of(s->store)->image.channels && a + 1 < c->axis_count; a++) {
+        cluster_axis axis = c->axes[a];
+        if (s->store->flat->strides[loop_for(s, &axis)] != 1) continue;
+        c->axes[a] = c->axes[a + 1];
+        c->axes[a + 1] = axis;
+    }
+}
+
 void join_axes(lowering *l, cluster *c) {
     cluster_axis reversed[LZ_MAX_RANK];
     int count = 0;
@@ -81,4 +92,5 @@ void join_axes(lowering *l, cluster *c) {
     for (int batches = 1; batches >= 0; batches--)
         for (int a = count - 1; a >= 0; a--)
             if (is_batch_axis(c, &reversed[a]) == batches) c->axes[c->axis_count++] = reversed[a];
+    put_channels_last(c);
 }

@@ -3,12 +3,11 @@
 
 void address_whole(lowering *l, term *t) {
     if (!t->flat) t->flat = ARENA_NEW(&l->step_arena, view_info, 1);
-    if (t->value) {
-        row_major_addresses(l, t, t->flat);
-        return;
-    }
     extent strides[LZ_MAX_RANK] = {0};
-    strides[attributes_of(t->node)[0]] = 1;
+    if (t->value)
+        value_strides(l, t, strides);
+    else
+        strides[attributes_of(t->node)[0]] = 1;
     map_addresses(l->symbols, t->map, strides, t->flat);
 }
 

@@ -155,6 +155,9 @@ static call convolution_call(lowering *l, const stage *s) {
     convolution_match match;
     match_convolution(l, s->node, &match);
     c.convolution = match.spec;
+    c.convolution.source_is_interleaved = memory_of(s->operands[0])->image.channels;
+    c.convolution.result_is_interleaved = memory_of(s->store)->image.channels;
+    c.convolution.may_keep_weights = memory_of(s->operands[1])->input >= 0 && !memory_of(s->operands[1])->is_written;
     return c;
 }
 

@@ -82,6 +82,7 @@ static void run_passes(void *state) {
     count_nodes(l);
     build_stages(l);
     schedule_stages(l);
+    choose_layouts(l);
     form_clusters(l);
     build_steps(l);
     assign_regions(l);

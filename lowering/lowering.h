@@ -9,6 +9,11 @@
 typedef struct stage stage;
 typedef struct cluster cluster;
 
+/* Row-major [batch, channels, pixels] that is stored as [batch, pixels, channels]; or zeros. */
+typedef struct image_layout {
+    int64_t channels, pixels;
+} image_layout;
+
 /* A place for elements. Values that are written in place, or only reshaped, share one. */
 typedef struct memory {
     const node *node;  /* whose shape and dtype it has */
@@ -17,6 +22,7 @@ typedef struct memory {
     bool is_written;
     int first_use, last_use; /* positions in the schedule */
     int load_count;
+    image_layout image;
 
     cluster *first_reader, *first_writer; /* among the clusters so far, which are formed backwards */
     cluster *owner;                       /* the one that uses it, unless `is_shared` */
@@ -175,6 +181,10 @@ typedef struct convolution_match {
 
 bool match_convolution(const lowering *l, const node *n, convolution_match *match);
 
+/* A library's vectors hold channels, and need a change of layout. Those of loops lie along a row of the image as it
+ * is, which is better where a group has too few channels to fill a vector or to repay that change. */
+bool slides_best_in_loops(const lowering *l, const convolution_spec *s);
+
 /* ---- stages.c and storing.c ---- */
 
 void build_stages(lowering *l);
@@ -234,9 +244,6 @@ static inline bool same_shape(const node *a, const node *b) {
 
 void schedule_stages(lowering *l);
 
-/* The addresses that a load or store touches when its value is laid out in row-major order. */
-void row_major_addresses(lowering *l, const term *t, view_info *view);
-
 /* Boxes within a shape, each as a map that only slices. */
 typedef struct box_list {
     int count;
@@ -246,6 +253,13 @@ typedef struct box_list {
 /* Takes what `map` addresses out of the boxes. Returns false, with no change, if that is no box or
  * would leave too many. */
 bool boxes_remove(symbols *s, box_list *list, const axis_map *map);
+
+/* ---- layouts.c ---- */
+
+void choose_layouts(lowering *l);
+
+/* The strides of the value that a load or store touches. */
+void value_strides(lowering *l, const term *t, extent *strides);
 
 /* ---- clusters.c and merge.c ---- */
 

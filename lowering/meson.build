@@ -6,6 +6,7 @@ sources += files(
     'calls.c',
     'clusters.c',
     'dot.c',
+    'layouts.c',
     'loops.c',
     'lower.c',
     'merge.c',

@@ -318,10 +318,11 @@ static node *with_adjacent_columns(lowering *l, builder *b, const contraction *c
 
 node *prepare_product(lowering *l, builder *b, const node *n, node *const *operands, const node *reader) {
     convolution_match match;
-    if (match_convolution(l, n, &match)) return ir_remake(b, n, operands);
     contraction c;
     node_contraction(n, &c);
     node *x = operands[0], *y = operands[1];
+    if (match_convolution(l, n, &match))
+        return slides_best_in_loops(l, &match.spec) ? as_sum_of_products(l, b, &c, x, y) : ir_remake(b, n, operands);
 
     /* The factor with the result's last axis gives the columns, so that the result needs no transposing. */
     int last = last_own_axis(&c, n, reader);

@@ -44,7 +44,7 @@ static memory *new_memory(lowering *l, const node *n, int input) {
     return arena_copy(&l->arena, &(memory){n, input, .output = -1, .first_use = -1, .last_use = -1}, sizeof(memory));
 }
 
-void row_major_addresses(lowering *l, const term *t, view_info *view) {
+static void row_major_addresses(lowering *l, const term *t, view_info *view) {
     extent strides[LZ_MAX_RANK];
     shape_strides(l->symbols, t->value->node->rank, shape_of(t->value->node), strides);
     map_addresses(l->symbols, t->map, strides, view);

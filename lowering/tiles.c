@@ -75,6 +75,11 @@ void lay_out_tile(lowering *l, const cluster *c, const term *t, bool across) {
         sizes[source] = axis->block ? axis->block : axis->size;
         if (across) innermost = source;
     }
+    if (m->image.channels) {
+        extent whole[LZ_MAX_RANK];
+        value_strides(l, t, whole);
+        for (int j = 0; j < rank; j++) innermost = whole[j] == 1 && shape_of(m->node)[j] > 1 ? j : innermost;
+    }
     if (!m->tile_strides) m->tile_strides = ARENA_NEW(&l->arena, extent, rank);
     for (int k = rank; k >= 0; k--) {
         int j = k == rank ? innermost : k;

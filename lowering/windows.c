@@ -1,6 +1,8 @@
 /* Recognises a contraction that slides a window over its source, for a library's convolution. */
 #include "lowering/lowering.h"
 
+enum { FEW_INPUTS = 4, FEW_OUTPUTS = 8 };
+
 /* If `n` is a zero border around another node's last `spatial` axes, notes the border and returns that node. */
 static node *without_padding(node *n, int spatial, convolution_spec *spec) {
     if (n->op != OP_UPDATE || n->operands[0]->op != OP_CONSTANT || attributes_of(n->operands[0])[0]) return n;
@@ -81,4 +83,11 @@ bool match_convolution(const lowering *l, const node *n, convolution_match *matc
         if (match_factors(l, &c, n->operands[side], side ? c.b : c.a, match)) return true;
     }
     return false;
+}
+
+bool slides_best_in_loops(const lowering *l, const convolution_spec *s) {
+    bool is_thin = s->groups > 1 ? s->inputs == 1 && s->outputs <= FEW_OUTPUTS
+                                 : s->outputs <= FEW_OUTPUTS || (s->inputs <= FEW_INPUTS && s->stride[1] == 1);
+    int lanes = l->target->vector_bytes / (int)sizeof(float);
+    return l->target->blocks_steps && is_thin && s->stride[1] <= 2 && 3 * s->result[1] >= 2 * lanes;
 }

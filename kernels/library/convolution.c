@@ -35,7 +35,8 @@ static bool is_in_range(const convolution_spec *s) {
  * reorders take most of the time, and those to and from blocks are the fastest. */
 static onednn_form preferred_form(const convolution_spec *s) {
     int64_t window = s->window[0] * s->window[1];
-    bool fills_blocks = s->groups * s->outputs >= BLOCK_CHANNELS;
+    bool fills_blocks =
+        s->groups * s->outputs >= BLOCK_CHANNELS && !s->source_is_interleaved && !s->result_is_interleaved;
     return window == 1                                       ? ONEDNN_PLAIN
            : fills_blocks && s->inputs * window <= SHORT_SUM ? ONEDNN_BLOCKED
                                                              : ONEDNN_CHOSEN;
@@ -65,7 +66,8 @@ static dnnl_status_t create_reorder(convolution *c, const convolution_spec *spec
         status = role == ONEDNN_RESULT ? onednn_create_reorder(&c->reorders[role], onednn_cpu(), chosen, plain)
                                        : onednn_create_reorder(&c->reorders[role], onednn_cpu(), plain, chosen);
         c->offsets[role] = c->scratchpad_offset;
-        c->scratchpad_offset += (size_t)round_up((int64_t)onednn_bytes(&c->primitive, role), CACHE_LINE);
+        if (role != ONEDNN_WEIGHTS)
+            c->scratchpad_offset += (size_t)round_up((int64_t)onednn_bytes(&c->primitive, role), CACHE_LINE);
     }
     dnnl_memory_desc_destroy(plain);
     return status;
@@ -79,7 +81,7 @@ static void destroy_primitives(convolution *c) {
 static dnnl_status_t create_primitives(convolution *c, const convolution_spec *spec, onednn_form form) {
     *c = (convolution){omp_get_max_threads()};
     convolution_spec chunk = *spec;
-    chunk.batch = chunk_images(spec, c->threads);
+    if (!spec->source_is_interleaved || !spec->result_is_interleaved) chunk.batch = chunk_images(spec, c->threads);
     c->chunk_count = spec->batch / chunk.batch;
     dnnl_status_t status = onednn_create_convolution(&c->primitive, onednn_cpu(), &chunk, form);
     int64_t scratchpad = (int64_t)onednn_bytes(&c->primitive, ONEDNN_SCRATCH);
@@ -113,6 +115,14 @@ void convolution_destroy(convolution *c) {
     memory_free(c);
 }
 
+size_t convolution_packed_bytes(const convolution *c) {
+    return onednn_bytes(&c->reorders[ONEDNN_WEIGHTS], ONEDNN_RESULT);
+}
+
+uint64_t convolution_packed_key(const convolution *c) {
+    return onednn_layout_hash(c->primitive.layouts[ONEDNN_WEIGHTS]);
+}
+
 size_t convolution_scratch_bytes(const convolution *c) {
     return c->scratch_bytes;
 }
@@ -136,9 +146,8 @@ static dnnl_status_t run_chunks(const convolution *c, dnnl_stream_t stream, cons
     for (int64_t chunk = 0; chunk < c->chunk_count && status == dnnl_success; chunk++) {
         const void *given[TENSORS] = {source, weights, result}, *used[TENSORS];
         for (int role = 0; role < TENSORS; role++)
-            used[role] = c->reorders[role].handle ? scratch + c->offsets[role] : given[role];
-        for (int role = chunk ? ONEDNN_SOURCE : ONEDNN_WEIGHTS; role >= 0 && status == dnnl_success; role--)
-            status = run_once(&c->reorders[role], stream, given[role], NULL, used[role], scratchpad);
+            used[role] = role != ONEDNN_WEIGHTS && c->reorders[role].handle ? scratch + c->offsets[role] : given[role];
+        status = run_once(&c->reorders[ONEDNN_SOURCE], stream, source, NULL, used[ONEDNN_SOURCE], scratchpad);
         if (status == dnnl_success) status = run_once(&c->primitive, stream, used[0], used[1], used[2], scratchpad);
         if (status == dnnl_success)
             status = run_once(&c->reorders[ONEDNN_RESULT], stream, used[ONEDNN_RESULT], NULL, result, scratchpad);
@@ -148,13 +157,25 @@ static dnnl_status_t run_chunks(const convolution *c, dnnl_stream_t stream, cons
     return status;
 }
 
-bool convolution_run(const convolution *c, const void *source, const void *weights, void *result, void *scratch,
-                     failure *f) {
+/* Packs the weights into `result` if there is no source. */
+static bool run_on_own_stream(const convolution *c, const void *source, const void *weights, void *result,
+                              void *scratch, failure *f) {
     int threads = threads_limit(c->threads);
     dnnl_stream_t stream = NULL;
     dnnl_status_t status = dnnl_stream_create(&stream, onednn_cpu(), dnnl_stream_in_order);
-    if (status == dnnl_success) status = run_chunks(c, stream, source, weights, result, scratch);
+    if (status == dnnl_success)
+        status = source ? run_chunks(c, stream, source, weights, result, scratch)
+                        : run_once(&c->reorders[ONEDNN_WEIGHTS], stream, weights, NULL, result, scratch);
     if (stream) dnnl_stream_destroy(stream);
     threads_restore(threads);
     return onednn_check(status, "run a convolution", f);
+}
+
+bool convolution_pack(const convolution *c, const void *weights, void *packed, void *scratch, failure *f) {
+    return run_on_own_stream(c, NULL, weights, packed, scratch, f);
+}
+
+bool convolution_run(const convolution *c, const void *source, const void *weights, void *result, void *scratch,
+                     failure *f) {
+    return run_on_own_stream(c, source, weights, result, scratch, f);
 }

@@ -87,6 +87,11 @@ static shape convolution_shape(const convolution_spec *c, onednn_role role) {
                            : (shape){dnnl_f32, 5, {c->groups, c->outputs, c->inputs, c->window[0], c->window[1]}};
     s.strides[s.rank - 1] = 1;
     for (int axis = s.rank - 1; axis > 0; axis--) s.strides[axis - 1] = s.strides[axis] * s.sizes[axis];
+    if (role == ONEDNN_SOURCE ? c->source_is_interleaved : role == ONEDNN_RESULT && c->result_is_interleaved) {
+        s.strides[1] = 1;
+        s.strides[2] *= s.sizes[1];
+        s.strides[3] *= s.sizes[1];
+    }
     return s;
 }
 
@@ -223,6 +228,21 @@ dnnl_status_t onednn_create_convolution(onednn_primitive *p, dnnl_engine_t engin
 void onednn_destroy(onednn_primitive *p) {
     if (p->handle) dnnl_primitive_destroy(p->handle);
     *p = (onednn_primitive){0};
+}
+
+uint64_t onednn_layout_hash(const_dnnl_memory_desc_t layout) {
+    int rank = 0, blocks = 0;
+    dnnl_memory_desc_query(layout, dnnl_query_ndims_s32, &rank);
+    dnnl_memory_desc_query(layout, dnnl_query_inner_nblks_s32, &blocks);
+    const dnnl_query_t lists[] = {dnnl_query_dims, dnnl_query_padded_dims, dnnl_query_strides, dnnl_query_inner_blks,
+                                  dnnl_query_inner_idxs};
+    uint64_t hash = 0;
+    for (int i = 0; i < COUNT_OF(lists); i++) {
+        const dnnl_dims_t *list = NULL;
+        if (dnnl_memory_desc_query(layout, lists[i], &list) == dnnl_success && list)
+            hash = hash_bytes(hash, *list, sizeof(dnnl_dim_t) * (size_t)(i < 3 ? rank : blocks));
+    }
+    return hash;
 }
 
 size_t onednn_bytes(const onednn_primitive *p, onednn_role role) {

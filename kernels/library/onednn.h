@@ -63,6 +63,7 @@ dnnl_status_t onednn_product_layout(dnnl_memory_desc_t *layout, const onednn_pro
 dnnl_status_t onednn_packed_layout(dnnl_memory_desc_t *layout, dnnl_engine_t engine, const onednn_product *product);
 dnnl_status_t onednn_convolution_layout(dnnl_memory_desc_t *layout, const convolution_spec *spec, onednn_role role);
 
+uint64_t onednn_layout_hash(const_dnnl_memory_desc_t layout);
 size_t onednn_bytes(const onednn_primitive *p, onednn_role role);
 
 /* One thread's memory objects for a primitive, by role. */

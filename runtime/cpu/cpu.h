@@ -22,9 +22,14 @@ typedef struct crew {
     gemm_worker *workers[];
 } crew;
 
+/* A product's second factor or a convolution's weights. */
 typedef struct ready_pack {
     const ready_call *call;
     int step;
+    address source;
+    uint64_t key;
+    size_t bytes;
+    bool may_keep;
 } ready_pack;
 
 typedef struct cpu_executable {
@@ -80,13 +85,26 @@ typedef struct cpu_run {
     share *shares;
     int64_t *first_blocks; /* for each component of the step under way */
     char **packed;         /* for each pack */
-    char *whole_scratch;
-    size_t whole_scratch_bytes;
+    char *whole_scratch, *pack_scratch;
+    size_t pack_scratch_bytes;
     crew *crew;
     _Atomic int outcome; /* a run_result */
     index_fault *fault;
     failure *failure;
 } cpu_run;
+
+enum {
+    PAGE = 4096,
+    STAGGER = 5 * CACHE_LINE, /* keeps regions of round sizes out of each other's cache sets */
+};
+
+/* Returns the offset of `bytes` more bytes. The total saturates, so that the allocation fails. */
+static inline size_t claim(size_t *total, size_t bytes) {
+    size_t offset = *total, padded = (bytes + CACHE_LINE - 1) & -(size_t)CACHE_LINE;
+    if (padded && padded % PAGE == 0) padded += STAGGER;
+    *total = (offset | bytes) >> 60 ? SIZE_MAX / 4 : offset + padded;
+    return offset;
+}
 
 executable *cpu_prepare(device *d, const plan *p, counters *counts, failure *f);
 void cpu_executable_destroy(executable *e);
@@ -97,11 +115,16 @@ void crew_return(cpu_executable *e, crew *c);
 
 run_result cpu_run_plan(executable *e, workspace *w, const run_arguments *a, index_fault *fault, failure *f);
 
+/* Finds the packed copies that earlier runs kept. Returns the most that any one step packs for this run alone. */
+size_t find_packs(cpu_run *r, const run_arguments *a);
+
+/* Makes sure of a packed copy. `temporary_bytes` is how much of the scratch for those this step has used. */
+void pack_factor(cpu_run *r, const run_arguments *a, int index, size_t *temporary_bytes);
+
 /* Returns whether it used several threads. */
 bool cpu_run_step(cpu_run *r, const step *s, const ready_call *calls);
 
-/* Packs the whole second factor of a product. */
-void cpu_run_pack(cpu_run *r, const ready_call *c, char *packed);
+void cpu_run_pack(cpu_run *r, const ready_pack *pack, char *packed);
 
 /* Aligned memory, on huge pages where the system allows. Free it with memory_free. */
 void *cpu_allocate(device *d, size_t bytes, failure *f);

@@ -29,7 +29,23 @@ static bool ready_product(cpu_executable *e, ready_call *c, int step_index, cons
                                                                        : &e->each_run.blas_calls) += 1;
     if (route != REASON_PRODUCT_PACKED) return true;
     c->pack = e->pack_count++;
-    e->packs[c->pack] = (ready_pack){c, step_index};
+    e->packs[c->pack] = (ready_pack){c, step_index, c->call->whole_b, gemm_packed_key(g), gemm_packed_bytes(g), true};
+    return true;
+}
+
+static bool ready_convolution(cpu_executable *e, ready_call *c, int step_index, failure *f) {
+    const convolution *made = c->convolution = convolution_create(&c->call->convolution, f);
+    if (!made) return false;
+    need_scratch(&e->whole_scratch_bytes, convolution_scratch_bytes(made));
+    e->each_run.onednn_calls++;
+    if (!convolution_packed_bytes(made)) return true;
+    c->pack = e->pack_count++;
+    e->packs[c->pack] = (ready_pack){c,
+                                     step_index,
+                                     c->call->pointers[1],
+                                     convolution_packed_key(made),
+                                     convolution_packed_bytes(made),
+                                     c->call->convolution.may_keep_weights};
     return true;
 }
 
@@ -57,10 +73,7 @@ static bool ready_calls(cpu_executable *e, const gemm_spec **specs, failure *f) 
             *c = (ready_call){source, .pack = -1};
             if (source->kind == CALL_NEST) ready_nest(e, c);
             if (source->kind == CALL_PRODUCT && !ready_product(e, c, index, specs, f)) return false;
-            if (source->kind != CALL_CONVOLUTION) continue;
-            if (!(c->convolution = convolution_create(&source->convolution, f))) return false;
-            need_scratch(&e->whole_scratch_bytes, convolution_scratch_bytes(c->convolution));
-            e->each_run.onednn_calls++;
+            if (source->kind == CALL_CONVOLUTION && !ready_convolution(e, c, index, f)) return false;
         }
     }
     return true;
@@ -71,7 +84,8 @@ executable *cpu_prepare(device *d, const plan *p, counters *counts, failure *f) 
     (void)d, (void)counts;
     size_t calls = 0, products = 0;
     for (const step *s = p->steps; s < p->steps + p->step_count; s++)
-        for (int k = 0; k < s->call_count; k++, calls++) products += s->calls[k].kind == CALL_PRODUCT;
+        for (int k = 0; k < s->call_count; k++, calls++)
+            products += s->calls[k].kind == CALL_PRODUCT || s->calls[k].kind == CALL_CONVOLUTION;
     cpu_executable *e = memory_zeroed(sizeof *e + calls * sizeof(ready_call) + p->nest_count * sizeof(loop_kernel *) +
                                       products * (sizeof(gemm *) + sizeof(ready_pack) + sizeof(gemm_spec *)));
     if (!e) {

@@ -7,8 +7,6 @@
 #include "support/float_state.h"
 
 enum {
-    PAGE = 4096,
-    STAGGER = 5 * CACHE_LINE, /* keeps regions of round sizes out of each other's cache sets */
     SHRINK_AFTER_RUNS = 256,
     SHRINK_ABOVE_BYTES = 16 << 20,
 };
@@ -33,14 +31,6 @@ static bool slab_reserve(slab *s, size_t bytes, counters *counts, failure *f) {
     counts->live_bytes += (int64_t)bytes;
     counts->peak_bytes = larger(counts->peak_bytes, counts->live_bytes);
     return true;
-}
-
-/* Returns the offset of `bytes` more bytes. The total saturates, so that the allocation fails. */
-static size_t claim(size_t *total, size_t bytes) {
-    size_t offset = *total, padded = (bytes + CACHE_LINE - 1) & -(size_t)CACHE_LINE;
-    if (padded && padded % PAGE == 0) padded += STAGGER;
-    *total = (offset | bytes) >> 60 ? SIZE_MAX / 4 : offset + padded;
-    return offset;
 }
 
 static bool bind(cpu_run *r, cpu_workspace *w, const run_arguments *a) {
@@ -76,59 +66,6 @@ static int64_t largest(const cpu_run *r, extent e) {
     return LIKELY(is_constant(e)) ? e : extent_largest(r->symbols, r->bindings, e);
 }
 
-static device_memory *factor_memory(const cpu_run *r, const run_arguments *a, const ready_pack *pack) {
-    return a->inputs[r->executable->plan->regions[pack->call->call->whole_b.region].index];
-}
-
-/* Finds the packed copy that an earlier run left, or notes how much room the other copies take. */
-static char *find_packed(const device_memory *m, uint64_t key, int64_t offset, size_t *kept_bytes) {
-    for (packed_copy *copy = atomic_load(&m->packed); copy; copy = copy->next) {
-        if (copy->key == key && copy->offset == offset) return copy->data;
-        *kept_bytes += copy->bytes;
-    }
-    return NULL;
-}
-
-/* The most that any one step packs for this run alone. */
-static size_t find_packs(cpu_run *r, const run_arguments *a) {
-    const cpu_executable *e = r->executable;
-    size_t most = 0, total = 0;
-    for (int i = 0; i < e->pack_count; i++) {
-        const ready_pack *pack = &e->packs[i];
-        const gemm *g = e->products[pack->call->product];
-        r->packed[i] =
-            find_packed(factor_memory(r, a, pack), gemm_packed_key(g), pack->call->call->whole_b.offset, &(size_t){0});
-        if (i && pack[-1].step != pack->step) total = 0;
-        if (!r->packed[i]) claim(&total, gemm_packed_bytes(g));
-        if (total > most) most = total;
-    }
-    return most;
-}
-
-/* Packs a factor, and keeps the copy if the factor has been read before and there is room. The scratch that held it
- * the first time then goes back to the system. */
-static void pack_factor(cpu_run *r, const run_arguments *a, int index, size_t *temporary_bytes) {
-    const ready_pack *pack = &r->executable->packs[index];
-    const gemm *g = r->executable->products[pack->call->product];
-    device_memory *m = factor_memory(r, a, pack);
-    packed_copy header = {NULL, gemm_packed_key(g), pack->call->call->whole_b.offset, gemm_packed_bytes(g)};
-    size_t kept_bytes = 0;
-    r->packed[index] = find_packed(m, header.key, header.offset, &kept_bytes);
-    *(r->packed[index] ? &a->counts->packed_reuses : &a->counts->weights_packed) += 1;
-    if (r->packed[index]) return;
-    bool is_kept = !m->is_lent && atomic_exchange(&m->product_reads, 1) && kept_bytes <= 2 * m->bytes;
-    if (is_kept) cpu_discard(r->whole_scratch + *temporary_bytes, r->whole_scratch_bytes - *temporary_bytes);
-    packed_copy *copy = is_kept ? cpu_allocate(NULL, sizeof header + header.bytes, &(failure){0}) : NULL;
-    r->packed[index] = copy ? copy->data : r->whole_scratch + claim(temporary_bytes, header.bytes);
-    cpu_run_pack(r, pack->call, r->packed[index]);
-    if (!copy || r->outcome) {
-        memory_free(copy);
-        return;
-    }
-    *copy = header;
-    while (!atomic_compare_exchange_weak(&m->packed, &copy->next, copy)) continue;
-}
-
 static size_t call_scratch_bytes(const cpu_run *r) {
     const cpu_executable *e = r->executable;
     size_t bytes = e->call_scratch_bytes;
@@ -151,11 +88,13 @@ static bool place_regions(cpu_run *r, cpu_workspace *w, const run_arguments *a) 
     }
     each = each >> 50 ? SIZE_MAX >> 14 : (size_t)round_up((int64_t)each, r->threads > 1 ? PAGE : 1);
     size_t scratch = claim(&shared, each * r->threads);
-    r->whole_scratch_bytes = (size_t)larger((int64_t)find_packs(r, a), (int64_t)r->executable->whole_scratch_bytes);
-    size_t whole = claim(&shared, r->whole_scratch_bytes);
+    size_t whole = claim(&shared, r->executable->whole_scratch_bytes);
+    r->pack_scratch_bytes = find_packs(r, a);
+    size_t packs = claim(&shared, r->pack_scratch_bytes);
     if (!slab_reserve(&w->values, shared, a->counts, r->failure)) return false;
     char *base = w->values.data;
     r->whole_scratch = base + whole;
+    r->pack_scratch = base + packs;
     r->call_scratch = (placed_region){base + scratch, each};
     for (int i = 0; i < p->region_count; i++) {
         const region *source = &p->regions[i];

@@ -36,9 +36,13 @@ static gemm_worker *worker_at(const cursor *at, const ready_call *c) {
     return at->run->crew->workers[at->thread * at->run->executable->product_count + c->product];
 }
 
+static const char *second_factor(const cpu_run *r, const ready_call *c, char *const *pointers) {
+    return c->pack < 0 ? pointers[1] : r->packed[c->pack];
+}
+
 static void run_product(const cursor *at, const ready_call *c, char *const *pointers, const int64_t *parameters) {
     gemm_shape shape = product_shape(parameters);
-    const char *b = c->pack < 0 ? pointers[1] : at->run->packed[c->pack];
+    const char *b = second_factor(at->run, c, pointers);
     int64_t panel = parameters[PRODUCT_FIRST_COLUMN] / c->call->product.shape.n;
     if (!gemm_run(worker_at(at, c), &shape, pointers[0], b, panel, pointers[2], at->scratch))
         at->run->outcome = RUN_FAILED;
@@ -114,7 +118,8 @@ static void run_calls(const cursor *at, const ready_call *calls, int count) {
             run_foreign(at, source, pointers, parameters);
         else if (source->kind != CALL_CONVOLUTION)
             run_repeated(at, c, pointers, parameters, source->repeat_count);
-        else if (!convolution_run(c->convolution, pointers[0], pointers[1], pointers[2], r->whole_scratch, r->failure))
+        else if (!convolution_run(c->convolution, pointers[0], second_factor(r, c, pointers), pointers[2],
+                                  r->whole_scratch, r->failure))
             r->outcome = RUN_FAILED;
     }
 }
@@ -193,12 +198,17 @@ bool cpu_run_step(cpu_run *r, const step *s, const ready_call *calls) {
     return threads > 1;
 }
 
-void cpu_run_pack(cpu_run *r, const ready_call *c, char *packed) {
+void cpu_run_pack(cpu_run *r, const ready_pack *pack, char *packed) {
+    const ready_call *c = pack->call;
+    const char *source = pointer_at((cursor[]){cursor_for(r, 0)}, pack->source);
+    if (c->convolution) {
+        if (!convolution_pack(c->convolution, source, packed, r->whole_scratch, r->failure)) r->outcome = RUN_FAILED;
+        return;
+    }
     int64_t panels = divide_up(c->call->product.total_n, c->call->product.shape.n);
 #pragma omp parallel for num_threads(r->threads) if (panels > 1)
     for (int64_t panel = 0; panel < panels; panel++) {
         cursor at = cursor_for(r, omp_get_thread_num());
-        if (!gemm_pack(worker_at(&at, c), pointer_at(&at, c->call->whole_b), packed, panel, at.scratch))
-            r->outcome = RUN_FAILED;
+        if (!gemm_pack(worker_at(&at, c), source, packed, panel, at.scratch)) r->outcome = RUN_FAILED;
     }
 }

@@ -40,7 +40,10 @@ static void check(convolution_spec s) {
     convolution *c = convolution_create(&s, &f);
     assert_string_equal(f.message, "");
     void *scratch = memory_aligned(convolution_scratch_bytes(c));
-    assert_true(convolution_run(c, source, weights, result, scratch, &f));
+    void *packed = convolution_packed_bytes(c) ? memory_aligned(convolution_packed_bytes(c)) : NULL;
+    assert_true(!packed || convolution_pack(c, weights, packed, scratch, &f));
+    assert_true(convolution_run(c, source, packed ? packed : weights, result, scratch, &f));
+    memory_free(packed);
     for (int64_t at = 0; at < count; at++) assert_true(result[at] == expected(&s, source, weights, at));
     convolution_destroy(c);
     memory_free(source), memory_free(weights), memory_free(result), memory_free(scratch);
