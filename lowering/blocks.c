@@ -92,6 +92,7 @@ void choose_blocks(lowering *l, cluster *c) {
         apply_blocks(l, c, false);
         return;
     }
+    reuse_spent_memory(l, c);
     bool may_turn = c->axis_count && !c->axes[c->axis_count - 1].is_component && c->stages.count > 1;
     for (int k = 0; k < c->stages.count; k++) may_turn &= c->stages.items[k]->kind == STAGE_NEST;
     if (!may_turn) {

@@ -41,6 +41,9 @@ void find_tiles(lowering *l, const cluster *c);
 /* A pointwise stage that is the last to read a tile writes over it, which halves what the cache must hold. */
 void reuse_tiles(const cluster *c);
 
+/* Likewise a value that outlives the step takes the place of one that each block has finished reading. */
+void reuse_spent_memory(const lowering *l, const cluster *c);
+
 /* A tile has its value's axes in order, or with `across` has the last cluster axis innermost. */
 void lay_out_tile(lowering *l, const cluster *c, const term *t, bool across);
 

@@ -225,7 +225,7 @@ static void add_costs(lowering *l, const stage *s, step *out) {
     out->flops = extent_add(y, out->flops, extent_mul(y, count, operations));
     for (int i = 0; i < access_count(s); i++) {
         const term *t = access_at(s, i);
-        if (memory_of(t)->is_tile || !memory_of(t)->id) continue;
+        if (memory_of(t)->is_tile || !(memory_of(t)->id || memory_of(t)->heir_of)) continue;
         axis_set moving = is_indirect(t) ? first_axes(s->loop_count) : moving_loops(t);
         extent elements = s->kind == STAGE_CONVOLUTION ? shape_volume(y, t->node->rank, shape_of(t->node))
                           : moving                     ? iterations(l, s, moving, false)

@@ -161,6 +161,7 @@ static void add_member(lowering *l, cluster *c, stage *s) {
         memory *m = memory_of(t);
         cluster **first = t == s->store ? &m->first_writer : &m->first_reader;
         if (!*first || (*first)->number < c->number) *first = c;
+        if (!m->last_user || m->last_user->number > c->number) m->last_user = c;
         m->is_shared |= m->owner && m->owner != c;
         m->owner = c;
         m->is_reshaped |= !same_shape(t->value->node, m->node);

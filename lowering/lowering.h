@@ -26,7 +26,9 @@ typedef struct memory {
 
     cluster *first_reader, *first_writer; /* among the clusters so far, which are formed backwards */
     cluster *owner;                       /* the one that uses it, unless `is_shared` */
+    cluster *last_user;
     bool is_shared;
+    struct memory *heir_of; /* whose region it takes over, block by block */
 
     bool is_tile; /* it holds one block's part, in each thread's scratch */
     extent bytes;

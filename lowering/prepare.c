@@ -107,6 +107,27 @@ node *prepare_reduction(lowering *l, builder *b, ir_op op, node *x, axis_set axe
     return part > 1 ? in_parts(b, op, x, axes, axis, part) : ir_reduce(b, op, x, axes);
 }
 
+/* A long scatter into a small target has nothing else to share out, so each thread adds into a target of its own.
+ * Returns NULL for any other. */
+static node *scattered_in_parts(lowering *l, builder *b, node *const *operands, int axis) {
+    node *base = operands[0], *index = operands[1], *values = operands[2];
+    int threads = l->target->threads;
+    extent length = shape_of(index)[axis], shape[LZ_MAX_RANK + 1] = {threads};
+    double volume = typical_volume(l, index->rank, shape_of(index));
+    if (threads == 1 || !is_constant(length) || base->rank + 2 > LZ_MAX_RANK / 2 || volume < LEAST_SPLIT_VOLUME ||
+        length < 2 * threads || volume > (double)length * threads * CACHE_LINE / 4 ||
+        8 * threads * typical_volume(l, base->rank, shape_of(base)) > volume || is_half(base->dtype) ||
+        kind_of(base->dtype) == KIND_BOOL || shape_component_axis(l->symbols, index->rank, shape_of(index)) != NO_AXIS)
+        return NULL;
+    memcpy(shape + 1, shape_of(base), sizeof(extent) * base->rank);
+    int64_t part = length / threads;
+    node *zeros = ir_constant(b, base->dtype, base->rank + 1, shape, (number){0});
+    node *index_parts = cut_into_parts(b, index, axis, part), *rest = after_parts(b, index, axis, part);
+    node *parts = ir_scatter(b, OP_SCATTER_ADD, zeros, index_parts, cut_into_parts(b, values, axis, part), axis + 1);
+    node *most = ir_binary(b, OP_ADD, base, prepare_reduction(l, b, OP_SUM, parts, axis_bit(0)));
+    return rest ? ir_scatter(b, OP_SCATTER_ADD, most, rest, after_parts(b, values, axis, part), axis) : most;
+}
+
 typedef struct preparation {
     lowering *l;
     const node **last_readers;
@@ -122,7 +143,8 @@ static node *prepare_node(builder *b, const node *n, node *const *operands, void
     }
     if (op_table[n->op].class == CLASS_REDUCE)
         return prepare_reduction(p->l, b, n->op, operands[0], (axis_set)attributes_of(n)[0]);
-    return ir_remake(b, n, operands);
+    node *parts = n->op == OP_SCATTER_ADD ? scattered_in_parts(p->l, b, operands, (int)attributes_of(n)[0]) : NULL;
+    return parts ? parts : ir_remake(b, n, operands);
 }
 
 graph prepare(lowering *l, const graph *g) {

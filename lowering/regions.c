@@ -4,6 +4,7 @@
 enum { MOST_CANDIDATES = 16 };
 
 address address_in(lowering *l, memory *m, extent element) {
+    if (m->heir_of) m = m->heir_of;
     if (!m->id) {
         LIST_PUSH(&l->arena, l->used, m);
         m->id = l->used.count;

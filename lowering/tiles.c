@@ -62,6 +62,62 @@ void reuse_tiles(const cluster *c) {
     }
 }
 
+/* Whether `load` touches, in every block, just the bytes that `store` would if they were of one memory. */
+static bool has_same_footprint(const cluster *c, const term *load, const term *store) {
+    axis_set mine = moving_loops(load), theirs = moving_loops(store);
+    if (is_indirect(load) || load->flat->offset != store->flat->offset) return false;
+    for (int turn = 0; turn < LZ_MAX_RANK + load->stage->loop_count; turn++) { /* the shared axes, and then the rest */
+        bool is_shared = turn < LZ_MAX_RANK;
+        if (is_shared ? !has_axis(c->shared, turn) : !has_axis(mine, turn - LZ_MAX_RANK)) continue;
+        int i = is_shared ? load->stage->shared_loops[turn] : turn - LZ_MAX_RANK;
+        int j = is_shared ? store->stage->shared_loops[turn] : 0;
+        while (!is_shared && j + 1 < store->stage->loop_count && store->flat->strides[j] != load->flat->strides[i]) j++;
+        if (!has_axis(theirs, j) || store->flat->strides[j] != load->flat->strides[i] ||
+            store->stage->sizes[j] != load->stage->sizes[i])
+            return false;
+        mine &= ~axis_bit(i);
+        theirs &= ~axis_bit(j);
+    }
+    return !theirs;
+}
+
+static bool is_intermediate(const memory *m) {
+    return m->input < 0 && m->output < 0 && !m->is_tile;
+}
+
+/* Whether each block has finished with its part of `m`, for good, before the nest that starts at `first`. */
+static bool is_spent(const lowering *l, const cluster *c, int first, const memory *m, const term *store) {
+    const memory *fresh = memory_of(store);
+    if (!is_intermediate(m) || m->last_user != c || m->node->dtype != fresh->node->dtype ||
+        shape_volume(l->symbols, m->node->rank, shape_of(m->node)) !=
+            shape_volume(l->symbols, fresh->node->rank, shape_of(fresh->node)))
+        return false;
+    for (int k = 0; k < c->stages.count; k++)
+        for (int i = 0; i < access_count(c->stages.items[k]); i++) {
+            const term *t = access_at(c->stages.items[k], i);
+            if (memory_of(t) == m && (k >= first || !has_same_footprint(c, t, store))) return false;
+        }
+    return true;
+}
+
+void reuse_spent_memory(const lowering *l, const cluster *c) {
+    for (int k = 0, first = 0; k < c->stages.count; k++) {
+        const stage *s = c->stages.items[k];
+        if (s->starts_nest) first = k;
+        if (!s->store || is_write(s->node) || !is_intermediate(memory_of(s->store)) ||
+            memory_of(s->store)->first_writer != c)
+            continue;
+        memory *fresh = memory_of(s->store);
+        for (int j = 0; j < first && !fresh->heir_of; j++)
+            for (int i = 0; i < c->stages.items[j]->loads.count && !fresh->heir_of; i++) {
+                memory *m = memory_of(c->stages.items[j]->loads.items[i]);
+                if (!is_spent(l, c, first, m, s->store)) continue;
+                fresh->heir_of = m->heir_of ? m->heir_of : m;
+                m->last_user = NULL;
+            }
+    }
+}
+
 void lay_out_tile(lowering *l, const cluster *c, const term *t, bool across) {
     memory *m = memory_of(t);
     extent sizes[LZ_MAX_RANK], stride = 1;

@@ -36,6 +36,7 @@ static void examine_machine(void) {
     machine.vector_bytes = 16 << machine.isa;
 #ifdef __x86_64__
     machine.vector_registers = machine.isa == ISA_AVX512 ? 32 : 16;
+    machine.divides_slowly = __builtin_cpu_is("intel");
 #else
     machine.vector_registers = 32;
 #endif

@@ -2,6 +2,7 @@
 #ifndef KERNELS_CPU_MACHINE_H
 #define KERNELS_CPU_MACHINE_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef enum cpu_isa { ISA_BASELINE, ISA_AVX2, ISA_AVX512 } cpu_isa;
@@ -10,6 +11,7 @@ typedef struct cpu_machine {
     cpu_isa isa;
     int vector_bytes, vector_registers;
     int64_t l1_bytes, l2_bytes; /* of one core */
+    bool divides_slowly;        /* a vector division takes as long as twenty multiplications */
 } cpu_machine;
 
 const cpu_machine *this_machine(void);

@@ -26,6 +26,7 @@ typedef struct modules {
 
 static cpu_machine machine_with(cpu_isa isa) {
     cpu_machine machine = *this_machine();
+    machine.divides_slowly = true;
     if (isa == machine.isa) return machine;
     machine.isa = isa;
     machine.vector_bytes = 16 << isa;

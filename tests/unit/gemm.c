@@ -139,8 +139,8 @@ static void routes_go_by_size(void **state) {
     (void)state;
     for (int layout = 0; layout < 4; layout++) {
         assert_int_equal(check_fixed(LZ_FLOAT32, shape_of(37, 32, 37, layout), true), REASON_PRODUCT_BLAS_SHAPE);
-        assert_int_equal(check_fixed(LZ_FLOAT32, shape_of(70, 130, 99, layout), false), REASON_PRODUCT_ONEDNN);
-        assert_int_equal(check_fixed(LZ_FLOAT32, shape_of(70, 130, 99, layout), true), REASON_PRODUCT_PACKED);
+        assert_int_equal(check_fixed(LZ_FLOAT32, shape_of(70, 130, 129, layout), false), REASON_PRODUCT_ONEDNN);
+        assert_int_equal(check_fixed(LZ_FLOAT32, shape_of(70, 130, 129, layout), true), REASON_PRODUCT_PACKED);
         assert_int_equal(check_fixed(LZ_FLOAT32, shape_of(70, 0, 99, layout), true), REASON_PRODUCT_BLAS_SHAPE);
         assert_int_equal(check_fixed(LZ_FLOAT64, shape_of(70, 130, 99, layout), true), REASON_PRODUCT_BLAS_DTYPE);
         check_fixed(LZ_FLOAT32, shape_of(1, 700, 900, layout), true);

@@ -56,6 +56,8 @@ typedef struct emitter {
     blocking plan;
     bool *in_loops, *in_epilogue; /* where each instruction is written, which may be both */
 
+    bool *has_reciprocal;
+
     /* The pass being written. */
     int vector_loop;
     int copies[NEST_MAX_LOOPS];
@@ -138,6 +140,14 @@ const char *spell_operation(const emitter *e, nest_op op, lane_type type, lane_t
                             const char *const *operands);
 
 void emit_computation(emitter *e, int id, copy c);
+
+/* ---- quotients.c ---- */
+
+void choose_reciprocals(emitter *e);
+void define_reciprocal(emitter *e, int id, copy c);
+
+/* Returns false if the instruction is no division that uses a reciprocal. */
+bool emit_quotient(emitter *e, int id, copy c);
 
 /* ---- Moving lanes (shuffle.c) ---- */
 

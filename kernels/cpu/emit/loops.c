@@ -40,8 +40,9 @@ static void emit_instruction(emitter *e, int id, copy c) {
         emit_store(e, id, c);
     else if (accumulates(x))
         emit_accumulation(e, id, c);
-    else
+    else if (!emit_quotient(e, id, c))
         emit_computation(e, id, c);
+    if (e->has_reciprocal[id]) define_reciprocal(e, id, c);
 }
 
 /* Rows come one after another, which keeps few values live. Vectors are interleaved, which hides latency. */
@@ -250,6 +251,7 @@ static void emit_whole(void *state) {
     e->vector_loop = n->vector_loop;
     e->plan = choose_blocking(e->a, n, e->machine);
     place_instructions(e);
+    choose_reciprocals(e);
     emit_line(e, "(char *const *pointers, const i64 *parameters, routine *const (*math)[2]) {");
     if (n->vector_loop != NO_LOOP) emit_vector_types(e);
     for (int i = 0; i < n->parameter_count; i++) LINE(e, "i64 p%d = parameters[%d];", i, i);

@@ -5,6 +5,7 @@ sources += files(
     'loops.c',
     'prefetch.c',
     'prelude.c',
+    'quotients.c',
     'reduce.c',
     'shuffle.c',
     'values.c',

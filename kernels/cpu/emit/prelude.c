@@ -107,6 +107,9 @@ static const definition definitions[] = {
     ROUNDING("floor", "9"),
     ROUNDING("ceil", "10"),
     ROUNDING("trunc", "11"),
+    /* Whether a quotient is NaN or tiny, other than where its dividend is `zero`. */
+    {"is_doubtful_$T(q, x, zero)", FLOATS, {"({ vbool k_; __asm__(\"vcmpnge$S %2, %1, %0%{%3%}\" : \"=k\"(k_) "
+        ": \"v\"((v$T)((v$I)(q) & ~(v$I)splat_$T(-0.0))), \"v\"(splat_$T(0x1p-60)), \"Yk\"(vne_$T(x, zero))); k_; })"}},
     {"vsqrt_$T(x)", FLOATS, {BY_LANE("sqrt_$T((x)[l])"), UNARY("vsqrt$S")}},
     {"fuse_$T()", FLOATS, {"static FMA_LOOP void fuse_$T($T *c, const $T *a, const $T *b, int L) "
         "{ EACH_LANE c[l] = __builtin_fma$F(a[l], b[l], c[l]); }"}},
