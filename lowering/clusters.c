@@ -7,6 +7,7 @@
 
 enum {
     MOST_STAGES = 64,
+    LEAST_PIECE_BYTES = 256,
     CACHED_FACTOR_BYTES = 1 << 16, /* a factor this small stays in cache from one block to the next */
     LEAST_ROWS_PER_THREAD = 24,    /* to repay reading all of a larger one */
 };
@@ -100,6 +101,17 @@ static bool suits_product(const lowering *l, const stage *s, axis_set shared, bo
            volume_along(l, s, axes.rows | axes.batch) >= (double)least_rows * l->target->threads;
 }
 
+/* The pieces that threads could take. Each needs a few cache lines of the result's last axis. */
+static double count_pieces(const lowering *l, const stage *s, axis_set loops) {
+    double pieces = 1;
+    for (int i = 0; i < s->loop_count; i++) {
+        int64_t size = has_axis(loops, i) ? typical(l, s->sizes[i]) : 1;
+        bool is_last = s->store->map->sources[i] == s->store->node->rank - 1 && s->store->node->rank > 1;
+        pieces *= (double)(is_last ? larger(size * dtype_bytes(s->store->node->dtype) / LEAST_PIECE_BYTES, 1) : size);
+    }
+    return pieces;
+}
+
 static bool keeps_threads_busy(const lowering *l, double items) {
     int threads = l->target->threads;
     return items >= 4 * threads || (int)items % threads == 0;
@@ -136,7 +148,8 @@ static reason objection(lowering *l, const cluster *c, stage *const *stages, int
     if (shared != c->shared && is_minor_leaf(l, c, s)) return REASON_UNFUSED_AXES;
     double items = volume_along(l, s, loops_of(s, shared));
     bool loses_items = shared != c->shared || loops_of(s, shared) != (first_axes(s->loop_count) & ~s->ordered);
-    if (loses_items && !keeps_threads_busy(l, items)) return REASON_UNFUSED_PARALLELISM;
+    if (loses_items && !keeps_threads_busy(l, count_pieces(l, s, loops_of(s, shared))))
+        return REASON_UNFUSED_PARALLELISM;
     for (int i = 0; i < count; i++) {
         double bytes = slice_bytes(l, stages[i], shared), room = (double)l->target->l2_bytes / 2;
         if (bytes > room && (i ? shared != c->shared : items < 64)) return REASON_UNFUSED_CACHE;

@@ -182,6 +182,41 @@ static void a_sliding_window_is_a_convolution_with_its_padding(void **state) {
     plan_destroy(p);
 }
 
+static void an_image_between_convolutions_has_its_channels_last(void **state) {
+    (void)state;
+    plan *p = lowered("lazuli 1\n"
+                      "%x: float32[2, 16, 30] = input\n"
+                      "%w: float32[16, 16, 3] = input\n"
+                      "%first: float32[2, 28, 16, 3] = view %x[d0, d2, d1 + d3]\n"
+                      "%y: float32[2, 16, 28] = contract %first[d0, d2, d3, d4], %w[d1, d3, d4] -> [d0, d1, d2]\n"
+                      "%t: float32[2, 16, 28] = tanh %y\n"
+                      "%second: float32[2, 26, 16, 3] = view %t[d0, d2, d1 + d3]\n"
+                      "%z: float32[2, 16, 26] = contract %second[d0, d2, d3, d4], %w[d1, d3, d4] -> [d0, d1, d2]\n"
+                      "output %z\n");
+    assert_int_equal(p->step_count, 3);
+    const convolution_spec *first = &p->steps[0].calls[0].convolution, *second = &p->steps[2].calls[0].convolution;
+    assert_true(!first->source_is_interleaved && first->result_is_interleaved);
+    assert_true(second->source_is_interleaved && !second->result_is_interleaved);
+    assert_int_equal(p->nests[p->steps[1].calls[0].nest]->loop_count, 1);
+    plan_destroy(p);
+}
+
+static void the_costliest_nest_prefetches_for_the_others(void **state) {
+    (void)state;
+    plan *p = lowered("lazuli 1\n"
+                      "%x: float32[4096, 512] = input\n"
+                      "%most: float32[4096] = amax %x axes=[1]\n"
+                      "%spread: float32[4096, 512] = view %most[d0]\n"
+                      "%shifted: float32[4096, 512] = sub %x, %spread\n"
+                      "%y: float32[4096, 512] = exp %shifted\n"
+                      "output %y\n");
+    assert_int_equal(p->nest_count, 2);
+    assert_true(p->nests[0]->accesses[0].streams && p->nests[0]->guest_count == 0);
+    assert_int_equal(p->nests[1]->guest_count, 1);
+    assert_int_equal(p->nests[1]->guest_rates[0], GUEST_ITERATIONS * sizeof(float));
+    plan_destroy(p);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(views_compose_and_equal_nodes_merge),
@@ -192,6 +227,8 @@ int main(void) {
         cmocka_unit_test(checks_run_before_any_input_is_written),
         cmocka_unit_test(a_shared_matrix_meets_all_components_as_one_run_of_rows),
         cmocka_unit_test(a_sliding_window_is_a_convolution_with_its_padding),
+        cmocka_unit_test(an_image_between_convolutions_has_its_channels_last),
+        cmocka_unit_test(the_costliest_nest_prefetches_for_the_others),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

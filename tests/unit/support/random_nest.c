@@ -64,7 +64,7 @@ static void choose_loops(generator *g, bool may_vectorize_ordered) {
 
 /* A new pointer's elements, laid out over `loops` with no overlap, `copies` times. `span` gets the size of one. */
 static nest_access new_access(generator *g, lz_dtype dtype, axis_set loops, int copies, int64_t *span) {
-    nest_access a = {.dtype = dtype, .pointer = g->pointer_count++};
+    nest_access a = {.dtype = dtype, .pointer = g->pointer_count++, .streams = g->result.seed % 2};
     int count = g->loops.loop_count, turn = one_in(g, 2) ? 0 : below(g, 4);
     bool is_plain = !one_in(g, 3);
     int64_t stride = is_plain ? 1 : 1 + below(g, 3), extent = 1;
