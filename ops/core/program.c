@@ -97,9 +97,10 @@ variant *trace_alone(lz_program *program, const lz_tensor *args, int count) {
     lz_context *ctx = program->home;
     if (ctx->trace || ctx->level_count)
         fail(&ctx->failure, LZ_ERROR_ARGUMENT, "this cannot be done inside a traced function");
-    if (ctx->failure.status || !check_arguments(ctx, args, count) || !describe_call(ctx, args, count)) return NULL;
+    if (ctx->failure.status || !check_arguments(ctx, args, count) || !describe_call(ctx, args, count, false))
+        return NULL;
     variant *v = trace_variant(ctx, program);
-    if (!v || describe_call(ctx, args, count)) return v; /* the function was free to release their handles */
+    if (!v || describe_call(ctx, args, count, false)) return v; /* the function was free to release their handles */
     variant_free(ctx, v);
     return NULL;
 }
@@ -132,7 +133,9 @@ static outcome run_locked(lz_context *ctx, lz_program *program, const lz_tensor 
     if (!v && !ctx->failure.status) {
         if (!is_exclusive) return NEEDS_EXCLUSION;
         /* The function was free to release the arguments' handles. */
-        if (!(v = add_variant(ctx, program)) || !describe_call(ctx, args, ctx->run->argument_count)) return FAILED;
+        if (!(v = add_variant(ctx, program)) ||
+            !describe_call(ctx, args, ctx->run->argument_count, ctx->run->frees_offsets))
+            return FAILED;
         if (!variant_fits(ctx, program, v))
             fail(&ctx->failure, LZ_ERROR_ARGUMENT, "the arguments changed while the function was traced");
     }
@@ -142,7 +145,10 @@ static outcome run_locked(lz_context *ctx, lz_program *program, const lz_tensor 
 
 static int run_program(lz_context *ctx, lz_program *program, const lz_tensor *args, int count, lz_tensor *results,
                        int capacity) {
-    if (!error_raise_deferred(ctx) || !settings_are_good(ctx) || !describe_call(ctx, args, count)) return -1;
+    /* A loop over the slices of one tensor would otherwise trace each. */
+    bool frees_offsets = program->trace_count == EXACT_VARIANTS;
+    if (!error_raise_deferred(ctx) || !settings_are_good(ctx) || !describe_call(ctx, args, count, frees_offsets))
+        return -1;
     pthread_rwlock_t *lock = &program->home->program_lock;
     int returned = -1;
     outcome o = NEEDS_EXCLUSION;

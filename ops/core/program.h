@@ -43,6 +43,7 @@ struct run_state {
     device_memory **memory;
     number *scalars;
     node **nodes;
+    bool frees_offsets; /* a view that starts inside its storage gets FORM_FLAT */
     int argument_count, storage_count, variable_count;
     int argument_capacity, form_capacity, storage_capacity, variable_capacity, table_capacity, binding_capacity;
     int plan_binding_capacity, map_capacity, memory_capacity, scalar_capacity, node_capacity;
@@ -101,13 +102,13 @@ struct lz_program {
     lz_context *home; /* NULL once that has been destroyed */
     lz_function function;
     lz_program *next;
-    variant *variants; /* the newest first */
-    int trace_count;
+    variant *variants;           /* the newest first */
+    _Atomic int trace_count;     /* up to EXACT_VARIANTS */
     void (*release)(void *user); /* if the program owns what its function uses */
 };
 
 /* Fills `ctx->run` from the arguments. */
-bool describe_call(lz_context *ctx, const lz_tensor *args, int count);
+bool describe_call(lz_context *ctx, const lz_tensor *args, int count, bool frees_offsets);
 
 /* Whether the call fits. If so, the run's bindings and storage table are those for `v`. */
 bool variant_fits(lz_context *ctx, const lz_program *program, const variant *v);

@@ -22,7 +22,8 @@ static bool is_argument_storage(const run_state *r, const storage *s) {
     return s->argument < r->storage_count && r->storages[s->argument] == s;
 }
 
-static storage_form form_of(symbols *s, const tensor *t, extent volume) {
+static storage_form form_of(symbols *s, const tensor *t, extent volume, bool frees_offsets) {
+    if (UNLIKELY(t->view.offset) && frees_offsets) return FORM_FLAT;
     if (LIKELY(is_constant(volume) && !t->is_nested)) {
         bool is_fixed = true;
         for (int i = 0; i < t->view.rank; i++) is_fixed &= is_constant(t->view.sizes[i]);
@@ -40,7 +41,7 @@ static void describe_storage(lz_context *ctx, const tensor *t, int first_argumen
     const node *value = t->storage->value;
     extent volume = node_volume(ctx, value);
     argument_storage *form = &r->forms[r->storage_count];
-    *form = (argument_storage){form_of(&ctx->symbols, t, volume), first_argument, NO_VARIABLE};
+    *form = (argument_storage){form_of(&ctx->symbols, t, volume, r->frees_offsets), first_argument, NO_VARIABLE};
     t->storage->argument = r->storage_count;
     r->storages[r->storage_count++] = t->storage;
 
@@ -74,12 +75,13 @@ static void describe_argument(lz_context *ctx, tensor *t, int index) {
     add_extents(key, a->variable == NO_VARIABLE ? &t->view.offset : &(extent){-1}, 1);
 }
 
-bool describe_call(lz_context *ctx, const lz_tensor *args, int count) {
+bool describe_call(lz_context *ctx, const lz_tensor *args, int count, bool frees_offsets) {
     if (!ctx->run && !(ctx->run = memory_zeroed(sizeof *ctx->run))) return fail_memory(&ctx->failure);
     run_state *r = ctx->run;
     if (!RESERVE(r->arguments, r->argument_capacity, count) || !RESERVE(r->forms, r->form_capacity, count) ||
         !RESERVE(r->storages, r->storage_capacity, count) || !RESERVE(r->variables, r->variable_capacity, 2 * count))
         return fail_memory(&ctx->failure);
+    r->frees_offsets = frees_offsets;
     r->argument_count = count;
     r->storage_count = r->variable_count = 0;
     plan_key *key = &r->signature;

@@ -190,10 +190,10 @@ def test_a_tensor_serves_as_a_position():
     x = [m.arange(16.0).view(4, 4) for m in (lazuli, torch)]
     for i in range(-4, 4):
         found, expected = (
-            g(grid, m.tensor(i), m.eye(4)[(i * 3) % 4]) for g, grid, m in zip((f, step), x, (lazuli, torch))
+            g(grid, m.tensor(i), m.eye(4)[(i * 3) % 4] * 2) for g, grid, m in zip((f, step), x, (lazuli, torch))
         )
         assert [t.tolist() for t in (*found, x[0])] == [t.tolist() for t in (*expected, x[1])]
-    assert len(traces) <= 4  # for the offsets of `scores`
+    assert len(traces) == 1
     with pytest.raises(IndexError, match="index -5 is out of range"):
         lazuli.compile(lambda x, i: x[i] + 1)(x[0], lazuli.tensor(-5))
     slope = lazuli.compile(lazuli.func.grad(lambda x, i: x[i].square().sum()))

@@ -193,6 +193,14 @@ TEST(reading_a_number_pins_it) {
     assert_error(TRY_RUN(x, x), LZ_ERROR_ARGUMENT, "while it is traced");
 }
 
+TEST(slices_of_one_tensor_stop_tracing) {
+    compile(increment_then_multiply, &(lz_tensor[]){FLOATS(1, 2)});
+    lz_tensor rows = RAMP(100, 2);
+    for (int i = 0; i < 100; i++) assert_floats(RUN(lz_select(rows, 0, i)), (float)(2 * i + 1), (float)(4 * i + 4));
+    assert_floats(lz_select(rows, 0, 50), 101, 102);
+    assert_int_equal(counter("traces"), EXACT_VARIANTS + 1);
+}
+
 TEST(later_variants_share_a_general_plan) {
     compile(multiply, NULL);
     for (int size = 20; size < 30; size++)
@@ -349,6 +357,7 @@ int main(void) {
         WITH_CONTEXT(a_run_has_the_effects_of_a_call),
         WITH_CONTEXT(random_counters_advance_as_they_do_outside),
         WITH_CONTEXT(reading_a_number_pins_it),
+        WITH_CONTEXT(slices_of_one_tensor_stop_tracing),
         WITH_CONTEXT(later_variants_share_a_general_plan),
         WITH_CONTEXT(any_lengths_and_counts_fit),
         WITH_CONTEXT(a_failed_run_changes_nothing),
