@@ -6,7 +6,7 @@
  */
 #include "lowering/walk.h"
 
-enum { ACCESS_COST = 3 };
+enum { ACCESS_COST = 3, MOST_SIBLINGS = 64 };
 
 static bool maps_equal(const void *a, const void *b) {
     return map_equal(a, b);
@@ -362,9 +362,35 @@ static void add_stage(lowering *l, stage *s) {
     LIST_PUSH(&l->arena, l->stages, s);
 }
 
+/* A stage that reads the result of an update may as well find there what the update wrote, which then need not be
+ * stored apart. A stencil's centre is such a read. */
+static void read_part_from_whole(walk *w, const node *n) {
+    lowering *l = w->l;
+    const node *part = n->operands[1];
+    if (!part->arity || part->op == OP_VIEW || shape_component_axis(l->symbols, n->rank, shape_of(n)) != NO_AXIS)
+        return;
+    axis_map map;
+    node_map(n, &map);
+    for (term **link = &w->terms[part->id], *t; (t = *link);) {
+        const term *sibling = w->terms[n->id];
+        for (int tries = 0; sibling && sibling->stage != t->stage; tries++)
+            sibling = tries < MOST_SIBLINGS ? sibling->next : NULL;
+        if (!sibling || t->stage->kind != STAGE_NEST || t->stage->base == value_of(l, n) || is_indirect(t)) {
+            link = &t->next;
+            continue;
+        }
+        *link = t->next;
+        t->node = n;
+        t->map = composed(l, t->map, &map);
+        t->next = w->terms[n->id];
+        w->terms[n->id] = t;
+    }
+}
+
 static void visit(walk *w, const node *n) {
     lowering *l = w->l;
     if (n->op == OP_CHECK && !shape_is_empty(n->rank, shape_of(n))) add_stage(l, check_stage(w, n));
+    if (n->op == OP_UPDATE && n->operands[0] != n->operands[1]) read_part_from_whole(w, n);
     term *wanted = w->terms[n->id];
     if (!wanted && !w->must_store[n->id]) return;
     reason why = reason_to_store(w, n);

@@ -22,8 +22,12 @@
 enum {
     DIRECT_VOLUME = 100 * 100 * 100, /* up to this m n k, the AVX-512 kernels read the factors where they lie */
     DIRECT_ROWS = 24,                /* they are worth cutting a product into bands of at least this many rows */
-    TRANSPOSE_ROWS = 12,             /* and, from this many rows, worth a transposed copy of B */
-    UNTHREADED_VOLUME = 4096,        /* OpenBLAS starts no threads below this, for any routine */
+    KERNEL_ROWS = 6,                 /* which they take this many at a time, */
+    DIRECT_BYTES = 512 << 10,        /* for a B of up to this size */
+    SLAB_BYTES = 32 << 10,           /* a larger float64 B goes through the first cache in slabs */
+    SLAB_DEPTH = 64,
+    TRANSPOSE_ROWS = 12,      /* from this many rows, those kernels are worth a transposed copy of B */
+    UNTHREADED_VOLUME = 4096, /* OpenBLAS starts no threads below this, for any routine */
     UNTHREADED_REAL_GEMM = 1 << 18,
     TILE = 64, /* two such squares of complex128 fill the scratch */
 };
@@ -191,18 +195,25 @@ bool blas_needs_scratch(lz_dtype dtype, const gemm_shape *s) {
 }
 
 static void multiply_matrices(lz_dtype dtype, const gemm_shape *s, matrix a, matrix b, char *c, void *scratch) {
-    int64_t band = s->m, bytes = dtype_bytes(dtype);
+    int64_t band = s->m, depth = s->k, bytes = dtype_bytes(dtype);
     if (blas.has_direct_kernels && kind_of(dtype) == KIND_FLOAT) {
         if (dtype == LZ_FLOAT32 && b.transposed && s->m >= TRANSPOSE_ROWS && s->n >= 16 && s->k >= 4 &&
             s->k * padded_row(s->n) <= BLAS_SCRATCH_BYTES / bytes)
             b = untranspose(b, s->k, s->n, scratch);
-        int64_t most = DIRECT_VOLUME / (s->n * s->k);
-        if (!b.transposed && most >= DIRECT_ROWS && most < s->m) band = most / DIRECT_ROWS * DIRECT_ROWS;
+        int64_t b_bytes = s->n * s->k * bytes;
+        int64_t slab =
+            dtype == LZ_FLOAT64 && b_bytes > SLAB_BYTES ? divide_up(s->k, divide_up(s->k, SLAB_DEPTH)) : s->k;
+        int64_t most = DIRECT_VOLUME / (s->n * slab);
+        if (!b.transposed && most >= DIRECT_ROWS && b_bytes <= DIRECT_BYTES)
+            band = most / KERNEL_ROWS * KERNEL_ROWS, depth = slab;
     }
     for (int64_t i = 0; i < s->m; i += band) {
-        matrix rows = {a.data + i * row_stride(a) * bytes, a.leading, a.transposed};
-        call_gemm(dtype, (blasint)smaller(band, s->m - i), (blasint)s->n, (blasint)s->k, rows, b, false,
-                  c + i * s->c_row * bytes, (blasint)(s->m > 1 ? s->c_row : s->n));
+        for (int64_t l = 0; l < s->k; l += depth) {
+            matrix left = {a.data + (i * row_stride(a) + l * column_stride(a)) * bytes, a.leading, a.transposed};
+            matrix right = {b.data + l * row_stride(b) * bytes, b.leading, b.transposed};
+            call_gemm(dtype, (blasint)smaller(band, s->m - i), (blasint)s->n, (blasint)smaller(depth, s->k - l), left,
+                      right, l > 0, c + i * s->c_row * bytes, (blasint)(s->m > 1 ? s->c_row : s->n));
+        }
     }
 }
 
