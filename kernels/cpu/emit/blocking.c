@@ -231,6 +231,11 @@ static passes passes_of(const model *m, const blocking *b, int loop) {
     return (passes){{copies, 1}, {((double)units - (copies - 1) / 2.0) / copies, (copies - 1) / 2.0}};
 }
 
+/* A chain that is far longer than the core's window is slow unless copies of it are interleaved. */
+static double code_allowance(const model *m) {
+    return m->chain * LATENCY > 2 * WINDOW ? 2.5 : 1;
+}
+
 static double cost_of(const model *m, const blocking *b) {
     const nest *n = m->n;
     passes rows = passes_of(m, b, b->row_loop), vectors = passes_of(m, b, n->vector_loop);
@@ -247,7 +252,7 @@ static double cost_of(const model *m, const blocking *b) {
     }
     if (b->row_loop != NO_LOOP) cycles /= (double)larger(size_of(n, b->row_loop), 1);
     if (has_parallel_tile(n, b) && b->tile_loop != b->row_loop) cycles /= b->copies[b->tile_loop];
-    return cycles * (1 + statements / CODE_PER_DOUBLING);
+    return cycles * (1 + statements / (code_allowance(m) * CODE_PER_DOUBLING));
 }
 
 static bool interleaves_rows(const model *m, const blocking *b) {
@@ -260,7 +265,8 @@ static bool fits(const model *m, const blocking *b) {
     int vectors = n->vector_loop == NO_LOOP ? 1 : b->copies[n->vector_loop];
     int interleaved = vectors == 1 && interleaves_rows(m, b) ? d.instructions / m->body_size : vectors;
     int working = m->chain > 2 ? interleaved * (m->chain > 8 ? 5 : 3) : m->chain * (m->is_ordered ? 1 : vectors);
-    return d.statements <= CODE_BUDGET && d.accumulators + d.held + working <= m->machine->vector_registers;
+    return d.statements <= code_allowance(m) * CODE_BUDGET &&
+           d.accumulators + d.held + working <= m->machine->vector_registers;
 }
 
 /* Where memory is the limit, more rows are only more streams for the hardware to follow. */
