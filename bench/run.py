@@ -4,6 +4,7 @@ With no suite it runs them all. Each has its own --help.
 
   race      whole programs beside PyTorch, Inductor, XLA, ONNX Runtime and OpenVINO
   memory    their peak memory beside eager PyTorch
+  degraded  their speed without a compiler, without AVX-512 and on one thread
   models    embed and generate beside sentence-transformers, ONNX Runtime and transformers
   ops       every op alone beside eager PyTorch
   overhead  recording, syncing and planning, from C
@@ -24,6 +25,7 @@ BENCH = ROOT / "bench"
 SUITES = {
     "race": "race/race.py",
     "memory": "race/memory.py",
+    "degraded": "race/degraded.py",
     "models": "models.py",
     "ops": "single_ops.py",
     "overhead": "overhead.py",

@@ -14,7 +14,7 @@ typedef struct nest_maker {
 } nest_maker;
 
 static nest_int as_nest_int(nest_maker *m, extent e) {
-    if (is_constant(e)) return (nest_int){e, NO_PARAMETER};
+    if (is_constant(e)) return fixed_int(e);
     int index = 0;
     while (index < m->parameter_count && m->parameters[index] != e) index++;
     if (index == NEST_MAX_PARAMETERS) fail(m->l->arena.failure, LZ_ERROR_LIMIT, "a kernel has too many run-time sizes");

@@ -17,8 +17,7 @@ static void print_loops(text *out, const plan *p, const call *c) {
     for (int k = 0; k < n->loop_count; k++) {
         text_add(out, "%s%s%s", k ? ", " : "", k >= n->parallel_count ? "ordered " : "",
                  k == n->vector_loop ? "vector " : "");
-        extent_print(out, &p->symbols,
-                     n->sizes[k].parameter == NO_PARAMETER ? n->sizes[k].value : c->parameters[n->sizes[k].parameter]);
+        extent_print(out, &p->symbols, int_value(n->sizes[k], c->parameters));
     }
     text_add(out, "]");
 }

@@ -68,7 +68,7 @@ static int64_t part_access(nest_builder *b, const nest_access *access, int part)
     parts.dtype = real_dtype(access->dtype);
     parts.offset = 2 * access->offset + part;
     for (int loop = 0; loop < NEST_MAX_LOOPS; loop++)
-        if (parts.strides[loop].parameter == NO_PARAMETER) parts.strides[loop].value *= 2;
+        if (is_fixed(parts.strides[loop])) parts.strides[loop].value *= 2;
     return access_number(b, &parts);
 }
 
@@ -100,7 +100,7 @@ element nest_constant(nest_builder *b, lz_dtype dtype, number value) {
 }
 
 element nest_integer(nest_builder *b, nest_int value) {
-    if (value.parameter == NO_PARAMETER) return real_element(LZ_INT64, integer_term(b, LANE_I64, value.value));
+    if (is_fixed(value)) return real_element(LZ_INT64, integer_term(b, LANE_I64, value.value));
     return real_element(LZ_INT64, make_term(b, NEST_PARAMETER, LANE_I64, value.parameter, NO_TERM, NO_TERM, NO_TERM));
 }
 
@@ -307,13 +307,6 @@ element nest_apply(nest_builder *b, ir_op op, lz_dtype dtype, const element *ope
                                     (complex_term){y, imag_of(b, second)});
         return first.dtype == LZ_BOOL ? apply_to_bools(op, x, y) : apply_to_reals(op, dtype, x, y);
     }
-}
-
-element nest_multiply_add(nest_builder *b, element x, element y, element z) {
-    if (kind_of(z.dtype) == KIND_FLOAT)
-        return narrowed(z.dtype, multiply_add(real_of(b, x), real_of(b, y), real_of(b, z)));
-    element product = nest_apply(b, OP_MUL, z.dtype, (element[]){x, y});
-    return nest_apply(b, OP_ADD, z.dtype, (element[]){product, z});
 }
 
 /* ---- Reductions ---- */

@@ -42,7 +42,4 @@ element nest_reduce(nest_builder *b, ir_op op, element x);
 /* The sum of x * y over the ordered loops, in widened(x.dtype). */
 element nest_dot(nest_builder *b, element x, element y);
 
-/* x * y + z, rounded once if they are real floats. */
-element nest_multiply_add(nest_builder *b, element x, element y, element z);
-
 #endif

@@ -51,8 +51,7 @@ int64_t access_number(nest_builder *b, const nest_access *access) {
     for (int i = 0; i < b->accesses.count; i++)
         if (accesses_equal(&b->accesses.items[i], access, b->loops.loop_count)) return i;
     nest_access copy = *access;
-    for (int loop = b->loops.loop_count; loop < NEST_MAX_LOOPS; loop++)
-        copy.strides[loop] = (nest_int){0, NO_PARAMETER};
+    for (int loop = b->loops.loop_count; loop < NEST_MAX_LOOPS; loop++) copy.strides[loop] = fixed_int(0);
     LIST_PUSH(b->arena, b->accesses, copy);
     return b->accesses.count - 1;
 }
@@ -134,7 +133,7 @@ static void copy_accesses(const nest_builder *b, arena *home, nest *n) {
 static axis_set strided_loops(const nest *n, const nest_access *access) {
     axis_set loops = 0;
     for (int loop = 0; loop < n->loop_count; loop++)
-        if (access->strides[loop].parameter != NO_PARAMETER || access->strides[loop].value) loops |= axis_bit(loop);
+        if (!is_exactly(access->strides[loop], 0)) loops |= axis_bit(loop);
     return loops;
 }
 

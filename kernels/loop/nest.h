@@ -137,6 +137,23 @@ typedef struct nest_int {
     int32_t parameter;
 } nest_int;
 
+static inline nest_int fixed_int(int64_t value) {
+    return (nest_int){value, NO_PARAMETER};
+}
+
+static inline bool is_fixed(nest_int x) {
+    return x.parameter == NO_PARAMETER;
+}
+
+static inline bool is_exactly(nest_int x, int64_t value) {
+    return is_fixed(x) && x.value == value;
+}
+
+/* `parameters` may also be the extents that stand for them. */
+static inline int64_t int_value(nest_int x, const int64_t *parameters) {
+    return is_fixed(x) ? x.value : parameters[x.parameter];
+}
+
 /* Access i addresses pointer i plus `offset` plus each loop's index times its stride, in elements.
  * Its dtype is never complex: the two parts are two accesses. Nothing outside the addressed elements
  * may be written, and nothing outside the least and greatest addressed element may be read. */

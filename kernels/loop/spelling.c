@@ -71,7 +71,7 @@ int64_t starting_bits(nest_op op, lane_type type) {
 }
 
 const char *spell_int(arena *a, nest_int value) {
-    return value.parameter == NO_PARAMETER ? spell(a, "%" PRId64, value.value) : spell(a, "p%d", value.parameter);
+    return is_fixed(value) ? spell(a, "%" PRId64, value.value) : spell(a, "p%d", value.parameter);
 }
 
 const char *spell_operator(nest_op op) {

@@ -29,8 +29,7 @@ static void write_parallel_index(writer *w, int loop) {
     write_group_start(w, spell(w->a, "i%d", loop), spell_index(w, size), lanes);
     if (lanes == 1) return;
     WRITE(w, "i%d += %s;", loop, spell_lane(w, axis_bit(loop)));
-    if (size.parameter != NO_PARAMETER || size.value % lanes)
-        WRITE(w, "is_live &= i%d < %s;", loop, spell_index(w, size));
+    if (!is_fixed(size) || size.value % lanes) WRITE(w, "is_live &= i%d < %s;", loop, spell_index(w, size));
 }
 
 /* Neighbouring groups take neighbouring memory. */

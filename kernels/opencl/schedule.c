@@ -23,14 +23,10 @@ typedef struct facts {
     bool may_share; /* the ordered loops need not run in one work-item */
 } facts;
 
-static int64_t value_of(nest_int x, const int64_t *parameters) {
-    return x.parameter == NO_PARAMETER ? x.value : parameters[x.parameter];
-}
-
 static double volume_of(const nest *n, const int64_t *parameters, axis_set loops) {
     double volume = 1;
     for (int loop = 0; loop < n->loop_count; loop++)
-        if (has_axis(loops, loop)) volume *= (double)value_of(n->sizes[loop], parameters);
+        if (has_axis(loops, loop)) volume *= (double)int_value(n->sizes[loop], parameters);
     return volume;
 }
 
@@ -50,7 +46,7 @@ static bool may_collide(const nest *n, const nest_instruction *store) {
     bool collides = store->operands[0] != NO_INSTRUCTION;
     for (int loop = n->parallel_count; loop < n->loop_count; loop++) {
         nest_int stride = n->accesses[store->immediate].strides[loop];
-        collides |= stride.parameter == NO_PARAMETER && stride.value == 0;
+        collides |= is_exactly(stride, 0);
     }
     return collides;
 }
@@ -77,7 +73,7 @@ static double contiguity(const facts *f, int loop, axis_set avoided) {
     for (int i = 0; i < f->n->instruction_count; i++) {
         const nest_instruction *x = &f->n->instructions[i];
         if ((x->op != NEST_LOAD && x->op != NEST_STORE) || x->loops & avoided) continue;
-        int64_t stride = llabs(value_of(f->n->accesses[x->immediate].strides[loop], f->parameters));
+        int64_t stride = llabs(int_value(f->n->accesses[x->immediate].strides[loop], f->parameters));
         if (stride >= 1 && stride <= 4)
             elements += volume(f, x->loops) * (x->op == NEST_STORE ? 1.5 : 1) / (double)stride;
     }
@@ -223,8 +219,7 @@ static void choose_lanes(const facts *f, const device_traits *device, schedule *
     s->pins_subgroup = s->folds_by_subgroup =
         device->has_subgroups && f->reductions && s->group[0] >= SUBGROUP && has_axis(ordered, s->group_loops[0]);
     s->cascades = steps / s->parts > 2 * CASCADE_STEPS;
-    for (int loop = n->parallel_count; loop < n->loop_count; loop++)
-        s->cascades |= n->sizes[loop].parameter != NO_PARAMETER;
+    for (int loop = n->parallel_count; loop < n->loop_count; loop++) s->cascades |= !is_fixed(n->sizes[loop]);
 }
 
 schedule schedule_nest(const nest *n, const int64_t *parameters, int64_t copies, const device_traits *device) {
@@ -241,7 +236,7 @@ int64_t schedule_groups(const schedule *s, const nest *n, const int64_t *paramet
     int64_t groups = 1, rows = 1, columns = 1;
     if (volume_of(n, parameters, first_axes(n->parallel_count)) == 0) return 0;
     for (int loop = 0; loop < n->parallel_count; loop++) {
-        int64_t size = value_of(n->sizes[loop], parameters);
+        int64_t size = int_value(n->sizes[loop], parameters);
         int64_t *count = has_axis(s->tiles.rows, loop) ? &rows : has_axis(s->tiles.columns, loop) ? &columns : &groups;
         *count *= divide_up(size, lanes_of(s, axis_bit(loop)));
     }

@@ -22,8 +22,8 @@ void write_pointers(writer *w) {
 }
 
 const char *spell_index(const writer *w, nest_int x) {
-    return x.parameter == NO_PARAMETER && !w->form.is_wide ? spell_int(w->a, x)
-                                                           : spell(w->a, "(%s)%s", index_type(w), spell_int(w->a, x));
+    return is_fixed(x) && !w->form.is_wide ? spell_int(w->a, x)
+                                           : spell(w->a, "(%s)%s", index_type(w), spell_int(w->a, x));
 }
 
 const char *spell_volume(const writer *w, axis_set loops) {
@@ -98,7 +98,7 @@ static const char *spell_position(const writer *w, const nest_instruction *x) {
     const char *sum = operand(w, x, 0) ? spell(w->a, "(%s)%s", index_type(w), operand(w, x, 0)) : NULL;
     for (int loop = 0; loop < w->n->loop_count; loop++) {
         nest_int stride = access->strides[loop];
-        bool is_constant = stride.parameter == NO_PARAMETER;
+        bool is_constant = is_fixed(stride);
         if (!has_axis(x->loops, loop) || (is_constant && stride.value == 0)) continue;
         const char *term = is_constant && stride.value == 1 ? spell(w->a, "i%d", loop)
                                                             : spell(w->a, "i%d * %s", loop, spell_index(w, stride));

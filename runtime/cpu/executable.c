@@ -57,7 +57,7 @@ static void ready_nest(cpu_executable *e, ready_call *c) {
     e->each_run.copies += c->call->is_copy;
     if (n->vector_loop == NO_LOOP) return;
     nest_int size = n->sizes[n->vector_loop];
-    e->each_run.vector_tails += size.parameter == NO_PARAMETER && size.value % (this_machine()->vector_bytes / 8);
+    e->each_run.vector_tails += is_fixed(size) && size.value % (this_machine()->vector_bytes / 8);
 }
 
 static bool ready_calls(cpu_executable *e, const gemm_spec **specs, failure *f) {

@@ -20,12 +20,8 @@ void strides_in_elements(const call *c, int64_t *parameters) {
 
 /* ---- Nests ---- */
 
-static nest_int fixed(int64_t value) {
-    return (nest_int){value, NO_PARAMETER};
-}
-
 static nest_int parameter(const call *c, int index, int divisor) {
-    return is_constant(c->parameters[index]) ? fixed(c->parameters[index] / divisor) : (nest_int){0, index};
+    return is_constant(c->parameters[index]) ? fixed_int(c->parameters[index] / divisor) : (nest_int){0, index};
 }
 
 static const nest *product_nest(arena *a, const call *c) {
@@ -39,7 +35,7 @@ static const nest *product_nest(arena *a, const call *c) {
         *access = (nest_access){operand_dtype(c, pointer), pointer};
         for (int loop = 0; loop <= k; loop++)
             access->strides[loop] =
-                loop < m ? parameter(c, repeat_parameter(loop, 1 + pointer), dtype_bytes(access->dtype)) : fixed(0);
+                loop < m ? parameter(c, repeat_parameter(loop, 1 + pointer), dtype_bytes(access->dtype)) : fixed_int(0);
     }
     for (int r = 0; r < m; r++) loops.sizes[r] = parameter(c, repeat_parameter(r, 0), 1);
     loops.sizes[m] = parameter(c, PRODUCT_M, 1);
@@ -50,7 +46,7 @@ static const nest *product_nest(arena *a, const call *c) {
     accesses[1].strides[k] = parameter(c, PRODUCT_B_ROW, 1);
     accesses[1].strides[n] = parameter(c, PRODUCT_B_COLUMN, 1);
     accesses[2].strides[m] = parameter(c, PRODUCT_C_ROW, 1);
-    accesses[2].strides[n] = fixed(1);
+    accesses[2].strides[n] = fixed_int(1);
 
     nest_builder *b = nest_begin(a, &loops);
     element left = nest_load(b, &accesses[0], NO_ELEMENT), right = nest_load(b, &accesses[1], NO_ELEMENT);
@@ -64,7 +60,7 @@ enum { IMAGE, GROUP, OUTPUT, RESULT_Y, RESULT_X, INPUT, WINDOW_Y, WINDOW_X, CONV
 static nest_access dense_access(const nest *loops, int pointer, axis_set own, int64_t inner) {
     nest_access access = {LZ_FLOAT32, pointer};
     for (int loop = CONVOLUTION_LOOPS - 1; loop >= 0; loop--) {
-        access.strides[loop] = fixed(has_axis(own, loop) ? inner : 0);
+        access.strides[loop] = fixed_int(has_axis(own, loop) ? inner : 0);
         if (has_axis(own, loop)) inner *= loops->sizes[loop].value;
     }
     return access;
@@ -75,7 +71,7 @@ static element apply(nest_builder *b, ir_op op, element x, element y) {
 }
 
 static element integer(nest_builder *b, int64_t value) {
-    return nest_integer(b, fixed(value));
+    return nest_integer(b, fixed_int(value));
 }
 
 /* A position in the padding reads the nearest element, and then takes zero instead. */
@@ -97,7 +93,7 @@ static const nest *convolution_nest(arena *a, const convolution_spec *s) {
     const int64_t sizes[] = {s->batch,     s->groups, s->outputs,   s->result[0],
                              s->result[1], s->inputs, s->window[0], s->window[1]};
     nest loops = {CONVOLUTION_LOOPS, INPUT, NO_LOOP};
-    for (int loop = 0; loop < CONVOLUTION_LOOPS; loop++) loops.sizes[loop] = fixed(sizes[loop]);
+    for (int loop = 0; loop < CONVOLUTION_LOOPS; loop++) loops.sizes[loop] = fixed_int(sizes[loop]);
     nest_access source =
         dense_access(&loops, 0, axis_bit(IMAGE) | axis_bit(GROUP) | axis_bit(INPUT), s->source[0] * s->source[1]);
     nest_access weights = dense_access(&loops, 1, axis_bit(GROUP) | axis_bit(OUTPUT) | ordered_loops(&loops), 1);
@@ -114,13 +110,9 @@ const nest *library_nest(arena *a, const call *c) {
 
 /* ---- The bias as a post-op ---- */
 
-static extent extent_of(const call *c, nest_int x) {
-    return x.parameter == NO_PARAMETER ? x.value : c->parameters[x.parameter];
-}
-
 static bool has_strides(const call *c, const nest_access *access, extent row, extent column) {
-    return access->dtype == LZ_FLOAT32 && !access->offset && extent_of(c, access->strides[0]) == row &&
-           extent_of(c, access->strides[1]) == column;
+    return access->dtype == LZ_FLOAT32 && !access->offset && int_value(access->strides[0], c->parameters) == row &&
+           int_value(access->strides[1], c->parameters) == column;
 }
 
 static bool is_view_of(const node *n, const node *source) {
@@ -150,8 +142,8 @@ bias_step find_bias_step(const plan *p, int product_step) {
     extent columns = product->parameters[PRODUCT_N];
     if (n->instruction_count != 4 || x[0].op != NEST_LOAD || x[1].op != NEST_LOAD || x[2].op != NEST_ADD ||
         x[3].op != NEST_STORE || x[2].operands[0] == x[2].operands[1] || n->loop_count != 2 || n->parallel_count != 2 ||
-        extent_of(c, n->sizes[0]) != product->parameters[PRODUCT_M] || extent_of(c, n->sizes[1]) != columns ||
-        product->parameters[PRODUCT_C_ROW] != columns)
+        int_value(n->sizes[0], c->parameters) != product->parameters[PRODUCT_M] ||
+        int_value(n->sizes[1], c->parameters) != columns || product->parameters[PRODUCT_C_ROW] != columns)
         return (bias_step){0};
     int first_is_bias = has_strides(c, &n->accesses[x[0].immediate], 0, 1);
     const nest_access *bias = &n->accesses[x[!first_is_bias].immediate],

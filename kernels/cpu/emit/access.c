@@ -42,12 +42,8 @@ static site site_of(emitter *e, int id, copy c) {
 
 static const char *plus(arena *a, const char *address, int64_t count, nest_int stride) {
     if (count == 0 || is_exactly(stride, 0)) return address;
-    if (is_constant(stride)) return spell(a, "%s + %" PRId64, address, count * stride.value);
+    if (is_fixed(stride)) return spell(a, "%s + %" PRId64, address, count * stride.value);
     return spell(a, "%s + %" PRId64 " * p%d", address, count, stride.parameter);
-}
-
-static nest_int constant(int64_t value) {
-    return (nest_int){value, NO_PARAMETER};
 }
 
 /* The address of lane 0, plus `elements`. */
@@ -57,14 +53,14 @@ static const char *address_of(const site *s, int64_t elements) {
     for (int loop = 0; loop < e->n->loop_count; loop++) {
         if (!has_axis(e->n->instructions[s->id].loops, loop)) continue;
         int64_t steps = (int64_t)s->c.of[loop] * (loop == e->vector_loop ? e->plan.lanes : 1);
-        if (is_constant(s->access->strides[loop]))
+        if (is_fixed(s->access->strides[loop]))
             elements += steps * s->access->strides[loop].value;
         else
             address = plus(e->a, address, steps, s->access->strides[loop]);
     }
     if (s->offset != NO_INSTRUCTION && !s->is_indexed)
         address = spell(e->a, "%s + %s", address, value_name(e, s->offset, s->c));
-    return plus(e->a, address, elements, constant(1));
+    return plus(e->a, address, elements, fixed_int(1));
 }
 
 const char *spell_address(emitter *e, int id, copy c, int64_t elements) {
@@ -77,7 +73,7 @@ void emit_pointers(emitter *e) {
         const nest_access *access = &e->n->accesses[i];
         const char *type = forms[access->dtype].stored;
         LINE(e, "%s *a%d = %s;", type, i,
-             plus(e->a, spell(e->a, "(%s *)pointers[%d]", type, access->pointer), access->offset, constant(1)));
+             plus(e->a, spell(e->a, "(%s *)pointers[%d]", type, access->pointer), access->offset, fixed_int(1)));
     }
 }
 
@@ -106,7 +102,7 @@ static const char *spell_lane(const site *s) {
 }
 
 static bool has_small_stride(const site *s, int limit) {
-    return !s->is_indexed && s->count != LANES_VARY && is_constant(s->stride) && s->stride.value >= 2 &&
+    return !s->is_indexed && s->count != LANES_VARY && is_fixed(s->stride) && s->stride.value >= 2 &&
            s->stride.value <= limit;
 }
 
@@ -117,7 +113,7 @@ static int tile_width(const site *s) {
     if (loop == NO_LOOP || e->copies[loop] == 1 || s->offset != NO_INSTRUCTION || s->count == LANES_VARY ||
         !is_exactly(s->access->strides[loop], 1))
         return 0;
-    bool is_near = is_constant(s->stride) && s->stride.value >= -1 && s->stride.value <= SMALL_STRIDE;
+    bool is_near = is_fixed(s->stride) && s->stride.value >= -1 && s->stride.value <= SMALL_STRIDE;
     return !is_near || s->stride.value == e->copies[loop] ? e->copies[loop] : 0;
 }
 
@@ -163,7 +159,7 @@ static void load_tile(const site *s, int width, const char **vectors) {
     int lanes = s->e->plan.lanes;
     for (int row = 0; row < s->count; row++) {
         /* Where the rows that follow cover a whole vector, no mask is needed. */
-        bool is_covered = is_constant(s->stride) && (s->count - 1 - row) * s->stride.value + width >= lanes;
+        bool is_covered = is_fixed(s->stride) && (s->count - 1 - row) * s->stride.value + width >= lanes;
         vectors[row] = load_run(s, plus(s->e->a, address_of(s, 0), row, s->stride), is_covered ? lanes : width);
     }
     emit_transpose(s->e, s->raw, vectors, s->count, width);

@@ -26,7 +26,7 @@ static bool is_in_body(const nest *n, const nest_instruction *x) {
 }
 
 static int64_t size_of(const nest *n, int loop) {
-    return is_constant(n->sizes[loop]) ? n->sizes[loop].value : GUESSED_SIZE;
+    return is_fixed(n->sizes[loop]) ? n->sizes[loop].value : GUESSED_SIZE;
 }
 
 static model measure(arena *a, const nest *n, const cpu_machine *machine) {
@@ -110,7 +110,7 @@ static bool may_copy(const nest *n, int loop) {
 static bool is_scattered(const nest *n, const nest_instruction *x) {
     if (!is_access(x) || !(x->loops & loop_bit(n->vector_loop))) return false;
     nest_int stride = n->accesses[x->immediate].strides[n->vector_loop];
-    return !is_constant(stride) || stride.value > 1 || stride.value < -1;
+    return !is_fixed(stride) || stride.value > 1 || stride.value < -1;
 }
 
 static bool is_tiled(const nest *n, const nest_instruction *x, int loop) {
@@ -226,7 +226,7 @@ static passes passes_of(const model *m, const blocking *b, int loop) {
     if (loop == NO_LOOP || loop >= m->n->parallel_count) return (passes){{0}, {1, 0}};
     int copies = b->copies[loop];
     int64_t units = divide_up(size_of(m->n, loop), loop == m->n->vector_loop ? b->lanes : 1), full = units / copies;
-    if (is_constant(m->n->sizes[loop]))
+    if (is_fixed(m->n->sizes[loop]))
         return (passes){{copies, (int)(units % copies)}, {(double)full, units % copies > 0}};
     return (passes){{copies, 1}, {((double)units - (copies - 1) / 2.0) / copies, (copies - 1) / 2.0}};
 }
@@ -288,7 +288,7 @@ static bool allows_rows(const model *m, const blocking *b, int loop, int rows) {
     if (rows > size_of(n, loop) || rows > most_rows(m, b, loop)) return false;
     if (has_partials(n) && rows & (rows - 1) && !is_exactly(n->sizes[loop], rows)) return false;
     for (int i = 0; i < n->access_count; i++) /* each row would take a general register */
-        if (rows > 8 && !is_constant(n->accesses[i].strides[loop])) return false;
+        if (rows > 8 && !is_fixed(n->accesses[i].strides[loop])) return false;
     return true;
 }
 
@@ -326,7 +326,7 @@ static void choose_copies(const model *m, blocking *best) {
 static void unroll_short_loop(const model *m, blocking *b) {
     const nest *n = m->n;
     int last = n->loop_count - 1;
-    if (!m->is_ordered || last == b->tile_loop || !is_constant(n->sizes[last]) || size_of(n, last) > SHORT_LOOP ||
+    if (!m->is_ordered || last == b->tile_loop || !is_fixed(n->sizes[last]) || size_of(n, last) > SHORT_LOOP ||
         !may_copy(n, last))
         return;
     if (demand_of(m, b, b->copies).statements * size_of(n, last) <= CODE_BUDGET / 2)
@@ -345,7 +345,7 @@ static epilogue_form choose_epilogue(const model *m, const blocking *b) {
 
 static bool moves_in_step(const nest *n, const nest_access *a, int lanes) {
     for (int loop = 0; loop < n->vector_loop; loop++)
-        if (!is_constant(a->strides[loop]) || a->strides[loop].value % lanes) return false;
+        if (!is_fixed(a->strides[loop]) || a->strides[loop].value % lanes) return false;
     return is_exactly(a->strides[n->vector_loop], 1) && dtype_bytes(a->dtype) * lanes == CACHE_LINE;
 }
 
@@ -355,7 +355,7 @@ static int choose_aligned_access(const model *m, const blocking *b) {
     const nest *n = m->n;
     int best = NO_ACCESS, most = 0;
     if (m->is_ordered || n->vector_loop < 1 || b->tile_loop != NO_LOOP || m->body_size > 2 * SHORT_LOOP ||
-        !is_constant(n->sizes[n->vector_loop]) || size_of(n, n->vector_loop) < 12 * b->lanes ||
+        !is_fixed(n->sizes[n->vector_loop]) || size_of(n, n->vector_loop) < 12 * b->lanes ||
         size_of(n, n->vector_loop) % b->lanes == 0)
         return best;
     for (int id = 0; id < n->instruction_count; id++) {

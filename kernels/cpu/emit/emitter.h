@@ -66,14 +66,6 @@ typedef struct emitter {
 
 /* ---- Facts about a nest ---- */
 
-static inline bool is_constant(nest_int x) {
-    return x.parameter == NO_PARAMETER;
-}
-
-static inline bool is_exactly(nest_int x, int64_t value) {
-    return is_constant(x) && x.value == value;
-}
-
 static inline bool accumulates(const nest_instruction *x) {
     return is_reduction(x->op) || x->op == NEST_SCAN;
 }

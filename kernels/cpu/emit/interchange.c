@@ -5,14 +5,14 @@
 static bool streams_rows(const nest *n, const cpu_machine *machine) {
     if (n->vector_loop == NO_LOOP || has_partials(n) || n->parallel_count == n->loop_count) return false;
     nest_int length = n->sizes[n->vector_loop];
-    if (is_constant(length) && length.value < machine->vector_bytes) return false;
+    if (is_fixed(length) && length.value < machine->vector_bytes) return false;
     axis_set ordered = first_axes(n->loop_count) & ~first_axes(n->parallel_count);
     for (int id = 0; id < n->instruction_count; id++) {
         const nest_instruction *x = &n->instructions[id];
         if (accumulates(x)) return false;
         if (!is_access(x) || (x->op == NEST_LOAD && !has_axis(x->loops, n->vector_loop))) continue;
         nest_int stride = n->accesses[x->immediate].strides[n->vector_loop];
-        bool is_near = is_constant(stride) && stride.value >= -1 && stride.value <= SMALL_STRIDE;
+        bool is_near = is_fixed(stride) && stride.value >= -1 && stride.value <= SMALL_STRIDE;
         if (!is_near || (ordered | axis_bit(n->vector_loop)) & ~x->loops) return false;
     }
     return true;

@@ -116,7 +116,7 @@ static void set_last_lanes(emitter *e, int loop, int lanes, const char *end) {
 static void emit_epilogue_across(emitter *e, const char *end) {
     int loop = e->plan.row_loop, lanes = e->plan.lanes;
     nest_int size = e->n->sizes[loop];
-    bool is_uniform = is_constant(size) && (size.value < lanes || size.value % lanes == 0);
+    bool is_uniform = is_fixed(size) && (size.value < lanes || size.value % lanes == 0);
     emit_line(e, "{");
     LINE(e, "i64 i%d = first%d;", loop, loop);
     e->vector_loop = loop;
@@ -200,7 +200,7 @@ static void emit_loop(emitter *e, int loop) {
     bool flushes = n->cascades && loop == n->loop_count - 1 && loop >= n->parallel_count;
     int strip = is_across ? e->plan.lanes : flushes ? CASCADE_STEPS * (has_partials(n) ? n->partials : 1) : 0;
     int step = e->plan.copies[loop] * (loop == e->vector_loop ? e->plan.lanes : 1);
-    bool has_strips = strip && !(is_constant(size) && size.value <= strip);
+    bool has_strips = strip && !(is_fixed(size) && size.value <= strip);
     const char *end = spell_int(e->a, size);
 
     LINE(e, "i64 i%d = 0;", loop);
@@ -218,11 +218,11 @@ static void emit_loop(emitter *e, int loop) {
         LINE(e, "i64 first%d = i%d;", loop, loop);
         start_across(e);
     }
-    if (!is_constant(size) || size.value >= 2 * step || (has_strips && size.value >= step))
+    if (!is_fixed(size) || size.value >= 2 * step || (has_strips && size.value >= step))
         emit_repeated_pass(e, loop, step, end);
     else if (size.value >= step)
         emit_pass(e, loop, "", step, end);
-    if (!is_constant(size) || has_head)
+    if (!is_fixed(size) || has_head)
         emit_run_time_tail(e, loop, end);
     else if (size.value % step)
         emit_pass(e, loop, has_strips ? spell(e->a, "if (i%d < %s) ", loop, end) : "", (int)(size.value % step), end);
@@ -256,7 +256,7 @@ static void emit_whole(void *state) {
     if (n->vector_loop != NO_LOOP) emit_vector_types(e);
     for (int i = 0; i < n->parameter_count; i++) LINE(e, "i64 p%d = parameters[%d];", i, i);
     for (int loop = 0; loop < n->parallel_count; loop++)
-        if (!is_constant(n->sizes[loop])) LINE(e, "if (p%d == 0) return;", n->sizes[loop].parameter);
+        if (!is_fixed(n->sizes[loop])) LINE(e, "if (p%d == 0) return;", n->sizes[loop].parameter);
     emit_pointers(e);
     start_guests(e);
     emit_body(e, NO_LOOP);

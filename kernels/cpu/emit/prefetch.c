@@ -24,10 +24,10 @@ static int64_t distance_ahead(const emitter *e, const nest_access *a, axis_set l
     for (int loop = 0; loop < n->loop_count; loop++) bytes *= has_axis(loops, loop) ? pass_length(e, loop) : 1;
     for (int loop = n->loop_count - 1; loop >= 0 && (!distance || bytes < LONG_RUN_BYTES); loop--) {
         if (!has_axis(loops, loop)) continue;
-        if (!is_constant(a->strides[loop])) return 0;
+        if (!is_fixed(a->strides[loop])) return 0;
         int64_t step = a->strides[loop].value * pass_length(e, loop), passes = divide_up(AHEAD_BYTES, bytes);
         distance = step * (loop < n->parallel_count || loop == n->vector_loop ? passes : larger(passes, AHEAD_ROWS));
-        bytes *= divide_up(is_constant(n->sizes[loop]) ? n->sizes[loop].value : USUAL_LENGTH, pass_length(e, loop));
+        bytes *= divide_up(is_fixed(n->sizes[loop]) ? n->sizes[loop].value : USUAL_LENGTH, pass_length(e, loop));
     }
     return distance;
 }
@@ -51,7 +51,7 @@ static bool trails_another(const emitter *e, int id) {
 /* Rows that follow each other and are read an element at a time share one prefetch, which runs through them all. */
 static void prefetch_scalar_rows(emitter *e, int id, const nest_access *a) {
     int inner = innermost(e->n->instructions[id].loops), rows = e->plan.row_loop;
-    if (rows == NO_LOOP || rows == inner || !is_exactly(a->strides[inner], 1) || !is_constant(a->strides[rows]) ||
+    if (rows == NO_LOOP || rows == inner || !is_exactly(a->strides[inner], 1) || !is_fixed(a->strides[rows]) ||
         !is_exactly(e->n->sizes[inner], a->strides[rows].value))
         return;
     int64_t group = e->copies[rows] * a->strides[rows].value;

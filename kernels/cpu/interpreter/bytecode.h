@@ -104,7 +104,7 @@ static inline bool is_lane_dtype(lz_dtype dtype) {
 }
 
 static inline int64_t resolved(const frame *f, nest_int x) {
-    return x.parameter == NO_PARAMETER ? x.value : f->parameters[x.parameter];
+    return int_value(x, f->parameters);
 }
 
 static inline char *home_of(const frame *f, const step *s) {

@@ -170,7 +170,7 @@ static source swept(translator *t, int32_t instruction, bool must_vary) {
     if (!varies && must_vary) return in_shape(t, from, from.shape | axis_bit(INNER_AXIS), true);
     if (in->op != NEST_LOAD || !may_use_in_place(t, in)) return from;
     nest_int stride = t->nest->accesses[in->immediate].strides[inner];
-    bool is_contiguous = stride.parameter == NO_PARAMETER && stride.value == 1;
+    bool is_contiguous = is_exactly(stride, 1);
     return !varies || is_contiguous ? (source){NO_STEP, (int16_t)in->immediate, from.shape} : from;
 }
 
@@ -246,7 +246,7 @@ static bool carries_dependence(const translator *t, const nest_instruction *stor
     const nest *n = t->nest;
     const nest_access *stored = &n->accesses[store->immediate];
     nest_int stride = stored->strides[n->loop_count - 1];
-    bool moves = store->operands[0] == NO_INSTRUCTION && (stride.parameter != NO_PARAMETER || stride.value);
+    bool moves = store->operands[0] == NO_INSTRUCTION && (!is_exactly(stride, 0));
     int32_t added_to = load_added_to(t, store);
     for (int32_t i = 0; i < n->instruction_count; i++) {
         const nest_instruction *other = &n->instructions[i];

@@ -119,7 +119,6 @@ static element some_operation(generator *g) {
     lz_dtype dtype = one_in(g, 2) ? some_value(g).dtype : g->usual_dtype;
     element operands[3];
     for (int k = 0; k < 3; k++) operands[k] = cast(g, some_value(g), dtype);
-    if (one_in(g, 6)) return nest_multiply_add(g->b, operands[0], operands[1], operands[2]);
     ir_op op = one_in(g, 3) ? OP_ADD : OP_INPUT;
     while (!is_usable(op, dtype)) op = (ir_op)below(g, OP_COUNT);
     if (op == OP_WHERE) operands[0] = cast(g, operands[0], LZ_BOOL);

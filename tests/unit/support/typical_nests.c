@@ -115,7 +115,7 @@ static void attraction(typical_body *p) {
     element square = nest_constant(p->b, p->t->dtype, (number){.real = 0.01});
     for (int axis = 0; axis < 3; axis++) {
         element side = binary(p, OP_SUB, load_coordinate(p, 1, axis), load_coordinate(p, 2, axis));
-        square = nest_multiply_add(p->b, side, side, square);
+        square = binary(p, OP_ADD, square, binary(p, OP_MUL, side, side));
     }
     element gap = binary(p, OP_SUB, load(p, 1), load(p, 2)), inverse = unary(p, OP_RSQRT, square);
     element cube = binary(p, OP_MUL, binary(p, OP_MUL, inverse, inverse), inverse);
@@ -163,7 +163,7 @@ static void scattered_rows(typical_body *p) {
     element even = binary(p, OP_AND, row, nest_constant(p->b, LZ_INT64, (number){.integer = -2}));
     element offset = binary(p, OP_MUL, even, nest_integer(p->b, to.strides[loop]));
     to.strides[loop].value = 0;
-    nest_store(p->b, &to, offset, nest_multiply_add(p->b, nest_load(p->b, &to, offset), x, load(p, 1)));
+    nest_store(p->b, &to, offset, binary(p, OP_ADD, binary(p, OP_MUL, nest_load(p->b, &to, offset), x), load(p, 1)));
 }
 
 /* clang-format off */
