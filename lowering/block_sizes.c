@@ -90,7 +90,7 @@ static void wish_for_product(const lowering *l, const stage *s, int loop, wish *
     } else if (has_axis(axes.columns, loop) && !(axes.columns >> loop >> 1)) {
         double column_bytes = volume_along(l, s, axes.summed) * dtype_bytes(s->node->dtype);
         double share = factor_bytes(l, s) > (double)l->target->l2_bytes ? 0.45 : 0.6;
-int64_t columns = (int64_t)((double)l->target->l2_bytes * share / column_bytes) / PANEL_GRANULE * PANEL_GRANULE;
+        int64_t columns = (int64_t)((double)l->target->l2_bytes * share / column_bytes) / PANEL_GRANULE * PANEL_GRANULE;
         columns = !axes.rows ? MOST_VECTOR_COLUMNS : is_copied ? 2 * COPIED_BLOCK : larger(columns, 2 * PANEL_GRANULE);
         *w = (wish){w->is_fixed ? smaller(w->least, columns) : columns, PANEL_GRANULE, true};
     }
@@ -171,8 +171,9 @@ void size_blocks(const lowering *l, cluster *c, bool across) {
     }
     bool has_product = largest_factor > 0, streams_factor = largest_factor > (double)l->target->l1_bytes;
     /* Short blocks of rows go by without pushing a panel out of the cache. */
-    int most_rows = panel_axis != NO_AXIS && largest_factor > (double)l->target->l2_bytes ? ROWS_FOR_STREAMING : MOST_PRODUCT_ROWS;
-bool keeps_tiles = nest_length(c->stages.items, c->stages.count) < c->stages.count;
+    int most_rows =
+        panel_axis != NO_AXIS && largest_factor > (double)l->target->l2_bytes ? ROWS_FOR_STREAMING : MOST_PRODUCT_ROWS;
+    bool keeps_tiles = nest_length(c->stages.items, c->stages.count) < c->stages.count;
     double budget = streams_factor ? 1.2 * (double)l->target->l2_bytes
                     : has_product  ? 2.0 * (double)l->target->l1_bytes
                     : keeps_tiles  ? 0.6 * (double)l->target->l1_bytes
@@ -189,8 +190,7 @@ bool keeps_tiles = nest_length(c->stages.items, c->stages.count) < c->stages.cou
         if (axis->is_component) continue;
         int64_t least = axis->block, size = typical(l, axis->size);
         double wanted = wishes[a].is_fixed || items < 1 ? (double)least : (double)least * items;
-        if (streams_factor && !wishes[a].is_fixed)
-            wanted = (double)larger(least, smaller((int64_t)wanted, most_rows));
+        if (streams_factor && !wishes[a].is_fixed) wanted = (double)larger(least, smaller((int64_t)wanted, most_rows));
         if (is_constant(axis->size))
             axis->block = even_block(size, (int64_t)wanted, wishes[a].granule);
         else /* a power of two, so that kernels do not depend on the sizes of the moment */

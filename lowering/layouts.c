@@ -11,7 +11,9 @@ static bool image_strides(const node *n, image_layout image, extent *strides) {
         if (!is_constant(size) || !size) return false;
         int64_t end = inside < image.pixels ? image.pixels : volume;
         if (inside < volume && end % (inside * size)) return false;
-        strides[axis] = inside < image.pixels ? inside * image.channels : inside < volume ? inside / image.pixels : inside;
+        strides[axis] = inside < image.pixels ? inside * image.channels
+                        : inside < volume     ? inside / image.pixels
+                                              : inside;
         inside *= size;
     }
     return inside >= image.channels * image.pixels;
@@ -28,7 +30,7 @@ static image_layout wanted_by(const lowering *l, const stage *s, const term *t) 
     convolution_match match;
     match_convolution(l, s->node, &match);
     const convolution_spec *c = &match.spec;
-    return t == s->store        ? (image_layout){c->groups * c->outputs, c->result[0] * c->result[1]}
+    return t == s->store         ? (image_layout){c->groups * c->outputs, c->result[0] * c->result[1]}
            : t == s->operands[0] ? (image_layout){c->groups * c->inputs, c->source[0] * c->source[1]}
                                  : (image_layout){0};
 }

@@ -51,7 +51,9 @@ static int64_t rate_in(const stage *host, const term *t) {
     double rate = (double)GUEST_ITERATIONS * dtype_bytes(t->node->dtype);
     for (int i = 0; i < host->loop_count; i++) {
         int same = 0;
-        while (same < t->stage->loop_count && !(has_axis(own, same) && t->stage->block_sizes[same] == host->block_sizes[i])) same++;
+        while (same < t->stage->loop_count &&
+               !(has_axis(own, same) && t->stage->block_sizes[same] == host->block_sizes[i]))
+            same++;
         if (same < t->stage->loop_count)
             own &= ~axis_bit(same);
         else
@@ -87,8 +89,8 @@ guest_list find_guests(lowering *l, const cluster *c, int host) {
             if (!rate || typical(l, volume) * dtype_bytes(t->node->dtype) > LARGEST_GUEST_BYTES) continue;
             guests.rates[guests.count] = (int)rate;
             /* What comes before the host next comes in the following block. */
-            guests.starts[guests.count++] =
-                address_in(l, memory_of(t), k < host ? extent_add(l->symbols, t->flat->offset, volume) : t->flat->offset);
+            guests.starts[guests.count++] = address_in(
+                l, memory_of(t), k < host ? extent_add(l->symbols, t->flat->offset, volume) : t->flat->offset);
         }
     return guests;
 }

@@ -112,19 +112,23 @@ node *prepare_reduction(lowering *l, builder *b, ir_op op, node *x, axis_set axe
 static node *scattered_in_parts(lowering *l, builder *b, node *const *operands, int axis) {
     node *base = operands[0], *index = operands[1], *values = operands[2];
     int threads = l->target->threads;
-    extent length = shape_of(index)[axis], shape[LZ_MAX_RANK + 1] = {threads};
+    extent length = shape_of(index)[axis];
     double volume = typical_volume(l, index->rank, shape_of(index));
     if (threads == 1 || !is_constant(length) || base->rank + 2 > LZ_MAX_RANK / 2 || volume < LEAST_SPLIT_VOLUME ||
         length < 2 * threads || volume > (double)length * threads * CACHE_LINE / 4 ||
         8 * threads * typical_volume(l, base->rank, shape_of(base)) > volume || is_half(base->dtype) ||
         kind_of(base->dtype) == KIND_BOOL || shape_component_axis(l->symbols, index->rank, shape_of(index)) != NO_AXIS)
         return NULL;
-    memcpy(shape + 1, shape_of(base), sizeof(extent) * base->rank);
     int64_t part = length / threads;
-    node *zeros = ir_constant(b, base->dtype, base->rank + 1, shape, (number){0});
+    extent shape[LZ_MAX_RANK] = {length / part};
+    memcpy(shape + 1, shape_of(base), sizeof(extent) * base->rank);
+    /* Only negative zero leaves every number as it is. */
+    node *zeros = ir_broadcast(b, ir_constant_like(b, base, -0.0), base->rank + 1, shape, first_axes(base->rank) << 1);
     node *index_parts = cut_into_parts(b, index, axis, part), *rest = after_parts(b, index, axis, part);
     node *parts = ir_scatter(b, OP_SCATTER_ADD, zeros, index_parts, cut_into_parts(b, values, axis, part), axis + 1);
-    node *most = ir_binary(b, OP_ADD, base, prepare_reduction(l, b, OP_SUM, parts, axis_bit(0)));
+    node *most = base;
+    for (int64_t i = 0; i < shape[0]; i++)
+        most = ir_binary(b, OP_ADD, most, ir_reshape(b, ir_slice(b, parts, 0, i, 1), base->rank, shape_of(base)));
     return rest ? ir_scatter(b, OP_SCATTER_ADD, most, rest, after_parts(b, values, axis, part), axis) : most;
 }
 

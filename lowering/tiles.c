@@ -51,9 +51,9 @@ void reuse_tiles(const cluster *c) {
         for (int i = 0; i < s->loads.count; i++) {
             const term *load = s->loads.items[i];
             memory *m = memory_of(load);
-            if (!m->is_tile || load->map != s->store->map || load->node->dtype != s->node->dtype ||
-                !same_shape(m->node, s->node) || forwarding_stage(c->stages.items + first, load) ||
-                is_read_from(c, k, m, load))
+            if (!m->is_tile || m->image.channels != result->memory->image.channels || load->map != s->store->map ||
+                load->node->dtype != s->node->dtype || !same_shape(m->node, s->node) ||
+                forwarding_stage(c->stages.items + first, load) || is_read_from(c, k, m, load))
                 continue;
             m->load_count += result->memory->load_count;
             result->memory = m;

@@ -31,6 +31,11 @@ def images_that_other_steps_read(t, r):
     return first.flatten(1) @ whole(t, r, 32 * 42, 40), again * 2, last.sort(1)[0], last.view(-1)[5::7] + 1
 
 
+def an_image_that_a_product_reads(t, r):
+    y = t.nn.functional.conv2d(whole(t, r, 2, 16, 10, 10), whole(t, r, 24, 16, 3, 3)) * 0.0625
+    return t.einsum("bchw,chwn->bn", t.softmax(y, 1), whole(t, r, 24, 8, 8, 40) + 3)
+
+
 def sequences(t, r):
     F = t.nn.functional
     a, b = F.conv1d(whole(t, r, 2, 18, 90), whole(t, r, 40, 18, 3), dilation=2).chunk(2, 1)
@@ -87,12 +92,14 @@ def quotients(t, r):
         edges = [0, -0.0, -3, np.inf, np.nan, 1e-40, 1e38, 2.0**-30, 2.0**30, np.nextafter(x.dtype.type(2), 0)]
         divisors = np.array([*edges, *np.exp(r.uniform(-25, 25, 30))], dtype)
         results.append(t.tensor(x) / t.tensor(divisors[:, None]))
-    return results
+    x, d = whole(t, r, 64, 100), t.tensor(2.0 ** r.integers(0, 4, 64).astype("float32"))
+    return *results, (x / d[:, None]).sum(1) * d
 
 
 PROGRAMS = [
     residual_block,
     images_that_other_steps_read,
+    an_image_that_a_product_reads,
     sequences,
     thin_convolutions,
     streamed_rows,
@@ -142,6 +149,18 @@ def test_a_convolutions_packed_weights_are_kept_until_they_change():
     w.mul_(2)
     for _ in range(4):
         assert np.array_equal(run()[0], 2 * results[-1])
+
+
+@pytest.mark.parametrize("threads", ["2", "32"])
+def test_a_shared_scatter_counts_every_index_and_keeps_untouched_zeros(threads):
+    script = """
+import lazuli as lz
+target = lz.full((2, 100), -0.0).index_add(0, lz.zeros(1000, dtype=lz.int64), lz.ones(1000, 100))
+bins = lz.full((2,), -0.0).scatter_add(0, lz.zeros(100_000, dtype=lz.int64), lz.ones(100_000))
+print(target[:, -1].tolist(), bins.tolist())
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"OMP_NUM_THREADS": threads})
+    assert printed == b"[1000.0, -0.0] [100000.0, -0.0]\n"
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ static void emit_instruction(emitter *e, int id, copy c) {
         emit_accumulation(e, id, c);
     else if (!emit_quotient(e, id, c))
         emit_computation(e, id, c);
-    if (e->has_reciprocal[id]) define_reciprocal(e, id, c);
+    if (e->has_reciprocal[id] && !is_vector(e, id)) define_reciprocal(e, id, c);
 }
 
 /* Rows come one after another, which keeps few values live. Vectors are interleaved, which hides latency. */

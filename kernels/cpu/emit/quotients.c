@@ -8,7 +8,8 @@ enum { INSTRUCTIONS_PER_DIVISION = 14 }; /* that a core gets through meanwhile *
 static bool has_steady_divisor(const nest *n, const nest_instruction *x) {
     if (x->op != NEST_DIV || !is_float_lane(x->type) || x->is_after || !(x->loops & loop_bit(n->vector_loop)))
         return false;
-    return innermost(x->loops) == n->loop_count - 1 && innermost(n->instructions[x->operands[1]].loops) < n->vector_loop;
+    return innermost(x->loops) == n->loop_count - 1 &&
+           innermost(n->instructions[x->operands[1]].loops) < n->vector_loop;
 }
 
 void choose_reciprocals(emitter *e) {
@@ -36,10 +37,14 @@ bool emit_quotient(emitter *e, int id, copy c) {
     const char *dividend = value_as(e, x->operands[0], c, true), *divisor = value_as(e, x->operands[1], c, true);
     const char *over = spell(e->a, "splat_%s(over_%s)", type, value_name(e, x->operands[1], c));
     const char *near = emit_temporary(e, vector, spell(e->a, "%s * %s", dividend, over));
-    const char *excess = emit_temporary(e, vector, spell_operation(e, NEST_FMA, x->type, x->type, true,
-                                        (const char *[3]){near, divisor, spell(e->a, "-%s", dividend)}));
-    define_value(e, id, c, spell_operation(e, NEST_FMA, x->type, x->type, true,
-                                           (const char *[3]){spell(e->a, "-%s", excess), over, near}));
-    LINE(e, "if (RARELY(is_doubtful_%s(%s, %s, %s - %s))) %s = %s / %s;", type, name, dividend, over, over, name, dividend, divisor);
+    const char *excess =
+        emit_temporary(e, vector,
+                       spell_operation(e, NEST_FMA, x->type, x->type, true,
+                                       (const char *[3]){near, divisor, spell(e->a, "-%s", dividend)}));
+    define_value(e, id, c,
+                 spell_operation(e, NEST_FMA, x->type, x->type, true,
+                                 (const char *[3]){spell(e->a, "-%s", excess), over, near}));
+    LINE(e, "if (RARELY(is_doubtful_%s(%s, %s, %s - %s))) %s = %s / %s;", type, name, dividend, over, over, name,
+         dividend, divisor);
     return true;
 }
