@@ -100,6 +100,9 @@ bool tensor_demand_number(const tensor *t, number *value);
 /* Whether `position` is a 0-d integer that depends on the tensors of a program being traced, so cannot be demanded. */
 bool needs_lookup(const tensor *position);
 
+/* For an op that addresses a tensor's storage, which a lookup does not share. */
+bool check_not_lookup(const tensor *t);
+
 /* Computes a kept tensor, and of the other work that is due only what that passes through. */
 bool tensor_compute_alone(const tensor *t);
 
@@ -180,6 +183,10 @@ bool storage_is_from_inside(const tensor *t);
  * current_epoch, are still open. If not, it reports that they have escaped. */
 uint64_t current_epoch(const lz_context *ctx);
 bool traits_are_in_reach(const lz_context *ctx, uint32_t traits, uint64_t epoch);
+
+/* The storage that a lookup was taken from, or `s` itself if it is none; and making `copy` a lookup of `source`. */
+storage *lookup_source(lz_context *ctx, storage *s);
+bool lookup_add(lz_context *ctx, storage *copy, storage *source);
 
 /* The node that a tensor's storage holds. */
 node *storage_value(const tensor *t);

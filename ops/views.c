@@ -22,7 +22,7 @@ static bool restride(tensor *v, lz_ints sizes, lz_ints strides, int64_t offset) 
     symbols *s = b->symbols;
     extents shape;
     if (v->is_nested) return BAD_ARGUMENT(b, "it cannot be applied to a nested tensor");
-    if (!take_shape(b, sizes, &shape) || !check_ints(b, strides, LZ_MAX_RANK)) return false;
+    if (!check_not_lookup(v) || !take_shape(b, sizes, &shape) || !check_ints(b, strides, LZ_MAX_RANK)) return false;
     if (strides.count != shape.rank)
         return BAD_ARGUMENT(b, "there are %d sizes and %d strides", shape.rank, strides.count);
     if (offset < 0 && offset != LZ_UNSET) return BAD_ARGUMENT(b, "the offset is negative: %" PRId64, offset);

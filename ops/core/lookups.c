@@ -24,19 +24,34 @@ static void forget(trace *t, int index) {
     t->lookups[index] = t->lookups[--t->lookup_count];
 }
 
+storage *lookup_source(lz_context *ctx, storage *s) {
+    return ctx->trace ? source_of(ctx->trace, s) : s;
+}
+
+bool lookup_add(lz_context *ctx, storage *copy, storage *source) {
+    trace *t = ctx->trace;
+    if (source_of(t, copy) != copy) return true;
+    if (!RESERVE(t->lookups, t->lookup_capacity, t->lookup_count + 1)) return fail_memory(&ctx->failure);
+    lookup made = t->lookups[t->lookup_count] = (lookup){copy, source_of(t, source)};
+    made.copy->references++;
+    made.source->references++;
+    t->lookup_count++;
+    return true;
+}
+
 lz_tensor op_lookup(const tensor *source, const char *name, node *value) {
     lz_context *ctx = source->context;
     trace *t = ctx->trace;
     for (int i = t->lookup_count; i--;)
         if (t->lookups[i].copy->references == 1) forget(t, i);
-    if (!RESERVE(t->lookups, t->lookup_capacity, t->lookup_count + 1)) fail_memory(&ctx->failure);
     lz_tensor result = op_result(ctx, name, value, &(result_options){.like = source});
     if (lz_check(result)) return result;
-    lookup made = {op_argument(result)->storage, source_of(t, source->storage)};
-    made.copy->references++;
-    made.source->references++;
-    t->lookups[t->lookup_count++] = made;
-    return result;
+    return lookup_add(ctx, op_argument(result)->storage, source->storage) ? result : op_failed(ctx, name);
+}
+
+bool check_not_lookup(const tensor *t) {
+    return lookup_source(t->context, t->storage) == t->storage ||
+           fail(failure_of(t), LZ_ERROR_UNSUPPORTED, LOOKUP " does not have its source's storage; clone it first");
 }
 
 /* The error is for whoever uses the lookup later, and is no failure of the write under way. */

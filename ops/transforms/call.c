@@ -49,7 +49,8 @@ bool call_begin(call *c, lz_context *ctx, const char *name, lz_function f, const
     for (; c->count < count; c->count++) {
         const tensor *t = op_argument_in(ctx, args[c->count]);
         if (!t) return workspace_failed(w);
-        c->arguments[c->count] = (argument){op_view(name, t), .layout = layout_of(t), .written = NO_ENTRY};
+        c->arguments[c->count] =
+            (argument){op_view(name, t), .given = t->storage, .layout = layout_of(t), .written = NO_ENTRY};
         if (lz_check(c->arguments[c->count].outer)) return false;
     }
     return true;
@@ -73,6 +74,7 @@ bool call_mark(call *c, int i, node *value, bool is_batched) {
     node_retain(a->marker);
     a->inner = layout_result(&c->work, &a->layout, a->marker);
     if (lz_check(a->inner)) return false;
+    a->fresh = op_argument(a->inner)->storage;
     node_retain(a->first_value = storage_value(op_argument(a->inner)));
     return true;
 }
@@ -134,9 +136,29 @@ static bool write_back(call *c) {
     return true;
 }
 
+/* What stands for a storage of the function's once the call is over. */
+static storage *storage_outside(const call *c, storage *inside) {
+    for (const argument *a = c->arguments; a < c->arguments + c->count; a++)
+        if (a->fresh == inside) return a->given;
+    for (const result *r = c->results; r < c->results + c->result_count; r++)
+        if (r->description.storage == inside && r->new_storage) return r->new_storage;
+    return inside;
+}
+
+/* A result that was a lookup stays one in its new storage. */
+static bool pass_on_lookups(call *c) {
+    lz_context *ctx = c->work.context;
+    for (const result *r = c->results; r < c->results + c->result_count; r++) {
+        storage *source = lookup_source(ctx, r->description.storage);
+        if (!r->new_storage || source == r->description.storage) continue;
+        if (!lookup_add(ctx, r->new_storage, storage_outside(c, source))) return workspace_failed(&c->work);
+    }
+    return true;
+}
+
 int call_leave(call *c, bool is_well, lz_tensor *results) {
     call_close(c);
-    is_well = is_well && write_back(c);
+    is_well = is_well && write_back(c) && pass_on_lookups(c);
     for (argument *a = c->arguments; a && a < c->arguments + c->count; a++) {
         if (a->marker) node_release(c->work.context, a->marker);
         if (a->first_value) node_release(c->work.context, a->first_value);

@@ -50,6 +50,7 @@ enum { NO_ENTRY = -1 };
 
 typedef struct argument {
     lz_tensor outer, inner; /* the call's own handles; `inner` is none if the argument is not transformed */
+    storage *given, *fresh; /* their storages */
     layout layout;
     node *marker, *first_value; /* the latter is what the fresh storage held before the call */
     int written;                /* the entry of its final value, or NO_ENTRY if the function left it alone */

@@ -6,7 +6,6 @@
 typedef struct mapped_argument {
     int dim;          /* NO_AXIS if it is not mapped */
     view_info window; /* the batch and then the fresh storage's axes, as a view of the caller's storage */
-    const storage *fresh;
 } mapped_argument;
 
 typedef struct mapping {
@@ -109,7 +108,6 @@ static bool mark_argument(mapping *m, int i) {
     if (!call_mark(c, i, tensor_read(&batch), true)) return false;
 
     tensor inner = *op_argument(a->inner);
-    mapped->fresh = inner.storage;
     inner.view = example.view;
     return !has_slabs || !lz_check(op_redescribe(a->inner, c->work.name, &inner));
 }
@@ -143,7 +141,7 @@ static void batch_tape(void *state) {
  * tensor, and sets the stride between examples. */
 static bool view_of_argument(mapping *m, tensor *t, extent *stride) {
     for (int i = 0; i < m->call.count; i++) {
-        if (m->arguments[i].fresh != t->storage) continue;
+        if (m->call.arguments[i].fresh != t->storage) continue;
         const tensor *outer = op_argument(m->call.arguments[i].outer);
         const view_info *window = &m->arguments[i].window;
         axis_map map;

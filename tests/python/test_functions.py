@@ -198,6 +198,8 @@ def test_a_tensor_serves_as_a_position():
         lazuli.compile(lambda x, i: x[i] + 1)(x[0], lazuli.tensor(-5))
     slope = lazuli.compile(lazuli.func.grad(lambda x, i: x[i].square().sum()))
     assert slope(lazuli.tensor([1.0, 2.0, 3.0]), lazuli.tensor(1)).tolist() == [0, 4, 0]
+    column = lazuli.compile(lambda x, i: lazuli.vmap(lambda row: row.mul_(2)[i])(x) + 1)
+    assert column(lazuli.arange(4).view(2, 2), lazuli.tensor(1)).tolist() == [3, 7]
 
 
 @pytest.mark.parametrize(
@@ -208,6 +210,11 @@ def test_a_tensor_serves_as_a_position():
         (lambda x, i: [row := x[i][i], x.mul_(2), row + 1], "its source is written"),
         (lambda x, i: x[i], "return a clone"),
         (lambda x, i: [y := x + 1, y[i]], "return a clone"),
+        (lambda x, i: x[:, i].as_strided((2,), (1,), 0) + 1, "its source's storage"),
+        (lambda x, i: lazuli.vmap(lambda row: row[i])(x).add_(1), "is read-only"),
+        (lambda x, i: [y := lazuli.vmap(lambda row: row[i])(x), x.mul_(2), y + 1], "its source is written"),
+        (lambda x, i: lazuli.vmap(lambda row: (y := row + 1, y[i]))(x), "return a clone"),
+        (lambda x, i: lazuli.vmap(lambda row: x[i])(x), "return a clone"),
     ],
 )
 def test_a_slice_at_a_tensor_never_passes_for_a_view(f, message):
