@@ -159,8 +159,8 @@ static void build_batch(void *state) {
     for (device_kernel *k = b->store->first; k; k = k->next) {
         if (k->handle) continue;
         b->kernels[--index] = k;
-        b->keys[index] = spell(&b->arena, "%s\n%s\n%s%s", b->hardware->description, options_for(b->hardware),
-                               b->source.data, k->source);
+        b->keys[index] = spell(&b->arena, "lazuli " LAZULI_VERSION "\n%s\n%s\n%s%s", b->hardware->description,
+                               options_for(b->hardware), b->source.data, k->source);
     }
     text_clear(&b->source);
     load_cached(b);

@@ -1,4 +1,5 @@
 /* OpenCL devices, and their memory. */
+#include <signal.h>
 #include <stdio.h>
 
 #include "runtime/opencl/opencl.h"
@@ -11,10 +12,12 @@ bool device_lock(opencl_device *d, failure *f) {
     if (is_forked)
         return fail(f, LZ_ERROR_DEVICE, "%s cannot be used after a fork; start a new process instead", d->name);
     pthread_mutex_lock(&d->lock);
+    if (!d->lock_depth++) d->host_state = float_state_enter();
     return true;
 }
 
 void device_unlock(opencl_device *d) {
+    if (!--d->lock_depth) float_state_leave(&d->host_state);
     pthread_mutex_unlock(&d->lock);
 }
 
@@ -87,6 +90,21 @@ static bool download(device *base, void *data, size_t offset, void *to, size_t b
     return opencl_check(status, "copy from the device", f);
 }
 
+/* As it starts, a driver with LLVM inside takes over most signals, and it swallows the host's SIGUSR1. */
+typedef struct signal_handlers {
+    struct sigaction of[NSIG];
+} signal_handlers;
+
+static void save_handlers(signal_handlers *saved) {
+    for (int s = 1; s < NSIG; s++) sigaction(s, NULL, &saved->of[s]);
+}
+
+static void restore_handlers(const signal_handlers *saved) {
+    struct sigaction now;
+    for (int s = 1; s < NSIG; s++)
+        if (!sigaction(s, NULL, &now) && now.sa_handler != saved->of[s].sa_handler) sigaction(s, &saved->of[s], NULL);
+}
+
 static void note_fork(void) {
     is_forked = true;
 }
@@ -110,7 +128,11 @@ static void list_devices(void) {
     pthread_mutexattr_init(&recursive);
     pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
     hardware found[MAX_OPENCL_DEVICES];
+    USE_DEFAULT_FLOAT_STATE;
+    signal_handlers handlers;
+    save_handlers(&handlers);
     device_count = hardware_list(found);
+    restore_handlers(&handlers);
     for (int i = 0; i < device_count; i++) {
         opencl_device *d = &devices[i];
         d->base = (device){d->name, d->hardware.description, &ops};
@@ -135,7 +157,12 @@ bool opencl_is_gpu(const device *base) {
 device *opencl_open(device *base, failure *f) {
     opencl_device *d = (opencl_device *)base;
     if (!device_lock(d, f)) return NULL;
-    if (!d->hardware.queue && hardware_open(&d->hardware, f)) d->library = interop_open(&d->hardware);
+    if (!d->hardware.queue) {
+        signal_handlers handlers;
+        save_handlers(&handlers);
+        if (hardware_open(&d->hardware, f)) d->library = interop_open(&d->hardware);
+        restore_handlers(&handlers);
+    }
     bool is_open = d->hardware.queue != NULL;
     device_unlock(d);
     return is_open ? base : NULL;

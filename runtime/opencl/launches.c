@@ -64,6 +64,7 @@ static void prepare_launches(void *state) {
 }
 
 executable *opencl_prepare(device *d, const plan *p, counters *counts, failure *f) {
+    USE_DEFAULT_FLOAT_STATE;
     (void)counts;
     opencl_executable *e = memory_zeroed(sizeof *e);
     if (!e) return fail_memory(f), NULL;
@@ -154,6 +155,7 @@ static void list_kernels(void *state) {
 }
 
 void opencl_print_kernels(device *d, text *out, const plan *p) {
+    USE_DEFAULT_FLOAT_STATE;
     failure f = {0};
     listing job = {{(opencl_device *)d, p, {&f}}, out};
     if (!attempt(&f, list_kernels, &job)) text_add(out, "/* %s */\n", f.message);

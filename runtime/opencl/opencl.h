@@ -9,12 +9,15 @@
 #include "kernels/opencl/programs.h"
 #include "kernels/opencl/source.h"
 #include "runtime/device.h"
+#include "support/float_state.h"
 
 typedef struct opencl_device {
     device base;
     char name[16];
     hardware hardware;
     pthread_mutex_t lock; /* recursive, since a run allocates */
+    int lock_depth;
+    float_state host_state; /* of the thread that holds the lock */
     interop library;
     kernel_store kernels;
 } opencl_device;
@@ -55,7 +58,8 @@ typedef struct opencl_executable {
 
 /* ---- device.c ---- */
 
-/* Fails in the child of a fork, where the driver's threads are gone. */
+/* Fails in the child of a fork, where the driver's threads are gone. Until it is unlocked, the thread has the default
+ * floating-point state, since a driver's compiler and its new threads take theirs from it. */
 bool device_lock(opencl_device *d, failure *f);
 void device_unlock(opencl_device *d);
 

@@ -4,7 +4,6 @@
 #include "runtime/buffer.h"
 #include "runtime/opencl/opencl.h"
 #include "support/clock.h"
-#include "support/float_state.h"
 
 enum { IDLE_SHARE = 8, BUFFERS_OF_ANY_RUN = 3 };
 
@@ -88,7 +87,6 @@ static int64_t *extend_table(run *r, int words) {
 }
 
 static bool add_scalars(run *r) {
-    USE_DEFAULT_FLOAT_STATE;
     number *slots = (number *)extend_table(r, r->plan->scalar_count * (int)(sizeof(number) / sizeof(int64_t)));
     for (int i = 0; slots && i < r->plan->scalar_count; i++) {
         slots[i] = r->arguments->scalars[i];

@@ -159,6 +159,26 @@ print(os.wait()[1])
     assert script(text, LAZULI_OPENCL_WITHOUT="float64") == "0\n"
 
 
+@pytest.mark.parametrize("driver", ["intel", "pocl"])
+def test_a_driver_neither_meets_the_hosts_float_state_nor_keeps_its_signals(script, driver):
+    text = """
+import ctypes, signal
+UPWARD, TRAPS = 0x800, 0xD
+libm, caught = ctypes.CDLL("libm.so.6"), []
+signal.signal(signal.SIGUSR1, lambda *_: caught.append(True))
+values = np.arange(300, dtype="float32") / 7
+with np.errstate(all="ignore"):
+    wanted = values * values / (values - 1)
+libm.fesetround(UPWARD), libm.feenableexcept(TRAPS)
+lz.set_default_device("opencl:0")
+x = lz.tensor(values)
+found = (x * x / (x - 1)).numpy()
+signal.raise_signal(signal.SIGUSR1)
+print(libm.fegetround() == UPWARD, libm.fedisableexcept(TRAPS) == TRAPS, found.tobytes() == wanted.tobytes(), *caught)
+"""
+    assert script(text, driver=driver, LAZULI_DEVICE="cpu") == "True True True True\n"
+
+
 def test_indices_past_32_bits(script):
     text = """
 x = lz.empty((1 << 31) + 100, dtype=lz.uint8)
