@@ -219,6 +219,8 @@ static bool measure_components(packing *p) {
         if (t->view.rank != p->rank)
             return BAD_ARGUMENT(b, "component %" PRId64 " has shape %s, but component 0 is %d-D", c,
                                 TENSOR_SHAPE_TEXT(t), p->rank);
+        if (strcmp(lz_device_of(p->components[c]), lz_device_of(p->components[0])) != 0)
+            return BAD_ARGUMENT(b, "components 0 and %" PRId64 " are on different devices", c);
         int64_t *sizes = p->sizes + c * p->rank;
         for (int i = 0; i < p->rank; i++) sizes[i] = extent_pin(b->symbols, t->view.sizes[i]);
         p->volume = extent_add(b->symbols, p->volume, shape_volume(b->symbols, p->rank, sizes));

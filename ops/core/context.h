@@ -247,9 +247,6 @@ bool fail_bad_index(lz_context *ctx, const index_fault *fault);
 /* Makes errors of all that depends on `check`, and takes writes that do back. */
 bool contain_fault(lz_context *ctx, node *check, lz_tensor error);
 
-/* A new input on `place` that holds what `value` does. It ends the life of fresh nodes. */
-node *transfer(lz_context *ctx, node *value, int place);
-
 /* ---- Contexts ---- */
 
 typedef struct device_state {

@@ -92,7 +92,8 @@ static node *copy_of_memory(lz_context *ctx, storage *from, int place) {
     return filled(ctx, place, n->dtype, n->rank, shape_of(n), copy_from_storage, from);
 }
 
-node *transfer(lz_context *ctx, node *value, int place) {
+/* A new input on `place` that holds what `value` does. It ends the life of fresh nodes. */
+static node *transfer(lz_context *ctx, node *value, int place) {
     if (value && value->traits & TRAIT_TRANSIENT)
         fail(&ctx->failure, LZ_ERROR_UNSUPPORTED,
              "a value cannot change device inside a transform or a compiled program");

@@ -83,8 +83,8 @@ lz_tensor op_write(lz_tensor handle, const char *name, node *value, bool is_fill
     if (shape_is_empty(t->view.rank, t->view.sizes)) return op_finish(ctx, handle);
     int place = t->storage->value->device;
     if (UNLIKELY(place && value->device && value->device != place)) {
-        value = transfer(ctx, value, place);
-        if (!op_argument(handle)) return op_write_failed(ctx, name);
+        fail(&ctx->failure, LZ_ERROR_ARGUMENT, "the tensors are on different devices");
+        return op_write_failed(ctx, name);
     }
     value = apply_signs(t, value);
     if (value) value = next_value(t, value, is_fill);

@@ -137,6 +137,9 @@ def test_only_to_and_copy_cross_devices(script):
     text = """
 here, there = lz.arange(4.0), lz.ones(4, device="cpu")
 assert "different devices" in refusal(lambda: (here + there).tolist())
+assert "different devices" in refusal(lambda: lz.neg(there, out=here))
+assert "different devices" in refusal(lambda: here.fill_(there[0]))
+assert "different devices" in refusal(lambda: lz.nested.nested_tensor([here, there]))
 assert (here.to("cpu") + there).tolist() == [1, 2, 3, 4]
 there[1:3].copy_(here[2:])
 here[::2].copy_(there[:2] * 5)
