@@ -6,12 +6,14 @@ from lazuli import _native, nested
 from lazuli._native import Tensor
 
 
-def rebuild(values: Any, dtype: str, device: str) -> Any:
-    return _native.tensor(values, dtype=getattr(_native, dtype), device=device)
+def rebuild(values: Any, dtype: _native.dtype, device: str) -> Any:
+    return _native.tensor(values, dtype=dtype, device=device)
 
 
 def reduce(x: Tensor) -> tuple[Any, ...]:
+    if x.is_nested and x.ndim > 1 and not len(x):
+        return nested.nested_tensor_from_jagged, (x.new_empty(0, *(size or 0 for size in x.shape[2:])), [0])
     if x.is_nested:
         return nested.nested_tensor, (x.unbind(),)
     values = (x.float() if x.dtype is _native.bfloat16 else x).numpy()
-    return rebuild, (values, str(x.dtype).removeprefix("lazuli."), x.device)
+    return rebuild, (values, x.dtype, x.device)

@@ -31,7 +31,19 @@ static PyObject *get_is_complex(PyObject *self, void *Py_UNUSED(closure)) {
     return PyBool_FromLong(is_complex(dtype_in(self)));
 }
 
+static PyObject *get_module(PyObject *Py_UNUSED(self), void *Py_UNUSED(closure)) {
+    return PyUnicode_FromString("lazuli");
+}
+
+/* A name tells pickle and copy that the object is a global of its module. */
+static PyObject *reduce(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    return PyUnicode_FromString(lz_dtype_name(dtype_in(self)));
+}
+
+static PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS}, {NULL}};
+
 static PyGetSetDef properties[] = {
+    {"__module__", get_module},
     {"itemsize", get_itemsize},
     {"is_floating_point", get_is_floating_point},
     {"is_complex", get_is_complex},
@@ -44,6 +56,7 @@ PyTypeObject dtype_type = {
     .tp_doc = "The type of a tensor's elements.",
     .tp_basicsize = sizeof(dtype_object),
     .tp_repr = dtype_repr,
+    .tp_methods = methods,
     .tp_getset = properties,
 };
 

@@ -99,6 +99,13 @@ def test_operators_take_arrays():
         x + b"ab"
 
 
+def test_dtypes_and_an_empty_batch_are_pickled():
+    empty = lazuli.nested.nested_tensor_from_jagged(lazuli.ones(0, 3, dtype=lazuli.int32), [0])
+    dtype, found = pickle.loads(pickle.dumps((lazuli.half, empty)))
+    assert dtype is copy.deepcopy(dtype) is lazuli.float16
+    assert (found.shape, found.dtype) == ((0, None, 3), lazuli.int32)
+
+
 def test_tensors_are_copied_and_pickled():
     x = lazuli.arange(6).view(2, 3)
     state = {"a": x.t(), "b": x.bfloat16(), "c": x[0, 1], "n": lazuli.nested.nested_tensor([x[0], x[1, :1]])}
