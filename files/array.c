@@ -55,8 +55,6 @@ static bool read_elements(void *to, size_t bytes, void *user, failure *op_failur
     if (!source_read(r->source, r->array->offset, data, bytes, "the array", r->failure))
         return fail(op_failure, r->failure->status, "%s", r->failure->message);
     convert_byte_order(data, r->array);
-    /* Kernels count on a bool being 0 or 1. */
-    for (size_t i = 0; r->array->dtype == LZ_BOOL && i < bytes; i++) data[i] = data[i] != 0;
     return true;
 }
 

@@ -39,12 +39,9 @@ static node *one_minus_square(builder *b, node *x) {
 
 /* x / |x|, or 0 at 0. */
 static node *direction(builder *b, node *x) {
-    node *zero = ir_constant_like(b, x, 0);
-    if (kind_of(x->dtype) == KIND_COMPLEX) {
-        node *length = ir_cast(b, ir_unary(b, OP_ABS, x), x->dtype), *is_zero = equals(b, x, zero);
-        return replaced(b, ratio(b, x, ir_where(b, is_zero, ir_constant_like(b, x, 1), length)), is_zero, 0);
-    }
-    return minus(b, ir_cast(b, below(b, zero, x), x->dtype), ir_cast(b, below(b, x, zero), x->dtype));
+    if (kind_of(x->dtype) != KIND_COMPLEX) return signum(b, x);
+    node *length = ir_cast(b, ir_unary(b, OP_ABS, x), x->dtype), *is_zero = with_constant(b, OP_EQ, x, 0);
+    return replaced(b, ratio(b, x, replaced(b, length, is_zero, 1)), is_zero, 0);
 }
 
 static node *power_partial(builder *b, node *base, node *exponent, node *power, int operand) {

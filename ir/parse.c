@@ -242,7 +242,9 @@ static void parse_text(void *state) {
         } else if (*in->at == '%') {
             parse_node(in, g);
         } else {
-            REFUSE(in, "a line starts with a node's name such as `%%0`, or with `symbol`, `derived` or `output`");
+            REFUSE(
+                in,
+                "a line starts with a node's name such as `%%0`, or with `symbol`, `derived`, `require` or `output`");
         }
     }
     verify_symbols(in->symbols);

@@ -34,6 +34,13 @@ static inline node *replaced(builder *b, node *x, node *condition, double consta
     return ir_where(b, condition, ir_constant_like(b, x, constant), x);
 }
 
+/* -1, 0 or 1 for a real `x`, and 0 for NaN. */
+static inline node *signum(builder *b, node *x) {
+    if (!x) return NULL;
+    node *zero = ir_constant_like(b, x, 0), *is_positive = ir_cast(b, below(b, zero, x), x->dtype);
+    return minus(b, is_positive, ir_cast(b, below(b, x, zero), x->dtype));
+}
+
 static inline node *widen(builder *b, node *x) {
     return x ? ir_cast(b, x, widened(x->dtype)) : NULL;
 }

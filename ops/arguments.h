@@ -91,11 +91,6 @@ bool broadcast_size(symbols *s, extent x, extent y, extent *result);
 /* The shape that tensors broadcast to. NULL entries are skipped. */
 bool broadcast_shape(builder *b, const tensor *const *tensors, int count, extents *shape);
 
-/* These may expose a ragged extent's values. The dividend is not negative, and the divisor is positive. */
-extent extent_least(symbols *s, extent a, extent b);
-extent extent_greatest(symbols *s, extent a, extent b);
-extent extent_floor_divide(symbols *s, extent a, int64_t divisor);
-
 /* ---- Dtypes ---- */
 
 lz_dtype promote_dtypes(lz_dtype a, lz_dtype b);

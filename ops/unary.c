@@ -29,9 +29,7 @@ static lz_tensor unary(lz_tensor handle, const unary_rule *rule) {
 }
 
 static node *sign_of(builder *b, node *x) {
-    if (!x || x->dtype == LZ_BOOL) return x;
-    node *zero = ir_constant_like(b, x, 0);
-    return minus(b, ir_cast(b, below(b, zero, x), x->dtype), ir_cast(b, below(b, x, zero), x->dtype));
+    return x && x->dtype == LZ_BOOL ? x : signum(b, x);
 }
 
 static node *square_of(builder *b, node *x) {

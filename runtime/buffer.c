@@ -1,14 +1,10 @@
 #include "runtime/buffer.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include "support/poison.h"
 
 enum {
     CACHE_WAY_BYTES = 4096, /* addresses this far apart compete for one set of the first-level cache */
     STAGGERED_BYTES = 4 * CACHE_WAY_BYTES,
-    HUGE_BYTES = 4 << 20,
     IDLE_ALLOWANCE = 64 << 20,   /* a pool may keep this much more than is live */
     GROWTH_ALLOWANCE = 16 << 20, /* and may hold this much more in all than was ever live */
 };
@@ -59,14 +55,6 @@ void buffer_pool_drain(buffer_pool *pool) {
     trim(pool, 0);
 }
 
-/* Only the pages that the tensor fills, so that the rest of its size class stays untouched. */
-static void advise_huge_pages(char *data, size_t bytes) {
-#ifdef MADV_HUGEPAGE
-    size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)data % page;
-    (void)madvise(data + skipped, (bytes - skipped) / page * page, MADV_HUGEPAGE);
-#endif
-}
-
 static buffer *allocate(buffer_pool *pool, size_t bytes, size_t capacity, failure *f) {
     device *d = pool->device;
     size_t largest = d->ops->largest_allocation(d);
@@ -97,7 +85,6 @@ static buffer *allocate(buffer_pool *pool, size_t bytes, size_t capacity, failur
         pool->stagger += 11 * CACHE_LINE;
         b->memory.data = (char *)b->allocation + (pool->stagger - (uintptr_t)b->allocation) % CACHE_WAY_BYTES;
     }
-    if (is_on_host(pool) && bytes >= HUGE_BYTES) advise_huge_pages(b->memory.data, bytes);
     return b;
 }
 

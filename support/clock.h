@@ -1,4 +1,4 @@
-/* For counters and profiles alone: no choice may depend on a clock. */
+/* For counters, profiles and waiting: no result may depend on a clock. */
 #ifndef SUPPORT_CLOCK_H
 #define SUPPORT_CLOCK_H
 

@@ -216,6 +216,35 @@ int64_t extent_at(symbols *s, extent e, int64_t component) {
     return extent_evaluate(s, s->bindings, e, component);
 }
 
+/* Applies `combine` to two extents in each component, where no polynomial gives the answer. */
+static extent combine_each(symbols *s, extent a, extent b, int64_t (*combine)(int64_t, int64_t)) {
+    if (!is_ragged(s, a) && !is_ragged(s, b)) return combine(extent_pin(s, a), extent_pin(s, b));
+    int64_t count = extent_components(s, s->bindings, is_ragged(s, a) ? a : b);
+    int64_t *values = memory_allocate(sizeof *values * (size_t)(count + 1));
+    if (!values) return fail_memory(s->failure);
+    for (int64_t c = 0; c < count; c++) values[c] = combine(extent_at(s, a, c), extent_at(s, b, c));
+    extent result = extent_ragged(s, values, count);
+    memory_free(values);
+    return result;
+}
+
+extent extent_least(symbols *s, extent a, extent b) {
+    return extent_at_most(s, a, b) ? a : extent_at_most(s, b, a) ? b : combine_each(s, a, b, smaller);
+}
+
+extent extent_greatest(symbols *s, extent a, extent b) {
+    return extent_at_most(s, b, a) ? a : extent_at_most(s, a, b) ? b : combine_each(s, a, b, larger);
+}
+
+static int64_t divide_down(int64_t a, int64_t b) {
+    return a / b;
+}
+
+extent extent_floor_divide(symbols *s, extent a, int64_t divisor) {
+    extent rest, quotient = extent_quotient(s, a, divisor, &rest);
+    return is_constant(rest) ? extent_sub(s, quotient, rest < 0) : combine_each(s, a, divisor, divide_down);
+}
+
 static extent import_atom(symbols *to, const symbols *from, int index, extent *atom_map) {
     if (atom_map[index] != UNMAPPED) return atom_map[index];
     atom a = from->atoms[index];

@@ -165,6 +165,11 @@ int64_t extent_pin(symbols *s, extent e);
 /* The value in one component. */
 int64_t extent_at(symbols *s, extent e, int64_t component);
 
+/* These may expose a ragged extent's values. The dividend is not negative, and the divisor is positive. */
+extent extent_least(symbols *s, extent a, extent b);
+extent extent_greatest(symbols *s, extent a, extent b);
+extent extent_floor_divide(symbols *s, extent a, int64_t divisor);
+
 /* ---- Evaluation. These record nothing. `bindings` has an entry for each atom. ---- */
 
 int64_t symbolic_evaluate(const symbols *s, const binding *bindings, extent e, int64_t component);

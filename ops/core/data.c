@@ -61,6 +61,7 @@ static node *filled(lz_context *ctx, int place, lz_dtype dtype, int rank, const 
     if (!on_host) return NULL;
     const device_memory *m = &traced_of(on_host)->buffer->memory;
     if (!fill(m->data, m->bytes, user, &ctx->failure)) return NULL;
+    /* Kernels count on a bool being 0 or 1. */
     for (uint8_t *at = m->data, *end = at + m->bytes; dtype == LZ_BOOL && at < end; at++) *at = *at != 0;
     if (place == HOST) return on_host;
     node *n = node_with_memory(ctx, place, dtype, rank, shape);

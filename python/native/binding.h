@@ -139,6 +139,7 @@ typedef struct handles {
 
 void handles_init(handles *list);
 bool handles_push(handles *list, lz_tensor t);
+bool handles_push_operands(handles *list, PyObject *tuple); /* of Tensors and numbers */
 void handles_free(handles *list);
 
 /* A pattern is a copy of a tree with a placeholder for each leaf. Tensors are leaves, and numbers may be;

@@ -86,11 +86,7 @@ static PyObject *with_program(PyObject *(*action)(lz_program *, const handles *,
                                     : lz_compile(context, (lz_function){call_flat, OBJECT(0)});
     handles args;
     handles_init(&args);
-    bool is_ready = program;
-    for (Py_ssize_t i = 0; is_ready && i < PyTuple_GET_SIZE(OBJECT(1)); i++) {
-        lz_tensor t = operand(PyTuple_GET_ITEM(OBJECT(1), i));
-        is_ready = !is_none(t) && handles_push(&args, t);
-    }
+    bool is_ready = program && handles_push_operands(&args, OBJECT(1));
     PyObject *result = is_ready ? action(program, &args, a) : raise_failure();
     handles_free(&args);
     if (!is_loaded) lz_program_destroy(program);

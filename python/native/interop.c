@@ -115,12 +115,8 @@ static lz_tensor call_foreign(const argument *a) {
     const lz_foreign_op *op = PyCapsule_GetPointer(OBJECT(0), FOREIGN);
     handles args;
     handles_init(&args);
-    bool is_well = op;
-    for (Py_ssize_t i = 0; is_well && i < PyTuple_Size(OBJECT(1)); i++) {
-        lz_tensor t = operand(PyTuple_GET_ITEM(OBJECT(1), i));
-        is_well = !is_none(t) && handles_push(&args, t);
-    }
-    lz_tensor result = PyErr_Occurred() ? LZ_NONE : lz_foreign_call(context, op, args.values, args.count);
+    bool is_ready = op && handles_push_operands(&args, OBJECT(1));
+    lz_tensor result = is_ready ? lz_foreign_call(context, op, args.values, args.count) : LZ_NONE;
     handles_free(&args);
     return result;
 }

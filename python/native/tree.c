@@ -22,6 +22,14 @@ bool handles_push(handles *list, lz_tensor t) {
     return true;
 }
 
+bool handles_push_operands(handles *list, PyObject *tuple) {
+    for (Py_ssize_t i = 0; i < PyTuple_Size(tuple); i++) {
+        lz_tensor t = operand(PyTuple_GET_ITEM(tuple, i));
+        if (is_none(t) || !handles_push(list, t)) return false;
+    }
+    return PyTuple_Check(tuple);
+}
+
 void handles_free(handles *list) {
     if (list->values != list->first) PyMem_Free(list->values);
 }
