@@ -7,6 +7,7 @@
 #include "files/portable.h"
 #include "ir/parse.h"
 #include "ir/print.h"
+#include "ir/verify.h"
 
 static const char version_key[] = "lazuli.version", graph_key[] = "lazuli.graph", signature_key[] = "lazuli.signature";
 static const char format_version[] = "1";

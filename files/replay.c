@@ -2,6 +2,7 @@
  * verified for the sizes of this call, and the verifier's guards join the trace's. */
 #include "files/portable.h"
 #include "ir/print.h"
+#include "ir/verify.h"
 
 typedef struct replay {
     lz_context *context;

@@ -112,10 +112,6 @@ node *ir_remake(builder *b, const node *n, node *const *operands);
 /* The same for a node whose extents belong to another table. See extent_import. */
 node *ir_import(builder *b, const node *n, node *const *operands, const symbols *from, extent *atom_map);
 
-/* Checks the type rules, the order, the outputs, and that each map is in bounds and each update is
- * injective on the symbols' current values. */
-bool ir_verify(const graph *g, failure *f);
-
 /* ---- Graphs in an arena ---- */
 
 /* Appends each node to a list. The arena's failure must have an escape. */

@@ -1,9 +1,14 @@
-/* The parts of ir_verify, for the parser, which says where each complaint arose. They report to the
- * table's failure, which must have an escape. */
+/* Verifying graphs that come from outside. */
 #ifndef IR_VERIFY_H
 #define IR_VERIFY_H
 
 #include "ir/build.h"
+
+/* Checks the type rules, the order, the outputs, and that each map is in bounds and each update is
+ * injective on the symbols' current values. */
+bool ir_verify(const graph *g, failure *f);
+
+/* ---- Its parts, for the parser, which says where each complaint arose. They need an escape. ---- */
 
 /* What the type rules leave to the maker of a node: bounds, injectivity and component axes. */
 void verify_node(symbols *s, const node *n);

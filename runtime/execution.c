@@ -45,16 +45,16 @@ void owned_graph_free(owned_graph *g) {
 
 plan *executor_lower(const executor *e, const graph *g, failure *f) {
     target t = e->device->ops->describe(e->device);
-    return e->journal && e->journal->dump_folder ? lower_and_dump(e, g, &t, f) : lower(g, &t, NULL, f);
+    return e->journal->dump_folder ? lower_and_dump(e, g, &t, f) : lower(g, &t, NULL, f);
 }
 
 run_result executor_run(executor *e, cached_plan *p, run_arguments *a, reason why, index_fault *fault, failure *f) {
     if (!e->workspace && !(e->workspace = e->device->ops->workspace_create(e->device, f))) return RUN_FAILED;
     a->counts = e->counts;
     journal *j = e->journal;
-    run_result result = UNLIKELY(j && j->is_profiling) ? profile_run(&j->profile, e, p, a, fault, f)
-                                                       : e->device->ops->run(p->executable, e->workspace, a, fault, f);
-    if (j && result != RUN_UNFIT) journal_note_run(j, p, why);
+    run_result result = UNLIKELY(j->is_profiling) ? profile_run(&j->profile, e, p, a, fault, f)
+                                                  : e->device->ops->run(p->executable, e->workspace, a, fault, f);
+    if (result != RUN_UNFIT) journal_note_run(j, p, why);
     return result;
 }
 

@@ -28,7 +28,7 @@ typedef struct executor {
     device *device;
     workspace *workspace; /* made by the first run */
     counters *counts;
-    struct journal *journal; /* or NULL */
+    struct journal *journal;
 } executor;
 
 plan *executor_lower(const executor *e, const graph *g, failure *f);

@@ -136,7 +136,7 @@ cached_plan *plan_cache_add(plan_cache *cache, plan_key *key, const graph *g, co
     }
     if (p) {
         p->miss = describe_miss(cache, key, g);
-        if (e->journal) journal_note_miss(e->journal, &p->miss, g);
+        journal_note_miss(e->journal, &p->miss, g);
         insert(cache, p);
         e->counts->plans++;
     }

@@ -1,4 +1,5 @@
 /* Any text is refused with a place, or gives a verified graph whose printed form reads back unchanged. */
+#include "ir/verify.h"
 #include "tests/fuzz/graphs.h"
 
 static void check_round_trip(const graph *g) {

@@ -8,6 +8,7 @@
 #undef fail
 
 #include "ir/print.h"
+#include "ir/verify.h"
 #include "tests/unit/support/parsed.h"
 
 static void assert_prints_as(const char *source, size_t length, const char *expected) {
