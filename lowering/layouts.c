@@ -57,15 +57,16 @@ static bool suits(const lowering *l, const term *t) {
 }
 
 void choose_layouts(lowering *l) {
-    stage **first = l->stages.items, **end = first + (l->target->blocks_steps ? l->stages.count : 0);
-    for (stage **s = first; s != end; s++) {
-        if ((*s)->kind == STAGE_NEST) inherit(*s);
-        for (int i = 0; (*s)->kind == STAGE_CONVOLUTION && i < access_count(*s); i++)
-            propose(memory_of(access_at(*s, i)), wanted_by(l, *s, access_at(*s, i)));
+    int count = l->target->blocks_steps ? l->stages.count : 0;
+    for (int k = 0; k < count; k++) {
+        const stage *s = l->stages.items[k];
+        if (s->kind == STAGE_NEST) inherit(s);
+        for (int i = 0; s->kind == STAGE_CONVOLUTION && i < access_count(s); i++)
+            propose(memory_of(access_at(s, i)), wanted_by(l, s, access_at(s, i)));
     }
-    for (stage **s = first; s != end; s++)
-        for (int i = 0; i < access_count(*s); i++) {
-            memory *m = memory_of(access_at(*s, i));
-            if (m->image.channels && !suits(l, access_at(*s, i))) m->image = (image_layout){0};
+    for (int k = 0; k < count; k++)
+        for (int i = 0; i < access_count(l->stages.items[k]); i++) {
+            const term *t = access_at(l->stages.items[k], i);
+            if (memory_of(t)->image.channels && !suits(l, t)) memory_of(t)->image = (image_layout){0};
         }
 }

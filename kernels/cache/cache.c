@@ -24,10 +24,21 @@ typedef struct name {
     char text[32];
 } name;
 
+/* A number of bytes, or with a letter after it of KiB, MiB, GiB or TiB. Any other text means the default. */
+static int64_t byte_limit(const char *text) {
+    static const char units[] = "KMGT";
+    char *end = NULL;
+    int64_t count = text ? strtoll(text, &end, 10) : 0;
+    if (!text || end == text) return DEFAULT_BYTE_LIMIT;
+    end += strspn(end, " ");
+    if (!*end) return count;
+    const char *unit = *end > ' ' ? strchr(units, *end & ~('a' - 'A')) : NULL;
+    return unit ? smaller(larger(count, 0), 1 << 22) << 10 * (unit - units + 1) : DEFAULT_BYTE_LIMIT;
+}
+
 disk_cache find_disk_cache(arena *a) {
     const char *own = setting("LAZULI_CACHE"), *shared = setting("XDG_CACHE_HOME"), *home = setting("HOME");
-    const char *limit = setting("LAZULI_CACHE_BYTES");
-    disk_cache cache = {.byte_limit = limit ? strtoll(limit, NULL, 10) : DEFAULT_BYTE_LIMIT};
+    disk_cache cache = {.byte_limit = byte_limit(setting("LAZULI_CACHE_BYTES"))};
     if (cache.byte_limit <= 0) return cache;
     if (own)
         cache.folder = spell(a, "%s", own);

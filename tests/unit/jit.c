@@ -14,6 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "kernels/cache/cache.h"
 #include "kernels/cpu/jit/build.h"
 #include "tests/unit/support/adder_nest.h"
 
@@ -511,6 +512,21 @@ static void the_least_recently_used_entries_make_room(void **state) {
     assert_int_equal(count_files("cache/notes.txt", NULL), 1);
 }
 
+static void the_size_limit_may_have_a_unit(void **state) {
+    (void)state;
+    static const struct {
+        const char *text;
+        int64_t bytes;
+    } cases[] = {{"5000", 5000}, {"64k", 64 << 10},   {"500 MiB", 500 << 20}, {"1G", 1 << 30},
+                 {"0", 0},       {"lots", 128 << 20}, {"1.5G", 128 << 20}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        arena a = {&(failure){0}};
+        setenv("LAZULI_CACHE_BYTES", cases[i].text, 1);
+        assert_int_equal(find_disk_cache(&a).byte_limit, cases[i].bytes);
+        arena_free(&a);
+    }
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, make_home, remove_home)
 
 int main(void) {
@@ -537,6 +553,7 @@ int main(void) {
         TEST(no_file_is_mapped_as_code),
         TEST(processes_may_race),
         TEST(the_least_recently_used_entries_make_room),
+        TEST(the_size_limit_may_have_a_unit),
         TEST(a_background_build_arrives_without_allocating),
         TEST(a_background_failure_is_silent_and_not_repeated),
         TEST(a_child_builds_what_its_parent_was_building),
