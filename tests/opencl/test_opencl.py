@@ -221,5 +221,9 @@ def test_embed_agrees_with_the_cpu(run, tmp_path):
     np.testing.assert_allclose(got, want, rtol=0, atol=1e-5)
 
 
+def test_any_allocation_may_fail(run):
+    assert run(BUILD / "tests/test_faults", CMOCKA_TEST_FILTER="any_allocation_*").count("[       OK ]") == 2
+
+
 def test_selftest(run):
     assert "WRONG" not in run(BUILD / "cli/lazuli", "selftest", "--device", "opencl:0", LAZULI_DEVICE="cpu")
