@@ -1,5 +1,6 @@
 """Lazuli as other projects get it: installed, as a Meson subproject, from a wheel and from a git URL."""
 
+import json
 import os
 import re
 import shlex
@@ -11,6 +12,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+# A program links with the compiler that built the library, since that decides its C library and OpenMP runtime.
+COMPILER = json.loads((ROOT / "build/meson-info/intro-compilers.json").read_text())["host"]["c"]["exelist"]
 QUICK_BUILD = "--config-settings=setup-args=-Doptimization=0"
 USE_MODULE = """
 import lazuli
@@ -71,7 +74,14 @@ def test_the_shared_library_is_versioned(libraries):
 def test_a_c_program_builds_with_pkg_config(libraries, tmp_path):
     source = shutil.copy(ROOT / "examples/demo.c", tmp_path)
     strict = "-std=c11", "-Wall", "-Wextra", "-Werror"
-    run("cc", *strict, source, *pkg_config(libraries, "--cflags", "--libs"), f"-Wl,-rpath,{libraries}", cwd=tmp_path)
+    run(
+        *COMPILER,
+        *strict,
+        source,
+        *pkg_config(libraries, "--cflags", "--libs"),
+        f"-Wl,-rpath,{libraries}",
+        cwd=tmp_path,
+    )
     check_demo(run(tmp_path / "a.out"))
 
 
@@ -82,7 +92,7 @@ def test_the_static_library_leaves_its_internal_names_to_the_user(libraries, tmp
     flags = [
         "-l:liblazuli.a" if f == "-llazuli" else f for f in pkg_config(libraries, "--static", "--cflags", "--libs")
     ]
-    run("cc", ROOT / "examples/demo.c", "mine.c", *flags, cwd=tmp_path)
+    run(*COMPILER, ROOT / "examples/demo.c", "mine.c", *flags, cwd=tmp_path)
     check_demo(run(tmp_path / "a.out"))
 
 
@@ -100,7 +110,7 @@ def test_the_header_is_valid_cplusplus(libraries, tmp_path):
             lz_context_destroy(ctx);
         }""")
     flags = "-std=c++11", "-Wall", "-Wextra", "-pedantic", "-Werror", f"-Wl,-rpath,{libraries}"
-    run("c++", "main.cpp", *flags, *pkg_config(libraries, "--cflags", "--libs"), cwd=tmp_path)
+    run(*COMPILER, "main.cpp", *flags, *pkg_config(libraries, "--cflags", "--libs"), cwd=tmp_path)
     assert run(tmp_path / "a.out") == "3"
 
 
