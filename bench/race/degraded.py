@@ -1,4 +1,4 @@
-"""What Lazuli's speed comes to without a compiler, without AVX-512 and on one thread, on the race's first workloads."""
+"""What Lazuli's speed comes to without a compiler, without AVX-512 and on one thread, on the race's workloads."""
 
 import argparse
 import json
@@ -22,7 +22,7 @@ SETTINGS = {
 
 def best_times(contender: str, settings: dict[str, str], folder: Path, arguments: list[str]) -> dict[str, float]:
     """Each workload's fastest form. The first contender's results, left in the folder, check the others'."""
-    command = [sys.executable, Path(__file__).with_name("race.py"), *arguments, "--worker", contender]
+    command = [sys.executable, str(Path(__file__).with_name("race.py")), *arguments, "--worker", contender]
     subprocess.run([*command, "--folder", folder], env=os.environ | settings, check=True)
     best: dict[str, float] = {}
     for row in map(json.loads, (folder / "rows").read_text().splitlines()):
