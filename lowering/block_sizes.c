@@ -79,6 +79,15 @@ static bool copies_its_factors(const lowering *l, const stage *s) {
     return widened(s->node->dtype) != LZ_FLOAT32 && factor_bytes(l, s) > 0.4 * (double)l->target->l2_bytes;
 }
 
+/* Short blocks of rows go by without pushing a narrow panel of a large factor out of the cache. That means more
+ * calls, though, and each copies a transposed factor that is not packed. */
+static bool suits_small_blocks(const lowering *l, const stage *s) {
+    const term *a = s->operands[0], *b = s->operands[1];
+    int summed = s->loop_count - 1;
+    return factor_bytes(l, s) > (double)l->target->l2_bytes && a->flat->strides[summed] == 1 &&
+           (memory_of(b)->input >= 0 || b->flat->strides[summed] != 1);
+}
+
 /* A panel of columns keeps its part of the second factor in cache while the rows go by. */
 static void wish_for_product(const lowering *l, const stage *s, int loop, wish *w) {
     product_axes axes = product_axes_of(s->node);
@@ -89,7 +98,7 @@ static void wish_for_product(const lowering *l, const stage *s, int loop, wish *
         w->granule = larger(w->granule, 16);
     } else if (has_axis(axes.columns, loop) && !(axes.columns >> loop >> 1)) {
         double column_bytes = volume_along(l, s, axes.summed) * dtype_bytes(s->node->dtype);
-        double share = factor_bytes(l, s) > (double)l->target->l2_bytes ? 0.45 : 0.6;
+        double share = suits_small_blocks(l, s) ? 0.45 : 0.6;
         int64_t columns = (int64_t)((double)l->target->l2_bytes * share / column_bytes) / PANEL_GRANULE * PANEL_GRANULE;
         columns = !axes.rows ? MOST_VECTOR_COLUMNS : is_copied ? 2 * COPIED_BLOCK : larger(columns, 2 * PANEL_GRANULE);
         *w = (wish){w->is_fixed ? smaller(w->least, columns) : columns, PANEL_GRANULE, true};
@@ -154,6 +163,7 @@ static void balance(const lowering *l, cluster *c, const wish *wishes, int first
 void size_blocks(const lowering *l, cluster *c, bool across) {
     wish wishes[LZ_MAX_RANK];
     double largest_factor = 0;
+    int most_rows = MOST_PRODUCT_ROWS;
     int panel_axis = NO_AXIS;
     for (int a = 0; a < c->axis_count; a++) {
         wishes[a] = (wish){1, 1};
@@ -165,14 +175,12 @@ void size_blocks(const lowering *l, cluster *c, bool across) {
             wish_for_product(l, s, loop_for(s, &c->axes[a]), &wishes[a]);
             double bytes = product_role(s, loop_for(s, &c->axes[a])) ? factor_bytes(l, s) : 1; /* a batch shares none */
             if (bytes > largest_factor) largest_factor = bytes;
+            if (wishes[a].is_fixed && suits_small_blocks(l, s)) most_rows = ROWS_FOR_STREAMING;
         }
         if (wishes[a].is_fixed) panel_axis = a;
         if (across && a == c->axis_count - 1) wishes[a] = (wish){l->target->vector_bytes, l->target->vector_bytes / 4};
     }
     bool has_product = largest_factor > 0, streams_factor = largest_factor > (double)l->target->l1_bytes;
-    /* Short blocks of rows go by without pushing a panel out of the cache. */
-    int most_rows =
-        panel_axis != NO_AXIS && largest_factor > (double)l->target->l2_bytes ? ROWS_FOR_STREAMING : MOST_PRODUCT_ROWS;
     bool keeps_tiles = nest_length(c->stages.items, c->stages.count) < c->stages.count;
     double budget = streams_factor ? 1.2 * (double)l->target->l2_bytes
                     : has_product  ? 2.0 * (double)l->target->l1_bytes
