@@ -3,7 +3,6 @@
 
 enum {
     STREAMING_BLOCK_BYTES = 1 << 17, /* with nothing to keep in cache, a block need only repay its calls */
-    LEAST_RUN_BYTES = 256,           /* of adjacent elements */
     LEAST_REUSE = 32,                /* iterations that share an operand, for register blocking */
     LEAST_PRODUCT_ROWS = 32,
     MOST_PRODUCT_ROWS = 256,

@@ -41,13 +41,6 @@ static call finish_call(call_maker *m, call_kind kind) {
     return c;
 }
 
-static extent size_within_block(const call_maker *m, axis_set loops) {
-    extent size = 1;
-    for (int i = 0; i < m->stage->loop_count; i++)
-        if (has_axis(loops, i)) size = extent_mul(m->l->symbols, size, m->stage->block_sizes[i]);
-    return size;
-}
-
 /* The stride of the last of these loops, or 1 if there is none. */
 static extent stride_along(const term *t, axis_set loops) {
     return loops ? t->flat->strides[31 - __builtin_clz(loops)] : 1;
@@ -58,6 +51,11 @@ static int axis_with_length(const lowering *l, const cluster *c, extent size) {
     for (int a = 0; a < c->axis_count; a++)
         if (!is_constant(size) && l->block_lengths[a] == size) return a;
     return NO_AXIS;
+}
+
+/* Whether a packed copy of it may still be good on the next run. */
+static bool is_unwritten_input(const term *t) {
+    return memory_of(t)->input >= 0 && !memory_of(t)->is_written;
 }
 
 /* Fills in which blocks a product will meet, and whether they can share a packed second factor. */
@@ -86,7 +84,7 @@ static void describe_blocks(lowering *l, const cluster *c, const stage *s, axis_
         spec->varies = !is_constant(p[PRODUCT_N]);
     }
     for (int i = PRODUCT_K; i <= PRODUCT_C_ROW; i++) spec->varies |= !is_constant(p[i]);
-    spec->may_pack = memory_of(b)->input >= 0 && !memory_of(b)->is_written && !spec->varies && is_constant(b_start);
+    spec->may_pack = is_unwritten_input(b) && !spec->varies && is_constant(b_start);
     for (int r = 0; r < out->repeat_count; r++) spec->may_pack &= !p[PRODUCT_PARAMETERS + 4 * r + 2];
     if (spec->may_pack) out->whole_b = address_in(l, memory_of(b), b_start);
 }
@@ -103,9 +101,9 @@ static call product_call(lowering *l, const cluster *c, const stage *s) {
     if (stride_along(a, rows) != 1 && stride_along(a, axes.summed) != 1) rows = 0;
     if (stride_along(s->store, columns) != 1 || (stride_along(b, columns) != 1 && stride_along(b, axes.summed) != 1))
         columns = 0;
-    p[PRODUCT_M] = size_within_block(&m, rows);
-    p[PRODUCT_N] = size_within_block(&m, columns);
-    p[PRODUCT_K] = size_within_block(&m, axes.summed);
+    p[PRODUCT_M] = block_volume(l, s, rows);
+    p[PRODUCT_N] = block_volume(l, s, columns);
+    p[PRODUCT_K] = block_volume(l, s, axes.summed);
     p[PRODUCT_A_ROW] = stride_along(a, rows);
     p[PRODUCT_A_COLUMN] = stride_along(a, axes.summed);
     p[PRODUCT_B_ROW] = stride_along(b, axes.summed);
@@ -122,7 +120,7 @@ static call product_call(lowering *l, const cluster *c, const stage *s) {
 
 static call sort_call(lowering *l, const stage *s) {
     call_maker m = start_call(l, s, SORT_PARAMETERS);
-    m.parameters[SORT_LENGTH] = size_within_block(&m, s->ordered);
+    m.parameters[SORT_LENGTH] = block_volume(l, s, s->ordered);
     m.parameters[SORT_COUNT] = shape_of(s->node)[attributes_of(s->node)[0]];
     m.parameters[SORT_VALUE_STRIDE] = stride_along(s->operands[0], s->ordered);
     m.parameters[SORT_INDEX_STRIDE] = stride_along(s->store, s->ordered);
@@ -133,7 +131,7 @@ static call sort_call(lowering *l, const stage *s) {
 /* The indices are row-major, and so is each block of them. */
 static call check_call(lowering *l, const stage *s) {
     call_maker m = start_call(l, s, CHECK_PARAMETERS);
-    m.parameters[CHECK_LENGTH] = size_within_block(&m, ~0U);
+    m.parameters[CHECK_LENGTH] = block_volume(l, s, ~0U);
     m.parameters[CHECK_BOUND] = attributes_of(s->node)[0];
     call c = finish_call(&m, CALL_CHECK);
     c.check = l->ordinals[s->node->id];
@@ -157,7 +155,7 @@ static call convolution_call(lowering *l, const stage *s) {
     c.convolution = match.spec;
     c.convolution.source_is_interleaved = memory_of(s->operands[0])->image.channels;
     c.convolution.result_is_interleaved = memory_of(s->store)->image.channels;
-    c.convolution.may_keep_weights = memory_of(s->operands[1])->input >= 0 && !memory_of(s->operands[1])->is_written;
+    c.convolution.may_keep_weights = is_unwritten_input(s->operands[1]);
     return c;
 }
 
@@ -173,14 +171,14 @@ static reason route_of(const lowering *l, const stage *s, const call *c) {
     return kind_of(summand->dtype) == KIND_INTEGER ? REASON_PRODUCT_INTEGER : REASON_PRODUCT_SMALL;
 }
 
-/* Makes the call that starts with these stages, and returns how many it takes. */
-static int make_call(lowering *l, const cluster *c, stage *const *stages, int count, call *out) {
+/* Makes the call that starts with the cluster's stage `first`, and returns how many stages it takes. */
+static int make_call(lowering *l, const cluster *c, int first, bool is_host, call *out) {
+    stage *const *stages = c->stages.items + first;
     const stage *s = stages[0];
-    count = nest_length(stages, count);
+    int count = nest_length(stages, c->stages.count - first);
     if (s->kind == STAGE_NEST) {
         nest_frame frame = choose_loops(l, stages, count);
-        int first = (int)(stages - c->stages.items);
-        guest_list guests = first == c->host ? find_guests(l, c, first) : (guest_list){0};
+        guest_list guests = is_host ? find_guests(l, c, first) : (guest_list){0};
         *out = build_nest_call(l, stages, count, &frame, &guests);
     } else {
         *out = s->kind == STAGE_PRODUCT   ? product_call(l, c, s)
@@ -258,12 +256,12 @@ void build_steps(lowering *l) {
         if (l->target->blocks_steps) gather_mergeable(c->stages.items, c->stages.count);
         merge_nests(l, c->stages.items, c->stages.count, c->shared);
         choose_blocks(l, c);
-        c->host = find_host(l, c);
+        int host = find_host(l, c);
 
         add_axes(l, c, out);
         out->calls = ARENA_NEW(&p->arena, call, c->stages.count);
         for (int first = 0; first < c->stages.count; out->call_count++)
-            first += make_call(l, c, c->stages.items + first, c->stages.count - first, &out->calls[out->call_count]);
+            first += make_call(l, c, first, first == host, &out->calls[out->call_count]);
         for (int k = 0; k < c->stages.count; k++) add_costs(l, c->stages.items[k], out);
         arena_free(&l->step_arena);
     }

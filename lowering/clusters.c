@@ -7,7 +7,6 @@
 
 enum {
     MOST_STAGES = 64,
-    LEAST_PIECE_BYTES = 256,
     CACHED_FACTOR_BYTES = 1 << 16, /* a factor this small stays in cache from one block to the next */
     LEAST_ROWS_PER_THREAD = 24,    /* to repay reading all of a larger one */
 };
@@ -107,7 +106,7 @@ static double count_pieces(const lowering *l, const stage *s, axis_set loops) {
     for (int i = 0; i < s->loop_count; i++) {
         int64_t size = has_axis(loops, i) ? typical(l, s->sizes[i]) : 1;
         bool is_last = s->store->map->sources[i] == s->store->node->rank - 1 && s->store->node->rank > 1;
-        pieces *= (double)(is_last ? larger(size * dtype_bytes(s->store->node->dtype) / LEAST_PIECE_BYTES, 1) : size);
+        pieces *= (double)(is_last ? larger(size * dtype_bytes(s->store->node->dtype) / LEAST_RUN_BYTES, 1) : size);
     }
     return pieces;
 }
@@ -174,9 +173,8 @@ static void add_member(lowering *l, cluster *c, stage *s) {
         memory *m = memory_of(t);
         cluster **first = t == s->store ? &m->first_writer : &m->first_reader;
         if (!*first || (*first)->number < c->number) *first = c;
+        m->is_shared |= m->last_user && m->last_user != c;
         if (!m->last_user || m->last_user->number > c->number) m->last_user = c;
-        m->is_shared |= m->owner && m->owner != c;
-        m->owner = c;
         m->is_reshaped |= !same_shape(t->value->node, m->node);
         m->is_written |= t == s->store;
         m->load_count += t != s->store;

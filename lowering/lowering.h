@@ -25,9 +25,8 @@ typedef struct memory {
     image_layout image;
 
     cluster *first_reader, *first_writer; /* among the clusters so far, which are formed backwards */
-    cluster *owner;                       /* the one that uses it, unless `is_shared` */
     cluster *last_user;
-    bool is_shared;
+    bool is_shared;         /* between clusters */
     struct memory *heir_of; /* whose region it takes over, block by block */
 
     bool is_tile; /* it holds one block's part, in each thread's scratch */
@@ -121,7 +120,6 @@ struct cluster {
     LIST(stage *) stages;
     axis_set shared; /* indices into each stage's `shared_loops` */
     double work;
-    int host; /* see find_host */
     int axis_count;
     cluster_axis axes[LZ_MAX_RANK];
 };
@@ -195,12 +193,16 @@ void build_stages(lowering *l);
 stage *box_stage(lowering *l, const node *n, value *to, value *from, const node *fill, const axis_map *box);
 
 double volume_along(const lowering *l, const stage *s, axis_set loops);
+extent block_volume(const lowering *l, const stage *s, axis_set loops);
 double stage_work(const lowering *l, const stage *s);
 
 /* The size of one matrix of a product's second factor. One that is past the cache needs ROWS_FOR_STREAMING rows
  * in each block, or the product waits for memory. */
 double factor_bytes(const lowering *l, const stage *s);
 enum { ROWS_FOR_STREAMING = 96 };
+
+/* A block should have at least this much of adjacent elements. */
+enum { LEAST_RUN_BYTES = 256 };
 
 static inline memory *memory_of(const term *t) {
     return t->value->origin->memory;

@@ -23,13 +23,6 @@ int find_host(const lowering *l, const cluster *c) {
     return 4 * most > total ? host : -1;
 }
 
-static extent block_volume(lowering *l, const stage *s, axis_set loops) {
-    extent volume = 1;
-    for (int i = 0; i < s->loop_count; i++)
-        if (has_axis(loops, i)) volume = extent_mul(l->symbols, volume, s->block_sizes[i]);
-    return volume;
-}
-
 /* Whether the elements that it touches in a block are one run. */
 static bool is_dense(lowering *l, const term *t) {
     axis_set left = moving_loops(t);

@@ -309,8 +309,7 @@ static void finish_stage(lowering *l, stage *s) {
                              : components_in(l->symbols, attributes_of(t->node), t->node->extent_count - t->node->rank);
         if (!count) count = components_in(l->symbols, t->map->steps, t->map->rank);
         if (!count) count = components_in(l->symbols, t->map->starts, t->map->source_rank);
-        bool is_reused = false;
-        for (int loop = 0; loop < s->loop_count; loop++) is_reused |= t->map->sources[loop] == NO_AXIS;
+        bool is_reused = moving_loops(t) != first_axes(s->loop_count);
         if (!t->value) s->cost += op_table[t->node->op].cost;
         if (t->value && (!is_reused || is_indirect(t))) s->cost += ACCESS_COST * (is_indirect(t) ? 4 : 1);
     }
@@ -328,6 +327,13 @@ double volume_along(const lowering *l, const stage *s, axis_set loops) {
     double volume = 1;
     for (int i = 0; i < s->loop_count; i++)
         if (has_axis(loops, i)) volume *= (double)typical(l, s->sizes[i]);
+    return volume;
+}
+
+extent block_volume(const lowering *l, const stage *s, axis_set loops) {
+    extent volume = 1;
+    for (int i = 0; i < s->loop_count; i++)
+        if (has_axis(loops, i)) volume = extent_mul(l->symbols, volume, s->block_sizes[i]);
     return volume;
 }
 
