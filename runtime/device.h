@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "lowering/plan.h"
+#include "support/settings.h"
 
 /* A copy of an input in a library's own layout. */
 typedef struct packed_copy {
@@ -26,8 +27,6 @@ typedef struct device_memory {
 
 /* Whoever changes or frees the memory calls this; a run does so for the inputs that it overwrites. */
 void device_memory_changed(device_memory *m);
-
-typedef enum jit_mode { JIT_AUTO, JIT_ALWAYS, JIT_NEVER } jit_mode;
 
 typedef struct run_arguments {
     device_memory *const *inputs;

@@ -13,7 +13,7 @@
 #include "kernels/loop/spelling.h"
 #include "support/settings.h"
 
-enum { DEFAULT_BYTE_LIMIT = 128 << 20, HASH_DIGITS = 16, TRIMS_PER_LIMIT = 16 };
+enum { HASH_DIGITS = 16, TRIMS_PER_LIMIT = 16 };
 
 /* The code follows, and then the keys. */
 typedef struct header {
@@ -24,22 +24,10 @@ typedef struct name {
     char text[32];
 } name;
 
-/* A number of bytes, or with a letter after it of KiB, MiB, GiB or TiB. Any other text means the default. */
-static int64_t byte_limit(const char *text) {
-    static const char units[] = "KMGT";
-    char *end = NULL;
-    int64_t count = text ? strtoll(text, &end, 10) : 0;
-    if (!text || end == text) return DEFAULT_BYTE_LIMIT;
-    end += strspn(end, " ");
-    if (!*end) return count;
-    const char *unit = *end > ' ' ? strchr(units, *end & ~('a' - 'A')) : NULL;
-    return unit ? smaller(larger(count, 0), 1 << 22) << 10 * (unit - units + 1) : DEFAULT_BYTE_LIMIT;
-}
-
 disk_cache find_disk_cache(arena *a) {
     const char *own = setting("LAZULI_CACHE"), *shared = setting("XDG_CACHE_HOME"), *home = setting("HOME");
-    disk_cache cache = {.byte_limit = byte_limit(setting("LAZULI_CACHE_BYTES"))};
-    if (cache.byte_limit <= 0) return cache;
+    disk_cache cache = {.byte_limit = read_settings().cache_bytes};
+    if (!cache.byte_limit) return cache;
     if (own)
         cache.folder = spell(a, "%s", own);
     else if (shared && *shared == '/')

@@ -1,12 +1,7 @@
 #include "kernels/cpu/machine.h"
 
 #include <pthread.h>
-#include <stdbool.h>
-#include <stdlib.h>
-#include <strings.h>
 #include <unistd.h>
-
-#include "support/settings.h"
 
 enum { USUAL_L1_BYTES = 32 << 10, USUAL_L2_BYTES = 1 << 20 };
 
@@ -22,16 +17,10 @@ static cpu_isa supported_isa(void) {
 #endif
 }
 
-static cpu_isa allowed_isa(void) {
-    const char *cap = setting("LAZULI_MAX_ISA");
-    if (cap && !strcasecmp(cap, "baseline")) return ISA_BASELINE;
-    return cap && !strcasecmp(cap, "avx2") ? ISA_AVX2 : ISA_AVX512;
-}
-
 static cpu_machine machine = {.l1_bytes = USUAL_L1_BYTES, .l2_bytes = USUAL_L2_BYTES};
 
 static void examine_machine(void) {
-    cpu_isa supported = supported_isa(), allowed = allowed_isa();
+    cpu_isa supported = supported_isa(), allowed = read_settings().max_isa;
     machine.isa = supported < allowed ? supported : allowed;
     machine.vector_bytes = 16 << machine.isa;
 #ifdef __x86_64__

@@ -2,10 +2,7 @@
 #ifndef KERNELS_CPU_MACHINE_H
 #define KERNELS_CPU_MACHINE_H
 
-#include <stdbool.h>
-#include <stdint.h>
-
-typedef enum cpu_isa { ISA_BASELINE, ISA_AVX2, ISA_AVX512 } cpu_isa;
+#include "support/settings.h"
 
 typedef struct cpu_machine {
     cpu_isa isa;

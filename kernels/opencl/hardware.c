@@ -22,18 +22,18 @@ static bool has_word(const char *list, const char *word) {
     return false;
 }
 
-static bool is_allowed(const char *feature) {
-    return !has_word(setting("LAZULI_OPENCL_WITHOUT"), feature);
+static bool is_allowed(opencl_feature feature) {
+    return !read_settings().opencl_goes_without[feature];
 }
 
 static device_traits traits_of(cl_device_id id, bool is_gpu) {
     char extensions[EXTENSION_BYTES] = "";
     cl.GetDeviceInfo(id, CL_DEVICE_EXTENSIONS, sizeof extensions - 1, extensions, NULL);
     device_traits t = {
-        .has_float64 = has_word(extensions, "cl_khr_fp64") && is_allowed("float64"),
+        .has_float64 = has_word(extensions, "cl_khr_fp64") && is_allowed(FEATURE_FLOAT64),
         .has_subgroups = has_word(extensions, "cl_intel_subgroups") &&
-                         has_word(extensions, "cl_intel_required_subgroup_size") && is_allowed("subgroups"),
-        .cpu_vector_bytes = is_gpu || !is_allowed("cpu_tiles")
+                         has_word(extensions, "cl_intel_required_subgroup_size") && is_allowed(FEATURE_SUBGROUPS),
+        .cpu_vector_bytes = is_gpu || !is_allowed(FEATURE_CPU_TILES)
                                 ? 0
                                 : (int)smaller(QUERY(id, cl_uint, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT), 16) * 4,
         .local_bytes = (int64_t)QUERY(id, cl_ulong, CL_DEVICE_LOCAL_MEM_SIZE),
@@ -51,7 +51,7 @@ static hardware describe(cl_platform_id platform, cl_device_id id) {
         .is_gpu = is_gpu,
         .rounds_division =
             QUERY(id, cl_device_fp_config, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT,
-        .may_use_onednn = is_allowed("onednn"),
+        .may_use_onednn = is_allowed(FEATURE_ONEDNN),
         .traits = traits_of(id, is_gpu),
         .memory_bytes = QUERY(id, cl_ulong, CL_DEVICE_GLOBAL_MEM_SIZE),
         .largest_buffer = QUERY(id, cl_ulong, CL_DEVICE_MAX_MEM_ALLOC_SIZE),

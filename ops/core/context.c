@@ -21,17 +21,12 @@ int device_number(lz_context *ctx, device *d) {
     return ctx->device_count;
 }
 
-static const char *setting_or(const char *name, const char *otherwise) {
-    const char *value = setting(name);
-    return value ? value : otherwise;
-}
-
 static void read_environment(lz_context *ctx) {
-    const char *jit = setting_or("LAZULI_JIT", "auto"), *device_name = setting("LAZULI_DEVICE");
-    ctx->jit = !strcmp(jit, "always") ? JIT_ALWAYS : !strcmp(jit, "never") ? JIT_NEVER : JIT_AUTO;
-    if (ctx->jit == JIT_AUTO && strcmp(jit, "auto") != 0)
-        fail(&ctx->bad_jit, LZ_ERROR_ARGUMENT, "LAZULI_JIT is \"%.40s\", but must be auto, always or never", jit);
-    ctx->is_eager = strcmp(setting_or("LAZULI_EAGER", "0"), "0") != 0;
+    const char *device_name = setting("LAZULI_DEVICE");
+    settings given = read_settings();
+    ctx->bad_setting = given.problem;
+    ctx->jit = given.jit;
+    ctx->is_eager = given.is_eager;
     ctx->flush_at = ctx->is_eager ? -1 : NODE_BUDGET;
     if (device_name && lz_set_device(ctx, device_name) != LZ_OK)
         fail(&ctx->bad_device, lz_error_status(ctx), "LAZULI_DEVICE cannot be used: %s", ctx->failure.message);
@@ -44,7 +39,7 @@ static void read_environment(lz_context *ctx) {
 }
 
 bool settings_are_good(lz_context *ctx) {
-    const failure *bad = ctx->bad_jit.status ? &ctx->bad_jit : &ctx->bad_device;
+    const failure *bad = ctx->bad_setting.status ? &ctx->bad_setting : &ctx->bad_device;
     return LIKELY(!bad->status) || fail(&ctx->failure, bad->status, "%s", bad->message);
 }
 

@@ -313,7 +313,7 @@ struct lz_context {
     lz_tensor passed_error; /* the earlier error that the held failure stands for, if any */
     uint32_t error_serial, latest_error;
     error_record errors[REMEMBERED_ERRORS], deferred_error;
-    struct failure bad_jit, bad_device; /* from the environment */
+    struct failure bad_setting, bad_device; /* from the environment */
     journal journal;
 };
 

@@ -114,9 +114,22 @@ static void reopen_with(const char *name, const char *value) {
     free(old);
 }
 
+TEST(a_setting_that_means_nothing_is_named) {
+    static const char *const cases[][2] = {
+        {"LAZULI_JIT", "sometimes"},   {"LAZULI_EAGER", "false"},
+        {"LAZULI_MAX_ISA", "avx"},     {"LAZULI_CACHE_BYTES", "lots"},
+        {"LAZULI_CACHE_BYTES", "-1"},  {"LAZULI_CACHE_BYTES", "1,5G"},
+        {"LAZULI_CACHE_BYTES", "nan"}, {"LAZULI_CC_TIMEOUT", "0"},
+        {"LAZULI_CC_TIMEOUT", "5m"},   {"LAZULI_OPENCL_WITHOUT", "float64,subgroup"}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        reopen_with(cases[i][0], cases[i][1]);
+        assert_error(lz_sync(context), LZ_ERROR_ARGUMENT, cases[i][0]);
+    }
+    reopen_with("LAZULI_JIT", "Never");
+    assert_ok(lz_sync(context));
+}
+
 TEST(settings_come_from_the_environment) {
-    reopen_with("LAZULI_JIT", "sometimes");
-    assert_error(lz_sync(context), LZ_ERROR_ARGUMENT, "LAZULI_JIT");
     reopen_with("LAZULI_DEVICE", "abacus");
     assert_int_not_equal(lz_sync(context), LZ_OK);
     assert_non_null(strstr(lz_error(context), "LAZULI_DEVICE"));

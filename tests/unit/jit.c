@@ -517,8 +517,8 @@ static void the_size_limit_may_have_a_unit(void **state) {
     static const struct {
         const char *text;
         int64_t bytes;
-    } cases[] = {{"5000", 5000}, {"64k", 64 << 10},   {"500 MiB", 500 << 20}, {"1G", 1 << 30},
-                 {"0", 0},       {"lots", 128 << 20}, {"1.5G", 128 << 20}};
+    } cases[] = {{"5000", 5000}, {"64k", 64 << 10}, {"500 MiB", 500 << 20}, {"1G", 1 << 30},
+                 {"0", 0},       {"2mb", 2 << 20},  {"1.5G", 3 << 29},      {"1e30T", INT64_C(1) << 62}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
         arena a = {&(failure){0}};
         setenv("LAZULI_CACHE_BYTES", cases[i].text, 1);

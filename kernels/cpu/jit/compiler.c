@@ -14,7 +14,7 @@
 #include "kernels/loop/spelling.h"
 #include "support/settings.h"
 
-enum { DEFAULT_TIMEOUT_SECONDS = 60, POLL_MILLISECONDS = 10, MAX_ARGUMENTS = 40, NAME_ROOM = 32 };
+enum { POLL_MILLISECONDS = 10, MAX_ARGUMENTS = 40, NAME_ROOM = 32 };
 
 /* clang-format off */
 static const char *const common_flags[] = {
@@ -61,7 +61,7 @@ static void copy_environment(arena *a, compiler *cc) {
 }
 
 compiler find_compiler(arena *a, cpu_isa isa) {
-    const char *name = setting("LAZULI_CC") ? setting("LAZULI_CC") : "cc", *timeout = setting("LAZULI_CC_TIMEOUT");
+    const char *name = setting("LAZULI_CC") ? setting("LAZULI_CC") : "cc";
     struct stat facts = {0};
     compiler cc = {.path = search_path(a, name, &facts), .isa = isa};
     if (!cc.path)
@@ -72,8 +72,7 @@ compiler find_compiler(arena *a, cpu_isa isa) {
     for (const char *const *flag = common_flags; *flag; flag++) cc.identity = spell(a, "%s%s ", cc.identity, *flag);
     for (const char *const *flag = isa_flags[isa]; *flag; flag++) cc.identity = spell(a, "%s%s ", cc.identity, *flag);
     cc.temporary_folder = spell(a, "%s", setting("TMPDIR") ? setting("TMPDIR") : "/tmp");
-    cc.timeout_seconds = timeout ? smaller(strtoll(timeout, NULL, 10), INT_MAX) : 0;
-    if (cc.timeout_seconds <= 0) cc.timeout_seconds = DEFAULT_TIMEOUT_SECONDS;
+    cc.timeout_seconds = read_settings().compiler_timeout_seconds;
     copy_environment(a, &cc);
     return cc;
 }

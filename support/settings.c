@@ -1,0 +1,93 @@
+#include "support/settings.h"
+
+#include <math.h>
+#include <string.h>
+#include <strings.h>
+
+#include "support/float_state.h"
+#include "support/text.h"
+
+enum { DEFAULT_CACHE_BYTES = 128 << 20, DEFAULT_TIMEOUT_SECONDS = 60 };
+
+/* The values that a variable may have, which end with NULL; and how an error names them. */
+typedef struct vocabulary {
+    const char *summary, *words[FEATURE_COUNT + 1];
+} vocabulary;
+
+static const vocabulary jit_modes = {"auto, always or never", {"auto", "always", "never"}};
+static const vocabulary switches = {"0 or 1", {"0", "1"}};
+static const vocabulary isas = {"baseline, avx2 or avx512", {"baseline", "avx2", "avx512"}};
+static const vocabulary features = {"a list from onednn, subgroups, float64 and cpu_tiles",
+                                    {"onednn", "subgroups", "float64", "cpu_tiles"}};
+
+static void refuse(settings *s, const char *name, const char *wanted) {
+    fail(&s->problem, LZ_ERROR_ARGUMENT, "%s is \"%.40s\", but must be %s", name, setting(name), wanted);
+}
+
+/* The place among the words of the first `length` characters, or -1. */
+static int find_word(const vocabulary *v, const char *start, size_t length) {
+    for (int i = 0; v->words[i]; i++)
+        if (strlen(v->words[i]) == length && !strncasecmp(start, v->words[i], length)) return i;
+    return -1;
+}
+
+static int read_choice(settings *s, const char *name, const vocabulary *v, int otherwise) {
+    const char *value = setting(name);
+    int choice = value ? find_word(v, value, strlen(value)) : otherwise;
+    if (choice < 0) refuse(s, name, v->summary);
+    return choice < 0 ? otherwise : choice;
+}
+
+static void read_choices(settings *s, const char *name, const vocabulary *v, bool *is_chosen) {
+    for (const char *at = setting(name); at && *(at += strspn(at, ", ")); at += strcspn(at, ", ")) {
+        int choice = find_word(v, at, strcspn(at, ", "));
+        if (choice < 0)
+            refuse(s, name, v->summary);
+        else
+            is_chosen[choice] = true;
+    }
+}
+
+/* The number that the value starts with, or NaN. `unit` is what follows it. */
+static double leading_number(const char *value, const char **unit) {
+    char *end;
+    double number = text_to_real(value, &end);
+    *unit = end + strspn(end, " ");
+    return end == value ? NAN : number;
+}
+
+/* K, KB and KiB all mean 1,024 bytes, and likewise M, G and T. */
+static int64_t read_bytes(settings *s, const char *name, int64_t otherwise) {
+    static const vocabulary endings = {NULL, {"", "B", "iB"}};
+    static const char prefixes[] = "kKmMgGtT";
+    const char *unit;
+    if (!setting(name)) return otherwise;
+    double bytes = leading_number(setting(name), &unit);
+    const char *prefix = *unit ? strchr(prefixes, *unit) : NULL;
+    if (prefix) bytes = ldexp(bytes, 10 * (int)((prefix - prefixes) / 2 + 1));
+    unit += prefix != NULL;
+    if (bytes >= 0 && find_word(&endings, unit, strlen(unit)) >= 0) return (int64_t)fmin(bytes, 0x1p62);
+    refuse(s, name, "a size such as 500M or 1.5G");
+    return otherwise;
+}
+
+static int64_t read_seconds(settings *s, const char *name, int64_t otherwise) {
+    const char *unit;
+    if (!setting(name)) return otherwise;
+    double seconds = leading_number(setting(name), &unit);
+    if (seconds > 0 && (!*unit || !strcmp(unit, "s"))) return (int64_t)fmin(ceil(seconds), INT32_MAX);
+    refuse(s, name, "a positive number of seconds");
+    return otherwise;
+}
+
+settings read_settings(void) {
+    USE_DEFAULT_FLOAT_STATE;
+    settings s = {0};
+    s.jit = (jit_mode)read_choice(&s, "LAZULI_JIT", &jit_modes, JIT_AUTO);
+    s.is_eager = read_choice(&s, "LAZULI_EAGER", &switches, 0);
+    s.max_isa = (cpu_isa)read_choice(&s, "LAZULI_MAX_ISA", &isas, ISA_AVX512);
+    s.cache_bytes = read_bytes(&s, "LAZULI_CACHE_BYTES", DEFAULT_CACHE_BYTES);
+    s.compiler_timeout_seconds = read_seconds(&s, "LAZULI_CC_TIMEOUT", DEFAULT_TIMEOUT_SECONDS);
+    read_choices(&s, "LAZULI_OPENCL_WITHOUT", &features, s.opencl_goes_without);
+    return s;
+}
