@@ -4,6 +4,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 static _Atomic int64_t allocation_count, failing_allocation;
 
@@ -40,6 +42,11 @@ void memory_free(void *block) {
     free(block);
 }
 
+void memory_discard(char *data, size_t bytes) {
+    size_t page = (size_t)getpagesize(), skipped = -(uintptr_t)data % page;
+    if (bytes >= skipped + page) madvise(data + skipped, (bytes - skipped) / page * page, MADV_DONTNEED);
+}
+
 bool memory_reserve(void *array_address, int *capacity, int needed, size_t item_bytes) {
     if (needed > INT_MAX / 2) return false;
     int grown = needed > 2 * *capacity ? needed + 8 : 2 * *capacity;
@@ -54,10 +61,11 @@ bool memory_reserve(void *array_address, int *capacity, int needed, size_t item_
 
 typedef struct arena_block {
     struct arena_block *previous;
+    size_t bytes;
     _Alignas(max_align_t) char data[];
 } arena_block;
 
-enum { SMALLEST_BLOCK = 4096, LARGEST_BLOCK = 1 << 20 };
+enum { SMALLEST_BLOCK = 4096, DISCARDED_BLOCK = 128 << 10, LARGEST_BLOCK = 1 << 20 };
 
 void *arena_allocate(arena *a, size_t bytes) {
     bytes = (bytes + _Alignof(max_align_t) - 1) & -_Alignof(max_align_t);
@@ -69,7 +77,7 @@ void *arena_allocate(arena *a, size_t bytes) {
             fail_memory(a->failure);
             return NULL;
         }
-        block->previous = a->blocks;
+        *block = (arena_block){a->blocks, size};
         *a = (arena){a->failure, block, block->data, block->data + size, a->bytes + size};
     }
     a->next += bytes;
@@ -84,6 +92,8 @@ void *arena_copy(arena *a, const void *data, size_t bytes) {
 void arena_free(arena *a) {
     while (a->blocks) {
         arena_block *previous = a->blocks->previous;
+        /* malloc would keep the pages for as long as anything above them lives, such as the plan just made. */
+        if (a->blocks->bytes >= DISCARDED_BLOCK) memory_discard(a->blocks->data, a->blocks->bytes);
         memory_free(a->blocks);
         a->blocks = previous;
     }

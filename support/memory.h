@@ -13,6 +13,9 @@ void *memory_aligned(size_t bytes); /* to a cache line */
 void *memory_resize(void *block, size_t bytes);
 void memory_free(void *block);
 
+/* Lets the system have the pages within a part of a block, whose contents are then undefined. */
+void memory_discard(char *data, size_t bytes);
+
 /* Grows a heap array to hold at least `needed` items. Returns false, with the array intact, on failure. */
 bool memory_reserve(void *array_address, int *capacity, int needed, size_t item_bytes);
 #define RESERVE(array, capacity, needed) \

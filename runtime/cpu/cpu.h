@@ -129,7 +129,4 @@ void cpu_run_pack(cpu_run *r, const ready_pack *pack, char *packed);
 /* Aligned memory, on huge pages where the system allows. Free it with memory_free. */
 void *cpu_allocate(device *d, size_t bytes, failure *f);
 
-/* Lets the system have the pages within a part of that memory, whose contents are then undefined. */
-void cpu_discard(char *data, size_t bytes);
-
 #endif

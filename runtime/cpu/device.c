@@ -1,7 +1,6 @@
 /* The CPU as a device. */
 #include <omp.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "kernels/cpu/machine.h"
 #include "runtime/cpu/cpu.h"
@@ -37,11 +36,6 @@ void *cpu_allocate(device *d, size_t bytes, failure *f) {
         madvise(data + skipped, (bytes - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
 #endif
     return data;
-}
-
-void cpu_discard(char *data, size_t bytes) {
-    size_t page = (size_t)getpagesize(), skipped = -(uintptr_t)data % page;
-    if (bytes >= skipped + page) madvise(data + skipped, (bytes - skipped) / page * page, MADV_DONTNEED);
 }
 
 static void release(device *d, void *data) {

@@ -36,7 +36,7 @@ void pack_factor(cpu_run *r, const run_arguments *a, int index, size_t *temporar
     if (r->packed[index]) return;
     bool is_kept = m && !m->is_lent && atomic_exchange(&m->product_reads, 1) && kept_bytes <= 2 * m->bytes;
     /* The scratch that held it the first time goes back to the system. */
-    if (is_kept) cpu_discard(r->pack_scratch + *temporary_bytes, r->pack_scratch_bytes - *temporary_bytes);
+    if (is_kept) memory_discard(r->pack_scratch + *temporary_bytes, r->pack_scratch_bytes - *temporary_bytes);
     packed_copy *copy = is_kept ? cpu_allocate(NULL, sizeof *copy + pack->bytes, &(failure){0}) : NULL;
     r->packed[index] = copy ? copy->data : r->pack_scratch + claim(temporary_bytes, pack->bytes);
     cpu_run_pack(r, pack, r->packed[index]);
