@@ -157,25 +157,36 @@ static dnnl_status_t run_chunks(const convolution *c, dnnl_stream_t stream, cons
     return status;
 }
 
-/* Packs the weights into `result` if there is no source. */
-static bool run_on_own_stream(const convolution *c, const void *source, const void *weights, void *result,
-                              void *scratch, failure *f) {
-    int threads = threads_limit(c->threads);
-    dnnl_stream_t stream = NULL;
-    dnnl_status_t status = dnnl_stream_create(&stream, onednn_cpu(), dnnl_stream_in_order);
-    if (status == dnnl_success)
-        status = source ? run_chunks(c, stream, source, weights, result, scratch)
-                        : run_once(&c->reorders[ONEDNN_WEIGHTS], stream, weights, NULL, result, scratch);
-    if (stream) dnnl_stream_destroy(stream);
-    threads_restore(threads);
-    return onednn_check(status, "run a convolution", f);
+/* A stream of one call's own, and the caller's thread count to put back. */
+typedef struct own_stream {
+    dnnl_stream_t handle;
+    int threads;
+} own_stream;
+
+static dnnl_status_t own_stream_begin(own_stream *s, const convolution *c) {
+    *s = (own_stream){.threads = threads_limit(c->threads)};
+    return dnnl_stream_create(&s->handle, onednn_cpu(), dnnl_stream_in_order);
+}
+
+static void own_stream_end(const own_stream *s) {
+    if (s->handle) dnnl_stream_destroy(s->handle);
+    threads_restore(s->threads);
 }
 
 bool convolution_pack(const convolution *c, const void *weights, void *packed, void *scratch, failure *f) {
-    return run_on_own_stream(c, NULL, weights, packed, scratch, f);
+    own_stream s;
+    dnnl_status_t status = own_stream_begin(&s, c);
+    if (status == dnnl_success)
+        status = run_once(&c->reorders[ONEDNN_WEIGHTS], s.handle, weights, NULL, packed, scratch);
+    own_stream_end(&s);
+    return onednn_check(status, "pack a convolution's weights", f);
 }
 
 bool convolution_run(const convolution *c, const void *source, const void *weights, void *result, void *scratch,
                      failure *f) {
-    return run_on_own_stream(c, source, weights, result, scratch, f);
+    own_stream s;
+    dnnl_status_t status = own_stream_begin(&s, c);
+    if (status == dnnl_success) status = run_chunks(c, s.handle, source, weights, result, scratch);
+    own_stream_end(&s);
+    return onednn_check(status, "run a convolution", f);
 }
