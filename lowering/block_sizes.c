@@ -11,6 +11,11 @@ enum {
     MOST_VECTOR_COLUMNS = 4096, /* one row reuses nothing, and streams best in long runs */
 };
 
+/* Shares of the L2 cache. */
+#define LARGE_FACTOR_SHARE 0.4    /* a factor above it costs more to read again than the other operands do */
+#define NARROW_PANEL_SHARE 0.45   /* leaves room for a short block of rows and its results */
+#define STREAMING_TILES_SHARE 1.2 /* tiles may spill a little if that saves passes over a large factor */
+
 /* What a cluster's members would like of one of its axes. */
 typedef struct wish {
     int64_t least, granule;
@@ -75,7 +80,7 @@ static void wish_for_nest(const lowering *l, const cluster *c, const stage *s, i
 
 /* BLAS copies both factors of a large product on every call, and does its own blocking for the caches. */
 static bool copies_its_factors(const lowering *l, const stage *s) {
-    return widened(s->node->dtype) != LZ_FLOAT32 && factor_bytes(l, s) > 0.4 * (double)l->target->l2_bytes;
+    return widened(s->node->dtype) != LZ_FLOAT32 && factor_bytes(l, s) > share_of_l2(l, LARGE_FACTOR_SHARE);
 }
 
 /* Short blocks of rows go by without pushing a narrow panel of a large factor out of the cache. That means more
@@ -97,8 +102,8 @@ static void wish_for_product(const lowering *l, const stage *s, int loop, wish *
         w->granule = larger(w->granule, 16);
     } else if (has_axis(axes.columns, loop) && !(axes.columns >> loop >> 1)) {
         double column_bytes = volume_along(l, s, axes.summed) * dtype_bytes(s->node->dtype);
-        double share = suits_small_blocks(l, s) ? 0.45 : 0.6;
-        int64_t columns = (int64_t)((double)l->target->l2_bytes * share / column_bytes) / PANEL_GRANULE * PANEL_GRANULE;
+        double panel_bytes = share_of_l2(l, suits_small_blocks(l, s) ? NARROW_PANEL_SHARE : RESIDENT_SHARE);
+        int64_t columns = (int64_t)(panel_bytes / column_bytes) / PANEL_GRANULE * PANEL_GRANULE;
         columns = !axes.rows ? MOST_VECTOR_COLUMNS : is_copied ? 2 * COPIED_BLOCK : larger(columns, 2 * PANEL_GRANULE);
         *w = (wish){w->is_fixed ? smaller(w->least, columns) : columns, PANEL_GRANULE, true};
     }
@@ -181,7 +186,7 @@ void size_blocks(const lowering *l, cluster *c, bool across) {
     }
     bool has_product = largest_factor > 0, streams_factor = largest_factor > (double)l->target->l1_bytes;
     bool keeps_tiles = nest_length(c->stages.items, c->stages.count) < c->stages.count;
-    double budget = streams_factor ? 1.2 * (double)l->target->l2_bytes
+    double budget = streams_factor ? share_of_l2(l, STREAMING_TILES_SHARE)
                     : has_product  ? 2.0 * (double)l->target->l1_bytes
                     : keeps_tiles  ? 0.6 * (double)l->target->l1_bytes
                                    : STREAMING_BLOCK_BYTES;
@@ -207,7 +212,7 @@ void size_blocks(const lowering *l, cluster *c, bool across) {
         if (streams_factor && !wishes[a].is_fixed && axis->block >= LEAST_PRODUCT_ROWS) items = 1;
     }
     /* Threads that share out one side of a product each read all of the other, so the longer side is cut. */
-    bool is_wide = largest_factor > 0.4 * (double)l->target->l2_bytes && panel_axis == 1 && c->axis_count == 2 &&
+    bool is_wide = largest_factor > share_of_l2(l, LARGE_FACTOR_SHARE) && panel_axis == 1 && c->axis_count == 2 &&
                    c->axes[1].block > c->axes[0].block && c->axes[0].block > 1;
     if (c->work >= SERIAL_WORK) balance(l, c, wishes, is_wide ? panel_axis : 0);
     for (int a = 0; a < c->axis_count; a++)

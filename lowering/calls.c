@@ -150,9 +150,7 @@ static call foreign_call(lowering *l, const stage *s) {
 static call convolution_call(lowering *l, const stage *s) {
     call_maker m = start_call(l, s, 0);
     call c = finish_call(&m, CALL_CONVOLUTION);
-    convolution_match match;
-    match_convolution(l, s->node, &match);
-    c.convolution = match.spec;
+    c.convolution = *s->convolution;
     c.convolution.source_is_interleaved = memory_of(s->operands[0])->image.channels;
     c.convolution.result_is_interleaved = memory_of(s->store)->image.channels;
     c.convolution.may_keep_weights = is_unwritten_input(s->operands[1]);

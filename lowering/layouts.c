@@ -26,10 +26,8 @@ void value_strides(lowering *l, const term *t, extent *strides) {
 }
 
 /* The layout in which a convolution would like its source or its result. */
-static image_layout wanted_by(const lowering *l, const stage *s, const term *t) {
-    convolution_match match;
-    match_convolution(l, s->node, &match);
-    const convolution_spec *c = &match.spec;
+static image_layout wanted_by(const stage *s, const term *t) {
+    const convolution_spec *c = s->convolution;
     return t == s->store         ? (image_layout){c->groups * c->outputs, c->result[0] * c->result[1]}
            : t == s->operands[0] ? (image_layout){c->groups * c->inputs, c->source[0] * c->source[1]}
                                  : (image_layout){0};
@@ -52,7 +50,7 @@ static bool suits(const lowering *l, const term *t) {
     image_layout image = memory_of(t)->image;
     if (t->stage->kind == STAGE_NEST) return image_strides(t->value->node, image, (extent[LZ_MAX_RANK]){0});
     if (t->stage->kind != STAGE_CONVOLUTION || t->stage->operands[0] == t->stage->operands[1]) return false;
-    image_layout wanted = wanted_by(l, t->stage, t);
+    image_layout wanted = wanted_by(t->stage, t);
     return wanted.channels == image.channels && wanted.pixels == image.pixels;
 }
 
@@ -62,7 +60,7 @@ void choose_layouts(lowering *l) {
         const stage *s = l->stages.items[k];
         if (s->kind == STAGE_NEST) inherit(s);
         for (int i = 0; s->kind == STAGE_CONVOLUTION && i < access_count(s); i++)
-            propose(memory_of(access_at(s, i)), wanted_by(l, s, access_at(s, i)));
+            propose(memory_of(access_at(s, i)), wanted_by(s, access_at(s, i)));
     }
     for (int k = 0; k < count; k++)
         for (int i = 0; i < access_count(l->stages.items[k]); i++) {

@@ -90,6 +90,7 @@ struct stage {
     ir_op combiner; /* a reduction, OP_CUMSUM, OP_SCATTER or OP_SCATTER_ADD; otherwise OP_COPY */
     term *operands[MAX_OPERANDS];
     term *store; /* NULL for a check */
+    const convolution_spec *convolution;
     value *base; /* what an update or scatter starts from, unless that is uniform */
     LIST(term *) terms;
     LIST(term *) loads;
@@ -200,6 +201,13 @@ double stage_work(const lowering *l, const stage *s);
  * in each block, or the product waits for memory. */
 double factor_bytes(const lowering *l, const stage *s);
 enum { ROWS_FOR_STREAMING = 96 };
+
+/* The share of the L2 cache that data can fill and still stay there while other data goes by. */
+#define RESIDENT_SHARE 0.6
+
+static inline double share_of_l2(const lowering *l, double share) {
+    return share * (double)l->target->l2_bytes;
+}
 
 /* A block should have at least this much of adjacent elements. */
 enum { LEAST_RUN_BYTES = 256 };

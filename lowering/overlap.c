@@ -6,7 +6,7 @@ enum { LARGEST_GUEST_BYTES = 1 << 17 };
 
 bool streams(const lowering *l, const term *t) {
     double bytes = volume_along(l, t->stage, moving_loops(t)) * dtype_bytes(t->node->dtype);
-    return l->target->blocks_steps && !memory_of(t)->is_tile && bytes > 0.6 * (double)l->target->l2_bytes;
+    return l->target->blocks_steps && !memory_of(t)->is_tile && bytes > share_of_l2(l, RESIDENT_SHARE);
 }
 
 int find_host(const lowering *l, const cluster *c) {

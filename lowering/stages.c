@@ -157,6 +157,7 @@ static stage *product_stage(walk *w, const node *n) {
     if (match_convolution(l, n, &match)) {
         stage *s = new_stage(l, n, 0, NULL, 0, &loops);
         s->kind = STAGE_CONVOLUTION;
+        s->convolution = arena_copy(&l->arena, &match.spec, sizeof match.spec);
         s->operands[0] = demand_whole(w, s, match.source);
         s->operands[1] = demand_whole(w, s, match.weights);
         set_store(l, s, value_of(l, n), intern_map(l, &(axis_map){.source_rank = n->rank}));
