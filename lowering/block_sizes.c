@@ -16,6 +16,10 @@ enum {
 #define NARROW_PANEL_SHARE 0.45   /* leaves room for a short block of rows and its results */
 #define STREAMING_TILES_SHARE 1.2 /* tiles may spill a little if that saves passes over a large factor */
 
+/* Shares of the L1 cache, for what one call of a block touches. */
+#define PRODUCT_BLOCK_SHARE 2.0 /* longer calls are worth more than staying in that cache */
+#define TILED_BLOCK_SHARE 0.6
+
 /* What a cluster's members would like of one of its axes. */
 typedef struct wish {
     int64_t least, granule;
@@ -187,8 +191,8 @@ void size_blocks(const lowering *l, cluster *c, bool across) {
     bool has_product = largest_factor > 0, streams_factor = largest_factor > (double)l->target->l1_bytes;
     bool keeps_tiles = nest_length(c->stages.items, c->stages.count) < c->stages.count;
     double budget = streams_factor ? share_of_l2(l, STREAMING_TILES_SHARE)
-                    : has_product  ? 2.0 * (double)l->target->l1_bytes
-                    : keeps_tiles  ? 0.6 * (double)l->target->l1_bytes
+                    : has_product  ? PRODUCT_BLOCK_SHARE * (double)l->target->l1_bytes
+                    : keeps_tiles  ? TILED_BLOCK_SHARE * (double)l->target->l1_bytes
                                    : STREAMING_BLOCK_BYTES;
     double items = budget / (panel_axis != NO_AXIS ? 8 : slice_footprint(l, c, streams_factor));
     for (int a = 0; a < c->axis_count; a++) {

@@ -5,6 +5,8 @@
  */
 #include "lowering/lowering.h"
 
+#define SLICE_SHARE 0.5 /* of the L2 cache, for what one stage touches at one index of the shared axes */
+
 enum {
     MOST_STAGES = 64,
     CACHED_FACTOR_BYTES = 1 << 16, /* a factor this small stays in cache from one block to the next */
@@ -150,7 +152,7 @@ static reason objection(lowering *l, const cluster *c, stage *const *stages, int
     if (loses_items && !keeps_threads_busy(l, count_pieces(l, s, loops_of(s, shared))))
         return REASON_UNFUSED_PARALLELISM;
     for (int i = 0; i < count; i++) {
-        double bytes = slice_bytes(l, stages[i], shared), room = (double)l->target->l2_bytes / 2;
+        double bytes = slice_bytes(l, stages[i], shared), room = share_of_l2(l, SLICE_SHARE);
         if (bytes > room && (i ? shared != c->shared : items < 64)) return REASON_UNFUSED_CACHE;
         if (stages[i]->kind == STAGE_PRODUCT && !suits_product(l, stages[i], shared, has_loose_ragged_loop))
             return REASON_UNFUSED_PRODUCT;

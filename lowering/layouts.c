@@ -46,7 +46,7 @@ static void inherit(const stage *s) {
             propose(memory_of(s->store), (image_layout){shape_of(n)[1], pixels});
 }
 
-static bool suits(const lowering *l, const term *t) {
+static bool suits(const term *t) {
     image_layout image = memory_of(t)->image;
     if (t->stage->kind == STAGE_NEST) return image_strides(t->value->node, image, (extent[LZ_MAX_RANK]){0});
     if (t->stage->kind != STAGE_CONVOLUTION || t->stage->operands[0] == t->stage->operands[1]) return false;
@@ -65,6 +65,6 @@ void choose_layouts(lowering *l) {
     for (int k = 0; k < count; k++)
         for (int i = 0; i < access_count(l->stages.items[k]); i++) {
             const term *t = access_at(l->stages.items[k], i);
-            if (memory_of(t)->image.channels && !suits(l, t)) memory_of(t)->image = (image_layout){0};
+            if (memory_of(t)->image.channels && !suits(t)) memory_of(t)->image = (image_layout){0};
         }
 }

@@ -86,6 +86,7 @@ typedef struct call {
         struct {
             gemm_spec product;
             address whole_b; /* where B starts, when `may_pack` */
+            bool may_keep_b; /* it is an input that may well be the same on the next run */
         };
         convolution_spec convolution;
         int check; /* which of the traced graph's nodes that can fail this is, in their order */

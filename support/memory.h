@@ -4,7 +4,7 @@
 
 #include "support/failure.h"
 
-enum { CACHE_LINE = 64 };
+enum { CACHE_LINE = 64, PAGE = 4096 };
 
 /* These return NULL on failure. Only memory_zeroed clears what it returns. */
 void *memory_allocate(size_t bytes);

@@ -37,7 +37,7 @@
     X(PRODUCT_BLAS_DTYPE, "product", "oneDNN lacks the dtype, so it goes to BLAS") \
     X(PRODUCT_BLAS_SHAPE, "product", "its blocks are small or vary in shape, so it goes to BLAS") \
     X(PRODUCT_ONEDNN, "product", "it is large, so it goes to oneDNN") \
-    X(PRODUCT_PACKED, "product", "one factor is an input, so it goes to oneDNN with packed weights") \
+    X(PRODUCT_PACKED, "product", "one factor repays a packed copy, so it goes to oneDNN with that") \
     X(PRODUCT_CONVOLUTION, "product", "it slides a window, so it goes to oneDNN's convolution") \
     X(PRODUCT_DEVICE, "product", "it runs on the device's own product kernel")
 

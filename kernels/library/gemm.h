@@ -20,7 +20,7 @@ typedef struct gemm_spec {
     int64_t total_n;  /* B's columns over all blocks, which take shape.n each and then the rest */
     bool rows_vary;   /* m may be anything, even more than shape.m */
     bool varies;      /* so may every other field of the shape */
-    bool may_pack;    /* all blocks share one B, an input that may well be the same on the next run */
+    bool may_pack;    /* all blocks share one B, and a packed copy of it would be read often enough */
 } gemm_spec;
 
 /* Immutable once made, so many threads may run it. Equal specs share their primitives. */

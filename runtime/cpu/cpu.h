@@ -93,10 +93,7 @@ typedef struct cpu_run {
     failure *failure;
 } cpu_run;
 
-enum {
-    PAGE = 4096,
-    STAGGER = 5 * CACHE_LINE, /* keeps regions of round sizes out of each other's cache sets */
-};
+enum { STAGGER = 5 * CACHE_LINE }; /* keeps regions of round sizes out of each other's cache sets */
 
 /* Returns the offset of `bytes` more bytes. The total saturates, so that the allocation fails. */
 static inline size_t claim(size_t *total, size_t bytes) {

@@ -29,7 +29,8 @@ static bool ready_product(cpu_executable *e, ready_call *c, int step_index, cons
                                                                        : &e->each_run.blas_calls) += 1;
     if (route != REASON_PRODUCT_PACKED) return true;
     c->pack = e->pack_count++;
-    e->packs[c->pack] = (ready_pack){c, step_index, c->call->whole_b, gemm_packed_key(g), gemm_packed_bytes(g), true};
+    e->packs[c->pack] =
+        (ready_pack){c, step_index, c->call->whole_b, gemm_packed_key(g), gemm_packed_bytes(g), c->call->may_keep_b};
     return true;
 }
 

@@ -151,6 +151,18 @@ def test_a_convolutions_packed_weights_are_kept_until_they_change():
         assert np.array_equal(run()[0], 2 * results[-1])
 
 
+@pytest.mark.parametrize(("rows", "columns", "packs"), [(64, 1024, 1), (64, 1040, 0), (16, 1024, 0)])
+def test_a_changing_factor_is_packed_each_run_if_its_rows_crowd_the_cache(rows, columns, packs):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-3, 4, shape).astype("float32") for shape in ((rows, 4096), (4096, columns)))
+    x, weight, product = lazuli.tensor(a), lazuli.tensor(b), a @ b
+    step = lazuli.compile(lambda x, weight: x @ weight.mul_(2))
+    for scale in (2, 4, 8):
+        before = lazuli.counters()["weights_packed"]
+        assert np.array_equal(step(x, weight).numpy(), scale * product)
+        assert lazuli.counters()["weights_packed"] - before == packs
+
+
 @pytest.mark.parametrize("threads", ["2", "32"])
 def test_a_shared_scatter_counts_every_index_and_keeps_untouched_zeros(threads):
     script = """
