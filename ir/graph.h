@@ -53,6 +53,10 @@ int map_attributes(const axis_map *map, int64_t *attributes);
 /* The value of an OP_CONSTANT. */
 number node_constant(const node *n);
 
+static inline bool is_write(const node *n) {
+    return n->op == OP_UPDATE || n->op == OP_SCATTER || n->op == OP_SCATTER_ADD;
+}
+
 /* A contraction sums a * b over one list of axes. Each operand and the result has a subset of them,
  * in order, and every axis belongs to at least two of the three. */
 typedef struct contraction {

@@ -227,10 +227,6 @@ static inline axis_set moving_loops(const term *t) {
     return loops;
 }
 
-static inline bool is_write(const node *n) {
-    return n->op == OP_UPDATE || n->op == OP_SCATTER || n->op == OP_SCATTER_ADD;
-}
-
 static inline bool reduces(const stage *s) {
     return op_table[s->combiner].class == CLASS_REDUCE;
 }

@@ -58,6 +58,8 @@ void journal_note_miss(journal *j, const plan_miss *miss, const graph *g) {
     text words = {0};
     if (miss->node < 0)
         text_add(&words, "the cache was empty");
+    else if (miss->was == miss->now && miss->was_too_general)
+        text_add(&words, "a more general plan fits, but these sizes get a faster one of their own");
     else if (miss->was == miss->now)
         text_add(&words, "the graph is known, but its sizes are outside the range that its plans were made for");
     else if (miss->node < g->node_count)

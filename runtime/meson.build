@@ -12,4 +12,5 @@ sources += files(
     'plan_key.c',
     'profile.c',
     'profile_report.c',
+    'recurrence.c',
 )

@@ -24,6 +24,13 @@ bool pattern_matches(const pattern *p, plan_key *key) {
     return words_equal(p, key, compared, p->word_count);
 }
 
+uint64_t pattern_hash_sizes(const pattern *p, const plan_key *key) {
+    uint64_t hash = key->hash;
+    for (const pattern_variable *v = p->variables; v < p->variables + p->variable_count; v++)
+        if (v->least == LEAST_SIZE) hash = hash_word(hash, (uint64_t)key->words[v->position]);
+    return hash;
+}
+
 int pattern_first_difference(const pattern *p, const plan_key *key) {
     int at = 0;
     for (int v = 0; at < p->word_count && at < key->word_count; at++)
@@ -61,9 +68,7 @@ static kinship kinship_of(const pattern *p, const plan_key *key, const int8_t *r
         if (roles[at] == FIXED || p->words[at] < roles[at]) return UNRELATED;
         if (roles[at] == LEAST_SIZE) found = OTHER_SIZES;
     }
-    for (int i = 0; i < p->variable_count; i++)
-        if (p->variables[i].least == LEAST_SIZE) return OTHER_SIZES;
-    return found;
+    return p->generality == ANY_SIZES ? OTHER_SIZES : found;
 }
 
 /* Splits the positions into the groups that agree in every instance seen. */
@@ -106,6 +111,7 @@ static void anti_unify(arena *a, pattern *result, const int8_t *roles, const pat
         if (!p.varies[at]) continue;
         if (p.groups[at] == at) scratch[at] = result->class_count++;
         LIST_PUSH(a, variables, (pattern_variable){at, scratch[p.groups[at]], roles[at]});
+        if (result->generality != ANY_SIZES) result->generality = roles[at] == LEAST_SIZE ? ANY_SIZES : ANY_STARTS;
     }
     result->variables = variables.items;
     result->variable_count = variables.count;
@@ -113,9 +119,10 @@ static void anti_unify(arena *a, pattern *result, const int8_t *roles, const pat
 
 /* A start is cheap to leave open, so one variation is enough. A constant size makes better code, so it
  * stays until it has had three values. */
-pattern pattern_generalize(arena *a, const plan_key *key, const graph *g, const pattern *const *earlier, int count) {
+pattern pattern_generalize(arena *a, const plan_key *key, const graph *g, const pattern *const *earlier, int count,
+                           generality most) {
     pattern result = {.words = key->words, .word_count = key->word_count};
-    if (!count) return result;
+    if (!count || most == EXACT) return result;
     const int8_t *roles = find_roles(a, key, g);
     const pattern **same = ARENA_NEW(a, const pattern *, count), **other = ARENA_NEW(a, const pattern *, count);
     int same_count = 0, other_count = 0;
@@ -130,7 +137,7 @@ pattern pattern_generalize(arena *a, const plan_key *key, const graph *g, const 
     }
     if (same_count)
         anti_unify(a, &result, roles, same, same_count);
-    else if (sizes_vary)
+    else if (sizes_vary && most == ANY_SIZES)
         anti_unify(a, &result, roles, other, other_count);
     return result;
 }

@@ -42,13 +42,14 @@ static void evict_oldest(plan_cache *cache) {
     if (oldest) evict(cache, oldest);
 }
 
-/* A later pattern is the more general, so it goes last. */
+/* Of two patterns of one generality the later covers more, so it goes last. */
 static void insert(plan_cache *cache, cached_plan *p) {
     while (cache->count >= MAX_CACHED_PLANS ||
            (cache->count && cache->words + p->pattern.word_count > MAX_CACHED_WORDS))
         evict_oldest(cache);
     cached_plan **link = &cache->buckets[p->hash % PLAN_BUCKETS];
-    while (*link && p->pattern.variable_count) link = &(*link)->next;
+    while (*link && p->pattern.generality != EXACT && (*link)->pattern.generality <= p->pattern.generality)
+        link = &(*link)->next;
     p->next = *link;
     p->last_used = ++cache->clock;
     *link = p;
@@ -56,7 +57,7 @@ static void insert(plan_cache *cache, cached_plan *p) {
     cache->words += p->pattern.word_count;
 }
 
-static plan_miss describe_miss(const plan_cache *cache, const plan_key *key, const graph *g) {
+static plan_miss describe_miss(const plan_cache *cache, const plan_key *key, const graph *g, generality most) {
     const pattern *nearest = NULL;
     int at = -1;
     for (int i = 0; i < PLAN_BUCKETS; i++)
@@ -65,7 +66,7 @@ static plan_miss describe_miss(const plan_cache *cache, const plan_key *key, con
             if (difference > at) at = difference, nearest = &p->pattern;
         }
     if (!nearest) return (plan_miss){.node = -1};
-    plan_miss miss = {.word = at};
+    plan_miss miss = {.word = at, .was_too_general = nearest->generality > most};
     if (at < key->word_count && at < nearest->word_count) miss.was = nearest->words[at], miss.now = key->words[at];
     while (miss.node < g->node_count && miss.word >= key_words_of(g->nodes[miss.node]))
         miss.word -= key_words_of(g->nodes[miss.node++]);
@@ -76,7 +77,7 @@ typedef struct attempted_plan {
     const plan_cache *cache;
     const plan_key *key;
     const graph *source;
-    bool may_generalize;
+    generality most;
     failure *failure;
     owned_graph copy;
     pattern pattern;
@@ -87,10 +88,10 @@ static void make_graph(void *state) {
     const plan_key *key = a->key;
     owned_graph_start(&a->copy, a->source->symbols, key->atoms, key->bindings, key->atom_count, a->failure);
     LIST(const pattern *) earlier = {0};
-    for (const cached_plan *p = a->cache->buckets[key->hash % PLAN_BUCKETS]; p && a->may_generalize; p = p->next)
+    for (const cached_plan *p = a->cache->buckets[key->hash % PLAN_BUCKETS]; p; p = p->next)
         if (p->hash == key->hash && p->pattern.word_count == key->word_count)
             LIST_PUSH(&a->copy.arena, earlier, &p->pattern);
-    a->pattern = pattern_generalize(&a->copy.arena, key, a->source, earlier.items, earlier.count);
+    a->pattern = pattern_generalize(&a->copy.arena, key, a->source, earlier.items, earlier.count, a->most);
     extent *classes = pattern_add_atoms(&a->copy.arena, &a->pattern, &a->copy.symbols);
     owned_graph_copy(&a->copy, a->source);
     pattern_apply(&a->copy.arena, &a->pattern, &a->copy.graph, classes);
@@ -124,18 +125,18 @@ static cached_plan *make_plan(attempted_plan *a, plan_key *key, const executor *
     return NULL;
 }
 
-cached_plan *plan_cache_add(plan_cache *cache, plan_key *key, const graph *g, const executor *e, bool may_generalize,
+cached_plan *plan_cache_add(plan_cache *cache, plan_key *key, const graph *g, const executor *e, generality most,
                             failure *f) {
     int64_t start = nanoseconds();
-    attempted_plan a = {cache, key, g, may_generalize, f};
+    attempted_plan a = {cache, key, g, most, f};
     cached_plan *p = make_plan(&a, key, e);
     if (!p && f->status != LZ_ERROR_MEMORY && a.pattern.variable_count) { /* such as a product of too many atoms */
         f->status = LZ_OK;
-        a.may_generalize = false;
+        a.most = EXACT;
         p = make_plan(&a, key, e);
     }
     if (p) {
-        p->miss = describe_miss(cache, key, g);
+        p->miss = describe_miss(cache, key, g, most);
         journal_note_miss(e->journal, &p->miss, g);
         insert(cache, p);
         e->counts->plans++;

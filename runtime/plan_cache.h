@@ -3,13 +3,14 @@
 #define RUNTIME_PLAN_CACHE_H
 
 #include "runtime/execution.h"
-#include "runtime/pattern.h"
+#include "runtime/recurrence.h"
 
 /* How a graph first differed from the nearest plan in the cache when it missed. */
 typedef struct plan_miss {
-    int node;         /* its index in the graph; the node count for outputs and symbols; -1 if none was cached */
-    int word;         /* within that node's words; see key_words_before_ints */
-    int64_t was, now; /* equal if the key fitted and the plan's guards did not hold */
+    int node;             /* its index in the graph; the node count for outputs and symbols; -1 if none was cached */
+    int word;             /* within that node's words; see key_words_before_ints */
+    int64_t was, now;     /* equal if the key fitted and the plan was passed over */
+    bool was_too_general; /* and that was the reason, not its guards */
 } plan_miss;
 
 /* Compiled programs share these between threads; only the cache touches the last two fields. */
@@ -32,15 +33,16 @@ typedef struct plan_cache {
     int count;
     int64_t words;
     uint64_t clock;
+    recent_sizes recent;
 } plan_cache;
 
-/* The first plan that `key` fits, or the next one after `after`; exact plans come first. The key's
+/* The first plan that `key` fits, or the next one after `after`; the less general come first. The key's
  * bindings are then those for a run, which may still find the plan unfit. */
 cached_plan *plan_cache_find(plan_cache *cache, plan_key *key, const cached_plan *after);
 
 /* Lowers `g`, whose key is `key`, with its atoms holding the key's bindings. It completes those
  * bindings as a find does. Returns NULL on a failure. */
-cached_plan *plan_cache_add(plan_cache *cache, plan_key *key, const graph *g, const executor *e, bool may_generalize,
+cached_plan *plan_cache_add(plan_cache *cache, plan_key *key, const graph *g, const executor *e, generality most,
                             failure *f);
 
 void plan_cache_clear(plan_cache *cache);

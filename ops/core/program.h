@@ -93,7 +93,8 @@ typedef struct variant {
     bool reseeds;
     uint64_t seed;
 
-    bool is_exact;
+    bool is_exact, has_general_plan;
+    _Atomic int64_t general_runs_left; /* before it becomes exact */
     int plan_count;
     variant_plan plans[MAX_VARIANT_PLANS];
 } variant;
@@ -122,6 +123,7 @@ void view_import(symbols *to, const symbols *from, view_info *view, extent *atom
 /* Traces the call that `ctx->run` describes. A failure is left in the program's home. */
 variant *trace_variant(lz_context *ctx, lz_program *program);
 void variant_free(lz_context *home, variant *v);
+void variant_drop_plans(variant *v);
 
 /* Whether `args` is a list that a program could take. */
 bool check_arguments(lz_context *ctx, const lz_tensor *args, int count);

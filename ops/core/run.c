@@ -138,6 +138,10 @@ static const variant_plan *adopt_plan(variant *v, cached_plan *p, failure *f) {
         memory_free(v->plans[0].classes);
         memmove(v->plans, v->plans + 1, sizeof *v->plans * (size_t)--v->plan_count);
     }
+    if (p->pattern.generality == ANY_SIZES && !v->has_general_plan) {
+        v->has_general_plan = true;
+        v->general_runs_left = runs_repaying_a_plan(p->plan, &v->body.graph) - 1;
+    }
     cached_plan_retain(p);
     v->plans[v->plan_count] = (variant_plan){p, classes};
     return &v->plans[v->plan_count++];
@@ -155,13 +159,19 @@ static run_result run_new_plan(lz_context *ctx, variant *v, device_state *d) {
         ctx->counts.plan_hits++;
         return result;
     }
-    cached_plan *p = plan_cache_add(&d->cache, &v->key, &v->body.graph, &d->executor, !v->is_exact, &ctx->failure);
+    cached_plan *p = plan_cache_add(&d->cache, &v->key, &v->body.graph, &d->executor, v->is_exact ? EXACT : ANY_SIZES,
+                                    &ctx->failure);
     const variant_plan *adopted = p ? adopt_plan(v, p, &ctx->failure) : NULL;
     run_result result = adopted ? try_plan(ctx, v, adopted, &d->executor) : RUN_FAILED;
     return result == RUN_UNFIT ? fail_unfit(&ctx->failure) : result;
 }
 
 static outcome run_on_memory(lz_context *ctx, variant *v, int place, bool is_exclusive) {
+    if (v->has_general_plan && --v->general_runs_left < 0) {
+        if (!is_exclusive) return NEEDS_EXCLUSION;
+        variant_drop_plans(v);
+        v->is_exact = true;
+    }
     run_result result = RUN_UNFIT;
     for (int i = 0; i < v->plan_count && result == RUN_UNFIT; i++)
         result = try_plan(ctx, v, &v->plans[i], &ctx->devices[place]->executor);

@@ -109,8 +109,12 @@ static run_result run_cached(lz_context *ctx, device_state *d, reason why, index
         extent_pin(&ctx->symbols, ctx->symbols.atoms[s->key.atoms[i]].self);
 
     for (cached_plan *p = NULL;;) {
-        bool is_hit = (p = plan_cache_find(&d->cache, &s->key, p));
-        if (!is_hit && !(p = plan_cache_add(&d->cache, &s->key, &g, &d->executor, true, &ctx->failure)))
+        p = plan_cache_find(&d->cache, &s->key, p);
+        bool has_settled = p && p->pattern.generality == ANY_SIZES &&
+                           sizes_have_settled(&d->cache.recent, p->plan, &p->pattern, &s->key, &g);
+        bool is_hit = p && !has_settled;
+        generality most = has_settled ? ANY_STARTS : ANY_SIZES;
+        if (!is_hit && !(p = plan_cache_add(&d->cache, &s->key, &g, &d->executor, most, &ctx->failure)))
             return RUN_FAILED;
         run_arguments a = {
             s->inputs, s->memory, s->scalars, s->key.bindings, s->key.atom_count + p->pattern.class_count, ctx->jit};

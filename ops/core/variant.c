@@ -178,11 +178,17 @@ variant *variant_of_trace(trace *t) {
     return NULL;
 }
 
-void variant_free(lz_context *home, variant *v) {
+void variant_drop_plans(variant *v) {
     for (int i = 0; i < v->plan_count; i++) {
         cached_plan_release(v->plans[i].plan);
         memory_free(v->plans[i].classes);
     }
+    v->plan_count = 0;
+    v->has_general_plan = false;
+}
+
+void variant_free(lz_context *home, variant *v) {
+    variant_drop_plans(v);
     for (int i = 0; i < v->old_storage_count; i++)
         if (v->captured[i]) storage_release(home, v->captured[i]);
     key_free(&v->key);

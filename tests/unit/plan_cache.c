@@ -43,6 +43,33 @@ TEST(a_size_stays_exact_until_its_third_value) {
     assert_int_equal(counter("plans"), 4);
 }
 
+/* A product of squares of ones, which a few dozen runs make worth a plan. */
+static void check_product(lz_tensor ones, int64_t start, int64_t side) {
+    static float values[400 * 400];
+    lz_scope scope = lz_scope_begin(context);
+    lz_tensor columns = lz_narrow(ones, 1, 0, side);
+    lz_tensor product = lz_mm(lz_narrow(columns, 0, start, side), lz_narrow(columns, 0, 0, side));
+    assert_ok(lz_read(product, values, sizeof(float) * (size_t)(side * side)));
+    assert_true(values[0] == (float)side && values[side * side - 1] == (float)side);
+    lz_scope_end(scope);
+}
+
+TEST(sizes_that_keep_coming_back_get_their_own_plan) {
+    lz_tensor ones = lz_ones(context, LZ_INTS(500, 500), LZ_FLOAT32);
+    assert_ok(lz_eval(ones));
+    for (int turn = 0; turn < 4; turn++) check_product(ones, 1 + turn, 380 + turn);
+    int64_t plans = counter("plans");
+    for (int turn = 0; turn < 20 * (RECENT_SIZES + 1); turn++) check_product(ones, 1, 360 + turn % (RECENT_SIZES + 1));
+    assert_int_equal(counter("plans"), plans);
+
+    for (int turn = 0; turn < 40; turn++) check_product(ones, 1, 400);
+    assert_int_equal(counter("plans"), plans + 1);
+    for (int turn = 0; turn < 40; turn++) check_product(ones, 1 + turn, 400);
+    assert_int_equal(counter("plans"), plans + 2);
+    assert_int_equal(plan_cache_find(&context->devices[HOST]->cache, &context->sync.key, NULL)->pattern.generality,
+                     ANY_STARTS);
+}
+
 TEST(extents_that_varied_together_may_part) {
     lz_tensor x = RAMP(100);
     for (int start = 0; start < 5; start++) check_ranges(x, start, 3, start, 4);
@@ -139,6 +166,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         WITH_CONTEXT(a_changing_scalar_and_offset_stop_planning_and_compiling),
         WITH_CONTEXT(a_size_stays_exact_until_its_third_value),
+        WITH_CONTEXT(sizes_that_keep_coming_back_get_their_own_plan),
         WITH_CONTEXT(extents_that_varied_together_may_part),
         WITH_CONTEXT(guards_keep_a_plan_from_overlaps_that_it_did_not_see),
         WITH_CONTEXT(merged_sizes_follow_their_factors),

@@ -208,6 +208,22 @@ TEST(later_variants_share_a_general_plan) {
     assert_int_equal(counter("plans"), EXACT_VARIANTS + 1);
 }
 
+FUNCTION(square_matrix) {
+    results[0] = lz_mm(args[0], args[0]);
+    return 1;
+}
+
+TEST(a_later_variant_that_runs_often_gets_its_own_plan) {
+    compile(square_matrix, NULL);
+    lz_tensor squares[EXACT_VARIANTS + 2];
+    for (int i = 0; i < COUNT_OF(squares); i++) squares[i] = lz_ones(context, LZ_INTS(400 + i, 400 + i), LZ_FLOAT32);
+    for (int i = 0; i < COUNT_OF(squares); i++) RUN(squares[i]);
+    int64_t plans = counter("plans");
+    for (int turn = 0; turn < 40; turn++) RUN(squares[EXACT_VARIANTS]);
+    assert_int_equal(counter("plans"), plans + 1);
+    assert_floats(lz_select(lz_select(returned[0], 0, -1), 0, -1), 400 + EXACT_VARIANTS);
+}
+
 FUNCTION(pool) {
     results[0] = lz_neg(args[0]);
     results[1] = lz_sum(results[0], LZ_INTS(1), false);
@@ -359,6 +375,7 @@ int main(void) {
         WITH_CONTEXT(reading_a_number_pins_it),
         WITH_CONTEXT(slices_of_one_tensor_stop_tracing),
         WITH_CONTEXT(later_variants_share_a_general_plan),
+        WITH_CONTEXT(a_later_variant_that_runs_often_gets_its_own_plan),
         WITH_CONTEXT(any_lengths_and_counts_fit),
         WITH_CONTEXT(a_failed_run_changes_nothing),
         WITH_CONTEXT(programs_nest_with_transforms_and_each_other),
