@@ -142,10 +142,15 @@ static void commit(lz_context *ctx, int place) {
     }
 }
 
+/* What a binding that merges several indices into one puts in place of a bad one, whose value is lost. */
+#define BAD_MERGED_INDEX (INT64_MIN + 1)
+
 bool fail_bad_index(lz_context *ctx, const index_fault *fault) {
     if (fault->foreign)
         return fail(&ctx->failure, LZ_ERROR_FOREIGN, "the foreign op %s failed with status %" PRId64, fault->foreign,
                     fault->index);
+    if (fault->index == BAD_MERGED_INDEX)
+        return fail(&ctx->failure, LZ_ERROR_INDEX, "one of several indices is out of range for its dimension");
     return fail(&ctx->failure, LZ_ERROR_INDEX, "index %" PRId64 " is out of range for a dimension of size %" PRId64,
                 fault->index, fault->bound);
 }

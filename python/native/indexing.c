@@ -37,6 +37,11 @@ static bool classify(PyObject *o, subscript *s) {
         PyErr_Format(PyExc_IndexError, "indices must be integers or bools, not %s", lz_dtype_name(dtype));
         return false;
     }
+    if (dtype == LZ_UINT8) {
+        PyErr_SetString(PyExc_IndexError,
+                        "a uint8 index is ambiguous: make it bool for a mask, or int64 for positions");
+        return false;
+    }
     s->kind = dtype == LZ_BOOL || lz_dim(s->tensor) ? ADVANCED : POSITION;
     if (dtype == LZ_BOOL) s->width = lz_dim(s->tensor);
     return true;
@@ -63,9 +68,9 @@ static lz_tensor apply_slice(lz_tensor t, int dim, const PySliceObject *s) {
 }
 
 /* Notes that `index` applies from dimension `dim` on. */
-static void note_advanced(PyObject **advanced, int dim, lz_tensor index) {
+static void note_advanced(PyObject **advanced, int dim, lz_tensor index, PyObject *written) {
     if (!*advanced) *advanced = PyList_New(0);
-    PyObject *entry = *advanced ? Py_BuildValue("iN", dim, wrap(index)) : NULL;
+    PyObject *entry = *advanced ? Py_BuildValue("iNO", dim, wrap(index), written) : NULL;
     if (entry) PyList_Append(*advanced, entry);
     Py_XDECREF(entry);
 }
@@ -99,7 +104,7 @@ static lz_tensor apply_basic(lz_tensor t, PyObject *key, bool is_target, PyObjec
             lz_status status = lz_check(selected);
             if (status ? open_vmaps && status == LZ_ERROR_ARGUMENT
                        : is_target && is_all_basic && !lz_shares_storage(selected, t))
-                note_advanced(advanced, dim++, s->tensor);
+                note_advanced(advanced, dim++, s->tensor, s->object);
             else
                 t = selected;
             break;
@@ -110,7 +115,7 @@ static lz_tensor apply_basic(lz_tensor t, PyObject *key, bool is_target, PyObjec
         case ADVANCED:
             /* A 0-d mask keeps or drops a new axis. */
             if (!s->width) t = lz_unsqueeze(t, dim);
-            note_advanced(advanced, dim, s->width ? s->tensor : lz_unsqueeze(s->tensor, 0));
+            note_advanced(advanced, dim, s->width ? s->tensor : lz_unsqueeze(s->tensor, 0), s->object);
             dim += s->width ? s->width : 1;
             break;
         }
@@ -136,6 +141,9 @@ static bool assign(lz_tensor view, PyObject *advanced, PyObject *value) {
     lz_tensor source = is_tensor(value) || is_number(value) ? operand(value) : tensor_from(value, lz_dtype_of(view));
     if (is_none(source)) return false;
     if (advanced) {
+        /* A fill refuses a number that does not fit, where a cast would wrap it. */
+        if (is_number(value)) source = lz_fill_(lz_zeros(context, (lz_ints){0}, lz_dtype_of(view)), source);
+        if (lz_check(source) != LZ_OK) return false;
         PyObject *done =
             call_package("lazuli._indexing", "put", Py_BuildValue("NON", wrap(view), advanced, wrap(source)));
         Py_XDECREF(done);

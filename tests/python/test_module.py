@@ -1,6 +1,7 @@
 """What the Python module adds to lazuli.h: conversions, indexing, errors, lifetimes and threads."""
 
 import gc
+import itertools
 import sys
 import threading
 import weakref
@@ -221,6 +222,69 @@ def test_indexing(key):
 def test_a_bad_index_is_an_index_error(key):
     with pytest.raises(IndexError):
         eval(f"x[{key}].tolist()", {"x": lazuli.ones(2, 3)})
+
+
+@pytest.mark.parametrize("key", ["mask", "mask.numpy()", "mask[0]", ":, mask", "[0], mask"])
+@pytest.mark.parametrize("statement", ["x[{}]", "x[{}] = 0"])
+def test_a_uint8_index_is_refused(statement, key):
+    with pytest.raises(IndexError, match="uint8 index"):
+        exec(statement.format(key), {"x": lazuli.ones(2, 2), "mask": lazuli.tensor([1, 0], dtype=lazuli.uint8)})
+
+
+@pytest.mark.parametrize(
+    ("key", "index", "size"),
+    [
+        ("[-3]", -3, 2),
+        (":, [0, -7]", -7, 3),
+        ("[0], [-4]", -4, 3),
+        ("[1], [-4]", -4, 3),
+        ("[0], [3]", 3, 3),
+        ("[2], [-3]", 2, 2),
+        ("[-3], [0]", -3, 2),
+        ("[2**63 - 1], [2]", 2**63 - 1, 2),
+        ("[True, False], [4]", 4, 3),
+        ("t([0, 1]), [[0], [5]]", 5, 3),
+        ("t([0, -3])", -3, 2),
+    ],
+)
+@pytest.mark.parametrize("statement", ["x[{}].tolist()", "x[{}] = 0; x.tolist()"])
+def test_an_index_error_names_the_index_as_written(statement, key, index, size):
+    x = lazuli.ones(2, 3).eval()
+    with pytest.raises(IndexError, match=f"index {index} is out of range for a dimension of size {size}$"):
+        exec(statement.format(key), {"x": x, "t": lazuli.tensor})
+    assert x.tolist() == [[1] * 3] * 2
+
+
+def test_each_of_several_index_tensors_is_checked():
+    x = lazuli.arange(6).view(2, 3).eval()
+    for i, j in itertools.product([*range(-5, 5), -(2**63), 2**63 - 1], repeat=2):
+        key = lazuli.tensor([i]), lazuli.tensor([j])
+        if -2 <= i < 2 and -3 <= j < 3:
+            assert x[key].tolist() == [i % 2 * 3 + j % 3]
+        else:
+            with pytest.raises(IndexError, match="one of several indices is out of range"):
+                x[key].tolist()
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_any_number_of_indices_takes_three_kernels(count):
+    x, key = lazuli.rand(4, 4, 4), (lazuli.tensor([1, -2]),) * count
+    lazuli.sync()
+    before = lazuli.counters()["kernels"]
+    x[key].eval()
+    assert lazuli.counters()["kernels"] - before == 3  # the positions, their check and the gather
+
+
+@pytest.mark.parametrize("key", ["0", "[0]", "y == 0", "[0], [1]", ":, [True, False]"])
+def test_an_assigned_number_must_fit(key):
+    def f(t):
+        names = {"y": t.zeros(2, 2, dtype=t.uint8)}
+        with pytest.raises(RuntimeError, match=r"does not fit in uint8|without overflow"):
+            exec(f"y[{key}] = 300", names)
+        exec(f"y[{key}] = 255", names)
+        return names["y"]
+
+    on_both(f)
 
 
 def test_assignment_takes_lists_and_leading_ones():
