@@ -12,6 +12,12 @@ Function = Callable[..., Any]
 ArgumentNumbers = int | tuple[int, ...]
 
 
+def _output_and_aux(returned: Any) -> tuple[Any, Any]:
+    if not isinstance(returned, tuple) or len(returned) != 2:
+        raise RuntimeError("with has_aux, the function must return a tuple (output, aux)")
+    return returned
+
+
 class _Flat:
     """`function` of one tree, as the library calls it: from flat tensors to its results and then its aux."""
 
@@ -20,14 +26,11 @@ class _Flat:
         self.arguments, self.pattern = _flatten(tree)
 
     def __call__(self, *leaves: Tensor) -> Any:
-        output, aux = self.function(_unflatten(self.pattern, leaves)), None
-        if self.has_aux:
-            if not isinstance(output, tuple) or len(output) != 2:
-                raise RuntimeError("with has_aux, the function must return a tuple (output, aux)")
-            output, aux = output
+        returned = self.function(_unflatten(self.pattern, leaves))
+        output, aux = _output_and_aux(returned) if self.has_aux else (returned, None)
         results, self.output_pattern = _flatten(output)
         extras, self.aux_pattern = _flatten(aux)
-        self.count = len(results)
+        self.count, self.returns_tensor = len(results), isinstance(output, Tensor)
         if not results:
             raise RuntimeError(f"the function must return tensors, not {type(output).__name__}")
         return results + extras
@@ -126,7 +129,7 @@ def _of_arguments(
 
 def _differentiate(flat: _Flat, with_results: bool) -> tuple[Any, Sequence[Tensor]]:
     results, gradients = _native._grad(flat, flat.arguments, with_results)
-    if flat.count != 1:
+    if not flat.returns_tensor:
         raise RuntimeError("grad: the function must return one scalar tensor; pass has_aux=True for more")
     return flat.like_arguments(gradients), results
 
@@ -192,11 +195,11 @@ def vjp(func: Function, *primals: Any, has_aux: bool = False) -> Any:
 
 def _jacobian(mode: Function, func: Function, argnums: ArgumentNumbers, has_aux: bool) -> Function:
     def jacobian(*args: Any, **kwargs: Any) -> Any:
-        main = (lambda *a, **k: func(*a, **k)[0]) if has_aux else func
+        main = (lambda *a, **k: _output_and_aux(func(*a, **k))[0]) if has_aux else func
         flat = _of_arguments(main, argnums, args, kwargs, False)
         blocks, width = mode(flat, flat.arguments), len(flat.arguments)
         tree = flat.output([flat.like_arguments(blocks[i : i + width]) for i in range(0, len(blocks), width)])
-        return (tree, func(*args, **kwargs)[1]) if has_aux else tree
+        return (tree, _output_and_aux(func(*args, **kwargs))[1]) if has_aux else tree
 
     return jacobian
 

@@ -298,3 +298,19 @@ def test_misuse_is_named_and_leaves_the_context_usable(message):
     with pytest.raises((RuntimeError, IndexError), match=message):
         MISUSE[message]()
     assert lz.func.vmap(lz.func.grad(lz.square))(lz.tensor([1.0, 2.0])).tolist() == [2, 4]
+
+
+@pytest.mark.parametrize("t", [lz, torch])
+@pytest.mark.parametrize("function", [lambda x: x * 2, lambda x: (x, x, x), lambda x: [x, x]])
+@pytest.mark.parametrize("transform", ["grad", "jacrev", "jacfwd"])
+def test_has_aux_needs_a_pair(transform, function, t):
+    with pytest.raises(RuntimeError, match="has_aux"):
+        getattr(t.func, transform)(function, has_aux=True)(t.ones(2))
+
+
+@pytest.mark.parametrize("t", [lz, torch])
+@pytest.mark.parametrize("wrap", [lambda y: (y,), lambda y: [y], lambda y: {"loss": y}, lambda y: (y, None)])
+@pytest.mark.parametrize("transform", ["grad", "grad_and_value"])
+def test_a_gradient_needs_a_bare_tensor(transform, wrap, t):
+    with pytest.raises(RuntimeError, match=r"return (one scalar tensor|a Tensor)"):
+        getattr(t.func, transform)(lambda x: wrap(x.sum()))(t.ones(2))
