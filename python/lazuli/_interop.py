@@ -14,13 +14,16 @@ _registered: list[object] = []
 
 
 def from_dlpack(source: Any, *, copy: bool | None = None) -> Any:
-    """Borrows the memory of an array or a DLPack capsule, as `from_numpy` does. A read-only one is copied."""
+    """Borrows the memory of an array or a DLPack capsule, as `from_numpy` does.
+
+    A read-only one is copied, or with `copy=False` raises BufferError.
+    """
     if hasattr(source, "__dlpack__"):
         try:
             source = source.__dlpack__(max_version=(1, 0), copy=False if copy is False else None)
         except TypeError:  # a producer from before DLPack 1.0
             source = source.__dlpack__()
-    tensor = _native._from_capsule(source)
+    tensor = _native._from_capsule(source, copy is not False)
     if copy:
         tensor.end_loan()
     return tensor

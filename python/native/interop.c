@@ -61,7 +61,7 @@ static void end_import(DLManagedTensorVersioned *m) {
     loan_ended(m->manager_ctx);
 }
 
-static lz_tensor import_capsule(PyObject *capsule) {
+static lz_tensor import_capsule(PyObject *capsule, bool may_copy) {
     bool is_versioned = PyCapsule_IsValid(capsule, VERSIONED);
     if (!is_versioned && !PyCapsule_IsValid(capsule, LEGACY)) {
         PyErr_SetString(PyExc_TypeError,
@@ -70,6 +70,12 @@ static lz_tensor import_capsule(PyObject *capsule) {
     }
     const char *name = is_versioned ? VERSIONED : LEGACY;
     void *given = PyCapsule_GetPointer(capsule, name);
+    const DLManagedTensorVersioned *versioned = given;
+    bool is_known = is_versioned && versioned->version.major == DLPACK_MAJOR_VERSION;
+    if (!may_copy && is_known && versioned->flags & DLPACK_FLAG_BITMASK_READ_ONLY) {
+        PyErr_SetString(PyExc_BufferError, "from_dlpack(): a read-only array is imported only as a copy");
+        return LZ_NONE;
+    }
     import *i = PyMem_RawCalloc(1, sizeof *i);
     PyObject *owner = i ? PyCapsule_New(given, name, destroy_unconsumed) : PyErr_NoMemory();
     if (!owner) {
@@ -78,11 +84,10 @@ static lz_tensor import_capsule(PyObject *capsule) {
     }
     PyCapsule_SetName(capsule, is_versioned ? "used_" VERSIONED : "used_" LEGACY);
     i->loan.buffer.obj = owner;
-    const DLManagedTensorVersioned *versioned = given;
     if (!is_versioned)
         i->managed =
             (DLManagedTensorVersioned){{DLPACK_MAJOR_VERSION}, .dl_tensor = ((DLManagedTensor *)given)->dl_tensor};
-    else if (versioned->version.major == DLPACK_MAJOR_VERSION)
+    else if (is_known)
         i->managed = *versioned;
     else
         i->managed.version = versioned->version;
@@ -127,7 +132,7 @@ static lz_tensor call_foreign(const argument *a) {
           "None", \
           to_dlpack(a)) \
     QUERY(__dlpack_device__, METHOD, "input: Tensor", Py_BuildValue("ii", kDLCPU, 0)) \
-    OP(_from_capsule, FUNCTION, "capsule: object", import_capsule(OBJECT(0))) \
+    OP(_from_capsule, FUNCTION, "capsule: object, may_copy: bool", import_capsule(OBJECT(0), BOOL(1))) \
     QUERY(_register_foreign, FUNCTION, \
           "name: str, signature: str, address: int, thread_safe: bool, partials: object, jvp: object, vjp: object, " \
           "vmap: object", \

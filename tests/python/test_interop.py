@@ -60,6 +60,16 @@ def test_read_only_and_copied_imports_leave_their_source_alone():
     assert frozen.tolist() == copied.tolist() == [1, 1, 1]
 
 
+def test_an_import_that_may_not_copy_borrows_or_is_refused():
+    array = np.ones(3)
+    assert lz.from_dlpack(array, copy=False).add_(1).tolist() == array.tolist() == [2, 2, 2]
+    array.flags.writeable = False
+    for source in (array, array.__dlpack__(max_version=(1, 0))):
+        with pytest.raises(BufferError, match="read-only"):
+            lz.from_dlpack(source, copy=False)
+        assert lz.from_dlpack(source).tolist() == [2, 2, 2]
+
+
 def test_an_export_never_changes_under_its_holder():
     ours = lz.ones(4)
     held = np.from_dlpack(ours)
