@@ -14,8 +14,8 @@ enum { NAME_BYTES = 160, EXTENSION_BYTES = 16 << 10, LARGEST_GROUP = 256 };
     })
 
 static bool has_word(const char *list, const char *word) {
-    for (const char *at = list; at && *at; at += strspn(at, ", ")) {
-        size_t length = strcspn(at, ", ");
+    for (const char *at = list; *at; at += strspn(at, " ")) {
+        size_t length = strcspn(at, " ");
         if (length == strlen(word) && !memcmp(at, word, length)) return true;
         at += length;
     }

@@ -1,5 +1,6 @@
 #include "kernels/opencl/programs.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -115,11 +116,11 @@ static void save(batch *b) {
 /* For other compilers and for people: LAZULI_OPENCL_DUMP names a folder that gets each program's source. */
 static void dump(batch *b) {
     const char *folder = setting("LAZULI_OPENCL_DUMP");
+    if (!folder) return;
     span source = {b->source.data, (size_t)b->source.length};
-    if (folder)
-        write_new_file(AT_FDCWD,
-                       spell(&b->arena, "%s/%016" PRIx64 ".cl", folder, hash_bytes(0, source.data, source.size)),
-                       source);
+    const char *path = spell(&b->arena, "%s/%016" PRIx64 ".cl", folder, hash_bytes(0, source.data, source.size));
+    if (!write_new_file(AT_FDCWD, path, source) && errno != EEXIST)
+        fail(b->arena.failure, LZ_ERROR_FILE, "LAZULI_OPENCL_DUMP: cannot write %s: %m", path);
 }
 
 static void compile(batch *b) {

@@ -83,6 +83,19 @@ def test_intels_gpu_compiler_builds_every_kind_without_spilling(kinds, tmp_path)
     assert kernels > 40 and not problems
 
 
+def test_a_dump_may_repeat_but_needs_its_folder(script, tmp_path):
+    text = """
+try:
+    print(lz.ones(3).cumsum(0).tolist())
+except OSError as error:
+    print(error)
+"""
+    assert "LAZULI_OPENCL_DUMP: cannot write" in script(text, LAZULI_OPENCL_DUMP=tmp_path / "missing")
+    for cache in ("first", "second"):
+        assert script(text, LAZULI_OPENCL_DUMP=tmp_path, LAZULI_CACHE=tmp_path / cache) == "[1.0, 2.0, 3.0]\n"
+    assert len(list(tmp_path.glob("*.cl"))) == 1
+
+
 def test_oclgrind_finds_no_race_and_no_stray_access(kinds, tmp_path):
     log = tmp_path / "oclgrind.log"
     checks = {f"OCLGRIND_{name}": 1 for name in ("DATA_RACES", "UNIFORM_WRITES", "CHECK_API")}
