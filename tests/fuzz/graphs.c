@@ -1,6 +1,7 @@
 /* Changing bytes seldom gives a well-typed graph, so half of the mutations append random valid nodes. */
 #include "tests/fuzz/graphs.h"
 
+#include "ir/foreign.h"
 #include "ir/verify.h"
 
 enum { MOST_ELEMENTS = 1 << 13, MOST_PRODUCTS = 1 << 16, MOST_COMPONENTS = 64, MOST_AXES = 6 };
@@ -25,6 +26,27 @@ bool is_small_graph(const graph *g) {
     for (int i = 0; i < g->node_count; i++)
         if (!is_affordable(s, g->nodes[i])) return false;
     return g->node_count <= MOST_NODES && g->output_count <= MOST_NODES;
+}
+
+/* ---- Foreign ops: one on scalars, and one on buffers that can fail ---- */
+
+static float difference(float a, float b) {
+    return a - b;
+}
+
+static int32_t reverse(const float *in, float *out, int64_t n) {
+    for (int64_t i = 0; i < n; i++) out[i] = in[n - 1 - i];
+    return n == 5;
+}
+
+int LLVMFuzzerInitialize(int *argc, char ***argv) {
+    (void)argc, (void)argv;
+    const lz_foreign ops[] = {{"difference", "float32(float32, float32)", (void (*)(void))difference, true},
+                              {"reverse", "int32(float32[n], out float32[n], int64 n)", (void (*)(void))reverse}};
+    lz_context *ctx = interpreting_context();
+    for (int i = 0; i < COUNT_OF(ops); i++) REQUIRE(lz_foreign_register(ctx, &ops[i]), "%s\n", lz_error(ctx));
+    lz_context_destroy(ctx);
+    return 0;
 }
 
 /* ---- Random parts ---- */
@@ -168,10 +190,30 @@ static void add_indexing(grower *g, node *x, int axis) {
         ir_scatter(g->b, ROLL(2) ? OP_SCATTER : OP_SCATTER_ADD, x, index, shaped_like(g, index, x->dtype), axis);
 }
 
+static void add_foreign(grower *g, node *x) {
+    node *operands[] = {ir_cast(g->b, x, LZ_FLOAT32), shaped_like(g, x, LZ_FLOAT32)};
+    ir_foreign(g->b, lz_foreign_find(x->rank && ROLL(2) ? "reverse" : "difference"), operands);
+}
+
+/* What a program's number arguments and the state of its random draws are made of. */
+static void add_number(grower *g, node *x) {
+    extent value = ROLL(3) ? extent_variable(g->s, ATOM_INTEGER, ROLL(9)) : any_size(g);
+    node *n = ROLL(2) ? ir_extent(g->b, 0, shape_of(x), value)
+                      : ir_scalar(g->b, LZ_INT64, 0, shape_of(x), (number){.integer = ROLL(9)});
+    ir_binary(g->b, OP_ADD, x, ir_broadcast(g->b, ir_cast(g->b, n, x->dtype), x->rank, shape_of(x), 0));
+}
+
+static void add_requirement(grower *g, extent size) {
+    extent other = any_size(g);
+    g->s->records_guards = true;
+    ROLL(2) ? extent_equal(g->s, size, other) : extent_at_most(g->s, other, size);
+    g->s->records_guards = false;
+}
+
 static void add_node(grower *g) {
     node *x = g->graph->nodes.count && ROLL(20) ? recent_node(g) : any_input(g);
     if (x->rank > MOST_AXES || !is_affordable(g->s, x)) return;
-    int axis = ROLL(x->rank), kind = ROLL(16);
+    int axis = ROLL(x->rank), kind = ROLL(19);
     axis_set axes = (axis_set)ROLL(1 << x->rank);
     if (kind < 3) {
         axis_map map = any_map(g, x);
@@ -189,6 +231,12 @@ static void add_node(grower *g) {
         add_indexing(g, x, axis);
     } else if (kind == 10 && x->rank) {
         ROLL(2) ? ir_cumsum(g->b, x, axis) : ir_argsort(g->b, x, axis, ROLL(2) ? 1 : shape_of(x)[axis], ROLL(2));
+    } else if (kind == 11) {
+        add_foreign(g, x);
+    } else if (kind == 12) {
+        add_number(g, x);
+    } else if (kind == 13 && x->rank) {
+        add_requirement(g, shape_of(x)[axis]);
     } else {
         add_pointwise(g, x);
     }
@@ -245,7 +293,7 @@ size_t mutate_graph(uint8_t *data, size_t size, size_t capacity, unsigned seed) 
     }
     grow(&p, seed);
     text out = {0};
-    graph_print(&out, &p.graph);
+    (roll(&seed, 2) ? graph_print : graph_print_guarded)(&out, &p.graph);
     if ((size_t)out.length <= capacity) memcpy(data, out.data, size = (size_t)out.length);
     text_free(&out);
     discard(&p);

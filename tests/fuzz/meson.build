@@ -1,4 +1,5 @@
 # Each name is a libFuzzer target, NAME.c, with the length of the seeded run that stands for it among the tests.
+# `./dev fuzz` reads the names from here, one a line.
 fuzz_targets = {
     'ir_text': 2000,
     'ir_run': 500,

@@ -5,22 +5,38 @@
 #include "tests/fuzz/formats.h"
 #include "tests/fuzz/graphs.h"
 
+static bool is_number(const node *n) {
+    return (n->op == OP_SCALAR || n->op == OP_EXTENT) && !n->rank;
+}
+
 static const char *any_kind(const graph *g, const node *n, unsigned *dice) {
-    if (n->op == OP_SCALAR && !n->rank) return roll(dice, 2) ? "number" : "fixed number";
+    if (is_number(n)) return roll(dice, 2) ? "number" : "fixed number";
     return shape_component_axis(g->symbols, n->rank, shape_of(n)) == NO_AXIS ? "tensor" : "nested";
 }
 
+/* Some int64 number made by `op`, other than `taken`, or -1. */
+static int any_random_state(const graph *g, ir_op op, int taken, unsigned *dice) {
+    for (int i = 0; i < g->node_count; i++) {
+        const node *n = g->nodes[i];
+        if (n->op == op && is_number(n) && n->dtype == LZ_INT64 && i != taken && roll(dice, 2)) return i;
+    }
+    return -1;
+}
+
 static void add_signature(text *out, const graph *g, unsigned *dice) {
+    int seed = any_random_state(g, OP_SCALAR, -1, dice), counter = any_random_state(g, OP_SCALAR, seed, dice);
+    int words = any_random_state(g, OP_EXTENT, -1, dice);
     text_add(out, "#{\"arguments\":[");
     for (int i = 0, count = 0; i < g->node_count; i++) {
         const node *n = g->nodes[i];
-        if (n->op == OP_INPUT ? n->dtype != LZ_FLOAT32 || roll(dice, 2) : n->op == OP_SCALAR && !n->rank)
+        if (n->op == OP_INPUT ? n->dtype != LZ_FLOAT32 || roll(dice, 2)
+                              : is_number(n) && i != seed && i != counter && i != words)
             text_add(out, "%s{\"kind\":\"%s\",\"node\":%d}", count++ ? "," : "", any_kind(g, n, dice), i);
     }
     text_add(out, "],\"results\":[");
     for (int i = 0; i < g->output_count; i++)
         text_add(out, "%s{\"kind\":\"%s\",\"output\":%d}", i ? "," : "", any_kind(g, g->outputs[i].value, dice), i);
-    text_add(out, "],\"random\":[-1,-1,-1],\"exact\":%s}", roll(dice, 2) ? "true" : "false");
+    text_add(out, "],\"random\":[%d,%d,%d],\"exact\":%s}", seed, counter, words, roll(dice, 2) ? "true" : "false");
 }
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed) {
