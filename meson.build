@@ -20,6 +20,8 @@ add_project_arguments(
 add_project_arguments(cc.get_supported_arguments('-fno-semantic-interposition'), language: 'c')
 
 cc.has_header_symbol('dnnl.h', 'dnnl_matmul_primitive_desc_create', required: true) # oneDNN 3 or later
+cc.has_header('dlpack/dlpack.h', required: true)
+libm = cc.find_library('m')
 dependencies = [
     dependency('openblas'),
     dependency('sleef'),
@@ -29,7 +31,7 @@ dependencies = [
     dependency('threads'),
     dependency('dl'),
     cc.find_library('dnnl', has_headers: 'dnnl.h'),
-    cc.find_library('m'),
+    libm,
 ]
 internal_includes = include_directories('.', 'include')
 

@@ -1,4 +1,4 @@
-tools = [dependency('openmp'), cc.find_library('m')]
+tools = [dependency('openmp'), libm]
 executable('overhead', 'overhead.c', dependencies: [lazuli_dep, tools])
 executable(
     'machine',

@@ -3,7 +3,7 @@ executable(
     'main.c',
     'selftest.c',
     'tensors.c',
-    dependencies: [lazuli_dep, cc.find_library('m')],
+    dependencies: [lazuli_dep, libm],
     install: true,
     install_rpath: '$ORIGIN/..' / get_option('libdir'),
 )

@@ -1,4 +1,7 @@
-cmocka = dependency('cmocka')
+cmocka = dependency('cmocka', required: get_option('tests'))
+if not cmocka.found()
+    subdir_done()
+endif
 
 # Each name is a cmocka program, unit/NAME.c.
 unit_tests = [
