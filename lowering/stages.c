@@ -252,6 +252,7 @@ static stage *foreign_stage(walk *w, const node *n) {
     stage *s = new_stage(w->l, n, n->rank - foreign_result(op)->rank, shape_of(n), 0, &loops);
     s->kind = STAGE_FOREIGN;
     axis_map starts = *loops;
+    memset(starts.starts, 0, sizeof starts.starts); /* also those of the cores, which the loops lack */
     for (int k = 0; k < n->arity; k++) {
         const node *x = n->operands[k];
         starts.source_rank = x->rank;
