@@ -64,6 +64,7 @@ TEST(sizes_that_keep_coming_back_get_their_own_plan) {
 
     for (int turn = 0; turn < 40; turn++) check_product(ones, 1, 400);
     assert_int_equal(counter("plans"), plans + 1);
+    assert_true(plan_cache_find(&context->devices[HOST]->cache, &context->sync.key, NULL)->miss.was_too_general);
     for (int turn = 0; turn < 40; turn++) check_product(ones, 1 + turn, 400);
     assert_int_equal(counter("plans"), plans + 2);
     assert_int_equal(plan_cache_find(&context->devices[HOST]->cache, &context->sync.key, NULL)->pattern.generality,
