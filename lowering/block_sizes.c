@@ -8,6 +8,7 @@ enum {
     MOST_PRODUCT_ROWS = 256,
     PANEL_GRANULE = 64,
     COPIED_BLOCK = 512,
+    BRIEF_PRODUCT_WORK = 1 << 20,
     MOST_VECTOR_COLUMNS = 4096, /* one row reuses nothing, and streams best in long runs */
 };
 
@@ -155,10 +156,14 @@ static void balance(const lowering *l, cluster *c, const wish *wishes, int first
         if (axis->is_component) continue;
         int64_t size = typical(l, axis->size), own = round_up(divide_up(size, axis->block), threads),
                 wished = axis->block;
+        /* A narrower last panel needs oneDNN primitives of its own, each 300 kB and a millisecond to make. Aligned
+         * panels are about 3% faster, which does not repay that for a product of a few microseconds. */
+        bool wants_equal_blocks = wishes[a].is_fixed && c->work < BRIEF_PRODUCT_WORK;
         for (int64_t granule = wishes[a].granule; granule >= smaller(wishes[a].granule, 8) && best >= 1.06;
              granule /= 2)
             for (int64_t count = own; count >= larger(own - threads, threads); count -= threads) {
                 int64_t block = round_up(divide_up(size, count), granule);
+                if (wants_equal_blocks && size % count == 0) block = size / count;
                 if (!is_constant(axis->size)) block = INT64_C(1) << (63 - __builtin_clzll((uint64_t)block));
                 double candidate = imbalance(l, c, axis, block);
                 if (candidate > best - 0.04 || 2 * block > 3 * wished) continue;
