@@ -2,7 +2,7 @@
 #include "lowering/lowering.h"
 
 enum { LEAST_ROWS_FOR_PACKING = 64 };
-#define CROWDED_SHARE 1.5
+#define CROWDED_SHARE 1.5 /* of the L2 cache: the rows of a factor times their alignment */
 
 typedef struct call_maker {
     lowering *l;

@@ -106,7 +106,7 @@ plan *lower(const graph *g, const target *t, const pass_observer *observer, fail
     job j = {
         {.target = t, .plan = p, .symbols = &p->symbols, .arena = {&problem}, .step_arena = {&problem}}, g, observer};
     bool succeeded = attempt(&problem, run_passes, &j);
-    arena_free(&j.lowering.arena);
+    arena_discard(&j.lowering.arena);
     arena_free(&j.lowering.step_arena);
     p->arena.failure = p->symbols.failure = NULL;
     if (succeeded) return p;

@@ -9,13 +9,15 @@ enum {
     LEAST_RUNS = 3,
 };
 
-static double volume_now(const symbols *s, int rank, const extent *sizes) {
-    double volume = 1;
-    for (int i = 0; i < rank; i++) volume *= (double)extent_hint(s, sizes[i]);
+/* In integers, since this runs in the host's floating-point state. */
+static int64_t volume_now(const symbols *s, int rank, const extent *sizes) {
+    const int64_t most = INT64_C(1) << 40;
+    int64_t volume = 1;
+    for (int i = 0; i < rank && volume; i++) volume *= smaller(extent_hint(s, sizes[i]), most / volume);
     return volume;
 }
 
-static double node_work(const symbols *s, const node *n) {
+static int64_t node_work(const symbols *s, const node *n) {
     if (n->op == OP_CONTRACT) {
         contraction c;
         node_contraction(n, &c);
@@ -28,9 +30,9 @@ static double node_work(const symbols *s, const node *n) {
 }
 
 int64_t runs_repaying_a_plan(const plan *general, const graph *g) {
-    double work = 1, cost = PLAN_WORK + (double)NODE_WORK * g->node_count + (double)NEST_WORK * general->nest_count;
-    for (int i = 0; i < g->node_count; i++) work += node_work(g->symbols, g->nodes[i]);
-    return larger((int64_t)(cost / work), LEAST_RUNS);
+    int64_t work = 1, cost = PLAN_WORK + (int64_t)NODE_WORK * g->node_count + (int64_t)NEST_WORK * general->nest_count;
+    for (int i = 0; i < g->node_count && work < cost; i++) work += node_work(g->symbols, g->nodes[i]);
+    return larger(cost / work, LEAST_RUNS);
 }
 
 static struct size_count *count_for(recent_sizes *recent, uint64_t hash) {

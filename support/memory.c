@@ -92,12 +92,16 @@ void *arena_copy(arena *a, const void *data, size_t bytes) {
 void arena_free(arena *a) {
     while (a->blocks) {
         arena_block *previous = a->blocks->previous;
-        /* malloc would keep the pages for as long as anything above them lives, such as the plan just made. */
-        if (a->blocks->bytes >= DISCARDED_BLOCK) memory_discard(a->blocks->data, a->blocks->bytes);
         memory_free(a->blocks);
         a->blocks = previous;
     }
     *a = (arena){.failure = a->failure};
+}
+
+void arena_discard(arena *a) {
+    for (arena_block *block = a->blocks; block; block = block->previous)
+        if (block->bytes >= DISCARDED_BLOCK) memory_discard(block->data, block->bytes);
+    arena_free(a);
 }
 
 void arena_grow(arena *a, void *items_address, int *capacity, size_t item_bytes) {

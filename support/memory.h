@@ -39,6 +39,10 @@ void *arena_copy(arena *a, const void *data, size_t bytes);
 void arena_free(arena *a);
 #define ARENA_NEW(a, type, count) ((type *)arena_allocate((a), sizeof(type) * (size_t)(count)))
 
+/* Frees an arena whose like is not soon needed again, and gives its pages to the system. malloc would keep them for
+ * as long as anything above them lives. */
+void arena_discard(arena *a);
+
 /* A growing array in an arena that has an escape. */
 #define LIST(type) \
     struct { \
