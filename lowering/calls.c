@@ -1,8 +1,7 @@
 /* Turns each cluster into a step: its axes, its calls and its costs. */
 #include "lowering/lowering.h"
 
-enum { LEAST_ROWS_FOR_PACKING = 64 };
-#define CROWDED_SHARE 1.5 /* of the L2 cache: the rows of a factor times their alignment */
+enum { LEAST_ROWS_FOR_PACKING = 768 };
 
 typedef struct call_maker {
     lowering *l;
@@ -61,16 +60,12 @@ static bool is_unwritten_input(const term *t) {
     return memory_of(t)->input >= 0 && !memory_of(t)->is_written;
 }
 
-/* oneDNN reads a second factor with adjacent columns where it lies. If its rows are a multiple of half a page apart,
- * they all fall in a few sets of the cache, and a long sum runs at half speed. */
-static bool repays_packing_each_run(const lowering *l, const cluster *c, const stage *s, const gemm_shape *shape) {
-    const term *b = s->operands[1];
+/* With many blocks of rows, one copy of a crowded factor costs less than a copy in each call. */
+static bool repays_packing_each_run(const lowering *l, const cluster *c, const stage *s, const gemm_spec *spec) {
     for (int k = 0; k < c->stages.count; k++) /* the copy is made before the step */
-        if (c->stages.items[k]->store && memory_of(c->stages.items[k]->store) == memory_of(b)) return false;
-    int64_t row_bytes = shape->b_row * dtype_bytes(b->node->dtype), alignment = smaller(row_bytes & -row_bytes, PAGE);
-    return shape->b_column == 1 && alignment >= PAGE / 2 &&
-           (double)shape->k * (double)alignment > share_of_l2(l, CROWDED_SHARE) &&
-           volume_along(l, s, product_axes_of(s->node).rows) >= LEAST_ROWS_FOR_PACKING;
+        if (c->stages.items[k]->store && memory_of(c->stages.items[k]->store) == memory_of(s->operands[1]))
+            return false;
+    return gemm_is_crowded(spec) && volume_along(l, s, product_axes_of(s->node).rows) >= LEAST_ROWS_FOR_PACKING;
 }
 
 /* Fills in which blocks a product will meet, and whether they can share a packed second factor. */
@@ -101,7 +96,7 @@ static void describe_blocks(lowering *l, const cluster *c, const stage *s, axis_
     for (int i = PRODUCT_K; i <= PRODUCT_C_ROW; i++) spec->varies |= !is_constant(p[i]);
     out->may_keep_b = is_unwritten_input(b);
     spec->may_pack =
-        (out->may_keep_b || repays_packing_each_run(l, c, s, &spec->shape)) && !spec->varies && is_constant(b_start);
+        (out->may_keep_b || repays_packing_each_run(l, c, s, spec)) && !spec->varies && is_constant(b_start);
     for (int r = 0; r < out->repeat_count; r++) spec->may_pack &= !p[PRODUCT_PARAMETERS + 4 * r + 2];
     if (spec->may_pack) out->whole_b = address_in(l, memory_of(b), b_start);
 }

@@ -15,6 +15,7 @@ enum {
     NARROW_COLUMNS = 16, /* below this, BLAS wastes fewer lanes */
     NOMINAL_ROWS = 64,   /* the product for which B's packed layout is chosen */
     PASS_ROWS = 4,       /* another pass over B costs about as much as this many rows */
+    ROWS_REPAYING_A_COPY = 64,
     MAX_HEIGHTS = 5,
     PANEL_KINDS = 2, /* full, and last */
 };
@@ -28,6 +29,7 @@ typedef struct panel_kind {
 struct gemm {
     gemm_spec spec;
     reason route;
+    bool packs_each_call; /* into the start of the scratch */
     int height_count, kind_count;
     int64_t heights[MAX_HEIGHTS]; /* ascending */
     panel_kind kinds[PANEL_KINDS];
@@ -106,7 +108,8 @@ static dnnl_status_t create_kind(gemm *g, int64_t columns) {
     panel_kind *kind = &g->kinds[g->kind_count++];
     onednn_product product = {g->spec.dtype, g->spec.shape};
     kind->columns = product.shape.n = columns;
-    dnnl_status_t status = g->route == REASON_PRODUCT_PACKED ? create_pack(&kind->pack, &product) : dnnl_success;
+    dnnl_status_t status =
+        g->route == REASON_PRODUCT_PACKED || g->packs_each_call ? create_pack(&kind->pack, &product) : dnnl_success;
     product.packed = kind->pack.layouts[ONEDNN_RESULT];
     size_t scratch = onednn_bytes(&kind->pack, ONEDNN_SCRATCH);
     for (int i = 0; i < g->height_count && status == dnnl_success; i++) {
@@ -133,12 +136,17 @@ static size_t packed_panel_bytes(const panel_kind *kind) {
 static dnnl_status_t create_primitives(gemm *g) {
     int64_t columns = g->spec.shape.n, rest = g->spec.total_n % columns;
     choose_heights(g);
+    g->packs_each_call =
+        g->route == REASON_PRODUCT_ONEDNN && gemm_is_crowded(&g->spec) && g->spec.shape.m >= ROWS_REPAYING_A_COPY;
     int threads = threads_limit(1);
     dnnl_status_t status = create_kind(g, columns);
     if (status == dnnl_success && rest) status = create_kind(g, rest);
     threads_restore(threads);
     g->panel_bytes = packed_panel_bytes(&g->kinds[0]);
-    g->packed_bytes = g->panel_bytes * (size_t)(g->spec.total_n / columns) + packed_panel_bytes(&g->kinds[1]);
+    if (g->packs_each_call)
+        g->scratch_bytes += g->panel_bytes;
+    else
+        g->packed_bytes = g->panel_bytes * (size_t)(g->spec.total_n / columns) + packed_panel_bytes(&g->kinds[1]);
     if (status != dnnl_success) destroy_primitives(g);
     return status;
 }
@@ -263,6 +271,12 @@ bool gemm_run(gemm_worker *w, const gemm_shape *shape, const void *a, const void
     int k = shape->n != g->kinds[0].columns;
     if (shape->n != g->kinds[k].columns) return false;
     b = (const char *)b + (g->route == REASON_PRODUCT_PACKED ? (size_t)panel * g->panel_bytes : 0);
+    if (g->packs_each_call) {
+        void *copy = scratch;
+        scratch = (char *)scratch + g->panel_bytes;
+        if (!run_primitive(w, &g->kinds[k].pack, &w->kinds[k].pack, b, NULL, copy, scratch)) return false;
+        b = copy;
+    }
     for (int64_t done = 0; done < shape->m;) {
         int i = next_height(g, shape->m - done, shape->m);
         if (i < 0) return false;

@@ -2,7 +2,8 @@
 #ifndef KERNELS_LIBRARY_GEMM_H
 #define KERNELS_LIBRARY_GEMM_H
 
-#include "support/failure.h"
+#include "support/memory.h"
+#include "support/numbers.h"
 #include "support/reasons.h"
 
 /* A is m x k, B is k x n and C is m x n. Strides count elements and are not negative. C's columns
@@ -22,6 +23,17 @@ typedef struct gemm_spec {
     bool varies;      /* so may every other field of the shape */
     bool may_pack;    /* all blocks share one B, and a packed copy of it would be read often enough */
 } gemm_spec;
+
+/* oneDNN reads a B with adjacent columns where it lies. If its rows are a multiple of half a page apart, they all fall
+ * in a few sets of the cache, and a long sum runs at half speed. Unless the whole is packed, each call then packs its
+ * own block of B. */
+static inline bool gemm_is_crowded(const gemm_spec *spec) {
+    enum { CROWDED_BYTES = 2 << 20, MOST_ALIGNMENT = 2 * PAGE };
+    const gemm_shape *s = &spec->shape;
+    int64_t alignment = smaller(s->b_row & -s->b_row, MOST_ALIGNMENT / sizeof(float)) * (int64_t)sizeof(float);
+    return spec->dtype == LZ_FLOAT32 && s->b_column == 1 && s->b_row > s->n && alignment >= PAGE / 2 &&
+           s->k >= CROWDED_BYTES / alignment;
+}
 
 /* Immutable once made, so many threads may run it. Equal specs share their primitives. */
 typedef struct gemm gemm;

@@ -151,10 +151,10 @@ def test_a_convolutions_packed_weights_are_kept_until_they_change():
         assert np.array_equal(run()[0], 2 * results[-1])
 
 
-@pytest.mark.parametrize(("rows", "columns", "packs"), [(64, 1024, 1), (64, 1040, 0), (16, 1024, 0)])
-def test_a_changing_factor_is_packed_each_run_if_its_rows_crowd_the_cache(rows, columns, packs):
+@pytest.mark.parametrize(("rows", "columns", "packs"), [(768, 1024, 1), (768, 1040, 0), (100, 1024, 0)])
+def test_a_changing_factor_is_packed_whole_if_it_crowds_the_cache_for_many_rows(rows, columns, packs):
     rng = np.random.default_rng(0)
-    a, b = (rng.integers(-3, 4, shape).astype("float32") for shape in ((rows, 4096), (4096, columns)))
+    a, b = (rng.integers(-3, 4, shape).astype("float32") for shape in ((rows, 600), (600, columns)))
     x, weight, product = lazuli.tensor(a), lazuli.tensor(b), a @ b
     step = lazuli.compile(lambda x, weight: x @ weight.mul_(2))
     for scale in (2, 4, 8):

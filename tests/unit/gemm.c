@@ -173,6 +173,19 @@ static void any_rows_share_one_packed_copy(void **state) {
     }
 }
 
+static void a_crowded_factor_is_packed_by_each_call(void **state) {
+    (void)state;
+    gemm_shape whole = shape_of(64, 512, 200, 0);
+    whole.b_row = 1024;
+    gemm_spec spec = {LZ_FLOAT32, whole, .total_n = whole.n, .rows_vary = true};
+    spec.shape.n = 128;
+    gemm *g = create(&spec);
+    assert_int_equal(gemm_packed_bytes(g), 0);
+    assert_true(gemm_scratch_bytes(g) >= sizeof(float) * 512 * 128);
+    for (whole.m = 1; whole.m < 100; whole.m += 35) assert_int_equal(errors_of(g, &spec, whole), 0);
+    gemm_destroy(g);
+}
+
 static void threads_share_a_product(void **state) {
     (void)state;
     int threads = omp_get_max_threads(), errors = 0;
@@ -208,9 +221,10 @@ static void allocation_failures_are_reported(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_dtype_layout_and_edge),    cmocka_unit_test(routes_go_by_size),
-        cmocka_unit_test(any_rows_share_one_packed_copy), cmocka_unit_test(threads_share_a_product),
-        cmocka_unit_test(strides_past_32_bits),           cmocka_unit_test(allocation_failures_are_reported),
+        cmocka_unit_test(every_dtype_layout_and_edge),      cmocka_unit_test(routes_go_by_size),
+        cmocka_unit_test(any_rows_share_one_packed_copy),   cmocka_unit_test(a_crowded_factor_is_packed_by_each_call),
+        cmocka_unit_test(threads_share_a_product),          cmocka_unit_test(strides_past_32_bits),
+        cmocka_unit_test(allocation_failures_are_reported),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
