@@ -211,6 +211,7 @@ int main(void) {
         WITH_CONTEXT(a_failed_write_is_reported_once),
         WITH_CONTEXT(bad_data_is_refused),
         WITH_CONTEXT(items_come_in_every_dtype),
+        WITH_CONTEXT(a_setting_that_means_nothing_is_named),
         WITH_CONTEXT(settings_come_from_the_environment),
         WITH_CONTEXT(lent_memory_is_written_in_place),
         WITH_CONTEXT(ending_a_loan_moves_to_a_copy),
