@@ -1,6 +1,8 @@
 /* Tiles: values that live within one block, in its thread's scratch. */
 #include "lowering/blocks.h"
 
+enum { LARGEST_PADDED_TILE_BYTES = 16 << 20 };
+
 static bool walks_whole_axes(const cluster *c, const term *t) {
     for (int axis = 0; axis < LZ_MAX_RANK; axis++) {
         if (!has_axis(c->shared, axis)) continue;
@@ -118,19 +120,29 @@ void reuse_spent_memory(const lowering *l, const cluster *c) {
     }
 }
 
+/* A padded tile has room for a whole block even along an axis that is now shorter, so that its strides are constants.
+ */
+static void size_tile(const lowering *l, const cluster *c, const term *t, bool is_padded, extent *sizes) {
+    const node *n = memory_of(t)->node;
+    memcpy(sizes, shape_of(n), sizeof(extent) * n->rank);
+    for (const cluster_axis *axis = c->axes; axis < c->axes + c->axis_count; axis++) {
+        for (int part = 0; part < LZ_MAX_RANK; part++)
+            if (has_axis(axis->parts, part)) sizes[t->map->sources[t->stage->shared_loops[part]]] = 1;
+        bool is_cut =
+            axis->block && (is_padded || axis->is_component || extent_hint(l->symbols, axis->size) >= axis->block);
+        sizes[t->map->sources[loop_for(t->stage, axis)]] = is_cut ? axis->block : axis->size;
+    }
+}
+
 void lay_out_tile(lowering *l, const cluster *c, const term *t, bool across) {
     memory *m = memory_of(t);
     extent sizes[LZ_MAX_RANK], stride = 1;
-    int rank = m->node->rank, innermost = NO_AXIS;
-    memcpy(sizes, shape_of(m->node), sizeof(extent) * rank);
-    for (int a = 0; a < c->axis_count; a++) {
-        const cluster_axis *axis = &c->axes[a];
-        for (int part = 0; part < LZ_MAX_RANK; part++)
-            if (has_axis(axis->parts, part)) sizes[t->map->sources[t->stage->shared_loops[part]]] = 1;
-        int source = t->map->sources[loop_for(t->stage, axis)];
-        sizes[source] = axis->block ? axis->block : axis->size;
-        if (across) innermost = source;
-    }
+    int rank = m->node->rank;
+    size_tile(l, c, t, true, sizes);
+    if (typical_volume(l, rank, sizes) * dtype_bytes(m->node->dtype) > LARGEST_PADDED_TILE_BYTES)
+        size_tile(l, c, t, false, sizes);
+    int innermost =
+        across && c->axis_count ? t->map->sources[loop_for(t->stage, &c->axes[c->axis_count - 1])] : NO_AXIS;
     if (m->image.channels) {
         extent whole[LZ_MAX_RANK];
         value_strides(l, t, whole);
