@@ -60,8 +60,9 @@ static void add_arguments(export *e) {
         if (a->storage != NO_STORAGE)
             e->of_storage[a->storage] = ir_input(b, t->dtype, t->view.rank, shape);
         else if (a->variable != NO_VARIABLE)
-            ir_make(b, &(node_parts){OP_EXTENT, LZ_INT64, .attribute_count = 1,
-                                     .attributes = &b->symbols->atoms[r->signature.atom_count + a->variable].self});
+            ir_make(b,
+                    &(node_parts){OP_EXTENT, LZ_INT64, .attribute_count = 1,
+                                  .attributes = &b->symbols->atoms[r->signature.atom_count + a->variable].self.code});
         else
             ir_scalar(b, t->dtype, 0, NULL, t->storage->value->value);
         port_kind kind = a->storage == NO_STORAGE ? PORT_NUMBER : kind_of_tensor(t);
@@ -122,9 +123,9 @@ static void copy_variant(void *state) {
         e->copies[i] = copy_node(e, v->body.graph.nodes[i], &inputs, &scalars);
     }
     e->graph.label = NULL;
-    if (v->random_words)
-        p->words = ir_make(&e->graph.base,
-                           &(node_parts){OP_EXTENT, LZ_INT64, .attribute_count = 1, .attributes = &v->random_words})
+    if (!extent_is(v->random_words, 0))
+        p->words = ir_make(&e->graph.base, &(node_parts){OP_EXTENT, LZ_INT64, .attribute_count = 1,
+                                                         .attributes = &v->random_words.code})
                        ->id;
     add_outputs(e);
     p->body.graph = graph_builder_graph(&e->graph);
@@ -135,7 +136,7 @@ static void copy_variant(void *state) {
 static lz_tensor whole_storage(lz_context *ctx, storage *s) {
     if (!s->value) return s->error;
     tensor whole = {ctx, s, s->value->dtype};
-    extent volume = extent_hint(&ctx->symbols, node_volume(ctx, s->value));
+    extent volume = extent_of(extent_hint(&ctx->symbols, node_volume(ctx, s->value)));
     bool is_fixed = true;
     for (int i = 0; i < s->value->rank; i++) is_fixed &= is_constant(shape_of(s->value)[i]);
     view_contiguous(&ctx->symbols, &whole.view, is_fixed ? s->value->rank : 1, is_fixed ? shape_of(s->value) : &volume);

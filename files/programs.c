@@ -306,7 +306,7 @@ static lz_tensor example_of(lz_context *ctx, const portable *p, port a, extent *
     const node *n = p->body.graph.nodes[a.index];
     extent shape[LZ_MAX_RANK];
     for (int i = 0; i < n->rank; i++) shape[i] = extent_import(&ctx->symbols, declared, shape_of(n)[i], atom_map);
-    number value = n->op == OP_EXTENT ? (number){.integer = extent_hint(declared, attributes_of(n)[0])} : n->value;
+    number value = n->op == OP_EXTENT ? (number){.integer = extent_hint(declared, extent_attribute(n, 0))} : n->value;
     node *made = n->op == OP_INPUT ? ir_constant(&ctx->builder, n->dtype, n->rank, shape, (number){0})
                                    : ir_scalar(&ctx->builder, n->dtype, 0, NULL, value);
     return op_result(ctx, "program_examples", made,

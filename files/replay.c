@@ -43,7 +43,7 @@ static bool refuse_argument(replay *r, int index, const tensor *t) {
 static void bind(replay *r, extent declared, extent size) {
     symbols *s = &r->context->symbols;
     int index = extent_atom(r->declared, declared), given = extent_atom(s, size);
-    if (index < 0 || r->bound[index] != UNMAPPED) return;
+    if (index < 0 || !extent_is(r->bound[index], UNMAPPED)) return;
     atom_kind kind = r->declared->atoms[index].kind;
     if (kind >= ATOM_TOTAL || (kind != ATOM_RAGGED && is_ragged(s, size))) return;
     bool needs_count = kind == ATOM_COUNT && (given < 0 || s->atoms[given].kind != ATOM_COUNT);
@@ -68,8 +68,8 @@ static bool bind_argument(replay *r, int index) {
         return numbers_are_identical(value, n->value) ||
                fail(&r->context->failure, LZ_ERROR_ARGUMENT,
                     "argument %d must have the value that it had when the program was saved", index);
-    if (!is_known && !is_constant(integer = value.integer)) return refuse_argument(r, index, t);
-    bind(r, attributes_of(n)[0], integer);
+    if (!is_known && !is_constant(integer = extent_of(value.integer))) return refuse_argument(r, index, t);
+    bind(r, extent_attribute(n, 0), integer);
     return true;
 }
 
@@ -77,7 +77,7 @@ static bool bind_argument(replay *r, int index) {
 static bool bind_the_rest(replay *r) {
     symbols *s = &r->context->symbols;
     for (int i = 0; i < r->declared->atom_count; i++) {
-        bool is_bound = r->bound[i] != UNMAPPED;
+        bool is_bound = !extent_is(r->bound[i], UNMAPPED);
         if (r->declared->atoms[i].kind >= ATOM_TOTAL || (is_bound && !r->portable->is_exact)) continue;
         extent as_declared = atom_with_content(s, r->declared, i);
         if (!is_bound) r->bound[i] = as_declared;
@@ -132,7 +132,7 @@ static void verify_for_call(void *state) {
         fail(&ctx->failure, verdict.status, "the program does not hold for these sizes: %s", verdict.message);
     r->checked.atom_map = empty_atom_map(&r->scratch, s); /* from here on, it leads back to the context */
     for (int i = 0; i < outer_count; i++)
-        if (inward[i] != UNMAPPED && ctx->symbols.atoms[i].kind < ATOM_TOTAL)
+        if (!extent_is(inward[i], UNMAPPED) && ctx->symbols.atoms[i].kind < ATOM_TOTAL)
             r->checked.atom_map[extent_atom(s, inward[i])] = ctx->symbols.atoms[i].self;
 }
 
@@ -162,7 +162,7 @@ static bool take_counters(replay *r) {
     if (p->words == NO_NODE_ID) return true;
     if (ctx->batched_levels) return fail(&ctx->failure, LZ_ERROR_UNSUPPORTED, "a saved program cannot draw under vmap");
     node *seed, *first;
-    if (!take_random_counters(ctx, in_context(r, attributes_of(p->body.graph.nodes[p->words])[0]), &seed, &first))
+    if (!take_random_counters(ctx, in_context(r, extent_attribute(p->body.graph.nodes[p->words], 0)), &seed, &first))
         return false;
     if (p->seed != NO_NODE_ID) r->nodes[p->seed] = seed;
     if (p->counter != NO_NODE_ID) r->nodes[p->counter] = first;

@@ -19,7 +19,7 @@ node *read_region(builder *b, node *x, const axis_map *map) {
 static axis_set broadcast_axes(const axis_map *map) {
     axis_set axes = 0;
     for (int i = 0; i < map->rank; i++)
-        if (map->sources[i] == NO_AXIS && map->sizes[i] != 1) axes |= axis_bit(i);
+        if (map->sources[i] == NO_AXIS && !extent_is(map->sizes[i], 1)) axes |= axis_bit(i);
     return axes;
 }
 
@@ -43,7 +43,7 @@ static extent components_of(const symbols *s, const axis_map *map) {
     }
     for (int j = 0; j < map->source_rank; j++)
         if (is_ragged(s, map->starts[j])) return polynomial_of(s, map->starts[j])->count;
-    return 0;
+    return extent_of(0);
 }
 
 /* The broadcast axes, but for the component axis while anything else varies along it. */
@@ -51,8 +51,8 @@ static axis_set summable_axes(const symbols *s, const axis_map *map) {
     axis_set axes = broadcast_axes(map);
     axis_map rest = without_axes(map, axes);
     extent count = components_of(s, &rest);
-    for (int i = 0; count && i < map->rank; i++)
-        if (map->sizes[i] == count) return axes & ~axis_bit(i);
+    for (int i = 0; !extent_is(count, 0) && i < map->rank; i++)
+        if (extent_is(map->sizes[i], count)) return axes & ~axis_bit(i);
     return axes;
 }
 
@@ -87,10 +87,10 @@ static int choose_offsets(symbols *s, const axis_map *map, axis_set *offsets) {
             int shortest = NO_AXIS;
             for (int i = 0; i < map->rank; i++)
                 if (has_axis(unfixed, i) && is_constant(map->sizes[i]) &&
-                    (shortest == NO_AXIS || map->sizes[i] <= map->sizes[shortest]))
+                    (shortest == NO_AXIS || constant_of(map->sizes[i]) <= constant_of(map->sizes[shortest])))
                     shortest = i;
-            if (shortest == NO_AXIS || map->sizes[shortest] > MAX_WINDOW_OFFSETS / count) return 0;
-            count *= map->sizes[shortest];
+            if (shortest == NO_AXIS || constant_of(map->sizes[shortest]) > MAX_WINDOW_OFFSETS / count) return 0;
+            count *= constant_of(map->sizes[shortest]);
             unfixed &= ~axis_bit(shortest);
             *offsets |= axis_bit(shortest);
         }
@@ -106,8 +106,8 @@ static void add_by_offsets(builder *b, node **sum, const node *source, const axi
         axis_map part = without_axes(&whole, offsets);
         for (int64_t i = map->rank - 1, rest = combination; i >= 0; i--) {
             if (!has_axis(offsets, (int)i)) continue;
-            part.starts[i] = rest % map->sizes[i];
-            rest /= map->sizes[i];
+            part.starts[i] = extent_of(rest % constant_of(map->sizes[i]));
+            rest /= constant_of(map->sizes[i]);
         }
         map_compose(b->symbols, &part, map, &region);
         add_to_region(b, sum, source, &region, ir_view(b, cotangent, &part));
@@ -146,7 +146,8 @@ bool add_through_shared_table(builder *b, node **sum, const node *source, const 
     axis_set shared = broadcast_axes(map) & ~axis_bit(axis), lookups = shared | axis_bit(axis);
     axis_map table = without_axes(map, shared);
     int component = shape_component_axis(b->symbols, index->rank, shape_of(index));
-    if (!shared || components_of(b->symbols, &table) || (component != NO_AXIS && !has_axis(shared, component)))
+    if (!shared || !extent_is(components_of(b->symbols, &table), 0) ||
+        (component != NO_AXIS && !has_axis(shared, component)))
         return false;
 
     /* Bring the axes that count lookups together, where the table has `axis`, and merge them. */

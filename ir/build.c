@@ -33,7 +33,7 @@ static inline __attribute__((always_inline)) node *construct(builder *b, const n
     n->traits = traits;
     n->value = p->value;
     for (int i = 0; i < p->arity; i++) n->operands[i] = p->operands[i];
-    for (int i = 0; i < p->rank; i++) n->ints[i] = p->shape[i];
+    for (int i = 0; i < p->rank; i++) n->ints[i] = p->shape[i].code;
     for (int i = 0; i < p->attribute_count; i++) n->ints[p->rank + i] = p->attributes[i];
     return b->finish(b, n);
 }
@@ -45,8 +45,8 @@ node *ir_make(builder *b, const node_parts *parts) {
 }
 
 static node_parts parts_of(const node *n, node *const *operands, const int64_t *ints) {
-    return (node_parts){n->op, n->dtype, n->rank,        n->arity, n->attribute_count,
-                        ints,  operands, ints + n->rank, n->value};
+    return (node_parts){n->op,    n->dtype,       n->rank, n->arity, n->attribute_count, (const extent *)ints,
+                        operands, ints + n->rank, n->value};
 }
 
 node *ir_remake(builder *b, const node *n, node *const *operands) {
@@ -57,7 +57,7 @@ node *ir_remake(builder *b, const node *n, node *const *operands) {
 node *ir_import(builder *b, const node *n, node *const *operands, const symbols *from, extent *atom_map) {
     int64_t ints[3 * LZ_MAX_RANK + 1];
     for (int i = 0; i < n->rank + n->attribute_count; i++)
-        ints[i] = i < n->extent_count ? extent_import(b->symbols, from, n->ints[i], atom_map) : n->ints[i];
+        ints[i] = i < n->extent_count ? extent_import(b->symbols, from, extent_in(n, i), atom_map).code : n->ints[i];
     node_parts parts = parts_of(n, operands, ints);
     return ir_make(b, &parts);
 }
@@ -98,7 +98,7 @@ node *ir_constant_like(builder *b, const node *like, double value) {
 }
 
 node *ir_extent(builder *b, int rank, const extent *shape, extent value) {
-    return simple(b, OP_EXTENT, LZ_INT64, rank, shape, NULL, value);
+    return simple(b, OP_EXTENT, LZ_INT64, rank, shape, NULL, value.code);
 }
 
 node *ir_iota(builder *b, lz_dtype dtype, int rank, const extent *shape, int axis) {
@@ -139,7 +139,7 @@ node *ir_binary(builder *b, ir_op op, node *x, node *y) {
     if (!x || !y) return NULL;
     if (!keeps_dtype(op, 2, x) || x->dtype != y->dtype || x->rank != y->rank) return checked_binary(b, op, x, y);
     for (ptrdiff_t i = x->rank; i--;)
-        if (shape_of(x)[i] != shape_of(y)[i]) return checked_binary(b, op, x, y);
+        if (!extent_is(shape_of(x)[i], shape_of(y)[i])) return checked_binary(b, op, x, y);
     return construct(b, &(node_parts){op, x->dtype, x->rank, 2, .shape = shape_of(x), .operands = (node *[]){x, y}});
 }
 
@@ -202,7 +202,7 @@ node *ir_flip(builder *b, node *x, axis_set axes) {
     for (int i = 0; i < x->rank; i++) {
         if (!has_axis(axes, i)) continue;
         map.starts[i] = extent_sub(b->symbols, map.sizes[i], 1);
-        map.steps[i] = -map.steps[i];
+        map.steps[i] = extent_sub(b->symbols, 0, map.steps[i]);
     }
     return ir_view(b, x, &map);
 }
@@ -213,9 +213,9 @@ node *ir_broadcast(builder *b, node *x, int rank, const extent *shape, axis_set 
     axis_map map;
     map_broadcast(&map, rank, shape, kept);
     for (int i = 0; i < rank; i++)
-        if (map.sources[i] != NO_AXIS && map.sources[i] < x->rank && shape_of(x)[map.sources[i]] == 1) {
+        if (map.sources[i] != NO_AXIS && map.sources[i] < x->rank && extent_is(shape_of(x)[map.sources[i]], 1)) {
             map.sources[i] = NO_AXIS;
-            map.steps[i] = 0;
+            map.steps[i] = extent_of(0);
         }
     return ir_view(b, x, &map);
 }
@@ -257,7 +257,7 @@ node *ir_scatter(builder *b, ir_op op, node *x, node *index, node *values, int a
 }
 
 node *ir_check(builder *b, node *index, extent bound) {
-    return index ? simple(b, OP_CHECK, LZ_INT64, index->rank, shape_of(index), &index, bound) : NULL;
+    return index ? simple(b, OP_CHECK, LZ_INT64, index->rank, shape_of(index), &index, bound.code) : NULL;
 }
 
 node *ir_reduce(builder *b, ir_op op, node *x, axis_set axes) {
@@ -278,7 +278,7 @@ node *ir_contract(builder *b, node *x, axis_set x_axes, node *y, axis_set y_axes
     extent shape[LZ_MAX_RANK];
     int rank = 0;
     for (int i = 0, in_x = 0, in_y = 0; i < LZ_MAX_RANK; i++) {
-        extent size = has_axis(y_axes, i) && in_y < y->rank ? shape_of(y)[in_y++] : 0;
+        extent size = has_axis(y_axes, i) && in_y < y->rank ? shape_of(y)[in_y++] : extent_of(0);
         if (has_axis(x_axes, i) && in_x < x->rank) size = common_size(shape_of(x)[in_x++], size);
         if (has_axis(result_axes, i)) shape[rank++] = size;
     }

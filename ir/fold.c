@@ -5,19 +5,19 @@
 
 extent hidden_components(const symbols *s, const node *n) {
     bool reads_source = n->op == OP_VIEW || n->op == OP_GATHER;
-    if (!reads_source && n->op != OP_EXTENT && n->op != OP_CHECK) return 0;
-    if (shape_component_axis(s, n->rank, shape_of(n)) != NO_AXIS) return 0;
-    if (n->op == OP_VIEW && n->operands[0]->op == OP_SCALAR) return 0;
+    if (!reads_source && n->op != OP_EXTENT && n->op != OP_CHECK) return extent_of(0);
+    if (shape_component_axis(s, n->rank, shape_of(n)) != NO_AXIS) return extent_of(0);
+    if (n->op == OP_VIEW && n->operands[0]->op == OP_SCALAR) return extent_of(0);
     for (int i = n->rank; i < n->extent_count; i++)
-        if (is_ragged(s, n->ints[i])) return polynomial_of(s, n->ints[i])->count;
+        if (is_ragged(s, extent_in(n, i))) return polynomial_of(s, extent_in(n, i))->count;
     const node *source = reads_source ? n->operands[0] : n;
     int component = shape_component_axis(s, source->rank, shape_of(source));
-    return component == NO_AXIS ? 0 : shape_of(source)[component];
+    return component == NO_AXIS ? extent_of(0) : shape_of(source)[component];
 }
 
 bool is_uniform(const symbols *s, const node *n) {
     if (n->op == OP_VIEW && n->operands[0]->op == OP_SCALAR) return true;
-    return n->op == OP_CONSTANT || n->op == OP_SCALAR || (n->op == OP_EXTENT && !is_ragged(s, attributes_of(n)[0]));
+    return n->op == OP_CONSTANT || n->op == OP_SCALAR || (n->op == OP_EXTENT && !is_ragged(s, extent_attribute(n, 0)));
 }
 
 /* `x`, which has the sizes of `n`, with them spelled the same way. */
@@ -28,11 +28,11 @@ static node *as_shape_of(builder *b, node *x, const node *n) {
 /* A uniform node under another shape. */
 static node *respread(builder *b, node *x, int rank, const extent *shape) {
     if (x->op == OP_CONSTANT) return ir_constant(b, x->dtype, rank, shape, node_constant(x));
-    if (x->op == OP_EXTENT) return ir_extent(b, rank, shape, attributes_of(x)[0]);
+    if (x->op == OP_EXTENT) return ir_extent(b, rank, shape, extent_attribute(x, 0));
     node *scalar = x->op == OP_VIEW ? x->operands[0] : x;
     axis_map map;
     map_broadcast(&map, rank, shape, 0);
-    for (; map.source_rank < scalar->rank; map.source_rank++) map.starts[map.source_rank] = 0;
+    for (; map.source_rank < scalar->rank; map.source_rank++) map.starts[map.source_rank] = extent_of(0);
     return ir_view(b, scalar, &map);
 }
 
@@ -46,7 +46,7 @@ static node *fold_view(builder *b, node *n) {
     if (x->op != OP_VIEW && x->op != OP_UPDATE) return NULL;
     node_map(x, &inner);
     if (x->op == OP_UPDATE) return map_equal(&outer, &inner) ? x->operands[1] : NULL;
-    if (hidden_components(b->symbols, x)) return NULL;
+    if (!extent_is(hidden_components(b->symbols, x), 0)) return NULL;
     map_compose(b->symbols, &outer, &inner, &both);
     return ir_view(b, x->operands[0], &both);
 }
@@ -67,7 +67,7 @@ static node *fold_merge(builder *b, node *n) {
     if (is_uniform(s, x)) return respread(b, x, n->rank, shape_of(n));
     if (x->op == OP_MERGE) return as_shape_of(b, ir_merge(b, x->operands[0], both_merges(x, joined)), n);
     axis_map map, merged;
-    if (x->op == OP_VIEW && !hidden_components(s, x)) {
+    if (x->op == OP_VIEW && extent_is(hidden_components(s, x), 0)) {
         node_map(x, &map);
         x = x->operands[0];
     } else {
@@ -82,12 +82,12 @@ static node *fold_merge(builder *b, node *n) {
             merged.sizes[group] = shape_of(n)[group];
             merged.sources[group] = NO_AXIS;
         }
-        if (map.sizes[i] == 1) continue;
+        if (extent_is(map.sizes[i], 1)) continue;
         if (inner == NO_AXIS) {
             merged.sources[group] = map.sources[i];
             merged.steps[group] = map.steps[i];
         } else if (map.sources[i] != map.sources[inner] ||
-                   map.steps[i] != extent_mul(s, map.steps[inner], map.sizes[inner])) {
+                   !extent_is(map.steps[i], extent_mul(s, map.steps[inner], map.sizes[inner]))) {
             return NULL;
         }
         inner = i;
@@ -126,7 +126,7 @@ static node *fold_reduce(builder *b, node *n) {
     node *x = n->operands[0];
     if (shape_is_empty(x->rank, shape_of(x))) return reduction_of_nothing(b, n);
     for (int i = 0; i < x->rank; i++)
-        if (has_axis((axis_set)attributes_of(n)[0], i) && shape_of(x)[i] != 1) return NULL;
+        if (has_axis((axis_set)attributes_of(n)[0], i) && !extent_is(shape_of(x)[i], 1)) return NULL;
     return ir_reshape(b, x, n->rank, shape_of(n));
 }
 
@@ -144,11 +144,11 @@ static node *fold_pointwise(builder *b, node *n) {
     symbols *s = b->symbols;
     axis_set repeated = 0;
     for (int i = 0; i < n->rank; i++)
-        if (shape_of(n)[i] != 1) repeated |= axis_bit(i);
+        if (!extent_is(shape_of(n)[i], 1)) repeated |= axis_bit(i);
     for (int k = 0; k < n->arity; k++) {
         const node *x = n->operands[k];
         repeated &= broadcast_axes(s, x);
-        if (!repeated || hidden_components(s, x)) return NULL;
+        if (!repeated || !extent_is(hidden_components(s, x), 0)) return NULL;
     }
     int component = shape_component_axis(s, n->rank, shape_of(n));
     for (int i = 0; i < n->rank; i++)
@@ -157,7 +157,7 @@ static node *fold_pointwise(builder *b, node *n) {
     axis_map once;
     map_identity(&once, n->rank, shape_of(n));
     for (int i = 0; i < n->rank; i++)
-        if (has_axis(repeated, i)) once.sizes[i] = 1;
+        if (has_axis(repeated, i)) once.sizes[i] = extent_of(1);
     node *operands[MAX_OPERANDS];
     for (int k = 0; k < n->arity; k++) operands[k] = ir_view(b, n->operands[k], &once);
     node *small = ir_make(b, &(node_parts){n->op, n->dtype, n->rank, n->arity, n->attribute_count, once.sizes, operands,
@@ -178,8 +178,8 @@ node *fold(builder *b, node *n) {
     case OP_MERGE: return fold_merge(b, n);
     case OP_UPDATE: return fold_update(b, n);
     case OP_CONTRACT: return x_is_empty ? ir_constant_like(b, n, 0) : NULL;
-    case OP_CUMSUM: return shape_of(x)[attributes_of(n)[0]] == 1 ? x : NULL;
-    case OP_ARGSORT: return shape_of(x)[attributes_of(n)[0]] == 1 ? ir_constant_like(b, n, 0) : NULL;
+    case OP_CUMSUM: return extent_is(shape_of(x)[attributes_of(n)[0]], 1) ? x : NULL;
+    case OP_ARGSORT: return extent_is(shape_of(x)[attributes_of(n)[0]], 1) ? ir_constant_like(b, n, 0) : NULL;
     case OP_GATHER:
         return extent_equal(b->symbols, shape_of(x)[attributes_of(n)[0]], 0) ? ir_constant_like(b, n, 0) : NULL;
     case OP_SCATTER:

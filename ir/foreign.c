@@ -73,7 +73,7 @@ const char *check_foreign(symbols *s, const node_parts *p) {
 void foreign_sizes(symbols *s, const node *n, extent *values) {
     letters l = bind_letters(s, foreign_of(n), n->operands);
     for (int i = 0; i < l.op->parameter_count; i++)
-        values[i] = l.op->parameters[i].passing == PASS_SIZE ? size_of(&l, &l.op->parameters[i], 0) : 0;
+        values[i] = l.op->parameters[i].passing == PASS_SIZE ? size_of(&l, &l.op->parameters[i], 0) : extent_of(0);
 }
 
 /* ---- Transforms ---- */

@@ -9,21 +9,21 @@ void node_map(const node *n, axis_map *map) {
     uint64_t sources = (uint64_t)starts[map->source_rank];
     for (int i = 0; i < map->rank; i++) {
         map->sizes[i] = shape_of(window)[i];
-        map->steps[i] = steps[i];
+        map->steps[i] = extent_of(steps[i]);
         map->sources[i] = (int8_t)(steps[i] ? (int)(sources >> 4 * i & 15) : NO_AXIS);
     }
-    for (int j = 0; j < map->source_rank; j++) map->starts[j] = starts[j];
+    for (int j = 0; j < map->source_rank; j++) map->starts[j] = extent_of(starts[j]);
 }
 
 int map_attributes(const axis_map *map, int64_t *attributes) {
     uint64_t sources = 0;
     int count = 0;
     for (int i = 0; i < map->rank; i++) {
-        bool moves = map->sources[i] != NO_AXIS && map->sizes[i] != 1 && map->steps[i] != 0;
-        attributes[count++] = moves ? map->steps[i] : 0;
+        bool moves = map->sources[i] != NO_AXIS && !extent_is(map->sizes[i], 1) && !extent_is(map->steps[i], 0);
+        attributes[count++] = moves ? map->steps[i].code : 0;
         if (moves) sources |= (uint64_t)map->sources[i] << 4 * i;
     }
-    for (int j = 0; j < map->source_rank; j++) attributes[count++] = map->starts[j];
+    for (int j = 0; j < map->source_rank; j++) attributes[count++] = map->starts[j].code;
     attributes[count++] = (int64_t)sources;
     return count;
 }
@@ -41,7 +41,7 @@ void node_contraction(const node *n, contraction *c) {
     c->rank = count_axes(c->a | c->b);
     const extent *a = shape_of(n->operands[0]), *b = shape_of(n->operands[1]), *result = shape_of(n);
     for (int i = 0; i < c->rank; i++) {
-        c->sizes[i] = 0;
+        c->sizes[i] = extent_of(0);
         if (has_axis(c->b, i)) c->sizes[i] = *b++;
         if (has_axis(c->a, i)) c->sizes[i] = common_size(*a++, c->sizes[i]);
         if (has_axis(c->result, i)) c->sizes[i] = *result++;

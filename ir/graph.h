@@ -31,11 +31,20 @@ typedef struct node {
 } node;
 
 static inline const extent *shape_of(const node *n) {
-    return n->ints;
+    return (const extent *)n->ints;
 }
 
 static inline const int64_t *attributes_of(const node *n) {
     return n->ints + n->rank;
+}
+
+/* Word `index` of `ints`, which is one of the first `extent_count`. */
+static inline extent extent_in(const node *n, int index) {
+    return (extent){n->ints[index]};
+}
+
+static inline extent extent_attribute(const node *n, int index) {
+    return extent_in(n, n->rank + index);
 }
 
 /* Of two spellings of one size, the one that says more. */

@@ -147,7 +147,7 @@ static int parse_fields(scanner *in, ir_op op, int64_t *attributes) {
         case FIELD_FLAG: attributes[count] = scan_number(in, KIND_BOOL).integer; break;
         case FIELD_AXES: attributes[count] = parse_axes(in, false); break;
         case FIELD_FOREIGN: attributes[count] = parse_foreign_name(in); break;
-        case FIELD_EXTENT: attributes[count] = scan_extent(in); break;
+        case FIELD_EXTENT: attributes[count] = scan_extent(in).code; break;
         }
     }
     return count;

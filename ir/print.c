@@ -72,10 +72,10 @@ static void print_type(printer *p, const node *n) {
 
 /* One term of a source index, such as ` - 2*d1`. */
 static void print_step(printer *p, extent step, int axis, bool is_first) {
-    bool is_negative = is_constant(step) && step < 0;
+    bool is_negative = is_constant(step) && constant_of(step) < 0;
     text_add(p->out, is_first ? (is_negative ? "-" : "") : (is_negative ? " - " : " + "));
-    if (is_negative) step = -step;
-    if (step != 1) {
+    if (is_negative) step = extent_of(-constant_of(step));
+    if (!extent_is(step, 1)) {
         bool is_compound = !is_constant(step) && extent_atom(p->from, step) < 0;
         if (is_compound) text_add(p->out, "(");
         print_extent(p, step);
@@ -90,10 +90,10 @@ static void print_map(printer *p, const node *n) {
     text_add(p->out, "[");
     for (int source = 0; source < map.source_rank; source++) {
         if (source) text_add(p->out, ", ");
-        bool is_first = map.starts[source] == 0;
+        bool is_first = extent_is(map.starts[source], 0);
         if (!is_first) print_extent(p, map.starts[source]);
         for (int axis = 0; axis < map.rank; axis++) {
-            if (map.sources[axis] != source || map.sizes[axis] == 1) continue;
+            if (map.sources[axis] != source || extent_is(map.sizes[axis], 1)) continue;
             print_step(p, map.steps[axis], axis, is_first);
             is_first = false;
         }
@@ -125,7 +125,7 @@ static void print_fields(printer *p, const node *n) {
         case FIELD_FLAG: print_number(p->out, LZ_BOOL, (number){.integer = *value}); break;
         case FIELD_AXES: print_axes(p->out, "", (axis_set)*value); break;
         case FIELD_FOREIGN: text_add(p->out, "%s", foreign_of(n)->name); break;
-        case FIELD_EXTENT: print_extent(p, *value); break;
+        case FIELD_EXTENT: print_extent(p, extent_of(*value)); break;
         }
     }
 }
@@ -185,11 +185,12 @@ static void renumber(printer *p, const graph *g, extent *used) {
     for (int i = 0; i < from->atom_count; i++) used[i] = p->atom_map[i] = UNMAPPED;
     symbols scratch = {.failure = p->renumbered->failure};
     for (int i = 0; i < g->node_count; i++)
-        for (int j = 0; j < g->nodes[i]->extent_count; j++) extent_import(&scratch, from, g->nodes[i]->ints[j], used);
+        for (int j = 0; j < g->nodes[i]->extent_count; j++)
+            extent_import(&scratch, from, extent_in(g->nodes[i], j), used);
     symbols_free(&scratch);
     for (int derived = 0; derived < 2; derived++)
         for (int i = 0; i < from->atom_count; i++)
-            if (used[i] != UNMAPPED && (from->atoms[i].kind >= ATOM_TOTAL) == derived)
+            if (!extent_is(used[i], UNMAPPED) && (from->atoms[i].kind >= ATOM_TOTAL) == derived)
                 extent_import(p->renumbered, from, from->atoms[i].self, p->atom_map);
 }
 

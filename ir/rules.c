@@ -10,9 +10,9 @@ int extent_attribute_count(ir_op op, int attribute_count) {
 }
 
 bool size_fits(symbols *s, extent operand, extent size) {
-    if (operand == size) return true;
+    if (extent_is(operand, size)) return true;
     if (is_ragged(s, operand) &&
-        !(is_ragged(s, size) && polynomial_of(s, operand)->count == polynomial_of(s, size)->count))
+        !(is_ragged(s, size) && extent_is(polynomial_of(s, operand)->count, polynomial_of(s, size)->count)))
         return false;
     return extent_equal(s, operand, size);
 }
@@ -29,9 +29,9 @@ static bool has_components_for(const symbols *s, extent e, int rank, const exten
     if (!is_ragged(s, e)) return true;
     extent count = polynomial_of(s, e)->count;
     int component = shape_component_axis(s, rank, shape);
-    if (component != NO_AXIS) return shape[component] == count;
+    if (component != NO_AXIS) return extent_is(shape[component], count);
     for (int i = 0; i < rank; i++)
-        if (shape[i] == count) return true;
+        if (extent_is(shape[i], count)) return true;
     return false;
 }
 
@@ -70,7 +70,7 @@ static complaint check_reduce(symbols *s, const node_parts *p) {
     if (p->rank != x->rank - count_axes((axis_set)axes)) return "the rank is wrong";
     if (is_half(p->dtype) && (p->op == OP_SUM || p->op == OP_PROD)) return "it needs a 32-bit accumulator";
     for (int i = 0, kept = 0; i < x->rank; i++)
-        if (!has_axis((axis_set)axes, i) && shape_of(x)[i] != p->shape[kept++]) return "the shape is wrong";
+        if (!has_axis((axis_set)axes, i) && !extent_is(shape_of(x)[i], p->shape[kept++])) return "the shape is wrong";
     return check_shape(s, p->rank, p->shape);
 }
 
@@ -104,7 +104,8 @@ static complaint check_map(symbols *s, const node_parts *p, int rank, const exte
     for (int i = 0; i < rank; i++)
         if (p->attributes[i] && (int)(sources >> 4 * i & 15) >= source_rank) return "its map names a missing axis";
     for (int i = 0; i < rank + source_rank; i++)
-        if (!has_components_for(s, p->attributes[i], rank, sizes)) return "its map is ragged but has no component axis";
+        if (!has_components_for(s, (extent){p->attributes[i]}, rank, sizes))
+            return "its map is ragged but has no component axis";
     return NULL;
 }
 
@@ -161,7 +162,8 @@ static complaint check_marker(symbols *s, const node_parts *p) {
 }
 
 static complaint check_leaf(symbols *s, const node_parts *p) {
-    if (p->op == OP_EXTENT && (p->dtype != LZ_INT64 || !has_components_for(s, p->attributes[0], p->rank, p->shape)))
+    if (p->op == OP_EXTENT &&
+        (p->dtype != LZ_INT64 || !has_components_for(s, (extent){p->attributes[0]}, p->rank, p->shape)))
         return "it is int64, and needs a component axis if it is ragged";
     if (p->op == OP_IOTA && (p->dtype < LZ_INT32 || !is_axis(p->attributes[0], p->rank)))
         return "it is int32 or int64, along one of its axes";
@@ -214,7 +216,8 @@ static complaint check_parts(symbols *s, const node_parts *p) {
     case OP_SCATTER:
     case OP_SCATTER_ADD: return check_indexing(s, p);
     case OP_CHECK:
-        if (!has_components_for(s, p->attributes[0], p->rank, p->shape)) return "a ragged bound needs a nested index";
+        if (!has_components_for(s, (extent){p->attributes[0]}, p->rank, p->shape))
+            return "a ragged bound needs a nested index";
         return p->dtype == LZ_INT64 && shape_fits(s, x, p->rank, p->shape, NO_AXIS) ? NULL : "it takes an int64 index";
     case OP_MARKER: return check_marker(s, p);
     default: return check_reduce(s, p);
@@ -230,7 +233,7 @@ static bool may_grow(ir_op op) {
 /* Counts a size of 0 as 1, as strides do. */
 static bool is_within_limit(symbols *s, int rank, const extent *shape) {
     extent sizes[LZ_MAX_RANK];
-    for (int i = 0; i < rank; i++) sizes[i] = shape[i] ? shape[i] : 1;
+    for (int i = 0; i < rank; i++) sizes[i] = !extent_is(shape[i], 0) ? shape[i] : extent_of(1);
     return extent_at_most(s, shape_volume(s, rank, sizes), LZ_MAX_ELEMENTS);
 }
 

@@ -214,7 +214,7 @@ static extent scan_derived(scanner *in, bool is_prefix) {
     scan_expect(in, ",");
     extent operand = scan_extent(in);
     scan_expect(in, ")");
-    if (is_ragged(s, operand) && polynomial_of(s, operand)->count != count)
+    if (is_ragged(s, operand) && !extent_is(polynomial_of(s, operand)->count, count))
         REFUSE(in, "the sum is not over its operand's components");
     if (s->atom_count >= MAX_TEXT_SYMBOLS ||
         (is_prefix && symbols_table_words(s, s->bindings) + extent_hint(s, count) > MAX_DERIVED_WORDS))
@@ -223,7 +223,7 @@ static extent scan_derived(scanner *in, bool is_prefix) {
 }
 
 static extent scan_factor(scanner *in) {
-    if (is_digit(scan_peek(in))) return (extent)scan_digits(in, 10, -SMALLEST_CONSTANT);
+    if (is_digit(scan_peek(in))) return extent_of((int64_t)scan_digits(in, 10, -SMALLEST_CONSTANT));
     if (scan_accept(in, "(")) {
         extent inner = scan_extent(in);
         scan_expect(in, ")");
@@ -239,8 +239,9 @@ static extent scan_factor(scanner *in) {
  * make up the result. */
 static extent scan_sum(scanner *in, axis_map *map) {
     if (++in->depth > MAX_DEPTH) fail(in->symbols->failure, LZ_ERROR_LIMIT, "parentheses are nested too deeply");
-    extent sum = 0;
-    for (extent term = scan_accept(in, "-") ? -1 : 1; term; term = scan_accept(in, "+") ? 1 : -scan_accept(in, "-")) {
+    extent sum = extent_of(0);
+    for (extent term = extent_of(scan_accept(in, "-") ? -1 : 1); !extent_is(term, 0);
+         term = extent_of(scan_accept(in, "+") ? 1 : -scan_accept(in, "-"))) {
         int axis = NO_AXIS;
         do {
             if (!map || axis != NO_AXIS || !at_axis(in)) {

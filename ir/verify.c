@@ -22,7 +22,7 @@ static void require_within(symbols *s, extent e, int64_t limit) {
 /* Term `t` of a polynomial. The table may grow, so this holds no pointer into it. */
 static extent term_of(symbols *s, extent e, int t) {
     monomial m = polynomial_of(s, e)->terms[t];
-    extent term = m.coefficient;
+    extent term = extent_of(m.coefficient);
     for (int f = 0; f < m.degree; f++) term = extent_mul(s, term, s->atoms[m.atoms[f]].self);
     return term;
 }
@@ -30,7 +30,7 @@ static extent term_of(symbols *s, extent e, int t) {
 /* The terms of `e` that are the same in every component. */
 static extent uniform_part(symbols *s, extent e) {
     if (!is_ragged(s, e)) return e;
-    extent part = 0;
+    extent part = extent_of(0);
     for (int t = 0; t < polynomial_of(s, e)->term_count; t++) {
         extent term = term_of(s, e, t);
         if (!is_ragged(s, term)) part = extent_add(s, part, term);
@@ -44,19 +44,20 @@ static int component_axis(const symbols *s, const node *n) {
 
 static int first_axis_of_size(int rank, const extent *sizes, extent size) {
     for (int i = 0; i < rank; i++)
-        if (sizes[i] == size) return i;
+        if (extent_is(sizes[i], size)) return i;
     return NO_AXIS;
 }
 
 /* The count atom that all the ragged extents of a node and its operands' shapes share, or 0. */
 static extent shared_count(symbols *s, const node *n) {
-    extent count = 0;
+    extent count = extent_of(0);
     for (int k = -1; k < n->arity; k++) {
         const node *holder = k < 0 ? n : n->operands[k];
         for (int i = 0; i < (k < 0 ? n->extent_count : holder->rank); i++) {
-            if (!is_ragged(s, holder->ints[i])) continue;
-            extent own = polynomial_of(s, holder->ints[i])->count;
-            require(s, !count || count == own, "it mixes the components of different nested values");
+            if (!is_ragged(s, extent_in(holder, i))) continue;
+            extent own = polynomial_of(s, extent_in(holder, i))->count;
+            require(s, extent_is(count, 0) || extent_is(count, own),
+                    "it mixes the components of different nested values");
             count = own;
         }
     }
@@ -66,7 +67,7 @@ static extent shared_count(symbols *s, const node *n) {
 /* For nodes that have the axes of `n`: those that are nested must be so along its component axis. */
 static void verify_aligned(symbols *s, const node *n, node *const *others, int other_count, extent count) {
     int component = first_axis_of_size(n->rank, shape_of(n), count);
-    for (int k = 0; count && k < other_count; k++) {
+    for (int k = 0; !extent_is(count, 0) && k < other_count; k++) {
         int own = component_axis(s, others[k]);
         require(s, own == NO_AXIS || own == component, "the component axes differ");
     }
@@ -104,19 +105,19 @@ static void verify_map(symbols *s, const node *n, extent count) {
     const node *source = n->operands[0];
     axis_map map;
     node_map(n, &map);
-    int component = count ? first_axis_of_size(map.rank, map.sizes, count) : NO_AXIS;
+    int component = !extent_is(count, 0) ? first_axis_of_size(map.rank, map.sizes, count) : NO_AXIS;
     for (int j = 0; j < map.source_rank; j++) require_within(s, map.starts[j], LZ_MAX_ELEMENTS);
     for (int i = 0; i < map.rank; i++) {
         extent step = map.steps[i];
         require_within(s, step, LZ_MAX_ELEMENTS);
         require(s, extent_at_most(s, 0, step) || extent_at_most(s, step, 0), "a step changes sign between components");
-        require(s, i == component || map.sizes[i] != count || !is_ragged(s, step),
+        require(s, i == component || !extent_is(map.sizes[i], count) || !is_ragged(s, step),
                 "a ragged step is on an axis that could be taken for the component axis");
     }
     if (shape_is_empty(map.rank, map.sizes)) return;
     int entered = component_axis(s, source);
     if (entered != NO_AXIS)
-        require(s, component != NO_AXIS && map.sources[component] == entered && map.steps[component] == 1,
+        require(s, component != NO_AXIS && map.sources[component] == entered && extent_is(map.steps[component], 1),
                 "its component axis must be its source's");
     require(s, map_in_bounds(s, &map, shape_of(source)), "its indices leave the source");
     if (n->op == OP_UPDATE) require(s, is_injective(s, &map, source, component), "it may write an element twice");
@@ -125,7 +126,7 @@ static void verify_map(symbols *s, const node *n, extent count) {
 static void verify_contraction(symbols *s, const node *n, extent count) {
     contraction c;
     node_contraction(n, &c);
-    int component = count ? first_axis_of_size(c.rank, c.sizes, count) : NO_AXIS;
+    int component = !extent_is(count, 0) ? first_axis_of_size(c.rank, c.sizes, count) : NO_AXIS;
     const node *parts[] = {n->operands[0], n->operands[1], n};
     axis_set axes[] = {c.a, c.b, c.result};
     for (int k = 0; k < COUNT_OF(parts); k++) {
@@ -153,7 +154,7 @@ static void verify_merge(symbols *s, const node *n) {
     bool keeps = shape_component_axis(s, rank, merged) == group && component_axis(s, n) == group;
     require(s,
             shape_is_empty(rank, merged) ||
-                ((keeps || !stays) && shape_volume(s, rank, merged) == shape_volume(s, x->rank, shape_of(x))),
+                ((keeps || !stays) && extent_is(shape_volume(s, rank, merged), shape_volume(s, x->rank, shape_of(x)))),
             "it parts ragged axes from their component axis");
 }
 
@@ -164,7 +165,7 @@ static void verify_indexing(symbols *s, const node *n, extent count) {
     verify_aligned(s, index, n->operands, n->arity, count);
     verify_aligned(s, index, (node *[]){(node *)n}, 1, count);
     verify_aligned(s, n, n->operands + (n->op == OP_GATHER), 1, count);
-    extent size = shape_of(n->operands[0])[axis], indices = 1;
+    extent size = shape_of(n->operands[0])[axis], indices = extent_of(1);
     if (extent_at_most(s, 1, size)) return;
     for (int i = 0; i < index->rank; i++) indices = extent_mul(s, indices, shape_of(index)[i]);
     require(s, extent_at_most(s, indices, extent_mul(s, indices, size)), "it indexes an empty axis");
@@ -218,7 +219,7 @@ void verify_symbols(symbols *s) {
                 require(s, extent_evaluate(s, s->bindings, a.self, c) >= 0, "a size is negative");
     }
     for (int i = 0, count = s->polynomial_count; i < count; i++) {
-        extent e = INT64_MIN + i;
+        extent e = extent_of(INT64_MIN + i);
         for (int t = 0; s->polynomials[i].terms && extent_atom(s, e) < 0 && t < s->polynomials[i].term_count; t++)
             if (s->polynomials[i].terms[t].degree) require_within(s, term_of(s, e, t), LARGEST_TERM);
     }

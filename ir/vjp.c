@@ -26,7 +26,7 @@ static node *scatter_cotangent(builder *b, const site *s, int operand, node *cot
     node *zeros = derivative_or_zeros(b, NULL, s->operands[2]);
     if (!operand) return ir_scatter(b, OP_SCATTER, cotangent, index, zeros, axis);
     node *gathered = ir_gather(b, cotangent, index, axis);
-    if (shape_of(index)[axis] == 1) return gathered;
+    if (extent_is(shape_of(index)[axis], 1)) return gathered;
     node *turn = ir_iota(b, LZ_INT64, index->rank, shape_of(index), axis);
     node *unwritten = ir_constant(b, LZ_INT64, cotangent->rank, shape_of(cotangent), (number){0});
     node *last_turn = ir_gather(b, ir_scatter(b, OP_SCATTER, unwritten, index, turn, axis), index, axis);

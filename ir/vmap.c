@@ -23,7 +23,7 @@ static axis_map batch_map(builder *b, const node *n, extent size) {
     axis_map map;
     node_map(n, &map);
     require_room(b, map.rank);
-    axis_map batched = {map.rank + 1, map.source_rank + 1, .sizes = {size}, .steps = {1}};
+    axis_map batched = {map.rank + 1, map.source_rank + 1, .sizes = {size}, .steps = {extent_of(1)}};
     for (int i = 0; i < map.rank; i++) {
         batched.sizes[i + 1] = map.sizes[i];
         batched.steps[i + 1] = map.steps[i];
@@ -43,7 +43,7 @@ static node *batch_contraction(builder *b, const node *n, node *const *operands,
 }
 
 static node *batch_node(builder *b, const node *n, node **operands, const bool *is_batched, extent size) {
-    if (n->op == OP_MARKER) return ir_slice(b, operands[0], 0, 0, size);
+    if (n->op == OP_MARKER) return ir_slice(b, operands[0], 0, extent_of(0), size);
     if (n->op == OP_CONTRACT) return batch_contraction(b, n, operands, is_batched);
     for (int k = 0; k < n->arity; k++)
         if (!is_batched[k]) operands[k] = vmap_repeat(b, operands[k], size);
@@ -79,14 +79,14 @@ static node *batch_node(builder *b, const node *n, node **operands, const bool *
 static bool has_ragged_extent(const symbols *s, const tape *t) {
     for (const tape_entry *e = t->entries.items; e < t->entries.items + t->entries.count; e++)
         for (int i = 0; i < e->node->extent_count; i++)
-            if (is_ragged(s, e->node->ints[i])) return true;
+            if (is_ragged(s, extent_in(e->node, i))) return true;
     return false;
 }
 
 node **tape_vmap(builder *b, const tape *t, extent *batch_size) {
     /* A symbolic size in front could be taken for the component axis. */
     if (t->entries.count && !is_constant(*batch_size) && has_ragged_extent(b->symbols, t))
-        *batch_size = extent_pin(b->symbols, *batch_size);
+        *batch_size = extent_of(extent_pin(b->symbols, *batch_size));
     node **values = tape_values(t, t->arena);
     for (int i = 0; i < t->entries.count; i++) {
         const tape_entry *e = &t->entries.items[i];

@@ -10,12 +10,12 @@ static bool stays_ragged(const lowering *l, const stage *s, const cluster_axis *
         if (!has_axis(joined, i) && is_ragged(l->symbols, s->sizes[i])) return true;
     for (int i = 0; i < s->indirections.count; i++)
         if (is_ragged(l->symbols, s->indirections.items[i].bound)) return true;
-    if (s->kind == STAGE_CHECK && is_ragged(l->symbols, attributes_of(s->node)[0])) return true;
+    if (s->kind == STAGE_CHECK && is_ragged(l->symbols, extent_attribute(s->node, 0))) return true;
     for (int i = 0; i < addressed_count(s); i++) {
         const term *t = addressed(s, i);
         if (!t) {
             const node *n = s->terms.items[i]->node;
-            if (n->op == OP_EXTENT && is_ragged(l->symbols, attributes_of(n)[0])) return true;
+            if (n->op == OP_EXTENT && is_ragged(l->symbols, extent_attribute(n, 0))) return true;
             continue;
         }
         for (int j = 0; is_tile(t) && j < t->value->node->rank; j++) {
@@ -43,7 +43,8 @@ static bool can_join(lowering *l, const cluster *c, const cluster_axis *outer, c
         for (int i = 0; i < addressed_count(s); i++) {
             const term *t = addressed(s, i);
             if (t && !is_tile(t) &&
-                t->flat->strides[outer_loop] != extent_mul(l->symbols, t->flat->strides[inner_loop], inner->size))
+                !extent_is(t->flat->strides[outer_loop],
+                           extent_mul(l->symbols, t->flat->strides[inner_loop], inner->size)))
                 return false;
         }
     }
@@ -63,7 +64,7 @@ static void put_channels_last(cluster *c) {
     const stage *s = c->stages.items[c->stages.count - 1];
     for (int a = 0; s->kind == STAGE_NEST && memory_of(s->store)->image.channels && a + 1 < c->axis_count; a++) {
         cluster_axis axis = c->axes[a];
-        if (s->store->flat->strides[loop_for(s, &axis)] != 1) continue;
+        if (!extent_is(s->store->flat->strides[loop_for(s, &axis)], 1)) continue;
         c->axes[a] = c->axes[a + 1];
         c->axes[a + 1] = axis;
     }

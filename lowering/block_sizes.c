@@ -70,13 +70,14 @@ static void wish_for_nest(const lowering *l, const cluster *c, const stage *s, i
         int bytes = dtype_bytes(t->node->dtype);
         extent stride = t->flat->strides[loop];
         axis_set moving = 0;
-        for (int other = 0; other < s->loop_count; other++) moving |= (axis_set)(t->flat->strides[other] != 0) << other;
+        for (int other = 0; other < s->loop_count; other++)
+            moving |= (axis_set)(!extent_is(t->flat->strides[other], 0)) << other;
         if (s->ordered && !(moving & s->ordered)) continue; /* it is outside the inner loops */
-        if ((stride == 1 || stride == -1) && volume_along(l, s, ~moving) < 16) {
+        if ((extent_is(stride, 1) || extent_is(stride, -1)) && volume_along(l, s, ~moving) < 16) {
             /* A reduction down columns reads a short run from each of many rows. */
             w->least = larger(w->least, (s->ordered && !is_tile(t) ? 8 : 1) * LEAST_RUN_BYTES / bytes);
             w->granule = larger(w->granule, larger(CACHE_LINE / bytes, l->target->vector_bytes / 4));
-        } else if (s->ordered && !stride) {
+        } else if (s->ordered && extent_is(stride, 0)) {
             w->least = larger(w->least, LEAST_REUSE);
             w->granule = larger(w->granule, 16);
         }
@@ -93,8 +94,8 @@ static bool copies_its_factors(const lowering *l, const stage *s) {
 static bool suits_small_blocks(const lowering *l, const stage *s) {
     const term *a = s->operands[0], *b = s->operands[1];
     int summed = s->loop_count - 1;
-    return factor_bytes(l, s) > (double)l->target->l2_bytes && a->flat->strides[summed] == 1 &&
-           (memory_of(b)->input >= 0 || b->flat->strides[summed] != 1);
+    return factor_bytes(l, s) > (double)l->target->l2_bytes && extent_is(a->flat->strides[summed], 1) &&
+           (memory_of(b)->input >= 0 || !extent_is(b->flat->strides[summed], 1));
 }
 
 /* A panel of columns keeps its part of the second factor in cache while the rows go by. */
@@ -225,7 +226,7 @@ void size_blocks(const lowering *l, cluster *c, bool across) {
                    c->axes[1].block > c->axes[0].block && c->axes[0].block > 1;
     if (c->work >= SERIAL_WORK) balance(l, c, wishes, is_wide ? panel_axis : 0);
     for (int a = 0; a < c->axis_count; a++)
-        if (is_constant(c->axes[a].size) && c->axes[a].block >= c->axes[a].size) c->axes[a].block = 0;
+        if (is_constant(c->axes[a].size) && c->axes[a].block >= constant_of(c->axes[a].size)) c->axes[a].block = 0;
     if (panel_axis == NO_AXIS || !streams_factor) return;
     cluster_axis panel = c->axes[panel_axis]; /* outermost but for batches, so that a thread stays on its panel */
     for (; panel_axis && !c->axes[panel_axis - 1].is_component; panel_axis--) {

@@ -7,7 +7,7 @@ void address_whole(lowering *l, term *t) {
     if (t->value)
         value_strides(l, t, strides);
     else
-        strides[attributes_of(t->node)[0]] = 1;
+        strides[attributes_of(t->node)[0]] = extent_of(1);
     map_addresses(l->symbols, t->map, strides, t->flat);
 }
 
@@ -15,7 +15,7 @@ void address_whole(lowering *l, term *t) {
 static void bind_block_atoms(lowering *l, const cluster *c) {
     for (int a = 0; a < c->axis_count; a++) {
         if (!c->axes[a].block) continue;
-        if (!l->block_starts[a]) {
+        if (extent_is(l->block_starts[a], 0)) {
             l->block_starts[a] = extent_variable(l->symbols, ATOM_SIZE, 0);
             l->block_lengths[a] = extent_variable(l->symbols, ATOM_SIZE, 0);
         }
@@ -26,8 +26,8 @@ static void bind_block_atoms(lowering *l, const cluster *c) {
 
 static extent block_length(const lowering *l, const cluster_axis *axis, int a) {
     if (!axis->block) return axis->size;
-    bool is_even = axis->block == 1 || (is_constant(axis->size) && axis->size % axis->block == 0);
-    return is_even ? axis->block : l->block_lengths[a];
+    bool is_even = axis->block == 1 || (is_constant(axis->size) && constant_of(axis->size) % axis->block == 0);
+    return is_even ? extent_of(axis->block) : l->block_lengths[a];
 }
 
 static void address_in_block(lowering *l, const cluster *c, term *t, bool across) {
@@ -55,7 +55,7 @@ static void apply_blocks(lowering *l, const cluster *c, bool across) {
         memcpy(s->block_sizes, s->sizes, sizeof s->sizes);
         for (int a = 0; a < c->axis_count; a++) {
             for (int part = 0; part < LZ_MAX_RANK; part++)
-                if (has_axis(c->axes[a].parts, part)) s->block_sizes[s->shared_loops[part]] = 1;
+                if (has_axis(c->axes[a].parts, part)) s->block_sizes[s->shared_loops[part]] = extent_of(1);
             s->block_sizes[loop_for(s, &c->axes[a])] = block_length(l, &c->axes[a], a);
         }
         for (int i = 0; i < addressed_count(s); i++)

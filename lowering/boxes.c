@@ -15,7 +15,7 @@ static bool bound_exactly(symbols *s, const axis_map *map, bounds *b) {
     }
     for (int j = 0; j < map->source_rank; j++)
         if (is_ragged(s, sizes[j]) && shape_component_axis(s, map->source_rank, sizes) == NO_AXIS) return false;
-    return shape_volume(s, map->source_rank, sizes) == shape_volume(s, map->rank, map->sizes);
+    return extent_is(shape_volume(s, map->source_rank, sizes), shape_volume(s, map->rank, map->sizes));
 }
 
 static bool contains(symbols *s, const axis_map *box, const bounds *b) {

@@ -21,7 +21,7 @@ static call_maker start_call(lowering *l, const stage *s, int parameter_count) {
 /* The call repeats over these loops of its stage. */
 static void repeat_over(call_maker *m, axis_set loops) {
     for (int i = 0; i < m->stage->loop_count; i++) {
-        if (!has_axis(loops, i) || m->stage->block_sizes[i] == 1) continue;
+        if (!has_axis(loops, i) || extent_is(m->stage->block_sizes[i], 1)) continue;
         m->repeat_count++;
         m->parameters[m->parameter_count++] = m->stage->block_sizes[i];
         for (const term **t = m->terms; t < m->terms + m->term_count; t++)
@@ -45,13 +45,13 @@ static call finish_call(call_maker *m, call_kind kind) {
 
 /* The stride of the last of these loops, or 1 if there is none. */
 static extent stride_along(const term *t, axis_set loops) {
-    return loops ? t->flat->strides[31 - __builtin_clz(loops)] : 1;
+    return loops ? t->flat->strides[31 - __builtin_clz(loops)] : extent_of(1);
 }
 
 /* The cluster's axis whose blocks give this size, or NO_AXIS. */
 static int axis_with_length(const lowering *l, const cluster *c, extent size) {
     for (int a = 0; a < c->axis_count; a++)
-        if (!is_constant(size) && l->block_lengths[a] == size) return a;
+        if (!is_constant(size) && extent_is(l->block_lengths[a], size)) return a;
     return NO_AXIS;
 }
 
@@ -75,7 +75,7 @@ static void describe_blocks(lowering *l, const cluster *c, const stage *s, axis_
     int row_axis = axis_with_length(l, c, p[PRODUCT_M]), column_axis = NO_AXIS;
     if (row_axis != NO_AXIS) spec->shape.m = c->axes[row_axis].block;
     if (row_axis != NO_AXIS && is_constant(c->axes[row_axis].size))
-        spec->last_m = c->axes[row_axis].size % spec->shape.m;
+        spec->last_m = constant_of(c->axes[row_axis].size) % spec->shape.m;
     else
         spec->rows_vary = !is_constant(p[PRODUCT_M]);
 
@@ -87,7 +87,7 @@ static void describe_blocks(lowering *l, const cluster *c, const stage *s, axis_
     spec->total_n = spec->shape.n;
     if (column_axis != NO_AXIS && is_constant(c->axes[column_axis].size)) {
         spec->shape.n = c->axes[column_axis].block;
-        spec->total_n = c->axes[column_axis].size;
+        spec->total_n = constant_of(c->axes[column_axis].size);
         p[PRODUCT_FIRST_COLUMN] = l->block_starts[column_axis];
         b_start = extent_sub(l->symbols, b_start, extent_mul(l->symbols, p[PRODUCT_FIRST_COLUMN], p[PRODUCT_B_COLUMN]));
     } else {
@@ -97,7 +97,7 @@ static void describe_blocks(lowering *l, const cluster *c, const stage *s, axis_
     out->may_keep_b = is_unwritten_input(b);
     spec->may_pack =
         (out->may_keep_b || repays_packing_each_run(l, c, s, spec)) && !spec->varies && is_constant(b_start);
-    for (int r = 0; r < out->repeat_count; r++) spec->may_pack &= !p[PRODUCT_PARAMETERS + 4 * r + 2];
+    for (int r = 0; r < out->repeat_count; r++) spec->may_pack &= extent_is(p[PRODUCT_PARAMETERS + 4 * r + 2], 0);
     if (spec->may_pack) out->whole_b = address_in(l, memory_of(b), b_start);
 }
 
@@ -110,8 +110,9 @@ static call product_call(lowering *l, const cluster *c, const stage *s) {
         last_run(l->symbols, axes.columns, s->block_sizes, (const view_info *[]){b->flat, s->store->flat}, 2);
     extent *p = m.parameters;
     /* Where blocks have cut the unit-stride axis down to one element, what is left cannot stand in for it. */
-    if (stride_along(a, rows) != 1 && stride_along(a, axes.summed) != 1) rows = 0;
-    if (stride_along(s->store, columns) != 1 || (stride_along(b, columns) != 1 && stride_along(b, axes.summed) != 1))
+    if (!extent_is(stride_along(a, rows), 1) && !extent_is(stride_along(a, axes.summed), 1)) rows = 0;
+    if (!extent_is(stride_along(s->store, columns), 1) ||
+        (!extent_is(stride_along(b, columns), 1) && !extent_is(stride_along(b, axes.summed), 1)))
         columns = 0;
     p[PRODUCT_M] = block_volume(l, s, rows);
     p[PRODUCT_N] = block_volume(l, s, columns);
@@ -144,7 +145,7 @@ static call sort_call(lowering *l, const stage *s) {
 static call check_call(lowering *l, const stage *s) {
     call_maker m = start_call(l, s, CHECK_PARAMETERS);
     m.parameters[CHECK_LENGTH] = block_volume(l, s, ~0U);
-    m.parameters[CHECK_BOUND] = attributes_of(s->node)[0];
+    m.parameters[CHECK_BOUND] = extent_attribute(s->node, 0);
     call c = finish_call(&m, CALL_CHECK);
     c.check = l->ordinals[s->node->id];
     return c;
@@ -209,7 +210,7 @@ static int make_call(lowering *l, const cluster *c, int first, bool is_host, cal
 
 /* The number of iterations of these loops: in one component if `in_component`, else in all. */
 static extent iterations(lowering *l, const stage *s, axis_set loops, bool in_component) {
-    extent count = 1;
+    extent count = extent_of(1);
     for (int i = 0; i < s->loop_count; i++)
         if (has_axis(loops, i) && i != s->component_loop) count = extent_mul(l->symbols, count, s->sizes[i]);
     return s->component_loop == NO_AXIS || in_component ? count
@@ -237,7 +238,7 @@ static void add_costs(lowering *l, const stage *s, step *out) {
         axis_set moving = is_indirect(t) ? first_axes(s->loop_count) : moving_loops(t);
         extent elements = s->kind == STAGE_CONVOLUTION ? shape_volume(y, t->node->rank, shape_of(t->node))
                           : moving                     ? iterations(l, s, moving, false)
-                                                       : 1;
+                                                       : extent_of(1);
         extent *total = t == s->store ? &out->bytes_written : &out->bytes_read;
         *total = extent_add(y, *total, extent_mul(y, elements, dtype_bytes(t->node->dtype)));
     }

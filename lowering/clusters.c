@@ -32,9 +32,9 @@ static int matching_loop(const term *mine, const term *theirs, int theirs_loop) 
         return NO_AXIS;
     int loop = sole_loop(mine, axis);
     if (loop == NO_AXIS || has_axis(mine->stage->ordered, loop)) return NO_AXIS;
-    bool is_same = mine->map->sizes[loop] == theirs->map->sizes[theirs_loop] &&
-                   mine->map->steps[loop] == theirs->map->steps[theirs_loop] &&
-                   mine->map->starts[axis] == theirs->map->starts[axis];
+    bool is_same = extent_is(mine->map->sizes[loop], theirs->map->sizes[theirs_loop]) &&
+                   extent_is(mine->map->steps[loop], theirs->map->steps[theirs_loop]) &&
+                   extent_is(mine->map->starts[axis], theirs->map->starts[axis]);
     return is_same ? loop : NO_AXIS;
 }
 

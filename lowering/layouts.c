@@ -7,13 +7,14 @@
 static bool image_strides(const node *n, image_layout image, extent *strides) {
     int64_t inside = 1;
     for (int axis = n->rank - 1; axis >= 0; axis--) {
-        int64_t size = shape_of(n)[axis], volume = image.channels * image.pixels;
-        if (!is_constant(size) || !size) return false;
+        int64_t size = is_constant(shape_of(n)[axis]) ? constant_of(shape_of(n)[axis]) : 0,
+                volume = image.channels * image.pixels;
+        if (!size) return false;
         int64_t end = inside < image.pixels ? image.pixels : volume;
         if (inside < volume && end % (inside * size)) return false;
-        strides[axis] = inside < image.pixels ? inside * image.channels
-                        : inside < volume     ? inside / image.pixels
-                                              : inside;
+        strides[axis] = extent_of(inside < image.pixels ? inside * image.channels
+                                  : inside < volume     ? inside / image.pixels
+                                                        : inside);
         inside *= size;
     }
     return inside >= image.channels * image.pixels;
@@ -40,10 +41,11 @@ static void propose(memory *m, image_layout image) {
 static void inherit(const stage *s) {
     const node *n = s->store->node;
     int64_t pixels = 1;
-    for (int axis = 2; axis < n->rank; axis++) pixels *= is_constant(shape_of(n)[axis]) ? shape_of(n)[axis] : 0;
+    for (int axis = 2; axis < n->rank; axis++)
+        pixels *= is_constant(shape_of(n)[axis]) ? constant_of(shape_of(n)[axis]) : 0;
     for (int i = 0; i < s->loads.count && n->rank > 2; i++)
-        if (memory_of(s->loads.items[i])->image.channels == shape_of(n)[1])
-            propose(memory_of(s->store), (image_layout){shape_of(n)[1], pixels});
+        if (extent_is(memory_of(s->loads.items[i])->image.channels, shape_of(n)[1]))
+            propose(memory_of(s->store), (image_layout){constant_of(shape_of(n)[1]), pixels});
 }
 
 static bool suits(const term *t) {

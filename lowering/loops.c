@@ -1,4 +1,6 @@
 /* Orders and joins a nest's loops, and picks its vector loop by estimating each candidate's cost. */
+#include <stdlib.h>
+
 #include "lowering/lowering.h"
 
 typedef struct accesses {
@@ -9,7 +11,7 @@ typedef struct accesses {
 extent stride_in(const term *t, int nest_loop) {
     for (int i = 0; i < t->stage->loop_count; i++)
         if (t->stage->nest_loops[i] == nest_loop) return t->flat->strides[i];
-    return 0;
+    return extent_of(0);
 }
 
 /* Loads, stores and iotas: all that has strides. */
@@ -26,7 +28,7 @@ static void collect(stage *const *stages, int count, accesses *all) {
 }
 
 static int64_t distance(const lowering *l, extent stride) {
-    return is_constant(stride) ? (stride < 0 ? -stride : stride) : typical(l, stride);
+    return is_constant(stride) ? llabs(constant_of(stride)) : typical(l, stride);
 }
 
 /* Whether some indirect index of `t` changes along the loop. */
@@ -88,8 +90,8 @@ static void join_loops(const lowering *l, const accesses *all, nest_frame *f) {
     for (int k = f->count - 1; k > 0; k--) {
         bool joins = k != f->parallel_count;
         for (int i = 0; joins && i < all->count; i++)
-            joins = stride_in(all->items[i], f->origins[k - 1]) ==
-                    extent_mul(l->symbols, stride_in(all->items[i], f->origins[k]), f->sizes[k]);
+            joins = extent_is(stride_in(all->items[i], f->origins[k - 1]),
+                              extent_mul(l->symbols, stride_in(all->items[i], f->origins[k]), f->sizes[k]));
         if (!joins) continue;
         f->sizes[k] = extent_mul(l->symbols, f->sizes[k - 1], f->sizes[k]);
         remove_loop(f, k - 1);
@@ -102,9 +104,9 @@ static double access_cost(const lowering *l, const nest_frame *f, const term *t,
     double scattered = lanes * (t == t->stage->store ? 3 : 2);
     if (is_indirect(t) && index_varies(t, origin)) return scattered;
     int64_t gap = distance(l, stride);
-    if (gap <= 4) return !gap ? 0.5 : stride == 1 ? 1 : 2.0 * (double)gap;
+    if (gap <= 4) return !gap ? 0.5 : extent_is(stride, 1) ? 1 : 2.0 * (double)gap;
     for (int k = 0; k < f->count; k++) /* it can be transposed in registers */
-        if (stride_in(t, f->origins[k]) == 1)
+        if (extent_is(stride_in(t, f->origins[k]), 1))
             return 8 * (double)lanes / (double)smaller(typical(l, f->sizes[k]), lanes);
     return scattered;
 }
@@ -114,7 +116,7 @@ static double sharing(const lowering *l, const nest_frame *f, const term *t, int
     double ordered = 1, parallel = 1;
     bool moves_in_ordered = is_indirect(t);
     for (int k = 0; k < f->count; k++) {
-        bool moves = stride_in(t, f->origins[k]) != 0;
+        bool moves = !extent_is(stride_in(t, f->origins[k]), 0);
         if (k >= f->parallel_count) moves_in_ordered |= moves;
         if (!moves && k != vector) *(k < f->parallel_count ? &parallel : &ordered) *= (double)typical(l, f->sizes[k]);
     }
@@ -154,7 +156,7 @@ nest_frame choose_loops(const lowering *l, stage *const *stages, int count) {
     for (int pass = 0; pass < 2; pass++) {
         f.parallel_count = f.count;
         for (int i = 0; i < first->loop_count; i++) {
-            if (has_axis(ordered, i) != pass || (!pass && first->block_sizes[i] == 1)) continue;
+            if (has_axis(ordered, i) != pass || (!pass && extent_is(first->block_sizes[i], 1))) continue;
             f.sizes[f.count] = first->block_sizes[i];
             f.origins[f.count++] = (int8_t)i;
         }

@@ -9,9 +9,9 @@ void note(lowering *l, reason why, const node *subject, const node *other) {
 }
 
 int64_t typical(const lowering *l, extent e) {
-    if (is_constant(e)) return e;
+    if (is_constant(e)) return constant_of(e);
     for (int a = 0; a < LZ_MAX_RANK; a++)
-        if (e == l->block_lengths[a]) return extent_hint(l->symbols, e);
+        if (extent_is(e, l->block_lengths[a])) return extent_hint(l->symbols, e);
     return larger(extent_hint(l->symbols, e), LEAST_TYPICAL_SIZE);
 }
 

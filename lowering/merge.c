@@ -14,7 +14,8 @@ static bool coincide(const term *a, const term *b) {
         if (a->map->sources[i] == NO_AXIS) continue;
         int j = 0;
         while (j < b->map->rank && b->stage->nest_loops[j] != a->stage->nest_loops[i]) j++;
-        if (j == b->map->rank || a->map->sources[i] != b->map->sources[j] || a->map->steps[i] != b->map->steps[j])
+        if (j == b->map->rank || a->map->sources[i] != b->map->sources[j] ||
+            !extent_is(a->map->steps[i], b->map->steps[j]))
             return false;
         moving++;
     }
@@ -27,7 +28,7 @@ static bool map_loops(stage *s, const stage *first, axis_set skipped) {
     if (s->loop_count != first->loop_count - count_axes(skipped)) return false;
     for (int i = 0, loop = 0; i < first->loop_count; i++) {
         if (has_axis(skipped, i)) continue;
-        if (s->sizes[loop] != first->sizes[i]) return false;
+        if (!extent_is(s->sizes[loop], first->sizes[i])) return false;
         s->nest_loops[loop++] = (int8_t)i;
     }
     return true;

@@ -14,9 +14,9 @@ typedef struct nest_maker {
 } nest_maker;
 
 static nest_int as_nest_int(nest_maker *m, extent e) {
-    if (is_constant(e)) return fixed_int(e);
+    if (is_constant(e)) return fixed_int(constant_of(e));
     int index = 0;
-    while (index < m->parameter_count && m->parameters[index] != e) index++;
+    while (index < m->parameter_count && !extent_is(m->parameters[index], e)) index++;
     if (index == NEST_MAX_PARAMETERS) fail(m->l->arena.failure, LZ_ERROR_LIMIT, "a kernel has too many run-time sizes");
     if (index == m->parameter_count) m->parameters[m->parameter_count++] = e;
     return (nest_int){typical(m->l, e), index};
@@ -29,7 +29,7 @@ static void point_at(nest_maker *m, nest_access *access, address place) {
         extent distance = extent_sub(m->l->symbols, place.offset, m->pointers[i].offset);
         if (m->pointers[i].region != place.region || !is_constant(distance)) continue;
         access->pointer = i;
-        access->offset = distance / dtype_bytes(access->dtype);
+        access->offset = constant_of(distance) / dtype_bytes(access->dtype);
         return;
     }
     if (m->pointer_count == NEST_MAX_ACCESSES)
@@ -63,7 +63,7 @@ static element integer(nest_maker *m, extent e, lz_dtype dtype) {
 
 /* sum + index * stride, where `sum` may be NO_ELEMENT. */
 static element add_scaled(nest_maker *m, element sum, element index, extent stride) {
-    if (stride != 1) index = apply(m, OP_MUL, index, integer(m, stride, index.dtype));
+    if (!extent_is(stride, 1)) index = apply(m, OP_MUL, index, integer(m, stride, index.dtype));
     return sum.real == NO_INSTRUCTION ? index : apply(m, OP_ADD, sum, index);
 }
 
@@ -73,11 +73,12 @@ static element evaluate(nest_maker *m, term *t);
 static element indirect_offset(nest_maker *m, const term *t) {
     element offset = NO_ELEMENT;
     for (int i = t->stage->loop_count; i < t->flat->rank; i++) {
-        if (!t->flat->strides[i]) continue;
+        if (extent_is(t->flat->strides[i], 0)) continue;
         indirection by = t->stage->indirections.items[i - t->stage->loop_count];
         element index =
             apply(m, OP_MIN, evaluate(m, by.index), integer(m, extent_sub(m->l->symbols, by.bound, 1), LZ_INT64));
-        offset = add_scaled(m, offset, apply(m, OP_MAX, index, integer(m, 0, LZ_INT64)), t->flat->strides[i]);
+        offset =
+            add_scaled(m, offset, apply(m, OP_MAX, index, integer(m, extent_of(0), LZ_INT64)), t->flat->strides[i]);
     }
     return offset;
 }
@@ -86,20 +87,20 @@ static element evaluate_iota(nest_maker *m, const term *t) {
     lz_dtype dtype = t->node->dtype;
     element sum = indirect_offset(m, t);
     if (sum.real != NO_INSTRUCTION) sum = cast(m, sum, dtype);
-    if (t->flat->offset) sum = add_scaled(m, sum, integer(m, t->flat->offset, dtype), 1);
+    if (!extent_is(t->flat->offset, 0)) sum = add_scaled(m, sum, integer(m, t->flat->offset, dtype), extent_of(1));
     for (int k = 0; k < m->frame->count; k++) {
         extent stride = stride_in(t, m->frame->origins[k]);
-        if (stride) sum = add_scaled(m, sum, nest_index(m->builder, dtype, k), stride);
+        if (!extent_is(stride, 0)) sum = add_scaled(m, sum, nest_index(m->builder, dtype, k), stride);
     }
-    return sum.real == NO_INSTRUCTION ? integer(m, 0, dtype) : sum;
+    return sum.real == NO_INSTRUCTION ? integer(m, extent_of(0), dtype) : sum;
 }
 
 static element evaluate_scalar(nest_maker *m, const node *n) {
     nest_access access = {number_dtype(kind_of(n->dtype))};
     if (!m->l->target->has_float64 && access.dtype != LZ_INT64)
         access.dtype = access.dtype == LZ_FLOAT64 ? LZ_FLOAT32 : LZ_COMPLEX64;
-    for (int k = 0; k < m->frame->count; k++) access.strides[k] = as_nest_int(m, 0);
-    point_at(m, &access, (address){SCALARS_REGION, (extent)sizeof(number) * m->l->ordinals[n->id]});
+    for (int k = 0; k < m->frame->count; k++) access.strides[k] = as_nest_int(m, extent_of(0));
+    point_at(m, &access, (address){SCALARS_REGION, extent_of((int64_t)sizeof(number) * m->l->ordinals[n->id])});
     return cast(m, nest_load(m->builder, &access, NO_ELEMENT), n->dtype);
 }
 
@@ -116,7 +117,7 @@ static element evaluate_anew(nest_maker *m, term *t) {
     switch (n->op) {
     case OP_SCALAR: return evaluate_scalar(m, n);
     case OP_CONSTANT: return nest_constant(m->builder, n->dtype, node_constant(n));
-    case OP_EXTENT: return integer(m, attributes_of(n)[0], LZ_INT64);
+    case OP_EXTENT: return integer(m, extent_attribute(n, 0), LZ_INT64);
     case OP_IOTA: return evaluate_iota(m, t);
     case OP_COPY:
     case OP_VIEW:
@@ -167,7 +168,7 @@ static void build_stage(nest_maker *m, stage *s, int count) {
     nest_access access = access_of(m, s->store);
     element offset = indirect_offset(m, s->store);
     if (s->combiner == OP_SCATTER_ADD) {
-        if (offset.real == NO_INSTRUCTION) offset = integer(m, 0, LZ_INT64);
+        if (offset.real == NO_INSTRUCTION) offset = integer(m, extent_of(0), LZ_INT64);
         result = apply(m, OP_ADD, nest_load(m->builder, &access, offset), result);
     }
     nest_store(m->builder, &access, offset, result);

@@ -27,10 +27,10 @@ int find_host(const lowering *l, const cluster *c) {
 static bool is_dense(lowering *l, const term *t) {
     axis_set left = moving_loops(t);
     for (int i = 0; i < t->stage->loop_count; i++)
-        if (t->stage->block_sizes[i] == 1) left &= ~axis_bit(i);
-    extent run = 1;
+        if (extent_is(t->stage->block_sizes[i], 1)) left &= ~axis_bit(i);
+    extent run = extent_of(1);
     for (int i = 0; i < t->stage->loop_count; i++) {
-        if (!has_axis(left, i) || t->flat->strides[i] != run) continue;
+        if (!has_axis(left, i) || !extent_is(t->flat->strides[i], run)) continue;
         run = extent_mul(l->symbols, run, t->stage->block_sizes[i]);
         left &= ~axis_bit(i);
         i = -1;
@@ -45,15 +45,16 @@ static int64_t rate_in(const stage *host, const term *t) {
     for (int i = 0; i < host->loop_count; i++) {
         int same = 0;
         while (same < t->stage->loop_count &&
-               !(has_axis(own, same) && t->stage->block_sizes[same] == host->block_sizes[i]))
+               !(has_axis(own, same) && extent_is(t->stage->block_sizes[same], host->block_sizes[i])))
             same++;
         if (same < t->stage->loop_count)
             own &= ~axis_bit(same);
         else
-            rate = is_constant(host->block_sizes[i]) ? rate / (double)host->block_sizes[i] : 0;
+            rate = is_constant(host->block_sizes[i]) ? rate / (double)constant_of(host->block_sizes[i]) : 0;
     }
     for (int i = 0; i < t->stage->loop_count; i++)
-        if (has_axis(own, i)) rate *= is_constant(t->stage->block_sizes[i]) ? (double)t->stage->block_sizes[i] : 0;
+        if (has_axis(own, i))
+            rate *= is_constant(t->stage->block_sizes[i]) ? (double)constant_of(t->stage->block_sizes[i]) : 0;
     return rate <= 8.0 * GUEST_ITERATIONS ? (int64_t)rate : 0;
 }
 

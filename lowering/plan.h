@@ -93,6 +93,11 @@ typedef struct call {
     };
 } call;
 
+/* A nest's size or stride as an extent of its call. */
+static inline extent call_extent(const call *c, nest_int x) {
+    return is_fixed(x) ? extent_of(x.value) : c->parameters[x.parameter];
+}
+
 /* Within a block, the atom `start` holds its first index on this axis and `length` its size there.
  * Ragged extents take the component that `start` names on the component axis, whose block is 1. */
 typedef struct step_axis {

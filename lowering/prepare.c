@@ -30,15 +30,15 @@ node *cut_into_parts(builder *b, node *x, int axis, int64_t part) {
         map.steps[i] = map.steps[i - 1];
         map.sources[i] = map.sources[i - 1];
     }
-    map.sizes[0] = shape_of(x)[axis] / part;
-    map.steps[0] = map.sizes[axis + 1] = part;
+    map.sizes[0] = extent_of(constant_of(shape_of(x)[axis]) / part);
+    map.steps[0] = map.sizes[axis + 1] = extent_of(part);
     map.sources[0] = (int8_t)axis;
     return ir_view(b, x, &map);
 }
 
 node *after_parts(builder *b, node *x, int axis, int64_t part) {
-    int64_t rest = shape_of(x)[axis] % part;
-    return rest ? ir_slice(b, x, axis, shape_of(x)[axis] - rest, rest) : NULL;
+    int64_t rest = constant_of(shape_of(x)[axis]) % part;
+    return rest ? ir_slice(b, x, axis, extent_sub(b->symbols, shape_of(x)[axis], rest), extent_of(rest)) : NULL;
 }
 
 /* Equal parts of `axis` reduce side by side. */
@@ -56,18 +56,20 @@ static node *unrolled(builder *b, ir_op op, node *x, axis_set axes) {
         extent size = shape_of(x)[i];
         if (!has_axis(axes, i)) {
             slice.sizes[slice.rank] = size;
-            slice.steps[slice.rank] = 1;
+            slice.steps[slice.rank] = extent_of(1);
             slice.sources[slice.rank++] = (int8_t)i;
-        } else if (size != 1) {
-            if (axis != NO_AXIS || !is_constant(size) || size > LONGEST_UNROLLED) return NULL;
+        } else if (!extent_is(size, 1)) {
+            if (axis != NO_AXIS || !is_constant(size) || constant_of(size) > LONGEST_UNROLLED) return NULL;
             axis = i;
         }
     }
     if (axis == NO_AXIS) return NULL;
     node *result = ir_view(b, x, &slice);
     if (op == OP_SUM) result = ir_binary(b, OP_ADD, result, ir_constant_like(b, result, 0)); /* a sum is never -0 */
-    while (++slice.starts[axis] < shape_of(x)[axis])
+    for (int64_t i = 1; i < constant_of(shape_of(x)[axis]); i++) {
+        slice.starts[axis] = extent_of(i);
         result = ir_binary(b, combining_op(op), result, ir_view(b, x, &slice));
+    }
     return result;
 }
 
@@ -103,7 +105,7 @@ node *prepare_reduction(lowering *l, builder *b, ir_op op, node *x, axis_set axe
     extent size = shape_of(x)[axis];
     if (!is_constant(size) || x->rank == LZ_MAX_RANK) return ir_reduce(b, op, x, axes);
     int64_t parts = keeps_last_axis ? threads : PARTS_PER_THREAD * threads;
-    int64_t part = size >= 64 * parts ? size / parts / 64 * 64 : size / parts;
+    int64_t part = constant_of(size) >= 64 * parts ? constant_of(size) / parts / 64 * 64 : constant_of(size) / parts;
     return part > 1 ? in_parts(b, op, x, axes, axis, part) : ir_reduce(b, op, x, axes);
 }
 
@@ -115,20 +117,21 @@ static node *scattered_in_parts(lowering *l, builder *b, node *const *operands, 
     extent length = shape_of(index)[axis];
     double volume = typical_volume(l, index->rank, shape_of(index));
     if (threads == 1 || !is_constant(length) || base->rank + 2 > LZ_MAX_RANK / 2 || volume < LEAST_SPLIT_VOLUME ||
-        length < 2 * threads || volume > (double)length * threads * CACHE_LINE / 4 ||
+        constant_of(length) < 2 * threads || volume > (double)constant_of(length) * threads * CACHE_LINE / 4 ||
         8 * threads * typical_volume(l, base->rank, shape_of(base)) > volume || is_half(base->dtype) ||
         kind_of(base->dtype) == KIND_BOOL || shape_component_axis(l->symbols, index->rank, shape_of(index)) != NO_AXIS)
         return NULL;
-    int64_t part = length / threads;
-    extent shape[LZ_MAX_RANK] = {length / part};
+    int64_t part = constant_of(length) / threads;
+    extent shape[LZ_MAX_RANK] = {extent_of(constant_of(length) / part)};
     memcpy(shape + 1, shape_of(base), sizeof(extent) * base->rank);
     /* Only negative zero leaves every number as it is. */
     node *zeros = ir_broadcast(b, ir_constant_like(b, base, -0.0), base->rank + 1, shape, first_axes(base->rank) << 1);
     node *index_parts = cut_into_parts(b, index, axis, part), *rest = after_parts(b, index, axis, part);
     node *parts = ir_scatter(b, OP_SCATTER_ADD, zeros, index_parts, cut_into_parts(b, values, axis, part), axis + 1);
     node *most = base;
-    for (int64_t i = 0; i < shape[0]; i++)
-        most = ir_binary(b, OP_ADD, most, ir_reshape(b, ir_slice(b, parts, 0, i, 1), base->rank, shape_of(base)));
+    for (int64_t i = 0; i < constant_of(shape[0]); i++)
+        most = ir_binary(b, OP_ADD, most,
+                         ir_reshape(b, ir_slice(b, parts, 0, extent_of(i), extent_of(1)), base->rank, shape_of(base)));
     return rest ? ir_scatter(b, OP_SCATTER_ADD, most, rest, after_parts(b, values, axis, part), axis) : most;
 }
 

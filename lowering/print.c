@@ -17,7 +17,7 @@ static void print_loops(text *out, const plan *p, const call *c) {
     for (int k = 0; k < n->loop_count; k++) {
         text_add(out, "%s%s%s", k ? ", " : "", k >= n->parallel_count ? "ordered " : "",
                  k == n->vector_loop ? "vector " : "");
-        extent_print(out, &p->symbols, int_value(n->sizes[k], c->parameters));
+        extent_print(out, &p->symbols, call_extent(c, n->sizes[k]));
     }
     text_add(out, "]");
 }
@@ -43,7 +43,10 @@ static void print_call(text *out, const plan *p, const call *c) {
     switch (c->kind) {
     case CALL_NEST: print_loops(out, p, c); break;
     case CALL_PRODUCT: print_sizes(out, p, "product", c->parameters, PRODUCT_K + 1); break;
-    case CALL_CONVOLUTION: print_sizes(out, p, "convolution", c->convolution.window, 2); break;
+    case CALL_CONVOLUTION:
+        print_sizes(out, p, "convolution",
+                    (extent[]){extent_of(c->convolution.window[0]), extent_of(c->convolution.window[1])}, 2);
+        break;
     case CALL_SORT: print_sizes(out, p, "sort", c->parameters, SORT_COUNT + 1); break;
     case CALL_FOREIGN: text_add(out, "%s", call_runner(c)); break;
     case CALL_CHECK: print_sizes(out, p, "check", c->parameters, CHECK_PARAMETERS); break;

@@ -53,9 +53,9 @@ static void factor_addresses(symbols *s, const node *factor, const contraction *
 axis_set last_run(symbols *s, axis_set axes, const extent *sizes, const view_info *const *views, int view_count) {
     axis_set run = 0;
     for (int i = LZ_MAX_RANK - 1, inner = NO_AXIS; i >= 0; i--) {
-        if (!has_axis(axes, i) || sizes[i] == 1) continue;
+        if (!has_axis(axes, i) || extent_is(sizes[i], 1)) continue;
         for (int v = 0; inner != NO_AXIS && v < view_count; v++)
-            if (views[v]->strides[i] != extent_mul(s, views[v]->strides[inner], sizes[inner])) return run;
+            if (!extent_is(views[v]->strides[i], extent_mul(s, views[v]->strides[inner], sizes[inner]))) return run;
         run |= axis_bit(i);
         inner = i;
     }
@@ -67,7 +67,7 @@ static int last_axis(axis_set axes) {
 }
 
 static extent run_size(symbols *s, const contraction *c, axis_set run) {
-    extent size = 1;
+    extent size = extent_of(1);
     for (int i = 0; i < c->rank; i++)
         if (has_axis(run, i)) size = extent_mul(s, size, c->sizes[i]);
     return size;
@@ -86,12 +86,12 @@ bool factor_is_addressable(lowering *l, const node *n, int factor) {
     if (last_run(s, axes.summed, c.sizes, &views, 1) != axes.summed) return false;
     if (run != own && volume_of(l, &c, run) < LEAST_ROW_RUN) return false;
     extent summed_stride = view.strides[last_axis(axes.summed)];
-    if (!own) return summed_stride == 1;
+    if (!own) return extent_is(summed_stride, 1);
     extent own_stride = view.strides[last_axis(own)];
     int component = shape_component_axis(s, c.rank, c.sizes);
     if (component != NO_AXIS && run != axis_bit(last_axis(own))) run &= ~axis_bit(component);
-    return (summed_stride == 1 && extent_at_most(s, run_size(s, &c, axes.summed), own_stride)) ||
-           (own_stride == 1 && extent_at_most(s, run_size(s, &c, run), summed_stride));
+    return (extent_is(summed_stride, 1) && extent_at_most(s, run_size(s, &c, axes.summed), own_stride)) ||
+           (extent_is(own_stride, 1) && extent_at_most(s, run_size(s, &c, run), summed_stride));
 }
 
 static node *as_sum_of_products(lowering *l, builder *b, const contraction *c, node *x, node *y) {
@@ -107,8 +107,8 @@ static bool streams_well(lowering *l, const contraction *c, const node *matrix) 
     view_info view;
     factor_addresses(l->symbols, matrix, c, c->b, &view);
     product_axes axes = classify(c);
-    return view.strides[last_axis(axes.summed)] == 1 || volume_of(l, c, axes.batch) > 1 || is_half(matrix->dtype) ||
-           volume_of(l, c, c->b) * dtype_bytes(matrix->dtype) <= LARGEST_CACHED_BYTES;
+    return extent_is(view.strides[last_axis(axes.summed)], 1) || volume_of(l, c, axes.batch) > 1 ||
+           is_half(matrix->dtype) || volume_of(l, c, c->b) * dtype_bytes(matrix->dtype) <= LARGEST_CACHED_BYTES;
 }
 
 /* Loops multiply rows by a factor that stays in the first cache as fast as a library does, for any number
@@ -137,7 +137,7 @@ static bool mixes_few_rows(lowering *l, const contraction *c, const node *y) {
     factor_addresses(l->symbols, y, c, c->b, &view);
     axis_set run = last_run(l->symbols, axes.columns, c->sizes, &views, 1);
     return is_small_shared_factor(l, c, c->a, y) && volume_of(l, c, axes.summed) <= MOST_MIXED_ROWS && run &&
-           view.strides[last_axis(run)] == 1;
+           extent_is(view.strides[last_axis(run)], 1);
 }
 
 static bool suits_library(lowering *l, const contraction *c, const node *y) {
@@ -157,14 +157,14 @@ static node *reordered(builder *b, node *x, axis_set own, const int *order, int 
         int source = count_axes(own & first_axes(order[k]));
         map.sizes[map.rank] = shape_of(x)[source];
         map.sources[map.rank] = (int8_t)source;
-        map.steps[map.rank++] = 1;
+        map.steps[map.rank++] = extent_of(1);
     }
     return ir_view(b, x, &map);
 }
 
 static int append_axes(const contraction *c, axis_set axes, int *order, int count) {
     for (int i = 0; i < c->rank; i++)
-        if (has_axis(axes, i) && c->sizes[i] != 1) order[count++] = i;
+        if (has_axis(axes, i) && !extent_is(c->sizes[i], 1)) order[count++] = i;
     return count;
 }
 
@@ -245,7 +245,7 @@ static node *in_library_form(lowering *l, builder *b, const contraction *c, node
         back.sources[back.rank] = NO_AXIS;
         for (int k = 0; k < columns_end; k++)
             if (order[k] == i) back.sources[back.rank] = (int8_t)k;
-        back.steps[back.rank++] = 1;
+        back.steps[back.rank++] = extent_of(1);
     }
     return ir_view(b, product, &back);
 }
@@ -265,18 +265,22 @@ static bool is_shared_by_its_sum(const lowering *l, const contraction *c, lz_dty
 static node *by_parts_of_the_sum(lowering *l, builder *b, const contraction *c, node *x, node *y) {
     int axis = __builtin_ctz(classify(c).summed), threads = l->target->threads;
     if (!is_shared_by_its_sum(l, c, y->dtype) || c->rank == LZ_MAX_RANK || !is_constant(c->sizes[axis]) ||
-        c->sizes[axis] < 8 * threads || shape_component_axis(l->symbols, c->rank, c->sizes) != NO_AXIS)
+        constant_of(c->sizes[axis]) < 8 * threads || shape_component_axis(l->symbols, c->rank, c->sizes) != NO_AXIS)
         return NULL;
-    int64_t part = c->sizes[axis] / threads;
+    int64_t part = constant_of(c->sizes[axis]) / threads;
     int in_x = count_axes(c->a & first_axes(axis)), in_y = count_axes(c->b & first_axes(axis));
-    contraction parts = {c->rank + 1, c->a << 1 | 1, c->b << 1 | 1, c->result << 1 | 1, {c->sizes[axis] / part}},
+    contraction parts = {c->rank + 1,
+                         c->a << 1 | 1,
+                         c->b << 1 | 1,
+                         c->result << 1 | 1,
+                         {extent_of(constant_of(c->sizes[axis]) / part)}},
                 rest = *c;
     memcpy(parts.sizes + 1, c->sizes, sizeof(extent) * c->rank);
-    parts.sizes[axis + 1] = part;
+    parts.sizes[axis + 1] = extent_of(part);
     node *x_parts = cut_into_parts(b, x, in_x, part);
     node *most = in_library_form(l, b, &parts, x_parts, cut_into_parts(b, y, in_y, part));
     most = prepare_reduction(l, b, OP_SUM, most, axis_bit(0));
-    rest.sizes[axis] %= part;
+    rest.sizes[axis] = extent_of(constant_of(c->sizes[axis]) % part);
     node *x_rest = after_parts(b, x, in_x, part);
     return x_rest ? ir_binary(b, OP_ADD, most, as_sum_of_products(l, b, &rest, x_rest, after_parts(b, y, in_y, part)))
                   : most;
@@ -304,7 +308,7 @@ static node *with_adjacent_columns(lowering *l, builder *b, const contraction *c
     const view_info *views = &view;
     factor_addresses(l->symbols, y, c, c->b, &view);
     axis_set run = last_run(l->symbols, axes.columns, c->sizes, &views, 1);
-    if (!run || (view.strides[last_axis(run)] == 1 && volume_of(l, c, run) == volume_of(l, c, axes.columns) &&
+    if (!run || (extent_is(view.strides[last_axis(run)], 1) && volume_of(l, c, run) == volume_of(l, c, axes.columns) &&
                  !is_half(y->dtype)))
         return y;
     int order[LZ_MAX_RANK], back[LZ_MAX_RANK], count = 0;

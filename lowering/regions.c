@@ -36,8 +36,10 @@ static int take_region(planner *p, memory *m) {
         int index = free->items[i];
         extent *bytes = &p->regions.items[index].bytes;
         bool are_constant = is_constant(*bytes) && is_constant(m->bytes);
-        if (*bytes != m->bytes && !(are_constant && (m->is_tile || *bytes <= 4 * m->bytes))) continue;
-        if (are_constant) *bytes = larger(*bytes, m->bytes);
+        if (!extent_is(*bytes, m->bytes) &&
+            !(are_constant && (m->is_tile || constant_of(*bytes) <= 4 * constant_of(m->bytes))))
+            continue;
+        if (are_constant) *bytes = extent_of(larger(constant_of(*bytes), constant_of(m->bytes)));
         memmove(&free->items[i], &free->items[i + 1], sizeof(int) * (--free->count - i));
         return index;
     }
@@ -65,7 +67,7 @@ static void settle(const lowering *l, address *a) {
 void assign_regions(lowering *l) {
     plan *out = l->plan;
     planner p = {l};
-    add_region(&p, (region){REGION_SCALARS, 0, (extent)sizeof(number) * out->scalar_count});
+    add_region(&p, (region){REGION_SCALARS, 0, extent_of((int64_t)sizeof(number) * out->scalar_count)});
     for (const step *s = out->steps; s < out->steps + out->step_count; s++)
         for (const call *c = s->calls; c < s->calls + s->call_count; c++)
             for (int i = 0; i < c->pointer_count; i++)

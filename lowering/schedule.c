@@ -59,7 +59,8 @@ static bool survives_overwriting(lowering *l, const stage *s, const term *load) 
     view_info read, written;
     row_major_addresses(l, load, &read);
     row_major_addresses(l, s->store, &written);
-    return read.offset == written.offset && !memcmp(read.strides, written.strides, sizeof(extent) * s->loop_count);
+    return extent_is(read.offset, written.offset) &&
+           !memcmp(read.strides, written.strides, sizeof(extent) * s->loop_count);
 }
 
 static bool overlaps(lowering *l, const stage *s, const value *v) {

@@ -15,7 +15,7 @@ static bool maps_equal(const void *a, const void *b) {
 static const axis_map *intern_map(lowering *l, const axis_map *map) {
     uint64_t hash = hash_bytes(map->rank, map->starts, sizeof(extent) * map->source_rank);
     for (int i = 0; i < map->rank; i++)
-        hash = hash_word(hash_word(hash, map->sizes[i]), (uint64_t)map->steps[i] * 16 + map->sources[i]);
+        hash = hash_word(hash_word(hash, map->sizes[i].code), (uint64_t)map->steps[i].code * 16 + map->sources[i]);
     void **place = table_place(&l->maps, &l->arena, hash, map, maps_equal);
     if (!*place) *place = arena_copy(&l->arena, map, sizeof *map);
     return *place;
@@ -77,10 +77,10 @@ static stage *new_stage(lowering *l, const node *n, int rank, const extent *size
     *s = (stage){.node = n, .combiner = OP_COPY, .component_loop = NO_AXIS};
     axis_map map = {.source_rank = rank};
     for (int i = 0; i < rank; i++) {
-        if (sizes[i] == 1) continue;
+        if (extent_is(sizes[i], 1)) continue;
         s->ordered |= (axis_set)has_axis(ordered, i) << map.rank;
         s->sizes[map.rank] = map.sizes[map.rank] = sizes[i];
-        map.steps[map.rank] = 1;
+        map.steps[map.rank] = extent_of(1);
         map.sources[map.rank++] = (int8_t)i;
     }
     s->loop_count = map.rank;
@@ -100,16 +100,16 @@ static const axis_map *indirected(lowering *l, stage *s, const axis_map *map, in
     if (slot == LZ_MAX_RANK) fail(l->arena.failure, LZ_ERROR_LIMIT, "an indexed tensor has too many dimensions");
     LIST_PUSH(&l->arena, s->indirections, (indirection){index, bound});
     for (int i = 0; i < slot; i++) {
-        if (i >= map->rank) result.sizes[i] = 1;
+        if (i >= map->rank) result.sizes[i] = extent_of(1);
         if (i < map->rank && map->sources[i] != axis) continue;
         result.sources[i] = NO_AXIS;
-        result.steps[i] = 0;
+        result.steps[i] = extent_of(0);
     }
     result.rank = slot + 1;
     result.sizes[slot] = bound;
-    result.steps[slot] = bound != 1;
-    result.sources[slot] = (int8_t)(bound != 1 ? axis : NO_AXIS);
-    result.starts[axis] = 0;
+    result.steps[slot] = extent_of(!extent_is(bound, 1));
+    result.sources[slot] = (int8_t)(!extent_is(bound, 1) ? axis : NO_AXIS);
+    result.starts[axis] = extent_of(0);
     return intern_map(l, &result);
 }
 
@@ -135,7 +135,7 @@ static void expand(walk *w, term *t) {
 
 /* An operand that a library reads from memory, through the view that it is if `is_addressable`. */
 static term *demand_in_memory(walk *w, stage *s, const node *n, const axis_map *map, bool is_addressable) {
-    if (n->op == OP_VIEW && is_addressable && !hidden_components(w->l->symbols, n)) {
+    if (n->op == OP_VIEW && is_addressable && extent_is(hidden_components(w->l->symbols, n), 0)) {
         axis_map view;
         node_map(n, &view);
         map = composed(w->l, map, &view);
@@ -239,8 +239,8 @@ static bool keeps_core(const node *n, int core) {
     node_map(n, &map);
     int shift = map.source_rank - map.rank;
     for (int i = map.rank - core; i < map.rank; i++)
-        if (i + shift < 0 || map.sizes[i] != shape_of(n->operands[0])[i + shift] ||
-            (map.sizes[i] != 1 && (map.sources[i] != i + shift || map.steps[i] != 1)))
+        if (i + shift < 0 || !extent_is(map.sizes[i], shape_of(n->operands[0])[i + shift]) ||
+            (!extent_is(map.sizes[i], 1) && (map.sources[i] != i + shift || !extent_is(map.steps[i], 1))))
             return false;
     return true;
 }
@@ -296,7 +296,7 @@ static stage *check_stage(walk *w, const node *n) {
 static extent components_in(const symbols *s, const extent *extents, int count) {
     for (int i = 0; i < count; i++)
         if (is_ragged(s, extents[i])) return polynomial_of(s, extents[i])->count;
-    return 0;
+    return extent_of(0);
 }
 
 /* Works out what follows from a stage's finished terms. */
@@ -306,21 +306,23 @@ static void finish_stage(lowering *l, stage *s) {
     if (s->kind == STAGE_FOREIGN) s->cost = foreign_cost(l, s->node);
     for (int i = 0; i < s->terms.count + (s->store != NULL); i++) {
         const term *t = i < s->terms.count ? s->terms.items[i] : s->store;
-        if (!count)
+        if (extent_is(count, 0))
             count = t->value ? components_in(l->symbols, shape_of(t->node), t->node->rank)
-                             : components_in(l->symbols, attributes_of(t->node), t->node->extent_count - t->node->rank);
-        if (!count) count = components_in(l->symbols, t->map->steps, t->map->rank);
-        if (!count) count = components_in(l->symbols, t->map->starts, t->map->source_rank);
+                             : components_in(l->symbols, shape_of(t->node) + t->node->rank,
+                                             t->node->extent_count - t->node->rank);
+        if (extent_is(count, 0)) count = components_in(l->symbols, t->map->steps, t->map->rank);
+        if (extent_is(count, 0)) count = components_in(l->symbols, t->map->starts, t->map->source_rank);
         bool is_reused = moving_loops(t) != first_axes(s->loop_count);
         if (!t->value) s->cost += op_table[t->node->op].cost;
         if (t->value && (!is_reused || is_indirect(t))) s->cost += ACCESS_COST * (is_indirect(t) ? 4 : 1);
     }
     if (s->combiner == OP_CUMSUM) s->cost *= 8;
     if (s->store && dtype_bytes(s->store->node->dtype) > 4) s->cost *= dtype_bytes(s->store->node->dtype) / 4;
-    if (s->kind == STAGE_CHECK && !count) count = components_in(l->symbols, attributes_of(s->node), 1);
-    for (int loop = s->loop_count - 1; count && loop >= 0; loop--)
-        if (s->sizes[loop] == count) s->component_loop = loop;
-    if (count && (s->component_loop == NO_AXIS || has_axis(s->ordered, s->component_loop)))
+    if (s->kind == STAGE_CHECK && extent_is(count, 0))
+        count = components_in(l->symbols, shape_of(s->node) + s->node->rank, 1);
+    for (int loop = s->loop_count - 1; !extent_is(count, 0) && loop >= 0; loop--)
+        if (extent_is(s->sizes[loop], count)) s->component_loop = loop;
+    if (!extent_is(count, 0) && (s->component_loop == NO_AXIS || has_axis(s->ordered, s->component_loop)))
         fail(l->arena.failure, LZ_ERROR_UNSUPPORTED, "%s cannot work across the components of a nested tensor",
              op_table[s->node->op].name);
 }
@@ -333,7 +335,7 @@ double volume_along(const lowering *l, const stage *s, axis_set loops) {
 }
 
 extent block_volume(const lowering *l, const stage *s, axis_set loops) {
-    extent volume = 1;
+    extent volume = extent_of(1);
     for (int i = 0; i < s->loop_count; i++)
         if (has_axis(loops, i)) volume = extent_mul(l->symbols, volume, s->block_sizes[i]);
     return volume;

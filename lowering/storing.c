@@ -56,7 +56,7 @@ static bool is_expansion(const walk *w, const node *n) {
 static axis_set sharing_loop(const term *t) {
     const stage *s = t->stage;
     for (int i = 0; reduces(s) && i < s->loop_count; i++)
-        if (!has_axis(s->ordered, i) && t->map->sources[i] == NO_AXIS && is_constant(s->sizes[i]) && s->sizes[i] <= 4)
+        if (!has_axis(s->ordered, i) && t->map->sources[i] == NO_AXIS && is_constant_in(s->sizes[i], 0, 4))
             return axis_bit(i);
     return 0;
 }
@@ -78,11 +78,12 @@ static bool is_worth_storing(const walk *w, const node *n) {
 /* Whether every stage reaches `n` one component at a time, by a parallel loop. */
 static bool terms_keep_components(const walk *w, const node *n, extent count) {
     int axis = 0;
-    while (axis < n->rank && shape_of(n)[axis] != count) axis++;
+    while (axis < n->rank && !extent_is(shape_of(n)[axis], count)) axis++;
     for (const term *t = w->terms[n->id]; t; t = t->next) {
         int loop = 0;
-        while (loop < t->stage->loop_count && t->stage->sizes[loop] != count) loop++;
-        if (loop == t->stage->loop_count || has_axis(t->stage->ordered, loop) || t->map->steps[loop] != 1) return false;
+        while (loop < t->stage->loop_count && !extent_is(t->stage->sizes[loop], count)) loop++;
+        if (loop == t->stage->loop_count || has_axis(t->stage->ordered, loop) || !extent_is(t->map->steps[loop], 1))
+            return false;
         for (int i = 0; i < t->map->rank; i++)
             if ((t->map->sources[i] == axis) != (i == loop)) return false;
     }
@@ -109,7 +110,7 @@ reason reason_to_store(walk *w, const node *n) {
     if (w->must_store[n->id]) return w->must_store[n->id];
     if (!can_be_inlined(n)) return n->op == OP_COPY ? REASON_COPY_LAYOUT : REASON_STORED_PRIMITIVE;
     extent count = hidden_components(w->l->symbols, n);
-    if (count && !terms_keep_components(w, n, count)) return REASON_STORED_PRIMITIVE;
+    if (!extent_is(count, 0) && !terms_keep_components(w, n, count)) return REASON_STORED_PRIMITIVE;
     if (n->op == OP_VIEW) return is_read_across_write(w, n) ? REASON_COPY_OVERLAP : REASON_NONE;
     if (!n->arity || n->op == OP_CHECK) return REASON_NONE;
     if (is_worth_storing(w, n)) return REASON_STORED_REUSED;

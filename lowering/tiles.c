@@ -7,8 +7,8 @@ static bool walks_whole_axes(const cluster *c, const term *t) {
     for (int axis = 0; axis < LZ_MAX_RANK; axis++) {
         if (!has_axis(c->shared, axis)) continue;
         int loop = t->stage->shared_loops[axis], source = t->map->sources[loop];
-        if (source == NO_AXIS || t->map->steps[loop] != 1 || t->map->starts[source] != 0 ||
-            t->map->sizes[loop] != shape_of(t->value->node)[source])
+        if (source == NO_AXIS || !extent_is(t->map->steps[loop], 1) || !extent_is(t->map->starts[source], 0) ||
+            !extent_is(t->map->sizes[loop], shape_of(t->value->node)[source]))
             return false;
     }
     return true;
@@ -67,15 +67,17 @@ void reuse_tiles(const cluster *c) {
 /* Whether `load` touches, in every block, just the bytes that `store` would if they were of one memory. */
 static bool has_same_footprint(const cluster *c, const term *load, const term *store) {
     axis_set mine = moving_loops(load), theirs = moving_loops(store);
-    if (is_indirect(load) || load->flat->offset != store->flat->offset) return false;
+    if (is_indirect(load) || !extent_is(load->flat->offset, store->flat->offset)) return false;
     for (int turn = 0; turn < LZ_MAX_RANK + load->stage->loop_count; turn++) { /* the shared axes, and then the rest */
         bool is_shared = turn < LZ_MAX_RANK;
         if (is_shared ? !has_axis(c->shared, turn) : !has_axis(mine, turn - LZ_MAX_RANK)) continue;
         int i = is_shared ? load->stage->shared_loops[turn] : turn - LZ_MAX_RANK;
         int j = is_shared ? store->stage->shared_loops[turn] : 0;
-        while (!is_shared && j + 1 < store->stage->loop_count && store->flat->strides[j] != load->flat->strides[i]) j++;
-        if (!has_axis(theirs, j) || store->flat->strides[j] != load->flat->strides[i] ||
-            store->stage->sizes[j] != load->stage->sizes[i])
+        while (!is_shared && j + 1 < store->stage->loop_count &&
+               !extent_is(store->flat->strides[j], load->flat->strides[i]))
+            j++;
+        if (!has_axis(theirs, j) || !extent_is(store->flat->strides[j], load->flat->strides[i]) ||
+            !extent_is(store->stage->sizes[j], load->stage->sizes[i]))
             return false;
         mine &= ~axis_bit(i);
         theirs &= ~axis_bit(j);
@@ -91,8 +93,8 @@ static bool is_intermediate(const memory *m) {
 static bool is_spent(const lowering *l, const cluster *c, int first, const memory *m, const term *store) {
     const memory *fresh = memory_of(store);
     if (!is_intermediate(m) || m->last_user != c || m->node->dtype != fresh->node->dtype ||
-        shape_volume(l->symbols, m->node->rank, shape_of(m->node)) !=
-            shape_volume(l->symbols, fresh->node->rank, shape_of(fresh->node)))
+        !extent_is(shape_volume(l->symbols, m->node->rank, shape_of(m->node)),
+                   shape_volume(l->symbols, fresh->node->rank, shape_of(fresh->node))))
         return false;
     for (int k = 0; k < c->stages.count; k++)
         for (int i = 0; i < access_count(c->stages.items[k]); i++) {
@@ -127,16 +129,16 @@ static void size_tile(const lowering *l, const cluster *c, const term *t, bool i
     memcpy(sizes, shape_of(n), sizeof(extent) * n->rank);
     for (const cluster_axis *axis = c->axes; axis < c->axes + c->axis_count; axis++) {
         for (int part = 0; part < LZ_MAX_RANK; part++)
-            if (has_axis(axis->parts, part)) sizes[t->map->sources[t->stage->shared_loops[part]]] = 1;
+            if (has_axis(axis->parts, part)) sizes[t->map->sources[t->stage->shared_loops[part]]] = extent_of(1);
         bool is_cut =
             axis->block && (is_padded || axis->is_component || extent_hint(l->symbols, axis->size) >= axis->block);
-        sizes[t->map->sources[loop_for(t->stage, axis)]] = is_cut ? axis->block : axis->size;
+        sizes[t->map->sources[loop_for(t->stage, axis)]] = is_cut ? extent_of(axis->block) : axis->size;
     }
 }
 
 void lay_out_tile(lowering *l, const cluster *c, const term *t, bool across) {
     memory *m = memory_of(t);
-    extent sizes[LZ_MAX_RANK], stride = 1;
+    extent sizes[LZ_MAX_RANK], stride = extent_of(1);
     int rank = m->node->rank;
     size_tile(l, c, t, true, sizes);
     if (typical_volume(l, rank, sizes) * dtype_bytes(m->node->dtype) > LARGEST_PADDED_TILE_BYTES)
@@ -146,7 +148,8 @@ void lay_out_tile(lowering *l, const cluster *c, const term *t, bool across) {
     if (m->image.channels) {
         extent whole[LZ_MAX_RANK];
         value_strides(l, t, whole);
-        for (int j = 0; j < rank; j++) innermost = whole[j] == 1 && shape_of(m->node)[j] > 1 ? j : innermost;
+        for (int j = 0; j < rank; j++)
+            innermost = extent_is(whole[j], 1) && is_constant_in(shape_of(m->node)[j], 2, INT64_MAX) ? j : innermost;
     }
     if (!m->tile_strides) m->tile_strides = ARENA_NEW(&l->arena, extent, rank);
     for (int k = rank; k >= 0; k--) {

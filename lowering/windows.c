@@ -10,13 +10,13 @@ static node *without_padding(node *n, int spatial, convolution_spec *spec) {
     node_map(n, &map);
     if (map.rank != n->rank) return n;
     for (int i = 0; i < map.rank; i++) {
-        if (map.sizes[i] != 1 && (map.sources[i] != i || map.steps[i] != 1)) return n;
+        if (!extent_is(map.sizes[i], 1) && (map.sources[i] != i || !extent_is(map.steps[i], 1))) return n;
         if (!is_constant(map.starts[i]) || !is_constant(map.sizes[i])) return n;
-        if (i < map.rank - spatial && map.sizes[i] != shape_of(n)[i]) return n;
+        if (i < map.rank - spatial && !extent_is(map.sizes[i], shape_of(n)[i])) return n;
     }
     for (int d = 2 - spatial; d < 2; d++) {
-        spec->padding[d] = map.starts[map.rank - 2 + d];
-        spec->source[d] = map.sizes[map.rank - 2 + d];
+        spec->padding[d] = constant_of(map.starts[map.rank - 2 + d]);
+        spec->source[d] = constant_of(map.sizes[map.rank - 2 + d]);
     }
     return n->operands[1];
 }
@@ -30,7 +30,7 @@ static bool match_factors(const lowering *l, const contraction *c, const node *w
     node *source = windows->operands[0];
     if (source->rank < spatial) return false;
     for (int i = 0; i < windows->extent_count; i++)
-        if (!is_constant(windows->ints[i])) return false;
+        if (!is_constant(extent_in(windows, i))) return false;
     for (int i = 0; i < source->rank; i++)
         if (!is_constant(shape_of(source)[i])) return false;
     axis_map spread, own_map, map;
@@ -43,32 +43,34 @@ static bool match_factors(const lowering *l, const contraction *c, const node *w
     map_addresses(l->symbols, &map, strides, &view);
 
     axis_set shared = c->a & c->b;
-    convolution_spec spec = {1, 1, c->sizes[input], 1, {1, 1}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
+    convolution_spec spec = {1, 1, constant_of(c->sizes[input]), 1, {1, 1}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
     int64_t expected = 1;
     for (int d = 1; d >= 2 - spatial; d--) {
         int out = input - 2 + d, window = c->rank - 2 + d, source_axis = source->rank - 2 + d;
-        if (!has_axis(own & ~shared, out) || map.starts[source_axis]) return false;
-        if ((c->sizes[out] > 1 && map.sources[out] != source_axis) ||
-            (c->sizes[window] > 1 && map.sources[window] != source_axis) || map.steps[out] < 0 || map.steps[window] < 0)
+        if (!has_axis(own & ~shared, out) || !extent_is(map.starts[source_axis], 0)) return false;
+        if ((constant_of(c->sizes[out]) > 1 && map.sources[out] != source_axis) ||
+            (constant_of(c->sizes[window]) > 1 && map.sources[window] != source_axis) ||
+            constant_of(map.steps[out]) < 0 || constant_of(map.steps[window]) < 0)
             return false;
-        spec.source[d] = shape_of(source)[source_axis];
-        spec.result[d] = c->sizes[out];
-        spec.window[d] = c->sizes[window];
-        spec.stride[d] = c->sizes[out] > 1 ? map.steps[out] : spec.source[d];
-        spec.dilation[d] = larger(map.steps[window], 1);
+        spec.source[d] = constant_of(shape_of(source)[source_axis]);
+        spec.result[d] = constant_of(c->sizes[out]);
+        spec.window[d] = constant_of(c->sizes[window]);
+        spec.stride[d] = constant_of(c->sizes[out]) > 1 ? constant_of(map.steps[out]) : spec.source[d];
+        spec.dilation[d] = larger(constant_of(map.steps[window]), 1);
         expected *= spec.source[d];
     }
-    if (spec.inputs > 1 && view.strides[input] != expected) return false;
+    if (spec.inputs > 1 && !extent_is(view.strides[input], expected)) return false;
     expected *= spec.inputs;
     for (int i = position - 1, latest_kind = 0; i >= 0; i--) {
         int kind = !has_axis(own, i) ? 0 : has_axis(shared, i) ? 1 : 2;
-        if (c->sizes[i] == 1) continue;
-        if (!is_constant(c->sizes[i]) || kind < latest_kind || (kind && view.strides[i] != expected)) return false;
-        *(kind == 0 ? &spec.outputs : kind == 1 ? &spec.groups : &spec.batch) *= c->sizes[i];
-        if (kind) expected *= c->sizes[i];
+        if (extent_is(c->sizes[i], 1)) continue;
+        if (!is_constant(c->sizes[i]) || kind < latest_kind || (kind && !extent_is(view.strides[i], expected)))
+            return false;
+        *(kind == 0 ? &spec.outputs : kind == 1 ? &spec.groups : &spec.batch) *= constant_of(c->sizes[i]);
+        if (kind) expected *= constant_of(c->sizes[i]);
         latest_kind = kind;
     }
-    if (view.offset || spec.window[0] * spec.window[1] == 1) return false;
+    if (!extent_is(view.offset, 0) || spec.window[0] * spec.window[1] == 1) return false;
     match->source = without_padding(source, spatial, &spec);
     match->spec = spec;
     return l->target->convolves(&spec);

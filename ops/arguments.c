@@ -66,7 +66,8 @@ bool take_shape(builder *b, lz_ints list, extents *shape) {
     shape->rank = list.count;
     int64_t volume = 1;
     for (int i = 0; i < list.count; i++) {
-        int64_t size = shape->sizes[i] = list.values[i];
+        int64_t size = list.values[i];
+        shape->sizes[i] = extent_of(size);
         if (size < 0) return BAD_ARGUMENT(b, "the size of dimension %d is negative: %" PRId64, i, size);
         if (__builtin_mul_overflow(volume, larger(size, 1), &volume) || volume > LZ_MAX_ELEMENTS)
             return fail(b->failure, LZ_ERROR_LIMIT, "the shape has more than 2^48 elements");
@@ -81,11 +82,11 @@ bool check_rank(const tensor *t, const char *role, int rank) {
 
 static shape_name component_shape(const symbols *s, outline shape, extent count, int64_t component) {
     extent sizes[LZ_MAX_RANK];
-    int skipped = shape.rank && shape.sizes[0] == count;
+    int skipped = shape.rank && extent_is(shape.sizes[0], count);
     for (int i = skipped; i < shape.rank; i++) {
         extent size = shape.sizes[i];
         bool is_foreign = is_ragged(s, size) && component >= extent_components(s, s->bindings, size);
-        sizes[i] = is_foreign ? size : extent_evaluate(s, s->bindings, size, component);
+        sizes[i] = is_foreign ? size : extent_of(extent_evaluate(s, s->bindings, size, component));
     }
     return shape_describe(s, shape.rank - skipped, sizes + skipped);
 }
@@ -106,7 +107,7 @@ bool refuse_sizes(builder *b, const char *cause, outline x, outline y, extent of
 }
 
 bool check_same_shape(builder *b, outline x, outline y) {
-    if (x.rank != y.rank) return refuse_sizes(b, "differ", x, y, 0, 0);
+    if (x.rank != y.rank) return refuse_sizes(b, "differ", x, y, extent_of(0), extent_of(0));
     for (int i = 0; i < x.rank; i++)
         if (!extent_equal(b->symbols, x.sizes[i], y.sizes[i]))
             return refuse_sizes(b, "differ", x, y, x.sizes[i], y.sizes[i]);
@@ -121,20 +122,20 @@ bool check_expands(builder *b, outline from, outline to) {
     static const char cause[] = "do not match: the first must broadcast to the second";
     symbols *s = b->symbols;
     int lead = to.rank - from.rank;
-    if (lead < 0 || (has_ragged_size(s, from) && (lead || from.sizes[0] != to.sizes[0]) &&
+    if (lead < 0 || (has_ragged_size(s, from) && (lead || !extent_is(from.sizes[0], to.sizes[0])) &&
                      (lead || !has_ragged_size(s, to) || !extent_equal(s, from.sizes[0], to.sizes[0]))))
-        return refuse_sizes(b, cause, from, to, 0, 0);
+        return refuse_sizes(b, cause, from, to, extent_of(0), extent_of(0));
     for (int i = 0; i < from.rank; i++) {
         extent size = from.sizes[i], wanted = to.sizes[lead + i];
-        if (size != 1 && !extent_equal(s, size, wanted) && !extent_equal(s, size, 1))
+        if (!extent_is(size, 1) && !extent_equal(s, size, wanted) && !extent_equal(s, size, 1))
             return refuse_sizes(b, cause, from, to, size, wanted);
     }
     return true;
 }
 
 bool broadcast_size(symbols *s, extent x, extent y, extent *result) {
-    if (x == y || x == 1 || y == 1)
-        *result = x == 1 ? y : x;
+    if (extent_is(x, y) || extent_is(x, 1) || extent_is(y, 1))
+        *result = extent_is(x, 1) ? y : x;
     else if (extent_equal(s, x, y))
         *result = is_ragged(s, y) && !is_ragged(s, x) ? y : common_size(x, y);
     else if (extent_equal(s, x, 1))
@@ -152,7 +153,7 @@ bool broadcast_shape(builder *b, const tensor *const *tensors, int count, extent
     for (int k = 0; k < count; k++)
         if (tensors[k] && tensors[k]->view.rank > rank) rank = tensors[k]->view.rank;
     extent *sizes = shape->sizes;
-    for (int i = 0; i < rank; i++) sizes[i] = 1;
+    for (int i = 0; i < rank; i++) sizes[i] = extent_of(1);
     shape->rank = rank;
     const tensor *nested = NULL;
     for (int k = 0, seen = 0; k < count; k++) {

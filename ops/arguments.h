@@ -34,7 +34,7 @@ bool take_list(const lz_tensor *handles, int64_t count, lz_context **ctx);
 /* ---- Integers and dimensions ---- */
 
 /* A caller's integer as an extent. What it clamps is out of range for every use. */
-static inline extent bounded(int64_t value) {
+static inline int64_t bounded(int64_t value) {
     return larger(smaller(value, INT64_C(1) << 60), -(INT64_C(1) << 60));
 }
 

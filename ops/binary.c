@@ -34,10 +34,10 @@ static inline bool leads(const tensor *x, const tensor *y) {
     if ((x->dtype != LZ_FLOAT32 && x->dtype != LZ_FLOAT64) || x->is_number || x->is_nested || y->is_nested ||
         lead < 0 || (x->dtype != y->dtype && (!y->is_number || y->dtype == LZ_BOOL || y->dtype > LZ_FLOAT64)))
         return false;
-    extent outer = INT64_MAX;
-    for (int i = 0; i < x->view.rank; outer = x->view.strides[i++])
-        if (x->view.strides[i] >= outer || x->view.strides[i] <= 0 ||
-            (i >= lead && x->view.sizes[i] != y->view.sizes[i - lead]))
+    int64_t outer = INT64_MAX;
+    for (int i = 0; i < x->view.rank; outer = constant_of(x->view.strides[i++]))
+        if (!is_constant_in(x->view.strides[i], 1, outer - 1) ||
+            (i >= lead && !extent_is(x->view.sizes[i], y->view.sizes[i - lead])))
             return false;
     return true;
 }

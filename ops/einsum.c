@@ -64,7 +64,7 @@ static bool parse_operand(einsum *e, int index, const tensor *t) {
     if (ellipsis != NO_AXIS) insert_ellipsis(term, ellipsis, t->view.rank - term->rank);
     for (int i = 0; i < term->rank; i++) {
         extent *size = &e->sizes[term->labels[i]];
-        if (!e->uses[term->labels[i]]++) *size = 1;
+        if (!e->uses[term->labels[i]]++) *size = extent_of(1);
         if (!broadcast_size(symbols_of(t), *size, t->view.sizes[i], size))
             return BAD_ARGUMENT(e->builder, "dimension %d of operand %d, of shape %s, does not match an earlier size",
                                 i, index, TENSOR_SHAPE_TEXT(t));

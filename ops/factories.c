@@ -92,7 +92,7 @@ lz_tensor lz_eye(lz_context *ctx, int64_t rows, int64_t columns, lz_dtype dtype)
     builder *b = n.builder;
     if (!b) return op_failed(ctx, n.name);
     const extent *sizes = n.shape.sizes;
-    lz_dtype counter = counting_dtype(b, larger(sizes[0], sizes[1]));
+    lz_dtype counter = counting_dtype(b, extent_of(larger(rows, columns)));
     return blank_result(&n, equals(b, ir_iota(b, counter, 2, sizes, 0), ir_iota(b, counter, 2, sizes, 1)));
 }
 
@@ -110,8 +110,8 @@ static bool count_integer_range(builder *b, const tensor *const *range, extent *
         if (tensor_known_extent(range[i], &values[i])) continue;
         number value;
         if (!tensor_demand_number(range[i], &value)) return false;
-        if (value.integer != bounded(value.integer)) return refuse_range(b);
-        values[i] = value.integer;
+        if (!extent_is(value.integer, bounded(value.integer))) return refuse_range(b);
+        values[i] = extent_of(value.integer);
     }
     int64_t step = bounded(extent_pin(s, values[2])), stride = step < 0 ? -step : step;
     extent distance = extent_sub(s, values[step > 0], values[step <= 0]);
@@ -130,7 +130,7 @@ static bool count_real_range(builder *b, const tensor *const *range, bool trunca
     }
     double steps = (values[1] - values[0]) / values[2];
     if (!(steps >= 0 && isfinite(steps)) || (truncates && !trunc(values[2]))) return refuse_range(b);
-    *count = (int64_t)fmin(ceil(steps), 0x1p60);
+    *count = extent_of((int64_t)fmin(ceil(steps), 0x1p60));
     return true;
 }
 
@@ -157,12 +157,13 @@ lz_tensor lz_arange(lz_tensor start, lz_tensor end, lz_tensor step, lz_dtype dty
 
 /* Each half counts from its own end, so that both ends are exact. */
 static node *evenly_spaced(builder *b, node *start, node *end, int64_t steps) {
-    outline shape = {1, &steps};
+    extent length = extent_of(steps);
+    outline shape = {1, &length};
     if (!start || steps <= 1) return expanded(b, start, shape);
-    node *stride = expanded(b, ratio(b, minus(b, end, start), extent_like(b, start, steps - 1)), shape);
-    node *index = ir_iota(b, counting_dtype(b, steps), 1, &steps, 0);
+    node *stride = expanded(b, ratio(b, minus(b, end, start), extent_like(b, start, extent_of(steps - 1))), shape);
+    node *index = ir_iota(b, counting_dtype(b, length), 1, &length, 0);
     node *is_early = below(b, index, integer_like(b, index, steps / 2));
-    node *distance = ir_where(b, is_early, index, minus(b, index, extent_like(b, index, steps - 1)));
+    node *distance = ir_where(b, is_early, index, minus(b, index, extent_like(b, index, extent_of(steps - 1))));
     node *origin = ir_where(b, is_early, expanded(b, start, shape), expanded(b, end, shape));
     return plus(b, origin, product(b, stride, ir_cast(b, distance, start->dtype)));
 }

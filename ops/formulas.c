@@ -32,7 +32,7 @@ node *converted(builder *b, node *x, lz_dtype dtype) {
 
 static bool has_shape(outline own, outline shape) {
     bool is_same = own.rank == shape.rank;
-    for (int i = 0; is_same && i < own.rank; i++) is_same = own.sizes[i] == shape.sizes[i];
+    for (int i = 0; is_same && i < own.rank; i++) is_same = extent_is(own.sizes[i], shape.sizes[i]);
     return is_same;
 }
 
@@ -43,9 +43,9 @@ node *expanded(builder *b, node *x, outline shape) {
     map_broadcast(&map, shape.rank, shape.sizes, first_axes(shape.rank) & ~first_axes(lead));
     for (int i = lead; i < shape.rank; i++) {
         extent size = shape_of(x)[i - lead];
-        if (size != 1 && extent_equal(b->symbols, size, shape.sizes[i])) continue;
+        if (!extent_is(size, 1) && extent_equal(b->symbols, size, shape.sizes[i])) continue;
         map.sources[i] = NO_AXIS;
-        map.steps[i] = 0;
+        map.steps[i] = extent_of(0);
     }
     return ir_view(b, x, &map);
 }
@@ -91,7 +91,7 @@ node *with_unit_axes(builder *b, node *x, axis_set axes) {
     int rank = x->rank + count_axes(axes);
     if (!check_rank_limit(b, rank)) return NULL;
     extent sizes[LZ_MAX_RANK];
-    for (int i = 0, next = 0; i < rank; i++) sizes[i] = has_axis(axes, i) ? 1 : shape_of(x)[next++];
+    for (int i = 0, next = 0; i < rank; i++) sizes[i] = has_axis(axes, i) ? extent_of(1) : shape_of(x)[next++];
     return ir_broadcast(b, x, rank, sizes, first_axes(rank) & ~axes);
 }
 
@@ -179,13 +179,13 @@ node *row_major_index(builder *b, lz_dtype dtype, outline shape, axis_set axes) 
     if (!axes) return ir_constant(b, dtype, shape.rank, shape.sizes, (number){0});
     int component = shape_component_axis(s, shape.rank, shape.sizes);
     node *index = NULL;
-    extent stride = 1;
+    extent stride = extent_of(1);
     for (int i = shape.rank - 1; i >= 0; i--) {
         if (!has_axis(axes, i)) continue;
         node *term = ir_iota(b, dtype, shape.rank, shape.sizes, i);
         if (i == component && is_ragged(s, stride))
             term = extent_like(b, term, extent_prefix(s, shape.sizes[i], stride));
-        else if (stride != 1)
+        else if (!extent_is(stride, 1))
             term = product(b, term, extent_like(b, term, stride));
         index = index ? plus(b, index, term) : term;
         if (!index) return NULL;

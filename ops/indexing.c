@@ -30,13 +30,14 @@ static node *checked(builder *b, node *index, extent bound) {
 static node *corner(builder *b, node *x, const node *index, int except) {
     if (!x || !index) return NULL;
     static const char cause[] = "do not match: the first needs as many dimensions as the second, and none larger";
-    if (x->rank != index->rank) return NO_NODE(refuse_sizes(b, cause, node_outline(index), node_outline(x), 0, 0));
+    if (x->rank != index->rank)
+        return NO_NODE(refuse_sizes(b, cause, node_outline(index), node_outline(x), extent_of(0), extent_of(0)));
     extents shape = {x->rank};
     bool is_nested = shape_component_axis(b->symbols, x->rank, shape_of(x)) != NO_AXIS;
     for (int i = 0; i < x->rank; i++) {
         extent wanted = shape_of(index)[i], size = shape_of(x)[i];
         bool must_match = is_nested && !i;
-        if (i != except && !(must_match ? extent_equal : extent_at_most)(b->symbols, wanted, size))
+        if (i != except && !(must_match ? extents_are_equal : extents_are_ordered)(b->symbols, wanted, size))
             return NO_NODE(refuse_sizes(b, cause, node_outline(index), node_outline(x), wanted, size));
         shape.sizes[i] = i == except || must_match ? size : wanted;
     }
@@ -52,7 +53,7 @@ static node *index_for(builder *b, const tensor *x, node *index) {
     map_identity(&map, index->rank, shape_of(index));
     map.sizes[0] = x->view.sizes[0];
     map.sources[0] = 0;
-    map.steps[0] = 1;
+    map.steps[0] = extent_of(1);
     return ir_view(b, index, &map);
 }
 

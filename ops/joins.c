@@ -14,11 +14,11 @@ typedef struct join {
 
 /* For old programs' sake, torch.cat takes a tensor of shape [0] beside any shape. */
 static bool is_skipped(const join *j, const tensor *t) {
-    return !j->stacks && t->view.rank == 1 && t->view.sizes[0] == 0 && t != j->model;
+    return !j->stacks && t->view.rank == 1 && extent_is(t->view.sizes[0], 0) && t != j->model;
 }
 
 static extent length_along(const join *j, const tensor *t) {
-    return j->stacks ? 1 : t->view.sizes[j->axis];
+    return j->stacks ? extent_of(1) : t->view.sizes[j->axis];
 }
 
 static bool measure_join(builder *b, join *j, int64_t dim) {
@@ -36,13 +36,14 @@ static bool measure_join(builder *b, join *j, int64_t dim) {
     if (!check_rank_limit(b, j->shape.rank) || !take_dim(b, is_all_skipped ? 0 : dim, j->shape.rank, &j->axis) ||
         !check_within_components(j->model, j->axis))
         return false;
-    extent length = 0;
+    extent length = extent_of(0);
     for (int64_t k = 0; k < j->count; k++) {
         const tensor *t = op_argument(j->parts[k]);
         if (is_skipped(j, t)) continue;
         for (int i = 0; i < model->rank || i < t->view.rank; i++) {
             bool is_comparable = t->view.rank == model->rank;
-            extent own = is_comparable ? t->view.sizes[i] : 0, wanted = is_comparable ? model->sizes[i] : 1;
+            extent own = is_comparable ? t->view.sizes[i] : extent_of(0),
+                   wanted = is_comparable ? model->sizes[i] : extent_of(1);
             if ((j->stacks || i != j->axis || !is_comparable) && !extent_equal(b->symbols, own, wanted))
                 return refuse_sizes(b, "cannot be joined", tensor_outline(j->model), tensor_outline(t), wanted, own);
         }
@@ -93,17 +94,17 @@ static node *repeated(const tensor *t, lz_ints list) {
     int lead = repeats.rank - t->view.rank, rank = 0;
     if (lead < 0)
         return NO_NODE(BAD_ARGUMENT(b, "%d counts are too few for shape %s", repeats.rank, TENSOR_SHAPE_TEXT(t)));
-    if ((lead || (repeats.rank && repeats.sizes[0] != 1)) && !check_within_components(t, 0)) return NULL;
+    if ((lead || (repeats.rank && !extent_is(repeats.sizes[0], 1))) && !check_within_components(t, 0)) return NULL;
     extent sizes[2 * LZ_MAX_RANK];
     axis_set kept = 0, joined = 0;
     for (int i = 0; i < repeats.rank; i++) {
-        extent size = i < lead ? 1 : t->view.sizes[i - lead];
-        if (size != 1 && repeats.sizes[i] != 1) {
+        extent size = i < lead ? extent_of(1) : t->view.sizes[i - lead];
+        if (!extent_is(size, 1) && !extent_is(repeats.sizes[i], 1)) {
             joined |= axis_bit(rank);
             sizes[rank++] = repeats.sizes[i];
         }
         if (i >= lead) kept |= axis_bit(rank);
-        sizes[rank++] = size == 1 ? repeats.sizes[i] : size;
+        sizes[rank++] = extent_is(size, 1) ? repeats.sizes[i] : size;
     }
     return check_rank_limit(b, rank) ? ir_merge(b, ir_broadcast(b, tensor_read(t), rank, sizes, kept), joined) : NULL;
 }
@@ -145,42 +146,45 @@ lz_tensor lz_triu(lz_tensor t, int64_t diagonal) {
 /* ---- Padding ---- */
 
 /* `x` less what the negative amounts of a pair take off. */
-static node *cropped(builder *b, node *x, int axis, const extent *amounts) {
+static node *cropped(builder *b, node *x, int axis, const int64_t *amounts) {
     if (!x) return NULL;
-    extent start = larger(-amounts[0], 0),
-           size = extent_add(b->symbols, shape_of(x)[axis], smaller(amounts[1], 0) - start);
+    int64_t start = larger(-amounts[0], 0);
+    extent size = extent_add(b->symbols, shape_of(x)[axis], smaller(amounts[1], 0) - start);
     if (!extent_at_most(b->symbols, 0, size))
         return NO_NODE(BAD_ARGUMENT(b, "the padding removes more than dimension %d of %s has", axis,
                                     SHAPE_TEXT(b, node_outline(x))));
-    return ir_slice(b, x, axis, start, size);
+    return ir_slice(b, x, axis, extent_of(start), size);
 }
 
 /* The `width` elements that go before or after `x` along `axis`. */
-static node *border(builder *b, node *x, int axis, lz_pad_mode mode, extent width, bool is_after) {
+static node *border(builder *b, node *x, int axis, lz_pad_mode mode, int64_t amount, bool is_after) {
     symbols *s = b->symbols;
-    extent size = shape_of(x)[axis], last = extent_sub(s, size, 1);
-    if (!extent_at_most(s, mode == LZ_PAD_REPLICATE ? 1 : width + (mode == LZ_PAD_REFLECT), size))
+    extent size = shape_of(x)[axis], last = extent_sub(s, size, 1), width = extent_of(amount);
+    if (!extent_at_most(s, mode == LZ_PAD_REPLICATE ? 1 : amount + (mode == LZ_PAD_REFLECT), size))
         return NO_NODE(BAD_ARGUMENT(b, "dimension %d of %s is too short for a padding of %" PRId64, axis,
-                                    SHAPE_TEXT(b, node_outline(x)), width));
-    if (mode == LZ_PAD_CIRCULAR) return ir_slice(b, x, axis, is_after ? 0 : extent_sub(s, size, width), width);
+                                    SHAPE_TEXT(b, node_outline(x)), amount));
+    if (mode == LZ_PAD_CIRCULAR)
+        return ir_slice(b, x, axis, is_after ? extent_of(0) : extent_sub(s, size, width), width);
     if (mode == LZ_PAD_REFLECT)
-        return ir_flip(b, ir_slice(b, x, axis, is_after ? extent_sub(s, last, width) : 1, width), axis_bit(axis));
+        return ir_flip(b, ir_slice(b, x, axis, is_after ? extent_sub(s, last, width) : extent_of(1), width),
+                       axis_bit(axis));
     extents shape = {x->rank};
     for (int i = 0; i < x->rank; i++) shape.sizes[i] = i == axis ? width : shape_of(x)[i];
-    return expanded(b, ir_slice(b, x, axis, is_after ? last : 0, 1), extents_outline(&shape));
+    return expanded(b, ir_slice(b, x, axis, is_after ? last : extent_of(0), extent_of(1)), extents_outline(&shape));
 }
 
 /* Copies `x` once, and then grows it in place by one axis at a time. Only circular padding crops first. */
 static node *with_borders(builder *b, node *x, lz_ints pad, lz_pad_mode mode) {
-    extent amounts[LZ_MAX_RANK][2] = {0}, starts[LZ_MAX_RANK], filled[LZ_MAX_RANK], sizes[LZ_MAX_RANK];
+    int64_t amounts[LZ_MAX_RANK][2] = {0};
+    extent starts[LZ_MAX_RANK], filled[LZ_MAX_RANK], sizes[LZ_MAX_RANK];
     int rank = x->rank, first = rank - pad.count / 2;
     for (int k = 0; k < pad.count; k++) amounts[rank - 1 - k / 2][k % 2] = bounded(pad.values[k]);
     for (int axis = first; mode == LZ_PAD_CIRCULAR && axis < rank; axis++) x = cropped(b, x, axis, amounts[axis]);
     if (!x) return NULL;
     for (int i = 0; i < rank; i++) {
-        starts[i] = larger(amounts[i][0], 0);
+        starts[i] = extent_of(larger(amounts[i][0], 0));
         filled[i] = shape_of(x)[i];
-        sizes[i] = extent_add(b->symbols, filled[i], starts[i] + larger(amounts[i][1], 0));
+        sizes[i] = extent_add(b->symbols, filled[i], larger(amounts[i][0], 0) + larger(amounts[i][1], 0));
     }
     node *whole = placed(b, ir_constant(b, x->dtype, rank, sizes, (number){0}), starts, x);
     for (int axis = rank - 1; axis >= first; axis--) {
@@ -191,10 +195,10 @@ static node *with_borders(builder *b, node *x, lz_ints pad, lz_pad_mode mode) {
             starts[axis] = before;
             for (int i = first; inside && i <= axis; i++) inside = ir_slice(b, inside, i, starts[i], filled[i]);
             if (!inside) return NULL;
-            starts[axis] = side ? extent_add(b->symbols, before, filled[axis]) : 0;
+            starts[axis] = side ? extent_add(b->symbols, before, filled[axis]) : extent_of(0);
             whole = placed(b, whole, starts, border(b, inside, axis, mode, amounts[axis][side], side));
         }
-        starts[axis] = 0;
+        starts[axis] = extent_of(0);
     }
     for (int axis = first; mode != LZ_PAD_CIRCULAR && axis < rank; axis++)
         whole = cropped(b, whole, axis, amounts[axis]);
@@ -217,10 +221,10 @@ static node *padded(const tensor *t, lz_ints pad, lz_pad_mode mode, const tensor
     extent starts[LZ_MAX_RANK] = {0};
     memcpy(shape.sizes, t->view.sizes, sizeof(extent) * shape.rank);
     for (int k = 0, axis = shape.rank - 1; k < pad.count; k += 2, axis--) {
-        extent amounts[] = {bounded(pad.values[k]), bounded(pad.values[k + 1])};
+        int64_t amounts[] = {bounded(pad.values[k]), bounded(pad.values[k + 1])};
         x = cropped(b, x, axis, amounts);
         shape.sizes[axis] = extent_add(b->symbols, shape.sizes[axis], amounts[0] + amounts[1]);
-        starts[axis] = larger(amounts[0], 0);
+        starts[axis] = extent_of(larger(amounts[0], 0));
     }
     if (!x) return NULL;
     node *background = value ? read_fill(value, t->dtype, extents_outline(&shape))

@@ -93,7 +93,7 @@ static node *attend(builder *b, node *q, node *k, node *v, const tensor *mask, i
     node *scores = matrix_product(b, q, k, true);
     if (!scores) return NULL;
     extent width = shape_of(q)[q->rank - 1];
-    if (isnan(scale) && is_constant(width)) scale = 1 / sqrt((double)larger(width, 1));
+    if (isnan(scale) && is_constant(width)) scale = 1 / sqrt((double)larger(constant_of(width), 1));
     node *factor = isnan(scale) ? ir_unary(b, OP_RSQRT, extent_like(b, scores, width)) : real_like(b, scores, scale);
     axis_set keys = axis_bit(scores->rank - 1);
     scores = masked_scores(b, product(b, scores, factor), mask, causal_from);
@@ -111,16 +111,16 @@ static extent row_count(const node *x) {
 }
 
 static node *rows_of(builder *b, node *x, int64_t start, int64_t end) {
-    return ir_slice(b, x, x->rank - 2, start, smaller(end, row_count(x)) - start);
+    return ir_slice(b, x, x->rank - 2, extent_of(start), extent_of(smaller(end, constant_of(row_count(x))) - start));
 }
 
 /* Each band of queries meets only the keys up to its last, which leaves out most of what would be masked. */
 static node *attend_causally(builder *b, node *q, node *k, node *v, double scale) {
     if (!q || !k || !v) return NULL;
-    extent length = row_count(q);
-    if (length < 2 * LEAST_BAND || !is_constant(row_count(k)) || row_count(k) != row_count(v))
+    if (!is_constant_in(row_count(q), 2 * LEAST_BAND, INT64_MAX) || !is_constant(row_count(k)) ||
+        !extent_is(row_count(k), row_count(v)))
         return attend(b, q, k, v, NULL, 0, scale);
-    int64_t band = round_up(divide_up(length, CAUSAL_BANDS), LEAST_BAND);
+    int64_t length = constant_of(row_count(q)), band = round_up(divide_up(length, CAUSAL_BANDS), LEAST_BAND);
     node *all = NULL;
     for (int64_t start = 0, end = band; start < length; start = end, end += band) {
         node *part =
@@ -128,10 +128,10 @@ static node *attend_causally(builder *b, node *q, node *k, node *v, double scale
         if (!part) return NULL;
         axis_map place;
         map_identity(&place, part->rank, shape_of(part));
-        place.starts[part->rank - 2] = start;
+        place.starts[part->rank - 2] = extent_of(start);
         if (!all) {
             extent shape[LZ_MAX_RANK];
-            for (int i = 0; i < part->rank; i++) shape[i] = i == part->rank - 2 ? length : shape_of(part)[i];
+            for (int i = 0; i < part->rank; i++) shape[i] = i == part->rank - 2 ? row_count(q) : shape_of(part)[i];
             all = ir_constant(b, part->dtype, part->rank, shape, (number){0});
         }
         if (!(all = ir_update(b, all, &place, part))) return NULL;
@@ -182,12 +182,14 @@ static losses class_losses(builder *b, node *log_p, node *weights, int axis, con
     extent class_count = shape_of(log_p)[axis];
     node *totals = ir_reduce(b, OP_SUM, log_p, classes), *labels = tensor_read(target);
     if (!totals) return (losses){0};
-    if (!totals->rank && target->view.rank == 1 && target->view.sizes[0] == 1) labels = without_axes(b, labels, 1);
+    if (!totals->rank && target->view.rank == 1 && extent_is(target->view.sizes[0], 1))
+        labels = without_axes(b, labels, 1);
     if (!labels ||
         !(target->dtype == LZ_INT64 || target->dtype == LZ_UINT8 ||
           BAD_ARGUMENT(b, "class indices must be int64, but are %s", lz_dtype_name(target->dtype))) ||
         !check_same_shape(b, node_outline(totals), node_outline(labels)) ||
-        !(class_count || shape_is_empty(labels->rank, shape_of(labels)) || BAD_INDEX(b, "there are no classes")))
+        !(!extent_is(class_count, 0) || shape_is_empty(labels->rank, shape_of(labels)) ||
+          BAD_INDEX(b, "there are no classes")))
         return (losses){0};
     labels = expanded(b, ir_cast(b, labels, LZ_INT64), node_outline(totals));
     node *is_ignored = equals(b, labels, integer_like(b, labels, ignored));

@@ -29,11 +29,11 @@ static int64_t component_start(symbols *s, const view_info *view, int64_t compon
 void select_component(tensor *v, int64_t component) {
     symbols *s = symbols_of(v);
     view_info *view = &v->view;
-    view->offset = extent_at(s, view->offset, component) + component_start(s, view, component);
+    view->offset = extent_of(extent_at(s, view->offset, component) + component_start(s, view, component));
     drop_dimension(view, 0);
     for (int i = 0; i < view->rank; i++) {
-        view->sizes[i] = extent_at(s, view->sizes[i], component);
-        view->strides[i] = extent_at(s, view->strides[i], component);
+        view->sizes[i] = extent_of(extent_at(s, view->sizes[i], component));
+        view->strides[i] = extent_of(extent_at(s, view->strides[i], component));
     }
     v->is_nested = false;
 }
@@ -47,9 +47,9 @@ typedef struct selection {
 static extent restricted(symbols *s, extent e, const selection *chosen) {
     if (!is_ragged(s, e)) return e;
     const polynomial p = *polynomial_of(s, e);
-    extent result = 0;
+    extent result = extent_of(0);
     for (const monomial *m = p.terms; m < p.terms + p.term_count; m++) {
-        extent term = m->coefficient;
+        extent term = extent_of(m->coefficient);
         for (int f = 0; f < m->degree; f++) {
             extent factor = s->atoms[m->atoms[f]].self;
             if (is_ragged(s, factor)) {
@@ -110,8 +110,7 @@ static bool nested_shape(builder *b, const int64_t *sizes, int64_t count, int ra
     for (int i = 0; i < rank && !b->failure->status; i++) {
         for (int64_t c = 0; c < count; c++) column[c] = sizes[c * rank + i];
         shape->sizes[i + 1] = has_axis(ragged ? ragged : 1, i) ? extent_ragged(b->symbols, column, count)
-                              : count ? sizes[i]
-                                      : 0;
+                                                               : extent_of(count ? sizes[i] : 0);
     }
     memory_free(column);
     return !b->failure->status;
@@ -223,7 +222,9 @@ static bool measure_components(packing *p) {
             return BAD_ARGUMENT(b, "components 0 and %" PRId64 " are on different devices", c);
         int64_t *sizes = p->sizes + c * p->rank;
         for (int i = 0; i < p->rank; i++) sizes[i] = extent_pin(b->symbols, t->view.sizes[i]);
-        p->volume = extent_add(b->symbols, p->volume, shape_volume(b->symbols, p->rank, sizes));
+        extent shape[LZ_MAX_RANK];
+        extents_of(p->rank, sizes, shape);
+        p->volume = constant_of(extent_add(b->symbols, p->volume, shape_volume(b->symbols, p->rank, shape)));
         const node *value = tensor_read(t);
         if (!value) return false;
         p->is_traced |= (value->traits & (TRAIT_LEVELS | TRAIT_PLACEHOLDER)) != 0;
@@ -324,7 +325,7 @@ lz_tensor lz_to_padded_tensor(lz_tensor handle, lz_tensor padding) {
     extents shape = {t->view.rank};
     for (int i = 0; i < shape.rank; i++) {
         extent size = t->view.sizes[i];
-        shape.sizes[i] = is_ragged(b->symbols, size) ? extent_pin(b->symbols, size) : size;
+        shape.sizes[i] = is_ragged(b->symbols, size) ? extent_of(extent_pin(b->symbols, size)) : size;
     }
     node *background = read_fill(in.at[1], t->dtype, extents_outline(&shape));
     return plain_result(in.context, "to_padded_tensor", placed(b, background, NULL, tensor_read(t)));
@@ -341,7 +342,7 @@ lz_tensor lz_nested_values(lz_tensor t) {
     extents shape;
     shape.rank = shape_merge(s, view->rank, view->sizes, joined, shape.sizes);
     bool is_packed = !is_ragged(s, view->offset);
-    if (joined == 1 && is_packed && view->strides[0] == extent_mul(s, view->sizes[1], view->strides[1]) &&
+    if (joined == 1 && is_packed && extent_is(view->strides[0], extent_mul(s, view->sizes[1], view->strides[1])) &&
         shape_component_axis(s, view->rank, view->sizes) == 0) {
         for (int i = 1; i < view->rank; i++) is_packed = is_packed && !is_ragged(s, view->strides[i]);
         if (is_packed) {

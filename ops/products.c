@@ -63,7 +63,7 @@ static bool has_ragged_axis(builder *b, const node *x) {
 /* A broadcast batch axis is left out of its operand, so that the operand is never expanded. */
 static node *batched_product(builder *b, node *x, node *y, bool is_transposed, bool sums_batch) {
     if (!x || !y) return NULL;
-    if (!x->rank || !y->rank) return NO_NODE(refuse_factors(b, x, y, 0, 0));
+    if (!x->rank || !y->rank) return NO_NODE(refuse_factors(b, x, y, extent_of(0), extent_of(0)));
     symbols *s = b->symbols;
     int batch_rank = (int)larger(larger(x->rank, y->rank) - 2, 0);
     labelled sides[] = {label_matrix(x, batch_rank, ROW, INNER),
@@ -77,8 +77,9 @@ static node *batched_product(builder *b, node *x, node *y, bool is_transposed, b
         extent sizes[] = {shape_of(x)[axes[0]], shape_of(y)[axes[1]]}, size;
         if (!broadcast_size(s, sizes[0], sizes[1], &size)) return NO_NODE(refuse_factors(b, x, y, sizes[0], sizes[1]));
         for (int i = 0; i < 2; i++) {
-            if (sizes[i] == size || (sizes[i] != 1 && extent_equal(s, sizes[i], size))) continue;
-            if (!label && has_ragged_axis(b, sides[i].value)) return NO_NODE(refuse_factors(b, x, y, 0, 0));
+            if (extent_is(sizes[i], size) || (!extent_is(sizes[i], 1) && extent_equal(s, sizes[i], size))) continue;
+            if (!label && has_ragged_axis(b, sides[i].value))
+                return NO_NODE(refuse_factors(b, x, y, extent_of(0), extent_of(0)));
             broadcast[i] |= axis_bit(axes[i]);
         }
     }
@@ -117,7 +118,8 @@ static node *checked_product(const tensor *x, const tensor *y, product_form form
         return NULL;
     if (!check_same_dtype(x, y) || !check_kinds(b, x->dtype, ON_NUMBER) || !check_component_axes(x, y)) return NULL;
     if (form.left_rank == 3 && !extent_equal(b->symbols, x->view.sizes[0], y->view.sizes[0]))
-        return NO_NODE(refuse_sizes(b, "have different batch sizes", tensor_outline(x), tensor_outline(y), 0, 0));
+        return NO_NODE(refuse_sizes(b, "have different batch sizes", tensor_outline(x), tensor_outline(y), extent_of(0),
+                                    extent_of(0)));
     return batched_product(b, tensor_read(x), tensor_read(y), is_transposed, form.sums_batch);
 }
 

@@ -44,13 +44,15 @@ static node *complex_product(builder *b, node *x, axis_set axes) {
         if (!has_axis(axes, axis)) continue;
         extents shape = {x->rank};
         memcpy(shape.sizes, shape_of(x), sizeof(extent) * x->rank);
-        int64_t length = shape.sizes[axis] = larger(extent_pin(b->symbols, shape_of(x)[axis]), 1);
+        int64_t length = larger(extent_pin(b->symbols, shape_of(x)[axis]), 1);
+        shape.sizes[axis] = extent_of(length);
         x = placed(b, ir_constant(b, x->dtype, shape.rank, shape.sizes, (number){.real = 1}), NULL, x);
         node *leftovers = NULL;
         for (; x && length > 1; length /= 2) {
-            node *last = length % 2 ? ir_slice(b, x, axis, length - 1, 1) : NULL;
+            node *last = length % 2 ? ir_slice(b, x, axis, extent_of(length - 1), extent_of(1)) : NULL;
             if (last) leftovers = leftovers ? product(b, leftovers, last) : last;
-            x = product(b, ir_slice(b, x, axis, 0, length / 2), ir_slice(b, x, axis, length / 2, length / 2));
+            x = product(b, ir_slice(b, x, axis, extent_of(0), extent_of(length / 2)),
+                        ir_slice(b, x, axis, extent_of(length / 2), extent_of(length / 2)));
         }
         x = without_axes(b, leftovers ? product(b, x, leftovers) : x, axis_bit(axis));
     }
@@ -210,11 +212,11 @@ lz_tensor lz_log_softmax(lz_tensor t, int64_t dim) {
 }
 
 /* The first `count` in sorted order, or all of them if that is NULL. */
-static lz_pair sorted(lz_tensor t, const char *name, int64_t dim, const extent *count, bool descending) {
+static lz_pair sorted(lz_tensor t, const char *name, int64_t dim, const int64_t *count, bool descending) {
     reduction r = start_reduction(t, name, (lz_ints){&dim, 1}, ON_ORDERED);
     builder *b = r.builder;
     int axis = r.axes ? __builtin_ctz(r.axes) : 0;
-    extent length = r.x ? reduced_count(b, r.x, r.axes) : 0;
+    extent length = r.x ? reduced_count(b, r.x, r.axes) : extent_of(0);
     if (r.x && count && (*count < 0 || !extent_at_most(b->symbols, *count, length)))
         r.x = NO_NODE(BAD_ARGUMENT(b, "k is %" PRId64 ", which is out of range for dimension %d of %s", *count, axis,
                                    TENSOR_SHAPE_TEXT(r.source)));
@@ -225,7 +227,7 @@ static lz_pair sorted(lz_tensor t, const char *name, int64_t dim, const extent *
 
     axis_order room;
     const int *order = count ? NULL : pointwise_order(&r.source, 1, r.x->rank, room);
-    node *positions = r.axes ? ir_argsort(b, r.x, axis, count ? *count : length, descending)
+    node *positions = r.axes ? ir_argsort(b, r.x, axis, count ? extent_of(*count) : length, descending)
                              : ir_constant(b, LZ_INT64, 0, NULL, (number){0});
     lz_pair pair = {.indices = result_like(r.source, name, positions, order)};
     const tensor *indices = op_argument(pair.indices);
@@ -239,6 +241,6 @@ lz_pair lz_sort(lz_tensor t, int64_t dim, bool descending) {
 }
 
 lz_pair lz_topk(lz_tensor t, int64_t k, int64_t dim, bool largest) {
-    extent count = bounded(k);
+    int64_t count = bounded(k);
     return sorted(t, "topk", dim, &count, largest);
 }

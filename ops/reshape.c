@@ -2,7 +2,7 @@
 #include "ops/views.h"
 
 static bool is_same(symbols *s, extent a, extent b, bool by_value) {
-    return by_value ? extent_equal(s, a, b) : a == b;
+    return by_value ? extent_equal(s, a, b) : extent_is(a, b);
 }
 
 /* Finds strides that give the dimensions of `old` from `first` on the shape of `new`. Each run of old
@@ -10,24 +10,24 @@ static bool is_same(symbols *s, extent a, extent b, bool by_value) {
 static bool find_strides(symbols *s, const view_info *old, view_info *new, bool is_nested, bool by_value) {
     int first = is_nested;
     int next = new->rank - 1;
-    extent run = 1, base = old->rank > first ? old->strides[old->rank - 1] : 1;
+    extent run = extent_of(1), base = old->rank > first ? old->strides[old->rank - 1] : extent_of(1);
     for (int i = old->rank - 1; i >= first; i--) {
         run = extent_mul(s, run, old->sizes[i]);
-        if (i > first && (is_same(s, old->sizes[i - 1], 1, by_value) ||
+        if (i > first && (is_same(s, old->sizes[i - 1], extent_of(1), by_value) ||
                           is_same(s, old->strides[i - 1], extent_mul(s, run, base), by_value)))
             continue;
-        extent spanned = 1;
-        for (; next >= first && (!is_same(s, spanned, run, by_value) || new->sizes[next] == 1); next--) {
+        extent spanned = extent_of(1);
+        for (; next >= first && (!is_same(s, spanned, run, by_value) || extent_is(new->sizes[next], 1)); next--) {
             new->strides[next] = extent_mul(s, spanned, base);
             spanned = extent_mul(s, spanned, new->sizes[next]);
         }
         if (!is_same(s, spanned, run, by_value)) return false;
-        run = 1;
+        run = extent_of(1);
         if (i > first) base = old->strides[i - 1];
     }
     for (; next >= first; next--) {
-        if (!is_same(s, new->sizes[next], 1, by_value)) return false;
-        new->strides[next] = 1;
+        if (!is_same(s, new->sizes[next], extent_of(1), by_value)) return false;
+        new->strides[next] = extent_of(1);
     }
     return true;
 }
@@ -41,7 +41,7 @@ static bool view_as(tensor *v, outline shape) {
     bool is_unchanged = shape.rank == v->view.rank;
     for (int i = 0; i < shape.rank; i++) {
         new.sizes[i] = shape.sizes[i];
-        is_unchanged = is_unchanged && shape.sizes[i] == v->view.sizes[i];
+        is_unchanged = is_unchanged && extent_is(shape.sizes[i], v->view.sizes[i]);
     }
     /* What holds for all values is tried first, as it leaves no guard. */
     if (shape_is_empty(v->view.rank, v->view.sizes) || !find_strides(s, &v->view, &new, v->is_nested, false)) {
@@ -62,29 +62,29 @@ static bool infer_sizes(const tensor *t, outline old, lz_ints list, extent *size
     builder *b = builder_of(t);
     symbols *s = b->symbols;
     int inferred = NO_AXIS;
-    extent known = 1, volume = 1;
+    extent known = extent_of(1), volume = extent_of(1);
     for (int i = 0; i < old.rank; i++) volume = extent_mul(s, volume, old.sizes[i]);
     for (int i = list.count - 1; i >= 0; i--) {
         bool is_open = list.values[i] == -1 || (t->is_nested && list.values[i] == LZ_RAGGED);
-        sizes[i] = bounded(list.values[i]);
+        sizes[i] = extent_of(bounded(list.values[i]));
         if (is_open && inferred == NO_AXIS) {
             inferred = i;
             continue;
         }
         if (is_open && (!t->is_nested || i >= old.rank)) return BAD_ARGUMENT(b, "only one size can be inferred");
-        if (!is_open && sizes[i] < 0) return BAD_ARGUMENT(b, "a size is negative: %" PRId64, list.values[i]);
+        if (!is_open && list.values[i] < 0) return BAD_ARGUMENT(b, "a size is negative: %" PRId64, list.values[i]);
         if (is_open) sizes[i] = old.sizes[i];
         known = extent_mul(s, known, sizes[i]);
     }
-    if (inferred != NO_AXIS && known) {
+    if (inferred != NO_AXIS && !extent_is(known, 0)) {
         if (!extent_divide(s, volume, known, &sizes[inferred]) && is_constant(known))
-            sizes[inferred] = extent_floor_divide(s, volume, known);
+            sizes[inferred] = extent_floor_divide(s, volume, constant_of(known));
         known = extent_mul(s, known, sizes[inferred]);
     } else if (inferred != NO_AXIS) {
         return BAD_ARGUMENT(b, "a size cannot be inferred when another is 0");
     }
     if (extent_equal(s, known, volume)) return true;
-    for (int i = 0; i < list.count; i++) sizes[i] = bounded(list.values[i]);
+    for (int i = 0; i < list.count; i++) sizes[i] = extent_of(bounded(list.values[i]));
     return BAD_ARGUMENT(b, "sizes %s do not have as many elements as %s", shape_describe(s, list.count, sizes).text,
                         SHAPE_TEXT(b, old));
 }
@@ -144,7 +144,7 @@ static bool flattened_shape(const tensor *t, int64_t start_dim, int64_t end_dim,
     if (!take_dim(b, start_dim, t->view.rank, &first) || !take_dim(b, end_dim, t->view.rank, &last)) return false;
     if (first > last) return BAD_ARGUMENT(b, "the first dimension, %d, comes after the last, %d", first, last);
     if (first < last && !check_within_components(t, first)) return false;
-    shape->sizes[0] = 1;
+    shape->sizes[0] = extent_of(1);
     shape->rank = (int)larger(
         shape_merge(b->symbols, t->view.rank, t->view.sizes, first_axes(last) & ~first_axes(first), shape->sizes), 1);
     return true;

@@ -76,7 +76,8 @@ static int compare_axes(const tensor *const *tensors, int count, int rank, int i
 static bool strides_descend(const tensor *t) {
     const extent *strides = t->view.strides;
     for (int i = 1; i < t->view.rank; i++)
-        if (strides[i] < 0 || strides[i - 1] <= strides[i]) return view_is_contiguous(symbols_of(t), &t->view);
+        if (!is_constant(strides[i - 1]) || !is_constant_in(strides[i], 0, constant_of(strides[i - 1]) - 1))
+            return view_is_contiguous(symbols_of(t), &t->view);
     return true;
 }
 
@@ -105,7 +106,7 @@ const int *pointwise_order(const tensor *const *tensors, int count, int rank, ax
 
 const int *image_order(const tensor *t, axis_order order) {
     int rank = t->view.rank;
-    if ((rank != 4 && rank != 5) || t->is_nested || !t->view.strides[1]) return NULL;
+    if ((rank != 4 && rank != 5) || t->is_nested || extent_is(t->view.strides[1], 0)) return NULL;
     for (int i = 0; i < rank; i++) order[i] = i == rank - 1 ? 1 : i ? i + 1 : 0;
     const symbols *s = symbols_of(t);
     int64_t reach = extent_hint(s, t->view.strides[1]);

@@ -14,9 +14,9 @@ static bool take_position(lz_context *ctx, lz_tensor handle, extent *position) {
     number value;
     if (!tensor_known_extent(t, position)) {
         if (!tensor_demand_number(t, &value)) return false;
-        *position = bounded(value.integer);
+        *position = extent_of(bounded(value.integer));
     } else if (is_constant(*position)) {
-        *position = bounded(*position);
+        *position = extent_of(bounded(constant_of(*position)));
     }
     return true;
 }
@@ -29,7 +29,8 @@ static extent wrapped(symbols *s, extent position, extent size) {
 static void restrict_to(tensor *v, int axis, extent start, extent count, int64_t step) {
     symbols *s = symbols_of(v);
     if (v->is_nested && !axis) {
-        if (start || count != v->view.sizes[0]) narrow_components(v, extent_pin(s, start), extent_pin(s, count), step);
+        if (!extent_is(start, 0) || !extent_is(count, v->view.sizes[0]))
+            narrow_components(v, extent_pin(s, start), extent_pin(s, count), step);
         return;
     }
     extent *stride = &v->view.strides[axis];
@@ -65,7 +66,7 @@ static bool select_index(tensor *v, int64_t dim, extent index) {
     if (v->is_nested && !axis) {
         select_component(v, extent_pin(s, at));
     } else {
-        restrict_to(v, axis, at, 1, 1);
+        restrict_to(v, axis, at, extent_of(1), 1);
         drop_dimension(&v->view, axis);
     }
     return true;
@@ -79,7 +80,8 @@ static bool slice(tensor *v, int64_t dim, const extent *start, const extent *end
     if (step <= 0) return BAD_ARGUMENT(builder_of(v), "the step must be positive, but is %" PRId64, step);
     step = bounded(step);
     extent size = v->view.sizes[axis];
-    extent first = start ? extent_least(s, extent_greatest(s, wrapped(s, *start, size), 0), size) : 0;
+    extent first =
+        start ? extent_least(s, extent_greatest(s, wrapped(s, *start, size), extent_of(0)), size) : extent_of(0);
     extent last = end ? extent_least(s, extent_greatest(s, wrapped(s, *end, size), first), size) : size;
     extent count = extent_sub(s, last, first);
     restrict_to(v, axis, first, step == 1 ? count : extent_floor_divide(s, extent_add(s, count, step - 1), step), step);
@@ -88,17 +90,18 @@ static bool slice(tensor *v, int64_t dim, const extent *start, const extent *end
 
 lz_tensor lz_narrow(lz_tensor t, int64_t dim, int64_t start, int64_t length) {
     tensor v;
-    return end_view(t, "narrow", &v, start_view(t, &v) && narrow(&v, dim, bounded(start), bounded(length)));
+    return end_view(t, "narrow", &v,
+                    start_view(t, &v) && narrow(&v, dim, extent_of(bounded(start)), extent_of(bounded(length))));
 }
 
 lz_tensor lz_select(lz_tensor t, int64_t dim, int64_t index) {
     tensor v;
-    return end_view(t, "select", &v, start_view(t, &v) && select_index(&v, dim, bounded(index)));
+    return end_view(t, "select", &v, start_view(t, &v) && select_index(&v, dim, extent_of(bounded(index))));
 }
 
 lz_tensor lz_slice(lz_tensor t, int64_t dim, int64_t start, int64_t end, int64_t step) {
     tensor v;
-    extent first = bounded(start), last = bounded(end);
+    extent first = extent_of(bounded(start)), last = extent_of(bounded(end));
     return end_view(t, "slice", &v,
                     start_view(t, &v) &&
                         slice(&v, dim, start == LZ_UNSET ? NULL : &first, end == LZ_UNSET ? NULL : &last, step));
@@ -171,8 +174,8 @@ static int64_t end_cut(const cut *c, bool is_ready, lz_tensor *parts, int64_t ca
     for (int64_t i = 0, start = 0; i < c->count && i < capacity; i++) {
         int64_t size = c->sizes ? c->sizes[i] : smaller(c->size, c->length - start);
         tensor v;
-        is_ready = start_view(c->source, &v) &&
-                   (c->unbinds ? select_index(&v, c->axis, start) : narrow(&v, c->axis, start, size));
+        is_ready = start_view(c->source, &v) && (c->unbinds ? select_index(&v, c->axis, extent_of(start))
+                                                            : narrow(&v, c->axis, extent_of(start), extent_of(size)));
         parts[i] = end_view(c->source, c->name, &v, is_ready);
         if (lz_check(parts[i])) return -1;
         start += size;

@@ -28,13 +28,13 @@ static bool restride(tensor *v, lz_ints sizes, lz_ints strides, int64_t offset) 
     if (offset < 0 && offset != LZ_UNSET) return BAD_ARGUMENT(b, "the offset is negative: %" PRId64, offset);
     view_info *view = &v->view;
     view->rank = shape.rank;
-    if (offset != LZ_UNSET) view->offset = bounded(offset);
+    if (offset != LZ_UNSET) view->offset = extent_of(bounded(offset));
     extent end = extent_add(s, view->offset, 1);
     for (int i = 0; i < shape.rank; i++) {
         if (strides.values[i] < 0) return BAD_ARGUMENT(b, "a stride is negative: %" PRId64, strides.values[i]);
         view->sizes[i] = shape.sizes[i];
-        view->strides[i] = bounded(strides.values[i]);
-        end = extent_add(s, end, extent_mul(s, view->sizes[i] - 1, view->strides[i]));
+        view->strides[i] = extent_of(bounded(strides.values[i]));
+        end = extent_add(s, end, extent_mul(s, extent_sub(s, view->sizes[i], 1), view->strides[i]));
     }
     extent volume = tensor_storage_volume(v);
     return shape_is_empty(shape.rank, shape.sizes) || extent_at_most(s, end, volume) ||
@@ -130,7 +130,7 @@ lz_tensor lz_movedim(lz_tensor t, lz_ints source, lz_ints destination) {
 
 static bool check_volume(const tensor *v) {
     extent sizes[LZ_MAX_RANK];
-    for (int i = 0; i < v->view.rank; i++) sizes[i] = v->view.sizes[i] ? v->view.sizes[i] : 1;
+    for (int i = 0; i < v->view.rank; i++) sizes[i] = !extent_is(v->view.sizes[i], 0) ? v->view.sizes[i] : extent_of(1);
     return extent_at_most(symbols_of(v), shape_volume(symbols_of(v), v->view.rank, sizes), LZ_MAX_ELEMENTS) ||
            fail(failure_of(v), LZ_ERROR_LIMIT, "shape %s has more than 2^48 elements", TENSOR_SHAPE_TEXT(v));
 }
@@ -144,18 +144,18 @@ static bool expand(tensor *v, lz_ints shape) {
     if (lead && !check_within_components(v, 0)) return false;
     view_info wide = {.rank = shape.count, .offset = v->view.offset};
     for (int i = shape.count - 1; i >= 0; i--) {
-        extent wanted = bounded(shape.values[i]), size = i < lead ? 1 : v->view.sizes[i - lead];
+        extent wanted = extent_of(bounded(shape.values[i])), size = i < lead ? extent_of(1) : v->view.sizes[i - lead];
         wide.sizes[i] = size;
         wide.strides[i] = i >= lead      ? v->view.strides[i - lead]
                           : v->view.rank ? extent_mul(s, wide.sizes[i + 1], wide.strides[i + 1])
-                                         : 0;
-        if (i >= lead && (wanted == -1 || (wanted == LZ_RAGGED && is_ragged(s, size)))) continue;
+                                         : extent_of(0);
+        if (i >= lead && (extent_is(wanted, -1) || (extent_is(wanted, LZ_RAGGED) && is_ragged(s, size)))) continue;
         if (extent_equal(s, size, wanted)) continue;
-        if (wanted < 0 || is_ragged(s, size) || (v->is_nested && !i) || !extent_equal(s, size, 1))
+        if (shape.values[i] < 0 || is_ragged(s, size) || (v->is_nested && !i) || !extent_equal(s, size, 1))
             return BAD_ARGUMENT(b, "shape %s cannot expand to size %" PRId64 " in dimension %d", TENSOR_SHAPE_TEXT(v),
                                 shape.values[i], i);
         wide.sizes[i] = wanted;
-        wide.strides[i] = 0;
+        wide.strides[i] = extent_of(0);
     }
     view_copy(&v->view, &wide);
     return check_volume(v);
@@ -195,8 +195,8 @@ static bool unsqueeze(tensor *v, int64_t dim) {
     if (!take_dim(builder_of(v), dim, view->rank + 1, &axis) || !check_rank_limit(builder_of(v), view->rank + 1) ||
         !check_within_components(v, axis))
         return false;
-    add_dimension(view, axis, 1,
-                  axis < view->rank ? extent_mul(symbols_of(v), view->sizes[axis], view->strides[axis]) : 1);
+    add_dimension(view, axis, extent_of(1),
+                  axis < view->rank ? extent_mul(symbols_of(v), view->sizes[axis], view->strides[axis]) : extent_of(1));
     return true;
 }
 
@@ -210,7 +210,7 @@ lz_tensor lz_unsqueeze_(lz_tensor t, int64_t dim) {
     return end_in_place(t, "unsqueeze_", &v, start_view(t, &v) && unsqueeze(&v, dim));
 }
 
-static bool take_diagonal(tensor *v, extent offset, int64_t dim1, int64_t dim2) {
+static bool take_diagonal(tensor *v, int64_t offset, int64_t dim1, int64_t dim2) {
     builder *b = builder_of(v);
     symbols *s = b->symbols;
     view_info *view = &v->view;
@@ -220,11 +220,11 @@ static bool take_diagonal(tensor *v, extent offset, int64_t dim1, int64_t dim2) 
         return false;
     if (rows == columns) return BAD_ARGUMENT(b, "the two dimensions are both %d", rows);
     int shifted = offset < 0 ? rows : columns, other = offset < 0 ? columns : rows;
-    extent shift = offset < 0 ? -offset : offset;
-    extent length =
-        extent_greatest(s, extent_least(s, extent_sub(s, view->sizes[shifted], shift), view->sizes[other]), 0);
+    int64_t shift = offset < 0 ? -offset : offset;
+    extent length = extent_greatest(s, extent_least(s, extent_sub(s, view->sizes[shifted], shift), view->sizes[other]),
+                                    extent_of(0));
     extent stride = extent_add(s, view->strides[rows], view->strides[columns]);
-    if (length) view->offset = extent_add(s, view->offset, extent_mul(s, shift, view->strides[shifted]));
+    if (!extent_is(length, 0)) view->offset = extent_add(s, view->offset, extent_mul(s, shift, view->strides[shifted]));
     drop_dimension(view, rows > columns ? rows : columns);
     drop_dimension(view, rows > columns ? columns : rows);
     add_dimension(view, view->rank, length, stride);
@@ -236,7 +236,7 @@ lz_tensor lz_diagonal(lz_tensor t, int64_t offset, int64_t dim1, int64_t dim2) {
     return end_view(t, "diagonal", &v, start_view(t, &v) && take_diagonal(&v, bounded(offset), dim1, dim2));
 }
 
-static bool unfold(tensor *v, int64_t dim, extent size, extent step) {
+static bool unfold(tensor *v, int64_t dim, int64_t size, int64_t step) {
     builder *b = builder_of(v);
     symbols *s = b->symbols;
     view_info *view = &v->view;
@@ -244,7 +244,8 @@ static bool unfold(tensor *v, int64_t dim, extent size, extent step) {
     if (!take_dim(b, dim, view->rank, &axis) || !check_rank_limit(b, view->rank + 1) ||
         !check_within_components(v, axis))
         return false;
-    extent length = view->rank ? view->sizes[axis] : 1, stride = view->rank ? view->strides[axis] : 1;
+    extent length = view->rank ? view->sizes[axis] : extent_of(1),
+           stride = view->rank ? view->strides[axis] : extent_of(1);
     if (step <= 0) return BAD_ARGUMENT(b, "the step must be positive, but is %" PRId64, step);
     if (size < 0 || !extent_at_most(s, size, length))
         return BAD_ARGUMENT(b, "a window of %" PRId64 " does not fit in dimension %d of %s", size, axis,
@@ -253,7 +254,7 @@ static bool unfold(tensor *v, int64_t dim, extent size, extent step) {
         view->sizes[axis] = extent_add(s, extent_floor_divide(s, extent_sub(s, length, size), step), 1);
         view->strides[axis] = extent_mul(s, stride, step);
     }
-    add_dimension(view, view->rank, size, stride);
+    add_dimension(view, view->rank, extent_of(size), stride);
     return check_volume(v);
 }
 

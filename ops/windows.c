@@ -6,15 +6,16 @@ enum { MAX_SPATIAL = 2 };
 /* How windows slide over the last `rank` axes. */
 typedef struct sliding {
     int rank;
-    extent kernel[MAX_SPATIAL], stride[MAX_SPATIAL], padding[MAX_SPATIAL], dilation[MAX_SPATIAL];
+    extent kernel[MAX_SPATIAL];
+    int64_t stride[MAX_SPATIAL], padding[MAX_SPATIAL], dilation[MAX_SPATIAL];
     extent counts[MAX_SPATIAL];   /* of windows */
     extent overhang[MAX_SPATIAL]; /* of the last window, past the padding */
 } sliding;
 
-static const extent ZEROS[MAX_SPATIAL] = {0, 0}, ONES[MAX_SPATIAL] = {1, 1};
+static const int64_t ZEROS[MAX_SPATIAL] = {0, 0}, ONES[MAX_SPATIAL] = {1, 1};
 
-static bool take_setting(builder *b, const char *what, lz_ints list, int rank, const extent *defaults, int least,
-                         extent *values) {
+static bool take_setting(builder *b, const char *what, lz_ints list, int rank, const int64_t *defaults, int least,
+                         int64_t *values) {
     if (!check_ints(b, list, INT32_MAX)) return false;
     if (list.count != 1 && list.count != rank && (list.count || !defaults))
         return BAD_ARGUMENT(b, "the %s has %d entries for %d spatial dimensions", what, list.count, rank);
@@ -35,7 +36,8 @@ static bool check_images(const tensor *t, int spatial_rank) {
 static bool count_windows(const tensor *t, sliding *w, bool ceil_mode) {
     symbols *s = symbols_of(t);
     for (int i = 0; i < w->rank; i++) {
-        extent size = t->view.sizes[t->view.rank - w->rank + i], stride = w->stride[i];
+        extent size = t->view.sizes[t->view.rank - w->rank + i];
+        int64_t stride = w->stride[i];
         extent span = extent_add(s, extent_mul(s, extent_sub(s, w->kernel[i], 1), w->dilation[i]), 1);
         extent slack = extent_sub(s, extent_add(s, size, 2 * w->padding[i]), span);
         extent rounded = extent_add(s, slack, ceil_mode ? stride - 1 : 0);
@@ -47,18 +49,19 @@ static bool count_windows(const tensor *t, sliding *w, bool ceil_mode) {
         if (ceil_mode) /* the last window starts before the far padding */
             last = extent_least(s, last, extent_floor_divide(s, extent_add(s, size, w->padding[i] - 1), stride));
         w->counts[i] = extent_add(s, last, 1);
-        w->overhang[i] = ceil_mode ? extent_greatest(s, extent_sub(s, extent_mul(s, last, stride), slack), 0) : 0;
+        w->overhang[i] = ceil_mode ? extent_greatest(s, extent_sub(s, extent_mul(s, last, stride), slack), extent_of(0))
+                                   : extent_of(0);
     }
     return true;
 }
 
-static node *with_margins(builder *b, node *x, const sliding *w, const extent *padding, const extent *overhang,
+static node *with_margins(builder *b, node *x, const sliding *w, const int64_t *padding, const extent *overhang,
                           number fill) {
     if (!x) return NULL;
     extent starts[LZ_MAX_RANK] = {0}, sizes[LZ_MAX_RANK];
     memcpy(sizes, shape_of(x), sizeof(extent) * x->rank);
     for (int i = 0, axis = x->rank - w->rank; i < w->rank; i++, axis++) {
-        starts[axis] = padding[i];
+        starts[axis] = extent_of(padding[i]);
         sizes[axis] = extent_add(b->symbols, sizes[axis], extent_add(b->symbols, 2 * padding[i], overhang[i]));
     }
     return placed(b, ir_constant(b, x->dtype, x->rank, sizes, fill), starts, x);
@@ -66,12 +69,12 @@ static node *with_margins(builder *b, node *x, const sliding *w, const extent *p
 
 static void append_axis(axis_map *map, extent size, int source, extent step) {
     map->sizes[map->rank] = size;
-    map->sources[map->rank] = (int8_t)(size == 1 || !step ? NO_AXIS : source);
-    map->steps[map->rank++] = size == 1 ? 0 : step;
+    map->sources[map->rank] = (int8_t)(extent_is(size, 1) || extent_is(step, 0) ? NO_AXIS : source);
+    map->steps[map->rank++] = extent_is(size, 1) ? extent_of(0) : step;
 }
 
-static void append_spatial_axes(axis_map *map, const sliding *w, const extent *sizes, const extent *steps) {
-    for (int i = 0; i < w->rank; i++) append_axis(map, sizes[i], map->source_rank - w->rank + i, steps[i]);
+static void append_spatial_axes(axis_map *map, const sliding *w, const extent *sizes, const int64_t *steps) {
+    for (int i = 0; i < w->rank; i++) append_axis(map, sizes[i], map->source_rank - w->rank + i, extent_of(steps[i]));
 }
 
 /* ---- Convolution ---- */
@@ -95,21 +98,21 @@ static bool check_filters(const op_inputs *in, int spatial_rank, int64_t groups)
 static node *convolved(const op_inputs *in, const sliding *w, int64_t groups) {
     builder *b = in->builder;
     const tensor *weight = in->at[1];
-    extent outputs = extent_pin(b->symbols, weight->view.sizes[0]) / groups, inputs = weight->view.sizes[1];
+    extent outputs = extent_of(extent_pin(b->symbols, weight->view.sizes[0]) / groups), inputs = weight->view.sizes[1];
     axis_set missing_batch = in->at[0]->view.rank == w->rank + 1;
-    node *x =
-        with_margins(b, with_unit_axes(b, tensor_read(in->at[0]), missing_batch), w, w->padding, ZEROS, (number){0});
+    node *x = with_margins(b, with_unit_axes(b, tensor_read(in->at[0]), missing_batch), w, w->padding, w->overhang,
+                           (number){0});
     if (!x) return NULL;
 
     axis_map windows = {.source_rank = x->rank}, filters = {.source_rank = x->rank};
-    append_axis(&windows, shape_of(x)[0], 0, 1);
-    append_axis(&windows, groups, 1, inputs);
+    append_axis(&windows, shape_of(x)[0], 0, extent_of(1));
+    append_axis(&windows, extent_of(groups), 1, inputs);
     append_spatial_axes(&windows, w, w->counts, w->stride);
-    append_axis(&windows, inputs, 1, 1);
+    append_axis(&windows, inputs, 1, extent_of(1));
     append_spatial_axes(&windows, w, w->kernel, w->dilation);
-    append_axis(&filters, groups, 0, outputs);
-    append_axis(&filters, outputs, 0, 1);
-    append_axis(&filters, inputs, 1, 1);
+    append_axis(&filters, extent_of(groups), 0, outputs);
+    append_axis(&filters, outputs, 0, extent_of(1));
+    append_axis(&filters, inputs, 1, extent_of(1));
     append_spatial_axes(&filters, w, w->kernel, ONES);
 
     axis_set result = first_axes(3 + w->rank), summed = first_axes(4 + 2 * w->rank) & ~result;
@@ -117,7 +120,7 @@ static node *convolved(const op_inputs *in, const sliding *w, int64_t groups) {
     node *y = ir_contract(b, ir_view(b, x, &windows), (result | summed) & ~output,
                           ir_view(b, tensor_read(weight), &filters), group | output | summed, result);
     if (in->at[2]) {
-        node *bias = ir_reshape(b, widen(b, tensor_read(in->at[2])), 2, (extent[]){groups, outputs});
+        node *bias = ir_reshape(b, widen(b, tensor_read(in->at[2])), 2, (extent[]){extent_of(groups), outputs});
         y = plus(b, y, spread(b, bias, y, ~(group | output)));
     }
     y = ir_cast(b, y, weight->dtype);
@@ -166,12 +169,14 @@ static bool start_pooling(const tensor *t, sliding *w, lz_ints kernel, lz_ints s
     if (!check_pooled(t, ON_REAL)) return false;
     builder *b = builder_of(t);
     *w = (sliding){2};
-    if (!take_setting(b, "kernel", kernel, 2, NULL, 1, w->kernel) ||
-        !take_setting(b, "stride", stride, 2, w->kernel, 1, w->stride) ||
+    int64_t sizes[MAX_SPATIAL];
+    if (!take_setting(b, "kernel", kernel, 2, NULL, 1, sizes) ||
+        !take_setting(b, "stride", stride, 2, sizes, 1, w->stride) ||
         !take_setting(b, "padding", padding, 2, ZEROS, 0, w->padding) ||
         !take_setting(b, "dilation", dilation, 2, ONES, 1, w->dilation))
         return false;
-    if (w->padding[0] > w->kernel[0] / 2 || w->padding[1] > w->kernel[1] / 2)
+    extents_of(2, sizes, w->kernel);
+    if (w->padding[0] > sizes[0] / 2 || w->padding[1] > sizes[1] / 2)
         return BAD_ARGUMENT(b, "the padding must be at most half of the kernel");
     return count_windows(t, w, ceil_mode);
 }
@@ -180,7 +185,7 @@ static bool start_pooling(const tensor *t, sliding *w, lz_ints kernel, lz_ints s
 static node *windows_of(builder *b, node *x, const sliding *w) {
     if (!x) return NULL;
     axis_map map = {.source_rank = x->rank};
-    for (int i = 0; i < x->rank - w->rank; i++) append_axis(&map, shape_of(x)[i], i, 1);
+    for (int i = 0; i < x->rank - w->rank; i++) append_axis(&map, shape_of(x)[i], i, extent_of(1));
     append_spatial_axes(&map, w, w->counts, w->stride);
     append_spatial_axes(&map, w, w->kernel, w->dilation);
     return ir_view(b, x, &map);
@@ -222,7 +227,7 @@ lz_tensor lz_max_pool2d(lz_tensor handle, lz_ints kernel, lz_ints stride, lz_int
 static node *window_lengths(builder *b, const node *like, int axis, const sliding *w, int i, extent from, extent to) {
     node *index =
         ir_iota(b, counting_dtype(b, extent_add(b->symbols, to, w->kernel[i])), like->rank, shape_of(like), axis);
-    node *start = product(b, index, extent_like(b, index, w->stride[i]));
+    node *start = product(b, index, extent_like(b, index, extent_of(w->stride[i])));
     node *end = ir_binary(b, OP_MIN, plus(b, start, extent_like(b, index, w->kernel[i])), extent_like(b, index, to));
     return ir_cast(b, minus(b, end, ir_binary(b, OP_MAX, start, extent_like(b, index, from))), like->dtype);
 }
@@ -238,10 +243,11 @@ lz_tensor lz_avg_pool2d(lz_tensor handle, lz_ints kernel, lz_ints stride, lz_int
     node *x = windows_of(b, with_margins(b, tensor_read(t), &w, w.padding, w.overhang, (number){0}), &w);
     node *totals = ir_reduce(b, OP_SUM, widen(b, x), window_axes(t)), *lengths[2] = {0};
     for (int i = 0, axis = t->view.rank - 2; totals && i < 2; i++, axis++) {
-        extent ignored = count_include_pad ? 0 : w.padding[i];
-        extent end = extent_add(b->symbols, t->view.sizes[axis], 2 * w.padding[i] - ignored);
-        lengths[i] = ignored || w.overhang[i] ? window_lengths(b, totals, axis, &w, i, ignored, end)
-                                              : extent_like(b, totals, w.kernel[i]);
+        extent ignored = extent_of(count_include_pad ? 0 : w.padding[i]);
+        extent end = extent_add(b->symbols, t->view.sizes[axis], extent_sub(b->symbols, 2 * w.padding[i], ignored));
+        lengths[i] = !extent_is(ignored, 0) || !extent_is(w.overhang[i], 0)
+                         ? window_lengths(b, totals, axis, &w, i, ignored, end)
+                         : extent_like(b, totals, w.kernel[i]);
     }
     return pooled(t, "avg_pool2d", ratio(b, totals, product(b, lengths[0], lengths[1])));
 }
@@ -252,23 +258,23 @@ static node *binned(builder *b, node *x, int axis, extent count) {
     symbols *s = b->symbols;
     extent size = shape_of(x)[axis], width, sizes[LZ_MAX_RANK];
     axis_set bin = axis_bit(x->rank);
-    if (!count) return ir_slice(b, x, axis, 0, 0);
+    if (extent_is(count, 0)) return ir_slice(b, x, axis, extent_of(0), extent_of(0));
     if (extent_divide(s, size, count, &width)) {
         axis_map map = {.source_rank = x->rank};
         for (int i = 0; i < x->rank; i++)
-            append_axis(&map, i == axis ? count : shape_of(x)[i], i, i == axis ? width : 1);
-        append_axis(&map, width, axis, 1);
+            append_axis(&map, i == axis ? count : shape_of(x)[i], i, i == axis ? width : extent_of(1));
+        append_axis(&map, width, axis, extent_of(1));
         return mean_over(b, ir_view(b, x, &map), bin);
     }
     int rank = x->rank + 1;
     memcpy(sizes, shape_of(x), sizeof(extent) * x->rank);
-    sizes[x->rank] = extent_pin(s, size) / count + 2;
+    sizes[x->rank] = extent_of(extent_pin(s, size) / extent_pin(s, count) + 2);
     node *source = ir_broadcast(b, x, rank, sizes, bin - 1);
     sizes[axis] = count;
     node *index = ir_iota(b, LZ_INT64, x->rank, sizes, axis), *bins = extent_like(b, index, count);
     node *scaled = product(b, index, extent_like(b, index, size)), *start = ratio(b, scaled, bins);
-    node *length =
-        minus(b, ratio(b, plus(b, scaled, extent_like(b, index, extent_add(s, size, count - 1))), bins), start);
+    node *length = minus(
+        b, ratio(b, plus(b, scaled, extent_like(b, index, extent_add(s, size, extent_sub(s, count, 1)))), bins), start);
     node *offset = ir_iota(b, LZ_INT64, rank, sizes, x->rank);
     node *values = ir_gather(b, source, plus(b, spread(b, start, offset, bin), offset), axis);
     values = replaced(b, values, at_most(b, spread(b, length, offset, bin), offset), 0);
@@ -278,10 +284,10 @@ static node *binned(builder *b, node *x, int axis, extent count) {
 lz_tensor lz_adaptive_avg_pool2d(lz_tensor handle, lz_ints size) {
     static const char name[] = "adaptive_avg_pool2d";
     const tensor *t = op_argument(handle);
-    extent counts[2];
+    int64_t counts[2];
     if (!check_pooled(t, ON_FLOAT) || !take_setting(builder_of(t), "size", size, 2, NULL, 0, counts))
         return op_failed(handle.context, name);
     builder *b = builder_of(t);
-    node *x = binned(b, widen(b, tensor_read(t)), t->view.rank - 2, counts[0]);
-    return pooled(t, name, binned(b, x, t->view.rank - 1, counts[1]));
+    node *x = binned(b, widen(b, tensor_read(t)), t->view.rank - 2, extent_of(counts[0]));
+    return pooled(t, name, binned(b, x, t->view.rank - 1, extent_of(counts[1])));
 }

@@ -48,7 +48,7 @@ static void describe_node(text *out, const plan_miss *miss, const graph *g) {
         text_add(out, "operand %d was %%%" PRId64 " and is %%%" PRId64, miss->word - 1, miss->was, miss->now);
     else if (axis >= n->rank)
         text_add(out, n->op == OP_VIEW || n->op == OP_UPDATE ? "a start or step differs" : "an attribute differs");
-    else if (is_constant(miss->was))
+    else if (is_constant(extent_of(miss->was)))
         text_add(out, "size %d was %" PRId64, axis, miss->was);
     else
         text_add(out, "size %d was free to vary in another way", axis);

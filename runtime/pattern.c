@@ -152,7 +152,7 @@ static void tie_merges(const pattern *p, const graph *g, extent *const *places, 
             shape_merge(g->symbols, n->operands[0]->rank, shape_of(n->operands[0]), (axis_set)*attributes_of(n),
                         merged);
         for (; v < p->variable_count && p->variables[v].position < at; v++) {
-            if (n->op == OP_MERGE) classes[p->variables[v].class] = merged[places[v] - n->ints];
+            if (n->op == OP_MERGE) classes[p->variables[v].class] = merged[places[v] - shape_of(n)];
             *places[v] = classes[p->variables[v].class];
         }
     }
@@ -162,7 +162,7 @@ extent *pattern_add_atoms(arena *a, const pattern *p, symbols *s) {
     extent *classes = ARENA_NEW(a, extent, p->class_count);
     for (int v = 0; v < p->variable_count; v++) {
         extent *class = &classes[p->variables[v].class];
-        if (!*class) *class = extent_variable(s, ATOM_SIZE, p->words[p->variables[v].position]);
+        if (extent_is(*class, 0)) *class = extent_variable(s, ATOM_SIZE, p->words[p->variables[v].position]);
     }
     return classes;
 }
@@ -173,7 +173,7 @@ void pattern_apply(arena *a, const pattern *p, const graph *g, extent *classes) 
     for (int v = 0, i = 0, at = 0; v < p->variable_count; v++) {
         const pattern_variable *variable = &p->variables[v];
         while (variable->position >= at + key_words_of(g->nodes[i])) at += key_words_of(g->nodes[i++]);
-        places[v] = &g->nodes[i]->ints[variable->position - at - key_words_before_ints(g->nodes[i])];
+        places[v] = (extent *)&g->nodes[i]->ints[variable->position - at - key_words_before_ints(g->nodes[i])];
     }
     tie_merges(p, g, places, classes);
     tie_merges(p, g, places, classes); /* a merged size may also occur before its merge */

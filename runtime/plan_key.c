@@ -35,7 +35,7 @@ static bool note_free_atom(plan_key *key, int index) {
 }
 
 static int64_t word_of(plan_key *key, extent e) {
-    return is_constant(e) ? e : key_symbolic_word(key, e);
+    return is_constant(e) ? e.code : key_symbolic_word(key, e);
 }
 
 /* Numbers the extents that the definition of `e` uses. This recurses only as deep as sums nest. */
@@ -56,8 +56,8 @@ static bool number_parts(plan_key *key, extent e) {
 int64_t key_symbolic_word(plan_key *key, extent e) {
     key->failed = key->failed || !reserve_numbers(key);
     if (key->failed) return 0;
-    int *ordinal = &key->numbers[e - INT64_MIN];
-    if (*ordinal >= key->numbered_count || key->numbered[*ordinal] != e) {
+    int *ordinal = &key->numbers[e.code - INT64_MIN];
+    if (*ordinal >= key->numbered_count || !extent_is(key->numbered[*ordinal], e)) {
         key->failed |= !number_parts(key, e);
         key->failed |= !RESERVE(key->numbered, key->numbered_capacity, key->numbered_count + 1);
         if (key->failed) return 0;
@@ -107,7 +107,7 @@ bool key_finish(plan_key *key, failure *f) {
 enum { END_OF_NODES = -1, LONGEST_NODE = 1 + MAX_OPERANDS + 2 * UINT8_MAX };
 
 __attribute__((noinline)) static void number_extents(plan_key *key, const node *n, int64_t *ints) {
-    for (int i = 0; i < n->extent_count; i++) ints[i] = word_of(key, ints[i]);
+    for (int i = 0; i < n->extent_count; i++) ints[i] = word_of(key, extent_in(n, i));
 }
 
 /* This loop is most of what a cached sync costs. */

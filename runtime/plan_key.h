@@ -37,7 +37,7 @@ static inline void key_add(plan_key *key, int64_t word) {
 }
 
 static inline void key_add_extent(plan_key *key, extent e) {
-    key_add(key, LIKELY(is_constant(e)) ? e : key_symbolic_word(key, e));
+    key_add(key, LIKELY(is_constant(e)) ? e.code : key_symbolic_word(key, e));
 }
 
 /* Starts, fills and finishes the key of a whole graph. It begins with each node's words in turn. */

@@ -39,7 +39,7 @@ static step_cost cost_of(const profile *p, const plan *source, int index) {
     step_cost cost = {p->step_nanoseconds[index], 0,
                       (double)extent_largest(y, p->bindings, s->bytes_read) +
                           (double)extent_largest(y, p->bindings, s->bytes_written)};
-    extent components = s->component_axis == NO_AXIS ? 1 : s->axes[s->component_axis].size;
+    extent components = s->component_axis == NO_AXIS ? extent_of(1) : s->axes[s->component_axis].size;
     for (int64_t c = 0, count = extent_evaluate(y, p->bindings, components, 0); c < count; c++)
         cost.flops += (double)extent_evaluate(y, p->bindings, s->flops, c);
     return cost;

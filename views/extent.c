@@ -53,8 +53,8 @@ static void add_product(sum *to, const monomial *a, const monomial *b) {
 static void expand(const symbols *s, extent e, sum *to) {
     to->overflowed = false;
     if (is_constant(e)) {
-        to->count = e != 0;
-        to->terms[0] = (monomial){.coefficient = e};
+        to->count = !extent_is(e, 0);
+        to->terms[0] = (monomial){.coefficient = constant_of(e)};
     } else {
         to->count = polynomial_of(s, e)->term_count;
         memcpy(to->terms, polynomial_of(s, e)->terms, sizeof(monomial) * to->count);
@@ -62,12 +62,12 @@ static void expand(const symbols *s, extent e, sum *to) {
 }
 
 static extent collapse(symbols *s, const sum *from) {
-    if (from->overflowed) return fail(s->failure, LZ_ERROR_LIMIT, "a size, stride or offset is too large");
+    if (from->overflowed) return NO_EXTENT(fail(s->failure, LZ_ERROR_LIMIT, "a size, stride or offset is too large"));
     return intern_polynomial(s, from->terms, from->count);
 }
 
 extent symbolic_add(symbols *s, extent a, extent b) {
-    if (!a || !b) return a ? a : b;
+    if (extent_is(a, 0) || extent_is(b, 0)) return !extent_is(a, 0) ? a : b;
     sum x, y;
     expand(s, a, &x);
     expand(s, b, &y);
@@ -76,11 +76,11 @@ extent symbolic_add(symbols *s, extent a, extent b) {
 }
 
 extent symbolic_mul(symbols *s, extent a, extent b) {
-    if (a == 1 || b == 1) return a == 1 ? b : a;
+    if (extent_is(a, 1) || extent_is(b, 1)) return extent_is(a, 1) ? b : a;
     sum x, y, product;
     expand(s, a, &x);
     expand(s, b, &y);
-    expand(s, 0, &product);
+    expand(s, extent_of(0), &product);
     for (int i = 0; i < x.count; i++)
         for (int j = 0; j < y.count; j++) add_product(&product, &x.terms[i], &y.terms[j]);
     return collapse(s, &product);
@@ -99,14 +99,14 @@ static bool divide_term(const monomial *a, const monomial *b, monomial *q) {
 }
 
 extent extent_quotient(symbols *s, extent a, extent b, extent *remainder) {
-    if (!b || (is_constant(a) && is_constant(b))) {
-        *remainder = b ? a % b : a;
-        return b ? a / b : 0;
+    if (extent_is(b, 0) || (is_constant(a) && is_constant(b))) {
+        *remainder = b.code ? extent_of(a.code % b.code) : a;
+        return extent_of(b.code ? a.code / b.code : 0);
     }
     sum rest, divisor, quotient;
     expand(s, a, &rest);
     expand(s, b, &divisor);
-    expand(s, 0, &quotient);
+    expand(s, extent_of(0), &quotient);
     for (int i = rest.count - 1, rounds = 0; i >= 0 && rounds < MAX_TERMS; i--) {
         monomial q;
         if (!divide_term(&rest.terms[i], &divisor.terms[divisor.count - 1], &q)) continue;
@@ -123,7 +123,7 @@ extent extent_quotient(symbols *s, extent a, extent b, extent *remainder) {
 bool extent_divide(symbols *s, extent a, extent b, extent *quotient) {
     extent remainder;
     *quotient = extent_quotient(s, a, b, &remainder);
-    return b && !remainder;
+    return !extent_is(b, 0) && extent_is(remainder, 0);
 }
 
 /* Sums are linear, so only the ragged factors of each term need an atom. */
@@ -131,7 +131,7 @@ static extent summed(symbols *s, atom_kind kind, extent count, extent e) {
     if (is_ragged(s, e)) count = polynomial_of(s, e)->count;
     sum terms;
     expand(s, e, &terms);
-    extent result = 0;
+    extent result = extent_of(0);
     for (const monomial *m = terms.terms; m < terms.terms + terms.count; m++) {
         monomial ragged = {.coefficient = 1}, uniform = {.coefficient = m->coefficient};
         for (int f = 0; f < m->degree; f++) {
@@ -139,7 +139,7 @@ static extent summed(symbols *s, atom_kind kind, extent count, extent e) {
             part->atoms[part->degree++] = m->atoms[f];
         }
         extent operand = intern_polynomial(s, &ragged, 1);
-        extent factor = kind == ATOM_TOTAL && operand == 1 ? count : derived_atom(s, kind, count, operand);
+        extent factor = kind == ATOM_TOTAL && extent_is(operand, 1) ? count : derived_atom(s, kind, count, operand);
         result = extent_add(s, result, extent_mul(s, factor, intern_polynomial(s, &uniform, 1)));
     }
     return result;
@@ -154,7 +154,7 @@ extent extent_prefix(symbols *s, extent count, extent e) {
 }
 
 extent extent_span(symbols *s, extent size, extent inner) {
-    bool is_component_axis = is_ragged(s, inner) && polynomial_of(s, inner)->count == size;
+    bool is_component_axis = is_ragged(s, inner) && extent_is(polynomial_of(s, inner)->count, size);
     return is_component_axis ? extent_total(s, size, inner) : extent_mul(s, size, inner);
 }
 
@@ -167,7 +167,7 @@ static bool holds_for(const symbols *s, const binding *bindings, extent differen
 }
 
 static bool is_never_negative(const symbols *s, extent e) {
-    if (is_constant(e)) return e >= 0;
+    if (is_constant(e)) return constant_of(e) >= 0;
     const polynomial *p = polynomial_of(s, e);
     for (const monomial *m = p->terms; m < p->terms + p->term_count; m++) {
         if (m->coefficient < 0) return false;
@@ -181,7 +181,7 @@ static bool is_never_negative(const symbols *s, extent e) {
 
 static void add_guard(symbols *s, guard g) {
     for (int i = s->guard_count - 1; i >= 0; i--)
-        if (s->guards[i].difference == g.difference && s->guards[i].is_equality == g.is_equality) return;
+        if (extent_is(s->guards[i].difference, g.difference) && s->guards[i].is_equality == g.is_equality) return;
     if (RESERVE(s->guards, s->guard_capacity, s->guard_count + 1))
         s->guards[s->guard_count++] = g;
     else
@@ -218,10 +218,10 @@ int64_t extent_at(symbols *s, extent e, int64_t component) {
 
 /* Applies `combine` to two extents in each component, where no polynomial gives the answer. */
 static extent combine_each(symbols *s, extent a, extent b, int64_t (*combine)(int64_t, int64_t)) {
-    if (!is_ragged(s, a) && !is_ragged(s, b)) return combine(extent_pin(s, a), extent_pin(s, b));
+    if (!is_ragged(s, a) && !is_ragged(s, b)) return extent_of(combine(extent_pin(s, a), extent_pin(s, b)));
     int64_t count = extent_components(s, s->bindings, is_ragged(s, a) ? a : b);
     int64_t *values = memory_allocate(sizeof *values * (size_t)(count + 1));
-    if (!values) return fail_memory(s->failure);
+    if (!values) return NO_EXTENT(fail_memory(s->failure));
     for (int64_t c = 0; c < count; c++) values[c] = combine(extent_at(s, a, c), extent_at(s, b, c));
     extent result = extent_ragged(s, values, count);
     memory_free(values);
@@ -241,12 +241,13 @@ static int64_t divide_down(int64_t a, int64_t b) {
 }
 
 extent extent_floor_divide(symbols *s, extent a, int64_t divisor) {
-    extent rest, quotient = extent_quotient(s, a, divisor, &rest);
-    return is_constant(rest) ? extent_sub(s, quotient, rest < 0) : combine_each(s, a, divisor, divide_down);
+    extent rest, quotient = extent_quotient(s, a, extent_of(divisor), &rest);
+    return is_constant(rest) ? extent_sub(s, quotient, constant_of(rest) < 0)
+                             : combine_each(s, a, extent_of(divisor), divide_down);
 }
 
 static extent import_atom(symbols *to, const symbols *from, int index, extent *atom_map) {
-    if (atom_map[index] != UNMAPPED) return atom_map[index];
+    if (!extent_is(atom_map[index], UNMAPPED)) return atom_map[index];
     atom a = from->atoms[index];
     extent count = extent_import(to, from, a.count, atom_map), operand = extent_import(to, from, a.operand, atom_map);
     if (a.kind == ATOM_TOTAL || a.kind == ATOM_PREFIX) return atom_map[index] = summed(to, a.kind, count, operand);
@@ -257,9 +258,9 @@ static extent import_atom(symbols *to, const symbols *from, int index, extent *a
 extent extent_import(symbols *to, const symbols *from, extent e, extent *atom_map) {
     if (is_constant(e)) return e;
     const polynomial p = *polynomial_of(from, e);
-    extent result = 0;
+    extent result = extent_of(0);
     for (const monomial *m = p.terms; m < p.terms + p.term_count; m++) {
-        extent term = m->coefficient;
+        extent term = extent_of(m->coefficient);
         for (int f = 0; f < m->degree; f++) term = extent_mul(to, term, import_atom(to, from, m->atoms[f], atom_map));
         result = extent_add(to, result, term);
     }
@@ -289,7 +290,7 @@ static void print_atom(text *out, const symbols *s, int index) {
 
 void extent_print(text *out, const symbols *s, extent e) {
     if (is_constant(e)) {
-        text_add(out, "%" PRId64, e);
+        text_add(out, "%" PRId64, constant_of(e));
         return;
     }
     const polynomial *p = polynomial_of(s, e);

@@ -1,7 +1,7 @@
 /* Sizes, strides and offsets that need not be constants.
  *
  * An extent is a constant, or a polynomial over the atoms of one symbol table. Polynomials are
- * interned, so `==` on two extents of a table means "equal whatever the atoms hold". Every atom has
+ * interned, so extent_is tells at once whether two are equal whatever the atoms hold. Every atom has
  * a current value. A question that the polynomials cannot settle is answered from those values, and
  * the answer is recorded as a guard, so that whatever relied on it can be checked on other values.
  *
@@ -16,9 +16,43 @@
 #include "support/numbers.h"
 #include "support/text.h"
 
-typedef int64_t extent;
+/* A struct, so that C's operators do not apply: to them a polynomial would be a very negative number. */
+typedef struct extent {
+    int64_t code; /* a constant, or INT64_MIN plus a polynomial's index; for storing and hashing only */
+} extent;
 
 #define SMALLEST_CONSTANT (-(INT64_C(1) << 62))
+
+static inline extent extent_of(int64_t constant) {
+    return (extent){constant};
+}
+
+static inline bool is_constant(extent e) {
+    return e.code >= SMALLEST_CONSTANT;
+}
+
+/* For a caller that has checked is_constant. Others want extent_pin or extent_hint. */
+static inline int64_t constant_of(extent e) {
+    return e.code;
+}
+
+static inline void extents_of(int count, const int64_t *constants, extent *extents) {
+    for (int i = 0; i < count; i++) extents[i] = extent_of(constants[i]);
+}
+
+/* Every integer is an extent, so the arithmetic and the questions below take either. */
+static inline extent extent_itself(extent e) {
+    return e;
+}
+#define AS_EXTENT(x) _Generic((x), extent : extent_itself, default : extent_of)(x)
+
+/* Whether the two are equal whatever the atoms hold. Unlike extent_equal, it records no guard. */
+#define extent_is(a, b) (AS_EXTENT(a).code == AS_EXTENT(b).code)
+
+/* Whether `e` is a constant in this range, which includes its ends. */
+static inline bool is_constant_in(extent e, int64_t least, int64_t greatest) {
+    return is_constant(e) && least <= e.code && e.code <= greatest;
+}
 
 typedef enum atom_kind {
     ATOM_UNUSED,
@@ -86,16 +120,12 @@ void symbols_free(symbols *s);
 /* Fills the empty table `to` so that every extent of `from` means the same in it. Guards stay behind. */
 void symbols_copy(symbols *to, const symbols *from);
 
-static inline bool is_constant(extent e) {
-    return e >= SMALLEST_CONSTANT;
-}
-
 static inline const polynomial *polynomial_of(const symbols *s, extent e) {
-    return &s->polynomials[e - INT64_MIN];
+    return &s->polynomials[e.code - INT64_MIN];
 }
 
 static inline bool is_ragged(const symbols *s, extent e) {
-    return !is_constant(e) && polynomial_of(s, e)->count;
+    return !is_constant(e) && !extent_is(polynomial_of(s, e)->count, 0);
 }
 
 /* ---- Atoms ---- */
@@ -119,20 +149,25 @@ extent symbolic_add(symbols *s, extent a, extent b);
 extent symbolic_mul(symbols *s, extent a, extent b);
 
 static inline bool is_small(extent e) {
-    return e == (int32_t)e;
+    return e.code == (int32_t)e.code;
 }
 
-static inline extent extent_add(symbols *s, extent a, extent b) {
-    return LIKELY(is_small(a) && is_small(b)) ? a + b : symbolic_add(s, a, b);
+static inline extent add_extents(symbols *s, extent a, extent b) {
+    return LIKELY(is_small(a) && is_small(b)) ? extent_of(a.code + b.code) : symbolic_add(s, a, b);
 }
 
-static inline extent extent_mul(symbols *s, extent a, extent b) {
-    return LIKELY(is_small(a) && is_small(b)) && (a | b) >= 0 ? a * b : symbolic_mul(s, a, b);
+static inline extent multiply_extents(symbols *s, extent a, extent b) {
+    bool cannot_overflow = LIKELY(is_small(a) && is_small(b)) && (a.code | b.code) >= 0;
+    return cannot_overflow ? extent_of(a.code * b.code) : symbolic_mul(s, a, b);
 }
 
-static inline extent extent_sub(symbols *s, extent a, extent b) {
-    return extent_add(s, a, is_constant(b) ? -b : symbolic_mul(s, b, -1));
+static inline extent subtract_extents(symbols *s, extent a, extent b) {
+    return add_extents(s, a, is_constant(b) ? extent_of(-b.code) : symbolic_mul(s, b, extent_of(-1)));
 }
+
+#define extent_add(s, a, b) add_extents(s, AS_EXTENT(a), AS_EXTENT(b))
+#define extent_mul(s, a, b) multiply_extents(s, AS_EXTENT(a), AS_EXTENT(b))
+#define extent_sub(s, a, b) subtract_extents(s, AS_EXTENT(a), AS_EXTENT(b))
 
 /* Sets `quotient` and returns true if a / b is exact whatever the atoms hold. */
 bool extent_divide(symbols *s, extent a, extent b, extent *quotient);
@@ -151,13 +186,17 @@ extent extent_span(symbols *s, extent size, extent inner);
 
 bool symbolic_holds(symbols *s, extent difference, bool is_equality);
 
-static inline bool extent_equal(symbols *s, extent a, extent b) {
-    return a == b || (!(is_constant(a) && is_constant(b)) && symbolic_holds(s, extent_sub(s, a, b), true));
+static inline bool extents_are_equal(symbols *s, extent a, extent b) {
+    if (extent_is(a, b)) return true;
+    return !(is_constant(a) && is_constant(b)) && symbolic_holds(s, extent_sub(s, a, b), true);
 }
 
-static inline bool extent_at_most(symbols *s, extent a, extent b) {
-    return is_constant(a) && is_constant(b) ? a <= b : symbolic_holds(s, extent_sub(s, b, a), false);
+static inline bool extents_are_ordered(symbols *s, extent a, extent b) {
+    return is_constant(a) && is_constant(b) ? a.code <= b.code : symbolic_holds(s, extent_sub(s, b, a), false);
 }
+
+#define extent_equal(s, a, b) extents_are_equal(s, AS_EXTENT(a), AS_EXTENT(b))
+#define extent_at_most(s, a, b) extents_are_ordered(s, AS_EXTENT(a), AS_EXTENT(b))
 
 /* The value of an extent that is not ragged, guarded to stay so. */
 int64_t extent_pin(symbols *s, extent e);
@@ -175,7 +214,7 @@ extent extent_floor_divide(symbols *s, extent a, int64_t divisor);
 int64_t symbolic_evaluate(const symbols *s, const binding *bindings, extent e, int64_t component);
 
 static inline int64_t extent_evaluate(const symbols *s, const binding *bindings, extent e, int64_t component) {
-    return LIKELY(is_constant(e)) ? e : symbolic_evaluate(s, bindings, e, component);
+    return LIKELY(is_constant(e)) ? e.code : symbolic_evaluate(s, bindings, e, component);
 }
 
 /* The number of components that `e` varies over: 1 unless it is ragged. */
@@ -186,7 +225,7 @@ int64_t extent_largest(const symbols *s, const binding *bindings, extent e);
 
 /* The current value, or the largest if `e` is ragged: for messages and for choices of speed alone. */
 static inline int64_t extent_hint(const symbols *s, extent e) {
-    return is_constant(e) ? e : extent_largest(s, s->bindings, e);
+    return is_constant(e) ? e.code : extent_largest(s, s->bindings, e);
 }
 
 /* Completes `bindings`, in which the free atoms are set. `tables` must have room for
@@ -200,7 +239,7 @@ bool symbols_guards_hold(const symbols *s, const binding *bindings);
 
 /* `e` of `from` as an extent of `to`. `atom_map` has an entry for each atom of `from`: the extent
  * that stands for it, or UNMAPPED. An unmapped free atom gets a new atom with its current value. */
-#define UNMAPPED (SMALLEST_CONSTANT - 1)
+#define UNMAPPED ((extent){SMALLEST_CONSTANT - 1})
 extent extent_import(symbols *to, const symbols *from, extent e, extent *atom_map);
 void symbols_import_guards(symbols *to, const symbols *from, extent *atom_map);
 

@@ -2,18 +2,18 @@
 #include "views/view.h"
 
 static void set_axis(axis_map *map, int axis, extent size, int source, extent step) {
-    bool moves = source != NO_AXIS && size != 1 && step != 0;
+    bool moves = source != NO_AXIS && !extent_is(size, 1) && !extent_is(step, 0);
     map->sizes[axis] = size;
     map->sources[axis] = (int8_t)(moves ? source : NO_AXIS);
-    map->steps[axis] = moves ? step : 0;
+    map->steps[axis] = moves ? step : extent_of(0);
 }
 
 void map_broadcast(axis_map *map, int rank, const extent *sizes, axis_set kept) {
     map->rank = rank;
     map->source_rank = 0;
     for (int i = 0; i < rank; i++) {
-        set_axis(map, i, sizes[i], has_axis(kept, i) ? map->source_rank : NO_AXIS, 1);
-        if (has_axis(kept, i)) map->starts[map->source_rank++] = 0;
+        set_axis(map, i, sizes[i], has_axis(kept, i) ? map->source_rank : NO_AXIS, extent_of(1));
+        if (has_axis(kept, i)) map->starts[map->source_rank++] = extent_of(0);
     }
 }
 
@@ -24,8 +24,8 @@ void map_identity(axis_map *map, int rank, const extent *sizes) {
 void map_permutation(axis_map *map, int rank, const extent *source_sizes, const int *order) {
     map->rank = map->source_rank = rank;
     for (int i = 0; i < rank; i++) {
-        set_axis(map, i, source_sizes[order[i]], order[i], 1);
-        map->starts[i] = 0;
+        set_axis(map, i, source_sizes[order[i]], order[i], extent_of(1));
+        map->starts[i] = extent_of(0);
     }
 }
 
@@ -41,7 +41,7 @@ void map_compose(symbols *s, const axis_map *outer, const axis_map *inner, axis_
     for (int i = 0; i < outer->rank; i++) {
         int k = outer->sources[i];
         if (k == NO_AXIS)
-            set_axis(result, i, outer->sizes[i], NO_AXIS, 0);
+            set_axis(result, i, outer->sizes[i], NO_AXIS, extent_of(0));
         else
             set_axis(result, i, outer->sizes[i], inner->sources[k], extent_mul(s, outer->steps[i], inner->steps[k]));
     }
@@ -50,8 +50,8 @@ void map_compose(symbols *s, const axis_map *outer, const axis_map *inner, axis_
 bool map_equal(const axis_map *a, const axis_map *b) {
     if (a->rank != b->rank || a->source_rank != b->source_rank) return false;
     for (int i = 0; i < a->rank; i++)
-        if (a->sizes[i] != b->sizes[i] ||
-            (a->sizes[i] != 1 && (a->sources[i] != b->sources[i] || a->steps[i] != b->steps[i])))
+        if (!extent_is(a->sizes[i], b->sizes[i]) ||
+            (!extent_is(a->sizes[i], 1) && (a->sources[i] != b->sources[i] || !extent_is(a->steps[i], b->steps[i]))))
             return false;
     return !memcmp(a->starts, b->starts, sizeof(extent) * a->source_rank);
 }
@@ -59,8 +59,8 @@ bool map_equal(const axis_map *a, const axis_map *b) {
 bool map_is_identity(const axis_map *map, const extent *source_sizes) {
     if (map->rank != map->source_rank) return false;
     for (int i = 0; i < map->rank; i++)
-        if (map->sizes[i] != source_sizes[i] || map->starts[i] != 0 ||
-            (map->sizes[i] != 1 && (map->sources[i] != i || map->steps[i] != 1)))
+        if (!extent_is(map->sizes[i], source_sizes[i]) || !extent_is(map->starts[i], 0) ||
+            (!extent_is(map->sizes[i], 1) && (map->sources[i] != i || !extent_is(map->steps[i], 1))))
             return false;
     return true;
 }
@@ -71,7 +71,7 @@ static extent magnitude(symbols *s, extent step) {
 
 /* Whether axis `i` steps from component to component by a running sum. */
 static bool steps_by_sum(const symbols *s, const axis_map *map, int i) {
-    return is_ragged(s, map->steps[i]) && polynomial_of(s, map->steps[i])->count == map->sizes[i];
+    return is_ragged(s, map->steps[i]) && extent_is(polynomial_of(s, map->steps[i])->count, map->sizes[i]);
 }
 
 /* Lists the axes that move along one source axis, finest first. Among equal steps the later axis is
@@ -80,7 +80,7 @@ static int axes_along(symbols *s, const axis_map *map, int source_axis, int *axe
     int64_t keys[LZ_MAX_RANK];
     int count = 0;
     for (int i = map->rank - 1; i >= 0; i--) {
-        if (map->sources[i] != source_axis || map->sizes[i] == 1) continue;
+        if (map->sources[i] != source_axis || extent_is(map->sizes[i], 1)) continue;
         int64_t key = larger(extent_hint(s, magnitude(s, map->steps[i])), 1);
         if (steps_by_sum(s, map, i)) key = INT64_MAX;
         int at = count++;
@@ -105,7 +105,7 @@ bool map_is_injective(symbols *s, const axis_map *map) {
     if (broadcasts(s, map)) return false;
     for (int j = 0; j < map->source_rank; j++) {
         int axes[LZ_MAX_RANK], count = axes_along(s, map, j, axes);
-        extent reach = 1;
+        extent reach = extent_of(1);
         for (int k = 0; k < count; k++) {
             extent step = magnitude(s, map->steps[axes[k]]), size = map->sizes[axes[k]];
             if (!extent_at_most(s, reach, step) && !extent_at_most(s, size, 1)) return false;
@@ -118,7 +118,7 @@ bool map_is_injective(symbols *s, const axis_map *map) {
 bool map_covers(symbols *s, const axis_map *map, const extent *source_sizes, int *order) {
     int placed = 0;
     for (int i = 0; i < map->rank; i++) {
-        if (map->sizes[i] == 1)
+        if (extent_is(map->sizes[i], 1))
             order[placed++] = i;
         else if (map->sources[i] == NO_AXIS)
             return false;
@@ -126,12 +126,12 @@ bool map_covers(symbols *s, const axis_map *map, const extent *source_sizes, int
     int units = placed;
     for (int j = 0; j < map->source_rank; j++) {
         int axes[LZ_MAX_RANK], count = axes_along(s, map, j, axes);
-        extent covered = 1;
+        extent covered = extent_of(1);
         for (int k = 0; k < count; k++) {
-            if (map->steps[axes[k]] != covered) return false;
+            if (!extent_is(map->steps[axes[k]], covered)) return false;
             covered = extent_span(s, map->sizes[axes[k]], covered);
         }
-        if (map->starts[j] != 0 || covered != source_sizes[j]) return false;
+        if (!extent_is(map->starts[j], 0) || !extent_is(covered, source_sizes[j])) return false;
         while (count) order[placed++] = axes[--count];
     }
     /* Put each axis of size 1 back after its old neighbour, so that a map in order needs no permutation. */
@@ -162,10 +162,10 @@ void map_range(symbols *s, const axis_map *map, int source_axis, extent *least, 
 /* A ragged source is only ever entered one component at a time, by the same component axis. */
 static bool keeps_components(const axis_map *map, int component, extent count) {
     int first = 0;
-    while (first < map->rank && map->sizes[first] != count) first++;
+    while (first < map->rank && !extent_is(map->sizes[first], count)) first++;
     for (int i = 0; i < map->rank; i++)
         if ((map->sources[i] == component) != (i == first)) return false;
-    return first < map->rank && map->steps[first] == 1 && map->starts[component] == 0;
+    return first < map->rank && extent_is(map->steps[first], 1) && extent_is(map->starts[component], 0);
 }
 
 bool map_in_bounds(symbols *s, const axis_map *map, const extent *source_sizes) {
@@ -193,7 +193,7 @@ static int64_t common_divisor(int64_t a, int64_t b) {
 static int64_t common_step(const axis_map *map, int source_axis, int64_t divisor) {
     for (int i = 0; i < map->rank; i++)
         if (map->sources[i] == source_axis)
-            divisor = is_constant(map->steps[i]) ? common_divisor(divisor, map->steps[i]) : 1;
+            divisor = is_constant(map->steps[i]) ? common_divisor(divisor, constant_of(map->steps[i])) : 1;
     return divisor;
 }
 
@@ -207,19 +207,19 @@ bool maps_are_disjoint(symbols *s, const axis_map *a, const axis_map *b) {
         if (extent_at_most(s, 1, a_gap) || extent_at_most(s, 1, b_gap)) return true;
         int64_t step = common_step(b, j, common_step(a, j, 0));
         extent shift = extent_sub(s, a->starts[j], b->starts[j]);
-        if (step && is_constant(shift) && shift % step) return true;
+        if (step && is_constant(shift) && constant_of(shift) % step) return true;
     }
     return false;
 }
 
 void map_addresses(symbols *s, const axis_map *map, const extent *source_strides, view_info *view) {
     view->rank = map->rank;
-    view->offset = 0;
+    view->offset = extent_of(0);
     for (int j = 0; j < map->source_rank; j++)
         view->offset = extent_add(s, view->offset, extent_mul(s, map->starts[j], source_strides[j]));
     for (int i = 0; i < map->rank; i++) {
         view->sizes[i] = map->sizes[i];
         view->strides[i] =
-            map->sources[i] == NO_AXIS ? 0 : extent_mul(s, map->steps[i], source_strides[map->sources[i]]);
+            map->sources[i] == NO_AXIS ? extent_of(0) : extent_mul(s, map->steps[i], source_strides[map->sources[i]]);
     }
 }

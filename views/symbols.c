@@ -48,13 +48,13 @@ static void *duplicate(const void *data, size_t bytes) {
 }
 
 extent intern_polynomial(symbols *s, const monomial *terms, int count) {
-    if (count == 0) return 0;
-    if (count == 1 && terms->degree == 0) return terms->coefficient;
+    if (count == 0) return extent_of(0);
+    if (count == 1 && terms->degree == 0) return extent_of(terms->coefficient);
     size_t bytes = sizeof *terms * count;
     for (int i = s->buckets ? *bucket_of(s, terms, count) : NO_ENTRY; i != NO_ENTRY;
          i = s->polynomials[i].next_in_bucket)
         if (s->polynomials[i].term_count == count && !memcmp(s->polynomials[i].terms, terms, bytes))
-            return INT64_MIN + i;
+            return (extent){INT64_MIN + i};
 
     while (s->first_unused < s->polynomial_count && s->polynomials[s->first_unused].terms) s->first_unused++;
     int index = s->first_unused;
@@ -63,18 +63,19 @@ extent intern_polynomial(symbols *s, const monomial *terms, int count) {
         for (int f = 0; f < terms[t].degree; f++) {
             const atom *a = &s->atoms[terms[t].atoms[f]];
             if (!is_ragged_atom(a)) continue;
-            if (p.count && p.count != a->count)
-                return fail(s->failure, LZ_ERROR_ARGUMENT, "the ragged sizes have different numbers of components");
+            if (!extent_is(p.count, 0) && !extent_is(p.count, a->count))
+                return NO_EXTENT(
+                    fail(s->failure, LZ_ERROR_ARGUMENT, "the ragged sizes have different numbers of components"));
             p.count = a->count;
         }
     p.terms = reserve_polynomials(s, index + 1) ? duplicate(terms, bytes) : NULL;
-    if (!p.terms) return fail_memory(s->failure);
+    if (!p.terms) return NO_EXTENT(fail_memory(s->failure));
     int *bucket = bucket_of(s, terms, count);
     p.next_in_bucket = *bucket;
     *bucket = index;
     s->polynomials[index] = p;
     if (index == s->polynomial_count) s->polynomial_count++;
-    return INT64_MIN + index;
+    return (extent){INT64_MIN + index};
 }
 
 static bool reserve_atoms(symbols *s, int count) {
@@ -108,7 +109,7 @@ static int add_atom(symbols *s, atom a) {
     s->bindings[index] = b;
     if (index == s->atom_count) s->atom_count++;
     s->atoms[index].self = intern_polynomial(s, &(monomial){1, 1, {index}}, 1);
-    if (s->atoms[index].self) return index;
+    if (!extent_is(s->atoms[index].self, 0)) return index;
     memory_free((void *)b.values);
     s->atoms[index] = (atom){0};
     s->bindings[index] = (binding){0};
@@ -117,14 +118,14 @@ static int add_atom(symbols *s, atom a) {
 
 extent extent_variable(symbols *s, atom_kind kind, int64_t value) {
     int index = add_atom(s, (atom){.kind = kind});
-    if (index == NO_ENTRY) return 0;
+    if (index == NO_ENTRY) return extent_of(0);
     s->bindings[index].value = value;
     return s->atoms[index].self;
 }
 
 extent extent_ragged_variable(symbols *s, extent count, const int64_t *values) {
     int index = is_constant(count) ? NO_ENTRY : add_atom(s, (atom){.kind = ATOM_RAGGED, .count = count});
-    if (index == NO_ENTRY) return 0;
+    if (index == NO_ENTRY) return extent_of(0);
     for (int64_t c = 0, n = extent_hint(s, count); c < n; c++) ((int64_t *)s->bindings[index].values)[c] = values[c];
     return s->atoms[index].self;
 }
@@ -139,7 +140,7 @@ extent extent_count(symbols *s, int64_t count) {
 extent extent_ragged(symbols *s, const int64_t *values, int64_t count) {
     extent count_atom = extent_count(s, count);
     for (int i = s->atom_count - 1; i >= 0; i--)
-        if (s->atoms[i].kind == ATOM_RAGGED && s->atoms[i].count == count_atom &&
+        if (s->atoms[i].kind == ATOM_RAGGED && extent_is(s->atoms[i].count, count_atom) &&
             (!count || !memcmp(s->bindings[i].values, values, sizeof *values * (size_t)count)))
             return s->atoms[i].self;
     return extent_ragged_variable(s, count_atom, values);
@@ -147,10 +148,10 @@ extent extent_ragged(symbols *s, const int64_t *values, int64_t count) {
 
 extent derived_atom(symbols *s, atom_kind kind, extent count, extent operand) {
     for (int i = s->atom_count - 1; i >= 0; i--)
-        if (s->atoms[i].kind == kind && s->atoms[i].count == count && s->atoms[i].operand == operand)
+        if (s->atoms[i].kind == kind && extent_is(s->atoms[i].count, count) && extent_is(s->atoms[i].operand, operand))
             return s->atoms[i].self;
     int index = add_atom(s, (atom){.kind = kind, .count = count, .operand = operand});
-    if (index == NO_ENTRY) return 0;
+    if (index == NO_ENTRY) return extent_of(0);
     derive(s, s->bindings, index, (int64_t *)s->bindings[index].values);
     return s->atoms[index].self;
 }
@@ -158,7 +159,7 @@ extent derived_atom(symbols *s, atom_kind kind, extent count, extent operand) {
 int extent_atom(const symbols *s, extent e) {
     if (is_constant(e)) return -1;
     const monomial *first = polynomial_of(s, e)->terms;
-    return first->degree == 1 && s->atoms[first->atoms[0]].self == e ? first->atoms[0] : -1;
+    return first->degree == 1 && extent_is(s->atoms[first->atoms[0]].self, e) ? first->atoms[0] : -1;
 }
 
 void symbols_copy(symbols *to, const symbols *from) {
@@ -232,7 +233,7 @@ void symbols_derive(const symbols *s, binding *bindings, int64_t *tables) {
 
 void symbols_mark(symbols *s, extent e) {
     if (is_constant(e) || polynomial_of(s, e)->marked) return;
-    polynomial *p = &s->polynomials[e - INT64_MIN];
+    polynomial *p = &s->polynomials[e.code - INT64_MIN];
     p->marked = true;
     for (const monomial *m = p->terms; m < p->terms + p->term_count; m++)
         for (int f = 0; f < m->degree; f++) {

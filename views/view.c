@@ -8,7 +8,7 @@ int shape_component_axis(const symbols *s, int rank, const extent *sizes) {
     for (int i = 0; i < rank; i++) {
         if (LIKELY(!is_ragged(s, sizes[i]))) continue;
         for (int c = 0; c < i; c++)
-            if (sizes[c] == polynomial_of(s, sizes[i])->count) return c;
+            if (extent_is(sizes[c], polynomial_of(s, sizes[i])->count)) return c;
     }
     return NO_AXIS;
 }
@@ -18,25 +18,25 @@ static extent spanned(symbols *s, extent size, extent inner, bool is_component_a
 }
 
 extent shape_volume(symbols *s, int rank, const extent *sizes) {
-    if (shape_is_empty(rank, sizes)) return 0;
+    if (shape_is_empty(rank, sizes)) return extent_of(0);
     int component = shape_component_axis(s, rank, sizes);
-    extent volume = 1;
+    extent volume = extent_of(1);
     for (int i = rank - 1; i >= 0; i--) volume = spanned(s, sizes[i], volume, i == component);
     return volume;
 }
 
 bool shape_is_empty(int rank, const extent *sizes) {
     for (int i = 0; i < rank; i++)
-        if (!sizes[i]) return true;
+        if (extent_is(sizes[i], 0)) return true;
     return false;
 }
 
 void shape_strides(symbols *s, int rank, const extent *sizes, extent *strides) {
     int component = shape_component_axis(s, rank, sizes);
-    extent stride = 1;
+    extent stride = extent_of(1);
     for (int i = rank - 1; i >= 0; i--) {
         strides[i] = stride;
-        if (i && sizes[i]) stride = spanned(s, sizes[i], stride, i == component);
+        if (i && !extent_is(sizes[i], 0)) stride = spanned(s, sizes[i], stride, i == component);
     }
 }
 
@@ -65,7 +65,7 @@ shape_name shape_describe(const symbols *s, int rank, const extent *sizes) {
 
 void view_contiguous(symbols *s, view_info *view, int rank, const extent *sizes) {
     view->rank = rank;
-    view->offset = 0;
+    view->offset = extent_of(0);
     for (int i = 0; i < rank; i++) view->sizes[i] = sizes[i];
     shape_strides(s, rank, sizes, view->strides);
 }
@@ -84,7 +84,7 @@ bool view_is_contiguous(symbols *s, const view_info *view) {
     extent strides[LZ_MAX_RANK];
     shape_strides(s, view->rank, view->sizes, strides);
     for (int i = 0; i < view->rank; i++)
-        if (view->sizes[i] != 1 && !extent_equal(s, view->strides[i], strides[i]) &&
+        if (!extent_is(view->sizes[i], 1) && !extent_equal(s, view->strides[i], strides[i]) &&
             !extent_at_most(s, view->sizes[i], 1))
             return false;
     return true;
@@ -96,8 +96,8 @@ static void flat_map(const view_info *view, axis_map *map) {
     map->starts[0] = view->offset;
     for (int i = 0; i < view->rank; i++) {
         map->sizes[i] = view->sizes[i];
-        map->steps[i] = view->sizes[i] == 1 ? 0 : view->strides[i];
-        map->sources[i] = map->steps[i] ? 0 : NO_AXIS;
+        map->steps[i] = extent_is(view->sizes[i], 1) ? extent_of(0) : view->strides[i];
+        map->sources[i] = !extent_is(map->steps[i], 0) ? 0 : NO_AXIS;
     }
 }
 
@@ -151,12 +151,13 @@ static int resolve_on(symbols *s, const view_info *view, int rank, const extent 
     for (int i = 0; i < view->rank; i++) {
         map->sizes[i] = view->sizes[i];
         map->sources[i] = NO_AXIS;
-        map->steps[i] = 0;
-        if (view->sizes[i] == 1 || view->strides[i] == 0) continue;
+        map->steps[i] = extent_of(0);
+        if (extent_is(view->sizes[i], 1) || extent_is(view->strides[i], 0)) continue;
         for (int j = 0; j < rank; j++) {
             extent step;
-            if (sizes[j] == 1 || !extent_divide(s, view->strides[i], strides[j], &step)) continue;
-            if (j == component && (has_component || step != 1 || view->sizes[i] != sizes[j])) continue;
+            if (extent_is(sizes[j], 1) || !extent_divide(s, view->strides[i], strides[j], &step)) continue;
+            if (j == component && (has_component || !extent_is(step, 1) || !extent_is(view->sizes[i], sizes[j])))
+                continue;
             has_component |= j == component;
             map->sources[i] = (int8_t)j;
             map->steps[i] = step;
@@ -165,7 +166,8 @@ static int resolve_on(symbols *s, const view_info *view, int rank, const extent 
     }
     if (component != NO_AXIS && !has_component) return component;
     for (int j = 0; j < rank; j++)
-        map->starts[j] = sizes[j] == 1 || j == component ? 0 : extent_quotient(s, rest, strides[j], &rest);
+        map->starts[j] =
+            extent_is(sizes[j], 1) || j == component ? extent_of(0) : extent_quotient(s, rest, strides[j], &rest);
     for (int j = rank - 1; j >= 0 && rank > 1; j--) {
         extent least, greatest;
         map_range(s, map, j, &least, &greatest);
@@ -177,7 +179,8 @@ static int resolve_on(symbols *s, const view_info *view, int rank, const extent 
 axis_set view_resolve(symbols *s, const view_info *view, int rank, const extent *sizes, axis_map *map) {
     if (shape_is_empty(view->rank, view->sizes) || shape_is_empty(rank, sizes)) {
         map_broadcast(map, view->rank, view->sizes, 0);
-        for (map->source_rank = 0; map->source_rank < rank; map->source_rank++) map->starts[map->source_rank] = 0;
+        for (map->source_rank = 0; map->source_rank < rank; map->source_rank++)
+            map->starts[map->source_rank] = extent_of(0);
         return 0;
     }
     /* The component axis joins all the ragged axes or none, since only then is the result a shape. */

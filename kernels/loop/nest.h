@@ -149,7 +149,6 @@ static inline bool is_exactly(nest_int x, int64_t value) {
     return is_fixed(x) && x.value == value;
 }
 
-/* `parameters` may also be the extents that stand for them. */
 static inline int64_t int_value(nest_int x, const int64_t *parameters) {
     return is_fixed(x) ? x.value : parameters[x.parameter];
 }

@@ -6,10 +6,10 @@
 
 /* Whether `view` is plainly `value` itself. It may say no when sizes are not constants. */
 static inline bool view_is_all_of(const view_info *view, const node *value) {
-    if (view->rank != value->rank || view->offset) return false;
+    if (view->rank != value->rank || !extent_is(view->offset, 0)) return false;
     uint64_t stride = 1;
-    for (ptrdiff_t i = view->rank; i--; stride *= (uint64_t)view->sizes[i])
-        if (view->sizes[i] != shape_of(value)[i] || (uint64_t)view->strides[i] != stride) return false;
+    for (ptrdiff_t i = view->rank; i--; stride *= (uint64_t)view->sizes[i].code)
+        if (!extent_is(view->sizes[i], shape_of(value)[i]) || (uint64_t)view->strides[i].code != stride) return false;
     return true;
 }
 

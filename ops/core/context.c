@@ -111,7 +111,7 @@ static void sweep_symbols(lz_context *ctx) {
     symbols *s = &ctx->symbols;
     for (int i = 0; i < ctx->nodes.count; i++) {
         const traced *t = ctx->nodes.all[i];
-        for (int k = 0; t->references && k < t->node.extent_count; k++) symbols_mark(s, t->node.ints[k]);
+        for (int k = 0; t->references && k < t->node.extent_count; k++) symbols_mark(s, extent_in(&t->node, k));
     }
     for (int i = 0; i < ctx->slot_count; i++) {
         const tensor *t = &ctx->slots[i]->tensor;

@@ -70,7 +70,9 @@ static node *filled(lz_context *ctx, int place, lz_dtype dtype, int rank, const 
 
 lz_tensor op_filled(lz_context *ctx, const char *name, lz_ints shape, lz_dtype dtype, data_source fill, void *user) {
     if (!ctx || !is_valid_type(ctx, shape, dtype)) return op_failed(ctx, name);
-    slot *s = slot_for(ctx, filled(ctx, ctx->device, dtype, shape.count, shape.values, fill, user));
+    extent sizes[LZ_MAX_RANK];
+    extents_of(shape.count, shape.values, sizes);
+    slot *s = slot_for(ctx, filled(ctx, ctx->device, dtype, shape.count, sizes, fill, user));
     return s ? op_finish(ctx, handle_of(s)) : op_failed(ctx, name);
 }
 
@@ -127,29 +129,32 @@ lz_tensor lz_to_device(lz_tensor t, const char *name) {
 static int64_t anchor_view(lz_context *ctx, view_info *view) {
     int64_t span = 1;
     for (int i = 0; i < view->rank; i++) {
-        int64_t stride = view->strides[i], reach;
+        int64_t stride = constant_of(view->strides[i]), reach;
         if (stride < -LZ_MAX_ELEMENTS || stride > LZ_MAX_ELEMENTS ||
-            __builtin_mul_overflow(larger(view->sizes[i] - 1, 0), larger(stride, -stride), &reach) ||
+            __builtin_mul_overflow(larger(constant_of(view->sizes[i]) - 1, 0), larger(stride, -stride), &reach) ||
             reach > LZ_MAX_ELEMENTS - span)
             return fail(&ctx->failure, LZ_ERROR_LIMIT, "the strides span more than 2^48 elements");
         span += reach;
-        if (stride < 0) view->offset += reach;
+        if (stride < 0) view->offset = extent_add(&ctx->symbols, view->offset, reach);
     }
     if (!shape_is_empty(view->rank, view->sizes)) return span;
-    return view->offset = 0;
+    view->offset = extent_of(0);
+    return 0;
 }
 
 static slot *lend(lz_context *ctx, char *data, lz_ints shape, lz_ints strides, lz_dtype dtype) {
     failure *f = &ctx->failure;
     view_info view;
-    view_contiguous(&ctx->symbols, &view, shape.count, shape.values);
+    extent sizes[LZ_MAX_RANK];
+    extents_of(shape.count, shape.values, sizes);
+    view_contiguous(&ctx->symbols, &view, shape.count, sizes);
     if (strides.count && (strides.count != shape.count || !strides.values))
         fail(f, LZ_ERROR_ARGUMENT, "there are %d strides for %d dimensions", strides.count, shape.count);
-    if (shape_volume(&ctx->symbols, view.rank, view.sizes) > LZ_MAX_ELEMENTS)
+    if (constant_of(shape_volume(&ctx->symbols, view.rank, view.sizes)) > LZ_MAX_ELEMENTS)
         fail(f, LZ_ERROR_LIMIT, "a tensor may have at most 2^48 elements");
-    for (int i = 0; i < strides.count && !f->status; i++) view.strides[i] = strides.values[i];
-    extent span = anchor_view(ctx, &view);
-    if (span && (!data || (uintptr_t)data % (unsigned)dtype_bytes(real_dtype(dtype))))
+    for (int i = 0; i < strides.count && !f->status; i++) view.strides[i] = extent_of(strides.values[i]);
+    extent span = extent_of(anchor_view(ctx, &view));
+    if (!extent_is(span, 0) && (!data || (uintptr_t)data % (unsigned)dtype_bytes(real_dtype(dtype))))
         fail(f, LZ_ERROR_ARGUMENT, data ? "the data is not aligned to its dtype" : "the data is NULL");
     /* Another loan may cover the same memory, so its writes must land first. */
     buffer_pool *pool = &ctx->devices[HOST]->pool;
@@ -157,8 +162,8 @@ static slot *lend(lz_context *ctx, char *data, lz_ints shape, lz_ints strides, l
 
     node *n = view_is_contiguous(&ctx->symbols, &view) ? ir_input(&ctx->builder, dtype, view.rank, view.sizes)
                                                        : ir_input(&ctx->builder, dtype, 1, &span);
-    if (view.offset) data -= view.offset * dtype_bytes(dtype);
-    buffer *b = n ? buffer_lent(pool, data, (size_t)(span * dtype_bytes(dtype)), f) : NULL;
+    if (!extent_is(view.offset, 0)) data -= constant_of(view.offset) * dtype_bytes(dtype);
+    buffer *b = n ? buffer_lent(pool, data, (size_t)(constant_of(span) * dtype_bytes(dtype)), f) : NULL;
     if (!b) return NULL;
     node_become_input(ctx, n, HOST, b);
     slot *s = slot_create(ctx, storage_create(ctx, n), dtype);

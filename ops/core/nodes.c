@@ -143,7 +143,7 @@ extent node_volume(lz_context *ctx, const node *n) {
     for (ptrdiff_t i = 0; i < n->rank; i++)
         if (UNLIKELY(n->ints[i] < 0 || __builtin_mul_overflow(volume, n->ints[i], &volume)))
             return shape_volume(&ctx->symbols, n->rank, shape_of(n));
-    return volume;
+    return extent_of(volume);
 }
 
 int64_t node_bytes(lz_context *ctx, const node *n) {

@@ -18,7 +18,7 @@ static int64_t checked(const tensor *t, const char *name, int64_t answer) {
 
 static int64_t value_of(const tensor *t, const char *name, extent e) {
     if (is_ragged(symbols_of(t), e)) return LZ_RAGGED;
-    return checked(t, name, is_constant(e) ? e : extent_pin(symbols_of(t), e));
+    return checked(t, name, is_constant(e) ? constant_of(e) : extent_pin(symbols_of(t), e));
 }
 
 static int64_t along(lz_tensor t, const char *name, int64_t dim, bool is_stride) {

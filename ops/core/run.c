@@ -62,7 +62,7 @@ static bool map_atoms_back(lz_context *ctx, const variant *v) {
     if (!RESERVE(r->atom_map, r->map_capacity, s->atom_count)) return fail_memory(&ctx->failure);
     for (int i = 0; i < s->atom_count; i++)
         r->atom_map[i] = i < r->signature.atom_count      ? ctx->symbols.atoms[r->signature.atoms[i]].self
-                         : i < v->call_atom_count         ? r->bindings[i].value
+                         : i < v->call_atom_count         ? extent_of(r->bindings[i].value)
                          : s->atoms[i].kind >= ATOM_TOTAL ? UNMAPPED
                                                           : atom_with_content(&ctx->symbols, s, i);
     ctx->symbol_credit -= r->signature.atom_count > 0;
@@ -71,9 +71,9 @@ static bool map_atoms_back(lz_context *ctx, const variant *v) {
 
 static void shape_in_context(lz_context *ctx, const variant *v, const node *n, extent *shape) {
     for (int i = 0; i < n->rank; i++)
-        shape[i] = LIKELY(is_constant(n->ints[i]))
-                       ? n->ints[i]
-                       : extent_import(&ctx->symbols, &v->body.symbols, n->ints[i], ctx->run->atom_map);
+        shape[i] = LIKELY(is_constant(shape_of(n)[i]))
+                       ? shape_of(n)[i]
+                       : extent_import(&ctx->symbols, &v->body.symbols, shape_of(n)[i], ctx->run->atom_map);
 }
 
 static bool gather_scalars(lz_context *ctx, const variant *v) {
@@ -191,9 +191,9 @@ static node *replay_node(lz_context *ctx, const variant *v, const node *n, int *
     shape_in_context(ctx, v, n, shape);
     if (n->op == OP_INPUT) return ir_reshape(b, r->storages[v->input_storages[(*inputs)++]]->value, n->rank, shape);
     if (n->op == OP_SCALAR) return ir_scalar(b, n->dtype, n->rank, shape, r->scalars[(*scalars)++]);
-    if (n->op == OP_EXTENT && !is_ragged(from, *attributes_of(n)))
+    if (n->op == OP_EXTENT && !is_ragged(from, extent_attribute(n, 0)))
         return ir_scalar(b, n->dtype, n->rank, shape,
-                         (number){.integer = extent_evaluate(from, r->bindings, *attributes_of(n), 0)});
+                         (number){.integer = extent_evaluate(from, r->bindings, extent_attribute(n, 0), 0)});
     node *operands[MAX_OPERANDS];
     for (int k = 0; k < n->arity; k++) operands[k] = r->nodes[n->operands[k]->id];
     return ir_import(b, n, operands, from, r->atom_map);

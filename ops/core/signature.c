@@ -6,11 +6,11 @@ static void add_word(plan_key *key, int64_t word) {
     key->words[key->word_count++] = word;
 }
 
-static void add_extents(plan_key *key, const extent *extents, int count) {
+static void add_extent_words(plan_key *key, const extent *extents, int count) {
     int64_t *words = key->words + key->word_count;
     key->word_count += count;
     for (ptrdiff_t i = 0; i < count; i++)
-        words[i] = LIKELY(is_constant(extents[i])) ? extents[i] : key_symbolic_word(key, extents[i]);
+        words[i] = LIKELY(is_constant(extents[i])) ? extents[i].code : key_symbolic_word(key, extents[i]);
 }
 
 static int add_variable(run_state *r, int64_t value) {
@@ -23,16 +23,16 @@ static bool is_argument_storage(const run_state *r, const storage *s) {
 }
 
 static storage_form form_of(symbols *s, const tensor *t, extent volume, bool frees_offsets) {
-    if (UNLIKELY(t->view.offset) && frees_offsets) return FORM_FLAT;
+    if (UNLIKELY(!extent_is(t->view.offset, 0)) && frees_offsets) return FORM_FLAT;
     if (LIKELY(is_constant(volume) && !t->is_nested)) {
         bool is_fixed = true;
         for (int i = 0; i < t->view.rank; i++) is_fixed &= is_constant(t->view.sizes[i]);
         if (LIKELY(is_fixed)) return FORM_FIXED;
     }
-    if (t->view.offset || t->dtype != t->storage->value->dtype) return FORM_FLAT;
+    if (!extent_is(t->view.offset, 0) || t->dtype != t->storage->value->dtype) return FORM_FLAT;
     extent elements = shape_volume(s, t->view.rank, t->view.sizes);
     if (extent_equal(s, elements, volume) && view_is_contiguous(s, &t->view)) return FORM_WHOLE;
-    return elements == volume ? FORM_SHAPED : FORM_FLAT;
+    return extent_is(elements, volume) ? FORM_SHAPED : FORM_FLAT;
 }
 
 static void describe_storage(lz_context *ctx, const tensor *t, int first_argument) {
@@ -47,9 +47,9 @@ static void describe_storage(lz_context *ctx, const tensor *t, int first_argumen
 
     add_word(key, (int64_t)(intptr_t)ctx->devices[device_of(ctx, value)]->executor.device);
     add_word(key, form->form | value->dtype << 8 | (form->form == FORM_SHAPED ? value->rank << 16 : 0));
-    if (form->form == FORM_FIXED) add_word(key, volume);
+    if (form->form == FORM_FIXED) add_word(key, constant_of(volume));
     if (form->form == FORM_FLAT) form->variable = add_variable(r, extent_hint(&ctx->symbols, volume));
-    if (form->form == FORM_SHAPED) add_extents(key, shape_of(value), value->rank);
+    if (form->form == FORM_SHAPED) add_extent_words(key, shape_of(value), value->rank);
 }
 
 static void describe_argument(lz_context *ctx, tensor *t, int index) {
@@ -67,12 +67,12 @@ static void describe_argument(lz_context *ctx, tensor *t, int index) {
     a->storage = is_new ? r->storage_count : t->storage->argument;
     add_word(key, (int64_t)a->storage << 32 | t->dtype << 16 | t->view.rank << 8 | t->is_number << 3 |
                       t->is_nested << 2 | t->is_conjugated << 1 | t->is_negated);
-    add_extents(key, t->view.sizes, t->view.rank);
-    add_extents(key, t->view.strides, t->view.rank);
+    add_extent_words(key, t->view.sizes, t->view.rank);
+    add_extent_words(key, t->view.strides, t->view.rank);
     if (is_new) describe_storage(ctx, t, index);
     if (r->forms[a->storage].form == FORM_FLAT && is_constant(t->view.offset))
-        a->variable = add_variable(r, t->view.offset);
-    add_extents(key, a->variable == NO_VARIABLE ? &t->view.offset : &(extent){-1}, 1);
+        a->variable = add_variable(r, constant_of(t->view.offset));
+    add_extent_words(key, a->variable == NO_VARIABLE ? &t->view.offset : &(extent){-1}, 1);
 }
 
 bool describe_call(lz_context *ctx, const lz_tensor *args, int count, bool frees_offsets) {
@@ -151,7 +151,7 @@ extent atom_with_content(symbols *to, const symbols *from, int index) {
     const atom *a = &from->atoms[index];
     binding b = from->bindings[index];
     if (a->kind == ATOM_RAGGED) return extent_ragged(to, b.values, extent_hint(from, a->count));
-    return a->kind == ATOM_COUNT ? extent_count(to, b.value) : b.value;
+    return a->kind == ATOM_COUNT ? extent_count(to, b.value) : extent_of(b.value);
 }
 
 void view_import(symbols *to, const symbols *from, view_info *view, extent *atom_map) {

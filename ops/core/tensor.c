@@ -4,7 +4,7 @@
 
 node *parts_of_complex(builder *b, node *value) {
     if (!value) return NULL;
-    extent shape[] = {shape_volume(b->symbols, value->rank, shape_of(value)), 2};
+    extent shape[] = {shape_volume(b->symbols, value->rank, shape_of(value)), extent_of(2)};
     node *both = ir_broadcast(b, ir_reshape(b, value, 1, shape), 2, shape, axis_bit(0));
     node *part = ir_iota(b, LZ_INT32, 2, shape, 1);
     node *is_real = ir_binary(b, OP_EQ, part, ir_constant_like(b, part, 0));
@@ -15,10 +15,11 @@ node *parts_of_complex(builder *b, node *value) {
 int view_of_wholes(symbols *s, const view_info *parts, view_info *wholes) {
     view_copy(wholes, parts);
     for (int i = 0; i < parts->rank; i++)
-        if (!extent_divide(s, parts->strides[i], 2, &wholes->strides[i]) && parts->sizes[i] != 1) return BOTH_PARTS;
+        if (!extent_divide(s, parts->strides[i], extent_of(2), &wholes->strides[i]) && !extent_is(parts->sizes[i], 1))
+            return BOTH_PARTS;
     extent part;
-    wholes->offset = extent_quotient(s, parts->offset, 2, &part);
-    return part == REAL_PART || part == IMAGINARY_PART ? (int)part : BOTH_PARTS;
+    wholes->offset = extent_quotient(s, parts->offset, extent_of(2), &part);
+    return extent_is(part, REAL_PART) || extent_is(part, IMAGINARY_PART) ? (int)constant_of(part) : BOTH_PARTS;
 }
 
 static node *read_part(builder *b, node *value, const view_info *view) {
@@ -86,20 +87,20 @@ __attribute__((noinline)) static node *read_converted(const tensor *t, lz_dtype 
     if (UNLIKELY(t->dtype != dtype)) value = ir_cast(b, value, dtype);
     if (!value) return NULL;
     bool is_same = value->rank == rank;
-    for (int i = 0; is_same && i < rank; i++) is_same = shape_of(value)[i] == shape[i];
+    for (int i = 0; is_same && i < rank; i++) is_same = extent_is(shape_of(value)[i], shape[i]);
     return is_same ? value : ir_broadcast(b, value, rank, shape, first_axes(value->rank) << (rank - value->rank));
 }
 
 node *tensor_read_as(const tensor *t, lz_dtype dtype, int rank, const extent *shape) {
     if (!t) return NULL;
     node *value = t->storage->value;
-    if (UNLIKELY(!value || t->dtype != dtype || t->view.rank != rank || value->rank != rank || t->view.offset ||
-                 !is_plain(t, value)))
+    if (UNLIKELY(!value || t->dtype != dtype || t->view.rank != rank || value->rank != rank ||
+                 !extent_is(t->view.offset, 0) || !is_plain(t, value)))
         return read_converted(t, dtype, rank, shape);
     uint64_t stride = 1;
-    for (ptrdiff_t i = rank; i--; stride *= (uint64_t)shape[i])
-        if (UNLIKELY(t->view.sizes[i] != shape[i] || value->ints[i] != shape[i] ||
-                     (uint64_t)t->view.strides[i] != stride))
+    for (ptrdiff_t i = rank; i--; stride *= (uint64_t)shape[i].code)
+        if (UNLIKELY(!extent_is(t->view.sizes[i], shape[i]) || !extent_is(shape_of(value)[i], shape[i]) ||
+                     (uint64_t)t->view.strides[i].code != stride))
             return read_converted(t, dtype, rank, shape);
     return value;
 }
@@ -132,13 +133,15 @@ static bool apply_to_extents(symbols *s, ir_op op, const extent *at, extent *val
     case OP_MUL: *value = extent_mul(s, x, y); return true;
     case OP_MIN: *value = extent_at_most(s, x, y) ? x : y; return true;
     case OP_MAX: *value = extent_at_most(s, x, y) ? y : x; return true;
-    case OP_WHERE: *value = x ? y : at[2]; return true;
+    case OP_WHERE: *value = !extent_is(x, 0) ? y : at[2]; return true;
     case OP_DIV:
-    case OP_REM:
-        if (!(y = extent_pin(s, y))) return false;
-        *value = guarded_quotient(s, x, y);
-        if (op == OP_REM) *value = extent_sub(s, x, *value * y);
+    case OP_REM: {
+        int64_t divisor = extent_pin(s, y);
+        if (!divisor) return false;
+        int64_t quotient = guarded_quotient(s, x, divisor);
+        *value = op == OP_REM ? extent_sub(s, x, quotient * divisor) : extent_of(quotient);
         return true;
+    }
     default: return false;
     }
 }
@@ -146,38 +149,41 @@ static bool apply_to_extents(symbols *s, ir_op op, const extent *at, extent *val
 /* The same for an op that gives a bool, which is always the constant 0 or 1. */
 static bool test_extents(symbols *s, const node *n, const extent *at, extent *value) {
     switch (n->op) {
-    case OP_CAST: *value = !extent_equal(s, at[0], 0); return true;
-    case OP_EQ: *value = extent_equal(s, at[0], at[1]); return true;
+    case OP_CAST: *value = extent_of(!extent_equal(s, at[0], 0)); return true;
+    case OP_EQ: *value = extent_of(extent_equal(s, at[0], at[1])); return true;
     case OP_XOR:
-    case OP_NE: *value = !extent_equal(s, at[0], at[1]); return true;
-    case OP_LT: *value = !extent_at_most(s, at[1], at[0]); return true;
-    case OP_LE: *value = extent_at_most(s, at[0], at[1]); return true;
-    case OP_AND: *value = at[0] && at[1]; return true;
-    case OP_OR: *value = at[0] || at[1]; return true;
+    case OP_NE: *value = extent_of(!extent_equal(s, at[0], at[1])); return true;
+    case OP_LT: *value = extent_of(!extent_at_most(s, at[1], at[0])); return true;
+    case OP_LE: *value = extent_of(extent_at_most(s, at[0], at[1])); return true;
+    case OP_AND: *value = extent_of(!extent_is(at[0], 0) && !extent_is(at[1], 0)); return true;
+    case OP_OR: *value = extent_of(!extent_is(at[0], 0) || !extent_is(at[1], 0)); return true;
     default: return false;
     }
 }
 
 /* Follows arithmetic on integers, such as a position plus one, for at most `*fuel` nodes. */
-static bool extent_of(symbols *s, const node *n, int *fuel, extent *value) {
+static bool extent_of_node(symbols *s, const node *n, int *fuel, extent *value) {
     if (--*fuel < 0 || (n->dtype != LZ_INT64 && n->dtype != LZ_BOOL) || n->rank) return false;
     switch (n->op) {
-    case OP_EXTENT: *value = attributes_of(n)[0]; return true;
-    case OP_CONSTANT: *value = node_constant(n).integer; return is_constant(*value);
-    case OP_SCALAR: *value = n->value.integer; return is_constant(*value) && !(n->traits & TRAIT_PLACEHOLDER);
-    case OP_COPY: return extent_of(s, n->operands[0], fuel, value);
+    case OP_EXTENT: *value = extent_attribute(n, 0); return true;
+    case OP_CONSTANT: *value = extent_of(node_constant(n).integer); return is_constant(*value);
+    case OP_SCALAR:
+        *value = extent_of(n->value.integer);
+        return is_constant(*value) && !(n->traits & TRAIT_PLACEHOLDER);
+    case OP_COPY: return extent_of_node(s, n->operands[0], fuel, value);
     default:
         if (!is_pointwise(n->op)) return false;
     }
     extent at[3] = {0};
     for (int k = 0; k < n->arity; k++)
-        if (!extent_of(s, n->operands[k], fuel, &at[k]) || !is_small(extent_hint(s, at[k]))) return false;
+        if (!extent_of_node(s, n->operands[k], fuel, &at[k]) || !is_small(extent_of(extent_hint(s, at[k]))))
+            return false;
     return n->dtype == LZ_BOOL ? test_extents(s, n, at, value) : apply_to_extents(s, n->op, at, value);
 }
 
 bool tensor_known_extent(const tensor *t, extent *value) {
     int fuel = 256;
-    return t && t->storage->value && !t->view.rank && extent_of(symbols_of(t), t->storage->value, &fuel, value);
+    return t && t->storage->value && !t->view.rank && extent_of_node(symbols_of(t), t->storage->value, &fuel, value);
 }
 
 extent tensor_storage_volume(const tensor *t) {
@@ -198,12 +204,13 @@ inline __attribute__((always_inline)) slot *slot_for(lz_context *ctx, node *valu
     if (!s) return NULL;
     view_info *view = &s->tensor.view;
     view->rank = value->rank;
-    view->offset = 0;
+    view->offset = extent_of(0);
     int64_t stride = 1;
     for (ptrdiff_t i = value->rank; i--;) {
         extent size = view->sizes[i] = shape_of(value)[i];
-        view->strides[i] = stride;
-        if (UNLIKELY(size <= 0 || __builtin_mul_overflow(stride, size, &stride) || stride > LZ_MAX_ELEMENTS))
+        view->strides[i] = extent_of(stride);
+        if (UNLIKELY(!is_constant_in(size, 1, INT64_MAX) ||
+                     __builtin_mul_overflow(stride, constant_of(size), &stride) || stride > LZ_MAX_ELEMENTS))
             return view_of_unusual(ctx, view, value) ? s : NULL;
     }
     return s;

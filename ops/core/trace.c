@@ -67,7 +67,7 @@ bool is_redescribed(const stand_in *s) {
     const tensor *now = inner_tensor(s);
     const view_info *a = &now->view, *b = &s->as_given.view;
     size_t bytes = sizeof(extent) * (size_t)a->rank;
-    return now->storage != s->as_given.storage || a->rank != b->rank || a->offset != b->offset ||
+    return now->storage != s->as_given.storage || a->rank != b->rank || !extent_is(a->offset, b->offset) ||
            memcmp(a->sizes, b->sizes, bytes) || memcmp(a->strides, b->strides, bytes);
 }
 
@@ -129,7 +129,7 @@ bool trace_random_counters(lz_context *ctx, extent count, node **seed, node **fi
 void trace_reseed(lz_context *ctx, uint64_t seed) {
     ctx->trace->reseeds = true;
     ctx->trace->new_seed = seed;
-    ctx->trace->random_words = 0;
+    ctx->trace->random_words = extent_of(0);
 }
 
 /* Gives the home an atom for each of the call's, and fills `map` for importing the caller's extents. */
@@ -193,7 +193,7 @@ static bool add_argument(trace *t, lz_context *caller, const argument *a, extent
         } else if (form->form != FORM_WHOLE) {
             shape.rank = value->rank;
             for (int i = 0; i < value->rank; i++)
-                shape.sizes[i] = form->form == FORM_FIXED ? extent_hint(&caller->symbols, shape_of(value)[i])
+                shape.sizes[i] = form->form == FORM_FIXED ? extent_of(extent_hint(&caller->symbols, shape_of(value)[i]))
                                                           : extent_import(s, &caller->symbols, shape_of(value)[i], map);
         }
         int place = device_number(t->home, caller->devices[device_of(caller, value)]->executor.device);

@@ -123,7 +123,8 @@ static bool has_unguarded_atoms(const trace *t, const variant *v) {
     const symbols *s = &v->body.symbols;
     bool found = t->home->symbols.read_components;
     for (int i = 0; i < s->atom_count; i++)
-        found |= i < t->atom_count ? v->body.atom_map[t->atoms[i]] != s->atoms[i].self : s->atoms[i].kind < ATOM_TOTAL;
+        found |= i < t->atom_count ? !extent_is(v->body.atom_map[t->atoms[i]], s->atoms[i].self)
+                                   : s->atoms[i].kind < ATOM_TOTAL;
     return found;
 }
 

@@ -32,18 +32,18 @@ static node *written_part(builder *b, node *base, const view_info *view, node *v
     }
     node *parts = written(b, parts_of_complex(b, base), view, value);
     view_info every_other = {
-        .rank = 1, .sizes = {shape_volume(b->symbols, base->rank, shape_of(base))}, .strides = {2}};
+        .rank = 1, .sizes = {shape_volume(b->symbols, base->rank, shape_of(base))}, .strides = {extent_of(2)}};
     node *real = ir_strided(b, parts, &every_other);
-    every_other.offset = 1;
+    every_other.offset = extent_of(1);
     return ir_binary(b, OP_COMPLEX, real, ir_strided(b, parts, &every_other));
 }
 
 /* A fill need visit a broadcast axis only once. */
 static node *without_repeats(builder *b, view_info *view, node *value) {
     for (int i = 0; i < view->rank; i++) {
-        if (view->strides[i] || !extent_at_most(b->symbols, 2, view->sizes[i])) continue;
-        view->sizes[i] = 1;
-        value = ir_slice(b, value, i, 0, 1);
+        if (!extent_is(view->strides[i], 0) || !extent_at_most(b->symbols, 2, view->sizes[i])) continue;
+        view->sizes[i] = extent_of(1);
+        value = ir_slice(b, value, i, extent_of(0), extent_of(1));
     }
     return value;
 }

@@ -66,19 +66,21 @@ static bool find_slabs(tensor *example, extent batch_stride, view_info *window) 
         return false;
     int64_t reach = 1, slab = 1;
     for (int i = 0; i < view->rank; i++) {
-        if (!is_constant(view->sizes[i]) || !is_constant(view->strides[i]) || view->strides[i] < 0) return false;
-        reach += (view->sizes[i] - 1) * view->strides[i];
+        if (!is_constant(view->sizes[i]) || !is_constant(view->strides[i]) || constant_of(view->strides[i]) < 0)
+            return false;
+        reach += (constant_of(view->sizes[i]) - 1) * constant_of(view->strides[i]);
     }
     int first = value->rank;
     for (; first && value->rank - first + 1 < LZ_MAX_RANK; first--) {
-        extent size = shape_of(value)[first - 1];
-        if (size <= 0 || slab * size > batch_stride || batch_stride % (slab * size)) break;
+        int64_t size = is_constant(shape_of(value)[first - 1]) ? constant_of(shape_of(value)[first - 1]) : 0;
+        if (size <= 0 || slab * size > constant_of(batch_stride) || constant_of(batch_stride) % (slab * size)) break;
         slab *= size;
     }
-    if (view->offset % slab + reach > slab) return false;
+    if (constant_of(view->offset) % slab + reach > slab) return false;
     view_contiguous(symbols_of(example), window, value->rank - first, shape_of(value) + first);
-    window->offset = view->offset - view->offset % slab;
-    view->offset %= slab;
+    int64_t offset = constant_of(view->offset);
+    window->offset = extent_of(offset - offset % slab);
+    view->offset = extent_of(offset % slab);
     return true;
 }
 
@@ -171,7 +173,7 @@ static bool batch_result(mapping *m, int i, lz_ints out_dims) {
     if (t.view.rank == LZ_MAX_RANK) return REFUSE(w, LZ_ERROR_LIMIT, "result %d has no room for another dimension", i);
     if (t.is_nested && dim == 0)
         return REFUSE(w, LZ_ERROR_ARGUMENT, "result %d is nested, so its batch must come after dimension 0", i);
-    extent stride = value ? tensor_storage_volume(&t) : 0;
+    extent stride = value ? tensor_storage_volume(&t) : extent_of(0);
     if (view_of_argument(m, &t, &stride)) value = NULL;
     add_dimension(&t.view, dim, m->size, stride);
     t.is_number = false;

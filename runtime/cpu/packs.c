@@ -8,7 +8,7 @@ static device_memory *source_memory(const cpu_run *r, const run_arguments *a, co
 /* Finds the copy that an earlier run left, or notes how much room the other copies take. */
 static char *find_packed(const device_memory *m, const ready_pack *pack, size_t *kept_bytes) {
     for (packed_copy *copy = m ? atomic_load(&m->packed) : NULL; copy; copy = copy->next) {
-        if (copy->key == pack->key && copy->offset == pack->source.offset) return copy->data;
+        if (copy->key == pack->key && extent_is(copy->offset, pack->source.offset)) return copy->data;
         *kept_bytes += copy->bytes;
     }
     return NULL;
@@ -44,6 +44,6 @@ void pack_factor(cpu_run *r, const run_arguments *a, int index, size_t *temporar
         memory_free(copy);
         return;
     }
-    *copy = (packed_copy){NULL, pack->key, pack->source.offset, pack->bytes};
+    *copy = (packed_copy){NULL, pack->key, constant_of(pack->source.offset), pack->bytes};
     while (!atomic_compare_exchange_weak(&m->packed, &copy->next, copy)) continue;
 }

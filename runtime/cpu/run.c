@@ -63,7 +63,7 @@ static bool bind(cpu_run *r, cpu_workspace *w, const run_arguments *a) {
 }
 
 static int64_t largest(const cpu_run *r, extent e) {
-    return LIKELY(is_constant(e)) ? e : extent_largest(r->symbols, r->bindings, e);
+    return LIKELY(is_constant(e)) ? constant_of(e) : extent_largest(r->symbols, r->bindings, e);
 }
 
 static size_t call_scratch_bytes(const cpu_run *r) {

@@ -30,7 +30,7 @@ static void schedule_launch(opencl_executable *e, launch *l) {
     const call *c = l->call;
     int64_t *typical = ARENA_NEW(&e->arena, int64_t, c->parameter_count + 1);
     for (int i = 0; i < c->parameter_count; i++)
-        typical[i] = is_constant(c->parameters[i]) ? c->parameters[i]
+        typical[i] = is_constant(c->parameters[i]) ? constant_of(c->parameters[i])
                                                    : larger(extent_hint(s, c->parameters[i]), LEAST_TYPICAL_SIZE);
     strides_in_elements(c, typical);
     int64_t copies = l->form.is_ragged ? extent_hint(s, l->step->axes[l->step->component_axis].size) : 1;

@@ -21,7 +21,8 @@ void strides_in_elements(const call *c, int64_t *parameters) {
 /* ---- Nests ---- */
 
 static nest_int parameter(const call *c, int index, int divisor) {
-    return is_constant(c->parameters[index]) ? fixed_int(c->parameters[index] / divisor) : (nest_int){0, index};
+    return is_constant(c->parameters[index]) ? fixed_int(constant_of(c->parameters[index]) / divisor)
+                                             : (nest_int){0, index};
 }
 
 static const nest *product_nest(arena *a, const call *c) {
@@ -111,8 +112,8 @@ const nest *library_nest(arena *a, const call *c) {
 /* ---- The bias as a post-op ---- */
 
 static bool has_strides(const call *c, const nest_access *access, extent row, extent column) {
-    return access->dtype == LZ_FLOAT32 && !access->offset && int_value(access->strides[0], c->parameters) == row &&
-           int_value(access->strides[1], c->parameters) == column;
+    return access->dtype == LZ_FLOAT32 && !access->offset && extent_is(call_extent(c, access->strides[0]), row) &&
+           extent_is(call_extent(c, access->strides[1]), column);
 }
 
 static bool is_view_of(const node *n, const node *source) {
@@ -142,20 +143,21 @@ bias_step find_bias_step(const plan *p, int product_step) {
     extent columns = product->parameters[PRODUCT_N];
     if (n->instruction_count != 4 || x[0].op != NEST_LOAD || x[1].op != NEST_LOAD || x[2].op != NEST_ADD ||
         x[3].op != NEST_STORE || x[2].operands[0] == x[2].operands[1] || n->loop_count != 2 || n->parallel_count != 2 ||
-        int_value(n->sizes[0], c->parameters) != product->parameters[PRODUCT_M] ||
-        int_value(n->sizes[1], c->parameters) != columns || product->parameters[PRODUCT_C_ROW] != columns)
+        !extent_is(call_extent(c, n->sizes[0]), product->parameters[PRODUCT_M]) ||
+        !extent_is(call_extent(c, n->sizes[1]), columns) || !extent_is(product->parameters[PRODUCT_C_ROW], columns))
         return (bias_step){0};
-    int first_is_bias = has_strides(c, &n->accesses[x[0].immediate], 0, 1);
+    int first_is_bias = has_strides(c, &n->accesses[x[0].immediate], extent_of(0), extent_of(1));
     const nest_access *bias = &n->accesses[x[!first_is_bias].immediate],
                       *sum = &n->accesses[x[first_is_bias].immediate];
     const nest_access *store = &n->accesses[x[3].immediate];
     bias_step found = {true, c->pointers[bias->pointer], c->pointers[store->pointer]};
     address read = c->pointers[sum->pointer], written = product->pointers[2];
-    found.is_fusable =
-        has_strides(c, bias, 0, 1) && has_strides(c, sum, columns, 1) && has_strides(c, store, columns, 1) &&
-        read.region == written.region && read.offset == written.offset && found.bias.region != written.region &&
-        found.bias.region != found.result.region && found.result.region != product->pointers[0].region &&
-        found.result.region != product->pointers[1].region && is_only_reader(&p->graph, c->origin, product->origin);
+    found.is_fusable = has_strides(c, bias, extent_of(0), extent_of(1)) && has_strides(c, sum, columns, extent_of(1)) &&
+                       has_strides(c, store, columns, extent_of(1)) && read.region == written.region &&
+                       extent_is(read.offset, written.offset) && found.bias.region != written.region &&
+                       found.bias.region != found.result.region && found.result.region != product->pointers[0].region &&
+                       found.result.region != product->pointers[1].region &&
+                       is_only_reader(&p->graph, c->origin, product->origin);
     return found;
 }
 

@@ -59,7 +59,7 @@ static int64_t evaluate(const run *r, extent e, int64_t component) {
 }
 
 static int64_t largest(const run *r, extent e) {
-    return is_constant(e) ? e : extent_largest(&r->plan->symbols, r->space->bindings, e);
+    return is_constant(e) ? constant_of(e) : extent_largest(&r->plan->symbols, r->space->bindings, e);
 }
 
 static bool bind(run *r) {

@@ -65,8 +65,8 @@ static lz_dtype any_dtype(grower *g) {
 }
 
 static extent any_size(grower *g) {
-    extent size = ROLL(4) ? 1 + ROLL(6) : ROLL(70);
-    return ROLL(8) ? size : extent_variable(g->s, ATOM_SIZE, size);
+    int64_t size = ROLL(4) ? 1 + ROLL(6) : ROLL(70);
+    return ROLL(8) ? extent_of(size) : extent_variable(g->s, ATOM_SIZE, size);
 }
 
 static node *recent_node(grower *g) {
@@ -130,22 +130,22 @@ static axis_map any_map(grower *g, const node *x) {
         switch (ROLL(10)) {
         case 0:
             map.starts[j] = extent_sub(g->s, size, 1);
-            add_axis(g, &map, j, size, -1);
+            add_axis(g, &map, j, size, extent_of(-1));
             break;
-        case 1: map.starts[j] = ROLL(2) ? start : extent_variable(g->s, ATOM_INTEGER, start); break;
+        case 1: map.starts[j] = ROLL(2) ? extent_of(start) : extent_variable(g->s, ATOM_INTEGER, start); break;
         case 2:
         case 3:
-            map.starts[j] = start;
-            add_axis(g, &map, j, divide_up(1 + ROLL(rest), step), step);
+            map.starts[j] = extent_of(start);
+            add_axis(g, &map, j, extent_of(divide_up(1 + ROLL(rest), step)), extent_of(step));
             break;
         case 4:
-            add_axis(g, &map, j, start / step + 1, step);
-            add_axis(g, &map, j, smaller(rest, 1 + ROLL(4)), 1);
+            add_axis(g, &map, j, extent_of(start / step + 1), extent_of(step));
+            add_axis(g, &map, j, extent_of(smaller(rest, 1 + ROLL(4))), extent_of(1));
             break;
-        default: add_axis(g, &map, j, size, 1);
+        default: add_axis(g, &map, j, size, extent_of(1));
         }
     }
-    if (!ROLL(6)) add_axis(g, &map, NO_AXIS, any_size(g), 0);
+    if (!ROLL(6)) add_axis(g, &map, NO_AXIS, any_size(g), extent_of(0));
     return map;
 }
 
@@ -230,7 +230,8 @@ static void add_node(grower *g) {
     } else if (kind == 9 && x->rank) {
         add_indexing(g, x, axis);
     } else if (kind == 10 && x->rank) {
-        ROLL(2) ? ir_cumsum(g->b, x, axis) : ir_argsort(g->b, x, axis, ROLL(2) ? 1 : shape_of(x)[axis], ROLL(2));
+        ROLL(2) ? ir_cumsum(g->b, x, axis)
+                : ir_argsort(g->b, x, axis, ROLL(2) ? extent_of(1) : shape_of(x)[axis], ROLL(2));
     } else if (kind == 11) {
         add_foreign(g, x);
     } else if (kind == 12) {
@@ -263,8 +264,8 @@ static void choose_outputs(void *state) {
         if (ROLL(2))
             for (target = nodes[i]; target->arity;) target = target->operands[0];
         bool fits = target->op == OP_INPUT && !is_overwritten[target->id] && target->dtype == nodes[i]->dtype &&
-                    shape_volume(g->s, target->rank, shape_of(target)) ==
-                        shape_volume(g->s, nodes[i]->rank, shape_of(nodes[i]));
+                    extent_is(shape_volume(g->s, target->rank, shape_of(target)),
+                              shape_volume(g->s, nodes[i]->rank, shape_of(nodes[i])));
         is_overwritten[target->id] |= fits;
         LIST_PUSH(g->graph->arena, g->graph->outputs, (graph_output){nodes[i], fits ? target : NULL});
     }

@@ -55,7 +55,7 @@ static void answer(ffi_cif *interface, void *returned, void **arguments, void *s
 /* Gives each letter a small value. Returns whether every buffer is then small too. */
 static bool choose_sizes(callee *c, unsigned dice) {
     extent letters[SIZE_LETTERS];
-    for (int i = 0; i < SIZE_LETTERS; i++) letters[i] = roll(&dice, 4);
+    for (int i = 0; i < SIZE_LETTERS; i++) letters[i] = extent_of(roll(&dice, 4));
     symbols numbers = {.failure = &(failure){0}};
     bool are_small = true;
     for (int k = 0; k < c->op->parameter_count; k++) {
@@ -64,7 +64,7 @@ static bool choose_sizes(callee *c, unsigned dice) {
         c->sizes[k][0] = BATCH;
         c->types[k] = p->passing == PASS_BUFFER ? &ffi_type_pointer : c_type(p->dtype);
         for (int i = 0; i < p->rank + (p->passing == PASS_SIZE); i++)
-            c->sizes[k][1 + i] = extent_import(&numbers, &c->op->symbols, p->sizes[i], letters);
+            c->sizes[k][1 + i] = constant_of(extent_import(&numbers, &c->op->symbols, p->sizes[i], letters));
         for (int i = 0; i < p->rank; i++) volume *= (double)larger(c->sizes[k][1 + i], 1);
         are_small &= volume <= MOST_ELEMENTS;
     }

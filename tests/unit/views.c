@@ -15,22 +15,23 @@ static int draw(int bound) {
 /* The flat addresses of a constant view, in row-major order. */
 static int addresses(const view_info *view, int64_t *out) {
     int count = 1;
-    out[0] = view->offset;
+    out[0] = constant_of(view->offset);
     for (int i = view->rank - 1; i >= 0; i--) {
-        for (int k = count; k < count * view->sizes[i]; k++) out[k] = out[k - count] + view->strides[i];
-        count *= (int)view->sizes[i];
+        for (int k = count; k < count * constant_of(view->sizes[i]); k++)
+            out[k] = out[k - count] + constant_of(view->strides[i]);
+        count *= (int)constant_of(view->sizes[i]);
     }
     return count;
 }
 
 static view_info random_view(int64_t volume) {
     for (;;) {
-        view_info view = {draw(4), draw((int)volume)};
-        int64_t last = view.offset;
+        view_info view = {draw(4), extent_of(draw((int)volume))};
+        int64_t last = constant_of(view.offset);
         for (int i = 0; i < view.rank; i++) {
-            view.sizes[i] = 1 + draw(4);
-            view.strides[i] = (int64_t[]){0, 1, 1, 2, 3, 4, 5, 8, 20}[draw(9)];
-            last += (view.sizes[i] - 1) * view.strides[i];
+            view.sizes[i] = extent_of(1 + draw(4));
+            view.strides[i] = extent_of((int64_t[]){0, 1, 1, 2, 3, 4, 5, 8, 20}[draw(9)]);
+            last += (constant_of(view.sizes[i]) - 1) * constant_of(view.strides[i]);
         }
         if (last < volume) return view;
     }
@@ -40,7 +41,7 @@ static void a_resolved_view_addresses_the_same_elements(void **state) {
     (void)state;
     failure f = {0};
     symbols s = {.failure = &f};
-    const extent shape[] = {3, 1, 5, 4};
+    const extent shape[] = {extent_of(3), extent_of(1), extent_of(5), extent_of(4)};
     int unmerged = 0;
     for (int trial = 0; trial < 5000; trial++) {
         view_info view = random_view(60), again;
@@ -76,8 +77,8 @@ static void overlap_is_exact_and_disjointness_is_safe(void **state) {
         }
         assert_int_equal(view_overlaps_itself(&s, &a), repeats);
         axis_map a_map, b_map;
-        view_resolve(&s, &a, 1, (extent[]){60}, &a_map);
-        view_resolve(&s, &b, 1, (extent[]){60}, &b_map);
+        view_resolve(&s, &a, 1, (extent[]){extent_of(60)}, &a_map);
+        view_resolve(&s, &b, 1, (extent[]){extent_of(60)}, &b_map);
         if (!maps_are_disjoint(&s, &a_map, &b_map)) continue;
         assert_false(meets);
         disjoint++;
@@ -91,10 +92,10 @@ static void a_run_time_position_stays_on_its_axis_under_guards(void **state) {
     failure f = {0};
     symbols s = {.failure = &f, .records_guards = true};
     extent position = extent_variable(&s, ATOM_INTEGER, 5);
-    view_info row = {2, extent_mul(&s, position, 64), {12, 64}, {6400, 1}};
+    view_info row = {2, extent_mul(&s, position, 64), {extent_of(12), extent_of(64)}, {extent_of(6400), extent_of(1)}};
     axis_map map;
-    assert_int_equal(view_resolve(&s, &row, 3, (extent[]){12, 100, 64}, &map), 0);
-    assert_true(map.starts[1] == position);
+    assert_int_equal(view_resolve(&s, &row, 3, (extent[]){{12}, {100}, {64}}, &map), 0);
+    assert_true(extent_is(map.starts[1], position));
     assert_true(symbols_guards_hold(&s, (binding[]){{99}}));
     assert_false(symbols_guards_hold(&s, (binding[]){{100}}));
     assert_false(symbols_guards_hold(&s, (binding[]){{-1}}));
@@ -106,11 +107,11 @@ static void ragged_sizes_match_by_content_and_sum_by_component(void **state) {
     failure f = {0};
     symbols s = {.failure = &f};
     extent lengths = extent_ragged(&s, (int64_t[]){2, 0, 5}, 3), count = extent_count(&s, 3), quotient;
-    assert_true(lengths == extent_ragged(&s, (int64_t[]){2, 0, 5}, 3));
+    assert_true(extent_is(lengths, extent_ragged(&s, (int64_t[]){2, 0, 5}, 3)));
     assert_int_equal(extent_hint(&s, shape_volume(&s, 3, (extent[]){count, lengths, lengths})), 29);
     extent padded = extent_add(&s, lengths, 1), area = extent_mul(&s, padded, padded);
     assert_int_equal(extent_at(&s, extent_prefix(&s, count, area), 2), 10);
-    assert_true(extent_divide(&s, area, padded, &quotient) && quotient == padded);
+    assert_true(extent_divide(&s, area, padded, &quotient) && extent_is(quotient, padded));
     assert_false(extent_divide(&s, area, lengths, &quotient));
     symbols_mark(&s, lengths);
     symbols_sweep(&s);
@@ -123,7 +124,7 @@ static void a_size_that_overflows_is_a_failure(void **state) {
     (void)state;
     failure f = {0};
     symbols s = {.failure = &f};
-    shape_volume(&s, 2, (extent[]){INT64_C(1) << 40, INT64_C(1) << 40});
+    shape_volume(&s, 2, (extent[]){extent_of(INT64_C(1) << 40), extent_of(INT64_C(1) << 40)});
     assert_int_equal(f.status, LZ_ERROR_LIMIT);
     symbols_free(&s);
 }
