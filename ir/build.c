@@ -256,8 +256,10 @@ node *ir_scatter(builder *b, ir_op op, node *x, node *index, node *values, int a
     return x ? simple(b, op, x->dtype, x->rank, shape_of(x), (node *[]){x, index, values}, axis) : NULL;
 }
 
-node *ir_check(builder *b, node *index, extent bound) {
-    return index ? simple(b, OP_CHECK, LZ_INT64, index->rank, shape_of(index), &index, bound.code) : NULL;
+node *ir_check(builder *b, node *index, extent bound, int subject) {
+    if (!index) return NULL;
+    int64_t attributes[] = {bound.code, subject};
+    return ir_make(b, &(node_parts){OP_CHECK, LZ_INT64, index->rank, 1, 2, shape_of(index), &index, attributes});
 }
 
 node *ir_reduce(builder *b, ir_op op, node *x, axis_set axes) {

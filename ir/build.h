@@ -68,8 +68,8 @@ node *ir_update(builder *b, node *base, const axis_map *map, node *value);
 node *ir_gather(builder *b, node *x, node *index, int axis);
 node *ir_scatter(builder *b, ir_op op, node *x, node *index, node *values, int axis);
 
-/* `index`, which is int64; the run fails unless it is all in [0, bound). Attribute: `bound`. */
-node *ir_check(builder *b, node *index, extent bound);
+/* `index`, which is int64; the run fails unless it is all in [0, bound). Attributes: `bound` and `subject`. */
+node *ir_check(builder *b, node *index, extent bound, int subject);
 
 /* ---- Reducing. None of these takes a 16-bit float as its accumulator. ---- */
 

@@ -62,6 +62,13 @@ int map_attributes(const axis_map *map, int64_t *attributes);
 /* The value of an OP_CONSTANT. */
 number node_constant(const node *n);
 
+/* What an OP_CHECK's error speaks of: an index into the dimension with this number, or one of these. */
+enum { CHECK_DIVISOR = -2, CHECK_INDEX = -1 };
+
+static inline int check_subject(const node *n) {
+    return (int)attributes_of(n)[1];
+}
+
 static inline bool is_write(const node *n) {
     return n->op == OP_UPDATE || n->op == OP_SCATTER || n->op == OP_SCATTER_ADD;
 }

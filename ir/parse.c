@@ -140,12 +140,18 @@ static int parse_foreign_name(scanner *in) {
 static int parse_fields(scanner *in, ir_op op, int64_t *attributes) {
     int count = 0;
     for (const field *f = fields_of(op); f->name; f++, count++) {
-        scan_expect(in, f->name);
+        if (f->kind != FIELD_SUBJECT) {
+            scan_expect(in, f->name);
+        } else if (!scan_accept(in, f->name)) {
+            attributes[count] = CHECK_INDEX;
+            continue;
+        }
         scan_expect(in, "=");
         switch (f->kind) {
         case FIELD_INTEGER: attributes[count] = scan_integer(in); break;
         case FIELD_FLAG: attributes[count] = scan_number(in, KIND_BOOL).integer; break;
         case FIELD_AXES: attributes[count] = parse_axes(in, false); break;
+        case FIELD_SUBJECT: attributes[count] = scan_accept(in, "divisor") ? CHECK_DIVISOR : scan_integer(in); break;
         case FIELD_FOREIGN: attributes[count] = parse_foreign_name(in); break;
         case FIELD_EXTENT: attributes[count] = scan_extent(in).code; break;
         }

@@ -116,14 +116,23 @@ static void print_operands(printer *p, const node *n) {
     }
 }
 
+static void print_subject(text *out, int64_t subject) {
+    if (subject == CHECK_DIVISOR)
+        text_add(out, "divisor");
+    else
+        text_add(out, "%" PRId64, subject);
+}
+
 static void print_fields(printer *p, const node *n) {
     const int64_t *value = attributes_of(n);
     for (const field *f = fields_of(n->op); f->name; f++, value++) {
+        if (f->kind == FIELD_SUBJECT && *value == CHECK_INDEX) continue;
         text_add(p->out, " %s=", f->name);
         switch (f->kind) {
         case FIELD_INTEGER: text_add(p->out, "%" PRId64, *value); break;
         case FIELD_FLAG: print_number(p->out, LZ_BOOL, (number){.integer = *value}); break;
         case FIELD_AXES: print_axes(p->out, "", (axis_set)*value); break;
+        case FIELD_SUBJECT: print_subject(p->out, *value); break;
         case FIELD_FOREIGN: text_add(p->out, "%s", foreign_of(n)->name); break;
         case FIELD_EXTENT: print_extent(p, extent_of(*value)); break;
         }

@@ -177,6 +177,7 @@ static int attribute_count_of(const node_parts *p) {
     case OP_INPUT:
     case OP_SCALAR: return 0;
     case OP_CONSTANT:
+    case OP_CHECK:
     case OP_ARGSORT:
     case OP_MARKER: return 2;
     case OP_CONTRACT: return 3;
@@ -216,6 +217,7 @@ static complaint check_parts(symbols *s, const node_parts *p) {
     case OP_SCATTER:
     case OP_SCATTER_ADD: return check_indexing(s, p);
     case OP_CHECK:
+        if (p->attributes[1] < CHECK_DIVISOR || p->attributes[1] >= LZ_MAX_RANK) return "its subject is unknown";
         if (!has_components_for(s, (extent){p->attributes[0]}, p->rank, p->shape))
             return "a ragged bound needs a nested index";
         return p->dtype == LZ_INT64 && shape_fits(s, x, p->rank, p->shape, NO_AXIS) ? NULL : "it takes an int64 index";

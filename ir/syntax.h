@@ -11,9 +11,17 @@ enum { IR_TEXT_VERSION = 1 };
 #define NAN_FRACTION_MASK ((UINT64_C(1) << 52) - 1)
 #define NAN_USUAL_FRACTION (UINT64_C(1) << 51)
 
-typedef enum field_kind { FIELD_INTEGER, FIELD_FLAG, FIELD_AXES, FIELD_EXTENT, FIELD_FOREIGN } field_kind;
+typedef enum field_kind {
+    FIELD_INTEGER,
+    FIELD_FLAG,
+    FIELD_AXES,
+    FIELD_EXTENT,
+    FIELD_FOREIGN,
+    FIELD_SUBJECT
+} field_kind;
 
-/* An attribute that is written `name=value`. */
+/* An attribute that is written `name=value`. A subject is `divisor` or a dimension, and is left out if it is neither.
+ */
 typedef struct field {
     const char *name;
     field_kind kind;
@@ -34,7 +42,7 @@ static inline const field *fields_of(ir_op op) {
         [OP_GATHER] = {{"axis", FIELD_INTEGER}},
         [OP_SCATTER] = {{"axis", FIELD_INTEGER}},
         [OP_SCATTER_ADD] = {{"axis", FIELD_INTEGER}},
-        [OP_CHECK] = {{"bound", FIELD_EXTENT}},
+        [OP_CHECK] = {{"bound", FIELD_EXTENT}, {"of", FIELD_SUBJECT}},
         [OP_ARGSORT] = {{"axis", FIELD_INTEGER}, {"descending", FIELD_FLAG}},
         [OP_FOREIGN] = {{"name", FIELD_FOREIGN}},
         [OP_MARKER] = {{"level", FIELD_INTEGER}, {"batched", FIELD_FLAG}},

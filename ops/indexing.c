@@ -18,12 +18,12 @@ static node *read_index(const tensor *index) {
     return ir_cast(b, read_vector(index), LZ_INT64);
 }
 
-static node *checked(builder *b, node *index, extent bound) {
+static node *checked(builder *b, node *index, extent bound, int dimension) {
     if (!index || shape_is_empty(index->rank, shape_of(index))) return index;
     if (!is_ragged(b->symbols, bound) && extent_equal(b->symbols, bound, 0) &&
         !extent_equal(b->symbols, shape_volume(b->symbols, index->rank, shape_of(index)), 0))
         return NO_NODE(BAD_INDEX(b, "every index is out of range for a dimension of size 0"));
-    return ir_check(b, index, bound);
+    return ir_check(b, index, bound, dimension);
 }
 
 /* The corner of `x` that has the index's sizes on every axis but `except`. */
@@ -69,7 +69,7 @@ lz_tensor lz_gather(lz_tensor t, int64_t dim, lz_tensor index) {
     if (!take_indexed_dim(&in, dim, &axis)) return op_failed(in.context, "gather");
     node *positions = index_for(b, in.at[0], read_index(in.at[1]));
     node *x = corner(b, read_vector(in.at[0]), positions, axis);
-    node *value = x ? ir_gather(b, x, checked(b, positions, shape_of(x)[axis]), axis) : NULL;
+    node *value = x ? ir_gather(b, x, checked(b, positions, shape_of(x)[axis], axis), axis) : NULL;
     return result_like(in.at[in.at[1]->is_nested], "gather", restore_rank(b, value, in.at[1]->view.rank), NULL);
 }
 
@@ -82,8 +82,8 @@ static node *index_along(builder *b, const node *x, int axis, node *index) {
     extent sizes[LZ_MAX_RANK], bound = shape_of(x)[axis];
     for (int i = 0; i < x->rank; i++) sizes[i] = i == axis ? shape_of(index)[0] : shape_of(x)[i];
     bool varies = is_ragged(b->symbols, bound);
-    index = ir_broadcast(b, varies ? index : checked(b, index, bound), x->rank, sizes, axis_bit(axis));
-    return varies ? checked(b, index, bound) : index;
+    index = ir_broadcast(b, varies ? index : checked(b, index, bound, axis), x->rank, sizes, axis_bit(axis));
+    return varies ? checked(b, index, bound, axis) : index;
 }
 
 lz_tensor lz_index_select(lz_tensor t, int64_t dim, lz_tensor index) {
@@ -136,7 +136,7 @@ static lz_tensor scatter(lz_tensor t, const char *name, ir_op op, int64_t dim, l
     if (!part) return op_write_failed(in.context, name);
     node *values = from->is_number ? read_fill(from, target->dtype, node_outline(positions))
                                    : corner(b, read_vector(from), positions, NO_AXIS);
-    part = ir_scatter(b, op, part, checked(b, positions, shape_of(part)[axis]), values, axis);
+    part = ir_scatter(b, op, part, checked(b, positions, shape_of(part)[axis], axis), values, axis);
     return write_result(t, name, restore_rank(b, placed(b, whole, NULL, part), target->view.rank));
 }
 

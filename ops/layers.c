@@ -193,7 +193,7 @@ static losses class_losses(builder *b, node *log_p, node *weights, int axis, con
         return (losses){0};
     labels = expanded(b, ir_cast(b, labels, LZ_INT64), node_outline(totals));
     node *is_ignored = equals(b, labels, integer_like(b, labels, ignored));
-    node *index = with_unit_axes(b, ir_check(b, replaced(b, labels, is_ignored, 0), class_count), classes);
+    node *index = with_unit_axes(b, ir_check(b, replaced(b, labels, is_ignored, 0), class_count, CHECK_INDEX), classes);
     node *picked = without_axes(b, ir_gather(b, log_p, index, axis), classes);
     if (smoothing > 0)
         picked =

@@ -241,8 +241,11 @@ static inline bool is_output(const sync_state *s, const node *n) {
 /* Adds the outputs that pending nodes outside the sync call for. */
 bool provide_for_survivors(lz_context *ctx);
 
+/* The node of `g` that failed in its run. */
+node *failed_check(const graph *g, const index_fault *fault);
+
 /* Holds the failure that a run's bad index means. Returns false. */
-bool fail_bad_index(lz_context *ctx, const index_fault *fault);
+bool fail_bad_index(lz_context *ctx, const index_fault *fault, const node *check);
 
 /* Makes errors of all that depends on `check`, and takes writes that do back. */
 bool contain_fault(lz_context *ctx, node *check, lz_tensor error);

@@ -120,7 +120,7 @@ static run_result try_plan(lz_context *ctx, const variant *v, const variant_plan
     run_arguments a = {r->memory, r->memory + v->input_count, r->scalars, r->plan_bindings, count, ctx->jit};
     index_fault fault;
     run_result result = executor_run(e, p->plan, &a, REASON_SYNC_PROGRAM, &fault, &ctx->failure);
-    if (result == RUN_BAD_INDEX) fail_bad_index(ctx, &fault);
+    if (result == RUN_BAD_INDEX) fail_bad_index(ctx, &fault, failed_check(&v->body.graph, &fault));
     return result;
 }
 

@@ -142,23 +142,22 @@ static void commit(lz_context *ctx, int place) {
     }
 }
 
-/* What a binding that merges several indices into one puts in place of a bad one, whose value is lost. */
-#define BAD_MERGED_INDEX (INT64_MIN + 1)
+node *failed_check(const graph *g, const index_fault *fault) {
+    node **at = g->nodes;
+    for (int earlier = fault->check; !can_fail(*at) || earlier--;) at++;
+    return *at;
+}
 
-bool fail_bad_index(lz_context *ctx, const index_fault *fault) {
+bool fail_bad_index(lz_context *ctx, const index_fault *fault, const node *check) {
     if (fault->foreign)
         return fail(&ctx->failure, LZ_ERROR_FOREIGN, "the foreign op %s failed with status %" PRId64, fault->foreign,
                     fault->index);
-    if (fault->index == BAD_MERGED_INDEX)
-        return fail(&ctx->failure, LZ_ERROR_INDEX, "one of several indices is out of range for its dimension");
+    if (check_subject(check) >= 0)
+        return fail(&ctx->failure, LZ_ERROR_INDEX,
+                    "index %" PRId64 " is out of range for dimension %d of size %" PRId64, fault->index,
+                    check_subject(check), fault->bound);
     return fail(&ctx->failure, LZ_ERROR_INDEX, "index %" PRId64 " is out of range for a dimension of size %" PRId64,
                 fault->index, fault->bound);
-}
-
-static node *nth_check(const walk *w, int n) {
-    node **at = w->nodes;
-    while (!can_fail(*at) || n--) at++;
-    return *at;
 }
 
 /* Runs what the device has to do. After each bad index, whose first error goes to `first_fault`, it
@@ -179,10 +178,11 @@ static bool sync_device(lz_context *ctx, storage *const *asked, int count, int p
             else
                 release_output_memory(&ctx->sync, &d->pool, ctx->sync.output_count);
         }
-        node *check = result == RUN_BAD_INDEX ? nth_check(&ctx->sync.walk, fault.check) : NULL;
+        graph ran = sync_graph(ctx);
+        node *check = result == RUN_BAD_INDEX ? failed_check(&ran, &fault) : NULL;
         sync_forget(ctx);
         if (!check) return result == RUN_DONE;
-        fail_bad_index(ctx, &fault);
+        fail_bad_index(ctx, &fault, check);
         lz_tensor error = error_take(ctx, check->label);
         if (is_none(*first_fault)) *first_fault = error;
         if (!contain_fault(ctx, check, error)) return false;

@@ -183,7 +183,7 @@ static void add_indexing(grower *g, node *x, int axis) {
     memcpy(shape, shape_of(x), sizeof *shape * x->rank);
     shape[axis] = any_size(g);
     node *index = value_of_type(g, LZ_INT64, x->rank, shape);
-    if (x->rank && !ROLL(4)) index = ir_check(g->b, index, shape_of(x)[axis]);
+    if (x->rank && !ROLL(4)) index = ir_check(g->b, index, shape_of(x)[axis], axis);
     if (ROLL(2))
         ir_gather(g->b, x, index, axis);
     else
