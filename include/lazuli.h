@@ -61,6 +61,8 @@ typedef enum lz_status {
     LZ_ERROR_DEVICE,      /* a device or library is missing or failed */
     LZ_ERROR_UNSUPPORTED, /* meaningful, but not provided */
     LZ_ERROR_FOREIGN,     /* a foreign op's function reported a failure */
+    LZ_ERROR_DIVISION,    /* an integer was divided by zero */
+    LZ_ERROR_INTERRUPTED, /* the host stopped the work */
 } lz_status;
 
 typedef enum lz_dtype {
@@ -98,7 +100,7 @@ LZ_API lz_status lz_error_status(lz_context *ctx);
 /* LZ_OK for a usable handle; otherwise its error, which becomes the latest failure. Does not sync. */
 LZ_API lz_status lz_check(lz_tensor t);
 
-/* Reports now the failed write that the next sync would report, if there is one. */
+/* Reports now the refused in-place op that the next sync point would report, if there is one. */
 LZ_API lz_status lz_check_writes(lz_context *ctx);
 
 typedef struct lz_scope {
@@ -116,6 +118,30 @@ LZ_API lz_tensor lz_scope_return(lz_scope scope, lz_tensor result);
 /* A kept handle outlives its scope until a matching release, and every sync computes it. */
 LZ_API lz_tensor lz_keep(lz_tensor t);
 LZ_API void lz_release(lz_tensor t);
+
+/* ---- Long work, threads and forks. docs/host.md has the rules. ---- */
+
+/* Stops the sync or run under way between two steps, or else the next one, with LZ_ERROR_INTERRUPTED and nothing lost.
+ * Any thread or signal handler may call it. lz_clear_interrupt withdraws it, and says whether it was still waiting. */
+LZ_API void lz_interrupt(lz_context *ctx);
+LZ_API bool lz_clear_interrupt(lz_context *ctx);
+
+typedef enum lz_work_event {
+    LZ_WORK_BEGINS,    /* planning, compiling or a run that may take a millisecond or more */
+    LZ_WORK_CONTINUES, /* between its steps: return false to stop it */
+    LZ_WORK_ENDS,
+    LZ_WORK_STOPPED, /* it was stopped, and the context can be used: return true to start the work again */
+} lz_work_event;
+
+/* Runs on the thread that syncs. It may use the context only for LZ_WORK_STOPPED. */
+typedef bool (*lz_watcher)(lz_work_event event, void *user);
+LZ_API void lz_set_watcher(lz_context *ctx, lz_watcher watcher, void *user);
+
+/* For threads that take turns with one context: says whose calls follow, so that each hears of its own failures. */
+LZ_API void lz_set_caller(lz_context *ctx, uint32_t caller);
+
+/* In the child of a fork: takes the context from a thread that was in a traced function, between two calls. */
+LZ_API void lz_reclaim(lz_context *ctx);
 
 /* ---- Properties. These never sync; on an error tensor they give -1, false or NULL. ---- */
 
@@ -151,7 +177,8 @@ LZ_API lz_tensor lz_lend(lz_context *ctx, void *data, lz_ints shape, lz_ints str
 /* Finishes all work that reads or writes the lent memory, and moves `t` to a copy of its own. */
 LZ_API lz_status lz_end_loan(lz_tensor t);
 
-/* Sync points. Each computes what it is asked for, every kept tensor and every pending write. */
+/* Sync points. Each computes what it is asked for, every kept tensor and every pending write, but fails only for what
+ * it is asked for. lz_sync asks for them all. */
 LZ_API lz_status lz_sync(lz_context *ctx);
 LZ_API lz_status lz_eval(lz_tensor t);
 LZ_API lz_status lz_item(lz_tensor t, double *value);
@@ -230,7 +257,7 @@ LZ_API lz_tensor lz_arange(lz_tensor start, lz_tensor end, lz_tensor step, lz_dt
 LZ_API lz_tensor lz_eye(lz_context *ctx, int64_t rows, int64_t columns, lz_dtype dtype);
 LZ_API lz_tensor lz_linspace(lz_tensor start, lz_tensor end, int64_t steps, lz_dtype dtype);
 LZ_API lz_tensor lz_logspace(lz_tensor start, lz_tensor end, int64_t steps, double base, lz_dtype dtype);
-LZ_API void lz_manual_seed(lz_context *ctx, uint64_t seed);
+LZ_API void lz_manual_seed(lz_context *ctx, uint64_t seed); /* without it, each context and process has its own */
 LZ_API lz_tensor lz_rand(lz_context *ctx, lz_ints shape, lz_dtype dtype);
 LZ_API lz_tensor lz_randn(lz_context *ctx, lz_ints shape, lz_dtype dtype);
 LZ_API lz_tensor lz_rand_like(lz_tensor t, lz_dtype dtype, lz_memory_format format);
@@ -636,7 +663,7 @@ LZ_API const char *lz_dump(lz_context *ctx, const lz_tensor *tensors, int count,
 LZ_API const char *lz_program_dump(lz_program *program, const lz_tensor *args, int count, lz_stage stage);
 
 /* Labels the nodes of later ops in dumps, profiles and index errors; NULL stops that. Returns the previous label.
- * The context keeps one copy of each label for as long as it lives. */
+ * That copy stays good while a node has it, and otherwise until 1,024 new labels have followed it. */
 LZ_API const char *lz_label(lz_context *ctx, const char *label);
 #define LZ_HERE(ctx) lz_label((ctx), __FILE__ ":" LZ_QUOTE(__LINE__))
 #define LZ_QUOTE(macro) LZ_QUOTE_TEXT(macro)
@@ -658,6 +685,9 @@ typedef enum lz_profile_format {
 LZ_API void lz_profile_start(lz_context *ctx);
 LZ_API void lz_profile_stop(lz_context *ctx);
 LZ_API const char *lz_profile_report(lz_context *ctx, lz_profile_format format);
+
+/* The seed in use, for repeating a run with lz_manual_seed. */
+LZ_API uint64_t lz_initial_seed(lz_context *ctx);
 
 /* Counters, by name. They only grow, but for live_bytes. Returns -1 for an unknown name. */
 LZ_API int64_t lz_counter(lz_context *ctx, const char *name);

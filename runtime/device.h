@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "lowering/plan.h"
+#include "runtime/watch.h"
 #include "support/settings.h"
 
 /* A copy of an input in a library's own layout. */
@@ -37,6 +38,7 @@ typedef struct run_arguments {
     jit_mode jit;
     counters *counts;
     int64_t *step_nanoseconds; /* if not NULL, gets each step's time */
+    watch *watch;              /* if not NULL, it can stop the run; the caller ends the long work that the run begins */
 } run_arguments;
 
 /* Says which check failed, counting in node order, on what index and bound. */

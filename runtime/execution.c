@@ -45,15 +45,20 @@ void owned_graph_free(owned_graph *g) {
 
 plan *executor_lower(const executor *e, const graph *g, failure *f) {
     target t = e->device->ops->describe(e->device);
-    return e->journal->dump_folder ? lower_and_dump(e, g, &t, f) : lower(g, &t, NULL, f);
+    watch_begin(e->watch);
+    plan *p = e->journal->dump_folder ? lower_and_dump(e, g, &t, f) : lower(g, &t, NULL, f);
+    watch_end(e->watch);
+    return p;
 }
 
 run_result executor_run(executor *e, cached_plan *p, run_arguments *a, reason why, index_fault *fault, failure *f) {
     if (!e->workspace && !(e->workspace = e->device->ops->workspace_create(e->device, f))) return RUN_FAILED;
     a->counts = e->counts;
+    a->watch = e->watch;
     journal *j = e->journal;
     run_result result = UNLIKELY(j->is_profiling) ? profile_run(&j->profile, e, p, a, fault, f)
                                                   : e->device->ops->run(p->executable, e->workspace, a, fault, f);
+    watch_end(e->watch);
     if (result != RUN_UNFIT) journal_note_run(j, p, why);
     return result;
 }

@@ -29,6 +29,7 @@ typedef struct executor {
     workspace *workspace; /* made by the first run */
     counters *counts;
     struct journal *journal;
+    watch *watch; /* or NULL */
 } executor;
 
 plan *executor_lower(const executor *e, const graph *g, failure *f);

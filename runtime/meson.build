@@ -12,5 +12,6 @@ sources += files(
     'plan_key.c',
     'profile.c',
     'profile_report.c',
+    'progress.c',
     'recurrence.c',
 )

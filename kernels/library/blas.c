@@ -5,7 +5,7 @@
 #include <limits.h>
 #include <pthread.h>
 
-#include "kernels/library/threads.h"
+#include "kernels/library/blas_gate.h"
 #include "support/dtype.h"
 #include "support/numbers.h"
 
@@ -49,6 +49,7 @@ static void find_routines(void) {
     if (!library || !(blas.name = dlsym(library, "cblas_" #name))) blas.name = cblas_##name;
     ROUTINES(X)
 #undef X
+    blas_gate_open(library ? library : RTLD_DEFAULT);
     const char *core = openblas_get_corename();
     blas.has_direct_kernels =
         !strcasecmp(core, "SkylakeX") || !strcasecmp(core, "Cooperlake") || !strcasecmp(core, "SapphireRapids");
@@ -232,8 +233,9 @@ void blas_multiply(lz_dtype dtype, const gemm_shape *s, const void *a_data, cons
     bool is_direct = blas.has_direct_kernels && is_real && volume <= UNTHREADED_REAL_GEMM;
     bool is_vector = s->n == 1 || (s->m == 1 && (!is_direct || b.transposed));
     bool may_thread = volume > (is_real && !is_vector ? UNTHREADED_REAL_GEMM : UNTHREADED_VOLUME - 1);
+    bool takes_buffer = !is_direct || is_vector || a.transposed || b.transposed;
 
-    int threads = may_thread ? threads_limit_to_caller() : 0;
+    blas_pass pass = blas_gate_enter(takes_buffer, may_thread);
     if (dtype == LZ_BFLOAT16 || !fits_in_32_bits(s, a, b))
         multiply_by_tiles(dtype, s, a, b, c, scratch);
     else if (!is_vector)
@@ -243,5 +245,5 @@ void blas_multiply(lz_dtype dtype, const gemm_shape *s, const void *a_data, cons
                   (blasint)column_stride(a), c, 1);
     else
         call_gemv(dtype, (blasint)s->m, (blasint)s->k, a, b.data, (blasint)row_stride(b), c, (blasint)s->c_row);
-    threads_restore(threads);
+    blas_gate_leave(pass);
 }

@@ -1,5 +1,6 @@
 sources += files(
     'blas.c',
+    'blas_gate.c',
     'convolution.c',
     'gemm.c',
     'onednn.c',

@@ -3,6 +3,7 @@
 
 #include "kernels/library/sort.h"
 #include "runtime/cpu/cpu.h"
+#include "runtime/progress.h"
 #include "support/clock.h"
 #include "support/float_state.h"
 
@@ -113,9 +114,7 @@ static bool place_regions(cpu_run *r, cpu_workspace *w, const run_arguments *a) 
 static double plan_work(const cpu_run *r) {
     const plan *p = r->executable->plan;
     double work = 0;
-    for (const step *s = p->steps; s < p->steps + p->step_count; s++)
-        work += (double)largest(r, s->work) *
-                (s->component_axis == NO_AXIS ? 1 : (double)largest(r, s->axes[s->component_axis].size));
+    for (const step *s = p->steps; s < p->steps + p->step_count; s++) work += step_work(p, r->bindings, s);
     return work;
 }
 
@@ -127,14 +126,20 @@ static int count_native_calls(const cpu_executable *e) {
 }
 
 static bool compile(cpu_executable *e, const run_arguments *a, failure *f) {
+    watch_begin(a->watch);
     return loop_kernels_compile(e->kernels, e->plan->nest_count, a->jit == JIT_ALWAYS, a->counts, f);
 }
 
 static void run_steps(cpu_run *r, const run_arguments *a) {
     const cpu_executable *e = r->executable;
     const ready_call *calls = e->calls;
+    progress course = progress_start(cpu_device(), e->plan, r->bindings, a);
     for (int index = 0, pack = 0; index < e->plan->step_count && !r->outcome; index++) {
         const step *s = &e->plan->steps[index];
+        if (!progress_allows(&course, s, r->failure)) {
+            r->outcome = RUN_FAILED;
+            break;
+        }
         int64_t start = a->step_nanoseconds ? nanoseconds() : 0;
         for (size_t temporary_bytes = 0; pack < e->pack_count && e->packs[pack].step == index; pack++)
             pack_factor(r, a, pack, &temporary_bytes);
@@ -145,6 +150,7 @@ static void run_steps(cpu_run *r, const run_arguments *a) {
         if (a->step_nanoseconds) a->step_nanoseconds[index] = nanoseconds() - start;
         calls += s->call_count;
     }
+    progress_free(&course);
 }
 
 static void count_run(const cpu_executable *e, const run_arguments *a, int native_calls) {
@@ -178,8 +184,10 @@ run_result cpu_run_plan(executable *opaque, workspace *space, const run_argument
             return RUN_FAILED;
         compiles_after = work > WORK_WORTH_COMPILING;
         if (earlier_runs && e->interpreted_nanoseconds > INTERPRETING_PATIENCE_NANOSECONDS &&
-            !atomic_exchange(&e->has_awaited, true))
+            !atomic_exchange(&e->has_awaited, true)) {
+            watch_begin(a->watch);
             loop_kernels_await(e->kernels, e->plan->nest_count, COMPILER_PATIENCE_MILLISECONDS);
+        }
         native_calls = count_native_calls(e);
         e->is_native = native_calls == e->nest_call_count;
     }

@@ -1,11 +1,14 @@
 /* One run of a plan. The host fills in the table, builds kernels and takes buffers, all of which can fail. Then it
- * queues every step and waits once. */
+ * queues the steps and waits: once, unless the run is long. */
 #include "kernels/foreign/call.h"
 #include "runtime/buffer.h"
 #include "runtime/opencl/opencl.h"
+#include "runtime/progress.h"
 #include "support/clock.h"
 
 enum { IDLE_SHARE = 8, BUFFERS_OF_ANY_RUN = 3 };
+
+#define MOST_QUEUED_WORK 2e9 /* what is queued cannot be stopped */
 
 typedef struct opencl_workspace {
     binding *bindings;
@@ -31,6 +34,8 @@ typedef struct run {
     size_t staging_bytes;
     char *staging; /* host memory for a foreign call's buffers */
     index_fault foreign_fault;
+    progress progress;
+    double queued_work;
 } run;
 
 workspace *opencl_workspace_create(device *d, failure *f) {
@@ -335,6 +340,20 @@ static bool wait_for_queue(const run *r) {
     return opencl_check(cl.Finish(r->device->hardware.queue), "run a plan", r->failure);
 }
 
+/* A launch that absorbs the next one also does that one's writes. */
+static bool may_enqueue(run *r, int index) {
+    const launch *l = &r->executable->launches[index];
+    if (l->is_absorbed || !r->progress.can_stop) return true;
+    if (r->queued_work > MOST_QUEUED_WORK) {
+        if (!wait_for_queue(r)) return false;
+        r->queued_work = 0;
+    }
+    r->queued_work += step_work(r->plan, r->space->bindings, l->step);
+    bool absorbs = index + 1 < r->plan->step_count && l[1].is_absorbed;
+    return progress_allows(&r->progress, l->step, r->failure) &&
+           (!absorbs || progress_allows(&r->progress, l[1].step, r->failure));
+}
+
 static bool enqueue_steps(run *r, device_fault *found) {
     static const device_fault none;
     bool has_checks = r->executable->has_checks;
@@ -343,6 +362,7 @@ static bool enqueue_steps(run *r, device_fault *found) {
         !enqueue_write(r, r->fault, &none, has_checks ? sizeof none : 0))
         return false;
     for (int i = 0; i < r->plan->step_count && !r->foreign_fault.foreign; i++) {
+        if (!may_enqueue(r, i)) return false;
         int64_t start = times ? nanoseconds() : 0;
         if (!enqueue_launch(r, &r->executable->launches[i]) || (times && !wait_for_queue(r))) return false;
         if (times) times[i] = nanoseconds() - start;
@@ -357,6 +377,8 @@ run_result opencl_run(executable *opaque, workspace *w, const run_arguments *a, 
     run r = {e, e->device, e->plan, (opencl_workspace *)w, a, f};
     if (!bind(&r)) return RUN_FAILED;
     if (!symbols_guards_hold(&e->plan->symbols, r.space->bindings)) return RUN_UNFIT;
+    watch_begin(a->watch); /* even a short run waits for the device */
+    r.progress = progress_start(&e->device->base, e->plan, r.space->bindings, a);
     if (!device_lock(e->device, f)) return RUN_FAILED;
 
     device_fault found = {0};
@@ -365,6 +387,7 @@ run_result opencl_run(executable *opaque, workspace *w, const run_arguments *a, 
     give_back_buffers(&r);
     device_unlock(e->device);
     memory_free(r.staging);
+    progress_free(&r.progress);
     if (!is_done) return RUN_FAILED;
     *fault = found.is_raised ? (index_fault){(int)found.check, found.index, found.bound} : r.foreign_fault;
     return found.is_raised || fault->foreign ? RUN_BAD_INDEX : RUN_DONE;
