@@ -256,9 +256,9 @@ variant *trace_variant(lz_context *ctx, lz_program *program) {
     home->trace = &t;
     home->nodes.pending_outside = home->nodes.pending;
     home->trace_epoch = ++home->epoch;
-    ctx->counts.traces++;
 
     variant *v = record(&t, ctx, program->function, &scratch);
+    if (v) ctx->counts.traces++;
 
     trace_free(&t);
     arena_free(&scratch);

@@ -1,5 +1,5 @@
 /* The module's one context: which thread has it, and how its failures become exceptions. */
-#include "binding.h"
+#include "op.h"
 
 #include <pthread.h>
 #include <semaphore.h>
@@ -45,6 +45,10 @@ void yield_context(void) {
     if (--depth) return;
     for (; waiters; waiters--) sem_post(&turn);
     settle_loans();
+}
+
+bool is_inside_call(void) {
+    return depth > 1;
 }
 
 void loan_ended(void *ended) {

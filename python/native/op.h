@@ -132,6 +132,9 @@ extern const op_row context_ops[], data_in_ops[], data_out_ops[], factory_ops[],
     interop_ops[], layer_ops[], nested_ops[], pointwise_ops[], product_ops[], property_ops[], rank_ops[],
     reduction_ops[], transform_ops[], tree_ops[], view_ops[], write_ops[];
 
+/* Whether the thread that has the context had it already, because the library has called back into Python. */
+bool is_inside_call(void);
+
 /* Adds each row's forms to the module and to Tensor. */
 bool add_ops(PyObject *module, const op_row *rows);
 
