@@ -69,8 +69,12 @@ static inline int check_subject(const node *n) {
     return (int)attributes_of(n)[1];
 }
 
+static inline bool is_scatter(const node *n) {
+    return n->op == OP_SCATTER || n->op == OP_SCATTER_ADD;
+}
+
 static inline bool is_write(const node *n) {
-    return n->op == OP_UPDATE || n->op == OP_SCATTER || n->op == OP_SCATTER_ADD;
+    return n->op == OP_UPDATE || is_scatter(n);
 }
 
 /* A contraction sums a * b over one list of axes. Each operand and the result has a subset of them,

@@ -1,5 +1,6 @@
 /* Reads and writes at indices that are data. */
-#include "ops/formulas.h"
+#include "ops/indexing.h"
+
 #include "ops/views.h"
 
 /* A 0-d operand counts as a vector of one element. */
@@ -24,6 +25,13 @@ static node *checked(builder *b, node *index, extent bound, int dimension) {
         !extent_equal(b->symbols, shape_volume(b->symbols, index->rank, shape_of(index)), 0))
         return NO_NODE(BAD_INDEX(b, "every index is out of range for a dimension of size 0"));
     return ir_check(b, index, bound, dimension);
+}
+
+/* A bad index reaches the check as it was written, so that the error names it. */
+node *checked_position(builder *b, node *index, extent size, int dimension) {
+    node *at = ir_cast(b, index, LZ_INT64), *from_end = plus(b, at, extent_like(b, at, size));
+    node *zero = ir_constant_like(b, at, 0), *counts_from_end = both(b, below(b, at, zero), at_most(b, zero, from_end));
+    return checked(b, ir_where(b, counts_from_end, from_end, at), size, dimension);
 }
 
 /* The corner of `x` that has the index's sizes on every axis but `except`. */
@@ -99,11 +107,10 @@ lz_tensor lz_index_select(lz_tensor t, int64_t dim, lz_tensor index) {
 
 lz_tensor select_by_lookup(const tensor *t, int axis, const tensor *index) {
     builder *b = builder_of(t);
-    node *x = tensor_read(t), *at = ir_cast(b, read_vector(index), LZ_INT64);
-    if (!at) return op_failed(t->context, "select");
-    node *from_end = plus(b, at, extent_like(b, at, t->view.sizes[axis])), *zero = ir_constant_like(b, at, 0);
-    at = ir_where(b, both(b, below(b, at, zero), at_most(b, zero, from_end)), from_end, at);
-    return op_lookup(t, "select", without_axes(b, ir_gather(b, x, index_along(b, x, axis, at), axis), axis_bit(axis)));
+    view_info slice = t->view;
+    slice.sizes[axis] = extent_of(1);
+    node *at = checked_position(b, tensor_read(index), t->view.sizes[axis], axis);
+    return op_lookup(t, "select", axis, ir_broadcast(b, at, slice.rank, slice.sizes, 0));
 }
 
 /* The indices are flattened, so that the derivative is one scatter into the table. */
@@ -131,13 +138,16 @@ static lz_tensor scatter(lz_tensor t, const char *name, ir_op op, int64_t dim, l
     if (!take_indexed_dim(&in, dim, &axis) || (!from->is_number && !check_same_dtype(target, from)))
         return op_write_failed(in.context, name);
     if (shape_is_empty(in.at[1]->view.rank, in.at[1]->view.sizes)) return t;
-    node *positions = index_for(b, target, read_index(in.at[1])), *whole = read_vector(target);
-    node *part = corner(b, whole, positions, axis);
-    if (!part) return op_write_failed(in.context, name);
+    node *positions = index_for(b, target, read_index(in.at[1]));
+    const node *reached = corner(b, read_vector(target), positions, axis);
+    if (!reached) return op_write_failed(in.context, name);
+    tensor part = *target;
+    for (int i = 0; i < part.view.rank; i++) part.view.sizes[i] = shape_of(reached)[i];
     node *values = from->is_number ? read_fill(from, target->dtype, node_outline(positions))
                                    : corner(b, read_vector(from), positions, NO_AXIS);
-    part = ir_scatter(b, op, part, checked(b, positions, shape_of(part)[axis], axis), values, axis);
-    return write_result(t, name, restore_rank(b, placed(b, whole, NULL, part), target->view.rank));
+    node *scattered =
+        ir_scatter(b, op, read_vector(&part), checked(b, positions, shape_of(reached)[axis], axis), values, axis);
+    return op_write_through(t, name, &part, restore_rank(b, scattered, part.view.rank));
 }
 
 lz_tensor lz_scatter_(lz_tensor t, int64_t dim, lz_tensor index, lz_tensor source) {

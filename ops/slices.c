@@ -55,7 +55,7 @@ static bool narrow(tensor *v, int64_t dim, extent start, extent length) {
     return true;
 }
 
-static bool select_index(tensor *v, int64_t dim, extent index) {
+bool select_index(tensor *v, int64_t dim, extent index) {
     symbols *s = symbols_of(v);
     int axis;
     if (!take_sliced_dim(v, dim, &axis)) return false;

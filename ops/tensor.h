@@ -140,8 +140,9 @@ lz_tensor op_filled(lz_context *ctx, const char *name, lz_ints shape, lz_dtype d
 /* A new handle on `description`, a changed copy of another tensor. The caller has checked its bounds. */
 lz_tensor op_view(const char *name, const tensor *description);
 
-/* A read-only tensor that holds `value`, in place of a view of `source`. See needs_lookup. */
-lz_tensor op_lookup(const tensor *source, const char *name, node *value);
+/* A tensor that stands in for the slice of `source` at `index`, which is fit for a gather along `axis`. See
+ * needs_lookup. */
+lz_tensor op_lookup(const tensor *source, const char *name, int axis, node *index);
 
 /* Makes `target` itself describe `description`: its view, and its storage if that differs. */
 lz_tensor op_redescribe(lz_tensor target, const char *name, const tensor *description);
@@ -149,6 +150,9 @@ lz_tensor op_redescribe(lz_tensor target, const char *name, const tensor *descri
 /* Writes `value`, which has the target's dtype and shape, and returns `target`. A target that
  * overlaps itself is refused unless `is_fill` says that all of `value` is one number. */
 lz_tensor op_write(lz_tensor target, const char *name, node *value, bool is_fill);
+
+/* The same for the elements that `part`, another view of the target's storage, addresses. */
+lz_tensor op_write_through(lz_tensor target, const char *name, const tensor *part, node *value);
 
 /* ---- Composite ops, written with public ones ---- */
 

@@ -21,6 +21,9 @@ static inline lz_tensor end_view(lz_tensor t, const char *name, const tensor *v,
 /* A row-major copy of `t`, seen with another shape of the same volume. */
 lz_tensor reshaped_copy(const tensor *t, const char *name, outline shape, bool is_nested);
 
+/* Drops a dimension of `v` at an index, which may count from the end. */
+bool select_index(tensor *v, int64_t dim, extent index);
+
 /* lz_select_at for a dense tensor and an index that needs a lookup. */
 lz_tensor select_by_lookup(const tensor *t, int axis, const tensor *index);
 

@@ -24,4 +24,7 @@ int view_of_wholes(symbols *s, const view_info *parts, view_info *wholes);
 /* Conjugates and negates as the tensor says. It is its own inverse. */
 node *apply_signs(const tensor *t, node *value);
 
+/* op_write without the ending. */
+bool tensor_write(const tensor *t, node *value, bool is_fill);
+
 #endif

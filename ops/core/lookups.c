@@ -1,5 +1,7 @@
-/* A select at a position that only a run will know cannot be a view, so it is a *lookup*: a gathered copy. Whatever
- * could tell the copy from a view is refused. */
+/* A select at a position that only a run will know cannot be a view, so it is a *lookup*: a gathered copy that is kept
+ * in step with its source. A write to the copy is scattered into the source, and a write to the source is gathered
+ * again. Whatever else could tell the copy from a view is refused. */
+#include "ops/core/access.h"
 #include "ops/core/trace.h"
 
 #define LOOKUP "a slice whose position is a tensor of a compiled program"
@@ -11,17 +13,41 @@ bool needs_lookup(const tensor *position) {
            !position->view.rank && kind_of(position->dtype) == KIND_INTEGER && !tensor_known_extent(position, &known);
 }
 
-/* The storage that `s` would be if lookups were views. */
-static storage *source_of(const trace *t, storage *s) {
+static const lookup *lookup_in(const trace *t, const storage *s) {
     for (int i = 0; i < t->lookup_count; i++)
-        if (t->lookups[i].copy == s) return t->lookups[i].source;
-    return s;
+        if (t->lookups[i].copy == s) return &t->lookups[i];
+    return NULL;
 }
 
+/* The storage that `s` would be if lookups were views. */
+static storage *source_of(const trace *t, storage *s) {
+    const lookup *l = lookup_in(t, s);
+    return l ? l->source : s;
+}
+
+/* The rest stay in order, each after its parent. */
 static void forget(trace *t, int index) {
-    storage_release(t->home, t->lookups[index].copy);
-    storage_release(t->home, t->lookups[index].source);
-    t->lookups[index] = t->lookups[--t->lookup_count];
+    lookup *l = &t->lookups[index];
+    storage_release(t->home, l->copy);
+    storage_release(t->home, l->source);
+    if (l->index) storage_release(t->home, l->parent.storage);
+    node_release(t->home, l->index);
+    memmove(l, l + 1, sizeof *l * (size_t)(--t->lookup_count - index));
+}
+
+static void forget_unused(trace *t) {
+    for (int i = t->lookup_count; i--;)
+        if (t->lookups[i].copy->references == 1) forget(t, i);
+}
+
+static bool remember(trace *t, const lookup *l) {
+    if (!RESERVE(t->lookups, t->lookup_capacity, t->lookup_count + 1)) return fail_memory(&t->home->failure);
+    t->lookups[t->lookup_count++] = *l;
+    l->copy->references++;
+    l->source->references++;
+    if (l->index) l->parent.storage->references++;
+    node_retain(l->index);
+    return true;
 }
 
 storage *lookup_source(lz_context *ctx, storage *s) {
@@ -30,23 +56,67 @@ storage *lookup_source(lz_context *ctx, storage *s) {
 
 bool lookup_add(lz_context *ctx, storage *copy, storage *source) {
     trace *t = ctx->trace;
-    if (source_of(t, copy) != copy) return true;
-    if (!RESERVE(t->lookups, t->lookup_capacity, t->lookup_count + 1)) return fail_memory(&ctx->failure);
-    lookup made = t->lookups[t->lookup_count] = (lookup){copy, source_of(t, source)};
-    made.copy->references++;
-    made.source->references++;
-    t->lookup_count++;
-    return true;
+    return lookup_in(t, copy) || remember(t, &(lookup){copy, source_of(t, source)});
 }
 
-lz_tensor op_lookup(const tensor *source, const char *name, node *value) {
+/* Packs a view's elements, but keeps their order and leaves a gap wherever there was one. So `contiguous` and `reshape`
+ * copy a lookup just when they would copy the view. */
+static void pack(symbols *s, view_info *view) {
+    extent stride = extent_of(1), adjacent = extent_of(1);
+    view->offset = extent_of(0);
+    for (axis_set left = first_axes(view->rank); left;) {
+        int inner = NO_AXIS;
+        for (int i = 0; i < view->rank; i++)
+            if (has_axis(left, i) &&
+                (inner == NO_AXIS || extent_hint(s, view->strides[i]) <= extent_hint(s, view->strides[inner])))
+                inner = i;
+        left &= ~axis_bit(inner);
+        extent size = view->sizes[inner], was = view->strides[inner];
+        if (!extent_is(size, 1)) {
+            if (!extent_equal(s, was, adjacent)) stride = extent_add(s, stride, 1);
+            adjacent = extent_mul(s, was, size);
+        }
+        view->strides[inner] = stride;
+        stride = extent_mul(s, stride, size);
+    }
+}
+
+/* What the copy holds, given its parent's present value. */
+static node *gathered(const lookup *l) {
+    builder *b = builder_of(&l->parent);
+    symbols *s = b->symbols;
+    const view_info *view = &l->view;
+    node *slice = ir_reshape(b, ir_gather(b, tensor_read(&l->parent), l->index, l->axis), view->rank, view->sizes);
+    if (view_is_contiguous(s, view)) return slice;
+    extent span = extent_of(1);
+    for (int i = 0; i < view->rank; i++)
+        span = extent_add(s, span, extent_mul(s, view->strides[i], extent_sub(s, view->sizes[i], 1)));
+    axis_map map;
+    view_resolve(s, view, 1, &span, &map);
+    return ir_update(b, ir_constant(b, l->parent.dtype, 1, &span, (number){0}), &map, slice);
+}
+
+lz_tensor op_lookup(const tensor *source, const char *name, int axis, node *index) {
     lz_context *ctx = source->context;
     trace *t = ctx->trace;
-    for (int i = t->lookup_count; i--;)
-        if (t->lookups[i].copy->references == 1) forget(t, i);
-    lz_tensor result = op_result(ctx, name, value, &(result_options){.like = source});
-    if (lz_check(result)) return result;
-    return lookup_add(ctx, op_argument(result)->storage, source->storage) ? result : op_failed(ctx, name);
+    if (!index) return op_failed(ctx, name);
+    forget_unused(t);
+    lookup l = {NULL, source_of(t, source->storage), index, *source, source->view, axis, ctx->level_count, ctx->epoch};
+    drop_dimension(&l.view, axis);
+    if (extent_equal(&ctx->symbols, shape_volume(&ctx->symbols, l.view.rank, l.view.sizes), 0))
+        view_contiguous(&ctx->symbols, &l.view, l.view.rank, l.view.sizes);
+    else
+        pack(&ctx->symbols, &l.view);
+    node_retain(index);
+    lz_tensor result = op_result(ctx, name, gathered(&l), &(result_options){.like = source});
+    tensor *made = lz_check(result) ? NULL : op_argument(result);
+    if (made) {
+        view_copy(&made->view, &l.view);
+        l.copy = made->storage;
+        if (!remember(t, &l)) result = op_failed(ctx, name);
+    }
+    node_release(ctx, index);
+    return result;
 }
 
 bool check_not_lookup(const tensor *t) {
@@ -54,24 +124,47 @@ bool check_not_lookup(const tensor *t) {
            fail(failure_of(t), LZ_ERROR_UNSUPPORTED, LOOKUP " does not have its source's storage; clone it first");
 }
 
+/* Whether it can be kept in step with its source. It cannot once it has left a transform. */
+static bool is_in_step(const lz_context *ctx, const lookup *l) {
+    if (!l->index || !l->parent.storage->value || l->level_count > ctx->level_count) return false;
+    return !l->level_count || ctx->level_epochs[l->level_count - 1] <= l->epoch;
+}
+
 /* The error is for whoever uses the lookup later, and is no failure of the write under way. */
-static void outdate(lz_context *ctx, storage *copy) {
+static bool outdate(lz_context *ctx, storage *copy) {
     uint32_t latest_error = ctx->latest_error;
-    fail(&ctx->failure, LZ_ERROR_UNSUPPORTED, LOOKUP " cannot be used once its source is written; clone it first");
+    fail(&ctx->failure, LZ_ERROR_UNSUPPORTED,
+         LOOKUP " cannot be used outside its transform once its source is written; clone it first");
     storage_roll_back(ctx, copy, error_take(ctx, NULL));
     ctx->latest_error = latest_error;
+    return true;
+}
+
+static bool follow_source(lz_context *ctx, const lookup *l) {
+    if (!l->copy->value) return true;
+    if (!is_in_step(ctx, l)) return outdate(ctx, l->copy);
+    node *value = gathered(l);
+    return value && storage_write(ctx, l->copy, value);
+}
+
+static bool write_to_parent(lz_context *ctx, const lookup *l, node *value) {
+    if (!is_in_step(ctx, l))
+        return fail(&ctx->failure, LZ_ERROR_UNSUPPORTED,
+                    LOOKUP " is read-only outside its transform; clone it, or write to its source");
+    builder *b = &ctx->builder;
+    tensor parent = l->parent; /* the write may move `l` */
+    node *slice = ir_reshape(b, ir_strided(b, value, &l->view), l->index->rank, shape_of(l->index));
+    return tensor_write(&parent, ir_scatter(b, OP_SCATTER, tensor_read(&parent), l->index, slice, l->axis), false);
 }
 
 bool trace_write(lz_context *ctx, storage *s, node *value) {
     trace *t = ctx->trace;
-    if (source_of(t, s) != s)
-        return fail(&ctx->failure, LZ_ERROR_UNSUPPORTED, LOOKUP " is read-only; clone it, or write to its source");
+    const lookup *own = lookup_in(t, s);
+    if (own) return write_to_parent(ctx, own, value);
     if (!storage_write(ctx, s, value)) return false;
-    for (int i = t->lookup_count; i--;) {
-        if (t->lookups[i].source != s) continue;
-        if (t->lookups[i].copy->references > 1) outdate(ctx, t->lookups[i].copy);
-        forget(t, i);
-    }
+    forget_unused(t);
+    for (int i = 0; i < t->lookup_count; i++)
+        if (t->lookups[i].source == s && !follow_source(ctx, &t->lookups[i])) return false;
     return true;
 }
 
@@ -90,6 +183,6 @@ bool lookups_stay_inside(const trace *t, const tensor *const *results, int count
 }
 
 void lookups_free(trace *t) {
-    while (t->lookup_count) forget(t, 0);
+    while (t->lookup_count) forget(t, t->lookup_count - 1);
     memory_free(t->lookups);
 }

@@ -20,9 +20,14 @@ typedef struct stand_in {
     bool is_pinned;
 } stand_in;
 
-/* It holds a reference to both. */
+/* It holds a reference to each of its storages and to its index. */
 typedef struct lookup {
-    storage *copy, *source;
+    storage *copy, *source; /* the second is no lookup itself */
+    node *index;            /* NULL if a transform made the copy, which then has none of what follows */
+    tensor parent;          /* what it is a slice of: a view of the source, or of an earlier lookup */
+    view_info view;         /* where the slice lies in the copy */
+    int axis, level_count;
+    uint64_t epoch;
 } lookup;
 
 struct trace {

@@ -10,14 +10,27 @@ static node *scattered(builder *b, node *base, const view_info *view, node *valu
     return ir_scatter(b, OP_SCATTER, flat, addresses, ir_reshape(b, value, 1, &count), 0);
 }
 
+/* The node that `value` scatters into, if that is `base`, merged and seen as these say; otherwise NULL. */
+static node *scatter_target(const node *value, const node *base, axis_set joined, const axis_map *map) {
+    const node *view = is_scatter(value) ? value->operands[0] : NULL;
+    if (!view || view->op != OP_VIEW) return NULL;
+    node *source = view->operands[0];
+    bool is_merged = source->op == OP_MERGE && source->operands[0] == base && attributes_of(source)[0] == joined;
+    axis_map read;
+    node_map(view, &read);
+    return (joined ? is_merged : source == base) && map_equal(&read, map) ? source : NULL;
+}
+
 /* `base` with `value` in the places that `view` addresses. The result may have another shape of the same volume. */
 static node *written(builder *b, node *base, const view_info *view, node *value) {
     if (!base || !value) return NULL;
     axis_map map;
-    node *merged = ir_merge(b, base, view_resolve(b->symbols, view, base->rank, shape_of(base), &map));
+    axis_set joined = view_resolve(b->symbols, view, base->rank, shape_of(base), &map);
+    node *target = scatter_target(value, base, joined, &map), *merged = target ? target : ir_merge(b, base, joined);
     if (!merged || b->failure->status) return NULL;
     int order[LZ_MAX_RANK];
-    if (map_covers(b->symbols, &map, shape_of(merged), order)) return ir_permute(b, value, order);
+    /* A scatter stays behind an update even if its view covers the storage, so that it can be in place. */
+    if (!target && map_covers(b->symbols, &map, shape_of(merged), order)) return ir_permute(b, value, order);
     return map_is_injective(b->symbols, &map) ? ir_update(b, merged, &map, value) : scattered(b, base, view, value);
 }
 
@@ -76,19 +89,28 @@ static bool may_hold(lz_context *ctx, const storage *s, const node *value) {
     return true;
 }
 
-lz_tensor op_write(lz_tensor handle, const char *name, node *value, bool is_fill) {
-    lz_context *ctx = handle.context;
-    tensor *t = op_argument(handle);
-    if (!t || !value || ctx->failure.status || !may_hold(ctx, t->storage, value)) return op_write_failed(ctx, name);
-    if (shape_is_empty(t->view.rank, t->view.sizes)) return op_finish(ctx, handle);
+bool tensor_write(const tensor *t, node *value, bool is_fill) {
+    lz_context *ctx = t->context;
+    if (!value || ctx->failure.status || !may_hold(ctx, t->storage, value)) return false;
+    if (shape_is_empty(t->view.rank, t->view.sizes)) return true;
     int place = t->storage->value->device;
-    if (UNLIKELY(place && value->device && value->device != place)) {
-        fail(&ctx->failure, LZ_ERROR_ARGUMENT, "the tensors are on different devices");
-        return op_write_failed(ctx, name);
-    }
+    if (UNLIKELY(place && value->device && value->device != place))
+        return fail(&ctx->failure, LZ_ERROR_ARGUMENT, "the tensors are on different devices");
     value = apply_signs(t, value);
     if (value) value = next_value(t, value, is_fill);
-    if (!value || ctx->failure.status || !(UNLIKELY(ctx->trace) ? trace_write : storage_write)(ctx, t->storage, value))
-        return op_write_failed(ctx, name);
-    return op_finish(ctx, handle);
+    return value && !ctx->failure.status &&
+           (UNLIKELY(ctx->trace) ? trace_write : storage_write)(ctx, t->storage, value);
+}
+
+static lz_tensor end_write(lz_tensor target, const char *name, bool is_written) {
+    return is_written ? op_finish(target.context, target) : op_write_failed(target.context, name);
+}
+
+lz_tensor op_write(lz_tensor target, const char *name, node *value, bool is_fill) {
+    const tensor *t = op_argument(target);
+    return end_write(target, name, t && tensor_write(t, value, is_fill));
+}
+
+lz_tensor op_write_through(lz_tensor target, const char *name, const tensor *part, node *value) {
+    return end_write(target, name, tensor_write(part, value, false));
 }

@@ -205,9 +205,6 @@ def test_a_tensor_serves_as_a_position():
 @pytest.mark.parametrize(
     "f, message",
     [
-        (lambda x, i: x[i][1:].zero_(), "is read-only"),
-        (lambda x, i: x[:, i].contiguous().add_(1), "is read-only"),
-        (lambda x, i: [row := x[i][i], x.mul_(2), row + 1], "its source is written"),
         (lambda x, i: x[i], "return a clone"),
         (lambda x, i: [y := x + 1, y[i]], "return a clone"),
         (lambda x, i: x[:, i].as_strided((2,), (1,), 0) + 1, "its source's storage"),

@@ -1,0 +1,35 @@
+/* What the ops that take index tensors share. */
+#ifndef OPS_INDEXING_H
+#define OPS_INDEXING_H
+
+#include "ops/formulas.h"
+
+/* An index of any integer dtype as an int64 that is checked to lie in a dimension of this size. It may count from the
+ * end. `dimension` is for the error. */
+node *checked_position(builder *b, node *index, extent size, int dimension);
+
+/* What t[indices] refers to. Its shape is that of the source's sliced axes, with the indices' shape among them. */
+typedef struct selection {
+    tensor source; /* without the dimensions whose index was known at the call */
+    struct indexed_axis {
+        int axis, dimension; /* in the source, and as the caller counts; NO_AXIS if a mask gave the positions */
+        tensor positions;
+    } indexed[LZ_MAX_RANK];
+    int indexed_count;
+    axis_set sliced; /* the source's other axes */
+    extents index_shape, shape;
+    int index_start; /* where `index_shape` stands in `shape` */
+} selection;
+
+/* The selection's axis that a sliced axis of its source becomes. */
+static inline int selected_axis(const selection *s, int axis) {
+    int place = count_axes(s->sliced & first_axes(axis));
+    return place < s->index_start ? place : place + s->index_shape.rank;
+}
+
+/* These take a selection that has an indexed axis and is not empty. `values` has its shape, and `op` is OP_SCATTER or
+ * OP_SCATTER_ADD. The second is an ending, like op_write. */
+node *read_selected(const selection *s);
+lz_tensor write_selected(lz_tensor target, const char *name, const selection *s, ir_op op, node *values);
+
+#endif
