@@ -430,6 +430,8 @@ LZ_API lz_tensor lz_var(lz_tensor t, lz_ints dims, double correction, bool keepd
 LZ_API lz_tensor lz_std(lz_tensor t, lz_ints dims, double correction, bool keepdim);
 LZ_API lz_tensor lz_sum_all(lz_tensor t);
 LZ_API lz_tensor lz_mean_all(lz_tensor t);
+LZ_API lz_tensor lz_max_all(lz_tensor t); /* unlike lz_amax, it shares the derivative of a NaN among the NaNs */
+LZ_API lz_tensor lz_min_all(lz_tensor t);
 LZ_API lz_tensor lz_argmax(lz_tensor t, int64_t dim, bool keepdim);
 LZ_API lz_tensor lz_argmin(lz_tensor t, int64_t dim, bool keepdim);
 LZ_API lz_tensor lz_cumsum(lz_tensor t, int64_t dim);
@@ -496,6 +498,10 @@ LZ_API lz_tensor lz_cross_entropy(lz_tensor logits, lz_tensor target, lz_tensor 
                                   lz_reduction reduction, double label_smoothing);
 LZ_API lz_tensor lz_scaled_dot_product_attention(lz_tensor query, lz_tensor key, lz_tensor value, lz_tensor mask,
                                                  bool is_causal, double scale);
+
+/* The same, where each head of `key` and of `value` serves a run of the heads of `query`, in dimension -3. */
+LZ_API lz_tensor lz_grouped_query_attention(lz_tensor query, lz_tensor key, lz_tensor value, lz_tensor mask,
+                                            bool is_causal, double scale);
 
 /* Each list has one entry, one for each spatial dimension, or none for the default. */
 LZ_API lz_tensor lz_conv1d(lz_tensor t, lz_tensor weight, lz_tensor bias, lz_ints stride, lz_ints padding,
@@ -606,6 +612,13 @@ LZ_API int lz_jacfwd(lz_context *ctx, lz_function f, const lz_tensor *args, int 
                      int capacity);
 LZ_API int lz_jacrev(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_tensor *results,
                      int capacity);
+
+/* The same, but the last `*aux_count` results of `f` are not differentiated, and follow the Jacobians as they are.
+ * That count is read when `f` has returned, so `f` may set it. */
+LZ_API int lz_jacfwd_with_aux(lz_context *ctx, lz_function f, const lz_tensor *args, int count, const int *aux_count,
+                              lz_tensor *results, int capacity);
+LZ_API int lz_jacrev_with_aux(lz_context *ctx, lz_function f, const lz_tensor *args, int count, const int *aux_count,
+                              lz_tensor *results, int capacity);
 
 /* ---- Foreign ops: your own C functions. docs/interop.md has the signatures and the rules. ---- */
 

@@ -1,8 +1,11 @@
 #include "ir/adjoints.h"
 
+#include "ir/recompute.h"
+#include "ir/window_adjoints.h"
+
 enum {
     MAX_UPDATES_SKIPPED = 64, /* keeps the adjoint of a long chain of updates linear in its length */
-    MAX_WINDOW_OFFSETS = 128, /* past this many updates, one scatter is the smaller graph */
+    MAX_WINDOW_OFFSETS = 128, /* past this many updates, one sum or one scatter is the smaller graph */
 };
 
 node *read_region(builder *b, node *x, const axis_map *map) {
@@ -23,18 +26,6 @@ static axis_set broadcast_axes(const axis_map *map) {
     return axes;
 }
 
-static axis_map without_axes(const axis_map *map, axis_set dropped) {
-    axis_map rest = *map;
-    rest.rank = 0;
-    for (int i = 0; i < map->rank; i++) {
-        if (has_axis(dropped, i)) continue;
-        rest.sizes[rest.rank] = map->sizes[i];
-        rest.steps[rest.rank] = map->steps[i];
-        rest.sources[rest.rank++] = map->sources[i];
-    }
-    return rest;
-}
-
 /* The count atom of the map's ragged extents, or 0 if it has none. */
 static extent components_of(const symbols *s, const axis_map *map) {
     for (int i = 0; i < map->rank; i++) {
@@ -49,7 +40,7 @@ static extent components_of(const symbols *s, const axis_map *map) {
 /* The broadcast axes, but for the component axis while anything else varies along it. */
 static axis_set summable_axes(const symbols *s, const axis_map *map) {
     axis_set axes = broadcast_axes(map);
-    axis_map rest = without_axes(map, axes);
+    axis_map rest = map_without_axes(map, axes);
     extent count = components_of(s, &rest);
     for (int i = 0; !extent_is(count, 0) && i < map->rank; i++)
         if (extent_is(map->sizes[i], count)) return axes & ~axis_bit(i);
@@ -59,7 +50,8 @@ static axis_set summable_axes(const symbols *s, const axis_map *map) {
 /* A sum over a product's batch axes joins the product's own sum, so a factor that was broadcast to the batch
  * never has a gradient for each item. */
 static node *sum_over(builder *b, node *x, axis_set axes) {
-    if (!axes || x->op != OP_CONTRACT) return ir_reduce(b, OP_SUM, x, axes);
+    if (!axes) return x;
+    if (x->op != OP_CONTRACT) return ir_reduce(b, OP_SUM, recomputed_for_sum(b, x, axes), axes);
     contraction c;
     node_contraction(x, &c);
     axis_set summed = 0;
@@ -83,7 +75,7 @@ static int choose_offsets(symbols *s, const axis_map *map, axis_set *offsets) {
         axis_set unfixed = 0;
         for (int i = 0; i < map->rank; i++)
             if (map->sources[i] == j) unfixed |= axis_bit(i);
-        for (axis_map along; along = without_axes(map, ~unfixed), !map_is_injective(s, &along);) {
+        for (axis_map along; along = map_without_axes(map, ~unfixed), !map_is_injective(s, &along);) {
             int shortest = NO_AXIS;
             for (int i = 0; i < map->rank; i++)
                 if (has_axis(unfixed, i) && is_constant(map->sizes[i]) &&
@@ -103,7 +95,7 @@ static void add_by_offsets(builder *b, node **sum, const node *source, const axi
     for (int combination = 0; combination < count; combination++) {
         axis_map whole, region;
         map_identity(&whole, map->rank, map->sizes);
-        axis_map part = without_axes(&whole, offsets);
+        axis_map part = map_without_axes(&whole, offsets);
         for (int64_t i = map->rank - 1, rest = combination; i >= 0; i--) {
             if (!has_axis(offsets, (int)i)) continue;
             part.starts[i] = extent_of(rest % constant_of(map->sizes[i]));
@@ -130,12 +122,19 @@ void add_through_map(builder *b, node **sum, const node *source, const axis_map 
     if (shape_is_empty(map->rank, map->sizes) || shape_is_empty(source->rank, shape_of(source))) return;
     symbols *s = b->symbols;
     axis_set summed = summable_axes(s, map), offsets;
-    axis_map rest = without_axes(map, summed);
+    axis_map rest = map_without_axes(map, summed);
     cotangent = sum_over(b, cotangent, summed);
-    int order[LZ_MAX_RANK], count;
-    if (map_covers(s, &rest, shape_of(source), order))
+    int order[LZ_MAX_RANK];
+    if (map_covers(s, &rest, shape_of(source), order)) {
         derivative_add(b, sum, source, ir_reshape(b, ir_permute(b, cotangent, order), source->rank, shape_of(source)));
-    else if (!broadcast_axes(&rest) && (count = choose_offsets(s, &rest, &offsets)))
+        return;
+    }
+    /* Updates compute their parts of the cotangent as they go, unless it is a product, which would be stored. */
+    int count = broadcast_axes(&rest) ? 0 : choose_offsets(s, &rest, &offsets);
+    bool prefers_sums = !count || (count > 1 && cotangent->op == OP_CONTRACT);
+    if (prefers_sums && extent_is(components_of(s, &rest), 0) && add_through_windows(b, sum, source, &rest, cotangent))
+        return;
+    if (count)
         add_by_offsets(b, sum, source, &rest, cotangent, offsets, count);
     else
         add_by_addresses(b, sum, source, &rest, cotangent);
@@ -144,7 +143,7 @@ void add_through_map(builder *b, node **sum, const node *source, const axis_map 
 bool add_through_shared_table(builder *b, node **sum, const node *source, const axis_map *map, node *index, int axis,
                               node *cotangent) {
     axis_set shared = broadcast_axes(map) & ~axis_bit(axis), lookups = shared | axis_bit(axis);
-    axis_map table = without_axes(map, shared);
+    axis_map table = map_without_axes(map, shared);
     int component = shape_component_axis(b->symbols, index->rank, shape_of(index));
     if (!shared || !extent_is(components_of(b->symbols, &table), 0) ||
         (component != NO_AXIS && !has_axis(shared, component)))

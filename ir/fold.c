@@ -173,6 +173,8 @@ node *fold(builder *b, node *n) {
     switch (n->op) {
     case OP_COPY:
     case OP_STOP_GRADIENT:
+    case OP_SURROGATE:
+    case OP_SLOPED:
     case OP_MARKER: return as_shape_of(b, x, n);
     case OP_VIEW: return x_is_empty ? ir_constant_like(b, n, 0) : fold_view(b, n);
     case OP_MERGE: return fold_merge(b, n);

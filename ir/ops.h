@@ -41,6 +41,8 @@ enum {
     X(IOTA, "iota", 0, LEAF, ON_INT, 1)         /* the index along the axis in its attribute */ \
     X(COPY, "copy", 1, SAME, ON_ANY, 0) \
     X(STOP_GRADIENT, "stop_gradient", 1, SAME, ON_ANY, 0) \
+    X(SURROGATE, "surrogate", 2, SAME, ON_FLOAT, 0) /* the first operand, with the derivative of the second */ \
+    X(SLOPED, "sloped", 2, SAME, ON_FLOAT, 0)       /* the first operand, with its derivative times the second */ \
     X(CAST, "cast", 1, RETYPE, ON_ANY, 1) \
     X(REAL, "real", 1, RETYPE, ON_COMPLEX, 0) \
     X(IMAG, "imag", 1, RETYPE, ON_COMPLEX, 0) \

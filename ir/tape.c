@@ -52,13 +52,22 @@ node **tape_values(const tape *t, arena *a) {
     return ARENA_NEW(a, node *, t->entries.count);
 }
 
+/* A surrogate is kept only while an outer transform may still need it. */
+static bool leaves_no_node(const node *n, node *const *operands) {
+    return n->op == OP_MARKER ||
+           (n->op == OP_SURROGATE && !((operands[0]->traits | operands[1]->traits) & TRAIT_LEVELS));
+}
+
 node **tape_replay(builder *b, const tape *t) {
     node **values = tape_values(t, t->arena);
     for (int i = 0; i < t->entries.count; i++) {
         const tape_entry *e = &t->entries.items[i];
         node *operands[MAX_OPERANDS] = {0};
         for (int k = 0; e->is_inside && k < e->node->arity; k++) operands[k] = values[e->operands[k]];
-        values[i] = !e->is_inside ? e->node : e->node->op == OP_MARKER ? operands[0] : ir_remake(b, e->node, operands);
+        if (!e->is_inside)
+            values[i] = e->node;
+        else
+            values[i] = leaves_no_node(e->node, operands) ? operands[0] : ir_remake(b, e->node, operands);
     }
     return values;
 }

@@ -1,14 +1,17 @@
 /* Reverse mode: one backward loop, in which each node adds to its operands' cotangents. */
 #include "ir/adjoints.h"
 #include "ir/foreign.h"
+#include "ir/recompute.h"
+#include "ir/window_adjoints.h"
 
 static node *contraction_cotangent(builder *b, const site *s, int operand, node *cotangent) {
     contraction c;
     node_contraction(s->node, &c);
     node *other = ir_conjugate(b, s->operands[!operand]);
     cotangent = ir_cast(b, cotangent, other->dtype);
-    return operand ? ir_contract(b, other, c.a, cotangent, c.result, c.b)
-                   : ir_contract(b, cotangent, c.result, other, c.b, c.a);
+    node *n = operand ? ir_contract(b, other, c.a, cotangent, c.result, c.b)
+                      : ir_contract(b, cotangent, c.result, other, c.b, c.a);
+    return as_convolution(b, with_recomputed_factor(b, n));
 }
 
 static node *update_cotangent(builder *b, const site *s, int operand, node *cotangent) {

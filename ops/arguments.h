@@ -130,6 +130,9 @@ lz_tensor plain_result(lz_context *ctx, const char *name, node *value);
 /* Nested if `t` is. */
 lz_tensor result_like(const tensor *t, const char *name, node *value, const int *order);
 
+/* In the layout of a pointwise result of these operands, and nested if any is. NULL entries are skipped. */
+lz_tensor pointwise_result(const char *name, node *value, const tensor *const *operands, int count, bool is_number);
+
 /* Writes a result over `target`, whose shape it must have and whose dtype must be of its kind or a wider one. */
 lz_tensor write_result(lz_tensor target, const char *name, node *value);
 

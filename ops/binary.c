@@ -69,15 +69,6 @@ static node *binary_value(const binary_rule *rule, const tensor *const *operands
     return widens ? ir_cast(b, value, dtype) : value;
 }
 
-static lz_tensor pointwise_result(const char *name, node *value, const tensor *const *operands, int count,
-                                  bool is_number) {
-    if (!value) return op_failed(operands[0]->context, name);
-    axis_order order;
-    result_options options = {pointwise_order(operands, count, value->rank, order), .is_number = is_number};
-    for (int i = 0; i < count; i++) options.is_nested |= operands[i] && operands[i]->is_nested;
-    return op_result(operands[0]->context, name, value, &options);
-}
-
 __attribute__((noinline)) static lz_tensor binary_in_general(const tensor *x, const tensor *y,
                                                              const binary_rule *rule) {
     const tensor *operands[] = {x, y};
@@ -105,11 +96,6 @@ static node *truncated_upwards(builder *b, node *rest, node *divisor) {
                 differs(b, with_constant(b, OP_LT, rest, 0), with_constant(b, OP_LT, divisor, 0)));
 }
 
-static node *remainder_of(builder *b, node *x, node *y) {
-    node *rest = ir_binary(b, OP_REM, x, y);
-    return ir_where(b, truncated_upwards(b, rest, y), plus(b, rest, y), rest);
-}
-
 static node *floor_divide_of(builder *b, node *x, node *y) {
     node *rest = ir_binary(b, OP_REM, x, y), *quotient = ratio(b, x, y);
     node *step = ir_cast(b, truncated_upwards(b, rest, y), x->dtype);
@@ -119,6 +105,13 @@ static node *floor_divide_of(builder *b, node *x, node *y) {
     whole = plus(b, whole, ir_cast(b, below(b, ir_constant_like(b, x, 0.5), minus(b, near, whole)), x->dtype));
     whole = ir_where(b, with_constant(b, OP_EQ, near, 0), with_constant(b, OP_MUL, quotient, 0), whole);
     return ir_unary(b, OP_STOP_GRADIENT, ir_where(b, with_constant(b, OP_EQ, y, 0), quotient, whole));
+}
+
+static node *remainder_of(builder *b, node *x, node *y) {
+    node *rest = ir_binary(b, OP_REM, x, y);
+    node *value = ir_where(b, truncated_upwards(b, rest, y), plus(b, rest, y), rest);
+    if (!is_differentiated(b, y)) return value;
+    return ir_binary(b, OP_SURROGATE, value, minus(b, x, ir_binary(b, OP_SLOPED, y, floor_divide_of(b, x, y))));
 }
 
 static node *trunc_divide_of(builder *b, node *x, node *y) {
@@ -171,9 +164,13 @@ static node *simple_power(builder *b, node *x, double exponent) {
     if (exponent == 0 || exponent == 1) return exponent ? x : ir_constant_like(b, x, 1);
     if (exponent == 2) return product(b, x, x);
     if (exponent == 3) return product(b, product(b, x, x), x);
-    if (exponent == 0.5 || exponent == -0.5) return ir_unary(b, exponent > 0 ? OP_SQRT : OP_RSQRT, x);
-    if (exponent == -1 || exponent == -2) return reciprocal(b, exponent == -1 ? x : product(b, x, x));
-    return NULL;
+    if (exponent == 0.5) return ir_unary(b, OP_SQRT, x);
+    if (exponent == -1) return reciprocal(b, x);
+    if (exponent != -0.5 && exponent != -2) return NULL;
+    node *value = exponent == -2 ? reciprocal(b, product(b, x, x)) : ir_unary(b, OP_RSQRT, x);
+    if (!is_differentiated(b, x)) return value;
+    node *lower_power = exponent == -2 ? ratio(b, value, x) : with_constant(b, OP_POW, x, -1.5);
+    return with_slope(b, value, x, with_constant(b, OP_MUL, lower_power, exponent));
 }
 
 lz_tensor lz_pow(lz_tensor base, lz_tensor power) {
@@ -241,25 +238,4 @@ lz_tensor lz_where(lz_tensor condition, lz_tensor if_true, lz_tensor if_false) {
     for (int i = 0; i < 3; i++)
         values[i] = read_expanded(in.at[i], i ? result_dtype(in.at + 1, 2) : LZ_BOOL, extents_outline(&shape));
     return pointwise_result("where", ir_where(b, values[0], values[1], values[2]), in.at, 3, false);
-}
-
-/* Unlike OP_MAX and OP_MIN, this gives the whole derivative to `x` at the bound. */
-static node *limited(builder *b, node *x, node *bound, bool is_upper) {
-    node *is_beyond = is_upper ? below(b, bound, x) : below(b, x, bound);
-    if (bound && kind_of(bound->dtype) == KIND_FLOAT) is_beyond = either(b, is_beyond, differs(b, bound, bound));
-    return ir_where(b, is_beyond, bound, x);
-}
-
-lz_tensor lz_clamp(lz_tensor t, lz_tensor min, lz_tensor max) {
-    op_inputs in = INPUTS(1, t, min, max);
-    builder *b = in.builder;
-    lz_dtype dtype = result_dtype(in.at, 3);
-    extents shape;
-    if (!b || !check_kinds(b, dtype, ON_ORDERED) || !broadcast_shape(b, in.at, 3, &shape) ||
-        !(in.at[1] || in.at[2] || BAD_ARGUMENT(b, "it needs a minimum or a maximum")))
-        return op_failed(in.context, "clamp");
-    node *x = read_expanded(in.at[0], dtype, extents_outline(&shape));
-    for (int i = 1; i < 3; i++)
-        if (in.at[i]) x = limited(b, x, read_expanded(in.at[i], dtype, extents_outline(&shape)), i == 2);
-    return pointwise_result("clamp", x, in.at, 3, false);
 }

@@ -197,9 +197,9 @@ static lz_tensor spaced(lz_tensor start, lz_tensor end, const char *name, int64_
         return op_failed(in.context, name);
     lz_dtype wide = base || kind_of(n.dtype) < KIND_FLOAT ? promote_dtypes(n.dtype, LZ_FLOAT64) : widened(n.dtype);
     wide = precise_dtype(in.context, tensor_read(in.at[0]), wide);
+    lz_dtype end_dtype = !base || (kind_of(n.dtype) == KIND_INTEGER && steps > 1) ? n.dtype : wide;
     node *ends[2];
-    for (int i = 0; i < 2; i++)
-        ends[i] = ir_cast(b, read_expanded(in.at[i], base ? wide : n.dtype, (outline){0}), wide);
+    for (int i = 0; i < 2; i++) ends[i] = ir_cast(b, read_expanded(in.at[i], end_dtype, (outline){0}), wide);
     node *values = evenly_spaced(b, ends[0], ends[1], steps);
     return blank_result(&n, base ? ir_binary(b, OP_POW, real_like(b, values, *base), values) : values);
 }

@@ -2,6 +2,22 @@
 
 #include <float.h>
 
+bool is_differentiated(builder *b, const node *x) {
+    if (!x || !(x->traits & TRAIT_LEVELS) || kind_of(x->dtype) != KIND_FLOAT) return false;
+    const recorder *r = recorder_of(builder_context(b));
+    for (int i = 0; i < r->level_count; i++)
+        if (!r->levels[i].is_vmap && has_axis(x->traits, i)) return true;
+    return false;
+}
+
+node *with_slope(builder *b, node *value, node *x, node *slope) {
+    return with_slopes(b, value, x, slope, 0);
+}
+
+node *with_slopes(builder *b, node *value, node *x, node *slopes, axis_set axes) {
+    return ir_binary(b, OP_SURROGATE, value, ir_reduce(b, OP_SUM, ir_binary(b, OP_SLOPED, x, slopes), axes));
+}
+
 node *real_like(builder *b, const node *like, double value) {
     if (!like) return NULL;
     number n = number_for((number){.real = value}, LZ_FLOAT64, like->dtype);
@@ -124,8 +140,12 @@ node *relu_of(builder *b, node *x) {
 }
 
 node *gelu_of(builder *b, node *x) {
-    node *error = ir_unary(b, OP_ERF, with_constant(b, OP_MUL, x, M_SQRT1_2));
-    return product(b, with_constant(b, OP_MUL, x, 0.5), with_constant(b, OP_ADD, error, 1));
+    node *twice_below = with_constant(b, OP_ADD, ir_unary(b, OP_ERF, with_constant(b, OP_MUL, x, M_SQRT1_2)), 1);
+    node *value = product(b, with_constant(b, OP_MUL, x, 0.5), twice_below);
+    if (!is_differentiated(b, x)) return value;
+    node *bell = ir_unary(b, OP_EXP, with_constant(b, OP_MUL, product(b, x, x), -0.5));
+    node *density = with_constant(b, OP_MUL, bell, 0.5 * M_2_SQRTPI * M_SQRT1_2);
+    return with_slope(b, value, x, plus(b, with_constant(b, OP_MUL, twice_below, 0.5), product(b, x, density)));
 }
 
 node *squared_magnitude(builder *b, node *x) {
@@ -148,12 +168,12 @@ node *mean_over(builder *b, node *x, axis_set axes) {
 }
 
 static node *constant_maximum(builder *b, node *x, axis_set axes) {
-    return ir_reduce(b, OP_AMAX, is_transformed(x) ? ir_unary(b, OP_STOP_GRADIENT, x) : x, axes);
+    return ir_reduce(b, OP_AMAX, is_differentiated(b, x) ? ir_unary(b, OP_STOP_GRADIENT, x) : x, axes);
 }
 
 node *finite_maximum(builder *b, node *x, axis_set axes) {
-    node *peak = constant_maximum(b, x, axes);
-    return replaced(b, peak, with_constant(b, OP_EQ, ir_unary(b, OP_ABS, peak), INFINITY), 0);
+    double largest = x && x->dtype == LZ_FLOAT64 ? DBL_MAX : FLT_MAX;
+    return with_constant(b, OP_MAX, with_constant(b, OP_MIN, constant_maximum(b, x, axes), largest), -largest);
 }
 
 node *below_maximum(builder *b, node *x, axis_set axes) {

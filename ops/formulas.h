@@ -7,10 +7,16 @@
 #include "ir/shorthand.h"
 #include "ops/arguments.h"
 
-/* Whether an open transform may want the derivative of `x`. */
-static inline bool is_transformed(const node *x) {
-    return x && x->traits & TRAIT_LEVELS;
-}
+/* ---- Derivatives that are stated, where a formula's own would be wrong at a kink or at an infinity ---- */
+
+/* Whether `x` is a real float whose derivative an open transform may want. */
+bool is_differentiated(builder *b, const node *x);
+
+/* `value`, a pointwise function of `x` whose derivative is `slope`. Higher derivatives are those of `slope`. */
+node *with_slope(builder *b, node *value, node *x, node *slope);
+
+/* The same for a reduction of `x` over `axes`. `slopes` has the shape of `x`. */
+node *with_slopes(builder *b, node *value, node *x, node *slopes, axis_set axes);
 
 /* ---- Leaves with the dtype and shape of `like`. Their values are no part of a plan's key. ---- */
 
@@ -53,7 +59,7 @@ node *squared_magnitude(builder *b, node *x);
 extent reduced_count(builder *b, const node *x, axis_set axes);
 node *mean_over(builder *b, node *x, axis_set axes);
 
-/* The maximum as a shift for exp: it has no derivative, and is 0 where it would be infinite. */
+/* The maximum as a shift for exp: it has no derivative, and is never infinite. */
 node *finite_maximum(builder *b, node *x, axis_set axes);
 
 /* `x` less its maximum over `axes`, which has no derivative. */

@@ -1,7 +1,7 @@
-/* Norms, attention and cross entropy. */
+/* Norms and cross entropy. */
 #include <float.h>
 
-#include "ops/products.h"
+#include "ops/formulas.h"
 #include "support/float_state.h"
 
 /* The trailing axes of the input that `list` describes. The other inputs must have that shape. */
@@ -30,10 +30,10 @@ static bool take_normalized_axes(const op_inputs *in, lz_ints list, int kinds, a
 /* `x` over its root mean square, times the weight and plus the bias. */
 static node *normalized(const op_inputs *in, node *x, axis_set axes, double eps) {
     builder *b = in->builder;
-    node *power = mean_over(b, squared_magnitude(b, x), axes);
+    node *power = mean_over(b, product(b, x, x), axes);
     node *scale = ir_unary(b, OP_RSQRT, plus(b, power, real_like(b, power, eps)));
     if (!scale) return NULL;
-    node *y = product(b, x, spread(b, ir_cast(b, scale, x->dtype), x, axes));
+    node *y = product(b, x, spread(b, scale, x, axes));
     if (in->at[1]) y = product(b, y, read_expanded(in->at[1], x->dtype, node_outline(x)));
     if (in->at[2]) y = plus(b, y, read_expanded(in->at[2], x->dtype, node_outline(x)));
     return ir_cast(b, y, in->at[0]->dtype);
@@ -57,104 +57,6 @@ lz_tensor lz_rms_norm(lz_tensor t, lz_ints shape, lz_tensor weight, double eps) 
     axis_order order;
     return result_like(x, "rms_norm", normalized(&in, widen(in.builder, tensor_read(x)), axes, eps),
                        pointwise_order(&x, 1, x->view.rank, order));
-}
-
-/* ---- Attention ---- */
-
-static bool check_attention(const op_inputs *in, bool is_causal) {
-    builder *b = in->builder;
-    const tensor *query = in->at[0], *mask = in->at[3];
-    if (!b || !check_kinds(b, query->dtype, ON_FLOAT)) return false;
-    int64_t rank = larger(query->view.rank, larger(in->at[1]->view.rank, in->at[2]->view.rank));
-    for (int i = 0; i < 3; i++) {
-        const tensor *t = in->at[i];
-        if (!check_same_dtype(query, t)) return false;
-        if (t->view.rank < (t->is_nested ? larger(rank, 3) : 2))
-            return BAD_ARGUMENT(b, "shape %s has too few dimensions", TENSOR_SHAPE_TEXT(t));
-    }
-    if (mask && is_causal) return BAD_ARGUMENT(b, "it takes a mask or is causal, but not both");
-    return !mask || mask->dtype == LZ_BOOL || mask->dtype == LZ_FLOAT32 || check_same_dtype(query, mask);
-}
-
-/* `causal_from` is the position of the first query if attention is causal, and otherwise NOT_CAUSAL. */
-enum { NOT_CAUSAL = -1, CAUSAL_BANDS = 4, LEAST_BAND = 64 };
-
-static node *masked_scores(builder *b, node *scores, const tensor *mask, int64_t causal_from) {
-    if (!scores || (!mask && causal_from == NOT_CAUSAL)) return scores;
-    outline shape = node_outline(scores);
-    if (mask && !check_expands(b, tensor_outline(mask), shape)) return NULL;
-    if (mask && mask->dtype != LZ_BOOL) return plus(b, scores, read_expanded(mask, scores->dtype, shape));
-    node *is_visible = mask ? read_expanded(mask, LZ_BOOL, shape) : triangle_mask(b, shape, causal_from, false);
-    return ir_where(b, is_visible, scores, ir_constant_like(b, scores, -INFINITY));
-}
-
-static node *attend(builder *b, node *q, node *k, node *v, const tensor *mask, int64_t causal_from, double scale) {
-    USE_DEFAULT_FLOAT_STATE;
-    node *scores = matrix_product(b, q, k, true);
-    if (!scores) return NULL;
-    extent width = shape_of(q)[q->rank - 1];
-    if (isnan(scale) && is_constant(width)) scale = 1 / sqrt((double)larger(constant_of(width), 1));
-    node *factor = isnan(scale) ? ir_unary(b, OP_RSQRT, extent_like(b, scores, width)) : real_like(b, scores, scale);
-    axis_set keys = axis_bit(scores->rank - 1);
-    scores = masked_scores(b, product(b, scores, factor), mask, causal_from);
-
-    /* Dividing afterwards touches only the result. A row with nothing visible has a total of 0, and gives 0. */
-    node *weights = ir_unary(b, OP_EXP, minus(b, scores, spread(b, finite_maximum(b, scores, keys), scores, keys)));
-    node *total = ir_reduce(b, OP_SUM, weights, keys);
-    node *inverse = with_unit_axes(b, reciprocal(b, replaced(b, total, with_constant(b, OP_EQ, total, 0), 1)), keys);
-    node *mixed = matrix_product(b, weights, widen(b, v), false);
-    return mixed ? ir_cast(b, product(b, mixed, expanded(b, inverse, node_outline(mixed))), q->dtype) : NULL;
-}
-
-static extent row_count(const node *x) {
-    return shape_of(x)[x->rank - 2];
-}
-
-static node *rows_of(builder *b, node *x, int64_t start, int64_t end) {
-    return ir_slice(b, x, x->rank - 2, extent_of(start), extent_of(smaller(end, constant_of(row_count(x))) - start));
-}
-
-/* Each band of queries meets only the keys up to its last, which leaves out most of what would be masked. */
-static node *attend_causally(builder *b, node *q, node *k, node *v, double scale) {
-    if (!q || !k || !v) return NULL;
-    if (!is_constant_in(row_count(q), 2 * LEAST_BAND, INT64_MAX) || !is_constant(row_count(k)) ||
-        !extent_is(row_count(k), row_count(v)))
-        return attend(b, q, k, v, NULL, 0, scale);
-    int64_t length = constant_of(row_count(q)), band = round_up(divide_up(length, CAUSAL_BANDS), LEAST_BAND);
-    node *all = NULL;
-    for (int64_t start = 0, end = band; start < length; start = end, end += band) {
-        node *part =
-            attend(b, rows_of(b, q, start, end), rows_of(b, k, 0, end), rows_of(b, v, 0, end), NULL, start, scale);
-        if (!part) return NULL;
-        axis_map place;
-        map_identity(&place, part->rank, shape_of(part));
-        place.starts[part->rank - 2] = extent_of(start);
-        if (!all) {
-            extent shape[LZ_MAX_RANK];
-            for (int i = 0; i < part->rank; i++) shape[i] = i == part->rank - 2 ? row_count(q) : shape_of(part)[i];
-            all = ir_constant(b, part->dtype, part->rank, shape, (number){0});
-        }
-        if (!(all = ir_update(b, all, &place, part))) return NULL;
-    }
-    return all;
-}
-
-lz_tensor lz_scaled_dot_product_attention(lz_tensor query, lz_tensor key, lz_tensor value, lz_tensor mask,
-                                          bool is_causal, double scale) {
-    static const char name[] = "scaled_dot_product_attention";
-    op_inputs in = INPUTS(3, query, key, value, mask);
-    if (!check_attention(&in, is_causal)) return op_failed(in.context, name);
-    builder *b = in.builder;
-    const tensor *q = in.at[0];
-    node *queries = tensor_read(q), *keys = tensor_read(in.at[1]), *values = tensor_read(in.at[2]);
-    node *mixed = is_causal ? attend_causally(b, queries, keys, values, scale)
-                            : attend(b, queries, keys, values, in.at[3], NOT_CAUSAL, scale);
-
-    /* Heads stay interleaved if the query's are, so that joining them again is a view. */
-    axis_order room;
-    const int *order = q->view.rank == 4 && mixed && mixed->rank == 4 ? pointwise_order(&q, 1, 4, room) : NULL;
-    const tensor *like = in.at[1]->is_nested ? in.at[1] : in.at[2]->is_nested ? in.at[2] : q;
-    return result_like(like, name, mixed, order && order[0] == 0 && order[3] == 3 ? order : NULL);
 }
 
 /* ---- Cross entropy ---- */

@@ -4,8 +4,10 @@ subdir('transforms')
 
 sources += files(
     'arguments.c',
+    'attention.c',
     'binary.c',
     'dlpack.c',
+    'clamp.c',
     'einsum.c',
     'factories.c',
     'foreign.c',

@@ -112,6 +112,28 @@ lz_tensor lz_amin(lz_tensor t, lz_ints dims, bool keepdim) {
     return extreme(t, "amin", OP_AMIN, dims, keepdim);
 }
 
+/* Unlike amax and amin, these share the derivative of a NaN among the NaNs. */
+static lz_tensor overall_extreme(lz_tensor t, const char *name, ir_op op) {
+    reduction r = start_reduction(t, name, LZ_NO_INTS, ON_ORDERED);
+    if (!has_candidates(&r)) return op_failed(t.context, name);
+    builder *b = r.builder;
+    if (!is_differentiated(b, r.x)) return end_reduction(&r, ir_reduce(b, op, r.x, r.axes), false);
+    node *x = widen(b, r.x), *value = ir_reduce(b, op, x, r.axes);
+    node *is_extreme = either(b, equals(b, x, spread(b, value, x, r.axes)), differs(b, x, x));
+    node *attains = ir_cast(b, is_extreme, widened(r.x->dtype));
+    node *share = spread(b, reciprocal(b, ir_reduce(b, OP_SUM, attains, r.axes)), x, r.axes);
+    value = with_slopes(b, value, x, product(b, attains, share), r.axes);
+    return end_reduction(&r, ir_cast(b, value, r.x->dtype), false);
+}
+
+lz_tensor lz_max_all(lz_tensor t) {
+    return overall_extreme(t, "max", OP_AMAX);
+}
+
+lz_tensor lz_min_all(lz_tensor t) {
+    return overall_extreme(t, "min", OP_AMIN);
+}
+
 static lz_tensor extreme_position(lz_tensor t, const char *name, ir_op op, int64_t dim, bool keepdim) {
     reduction r = start_reduction(t, name, (lz_ints){&dim, dim != LZ_UNSET}, ON_REAL);
     if (!has_candidates(&r)) return op_failed(t.context, name);
@@ -154,20 +176,31 @@ lz_tensor lz_logsumexp(lz_tensor t, lz_ints dims, bool keepdim) {
     return end_reduction(&r, ir_cast(b, plus(b, ir_unary(b, OP_LOG, total), shift), dtype), keepdim);
 }
 
+static node *centred(builder *b, node *x, axis_set axes) {
+    return minus(b, x, spread(b, mean_over(b, x, axes), x, axes));
+}
+
 static lz_tensor dispersion(lz_tensor t, const char *name, lz_ints dims, double correction, bool keepdim,
                             bool takes_root) {
     reduction r = start_reduction(t, name, dims, ON_INEXACT);
     if (!r.x) return op_failed(t.context, name);
     builder *b = r.builder;
-    node *x = widen(b, r.x);
-    /* The mean of equal values may round, so they are first made zeros. */
-    if (x && extent_at_most(b->symbols, 1, reduced_count(b, x, r.axes)) &&
+    /* Squares of float32 numbers overflow and underflow long before their root would. */
+    lz_dtype wide = precise_dtype(t.context, r.x, number_dtype(kind_of(r.x->dtype)));
+    node *x = ir_cast(b, r.x, wide), *shifted = x;
+    extent count = reduced_count(b, x, r.axes);
+    /* The mean of equal values may round, unless it has bits to spare, so they are first made zeros. */
+    if (x && wide == widened(r.x->dtype) && extent_at_most(b->symbols, 1, count) &&
         !(r.source->is_nested && has_axis(r.axes, 0)))
-        x = minus(b, x, spread(b, ir_unary(b, OP_STOP_GRADIENT, without_axes(b, x, r.axes)), x, r.axes));
-    node *centred = minus(b, x, spread(b, mean_over(b, x, r.axes), x, r.axes));
-    node *squares = ir_reduce(b, OP_SUM, squared_magnitude(b, centred), r.axes);
-    node *freedom = minus(b, extent_like(b, squares, reduced_count(b, x, r.axes)), real_like(b, squares, correction));
-    node *value = ratio(b, squares, with_constant(b, OP_MAX, freedom, 0));
+        shifted = minus(b, x, spread(b, ir_unary(b, OP_STOP_GRADIENT, without_axes(b, x, r.axes)), x, r.axes));
+    node *squares = ir_reduce(b, OP_SUM, squared_magnitude(b, centred(b, shifted, r.axes)), r.axes);
+    node *freedom = minus(b, extent_like(b, squares, count), real_like(b, squares, correction));
+    freedom = with_constant(b, OP_MAX, freedom, 0);
+    node *value = ratio(b, squares, freedom);
+    if (is_differentiated(b, x)) {
+        node *scale = spread(b, ratio(b, ir_constant_like(b, freedom, 2), freedom), x, r.axes);
+        value = with_slopes(b, value, x, product(b, centred(b, x, r.axes), scale), r.axes);
+    }
     if (takes_root) {
         /* PyTorch gives constant data a derivative of 0. */
         node *is_flat = with_constant(b, OP_EQ, value, 0);

@@ -130,6 +130,14 @@ lz_tensor plain_result(lz_context *ctx, const char *name, node *value) {
     return op_result(ctx, name, value, &(result_options){.is_nested = is_nested});
 }
 
+lz_tensor pointwise_result(const char *name, node *value, const tensor *const *operands, int count, bool is_number) {
+    if (!value) return op_failed(operands[0]->context, name);
+    axis_order order;
+    result_options options = {pointwise_order(operands, count, value->rank, order), .is_number = is_number};
+    for (int i = 0; i < count; i++) options.is_nested |= operands[i] && operands[i]->is_nested;
+    return op_result(operands[0]->context, name, value, &options);
+}
+
 lz_tensor result_like(const tensor *t, const char *name, node *value, const int *order) {
     return op_result(t->context, name, value, &(result_options){order, t, t->is_nested});
 }

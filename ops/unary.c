@@ -38,8 +38,11 @@ static node *square_of(builder *b, node *x) {
 }
 
 static node *exp2_of(builder *b, node *x) {
-    if (x && kind_of(x->dtype) == KIND_COMPLEX) return ir_unary(b, OP_EXP, with_constant(b, OP_MUL, x, M_LN2));
-    return ir_unary(b, OP_EXP2, x);
+    if (!x || kind_of(x->dtype) != KIND_COMPLEX) return ir_unary(b, OP_EXP2, x);
+    /* A complex product would make NaN of an infinite part. */
+    node *real = with_constant(b, OP_MUL, ir_unary(b, OP_REAL, x), M_LN2);
+    return ir_unary(b, OP_EXP,
+                    ir_binary(b, OP_COMPLEX, real, with_constant(b, OP_MUL, ir_unary(b, OP_IMAG, x), M_LN2)));
 }
 
 static node *logarithm(builder *b, node *x, ir_op op, double log_of_base) {
@@ -57,24 +60,37 @@ static node *log10_of(builder *b, node *x) {
     return logarithm(b, x, OP_LOG10, M_LN10);
 }
 
+static node *one_less(builder *b, node *x) {
+    return minus(b, ir_constant_like(b, x, 1), x);
+}
+
 static node *sigmoid_of(builder *b, node *x) {
     node *negated = ir_unary(b, OP_NEG, x);
-    if (!is_transformed(x) || kind_of(x->dtype) == KIND_COMPLEX)
-        return reciprocal(b, with_constant(b, OP_ADD, ir_unary(b, OP_EXP, negated), 1));
-    /* An exp that overflows would make the derivative NaN. */
+    if (!is_differentiated(b, x)) return reciprocal(b, with_constant(b, OP_ADD, ir_unary(b, OP_EXP, negated), 1));
+    /* An exp that overflows would make the second derivative NaN. */
     node *is_negative = with_constant(b, OP_LT, x, 0);
     node *decay = ir_unary(b, OP_EXP, ir_where(b, is_negative, x, negated));
-    return ratio(b, ir_where(b, is_negative, decay, ir_constant_like(b, x, 1)), with_constant(b, OP_ADD, decay, 1));
+    node *value =
+        ratio(b, ir_where(b, is_negative, decay, ir_constant_like(b, x, 1)), with_constant(b, OP_ADD, decay, 1));
+    return with_slope(b, value, x, product(b, value, one_less(b, value)));
 }
 
 static node *silu_of(builder *b, node *x) {
-    return product(b, x, sigmoid_of(b, x));
+    node *gate = sigmoid_of(b, x), *value = product(b, x, gate);
+    if (!is_differentiated(b, x)) return value;
+    return with_slope(b, value, x, product(b, gate, with_constant(b, OP_ADD, product(b, x, one_less(b, gate)), 1)));
 }
 
 static node *gelu_tanh_of(builder *b, node *x) {
-    node *cubic = plus(b, x, with_constant(b, OP_MUL, product(b, product(b, x, x), x), 0.044715));
-    node *curve = ir_unary(b, OP_TANH, with_constant(b, OP_MUL, cubic, M_2_SQRTPI * M_SQRT1_2));
-    return product(b, with_constant(b, OP_MUL, x, 0.5), with_constant(b, OP_ADD, curve, 1));
+    const double bend = 0.044715, steepness = M_2_SQRTPI * M_SQRT1_2;
+    node *square = product(b, x, x), *cubic = plus(b, x, with_constant(b, OP_MUL, product(b, square, x), bend));
+    node *curve = ir_unary(b, OP_TANH, with_constant(b, OP_MUL, cubic, steepness));
+    node *half = with_constant(b, OP_MUL, x, 0.5), *raised = with_constant(b, OP_ADD, curve, 1);
+    node *value = product(b, half, raised);
+    if (!is_differentiated(b, x)) return value;
+    node *inner_slope = with_constant(b, OP_ADD, with_constant(b, OP_MUL, square, 3 * bend * steepness), steepness);
+    node *curve_slope = product(b, one_less(b, product(b, curve, curve)), inner_slope);
+    return with_slope(b, value, x, plus(b, with_constant(b, OP_MUL, raised, 0.5), product(b, half, curve_slope)));
 }
 
 static node *softplus_of(builder *b, node *x) {
@@ -175,5 +191,6 @@ lz_tensor lz_leaky_relu(lz_tensor handle, double negative_slope) {
     builder *b = builder_of(t);
     node *x = widen(b, tensor_read(t));
     node *leaked = product(b, x, real_like(b, x, negative_slope));
-    return unary_result(t, "leaky_relu", ir_cast(b, ir_where(b, with_constant(b, OP_LE, x, 0), leaked, x), t->dtype));
+    node *value = ir_where(b, below(b, ir_constant_like(b, x, 0), x), x, leaked);
+    return unary_result(t, "leaky_relu", ir_cast(b, value, t->dtype));
 }

@@ -67,14 +67,9 @@ static node *with_margins(builder *b, node *x, const sliding *w, const int64_t *
     return placed(b, ir_constant(b, x->dtype, x->rank, sizes, fill), starts, x);
 }
 
-static void append_axis(axis_map *map, extent size, int source, extent step) {
-    map->sizes[map->rank] = size;
-    map->sources[map->rank] = (int8_t)(extent_is(size, 1) || extent_is(step, 0) ? NO_AXIS : source);
-    map->steps[map->rank++] = extent_is(size, 1) ? extent_of(0) : step;
-}
-
 static void append_spatial_axes(axis_map *map, const sliding *w, const extent *sizes, const int64_t *steps) {
-    for (int i = 0; i < w->rank; i++) append_axis(map, sizes[i], map->source_rank - w->rank + i, extent_of(steps[i]));
+    for (int i = 0; i < w->rank; i++)
+        map_append_axis(map, sizes[i], map->source_rank - w->rank + i, extent_of(steps[i]));
 }
 
 /* ---- Convolution ---- */
@@ -105,14 +100,14 @@ static node *convolved(const op_inputs *in, const sliding *w, int64_t groups) {
     if (!x) return NULL;
 
     axis_map windows = {.source_rank = x->rank}, filters = {.source_rank = x->rank};
-    append_axis(&windows, shape_of(x)[0], 0, extent_of(1));
-    append_axis(&windows, extent_of(groups), 1, inputs);
+    map_append_axis(&windows, shape_of(x)[0], 0, extent_of(1));
+    map_append_axis(&windows, extent_of(groups), 1, inputs);
     append_spatial_axes(&windows, w, w->counts, w->stride);
-    append_axis(&windows, inputs, 1, extent_of(1));
+    map_append_axis(&windows, inputs, 1, extent_of(1));
     append_spatial_axes(&windows, w, w->kernel, w->dilation);
-    append_axis(&filters, extent_of(groups), 0, outputs);
-    append_axis(&filters, outputs, 0, extent_of(1));
-    append_axis(&filters, inputs, 1, extent_of(1));
+    map_append_axis(&filters, extent_of(groups), 0, outputs);
+    map_append_axis(&filters, outputs, 0, extent_of(1));
+    map_append_axis(&filters, inputs, 1, extent_of(1));
     append_spatial_axes(&filters, w, w->kernel, ONES);
 
     axis_set result = first_axes(3 + w->rank), summed = first_axes(4 + 2 * w->rank) & ~result;
@@ -185,7 +180,7 @@ static bool start_pooling(const tensor *t, sliding *w, lz_ints kernel, lz_ints s
 static node *windows_of(builder *b, node *x, const sliding *w) {
     if (!x) return NULL;
     axis_map map = {.source_rank = x->rank};
-    for (int i = 0; i < x->rank - w->rank; i++) append_axis(&map, shape_of(x)[i], i, extent_of(1));
+    for (int i = 0; i < x->rank - w->rank; i++) map_append_axis(&map, shape_of(x)[i], i, extent_of(1));
     append_spatial_axes(&map, w, w->counts, w->stride);
     append_spatial_axes(&map, w, w->kernel, w->dilation);
     return ir_view(b, x, &map);
@@ -205,6 +200,33 @@ static number least_value(lz_dtype dtype) {
     return (number){.integer = dtype == LZ_UINT8 ? 0 : INT64_MIN >> (64 - 8 * dtype_bytes(dtype))};
 }
 
+/* The element of `x` that gives each window's `peak`: the last NaN, or else the first of the greatest. */
+static node *chosen_elements(builder *b, node *x, node *windows, node *peak, const sliding *w) {
+    if (!peak) return NULL;
+    int rows = x->rank - w->rank;
+    axis_set own_axes = first_axes(w->rank) << x->rank;
+    outline image = {w->rank, shape_of(x) + rows};
+    if (shape_component_axis(b->symbols, x->rank, shape_of(x)) != NO_AXIS) image = node_outline(x);
+    axis_set spatial = first_axes(w->rank) << (image.rank - w->rank);
+    lz_dtype dtype = counting_dtype(b, reduced_count(b, x, first_axes(w->rank) << rows));
+    int64_t nowhere = dtype == LZ_INT32 ? INT32_MAX : INT64_C(1) << 62;
+    node *places = row_major_index(b, dtype, image, spatial);
+    places = with_margins(b, places, w, w->padding, w->overhang, (number){.integer = nowhere});
+    places = expanded(b, windows_of(b, places, w), node_outline(windows));
+
+    /* Inverting a NaN's place puts it below every other, and the last one lowest. */
+    node *keys = replaced(b, places, differs(b, windows, spread(b, peak, windows, own_axes)), (double)nowhere);
+    keys = ir_where(b, differs(b, windows, windows), ir_unary(b, OP_NOT, places), keys);
+    node *least = ir_reduce(b, OP_AMIN, keys, own_axes);
+    node *place = ir_binary(b, OP_MAX, least, ir_unary(b, OP_NOT, least));
+
+    node *index = ir_merge(b, ir_cast(b, place, LZ_INT64), axis_bit(rows));
+    node *chosen = ir_reshape(b, ir_gather(b, ir_merge(b, x, axis_bit(rows)), index, rows), peak->rank, shape_of(peak));
+    /* Only a dilated window can hold nothing but padding. */
+    bool is_dilated = !extent_is(w->dilation[0], 1) || !extent_is(w->dilation[1], 1);
+    return is_dilated ? replaced(b, chosen, with_constant(b, OP_EQ, place, (double)nowhere), 0) : chosen;
+}
+
 lz_tensor lz_max_pool2d(lz_tensor handle, lz_ints kernel, lz_ints stride, lz_ints padding, lz_ints dilation,
                         bool ceil_mode) {
     const tensor *t = op_argument(handle);
@@ -212,15 +234,11 @@ lz_tensor lz_max_pool2d(lz_tensor handle, lz_ints kernel, lz_ints stride, lz_int
     if (!start_pooling(t, &w, kernel, stride, padding, dilation, ceil_mode))
         return op_failed(handle.context, "max_pool2d");
     builder *b = builder_of(t);
-    axis_set axes = window_axes(t);
-    node *x = windows_of(b, with_margins(b, tensor_read(t), &w, w.padding, w.overhang, least_value(t->dtype)), &w);
-    if (is_transformed(x) && kind_of(t->dtype) == KIND_FLOAT) {
-        /* The first of equal maxima gets the whole derivative. */
-        node *positions = row_major_index(b, LZ_INT64, node_outline(x), axes);
-        node *first = spread(b, first_extreme(b, OP_AMAX, x, positions, axes), x, axes);
-        x = replaced(b, x, differs(b, positions, first), -INFINITY);
-    }
-    return pooled(t, "max_pool2d", ir_reduce(b, OP_AMAX, x, axes));
+    node *x = tensor_read(t);
+    node *windows = windows_of(b, with_margins(b, x, &w, w.padding, w.overhang, least_value(t->dtype)), &w);
+    node *peak = ir_reduce(b, OP_AMAX, windows, window_axes(t));
+    if (is_differentiated(b, x)) peak = ir_binary(b, OP_SURROGATE, peak, chosen_elements(b, x, windows, peak, &w));
+    return pooled(t, "max_pool2d", peak);
 }
 
 /* How many elements each window along one axis has in the range [from, to) of the padded input. */
@@ -252,6 +270,16 @@ lz_tensor lz_avg_pool2d(lz_tensor handle, lz_ints kernel, lz_ints stride, lz_int
     return pooled(t, "avg_pool2d", ratio(b, totals, product(b, lengths[0], lengths[1])));
 }
 
+/* `axis` as `count` runs of `width` elements, which a new last axis counts. */
+static node *split_into_bins(builder *b, node *x, int axis, extent count, extent width) {
+    if (!x) return NULL;
+    axis_map map = {.source_rank = x->rank};
+    for (int i = 0; i < x->rank; i++)
+        map_append_axis(&map, i == axis ? count : shape_of(x)[i], i, i == axis ? width : extent_of(1));
+    map_append_axis(&map, width, axis, extent_of(1));
+    return ir_view(b, x, &map);
+}
+
 /* Averages `axis` into `count` bins, of which bin i is [floor(i * size / count), ceil((i + 1) * size / count)). */
 static node *binned(builder *b, node *x, int axis, extent count) {
     if (!x) return NULL;
@@ -259,26 +287,23 @@ static node *binned(builder *b, node *x, int axis, extent count) {
     extent size = shape_of(x)[axis], width, sizes[LZ_MAX_RANK];
     axis_set bin = axis_bit(x->rank);
     if (extent_is(count, 0)) return ir_slice(b, x, axis, extent_of(0), extent_of(0));
-    if (extent_divide(s, size, count, &width)) {
-        axis_map map = {.source_rank = x->rank};
-        for (int i = 0; i < x->rank; i++)
-            append_axis(&map, i == axis ? count : shape_of(x)[i], i, i == axis ? width : extent_of(1));
-        append_axis(&map, width, axis, extent_of(1));
-        return mean_over(b, ir_view(b, x, &map), bin);
-    }
-    int rank = x->rank + 1;
+    if (extent_divide(s, size, count, &width)) return mean_over(b, split_into_bins(b, x, axis, count, width), bin);
+
+    /* Every bin gathers as many elements as the longest has. The places are the same for all the other axes. */
+    extent bins[] = {count, extent_of(extent_pin(s, size) / constant_of(count) + 2)};
+    node *number = ir_iota(b, LZ_INT64, 1, bins, 0), *divisor = extent_like(b, number, count);
+    node *scaled = product(b, number, extent_like(b, number, size)), *start = ratio(b, scaled, divisor);
+    node *last = plus(b, scaled, extent_like(b, number, extent_add(s, size, constant_of(count) - 1)));
+    node *length = minus(b, ratio(b, last, divisor), start), *offset = ir_iota(b, LZ_INT64, 2, bins, 1);
+    node *places = ir_merge(b, plus(b, spread(b, start, offset, axis_bit(1)), offset), axis_bit(0));
     memcpy(sizes, shape_of(x), sizeof(extent) * x->rank);
-    sizes[x->rank] = extent_of(extent_pin(s, size) / extent_pin(s, count) + 2);
-    node *source = ir_broadcast(b, x, rank, sizes, bin - 1);
-    sizes[axis] = count;
-    node *index = ir_iota(b, LZ_INT64, x->rank, sizes, axis), *bins = extent_like(b, index, count);
-    node *scaled = product(b, index, extent_like(b, index, size)), *start = ratio(b, scaled, bins);
-    node *length = minus(
-        b, ratio(b, plus(b, scaled, extent_like(b, index, extent_add(s, size, extent_sub(s, count, 1)))), bins), start);
-    node *offset = ir_iota(b, LZ_INT64, rank, sizes, x->rank);
-    node *values = ir_gather(b, source, plus(b, spread(b, start, offset, bin), offset), axis);
-    values = replaced(b, values, at_most(b, spread(b, length, offset, bin), offset), 0);
-    return ratio(b, ir_reduce(b, OP_SUM, values, bin), ir_cast(b, length, x->dtype));
+    sizes[axis] = extent_mul(s, bins[0], bins[1]);
+    node *gathered = ir_gather(b, x, ir_broadcast(b, places, x->rank, sizes, axis_bit(axis)), axis);
+    node *values = split_into_bins(b, gathered, axis, count, bins[1]);
+    node *is_past = at_most(b, spread(b, length, offset, axis_bit(1)), offset);
+    values = replaced(b, values, spread(b, is_past, values, ~(axis_bit(axis) | bin)), 0);
+    node *totals = ir_reduce(b, OP_SUM, values, bin);
+    return ratio(b, totals, spread(b, ir_cast(b, length, x->dtype), totals, ~axis_bit(axis)));
 }
 
 lz_tensor lz_adaptive_avg_pool2d(lz_tensor handle, lz_ints size) {

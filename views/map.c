@@ -29,6 +29,22 @@ void map_permutation(axis_map *map, int rank, const extent *source_sizes, const 
     }
 }
 
+void map_append_axis(axis_map *map, extent size, int source, extent step) {
+    set_axis(map, map->rank++, size, source, step);
+}
+
+axis_map map_without_axes(const axis_map *map, axis_set dropped) {
+    axis_map rest = *map;
+    rest.rank = 0;
+    for (int i = 0; i < map->rank; i++) {
+        if (has_axis(dropped, i)) continue;
+        rest.sizes[rest.rank] = map->sizes[i];
+        rest.steps[rest.rank] = map->steps[i];
+        rest.sources[rest.rank++] = map->sources[i];
+    }
+    return rest;
+}
+
 void map_compose(symbols *s, const axis_map *outer, const axis_map *inner, axis_map *result) {
     result->rank = outer->rank;
     result->source_rank = inner->source_rank;

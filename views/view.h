@@ -86,6 +86,12 @@ void map_permutation(axis_map *map, int rank, const extent *source_sizes, const 
 /* The source's axes become, in order, the axes `kept` of `sizes`; the others are broadcast. */
 void map_broadcast(axis_map *map, int rank, const extent *sizes, axis_set kept);
 
+/* Gives `map` a new last axis. One of size 1, or with a step of 0, is a broadcast axis. */
+void map_append_axis(axis_map *map, extent size, int source, extent step);
+
+/* `map` at index 0 of the axes `dropped`. */
+axis_map map_without_axes(const axis_map *map, axis_set dropped);
+
 /* `outer` of `inner` of a source, as one map. `result` may not be either of them. */
 void map_compose(symbols *s, const axis_map *outer, const axis_map *inner, axis_map *result);
 

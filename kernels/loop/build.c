@@ -297,6 +297,8 @@ element nest_apply(nest_builder *b, ir_op op, lz_dtype dtype, const element *ope
     term x = real_of(b, first), y = real_of(b, second);
     switch (op) {
     case OP_COPY:
+    case OP_SURROGATE:
+    case OP_SLOPED:
     case OP_STOP_GRADIENT: return first;
     case OP_CAST: return cast(b, first, dtype);
     case OP_COMPLEX: return complex_element(dtype, x, y);

@@ -165,8 +165,12 @@ static complex_term inverse_sine_or_cosine(ir_op op, complex_term z) {
     complex_term above = square_root((complex_term){one_plus(z.real), z.imag});
     term imag =
         real_arcsinh(minus(vanishing_product(below.real, above.imag), vanishing_product(below.imag, above.real)));
-    if (op == OP_ACOS)
-        return (complex_term){with_float(NEST_MUL, call(MATH_ATAN2, below.real, above.real), 2), negated(imag)};
+    if (op == OP_ACOS) {
+        /* Two infinite parts have roots that no longer show their direction. */
+        term height = magnitude(z.imag), is_far = with_float(NEST_EQ, height, INFINITY);
+        term angle = call(MATH_ATAN2, choose(is_far, height, below.real), choose(is_far, z.real, above.real));
+        return (complex_term){choose(is_far, angle, plus(angle, angle)), negated(imag)};
+    }
     term cosine = minus(vanishing_product(below.real, above.real), vanishing_product(below.imag, above.imag));
     return (complex_term){call(MATH_ATAN2, z.real, cosine), imag};
 }

@@ -7,7 +7,8 @@ typedef struct jacobians {
     lz_pullback function;
     bool is_reverse;
     int level;
-    node **blocks; /* in the order of the results */
+    int result_count; /* the function's, less its aux */
+    node **blocks;    /* in the order of the results */
 } jacobians;
 
 /* A batch of every tensor like `value` that has a single one among zeros. */
@@ -39,13 +40,13 @@ static node *zero_rows(builder *b, const node *value, extent count) {
 static void build_strip(jacobians *j, int seeded) {
     const lz_pullback *function = &j->function;
     builder *b = workspace_builder(&j->work);
-    int arguments = function->call.count, results = function->call.result_count;
+    int arguments = function->call.count, results = j->result_count;
     int count = j->is_reverse ? arguments : results;
     const int *entries = j->is_reverse ? function->inputs : function->outputs;
     const node *value = value_at(function, (j->is_reverse ? function->outputs : function->inputs)[seeded]);
 
     extent volume = shape_volume(b->symbols, value->rank, shape_of(value));
-    node **seeds = ARENA_NEW(&j->work.arena, node *, j->is_reverse ? results : arguments);
+    node **seeds = ARENA_NEW(&j->work.arena, node *, j->is_reverse ? function->call.result_count : arguments);
     seeds[seeded] = ir_marker(b, basis(b, value, volume), j->level, true);
     node **derivatives = propagate(&j->work, function, seeds, j->is_reverse);
 
@@ -74,17 +75,15 @@ static void build_blocks(void *state) {
     jacobians *j = state;
     const lz_pullback *function = &j->function;
     builder *b = workspace_builder(&j->work);
-    int arguments = function->call.count, results = function->call.result_count;
+    int arguments = function->call.count, results = j->result_count;
     for (int i = 0; i < arguments; i++) require_plain(b, "argument", i, value_at(function, function->inputs[i]));
     for (int i = 0; i < results; i++) require_plain(b, "result", i, value_at(function, function->outputs[i]));
     j->blocks = ARENA_NEW(&j->work.arena, node *, arguments * results);
     for (int seeded = 0; seeded < (j->is_reverse ? results : arguments); seeded++) build_strip(j, seeded);
 }
 
-static bool give_blocks(jacobians *j, int64_t count, lz_tensor *results, int capacity) {
+static bool give_blocks(jacobians *j, int count, lz_tensor *results) {
     workspace *w = &j->work;
-    if (count > capacity)
-        return REFUSE(w, LZ_ERROR_ARGUMENT, "there are %lld Jacobians, but room for %d", (long long)count, capacity);
     if ((j->level = level_open(w->context, (level){.is_vmap = true})) < 0) return workspace_failed(w);
     bool is_well = workspace_build(w, build_blocks, j);
     level_close(w->context);
@@ -93,21 +92,48 @@ static bool give_blocks(jacobians *j, int64_t count, lz_tensor *results, int cap
     return is_well;
 }
 
+/* Returns how many tensors it gave: the Jacobians, and then the last `aux_count` of the function's `values`. */
+static int give_results(jacobians *j, const lz_tensor *values, int aux_count, lz_tensor *results, int capacity) {
+    const call *c = &j->function.call;
+    if (aux_count < 0 || aux_count > c->result_count)
+        return REFUSE(&j->work, LZ_ERROR_ARGUMENT, "%d of %d results cannot be aux", aux_count, c->result_count) - 1;
+    j->result_count = c->result_count - aux_count;
+    int64_t blocks = (int64_t)j->result_count * c->count;
+    if (blocks + aux_count > capacity)
+        return REFUSE(&j->work, LZ_ERROR_ARGUMENT, "there are %lld Jacobians%s, but room for %d", (long long)blocks,
+                      aux_count ? " and the aux" : "", capacity) -
+               1;
+    if (!give_blocks(j, (int)blocks, results)) return -1;
+    for (int i = 0; i < aux_count; i++) results[blocks + i] = values[j->result_count + i];
+    return (int)blocks + aux_count;
+}
+
 static int jacobian(lz_context *ctx, bool is_reverse, lz_function f, const lz_tensor *args, int count,
-                    lz_tensor *results, int capacity) {
+                    const int *aux_count, lz_tensor *results, int capacity) {
     if (!ctx) return -1;
     jacobians j = {workspace_begin(ctx, is_reverse ? "jacrev" : "jacfwd"), .is_reverse = is_reverse};
-    int64_t outputs = linearize(&j.function, ctx, j.work.name, f, args, count, NULL, LZ_MAX_RESULTS);
-    bool is_well = outputs >= 0 && give_blocks(&j, outputs * count, results, results ? capacity : 0);
+    lz_tensor values[LZ_MAX_RESULTS];
+    int given = linearize(&j.function, ctx, j.work.name, f, args, count, aux_count ? values : NULL, LZ_MAX_RESULTS);
+    if (given >= 0) given = give_results(&j, values, aux_count ? *aux_count : 0, results, results ? capacity : 0);
     workspace_end(&j.work);
     workspace_end(&j.function.call.work);
-    return is_well ? (int)(outputs * count) : -1;
+    return given;
 }
 
 int lz_jacfwd(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_tensor *results, int capacity) {
-    return jacobian(ctx, false, f, args, count, results, capacity);
+    return jacobian(ctx, false, f, args, count, NULL, results, capacity);
 }
 
 int lz_jacrev(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_tensor *results, int capacity) {
-    return jacobian(ctx, true, f, args, count, results, capacity);
+    return jacobian(ctx, true, f, args, count, NULL, results, capacity);
+}
+
+int lz_jacfwd_with_aux(lz_context *ctx, lz_function f, const lz_tensor *args, int count, const int *aux_count,
+                       lz_tensor *results, int capacity) {
+    return jacobian(ctx, false, f, args, count, aux_count, results, capacity);
+}
+
+int lz_jacrev_with_aux(lz_context *ctx, lz_function f, const lz_tensor *args, int count, const int *aux_count,
+                       lz_tensor *results, int capacity) {
+    return jacobian(ctx, true, f, args, count, aux_count, results, capacity);
 }

@@ -30,7 +30,7 @@ class _Flat:
         output, aux = _output_and_aux(returned) if self.has_aux else (returned, None)
         results, self.output_pattern = _flatten(output)
         extras, self.aux_pattern = _flatten(aux)
-        self.count, self.returns_tensor = len(results), isinstance(output, Tensor)
+        self.aux_count, self.returns_tensor = len(extras), isinstance(output, Tensor)
         if not results:
             raise RuntimeError(f"the function must return tensors, not {type(output).__name__}")
         return results + extras
@@ -40,7 +40,7 @@ class _Flat:
 
     def aux(self, results: Sequence[Tensor]) -> tuple[Any, ...]:
         """What has_aux appends to a transform's results."""
-        return (_unflatten(self.aux_pattern, results[self.count :]),) if self.has_aux else ()
+        return (_unflatten(self.aux_pattern, results[len(results) - self.aux_count :]),) if self.has_aux else ()
 
     def like_arguments(self, leaves: Sequence[Tensor]) -> Any:
         return _unflatten(self.pattern, leaves)
@@ -195,22 +195,22 @@ def vjp(func: Function, *primals: Any, has_aux: bool = False) -> Any:
 
 def _jacobian(mode: Function, func: Function, argnums: ArgumentNumbers, has_aux: bool) -> Function:
     def jacobian(*args: Any, **kwargs: Any) -> Any:
-        main = (lambda *a, **k: _output_and_aux(func(*a, **k))[0]) if has_aux else func
-        flat = _of_arguments(main, argnums, args, kwargs, False)
-        blocks, width = mode(flat, flat.arguments), len(flat.arguments)
-        tree = flat.output([flat.like_arguments(blocks[i : i + width]) for i in range(0, len(blocks), width)])
-        return (tree, _output_and_aux(func(*args, **kwargs))[1]) if has_aux else tree
+        flat = _of_arguments(func, argnums, args, kwargs, has_aux)
+        results, width = mode(flat, flat.arguments), len(flat.arguments)
+        starts = range(0, len(results) - flat.aux_count, width)
+        tree = flat.output([flat.like_arguments(results[i : i + width]) for i in starts])
+        return (tree, *flat.aux(results)) if has_aux else tree
 
     return jacobian
 
 
 def jacfwd(func: Function, argnums: ArgumentNumbers = 0, has_aux: bool = False) -> Function:
-    """The Jacobian in forward mode. With has_aux, `func` is called a second time for its aux."""
+    """The Jacobian in forward mode, or (Jacobian, aux)."""
     return _jacobian(_native._jacfwd, func, argnums, has_aux)
 
 
 def jacrev(func: Function, argnums: ArgumentNumbers = 0, *, has_aux: bool = False) -> Function:
-    """The Jacobian in reverse mode. With has_aux, `func` is called a second time for its aux."""
+    """The Jacobian in reverse mode, or (Jacobian, aux)."""
     return _jacobian(_native._jacrev, func, argnums, has_aux)
 
 

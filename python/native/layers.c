@@ -3,7 +3,8 @@
 
 static lz_tensor attention(const argument *a) {
     if (FLOAT(4) == 0)
-        return lz_scaled_dot_product_attention(TENSOR(0), TENSOR(1), TENSOR(2), TENSOR(3), BOOL(5), FLOAT(6));
+        return (BOOL(7) ? lz_grouped_query_attention : lz_scaled_dot_product_attention)(TENSOR(0), TENSOR(1), TENSOR(2),
+                                                                                        TENSOR(3), BOOL(5), FLOAT(6));
     PyErr_SetString(PyExc_ValueError, "scaled_dot_product_attention(): dropout_p must be 0");
     return LZ_NONE;
 }
@@ -36,7 +37,7 @@ static lz_tensor attention(const argument *a) {
        lz_cross_entropy(TENSOR(0), TENSOR(1), TENSOR(2), INT(3), CHOICE(4), FLOAT(5))) \
     OP(scaled_dot_product_attention, FUNCTION, \
        "query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor = None, dropout_p: float = 0.0, " \
-       "is_causal: bool = False, scale: float = None", \
+       "is_causal: bool = False, scale: float = None, enable_gqa: bool = False", \
        attention(a)) \
     OP(conv1d, FUNCTION, CONVOLUTION, lz_conv1d(TENSOR(0), TENSOR(1), TENSOR(2), INTS(3), INTS(4), INTS(5), INT(6))) \
     OP(conv2d, FUNCTION, CONVOLUTION, lz_conv2d(TENSOR(0), TENSOR(1), TENSOR(2), INTS(3), INTS(4), INTS(5), INT(6))) \

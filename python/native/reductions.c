@@ -25,6 +25,12 @@ static lz_tensor reduce_as(reducer reduce, lz_tensor (*reduce_all)(lz_tensor), c
     return cast_if_asked(reduce_all && !GIVEN(1) && !BOOL(2) ? reduce_all(t) : reduce(t, INTS(1), BOOL(2)), DTYPE(3));
 }
 
+/* An empty list of dimensions, unlike None, names none. So a new dimension of size 1 is reduced in their stead. */
+static lz_tensor quantify(reducer reduce, const argument *a) {
+    if (!GIVEN(1) || INTS(1).count) return reduce(TENSOR(0), INTS(1), BOOL(2));
+    return reduce(lz_unsqueeze(TENSOR(0), -1), LZ_INTS(-1), false);
+}
+
 static lz_tensor scan_as(lz_tensor (*scan)(lz_tensor, int64_t), const argument *a) {
     return cast_if_asked(scan(cast_if_asked(TENSOR(0), DTYPE(2)), INT(1)), DTYPE(2));
 }
@@ -37,7 +43,7 @@ static double correction(const argument *a) {
  * element that `indices` names. */
 static PyObject *extreme(bool is_max, const argument *a) {
     lz_tensor t = TENSOR(0);
-    if (!GIVEN(1)) return wrap((is_max ? lz_amax : lz_amin)(t, LZ_NO_INTS, false));
+    if (!GIVEN(1)) return wrap((is_max ? lz_max_all : lz_min_all)(t));
     if (is_tensor(OBJECT(1))) return wrap((is_max ? lz_maximum : lz_minimum)(t, handle_of(OBJECT(1))));
     lz_tensor keys = lz_dtype_of(t) == LZ_BOOL ? lz_to(t, LZ_UINT8) : t;
     lz_tensor indices = (is_max ? lz_argmax : lz_argmin)(keys, INT(1), true), values = lz_gather(t, INT(1), indices);
@@ -60,8 +66,8 @@ static PyObject *extreme(bool is_max, const argument *a) {
     OP(prod, BOTH, OVER_DIMS_AS, reduce_as(lz_prod, NULL, a)) \
     OP(amax, BOTH, OVER_DIMS, lz_amax(TENSOR(0), INTS(1), BOOL(2))) \
     OP(amin, BOTH, OVER_DIMS, lz_amin(TENSOR(0), INTS(1), BOOL(2))) \
-    OP(any, BOTH, OVER_DIMS, lz_any(TENSOR(0), INTS(1), BOOL(2))) \
-    OP(all, BOTH, OVER_DIMS, lz_all(TENSOR(0), INTS(1), BOOL(2))) \
+    OP(any, BOTH, OVER_DIMS, quantify(lz_any, a)) \
+    OP(all, BOTH, OVER_DIMS, quantify(lz_all, a)) \
     OP(logsumexp, BOTH, OVER_DIMS, lz_logsumexp(TENSOR(0), INTS(1), BOOL(2))) \
     OP(var, BOTH, SPREAD, lz_var(TENSOR(0), INTS(1), correction(a), BOOL(3))) \
     OP(std, BOTH, SPREAD, lz_std(TENSOR(0), INTS(1), correction(a), BOOL(3))) \

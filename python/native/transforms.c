@@ -66,11 +66,27 @@ static PyObject *grad(const argument *a) {
     return both;
 }
 
-typedef int (*jacobian_mode)(lz_context *, lz_function, const lz_tensor *, int, lz_tensor *, int);
+/* A function that says in its `aux_count`, once it has run, how many of its results are aux. */
+typedef struct with_aux {
+    PyObject *function;
+    int aux_count;
+} with_aux;
 
-static PyObject *jacobians(jacobian_mode mode, const argument *a) {
+static int call_with_aux(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *user) {
+    with_aux *f = user;
+    int given = call_flat(ctx, args, count, results, f->function);
+    PyObject *aux_count = given < 0 ? NULL : PyObject_GetAttrString(f->function, "aux_count");
+    f->aux_count = aux_count ? (int)PyLong_AsLong(aux_count) : -1;
+    Py_XDECREF(aux_count);
+    return f->aux_count < 0 ? -1 : given;
+}
+
+static PyObject *jacobians(bool is_reverse, const argument *a) {
     lz_tensor results[LZ_MAX_RESULTS];
-    return wrap_all(results, mode(context, FLAT_FUNCTION, TENSORS(1), results, LZ_MAX_RESULTS));
+    with_aux f = {OBJECT(0)};
+    int count = (is_reverse ? lz_jacrev_with_aux : lz_jacfwd_with_aux)(
+        context, (lz_function){call_with_aux, &f}, TENSORS(1), &f.aux_count, results, LZ_MAX_RESULTS);
+    return wrap_all(results, count);
 }
 
 /* ---- Pullbacks ---- */
@@ -116,8 +132,8 @@ static PyObject *pull(const argument *a) {
     QUERY(_vmap, FUNCTION, FLAT ", in_dims: ints, out_dims: ints, randomness: error|same|different", vmap(a)) \
     QUERY(_jvp, FUNCTION, FLAT ", tangents: Tensors", jvp(a)) \
     QUERY(_grad, FUNCTION, FLAT ", with_results: bool", grad(a)) \
-    QUERY(_jacfwd, FUNCTION, FLAT, jacobians(lz_jacfwd, a)) \
-    QUERY(_jacrev, FUNCTION, FLAT, jacobians(lz_jacrev, a)) \
+    QUERY(_jacfwd, FUNCTION, FLAT, jacobians(false, a)) \
+    QUERY(_jacrev, FUNCTION, FLAT, jacobians(true, a)) \
     QUERY(_vjp, FUNCTION, FLAT, vjp(a)) \
     QUERY(_pull, FUNCTION, "pullback: object, cotangents: Tensors", pull(a))
 

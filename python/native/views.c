@@ -105,6 +105,11 @@ static int64_t unbind(const argument *a, lz_tensor *parts, int64_t capacity) {
 
 #define STRIDED "input: Tensor, size: ints, stride: ints, storage_offset: int = None"
 #define TWO_DIMS "input: Tensor, dim0: int, dim1: int"
+/* Python's empty list means none, where the library's means all. */
+static bool names_no_dimension(const argument *a) {
+    return GIVEN(1) && !INTS(1).count;
+}
+
 #define ROWS(OP, QUERY) \
     OP(alias, BOTH, "input: Tensor", lz_alias(TENSOR(0))) \
     OP(detach, BOTH, "input: Tensor", lz_detach(TENSOR(0))) \
@@ -123,8 +128,10 @@ static int64_t unbind(const argument *a, lz_tensor *parts, int64_t capacity) {
     OP(movedim, BOTH, "input: Tensor, source: ints, destination: ints", lz_movedim(TENSOR(0), INTS(1), INTS(2))) \
     OP(expand, METHOD, "input: Tensor, size: ints...", lz_expand(TENSOR(0), INTS(1))) \
     OP(broadcast_to, BOTH, "input: Tensor, size: ints...", lz_expand(TENSOR(0), INTS(1))) \
-    OP(squeeze, BOTH, "input: Tensor, dim: ints... = None", lz_squeeze(TENSOR(0), INTS(1))) \
-    OP(squeeze_, METHOD, "input: Tensor, dim: ints... = None", lz_squeeze_(TENSOR(0), INTS(1))) \
+    OP(squeeze, BOTH, "input: Tensor, dim: ints... = None", \
+       names_no_dimension(a) ? lz_alias(TENSOR(0)) : lz_squeeze(TENSOR(0), INTS(1))) \
+    OP(squeeze_, METHOD, "input: Tensor, dim: ints... = None", \
+       names_no_dimension(a) ? TENSOR(0) : lz_squeeze_(TENSOR(0), INTS(1))) \
     OP(unsqueeze, BOTH, "input: Tensor, dim: int", lz_unsqueeze(TENSOR(0), INT(1))) \
     OP(unsqueeze_, METHOD, "input: Tensor, dim: int", lz_unsqueeze_(TENSOR(0), INT(1))) \
     OP(view, METHOD, "input: Tensor, size: ints...", lz_view(TENSOR(0), INTS(1))) \

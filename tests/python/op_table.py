@@ -127,6 +127,7 @@ case("eye", lambda t, x: [t.eye(*size, dtype=x.dtype) for size in ((3,), (2, 5),
 case("linspace", lambda t, x: [t.linspace(2, 50, n, dtype=x.dtype) for n in (0, 1, 2, 7, 25)], "1", NUMBERS)
 case("linspace", lambda t, a, b: t.linspace(a, b, 6), "- -", FLOATS, "tensors", transforms=False)
 case("logspace", lambda t, x: [t.logspace(0, 4, n, 2.0, dtype=x.dtype) for n in (0, 1, 2, 5)], "1", NUMBERS)
+case("logspace", lambda t: [t.logspace(0.7, 2.9, n, dtype=t.int64) for n in (1, 3)], label="truncated ends")
 case("logspace", lambda t, a: t.logspace(a, 1.0, 6), "-", FLOATS, "tensors", transforms=False)
 for name in ("rand", "randn"):
     case(name, moments(shaped(name)), "3,4", FLOATS, transforms=False)
@@ -157,6 +158,7 @@ view("movedim", lambda t, x: (x.movedim(0, -1), x.movedim((0, 1), (2, 0))), "2,3
 view("expand", lambda t, x: x.expand(2, *[-1 if n != 1 else 3 for n in x.shape]), "*")
 view("squeeze", lambda t, x: (x.squeeze(), x.squeeze(-1), x.squeeze(0)), "*")
 view("squeeze", method("squeeze", (-1, -2)), "3,2,1 | n,2,1", label="dims")
+view("squeeze", lambda t, x: (x.squeeze(()), x.squeeze([])), "1,3 | -", label="no dims")
 view("unsqueeze", lambda t, x: (x.unsqueeze(0), x.unsqueeze(-1)), "*")
 view("unsqueeze", method("unsqueeze", -1), "3 | n,4", label="last")
 view("view", lambda t, x: x.view(2, 2, 3, 2), "4,6 | 24", transforms=False)
@@ -277,6 +279,7 @@ for name in "sum mean prod amax amin any all logsumexp var std argmax argmin".sp
         case(name, function(name, (0, -1)), "3,4,5 | 2,0,3 | 2,1,3,4", label="two", strides=False)
     if name != "logsumexp":
         case(f"{name}_all" if name in ("sum", "mean") else name, function(name), f"{domain}*", label="all")
+case("any all", lambda t, x: (x.any(()), x.all((), True)), "*", label="no dims", strides=False)
 case("sum", lambda t, x: (x.sum(0, dtype=t.float64), x.sum(dtype=t.int8)), "3,4", INTEGERS, "dtype")
 case(
     "var",
@@ -286,7 +289,7 @@ case(
     "correction",
 )
 case(
-    "argmax gather",
+    "argmax gather max_all min_all",
     lambda t, x: (x.max(-1), x.min(0, keepdim=True), x.max(), x.min()),
     "3,9 | 4",
     REAL,
@@ -384,7 +387,7 @@ for use_gelu in (False, True):
 
 case("layer_norm", lambda t, x, *w: F(t).layer_norm(x, (9,), *w), "3,9 9 9 | 9 | 0,9 9 | 2,3,9 9 | n,9 9 9", FLOATS)
 case("layer_norm", layer("layer_norm", (3, 4), eps=0.1), "2,3,4", FLOATS, "two")
-case("rms_norm", lambda t, x, *w: F(t).rms_norm(x, (9,), *w), "3,9 9 | 9 | n,9 9", FLOATS, strides=False)
+case("rms_norm", lambda t, x, *w: F(t).rms_norm(x, (9,), *w), "3,9 9 | 9 | n,9 9", INEXACT, strides=False)
 case(
     "cross_entropy",
     lambda t, x, y, *w: F(t).cross_entropy(x, y, *(v.detach() for v in w)),
@@ -410,6 +413,14 @@ case(
     "2,5,8 2,5,8 2,5,8 | 3,8 6,8 6,2 | 2,k,8 2,k,8 2,k,8",
     FLOATS,
     "causal",
+    strides=False,
+)
+case(
+    "grouped_query_attention",
+    layer(ATTENTION, enable_gqa=True),
+    "2,6,5,8 2,2,7,8 2,2,7,4 | 6,5,8 2,7,8 3,7,4 | 2,4,3,8 2,2,7,8 2,2,7,8 4,3,7 | 2,4,3,8 2,1,7,8 2,1,7,8 m:2,1,3,7"
+    " | 4,3,8 4,7,8 4,7,8 | 4,3,8 3,7,8 3,7,8 | 4,3,8 2,7,8 2,7,8 2,3,7 | 3,8 7,8 7,8 | 4,n,8 2,k,8 2,k,4",
+    FLOATS,
     strides=False,
 )
 case("conv1d", layer("conv1d"), "2,3,9 4,3,3 4 | 3,9 4,3,1 | 0,3,9 4,3,2", FLOATS, strides=False)
