@@ -286,7 +286,8 @@ LZ_API lz_tensor lz_imag(lz_tensor t);
 LZ_API lz_tensor lz_conj(lz_tensor t);
 
 /* The same with integer tensors as positions, which may change between a compiled program's runs. If one depends on
- * the program's tensors, and not only on its numbers, lz_select_at gives a read-only copy and the others fail. */
+ * the program's tensors, and not only on its numbers, lz_select_at gives a copy that acts as a view, and the others
+ * fail. */
 LZ_API lz_tensor lz_narrow_at(lz_tensor t, int64_t dim, lz_tensor start, lz_tensor length);
 LZ_API lz_tensor lz_select_at(lz_tensor t, int64_t dim, lz_tensor index);
 LZ_API lz_tensor lz_slice_at(lz_tensor t, int64_t dim, lz_tensor start, lz_tensor end, int64_t step);
@@ -320,6 +321,10 @@ LZ_API lz_tensor lz_index_copy_(lz_tensor t, int64_t dim, lz_tensor index, lz_te
 LZ_API lz_tensor lz_index_add_(lz_tensor t, int64_t dim, lz_tensor index, lz_tensor source);
 LZ_API lz_tensor lz_scatter_(lz_tensor t, int64_t dim, lz_tensor index, lz_tensor source);
 LZ_API lz_tensor lz_scatter_add_(lz_tensor t, int64_t dim, lz_tensor index, lz_tensor source);
+
+/* t[indices] = values, or += with `accumulate`, where equal indices all count. The indices are as for lz_index.
+ * `values` is a number, or has the dtype of `t` and broadcasts. One value under one mask is no sync point. */
+LZ_API lz_tensor lz_index_put_(lz_tensor t, const lz_tensor *indices, int count, lz_tensor values, bool accumulate);
 
 /* The in-place form of any op: lz_assign_(x, lz_exp(x)). The shapes must be equal, and the dtype may
  * narrow only within its kind. */
@@ -451,6 +456,13 @@ LZ_API lz_tensor lz_triu(lz_tensor t, int64_t diagonal);
 LZ_API lz_tensor lz_gather(lz_tensor t, int64_t dim, lz_tensor index);
 LZ_API lz_tensor lz_index_select(lz_tensor t, int64_t dim, lz_tensor index);
 LZ_API lz_tensor lz_embedding(lz_tensor index, lz_tensor weight);
+
+/* A copy of t[indices]. Each index is an integer tensor, which may count from the end; a bool mask, which takes as many
+ * dimensions as it has and is a sync point; or LZ_NONE for a whole dimension. A 0-d integer acts as a number does. */
+LZ_API lz_tensor lz_index(lz_tensor t, const lz_tensor *indices, int count);
+
+/* A row of int64 indices for each element that is not zero, in row-major order. It is a sync point. */
+LZ_API lz_tensor lz_nonzero(lz_tensor t);
 
 typedef enum lz_pad_mode { LZ_PAD_CONSTANT, LZ_PAD_REFLECT, LZ_PAD_REPLICATE, LZ_PAD_CIRCULAR } lz_pad_mode;
 

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "ir/simplify.h"
+#include "ir/writes.h"
 
 extent hidden_components(const symbols *s, const node *n) {
     bool reads_source = n->op == OP_VIEW || n->op == OP_GATHER;
@@ -45,7 +46,7 @@ static node *fold_view(builder *b, node *n) {
     if (map_is_identity(&outer, shape_of(x))) return x;
     if (x->op != OP_VIEW && x->op != OP_UPDATE) return NULL;
     node_map(x, &inner);
-    if (x->op == OP_UPDATE) return map_equal(&outer, &inner) ? x->operands[1] : NULL;
+    if (x->op == OP_UPDATE) return map_equal(&outer, &inner) && !scatter_behind(b->symbols, x) ? x->operands[1] : NULL;
     if (!extent_is(hidden_components(b->symbols, x), 0)) return NULL;
     map_compose(b->symbols, &outer, &inner, &both);
     return ir_view(b, x->operands[0], &both);
@@ -100,14 +101,30 @@ static node *fold_merge(builder *b, node *n) {
     return ir_view(b, x, &merged);
 }
 
+/* A merge of a reshape of memory is another, and needs no copy. */
+static node *fold_reshapes(builder *b, node *n) {
+    node *x = n->operands[0];
+    return reshapes_memory(b->symbols, x) ? ir_reshape(b, x->operands[0], n->rank, shape_of(n)) : NULL;
+}
+
+/* The reshape comes after the write, which can then be in place. */
+static node *updated_beneath_reshape(builder *b, node *reshape, const axis_map *map, node *value) {
+    axis_map outer, both;
+    node_map(reshape, &outer);
+    map_compose(b->symbols, map, &outer, &both);
+    return ir_view(b, ir_update(b, reshape->operands[0], &both, value), &outer);
+}
+
 static node *fold_update(builder *b, node *n) {
     node *base = n->operands[0], *value = n->operands[1];
     if (shape_is_empty(value->rank, shape_of(value))) return as_shape_of(b, base, n);
+    if (scatter_behind(b->symbols, n)) return NULL;
     axis_map map, earlier;
     int order[LZ_MAX_RANK];
     node_map(n, &map);
     if (map_covers(b->symbols, &map, shape_of(n), order))
         return ir_reshape(b, ir_permute(b, value, order), n->rank, shape_of(n));
+    if (reshapes_memory(b->symbols, base)) return updated_beneath_reshape(b, base, &map, value);
     if (base->op != OP_UPDATE) return NULL;
     node_map(base, &earlier);
     return map_equal(&map, &earlier) ? ir_update(b, base->operands[0], &map, value) : NULL;
@@ -177,7 +194,10 @@ node *fold(builder *b, node *n) {
     case OP_SLOPED:
     case OP_MARKER: return as_shape_of(b, x, n);
     case OP_VIEW: return x_is_empty ? ir_constant_like(b, n, 0) : fold_view(b, n);
-    case OP_MERGE: return fold_merge(b, n);
+    case OP_MERGE: {
+        node *view = fold_merge(b, n);
+        return view ? view : fold_reshapes(b, n);
+    }
     case OP_UPDATE: return fold_update(b, n);
     case OP_CONTRACT: return x_is_empty ? ir_constant_like(b, n, 0) : NULL;
     case OP_CUMSUM: return extent_is(shape_of(x)[attributes_of(n)[0]], 1) ? x : NULL;

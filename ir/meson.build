@@ -15,9 +15,11 @@ sources += files(
     'verify.c',
     'tape.c',
     'vmap.c',
+    'writes.c',
     'window_adjoints.c',
     'derivatives.c',
     'adjoints.c',
     'jvp.c',
+    'view_copies.c',
     'vjp.c',
 )

@@ -1,6 +1,8 @@
 #include "ir/simplify.h"
 
 #include "ir/foreign.h"
+#include "ir/view_copies.h"
+#include "ir/writes.h"
 #include "support/table.h"
 
 typedef struct folding_builder {
@@ -44,16 +46,8 @@ node *lasting_copy(builder *b, node *x) {
 }
 
 node *beneath_reshapes(symbols *s, node *n) {
-    for (;; n = n->operands[0]) {
-        if (n->op == OP_MERGE) continue;
-        if (n->op != OP_VIEW) return n;
-        axis_map map;
-        int order[LZ_MAX_RANK];
-        node_map(n, &map);
-        if (!map_covers(s, &map, shape_of(n->operands[0]), order)) return n;
-        for (int i = 0; i < map.rank; i++)
-            if (order[i] != i) return n;
-    }
+    while (is_reshape(s, n)) n = n->operands[0];
+    return n;
 }
 
 static void add_outputs(folding_builder *f, const graph *g, node *const *made) {
@@ -114,9 +108,10 @@ graph simplify(const graph *g, rewrite_rule rule, void *user, arena *scratch, ar
         node *operands[MAX_OPERANDS];
         for (int k = 0; k < n->arity; k++) operands[k] = made[n->operands[k]->id];
         f.list.label = n->label;
-        made[i] = rule ? rule(b, n, operands, user) : ir_remake(b, n, operands);
+        made[i] = rule ? rule(b, n, operands, user) : scattered_beneath_reshape(b, ir_remake(b, n, operands));
     }
     add_outputs(&f, g, made);
     graph all = graph_builder_graph(&f.list);
-    return copy_live_nodes(&all, scratch, home);
+    graph live = copy_live_nodes(&all, scratch, home);
+    return rule ? live : without_view_copies(&live, scratch, home);
 }

@@ -3,6 +3,7 @@ subdir('distributed')
 subdir('transforms')
 
 sources += files(
+    'addressing.c',
     'arguments.c',
     'attention.c',
     'binary.c',
@@ -16,11 +17,13 @@ sources += files(
     'joins.c',
     'layers.c',
     'nested.c',
+    'nonzero.c',
     'products.c',
     'reductions.c',
     'reshape.c',
     'results.c',
     'slices.c',
+    'subscripts.c',
     'unary.c',
     'views.c',
     'windows.c',

@@ -23,6 +23,15 @@ static inline int64_t round_up(int64_t a, int64_t multiple) {
     return divide_up(a, multiple) * multiple;
 }
 
+static inline int64_t common_divisor(int64_t a, int64_t b) {
+    while (b) {
+        int64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
 typedef uint32_t axis_set;
 
 static inline axis_set axis_bit(int axis) {

@@ -196,15 +196,6 @@ bool map_in_bounds(symbols *s, const axis_map *map, const extent *source_sizes) 
     return fits || extent_equal(s, shape_volume(s, map->rank, map->sizes), 0);
 }
 
-static int64_t common_divisor(int64_t a, int64_t b) {
-    while (b) {
-        int64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
-}
-
 /* The greatest number that divides `divisor` and every step along one source axis. */
 static int64_t common_step(const axis_map *map, int source_axis, int64_t divisor) {
     for (int i = 0; i < map->rank; i++)

@@ -4,7 +4,6 @@ from lazuli import distributed as distributed
 from lazuli import func as func
 from lazuli import nested as nested
 from lazuli import nn as nn
-from lazuli._indexing import nonzero as nonzero
 from lazuli._inspection import Program as Program
 from lazuli._inspection import dump_program as dump_program
 from lazuli._inspection import label as label

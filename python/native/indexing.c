@@ -1,4 +1,4 @@
-/* x[key] and x[key] = value. Basic indices become views here; lazuli._indexing applies tensors and masks. */
+/* x[key] and x[key] = value. Basic indices become views here, and tensors and masks go to lz_index. */
 #include "binding.h"
 
 #define MAX_INDICES (2 * LZ_MAX_RANK)
@@ -33,18 +33,37 @@ static bool classify(PyObject *o, subscript *s) {
     s->tensor = is_tensor(o) ? handle_of(o) : tensor_from(o, is_list && !PyObject_Length(o) ? LZ_INT64 : LZ_INFER);
     if (is_none(s->tensor) || lz_check(s->tensor) != LZ_OK) return false;
     lz_dtype dtype = lz_dtype_of(s->tensor);
-    if (dtype != LZ_BOOL && !is_integer(dtype)) {
-        PyErr_Format(PyExc_IndexError, "indices must be integers or bools, not %s", lz_dtype_name(dtype));
-        return false;
-    }
-    if (dtype == LZ_UINT8) {
-        PyErr_SetString(PyExc_IndexError,
-                        "a uint8 index is ambiguous: make it bool for a mask, or int64 for positions");
-        return false;
-    }
-    s->kind = dtype == LZ_BOOL || lz_dim(s->tensor) ? ADVANCED : POSITION;
+    /* lz_index refuses a uint8 or a float. */
+    s->kind = is_integer(dtype) && dtype != LZ_UINT8 && !lz_dim(s->tensor) ? POSITION : ADVANCED;
     if (dtype == LZ_BOOL) s->width = lz_dim(s->tensor);
     return true;
+}
+
+typedef struct parsed_key {
+    subscript at[MAX_INDICES];
+    int count;
+    int unused; /* the dimensions that an ellipsis stands for */
+    bool is_advanced;
+} parsed_key;
+
+static bool parse_key(lz_tensor t, PyObject *key, parsed_key *k) {
+    PyObject **items = PyTuple_Check(key) ? PySequence_Fast_ITEMS(key) : &key;
+    Py_ssize_t count = PyTuple_Check(key) ? PyTuple_GET_SIZE(key) : 1;
+    if (lz_check(t) != LZ_OK) return false;
+    int ellipses = 0;
+    k->unused = lz_dim(t);
+    k->is_advanced = false;
+    for (k->count = 0; k->count < count && k->count < MAX_INDICES; k->count++) {
+        subscript *s = &k->at[k->count];
+        if (!classify(items[k->count], s)) return false;
+        k->unused -= s->width;
+        ellipses += s->kind == ELLIPSIS;
+        k->is_advanced |= s->kind == ADVANCED;
+    }
+    if (count <= MAX_INDICES && k->unused >= 0 && ellipses <= 1) return true;
+    PyErr_Format(PyExc_IndexError, "too many %s for a tensor of %d dimensions", ellipses > 1 ? "ellipses" : "indices",
+                 lz_dim(t));
+    return false;
 }
 
 /* Saturates as Python's slices do, and stays clear of LZ_UNSET. */
@@ -67,91 +86,89 @@ static lz_tensor apply_slice(lz_tensor t, int dim, const PySliceObject *s) {
     return lz_slice(t, dim, bound(s->start, 0), bound(s->stop, LZ_UNSET), step);
 }
 
-/* Notes that `index` applies from dimension `dim` on. */
-static void note_advanced(PyObject **advanced, int dim, lz_tensor index, PyObject *written) {
-    if (!*advanced) *advanced = PyList_New(0);
-    PyObject *entry = *advanced ? Py_BuildValue("iNO", dim, wrap(index), written) : NULL;
-    if (entry) PyList_Append(*advanced, entry);
-    Py_XDECREF(entry);
-}
-
-/* The view that the basic indices select, or LZ_NONE. The others go to a new list, if there are any. */
-static lz_tensor apply_basic(lz_tensor t, PyObject *key, bool is_target, PyObject **advanced) {
-    PyObject **items = PyTuple_Check(key) ? PySequence_Fast_ITEMS(key) : &key;
-    Py_ssize_t count = PyTuple_Check(key) ? PyTuple_GET_SIZE(key) : 1;
-    if (lz_check(t) != LZ_OK) return LZ_NONE;
-    subscript subscripts[MAX_INDICES];
-    int unused = lz_dim(t), ellipses = 0;
-    bool is_all_basic = true;
-    for (Py_ssize_t i = 0; i < count && i < MAX_INDICES; i++) {
-        if (!classify(items[i], &subscripts[i])) return LZ_NONE;
-        unused -= subscripts[i].width;
-        ellipses += subscripts[i].kind == ELLIPSIS;
-        is_all_basic &= subscripts[i].kind != ADVANCED;
-    }
-    if (count > MAX_INDICES || unused < 0 || ellipses > 1) {
-        PyErr_Format(PyExc_IndexError, "too many %s for a tensor of %d dimensions",
-                     ellipses > 1 ? "ellipses" : "indices", lz_dim(t));
-        return LZ_NONE;
-    }
+/* The view that a key selects. LZ_NONE with no exception set means that there is none: the key has a tensor or a mask,
+ * or a position that is batched. A position that only a program's run will know gives a stand-in, but a target is
+ * better written without one. */
+static lz_tensor view_at(lz_tensor t, const parsed_key *k, bool is_target) {
+    if (k->is_advanced) return LZ_NONE;
     int dim = 0;
-    for (const subscript *s = subscripts; s < subscripts + count; s++) {
+    for (const subscript *s = k->at; s < k->at + k->count; s++) {
         switch (s->kind) {
         case INTEGER: t = lz_select(t, dim, bound(s->object, 0)); break;
-        case POSITION: {
-            /* A batched position cannot be read, so it gathers. In a program, one may select a read-only copy. */
-            lz_tensor selected = lz_select_at(t, dim, s->tensor);
-            lz_status status = lz_check(selected);
-            if (status ? open_vmaps && status == LZ_ERROR_ARGUMENT
-                       : is_target && is_all_basic && !lz_shares_storage(selected, t))
-                note_advanced(advanced, dim++, s->tensor, s->object);
-            else
-                t = selected;
-            break;
-        }
         case SLICE: t = apply_slice(t, dim++, (PySliceObject *)s->object); break;
         case NEW_AXIS: t = lz_unsqueeze(t, dim++); break;
-        case ELLIPSIS: dim += unused; break;
-        case ADVANCED:
-            /* A 0-d mask keeps or drops a new axis. */
-            if (!s->width) t = lz_unsqueeze(t, dim);
-            note_advanced(advanced, dim, s->width ? s->tensor : lz_unsqueeze(s->tensor, 0), s->object);
-            dim += s->width ? s->width : 1;
-            break;
+        case ELLIPSIS: dim += k->unused; break;
+        default: {
+            lz_tensor selected = lz_select_at(t, dim, s->tensor);
+            lz_status status = lz_check(selected);
+            if (status ? open_vmaps && status == LZ_ERROR_ARGUMENT : is_target && !lz_shares_storage(selected, t))
+                return LZ_NONE;
+            t = selected;
+        }
         }
         if (PyErr_Occurred()) return LZ_NONE;
     }
     return t;
 }
 
+/* What lz_index takes: a tensor whose slices and new axes have been applied, and the other indices. */
+typedef struct indexing {
+    lz_tensor of, indices[MAX_INDICES + LZ_MAX_RANK];
+    int count;
+} indexing;
+
+static bool split_key(lz_tensor t, const parsed_key *k, indexing *i) {
+    int dim = 0;
+    i->count = 0;
+    for (const subscript *s = k->at; s < k->at + k->count && !PyErr_Occurred(); s++) {
+        lz_tensor index = s->kind == INTEGER ? lz_int(context, bound(s->object, 0)) : s->tensor;
+        /* One component first, so that what follows need not hold for the others. */
+        if (!dim && (s->kind == INTEGER || s->kind == POSITION) && lz_is_nested(t)) {
+            t = lz_select_at(t, 0, index);
+            continue;
+        }
+        if (s->kind == SLICE) t = apply_slice(t, dim, (PySliceObject *)s->object);
+        if (s->kind == NEW_AXIS) t = lz_unsqueeze(t, dim);
+        int repeats = s->kind == ELLIPSIS ? k->unused : 1;
+        for (int n = 0; n < repeats; n++) i->indices[i->count++] = index;
+        dim += s->kind == ADVANCED ? s->width : repeats;
+    }
+    i->of = t;
+    return !PyErr_Occurred();
+}
+
+static lz_tensor item_at(lz_tensor t, PyObject *key) {
+    parsed_key k;
+    indexing i;
+    if (!parse_key(t, key, &k)) return LZ_NONE;
+    lz_tensor view = view_at(t, &k, false);
+    /* x[:] is a new tensor, which an in-place view op on `x` must leave alone. */
+    if (!is_none(view)) return view.slot == t.slot ? lz_alias(t) : view;
+    return split_key(t, &k, &i) ? lz_index(i.of, i.indices, i.count) : LZ_NONE;
+}
+
 PyObject *get_item(PyObject *self, PyObject *key) {
     lz_scope scope = enter();
-    PyObject *advanced = NULL;
-    lz_tensor t = handle_of(self), view = apply_basic(t, key, false, &advanced);
-    /* x[:] is a new tensor, which an in-place view op on `x` must leave alone. */
-    PyObject *result = wrap(!is_none(view) && view.slot == t.slot ? lz_alias(t) : view);
-    if (result && advanced) result = call_package("lazuli._indexing", "take", Py_BuildValue("NO", result, advanced));
-    Py_XDECREF(advanced);
+    PyObject *result = wrap(item_at(handle_of(self), key));
     leave(scope);
     return result;
 }
 
-static bool assign(lz_tensor view, PyObject *advanced, PyObject *value) {
-    if (is_none(view) || lz_check(view) != LZ_OK) return false;
-    lz_tensor source = is_tensor(value) || is_number(value) ? operand(value) : tensor_from(value, lz_dtype_of(view));
-    if (is_none(source)) return false;
-    if (advanced) {
-        /* A fill refuses a number that does not fit, where a cast would wrap it. */
-        if (is_number(value)) source = lz_fill_(lz_zeros(context, (lz_ints){0}, lz_dtype_of(view)), source);
-        if (lz_check(source) != LZ_OK) return false;
-        PyObject *done =
-            call_package("lazuli._indexing", "put", Py_BuildValue("NON", wrap(view), advanced, wrap(source)));
-        Py_XDECREF(done);
-        return done;
-    }
-    if (is_number(value)) return lz_check(lz_fill_(view, source)) == LZ_OK;
+static lz_tensor assign(lz_tensor t, PyObject *key, PyObject *value) {
+    parsed_key k;
+    indexing i;
+    if (!parse_key(t, key, &k)) return LZ_NONE;
+    lz_tensor view = view_at(t, &k, true);
+    if (is_none(view) ? !split_key(t, &k, &i) : lz_check(view) != LZ_OK) return LZ_NONE;
+    lz_tensor source = is_tensor(value) || is_number(value) ? operand(value) : tensor_from(value, lz_dtype_of(t));
+    if (is_none(source)) return source;
+    /* A number that does not fit is refused, where a cast would wrap it. */
+    if (is_none(view))
+        return lz_index_put_(i.of, i.indices, i.count, is_number(value) ? source : lz_to(source, lz_dtype_of(t)),
+                             false);
+    if (is_number(value)) return lz_fill_(view, source);
     while (lz_dim(source) > lz_dim(view) && lz_size(source, 0) == 1) source = lz_select(source, 0, 0);
-    return lz_check(lz_copy_(view, source)) == LZ_OK;
+    return lz_copy_(view, source);
 }
 
 int set_item(PyObject *self, PyObject *key, PyObject *value) {
@@ -160,11 +177,9 @@ int set_item(PyObject *self, PyObject *key, PyObject *value) {
         return -1;
     }
     lz_scope scope = enter();
-    PyObject *advanced = NULL;
-    lz_tensor view = apply_basic(handle_of(self), key, true, &advanced);
-    bool done = assign(view, advanced, value);
-    if (!done) raise_failure();
-    Py_XDECREF(advanced);
+    lz_tensor written = assign(handle_of(self), key, value);
+    bool is_done = !is_none(written) && lz_check(written) == LZ_OK;
+    if (!is_done) raise_failure();
     leave(scope);
-    return done ? 0 : -1;
+    return is_done ? 0 : -1;
 }

@@ -9,6 +9,18 @@ static lz_tensor scatter(lz_tensor target, const argument *a) {
     return lz_scatter_(target, INT(1), TENSOR(2), GIVEN(3) ? TENSOR(3) : TENSOR(4));
 }
 
+static lz_tensor index_put(lz_tensor target, const argument *a) {
+    return lz_index_put_(target, TENSORS(1), TENSOR(2), BOOL(3));
+}
+
+/* As a tuple, a 0-d tensor counts as a vector. */
+static PyObject *nonzero(lz_tensor t, bool as_tuple) {
+    if (!as_tuple) return wrap(lz_nonzero(t));
+    lz_tensor columns[LZ_MAX_RANK], positions = lz_nonzero(lz_dim(t) ? t : lz_unsqueeze(t, 0));
+    return wrap_all(columns, lz_unbind(positions, 1, columns, LZ_MAX_RANK));
+}
+
+#define PUT "input: Tensor, indices: Tensors, values: Tensor, accumulate: bool = False"
 #define MASKED "input: Tensor, mask: Tensor, value: Tensor"
 #define INDEXED "input: Tensor, dim: int, index: Tensor"
 #define SCATTERED INDEXED ", src: Tensor = None, *, value: Tensor = None"
@@ -26,6 +38,9 @@ static lz_tensor scatter(lz_tensor target, const argument *a) {
     OP(index_copy_, METHOD, INDEXED ", source: Tensor", lz_index_copy_(TENSOR(0), INT(1), TENSOR(2), TENSOR(3))) \
     OP(index_add, BOTH, INDEXED ", source: Tensor", lz_index_add_(copy_of(TENSOR(0)), INT(1), TENSOR(2), TENSOR(3))) \
     OP(index_add_, METHOD, INDEXED ", source: Tensor", lz_index_add_(TENSOR(0), INT(1), TENSOR(2), TENSOR(3))) \
+    OP(index_put, BOTH, PUT, index_put(copy_of(TENSOR(0)), a)) \
+    OP(index_put_, BOTH, PUT, index_put(TENSOR(0), a)) \
+    QUERY(nonzero, BOTH, "input: Tensor, *, as_tuple: bool = False", nonzero(TENSOR(0), BOOL(1))) \
     OP(scatter, BOTH, SCATTERED, scatter(copy_of(TENSOR(0)), a)) \
     OP(scatter_, METHOD, SCATTERED, scatter(TENSOR(0), a)) \
     OP(scatter_add, BOTH, INDEXED ", src: Tensor", lz_scatter_add_(copy_of(TENSOR(0)), INT(1), TENSOR(2), TENSOR(3))) \

@@ -232,47 +232,54 @@ def test_a_uint8_index_is_refused(statement, key):
 
 
 @pytest.mark.parametrize(
-    ("key", "index", "size"),
+    ("key", "index", "dim"),
     [
-        ("[-3]", -3, 2),
-        (":, [0, -7]", -7, 3),
-        ("[0], [-4]", -4, 3),
-        ("[1], [-4]", -4, 3),
-        ("[0], [3]", 3, 3),
-        ("[2], [-3]", 2, 2),
-        ("[-3], [0]", -3, 2),
-        ("[2**63 - 1], [2]", 2**63 - 1, 2),
-        ("[True, False], [4]", 4, 3),
-        ("t([0, 1]), [[0], [5]]", 5, 3),
-        ("t([0, -3])", -3, 2),
+        ("[-3]", -3, 0),
+        (":, [0, -7]", -7, 1),
+        ("[0], [-4]", -4, 1),
+        ("[1], [-4]", -4, 1),
+        ("[0], [3]", 3, 1),
+        ("[2], [-3]", 2, 0),
+        ("[-3], [0]", -3, 0),
+        ("[2**63 - 1], [2]", 2**63 - 1, 0),
+        ("[True, False], [4]", 4, 1),
+        ("t([0, 1]), [[0], [5]]", 5, 1),
+        ("t([0, -3])", -3, 0),
+        ("1, [3]", 3, 1),
+        ("[1], 3", 3, 1),
+        ("t(2), [0]", 2, 0),
     ],
 )
 @pytest.mark.parametrize("statement", ["x[{}].tolist()", "x[{}] = 0; x.tolist()"])
-def test_an_index_error_names_the_index_as_written(statement, key, index, size):
+def test_an_index_error_names_the_index_as_written(statement, key, index, dim):
     x = lazuli.ones(2, 3).eval()
-    with pytest.raises(IndexError, match=f"index {index} is out of range for .*dimension .*of size {size}$"):
+    with pytest.raises(IndexError, match=f"index {index} is out of range for dimension {dim} of size {x.size(dim)}$"):
         exec(statement.format(key), {"x": x, "t": lazuli.tensor})
     assert x.tolist() == [[1] * 3] * 2
 
 
-def test_each_of_several_index_tensors_is_checked():
+@pytest.mark.parametrize("compiles", [False, True])
+def test_each_of_several_index_tensors_is_checked(compiles):
     x = lazuli.arange(6).view(2, 3).eval()
+    take = (lazuli.compile if compiles else lambda f: f)(lambda i, j: x[i, j])
     for i, j in itertools.product([*range(-5, 5), -(2**63), 2**63 - 1], repeat=2):
         key = lazuli.tensor([i]), lazuli.tensor([j])
-        if -2 <= i < 2 and -3 <= j < 3:
-            assert x[key].tolist() == [i % 2 * 3 + j % 3]
-        else:
-            with pytest.raises(IndexError, match="is out of range"):
-                x[key].tolist()
+        faults = [(index, dim, size) for index, dim, size in [(i, 0, 2), (j, 1, 3)] if not -size <= index < size]
+        if not faults:
+            assert take(*key).tolist() == [i % 2 * 3 + j % 3]
+            continue
+        messages = ("index {} is out of range for dimension {} of size {}$".format(*fault) for fault in faults)
+        with pytest.raises(IndexError, match="|".join(messages)):
+            take(*key).tolist()
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])
-def test_any_number_of_indices_takes_three_kernels(count):
-    x, key = lazuli.rand(4, 4, 4), (lazuli.tensor([1, -2]),) * count
+def test_each_index_takes_two_kernels(count):
+    x, key = lazuli.rand(4, 4, 4), tuple(lazuli.tensor([1, -2]) for _ in range(count))
     lazuli.sync()
     before = lazuli.counters()["kernels"]
     x[key].eval()
-    assert lazuli.counters()["kernels"] - before == 3  # the positions, their check and the gather
+    assert lazuli.counters()["kernels"] - before == 2 * count + 1  # the positions and their checks, and the gather
 
 
 @pytest.mark.parametrize("key", ["0", "[0]", "y == 0", "[0], [1]", ":, [True, False]"])
