@@ -1,4 +1,4 @@
-/* DLPack in and out. What comes in is a loan, and what goes out is a copy that needs no context. */
+/* DLPack in and out. What comes in is a loan. What goes out is shared, or a copy that needs no context. */
 #include <dlpack/dlpack.h>
 
 #include "ops/core/context.h"
@@ -6,7 +6,7 @@
 static DLDataType type_of(lz_dtype dtype) {
     static const uint8_t codes[] = {
         [KIND_BOOL] = kDLBool, [KIND_INTEGER] = kDLInt, [KIND_FLOAT] = kDLFloat, [KIND_COMPLEX] = kDLComplex};
-    uint8_t code = dtype == LZ_UINT8 ? kDLUInt : dtype == LZ_BFLOAT16 ? kDLBfloat : codes[kind_of(dtype)];
+    uint8_t code = lz_dtype_name(dtype)[0] == 'u' ? kDLUInt : dtype == LZ_BFLOAT16 ? kDLBfloat : codes[kind_of(dtype)];
     return (DLDataType){code, (uint8_t)(8 * dtype_bytes(dtype)), 1};
 }
 
@@ -33,7 +33,7 @@ static void give_back(void *managed) {
     if (m && m->deleter) m->deleter(m);
 }
 
-lz_tensor lz_from_dlpack(lz_context *ctx, DLManagedTensorVersioned *m) {
+lz_tensor lz_from_dlpack_with(lz_context *ctx, DLManagedTensorVersioned *m, int flags) {
     lz_dtype dtype = LZ_INFER;
     if (!ctx || !can_import(m, &dtype, &ctx->failure)) {
         lz_tensor error = op_failed(ctx, "from_dlpack");
@@ -42,11 +42,14 @@ lz_tensor lz_from_dlpack(lz_context *ctx, DLManagedTensorVersioned *m) {
     }
     const DLTensor *d = &m->dl_tensor;
     bool is_read_only = m->flags & DLPACK_FLAG_BITMASK_READ_ONLY;
+    int if_read_only = LZ_LOAN_READ_ONLY | LZ_LOAN_COPY_ON_WRITE;
+    bool must_copy = is_read_only && !(flags & if_read_only);
     composite c = composite_begin(ctx, "from_dlpack");
-    lz_tensor t = lz_lend(ctx, d->data ? (char *)d->data + d->byte_offset : NULL, (lz_ints){d->shape, d->ndim},
-                          (lz_ints){d->strides, d->strides ? d->ndim : 0}, dtype, give_back, m);
+    lz_tensor t = lz_lend_with(ctx, d->data ? (char *)d->data + d->byte_offset : NULL, (lz_ints){d->shape, d->ndim},
+                               (lz_ints){d->strides, d->strides ? d->ndim : 0}, dtype,
+                               is_read_only ? flags : flags & ~if_read_only, give_back, m);
     bool is_taken = !lz_check(t);
-    if (is_taken && is_read_only && lz_end_loan(t)) {
+    if (is_taken && must_copy && lz_end_loan(t)) {
         error_pass_on(ctx, (lz_tensor){ctx, FIRST_ERROR_SLOT + lz_error_status(ctx), ctx->latest_error});
         t = op_failed(ctx, NULL);
     }
@@ -56,34 +59,61 @@ lz_tensor lz_from_dlpack(lz_context *ctx, DLManagedTensorVersioned *m) {
     return t;
 }
 
+lz_tensor lz_from_dlpack(lz_context *ctx, DLManagedTensorVersioned *m) {
+    return lz_from_dlpack_with(ctx, m, 0);
+}
+
 typedef struct exported {
     DLManagedTensorVersioned managed;
     int64_t shape[LZ_MAX_RANK], strides[LZ_MAX_RANK];
+    lz_tensor shared; /* kept; none for a copy */
     _Alignas(CACHE_LINE) char data[];
 } exported;
 
 static void free_exported(DLManagedTensorVersioned *m) {
+    if (!is_none(((exported *)m)->shared)) lz_release(((exported *)m)->shared);
     memory_free(m);
 }
 
-DLManagedTensorVersioned *lz_to_dlpack(lz_tensor t) {
+/* A row-major description of `t`, with room for its elements if it is to be a copy. NULL after reporting a failure. */
+static exported *exported_create(lz_tensor t, bool is_copy) {
     const tensor *x = op_argument(t);
     if (x && x->is_nested) fail(failure_of(x), LZ_ERROR_UNSUPPORTED, "DLPack has no nested tensors");
     if (!x || x->is_nested) return report(t.context, "to_dlpack"), NULL;
-    lz_dtype dtype = x->dtype;
-    size_t bytes = (size_t)lz_numel(t) * (size_t)dtype_bytes(dtype);
-    exported *e = memory_aligned(sizeof *e + bytes);
+    exported *e = memory_aligned(sizeof *e + (is_copy ? (size_t)lz_numel(t) * (size_t)dtype_bytes(x->dtype) : 0));
     if (!e) return fail_memory(failure_of(x)), report(t.context, "to_dlpack"), NULL;
-    e->managed =
-        (DLManagedTensorVersioned){{DLPACK_MAJOR_VERSION, 0},
-                                   .deleter = free_exported,
-                                   .flags = DLPACK_FLAG_BITMASK_IS_COPIED,
-                                   .dl_tensor = {e->data, {kDLCPU}, lz_dim(t), type_of(dtype), e->shape, e->strides}};
+    e->shared = LZ_NONE;
+    e->managed = (DLManagedTensorVersioned){
+        {DLPACK_MAJOR_VERSION, 0},
+        .deleter = free_exported,
+        .flags = DLPACK_FLAG_BITMASK_IS_COPIED,
+        .dl_tensor = {e->data, {kDLCPU}, lz_dim(t), type_of(x->dtype), e->shape, e->strides}};
     for (int64_t i = lz_dim(t), stride = 1; i--; stride *= larger(e->shape[i], 1)) {
         e->shape[i] = lz_size(t, i);
         e->strides[i] = stride;
     }
-    if (lz_read(t, e->data, bytes) == LZ_OK) return &e->managed;
+    return e;
+}
+
+DLManagedTensorVersioned *lz_to_dlpack(lz_tensor t) {
+    exported *e = exported_create(t, true);
+    if (e && lz_read(t, e->data, (size_t)lz_numel(t) * lz_dtype_size(lz_dtype_of(t))) == LZ_OK) return &e->managed;
     memory_free(e);
     return NULL;
+}
+
+DLManagedTensorVersioned *lz_share_dlpack(lz_tensor t) {
+    exported *e = exported_create(t, false);
+    if (!e) return NULL;
+    bool is_read_only = false;
+    lz_scope scope = lz_scope_begin(t.context);
+    e->shared = lz_keep(lz_share(t, &e->managed.dl_tensor.data, &is_read_only));
+    lz_scope_end(scope);
+    if (lz_check(e->shared)) {
+        memory_free(e);
+        return NULL;
+    }
+    e->managed.flags = is_read_only ? DLPACK_FLAG_BITMASK_READ_ONLY : 0;
+    for (int i = 0; i < lz_dim(t); i++) e->strides[i] = lz_stride(t, i);
+    return &e->managed;
 }

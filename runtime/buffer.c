@@ -106,21 +106,19 @@ buffer *buffer_acquire(buffer_pool *pool, size_t bytes, failure *f) {
     return b;
 }
 
-buffer *buffer_lent(buffer_pool *pool, void *data, size_t bytes, failure *f) {
+buffer *buffer_lent(void *data, size_t bytes, failure *f) {
     buffer *b = memory_allocate(sizeof *b);
     if (!b) {
         fail_memory(f);
         return NULL;
     }
     *b = (buffer){.memory = {.data = data, .bytes = bytes, .is_lent = true}};
-    pool->loans++;
     return b;
 }
 
 void buffer_release(buffer_pool *pool, buffer *b) {
     device_memory_changed(&b->memory);
     if (b->memory.is_lent) {
-        pool->loans--;
         if (b->on_release) b->on_release(b->user);
         memory_free(b);
         return;

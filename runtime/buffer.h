@@ -12,6 +12,7 @@ typedef struct buffer {
     struct buffer *next_in_class, *previous_in_class, *older, *newer; /* while the pool has it */
     void (*on_release)(void *user);
     void *user;
+    struct loan *loan; /* if the library's caller can reach the memory */
 } buffer;
 
 enum { BUFFER_CLASSES = 4 * 64 };
@@ -23,7 +24,6 @@ typedef struct buffer_pool {
     size_t extra_idle_bytes; /* that it may keep, for a pool whose buffers all go idle at once */
     size_t live_bytes, idle_bytes, peak_bytes;
     unsigned stagger;
-    int loans;
     buffer *oldest, *newest, *classes[BUFFER_CLASSES];
 } buffer_pool;
 
@@ -31,7 +31,7 @@ typedef struct buffer_pool {
 buffer *buffer_acquire(buffer_pool *pool, size_t bytes, failure *f);
 
 /* The caller's own memory, which must be on the CPU. Releasing it calls its `on_release`, if that is set. */
-buffer *buffer_lent(buffer_pool *pool, void *data, size_t bytes, failure *f);
+buffer *buffer_lent(void *data, size_t bytes, failure *f);
 
 void buffer_release(buffer_pool *pool, buffer *b);
 

@@ -13,6 +13,7 @@
     X(SYNC_BUDGET, "sync", "pending work passed its budget") \
     X(SYNC_PROGRAM, "sync", "a compiled program ran, or needed its inputs") \
     X(SYNC_LOAN, "sync", "memory was lent or taken back") \
+    X(SYNC_SHARED, "sync", "an op used memory that is shared with the caller") \
     X(SYNC_TRANSFER, "sync", "data moved between devices") \
     X(SYNC_COLLECTIVE, "sync", "ranks exchanged data") \
     X(SYNC_EAGER, "sync", "LAZULI_EAGER is set") \

@@ -1,5 +1,5 @@
 /* Making and destroying contexts, and their settings: devices, the random state and counters. */
-#include "ops/core/context.h"
+#include "ops/core/loans.h"
 
 #include "support/settings.h"
 
@@ -99,6 +99,7 @@ void lz_context_destroy(lz_context *ctx) {
         memory_free(ctx->devices[i]);
     }
     sync_free(&ctx->sync);
+    loans_free(ctx);
     symbols_free(&ctx->symbols);
     text_free(&ctx->text);
     arena_free(&ctx->label_arena);

@@ -11,9 +11,13 @@
 #include "ops/tensor.h"
 #include "runtime/buffer.h"
 #include "runtime/journal.h"
+#include "support/intervals.h"
 
 /* The traits of values that mean something only while their transform or trace is open. */
 enum { TRAIT_TRANSIENT = TRAIT_LEVELS | TRAIT_PLACEHOLDER };
+
+/* The trait of values that depend on memory which the caller may change between any two calls. */
+enum { TRAIT_SHARED = TRAIT_PLACEHOLDER << 1 };
 
 /* ---- Errors ---- */
 
@@ -125,6 +129,8 @@ struct storage {
     node **history;           /* the values that it had before each write that may yet fail */
     int history_count, history_capacity;
     lz_tensor error;
+    bool is_urgent;
+    storage *next_urgent;
 };
 
 /* A storage with one reference, for a node that no other storage holds. */
@@ -136,6 +142,12 @@ void storages_free(lz_context *ctx);
 node *storage_claim(lz_context *ctx, node *value, int place);
 
 bool storage_write(lz_context *ctx, storage *s, node *value);
+
+/* Follows the storage's buffer to another input node. */
+void storage_move_memory(lz_context *ctx, storage *s, node *input);
+
+/* Counts the buffer of an input that only pending work holds from now on. */
+void note_orphan(lz_context *ctx, const node *input);
 
 /* Follows the storage's node having become an input. */
 void storage_settle(lz_context *ctx, storage *s);
@@ -155,8 +167,37 @@ static inline buffer *buffer_of(const storage *s) {
 }
 
 static inline bool is_lent(const storage *s) {
-    return s->memory && buffer_of(s)->memory.is_lent;
+    return s->memory && !buffer_of(s)->allocation;
 }
+
+/* Whether a write to one could change the other. */
+bool storages_overlap(const storage *a, const storage *b);
+
+/* ---- Lent and shared memory: see loans.h ---- */
+
+typedef struct loan_state {
+    interval *addresses; /* of every loan */
+    storage *urgent;     /* those that may have work which must be done before the op returns; some may have died */
+    struct snapshot {
+        const struct loan *loan;
+        node *copy; /* with a reference */
+    } * snapshots;  /* taken since the outermost transform opened */
+    walk reads;
+    storage **asked;
+    int snapshot_count, snapshot_capacity, asked_capacity;
+} loan_state;
+
+/* Does the urgent work, and returns the op's result, or its error if that fails. */
+lz_tensor finish_urgent(lz_context *ctx, lz_tensor result);
+
+/* Only the writes. It ends the life of fresh nodes. */
+bool finish_urgent_writes(lz_context *ctx);
+
+/* Makes retained `values`, of which some may be NULL, independent of later changes to the lent memory that they read,
+ * or only to that which is shared. It may sync, and ends the life of fresh nodes. */
+bool snapshot_loans(lz_context *ctx, node *const *values, int count, bool only_shared);
+
+bool is_valid_type(lz_context *ctx, lz_ints shape, lz_dtype dtype);
 
 /* ---- Handles ---- */
 
@@ -166,6 +207,7 @@ typedef struct slot {
     bool is_in_scope;
     int stand_in; /* as in a storage, but among the trace's captured handles */
     uint64_t made_in;
+    storage *shared;   /* whose memory lz_share has handed out for as long as this lives; with a reference */
     struct slot *next; /* in its scope, or among the unused */
     tensor tensor;     /* its storage is NULL while it is unused */
 } slot;
@@ -218,6 +260,9 @@ typedef struct sync_state {
 
 /* Computes `asked` and everything that is due. No asked storage may hold a batched value or a placeholder. */
 bool sync_storages(lz_context *ctx, storage *const *asked, int count, reason why);
+
+/* Computes `asked`, and of what is due only what that passes through. */
+bool sync_alone(lz_context *ctx, storage *const *asked, int count, reason why);
 
 /* The same as a public sync point does it: it also reports failed writes. */
 bool sync_point(lz_context *ctx, storage *const *asked, int count, reason why);
@@ -298,6 +343,7 @@ struct lz_context {
     int64_t orphaned_bytes; /* that only pending nodes have come to hold since the last sync */
     int symbol_credit;      /* symbolic results that may be made before the symbols are swept */
     sync_state sync;
+    loan_state loans;
 
     int device, device_count;
     device_state *devices[MAX_DEVICES + 1];
@@ -345,6 +391,7 @@ static inline void tidy_if_needed(lz_context *ctx) {
 /* The last step of an op that succeeded. */
 static inline lz_tensor op_finish(lz_context *ctx, lz_tensor result) {
     nodes_drop_fresh(ctx);
+    if (UNLIKELY(ctx->loans.urgent) && !ctx->composite_depth) result = finish_urgent(ctx, result);
     return UNLIKELY(ctx->nodes.pending > ctx->flush_at) ? sync_flush(ctx, result) : result;
 }
 

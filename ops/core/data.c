@@ -1,4 +1,4 @@
-/* Data in and out: numbers, copies, loans and moves between devices. */
+/* Data in and out: numbers, copies and moves between devices. */
 #include <inttypes.h>
 #include <math.h>
 
@@ -30,7 +30,7 @@ lz_tensor lz_complex_number(lz_context *ctx, double real, double imag) {
     return number_tensor(ctx, LZ_COMPLEX128, (number){.real = real, .imag = imag});
 }
 
-static bool is_valid_type(lz_context *ctx, lz_ints shape, lz_dtype dtype) {
+bool is_valid_type(lz_context *ctx, lz_ints shape, lz_dtype dtype) {
     failure *f = &ctx->failure;
     if (dtype < 0 || (int)dtype >= DTYPE_COUNT) return fail(f, LZ_ERROR_ARGUMENT, "%d is not a dtype", dtype);
     if (shape.count < 0 || (shape.count && !shape.values)) return fail(f, LZ_ERROR_ARGUMENT, "the shape is not a list");
@@ -123,82 +123,6 @@ lz_tensor lz_to_device(lz_tensor t, const char *name) {
     if (is_dense) tensor_describe(&s->tensor, x);
     s->tensor.is_nested = x->is_nested;
     return op_finish(ctx, handle_of(s));
-}
-
-/* Sets the view's offset so that its least address is 0, and returns how many elements it spans. */
-static int64_t anchor_view(lz_context *ctx, view_info *view) {
-    int64_t span = 1;
-    for (int i = 0; i < view->rank; i++) {
-        int64_t stride = constant_of(view->strides[i]), reach;
-        if (stride < -LZ_MAX_ELEMENTS || stride > LZ_MAX_ELEMENTS ||
-            __builtin_mul_overflow(larger(constant_of(view->sizes[i]) - 1, 0), larger(stride, -stride), &reach) ||
-            reach > LZ_MAX_ELEMENTS - span)
-            return fail(&ctx->failure, LZ_ERROR_LIMIT, "the strides span more than 2^48 elements");
-        span += reach;
-        if (stride < 0) view->offset = extent_add(&ctx->symbols, view->offset, reach);
-    }
-    if (!shape_is_empty(view->rank, view->sizes)) return span;
-    view->offset = extent_of(0);
-    return 0;
-}
-
-static slot *lend(lz_context *ctx, char *data, lz_ints shape, lz_ints strides, lz_dtype dtype) {
-    failure *f = &ctx->failure;
-    view_info view;
-    extent sizes[LZ_MAX_RANK];
-    extents_of(shape.count, shape.values, sizes);
-    view_contiguous(&ctx->symbols, &view, shape.count, sizes);
-    if (strides.count && (strides.count != shape.count || !strides.values))
-        fail(f, LZ_ERROR_ARGUMENT, "there are %d strides for %d dimensions", strides.count, shape.count);
-    if (constant_of(shape_volume(&ctx->symbols, view.rank, view.sizes)) > LZ_MAX_ELEMENTS)
-        fail(f, LZ_ERROR_LIMIT, "a tensor may have at most 2^48 elements");
-    for (int i = 0; i < strides.count && !f->status; i++) view.strides[i] = extent_of(strides.values[i]);
-    extent span = extent_of(anchor_view(ctx, &view));
-    if (!extent_is(span, 0) && (!data || (uintptr_t)data % (unsigned)dtype_bytes(real_dtype(dtype))))
-        fail(f, LZ_ERROR_ARGUMENT, data ? "the data is not aligned to its dtype" : "the data is NULL");
-    /* Another loan may cover the same memory, so its writes must land first. */
-    buffer_pool *pool = &ctx->devices[HOST]->pool;
-    if (f->status || (pool->loans && !sync_storages(ctx, NULL, 0, REASON_SYNC_LOAN))) return NULL;
-
-    node *n = view_is_contiguous(&ctx->symbols, &view) ? ir_input(&ctx->builder, dtype, view.rank, view.sizes)
-                                                       : ir_input(&ctx->builder, dtype, 1, &span);
-    if (!extent_is(view.offset, 0)) data -= constant_of(view.offset) * dtype_bytes(dtype);
-    buffer *b = n ? buffer_lent(pool, data, (size_t)(constant_of(span) * dtype_bytes(dtype)), f) : NULL;
-    if (!b) return NULL;
-    node_become_input(ctx, n, HOST, b);
-    slot *s = slot_create(ctx, storage_create(ctx, n), dtype);
-    if (!s) return NULL;
-    view_copy(&s->tensor.view, &view);
-    if (ctx->trace) s->made_in = 0; /* a program reads it on every run, as it does a tensor that it closes over */
-    return s;
-}
-
-lz_tensor lz_lend(lz_context *ctx, void *data, lz_ints shape, lz_ints strides, lz_dtype dtype,
-                  void (*on_release)(void *user), void *user) {
-    slot *s = ctx && is_valid_type(ctx, shape, dtype) ? lend(ctx, data, shape, strides, dtype) : NULL;
-    if (!s) return op_failed(ctx, "lend");
-    buffer_of(s->tensor.storage)->on_release = on_release;
-    buffer_of(s->tensor.storage)->user = user;
-    return op_finish(ctx, handle_of(s));
-}
-
-/* Pending readers refer to the input node, so they follow it to the copy. */
-static void end_loan(lz_context *ctx, storage *s) {
-    if (!sync_point(ctx, NULL, 0, REASON_SYNC_LOAN) || !is_lent(s)) return;
-    node *copy = copy_of_memory(ctx, s, HOST);
-    if (!copy) return;
-    buffer *own = traced_of(copy)->buffer;
-    traced_of(copy)->buffer = buffer_of(s);
-    traced_of(s->memory)->buffer = own;
-}
-
-lz_status lz_end_loan(lz_tensor t) {
-    const tensor *x = op_argument(t);
-    if (x && x->storage->value->traits & TRAIT_TRANSIENT)
-        fail(failure_of(x), LZ_ERROR_ARGUMENT, "a loan cannot end while a transform or a trace is using it");
-    else if (x)
-        end_loan(t.context, x->storage);
-    return report(t.context, "end_loan");
 }
 
 static bool read_elements(const tensor *t, void *data, size_t bytes, reason why) {

@@ -1,5 +1,5 @@
 /* Handles and scopes. A slot lives while a scope owns it or it is kept; its generation then moves on. */
-#include "ops/core/context.h"
+#include "ops/core/loans.h"
 
 static slot *live_slot(lz_tensor t) {
     if (!t.context || t.slot >= (uint32_t)t.context->slot_count) return NULL;
@@ -43,6 +43,7 @@ slot *slot_create(lz_context *ctx, storage *from, lz_dtype dtype) {
 }
 
 static void slot_destroy(lz_context *ctx, slot *s) {
+    if (UNLIKELY(s->shared)) loan_unshare(ctx, s);
     storage_release(ctx, s->tensor.storage);
     s->tensor.storage = NULL;
     if (UNLIKELY(!++s->generation)) return; /* retired, so that no old handle can come back to life */
@@ -69,6 +70,7 @@ void slot_set_storage(slot *s, storage *to) {
 
 void handles_free(lz_context *ctx) {
     for (int i = 0; i < ctx->slot_count; i++) {
+        if (ctx->slots[i]->shared) loan_unshare(ctx, ctx->slots[i]);
         if (ctx->slots[i]->tensor.storage) storage_release(ctx, ctx->slots[i]->tensor.storage);
         memory_free(ctx->slots[i]);
     }
@@ -219,6 +221,7 @@ int level_open(lz_context *ctx, level description) {
 
 void level_close(lz_context *ctx) {
     ctx->batched_levels &= first_axes(--ctx->level_count);
+    if (!ctx->level_count) loans_drop_snapshots(ctx);
 }
 
 uint64_t current_epoch(const lz_context *ctx) {

@@ -1,5 +1,5 @@
 /* Traced nodes: counted references, from free lists by size. */
-#include "ops/core/context.h"
+#include "ops/core/loans.h"
 #include "support/poison.h"
 
 enum { SPARE_NODES = 4 * NODE_BUDGET };
@@ -64,6 +64,7 @@ static void drop_buffer(lz_context *ctx, int place, buffer *b) {
         buffer_release(&ctx->devices[place]->pool, b);
         return;
     }
+    loan_forget(ctx, b);
     b->next_in_class = ctx->returned_loans;
     ctx->returned_loans = b;
 }
@@ -171,6 +172,7 @@ void node_become_input(lz_context *ctx, node *n, int place, buffer *b) {
     n->traits = 0;
     traced_of(n)->was_passed = false;
     traced_of(n)->buffer = b;
+    if (UNLIKELY(b->loan)) loan_attach(b->loan, n);
     ctx->nodes.pending--;
 }
 

@@ -84,6 +84,10 @@ static int record_inline(lz_context *ctx, const lz_program *program, const lz_te
     if (!all) fail_memory(&ctx->failure);
     if (returned > 0 && results_fit(ctx, returned, capacity)) memcpy(results, all, sizeof *all * (size_t)returned);
     memory_free(all);
+    if (returned >= 0 && !ctx->failure.status) {
+        lz_tensor error = op_finish(ctx, LZ_NONE); /* a loaded program is one op, which ends here */
+        if (!is_none(error)) error_pass_on(ctx, error);
+    }
     return returned;
 }
 
@@ -158,7 +162,7 @@ static int run_program(lz_context *ctx, lz_program *program, const lz_tensor *ar
         o = run_locked(ctx, program, args, is_exclusive, results, capacity, &returned);
         pthread_rwlock_unlock(lock);
     }
-    return returned;
+    return o == NEEDS_PLAIN_CALL ? record_inline(ctx, program, args, count, results, capacity) : returned;
 }
 
 int lz_run(lz_context *ctx, lz_program *program, const lz_tensor *args, int count, lz_tensor *results, int capacity) {

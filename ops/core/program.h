@@ -131,7 +131,12 @@ bool check_arguments(lz_context *ctx, const lz_tensor *args, int count);
 /* A variant for the caller to look at and free, which the program does not keep. */
 variant *trace_alone(lz_program *program, const lz_tensor *args, int count);
 
-typedef enum outcome { RAN, FAILED, NEEDS_EXCLUSION } outcome;
+typedef enum outcome {
+    RAN,
+    FAILED,
+    NEEDS_EXCLUSION,
+    NEEDS_PLAIN_CALL, /* it writes to a loan that overlaps another of its storages, which the trace took to be apart */
+} outcome;
 
 /* Without `is_exclusive` it changes nothing that other threads see, or else says that it must. */
 outcome variant_run(lz_context *ctx, lz_program *program, variant *v, bool is_exclusive, lz_tensor *results);

@@ -1,4 +1,5 @@
 /* Running a variant that fits: straight on the storages' memory, or else by replaying its graph. */
+#include "ops/core/loans.h"
 #include "ops/core/program.h"
 
 static lz_context *owner_of(lz_context *ctx, const lz_program *program, const variant *v, int entry) {
@@ -54,6 +55,36 @@ static bool part_from_readers(lz_context *ctx, const lz_program *program, const 
     }
     return true;
 }
+
+/* ---- Writing to loans ---- */
+
+static bool overlaps_another_entry(const run_state *r, const variant *v, int entry) {
+    for (int i = 0; i < v->old_storage_count; i++)
+        if (i != entry && storages_overlap(r->storages[i], r->storages[entry])) return true;
+    return false;
+}
+
+/* Does for each written loan what an op that wrote to it would. Outputs that overwrite come first. */
+static outcome prepare_loans(lz_context *ctx, const lz_program *program, const variant *v) {
+    for (int i = 0; i < v->body.graph.output_count && v->output_storages[i] < v->old_storage_count; i++) {
+        int entry = v->output_storages[i];
+        storage *s = ctx->run->storages[entry];
+        if (LIKELY(!loan_of(s))) continue;
+        lz_context *owner = owner_of(ctx, program, v, entry);
+        bool is_ready = loan_make_writable(owner, s);
+        nodes_drop_fresh(owner);
+        const loan *l = is_ready ? loan_of(s) : NULL;
+        if (l && (ctx != program->home || loan_overlaps_another(owner, l)) &&
+            overlaps_another_entry(ctx->run, v, entry))
+            return NEEDS_PLAIN_CALL;
+        if (is_ready && (!l || loan_snapshot_overlapping(owner, l))) continue;
+        take_failure_from(ctx, owner);
+        return FAILED;
+    }
+    return RAN;
+}
+
+/* ---- Sizes and scalars ---- */
 
 /* Integers become constants again, and ragged sizes become the caller's. */
 static bool map_atoms_back(lz_context *ctx, const variant *v) {
@@ -277,6 +308,12 @@ outcome variant_run(lz_context *ctx, lz_program *program, variant *v, bool is_ex
         return FAILED;
     }
     outcome o = prepare_inputs(ctx, program, v, is_exclusive);
+    if (o == RAN) o = prepare_loans(ctx, program, v);
+    if (o == NEEDS_PLAIN_CALL && !is_all_ours) {
+        fail(&ctx->failure, LZ_ERROR_UNSUPPORTED,
+             "the program writes to memory that is lent twice, so only its own context can run it");
+        return FAILED;
+    }
     if (o != RAN) return o;
     bool has_work = v->body.graph.output_count, replays = overwrites_what_is_needed(r, v);
     if (replays && !is_all_ours && !part_from_readers(ctx, program, v)) return FAILED;

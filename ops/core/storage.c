@@ -1,11 +1,19 @@
 /* Storages: who holds which node, and which of them the next sync must compute. */
-#include "ops/core/context.h"
+#include "ops/core/loans.h"
+
+static void make_urgent(lz_context *ctx, storage *s) {
+    if (s->is_urgent) return;
+    s->is_urgent = true;
+    s->next_urgent = ctx->loans.urgent;
+    ctx->loans.urgent = s;
+}
 
 static void hold(lz_context *ctx, storage *s, node *value) {
     traced_of(value)->references++;
     traced_of(value)->holder = s;
     s->value = value;
     s->set_in = ctx->epoch;
+    if (UNLIKELY(value->traits & TRAIT_SHARED) && value->op != OP_INPUT) make_urgent(ctx, s);
 }
 
 static void let_go(lz_context *ctx, node *value) {
@@ -42,7 +50,7 @@ storage *storage_create(lz_context *ctx, node *value) {
     return s;
 }
 
-static void note_orphan(lz_context *ctx, const node *input) {
+void note_orphan(lz_context *ctx, const node *input) {
     ctx->orphaned_bytes += (int64_t)traced_of(input)->buffer->memory.bytes;
     if (ctx->orphaned_bytes > BYTE_BUDGET) ctx->flush_at = -1;
 }
@@ -102,15 +110,31 @@ static void replace_value(lz_context *ctx, storage *s, node *value) {
     storage_update_due(ctx, s);
 }
 
+static bool admit_write_to_loan(lz_context *ctx, storage *s, const node *value) {
+    if (value && value->traits & TRAIT_TRANSIENT)
+        return fail(&ctx->failure, LZ_ERROR_ARGUMENT,
+                    "a value of a transform cannot be written to lent or shared memory");
+    make_urgent(ctx, s);
+    return loan_make_writable(ctx, s);
+}
+
 bool storage_write(lz_context *ctx, storage *s, node *value) {
     if (value == s->value) return true;
+    if (UNLIKELY(loan_of(s)) && !admit_write_to_loan(ctx, s, value)) return false;
     if (!(value = storage_claim(ctx, value, s->value->device))) return false;
-    if (UNLIKELY(value->traits & TRAIT_FALLIBLE) && s->value != s->memory && !ctx->trace) {
+    if (UNLIKELY(value->traits & (TRAIT_FALLIBLE | TRAIT_SHARED)) && s->value != s->memory && !ctx->trace) {
         if (!RESERVE(s->history, s->history_capacity, s->history_count + 1)) return fail_memory(&ctx->failure);
         node_retain(s->history[s->history_count++] = s->value);
     }
     replace_value(ctx, s, value);
     return true;
+}
+
+void storage_move_memory(lz_context *ctx, storage *s, node *input) {
+    node *old = s->memory;
+    node_retain(s->memory = input);
+    if (s->value == old) replace_value(ctx, s, input);
+    node_release(ctx, old);
 }
 
 void storage_settle(lz_context *ctx, storage *s) {

@@ -212,13 +212,16 @@ bool sync_point(lz_context *ctx, storage *const *asked, int count, reason why) {
     return error_raise_deferred(ctx) && sync_storages(ctx, asked, count, why);
 }
 
-bool tensor_compute_alone(const tensor *t) {
-    if (!t || !t->storage->is_due || t->context->trace) return t;
-    lz_context *ctx = t->context;
+bool sync_alone(lz_context *ctx, storage *const *asked, int count, reason why) {
     ctx->sync.is_narrow = true;
-    bool is_done = sync_point(ctx, &t->storage, 1, REASON_SYNC_READ);
+    bool is_done = sync_storages(ctx, asked, count, why);
     ctx->sync.is_narrow = false;
     return is_done;
+}
+
+bool tensor_compute_alone(const tensor *t) {
+    if (!t || !t->storage->is_due || t->context->trace) return t;
+    return error_raise_deferred(t->context) && sync_alone(t->context, &t->storage, 1, REASON_SYNC_READ);
 }
 
 storage *sync_copy(lz_context *ctx, node *value, reason why) {

@@ -13,20 +13,56 @@ Rule = Callable[..., Any]
 _registered: list[object] = []
 
 
-def from_dlpack(source: Any, *, copy: bool | None = None) -> Any:
-    """Borrows the memory of an array or a DLPack capsule, as `from_numpy` does.
+_DLPACK_CPU = (1, 0)
 
-    A read-only one is copied, or with `copy=False` raises BufferError.
+
+def _capsule(source: Any, copy: bool | None, moves_to_cpu: bool) -> Any:
+    moves_to_cpu = moves_to_cpu and source.__dlpack_device__()[0] != _DLPACK_CPU[0]
+    try:
+        return source.__dlpack__(
+            max_version=(1, 0), dl_device=_DLPACK_CPU if moves_to_cpu else None, copy=False if copy is False else None
+        )
+    except TypeError:  # a producer from before DLPack 1.0
+        return source.__dlpack__()
+
+
+def from_dlpack(source: Any, *, device: Any = None, copy: bool | None = None) -> Any:
+    """A tensor that shares the memory of an array or a DLPack capsule, as `from_numpy` does.
+
+    It is a copy with `copy=True`, or on a `device` other than the CPU. If the memory is read-only, the first write
+    moves the tensor to a copy, or with `copy=False` raises.
     """
+    if isinstance(source, Tensor):
+        tensor = source.detach()
+    elif not hasattr(source, "__dlpack__"):
+        tensor = _native._from_capsule(source, copy is not False)
+    elif getattr(source, "is_neg", bool)():  # DLPack would drop the sign of such a view of PyTorch's
+        raise BufferError("from_dlpack(): the tensor is a negated view; call resolve_neg() first")
+    else:
+        tensor = _native._from_capsule(_capsule(source, copy, device is not None), copy is not False)
+    moved = tensor if device is None else tensor.to(str(device))
+    if moved.device == tensor.device:
+        return tensor.clone() if copy else tensor
+    if copy is False:
+        raise ValueError(f"from_dlpack(): the array reaches {device} only as a copy")
+    return moved
+
+
+def import_array(source: Any) -> Any:
+    """A tensor on the CPU for an array that gives no buffer. It shares the array's memory if it can."""
+    import numpy as np  # importing lazuli does not load it
+
+    if isinstance(source, np.ndarray | np.generic):
+        raise TypeError(f"no dtype holds elements of type {source.dtype}")
     if hasattr(source, "__dlpack__"):
+        for step in ("detach", "resolve_conj", "resolve_neg"):  # PyTorch exports only plain tensors
+            source = getattr(source, step)() if hasattr(source, step) else source
         try:
-            source = source.__dlpack__(max_version=(1, 0), copy=False if copy is False else None)
-        except TypeError:  # a producer from before DLPack 1.0
-            source = source.__dlpack__()
-    tensor = _native._from_capsule(source, copy is not False)
-    if copy:
-        tensor.end_loan()
-    return tensor
+            return from_dlpack(source, device="cpu")
+        except (BufferError, RuntimeError):
+            if not hasattr(source, "__array__"):
+                raise
+    return _native.as_tensor(np.asarray(source), device="cpu")
 
 
 def _flat(rule: Rule | None) -> Rule | None:

@@ -123,10 +123,25 @@ bool is_number(PyObject *o);
 /* The handle of a Tensor or a new one for a number. Otherwise LZ_NONE, with an exception set. */
 lz_tensor operand(PyObject *o);
 
-/* A copy of a Tensor, a buffer, a number or nested sequences of them. */
+/* A copy of a Tensor, an array, a number or nested sequences of them. */
 lz_tensor tensor_from(PyObject *data, lz_dtype dtype);
 
 PyObject *read_item(lz_tensor t);
+
+/* Whether its elements can be read in row-major order. If not, it raises. */
+bool is_readable(lz_tensor t);
+
+/* ---- arrays.c ---- */
+
+/* Whether `o` is another library's array or scalar: it has a buffer, DLPack or one of NumPy's protocols. */
+bool is_array(PyObject *o);
+
+/* A row-major copy on the default device. */
+lz_tensor copy_array(PyObject *o);
+
+/* A tensor on the array's memory. With `may_copy`, it is a copy where it must be, and read-only memory is copied on
+ * a write. */
+lz_tensor share_array(PyObject *o, bool may_copy);
 
 /* ---- tree.c: nested tuples, lists and dicts ---- */
 

@@ -1,4 +1,4 @@
-/* Python's numbers, sequences and buffers as tensors. */
+/* Python's numbers and sequences as tensors. */
 #include "op.h"
 
 /* ---- Numbers ---- */
@@ -36,84 +36,14 @@ lz_tensor operand(PyObject *o) {
     return t;
 }
 
-/* ---- Buffers ---- */
-
-/* LZ_INFER, with an exception set, if no dtype has the buffer's format. */
-static lz_dtype buffer_dtype(const Py_buffer *buffer) {
-    static const struct {
-        const char *format;
-        lz_dtype dtype;
-    } formats[] = {{"?", LZ_BOOL},    {"B", LZ_UINT8},      {"b", LZ_INT8},       {"h", LZ_INT16},   {"i", LZ_INT32},
-                   {"l", LZ_INT32},   {"l", LZ_INT64},      {"q", LZ_INT64},      {"e", LZ_FLOAT16}, {"f", LZ_FLOAT32},
-                   {"d", LZ_FLOAT64}, {"Zf", LZ_COMPLEX64}, {"Zd", LZ_COMPLEX128}};
-    const char *format = buffer->format + strspn(buffer->format, PY_LITTLE_ENDIAN ? "@=<" : "@=>!");
-    if (buffer->ndim > LZ_MAX_RANK) {
-        PyErr_Format(PyExc_ValueError, "a tensor has at most %d dimensions", LZ_MAX_RANK);
-        return LZ_INFER;
-    }
-    for (size_t i = 0; i < COUNT_OF(formats); i++)
-        if (!strcmp(format, formats[i].format) && lz_dtype_size(formats[i].dtype) == (size_t)buffer->itemsize)
-            return formats[i].dtype;
-    PyErr_Format(PyExc_TypeError, "no dtype holds elements of format '%s'", buffer->format);
-    return LZ_INFER;
-}
-
-static lz_ints buffer_shape(const Py_buffer *buffer, int64_t *sizes) {
-    for (int i = 0; i < buffer->ndim; i++) sizes[i] = buffer->shape[i];
-    return (lz_ints){sizes, buffer->ndim};
-}
-
-static lz_tensor copy_buffer(const Py_buffer *buffer) {
-    lz_dtype dtype = buffer_dtype(buffer);
-    if (dtype == LZ_INFER) return LZ_NONE;
-    int64_t sizes[LZ_MAX_RANK];
-    lz_ints shape = buffer_shape(buffer, sizes);
-    if (PyBuffer_IsContiguous(buffer, 'C')) return lz_from_data(context, buffer->buf, shape, dtype);
-    void *packed = PyMem_Malloc((size_t)buffer->len);
-    if (!packed) PyErr_NoMemory();
-    bool is_packed = packed && !PyBuffer_ToContiguous(packed, buffer, buffer->len, 'C');
-    lz_tensor t = is_packed ? lz_from_data(context, packed, shape, dtype) : LZ_NONE;
-    PyMem_Free(packed);
-    return t;
-}
-
-static bool element_strides(const Py_buffer *buffer, int64_t *strides) {
-    for (int i = 0; i < buffer->ndim; i++) {
-        strides[i] = buffer->strides[i] / buffer->itemsize;
-        if (buffer->strides[i] < 0 || buffer->strides[i] % buffer->itemsize) {
-            PyErr_SetString(PyExc_ValueError, "from_numpy(): strides must be whole elements and not negative");
-            return false;
-        }
-    }
-    return true;
-}
-
-static lz_tensor lend(PyObject *array) {
-    loan *l = PyMem_RawCalloc(1, sizeof *l);
-    if (!l) {
-        PyErr_NoMemory();
-        return LZ_NONE;
-    }
-    int64_t sizes[LZ_MAX_RANK], strides[LZ_MAX_RANK];
-    lz_dtype dtype = PyObject_GetBuffer(array, &l->buffer, PyBUF_RECORDS) ? LZ_INFER : buffer_dtype(&l->buffer);
-    if (dtype == LZ_INFER || !element_strides(&l->buffer, strides)) {
-        loan_ended(l);
-        return LZ_NONE;
-    }
-    lz_ints shape = buffer_shape(&l->buffer, sizes);
-    lz_tensor t = lz_lend(context, l->buffer.buf, shape, (lz_ints){strides, shape.count}, dtype, loan_ended, l);
-    if (lz_check(t) != LZ_OK) loan_ended(l);
-    return t;
-}
-
 /* ---- Nested sequences ---- */
 
 typedef struct gathered {
-    PyObject *numbers; /* a list, in row-major order */
+    PyObject *leaves; /* a list of numbers and Tensors, in row-major order */
     int64_t sizes[LZ_MAX_RANK];
     int known_sizes;
-    int rank; /* -1 until a number or an empty sequence settles it */
-    lz_dtype dtype;
+    int rank;                              /* -1 until a leaf or an empty sequence settles it */
+    uint64_t number_dtypes, tensor_dtypes; /* a bit for each that was met */
 } gathered;
 
 static bool refuse_uneven(int depth) {
@@ -121,35 +51,58 @@ static bool refuse_uneven(int depth) {
     return false;
 }
 
+static bool gather_size(gathered *g, int64_t size, int depth) {
+    if (depth == LZ_MAX_RANK) {
+        PyErr_Format(PyExc_ValueError, "a tensor has at most %d dimensions", LZ_MAX_RANK);
+        return false;
+    }
+    if (g->rank < 0 && depth == g->known_sizes) g->sizes[g->known_sizes++] = size;
+    return (depth < g->known_sizes && g->sizes[depth] == size) || refuse_uneven(depth);
+}
+
+static bool gather_rank(gathered *g, int rank) {
+    if (g->rank < 0) g->rank = rank;
+    return g->rank == rank || refuse_uneven(rank);
+}
+
+/* NumPy's float64 and complex128 are subclasses of Python's types. */
+static lz_dtype dtype_of_number(PyObject *o) {
+    if (PyLong_Check(o)) return PyBool_Check(o) ? LZ_BOOL : LZ_INT64;
+    if (PyFloat_Check(o)) return PyFloat_CheckExact(o) || !PyObject_CheckBuffer(o) ? LZ_FLOAT32 : LZ_FLOAT64;
+    return PyObject_CheckBuffer(o) ? LZ_COMPLEX128 : LZ_COMPLEX64;
+}
+
 static bool gather_number(gathered *g, PyObject *o, int depth) {
-    if (g->rank < 0) g->rank = depth;
-    if (g->rank != depth) return refuse_uneven(depth);
-    lz_dtype dtype = PyBool_Check(o) ? LZ_BOOL : PyLong_Check(o) ? LZ_INT64 : LZ_FLOAT32;
-    if (PyFloat_Check(o) && !PyFloat_CheckExact(o)) dtype = LZ_FLOAT64; /* NumPy's */
-    if (PyComplex_Check(o)) dtype = LZ_COMPLEX64;
-    if (dtype > g->dtype) g->dtype = dtype;
-    return !PyList_Append(g->numbers, o);
+    g->number_dtypes |= UINT64_C(1) << dtype_of_number(o);
+    return gather_rank(g, depth) && !PyList_Append(g->leaves, o);
+}
+
+static bool gather_array(gathered *g, PyObject *o, int depth) {
+    PyObject *leaf = is_tensor(o) ? Py_NewRef(o) : wrap(copy_array(o));
+    bool ok = leaf && is_readable(handle_of(leaf)) && !PyList_Append(g->leaves, leaf);
+    lz_tensor t = ok ? handle_of(leaf) : LZ_NONE;
+    Py_XDECREF(leaf);
+    if (!ok) return false;
+    g->tensor_dtypes |= UINT64_C(1) << lz_dtype_of(t);
+    for (int i = 0; i < lz_dim(t); i++)
+        if (!gather_size(g, lz_size(t, i), depth + i)) return false;
+    return gather_rank(g, depth + lz_dim(t));
 }
 
 static bool gather(gathered *g, PyObject *o, int depth);
 
 static bool gather_sequence(gathered *g, PyObject *items, int depth) {
     Py_ssize_t count = PyTuple_GET_SIZE(items);
-    if (depth == LZ_MAX_RANK) {
-        PyErr_Format(PyExc_ValueError, "a tensor has at most %d dimensions", LZ_MAX_RANK);
-        return false;
-    }
-    if (g->rank < 0 && depth == g->known_sizes) g->sizes[g->known_sizes++] = count;
-    if (depth >= g->known_sizes || g->sizes[depth] != count) return refuse_uneven(depth);
-    if (!count) g->rank = depth + 1;
+    if (!gather_size(g, count, depth)) return false;
     for (Py_ssize_t i = 0; i < count; i++)
         if (!gather(g, PyTuple_GET_ITEM(items, i), depth + 1)) return false;
-    return true;
+    return count || gather_rank(g, depth + 1);
 }
 
 static bool gather(gathered *g, PyObject *o, int depth) {
     if (is_builtin_number(o)) return gather_number(g, o, depth);
-    bool is_sequence = PyList_Check(o) || PyTuple_Check(o) || PyRange_Check(o);
+    if (is_tensor(o) || is_array(o)) return gather_array(g, o, depth);
+    bool is_sequence = PySequence_Check(o) && !PyUnicode_Check(o);
     if (!is_sequence && !PyObject_HasAttrString(o, "tolist")) {
         PyErr_Format(PyExc_TypeError, "tensor(): a %s is neither a number nor a sequence", Py_TYPE(o)->tp_name);
         return false;
@@ -162,11 +115,23 @@ static bool gather(gathered *g, PyObject *o, int depth) {
     return ok;
 }
 
+/* What a set of dtypes promotes to. LZ_INFER, with an exception set, if they do not. */
+static lz_dtype promoted(uint64_t dtypes) {
+    if (!(dtypes & (dtypes - 1))) return dtypes ? (lz_dtype)__builtin_ctzll(dtypes) : LZ_FLOAT32;
+    lz_tensor examples[64];
+    int count = 0;
+    for (; dtypes; dtypes &= dtypes - 1)
+        examples[count++] = lz_zeros(context, LZ_INTS(1), (lz_dtype)__builtin_ctzll(dtypes));
+    lz_dtype dtype = lz_dtype_of(lz_cat(examples, count, 0));
+    if (dtype == LZ_INFER) raise_failure();
+    return dtype;
+}
+
 /* Numbers are stored in one of five dtypes, and the library casts that to the one asked for. */
 static lz_dtype staging_dtype(lz_dtype found, lz_dtype wanted) {
     if (is_complex(found)) return LZ_COMPLEX128;
     if (wanted == LZ_FLOAT32) return LZ_FLOAT32;
-    return is_floating(found) || wanted >= LZ_FLOAT16 ? LZ_FLOAT64 : found;
+    return is_floating(found) || is_floating(wanted) || is_complex(wanted) ? LZ_FLOAT64 : found;
 }
 
 static void store_number(PyObject *o, lz_dtype dtype, void *data, Py_ssize_t i) {
@@ -179,41 +144,77 @@ static void store_number(PyObject *o, lz_dtype dtype, void *data, Py_ssize_t i) 
     }
 }
 
-static lz_tensor store_numbers(const gathered *g, lz_dtype wanted) {
-    Py_ssize_t count = PyList_GET_SIZE(g->numbers);
-    if (wanted == LZ_INFER) wanted = count ? g->dtype : LZ_FLOAT32;
-    lz_dtype dtype = count ? staging_dtype(g->dtype, wanted) : wanted;
-    void *data = PyMem_Calloc((size_t)count, lz_dtype_size(dtype));
+static lz_tensor store_numbers(PyObject *const *numbers, Py_ssize_t count, lz_ints shape, lz_dtype staging) {
+    void *data = PyMem_Calloc((size_t)count, lz_dtype_size(staging));
     if (!data) PyErr_NoMemory();
-    for (Py_ssize_t i = 0; i < count && !PyErr_Occurred(); i++)
-        store_number(PyList_GET_ITEM(g->numbers, i), dtype, data, i);
-    lz_tensor t =
-        PyErr_Occurred() ? LZ_NONE : lz_to(lz_from_data(context, data, (lz_ints){g->sizes, g->rank}, dtype), wanted);
+    for (Py_ssize_t i = 0; i < count && !PyErr_Occurred(); i++) store_number(numbers[i], staging, data, i);
+    lz_tensor t = PyErr_Occurred() ? LZ_NONE : lz_from_data(context, data, shape, staging);
     PyMem_Free(data);
+    return t;
+}
+
+/* Reads each Tensor, and each run of numbers, into its place. A cat would plan a kernel for each length of list. */
+static bool read_leaves(const gathered *g, char *data, lz_dtype staging, lz_dtype dtype) {
+    PyObject **leaves = PySequence_Fast_ITEMS(g->leaves);
+    bool ok = true;
+    for (Py_ssize_t i = 0, run, count = PyList_GET_SIZE(g->leaves); ok && i < count; i += run) {
+        bool is_run = !is_tensor(leaves[i]);
+        for (run = 1; is_run && i + run < count && !is_tensor(leaves[i + run]);) run++;
+        lz_scope scope = lz_scope_begin(context);
+        lz_tensor t = is_run ? store_numbers(leaves + i, run, LZ_INTS(run), staging) : handle_of(leaves[i]);
+        size_t bytes = is_none(t) ? 0 : (size_t)lz_numel(t) * lz_dtype_size(dtype);
+        ok = !is_none(t) && lz_read(lz_to(t, dtype), data, bytes) == LZ_OK;
+        data += ok ? bytes : 0;
+        lz_scope_end(scope);
+    }
+    return ok;
+}
+
+static lz_tensor store_leaves(const gathered *g, lz_dtype dtype) {
+    if (dtype == LZ_INFER && (dtype = promoted(g->number_dtypes | g->tensor_dtypes)) == LZ_INFER) return LZ_NONE;
+    lz_ints shape = {g->sizes, g->rank};
+    lz_dtype staging = g->number_dtypes ? staging_dtype(promoted(g->number_dtypes), dtype) : dtype;
+    if (!g->tensor_dtypes) {
+        lz_tensor t = store_numbers(PySequence_Fast_ITEMS(g->leaves), PyList_GET_SIZE(g->leaves), shape, staging);
+        return is_none(t) ? t : lz_to(t, dtype);
+    }
+    int64_t count = lz_numel(lz_zeros(context, shape, dtype)); /* which refuses a shape that is too large */
+    char *data = count < 0 ? NULL : PyMem_Calloc((size_t)count, lz_dtype_size(dtype));
+    if (!data && count >= 0) PyErr_NoMemory();
+    lz_tensor t = data && read_leaves(g, data, staging, dtype) ? lz_from_data(context, data, shape, dtype) : LZ_NONE;
+    PyMem_Free(data);
+    if (is_none(t)) raise_failure();
     return t;
 }
 
 lz_tensor tensor_from(PyObject *data, lz_dtype dtype) {
     if (is_tensor(data)) return lz_clone(cast_if_asked(lz_detach(handle_of(data)), dtype), LZ_PRESERVE_FORMAT);
-    if (PyObject_CheckBuffer(data)) {
-        Py_buffer buffer;
-        if (PyObject_GetBuffer(data, &buffer, PyBUF_RECORDS_RO)) return LZ_NONE;
-        lz_tensor t = copy_buffer(&buffer);
-        PyBuffer_Release(&buffer);
+    if (!is_builtin_number(data) && is_array(data)) {
+        lz_tensor t = copy_array(data);
         return is_none(t) ? t : cast_if_asked(t, dtype);
     }
-    gathered g = {.numbers = PyList_New(0), .rank = -1};
-    lz_tensor t = g.numbers && gather(&g, data, 0) ? store_numbers(&g, dtype) : LZ_NONE;
-    Py_XDECREF(g.numbers);
+    gathered g = {.leaves = PyList_New(0), .rank = -1};
+    lz_tensor t = g.leaves && gather(&g, data, 0) ? store_leaves(&g, dtype) : LZ_NONE;
+    Py_XDECREF(g.leaves);
     return t;
+}
+
+/* An array is shared where that gives the dtype and the device that are asked for. A NumPy scalar has no memory to
+ * share. */
+static lz_tensor as_tensor(PyObject *data, lz_dtype dtype, const char *device) {
+    if (is_tensor(data)) return cast_if_asked(handle_of(data), dtype);
+    bool is_for_cpu = !strcmp(device ? device : lz_device(context), "cpu");
+    if (!is_for_cpu || is_number(data) || !is_array(data)) return tensor_from(data, dtype);
+    lz_tensor t = share_array(data, true);
+    return is_none(t) ? t : cast_if_asked(t, dtype);
 }
 
 #define ROWS(OP, QUERY) \
     OP(tensor, FUNCTION, "data: object, *, dtype: dtype = None, device: device = None", \
        tensor_from(OBJECT(0), DTYPE(1))) \
     OP(as_tensor, FUNCTION, "data: object, dtype: dtype = None, device: device = None", \
-       is_tensor(OBJECT(0)) ? cast_if_asked(handle_of(OBJECT(0)), DTYPE(1)) : tensor_from(OBJECT(0), DTYPE(1))) \
-    OP(from_numpy, FUNCTION, "array: object", lend(OBJECT(0))) \
+       as_tensor(OBJECT(0), DTYPE(1), STR(2))) \
+    OP(from_numpy, FUNCTION, "array: object", share_array(OBJECT(0), false)) \
     QUERY(end_loan, METHOD, "input: Tensor", none_or_failure(lz_end_loan(TENSOR(0))))
 
 DEFINE_TABLE(data_in_ops, ROWS);

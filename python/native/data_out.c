@@ -43,7 +43,7 @@ PyObject *read_item(lz_tensor t) {
     return dtype == LZ_BOOL ? PyBool_FromLong(integer != 0) : PyLong_FromLongLong(integer);
 }
 
-static bool is_readable(lz_tensor t) {
+bool is_readable(lz_tensor t) {
     if (lz_check(t) != LZ_OK) return raise_failure();
     if (lz_is_nested(t)) PyErr_SetString(PyExc_RuntimeError, "a nested tensor is read by its components; use unbind()");
     return !lz_is_nested(t);
@@ -78,11 +78,9 @@ static PyObject *to_list(lz_tensor t) {
     return list;
 }
 
-static PyObject *to_numpy(const argument *a) {
-    lz_tensor t = TENSOR(0);
-    if (!is_readable(t)) return NULL;
-    if (lz_dtype_of(t) == LZ_BFLOAT16) return PyErr_Format(PyExc_TypeError, "NumPy has no bfloat16; use float() first");
-    PyObject *shape = PyObject_GetAttrString(OBJECT(0), "shape");
+static PyObject *copy_to_numpy(PyObject *tensor, bool is_writable) {
+    lz_tensor t = handle_of(tensor);
+    PyObject *shape = PyObject_GetAttrString(tensor, "shape");
     PyObject *array = call_package("numpy", "empty", Py_BuildValue("Ns", shape, lz_dtype_name(lz_dtype_of(t))));
     Py_buffer buffer;
     if (!array || PyObject_GetBuffer(array, &buffer, PyBUF_CONTIG)) {
@@ -91,14 +89,23 @@ static PyObject *to_numpy(const argument *a) {
     }
     lz_status status = lz_read(t, buffer.buf, (size_t)buffer.len);
     PyBuffer_Release(&buffer);
-    if (status != LZ_OK) Py_SETREF(array, raise_failure());
+    PyObject *done = status != LZ_OK ? raise_failure() : PyObject_CallMethod(array, "setflags", "i", is_writable);
+    if (!done) Py_CLEAR(array);
+    Py_XDECREF(done);
     return array;
 }
 
-/* NumPy casts the array itself. */
-static PyObject *to_array(const argument *a) {
-    if (OBJECT(2) == Py_False) return PyErr_Format(PyExc_ValueError, "a tensor becomes an array only as a copy");
-    return to_numpy(a);
+/* `copy` is NumPy's: True, False, or None to share if that can be. A copy that was not asked for is read-only, since a
+ * write to it would not reach the tensor. */
+static PyObject *to_numpy(PyObject *tensor, PyObject *copy) {
+    lz_tensor t = handle_of(tensor);
+    if (!is_readable(t)) return NULL;
+    if (lz_dtype_of(t) == LZ_BFLOAT16) return PyErr_Format(PyExc_TypeError, "NumPy has no bfloat16; use float() first");
+    if (copy == Py_True) return copy_to_numpy(tensor, true);
+    lz_status status = lz_check(lz_share(t, NULL, NULL));
+    if (status == LZ_OK) return call_package("numpy", "from_dlpack", PyTuple_Pack(1, tensor));
+    if (status != LZ_ERROR_UNSUPPORTED) return raise_failure();
+    return copy == Py_False ? PyErr_Format(PyExc_ValueError, "%s", lz_error(context)) : copy_to_numpy(tensor, false);
 }
 
 static PyObject *format_tensor(const argument *a) {
@@ -124,10 +131,11 @@ static PyObject *are_equal(lz_tensor x, lz_tensor y) {
 #define ROWS(OP, QUERY) \
     QUERY(item, METHOD, "input: Tensor", read_item(TENSOR(0))) \
     QUERY(tolist, METHOD, "input: Tensor", to_list(TENSOR(0))) \
-    QUERY(numpy, METHOD, "input: Tensor", to_numpy(a)) \
+    QUERY(numpy, METHOD, "input: Tensor", to_numpy(OBJECT(0), Py_None)) \
     QUERY(equal, BOTH, "input: Tensor, other: Tensor", are_equal(TENSOR(0), TENSOR(1))) \
     QUERY(eval, BOTH, "input: Tensor", lz_eval(TENSOR(0)) == LZ_OK ? Py_NewRef(OBJECT(0)) : raise_failure()) \
-    QUERY(__array__, METHOD, "input: Tensor, dtype: object = None, copy: object = None", to_array(a)) \
+    QUERY(__array__, METHOD, "input: Tensor, dtype: object = None, copy: object = None", \
+          to_numpy(OBJECT(0), OBJECT(2))) \
     QUERY(__reduce__, METHOD, "input: Tensor", call_package("lazuli._pickling", "reduce", PyTuple_Pack(1, OBJECT(0)))) \
     QUERY(__complex__, METHOD, "input: Tensor", to_complex(TENSOR(0))) \
     QUERY(__format__, METHOD, "input: Tensor, format_spec: str", format_tensor(a))

@@ -27,8 +27,53 @@ static void delete_legacy_wrapper(DLManagedTensor *wrapper) {
     PyMem_RawFree(wrapper);
 }
 
-static PyObject *export_capsule(lz_tensor t, bool is_versioned) {
-    DLManagedTensorVersioned *m = lz_to_dlpack(t);
+/* Memory that a consumer shares. It may let go on any thread and at any time, which a Python object allows for. */
+typedef struct shared_export {
+    DLManagedTensorVersioned managed;
+    int64_t shape[LZ_MAX_RANK], strides[LZ_MAX_RANK];
+    PyObject *holder; /* a Tensor from lz_share */
+} shared_export;
+
+static void end_export(DLManagedTensorVersioned *m) {
+    if (Py_IsInitialized()) {
+        PyGILState_STATE state = PyGILState_Ensure();
+        Py_DECREF(((shared_export *)m)->holder);
+        PyGILState_Release(state);
+    }
+    PyMem_RawFree(m);
+}
+
+/* Replaces the library's export, which is good only inside a call. */
+static DLManagedTensorVersioned *held_by_python(lz_tensor t, DLManagedTensorVersioned *m) {
+    shared_export *e = PyMem_RawMalloc(sizeof *e);
+    PyObject *holder = e ? wrap(lz_share(t, NULL, NULL)) : PyErr_NoMemory();
+    if (holder) {
+        *e = (shared_export){*m, .holder = holder};
+        size_t bytes = sizeof(int64_t) * (size_t)m->dl_tensor.ndim;
+        e->managed.dl_tensor.shape = memcpy(e->shape, m->dl_tensor.shape, bytes);
+        e->managed.dl_tensor.strides = memcpy(e->strides, m->dl_tensor.strides, bytes);
+        e->managed.deleter = end_export;
+    } else {
+        PyMem_RawFree(e);
+    }
+    delete_versioned(m);
+    return holder ? &e->managed : NULL;
+}
+
+/* Not every consumer heeds the read-only flag, so a copy is never given in place of shared memory. */
+static DLManagedTensorVersioned *export_shared(lz_tensor t, bool is_versioned) {
+    DLManagedTensorVersioned *m = lz_share_dlpack(t);
+    if (!m && lz_error_status(context) == LZ_ERROR_UNSUPPORTED && !lz_is_nested(t))
+        PyErr_Format(PyExc_BufferError, "%s; pass copy=True", lz_error(context));
+    if (m && (is_versioned || !(m->flags & DLPACK_FLAG_BITMASK_READ_ONLY))) return held_by_python(t, m);
+    if (m) {
+        delete_versioned(m);
+        PyErr_SetString(PyExc_BufferError, "read-only memory is exported only with DLPack 1.0, or with copy=True");
+    }
+    return NULL;
+}
+
+static PyObject *capsule_of(DLManagedTensorVersioned *m, bool is_versioned) {
     if (!m) return raise_failure();
     DLManagedTensor *wrapper = is_versioned ? NULL : PyMem_RawMalloc(sizeof *wrapper);
     if (wrapper) *wrapper = (DLManagedTensor){m->dl_tensor, m, delete_legacy_wrapper};
@@ -46,8 +91,11 @@ static PyObject *to_dlpack(const argument *a) {
     if (GIVEN(1)) return PyErr_Format(PyExc_ValueError, "the CPU has no streams");
     if (device.count && device.values[0] != kDLCPU)
         return PyErr_Format(PyExc_BufferError, "a tensor is exported only to the CPU");
-    if (OBJECT(4) == Py_False) return PyErr_Format(PyExc_BufferError, "a tensor is exported only as a copy");
-    return export_capsule(TENSOR(0), version.count && version.values[0] >= DLPACK_MAJOR_VERSION);
+    if (lz_check(TENSOR(0)) != LZ_OK) return raise_failure();
+    bool is_versioned = version.count && version.values[0] >= DLPACK_MAJOR_VERSION;
+    bool changes_device = device.count && strcmp(lz_device_of(TENSOR(0)), "cpu") != 0;
+    bool copies = OBJECT(4) == Py_True || (changes_device && !GIVEN(4));
+    return capsule_of(copies ? lz_to_dlpack(TENSOR(0)) : export_shared(TENSOR(0), is_versioned), is_versioned);
 }
 
 /* A producer's deleter can run Python code, so the library gets one that only ends a loan. The loan holds a
@@ -72,10 +120,6 @@ static lz_tensor import_capsule(PyObject *capsule, bool may_copy) {
     void *given = PyCapsule_GetPointer(capsule, name);
     const DLManagedTensorVersioned *versioned = given;
     bool is_known = is_versioned && versioned->version.major == DLPACK_MAJOR_VERSION;
-    if (!may_copy && is_known && versioned->flags & DLPACK_FLAG_BITMASK_READ_ONLY) {
-        PyErr_SetString(PyExc_BufferError, "from_dlpack(): a read-only array is imported only as a copy");
-        return LZ_NONE;
-    }
     import *i = PyMem_RawCalloc(1, sizeof *i);
     PyObject *owner = i ? PyCapsule_New(given, name, destroy_unconsumed) : PyErr_NoMemory();
     if (!owner) {
@@ -93,7 +137,8 @@ static lz_tensor import_capsule(PyObject *capsule, bool may_copy) {
         i->managed.version = versioned->version;
     i->managed.manager_ctx = &i->loan;
     i->managed.deleter = end_import;
-    return lz_from_dlpack(context, &i->managed);
+    return lz_from_dlpack_with(context, &i->managed,
+                               LZ_LOAN_SHARED | (may_copy ? LZ_LOAN_COPY_ON_WRITE : LZ_LOAN_READ_ONLY));
 }
 
 /* ---- Foreign ops ---- */

@@ -1,5 +1,6 @@
 native_sources = files(
     'arguments.c',
+    'arrays.c',
     'compile.c',
     'context.c',
     'data_in.c',

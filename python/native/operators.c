@@ -11,17 +11,17 @@ static PyObject *unary(lz_tensor (*op)(lz_tensor), PyObject *a) {
 }
 
 /* An array is copied. If it were left to NumPy, `x += array` would make `x` an array and write nothing. */
-static bool is_array(PyObject *o) {
+static bool is_numeric_array(PyObject *o) {
     return !is_tensor(o) && PyObject_CheckBuffer(o) && Py_TYPE(o)->tp_as_number && Py_TYPE(o)->tp_as_number->nb_float &&
            !is_number(o);
 }
 
 static bool is_operand(PyObject *o) {
-    return is_tensor(o) || is_number(o) || is_array(o);
+    return is_tensor(o) || is_number(o) || is_numeric_array(o);
 }
 
 static lz_tensor operand_or_array(PyObject *o) {
-    return is_array(o) ? tensor_from(o, LZ_INFER) : operand(o);
+    return is_numeric_array(o) ? tensor_from(o, LZ_INFER) : operand(o);
 }
 
 static PyObject *binary(binary_op op, PyObject *a, PyObject *b, bool assigns) {

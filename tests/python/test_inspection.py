@@ -49,9 +49,10 @@ def on_a_device(function):
         lz.set_default_device("cpu")
 
 
-def lend_twice():
-    first = lz.from_numpy(np.zeros(3)).add_(1)
-    return first, lz.from_numpy(np.zeros(3))
+def end_a_loan():
+    x, pending = lz.from_numpy(np.zeros(3)), lz.ones(2).exp()
+    x.end_loan()
+    return pending
 
 
 def shift(x):
@@ -82,7 +83,8 @@ PLANTED = {
     "SYNC_POSITION": lambda: latest(lambda: lz.ones(5).narrow(0, lz.ones(2).sum().long(), 1)),
     "SYNC_BUDGET": lambda: latest(lambda: reduce(lambda x, _: x.neg(), range(20000), lz.ones(1))),
     "SYNC_PROGRAM": lambda: latest(lambda: lz.compile(lz.exp)(lz.ones(2))),
-    "SYNC_LOAN": lambda: latest(lend_twice),
+    "SYNC_LOAN": lambda: latest(end_a_loan),
+    "SYNC_SHARED": lambda: latest(lambda: lz.from_numpy(np.zeros(3)).add_(1)),
     "SYNC_TRANSFER": lambda: latest(lambda: lz.ones(2).exp().to("opencl:0")),
     "SYNC_COLLECTIVE": lambda: in_a_new_process(RANKS, UCX_TLS="self,sm", FI_PROVIDER="shm"),
     "SYNC_EAGER": lambda: in_a_new_process("lz.ones(2).exp()", LAZULI_EAGER="1"),

@@ -42,7 +42,6 @@ def test_an_import_is_a_loan_that_ends_with_the_tensor():
     array = np.zeros(3, np.float32)
     alive, ours = weakref.ref(array), lz.from_dlpack(array)
     ours += 2
-    lz.sync()
     assert array.tolist() == [2, 2, 2]
     del array
     assert alive() is not None
@@ -60,25 +59,24 @@ def test_read_only_and_copied_imports_leave_their_source_alone():
     assert frozen.tolist() == copied.tolist() == [1, 1, 1]
 
 
-def test_an_import_that_may_not_copy_borrows_or_is_refused():
+def test_an_import_that_may_not_copy_borrows_and_refuses_writes_to_read_only_memory():
     array = np.ones(3)
     assert lz.from_dlpack(array, copy=False).add_(1).tolist() == array.tolist() == [2, 2, 2]
     array.flags.writeable = False
     for source in (array, array.__dlpack__(max_version=(1, 0))):
-        with pytest.raises(BufferError, match="read-only"):
-            lz.from_dlpack(source, copy=False)
-        assert lz.from_dlpack(source).tolist() == [2, 2, 2]
+        ours = lz.from_dlpack(source, copy=False)
+        with pytest.raises(RuntimeError, match="read-only"):
+            ours.add_(1)
+        assert ours.tolist() == [2, 2, 2]
 
 
-def test_an_export_never_changes_under_its_holder():
+def test_a_copied_export_never_changes_under_its_holder():
     ours = lz.ones(4)
-    held = np.from_dlpack(ours)
+    held = np.from_dlpack(ours, copy=True)
     ours.mul_(3)
     held[0] = 7
     assert (ours.tolist(), held.tolist()) == ([3] * 4, [7, 1, 1, 1])
     assert ours.__dlpack_device__() == (1, 0)
-    with pytest.raises(BufferError, match="only as a copy"):
-        np.from_dlpack(ours, copy=False)
 
 
 def test_unversioned_capsules_work_once():
