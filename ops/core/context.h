@@ -131,6 +131,7 @@ struct storage {
     lz_tensor error;
     bool is_urgent;
     storage *next_urgent;
+    storage *stands_for; /* for a transformed argument, while its function runs: the caller's storage */
 };
 
 /* A storage with one reference, for a node that no other storage holds. */
@@ -306,6 +307,8 @@ typedef struct device_state {
 enum { HOST = 1, MAX_DEVICES = 16 }; /* a `place` is a context's number for a device, from 1 */
 enum { NODE_BUDGET = 1 << 14, BYTE_BUDGET = 1 << 28 };
 
+enum { WATCH_ALIASES = 1 };
+
 typedef struct trace trace;
 typedef struct run_state run_state;
 
@@ -335,6 +338,8 @@ struct lz_context {
     /* A new epoch starts whenever a transform or a trace opens. */
     uint64_t epoch, trace_epoch, level_epochs[MAX_LEVELS];
     uint32_t batched_levels;
+    struct invocation *innermost_call; /* of the transforms whose functions are running */
+    unsigned watches;            /* who must hear of each use of a tensor */
     trace *trace;
     int composite_depth;
     const char *composite_name;
@@ -394,6 +399,13 @@ static inline lz_tensor op_finish(lz_context *ctx, lz_tensor result) {
     if (UNLIKELY(ctx->loans.urgent) && !ctx->composite_depth) result = finish_urgent(ctx, result);
     return UNLIKELY(ctx->nodes.pending > ctx->flush_at) ? sync_flush(ctx, result) : result;
 }
+
+/* ---- What the rest needs of transforms: see ops/transforms/aliases.c ---- */
+
+void aliases_note_write(lz_context *ctx, const storage *written);
+
+/* Brings `s` up to date with the writes to its aliases. */
+bool aliases_prepare_use(lz_context *ctx, const storage *s);
 
 /* ---- What the rest needs of compiled programs ---- */
 

@@ -95,6 +95,10 @@ static bool is_in_reach(const lz_context *ctx, const storage *s) {
     return traits_are_in_reach(ctx, s->value->traits, s->set_in);
 }
 
+static tensor *watched(lz_context *ctx, tensor *t) {
+    return t && ctx->watches & WATCH_ALIASES && !aliases_prepare_use(ctx, t->storage) ? NULL : t;
+}
+
 __attribute__((noinline)) static tensor *unusual_argument(lz_tensor t, slot *s) {
     lz_context *ctx = t.context;
     if (!ctx) return NULL;
@@ -105,14 +109,16 @@ __attribute__((noinline)) static tensor *unusual_argument(lz_tensor t, slot *s) 
     else if (!s->tensor.storage->value)
         error_pass_on(ctx, s->tensor.storage->error);
     else if (is_in_reach(ctx, s->tensor.storage))
-        return s->made_in < ctx->trace_epoch ? trace_capture(ctx, s) : &s->tensor;
+        return watched(ctx, s->made_in < ctx->trace_epoch ? trace_capture(ctx, s) : &s->tensor);
     return NULL;
 }
 
 tensor *op_argument(lz_tensor t) {
     slot *s = live_slot(t);
     const node *value = s && s->tensor.storage ? s->tensor.storage->value : NULL;
-    if (LIKELY(value && !(value->traits & TRAIT_TRANSIENT) && s->made_in >= t.context->trace_epoch)) return &s->tensor;
+    if (LIKELY(value && !(value->traits & TRAIT_TRANSIENT) && s->made_in >= t.context->trace_epoch &&
+               !t.context->watches))
+        return &s->tensor;
     return unusual_argument(t, s);
 }
 

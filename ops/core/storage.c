@@ -127,6 +127,7 @@ bool storage_write(lz_context *ctx, storage *s, node *value) {
         node_retain(s->history[s->history_count++] = s->value);
     }
     replace_value(ctx, s, value);
+    if (UNLIKELY(ctx->innermost_call)) aliases_note_write(ctx, s);
     return true;
 }
 

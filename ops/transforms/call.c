@@ -38,8 +38,8 @@ lz_tensor layout_result(workspace *w, const layout *l, node *value) {
                      &(result_options){l->order, .is_nested = l->is_nested, .is_number = l->is_number});
 }
 
-bool call_begin(call *c, lz_context *ctx, const char *name, lz_function f, const lz_tensor *args, int count) {
-    *c = (call){workspace_begin(ctx, name), lz_scope_begin(ctx)};
+bool call_begin(invocation *c, lz_context *ctx, const char *name, lz_function f, const lz_tensor *args, int count) {
+    *c = (invocation){workspace_begin(ctx, name), lz_scope_begin(ctx)};
     workspace *w = &c->work;
     if (!f.call) return REFUSE(w, LZ_ERROR_ARGUMENT, "the function is NULL");
     if (count < 0 || (count && !args)) return REFUSE(w, LZ_ERROR_ARGUMENT, "the list of arguments is invalid");
@@ -49,38 +49,92 @@ bool call_begin(call *c, lz_context *ctx, const char *name, lz_function f, const
     for (; c->count < count; c->count++) {
         const tensor *t = op_argument_in(ctx, args[c->count]);
         if (!t) return workspace_failed(w);
-        c->arguments[c->count] =
-            (argument){op_view(name, t), .given = t->storage, .layout = layout_of(t), .written = NO_ENTRY};
+        c->arguments[c->count] = (argument){op_view(name, t),     .given = t->storage, .layout = layout_of(t),
+                                            .batch_dim = NO_AXIS, .outer_view = *t,    .written = NO_ENTRY};
         if (lz_check(c->arguments[c->count].outer)) return false;
     }
     return true;
 }
 
-bool call_open(call *c, level description) {
+bool call_open(invocation *c, level description) {
     c->tape = (tape){&c->work.arena, level_open(c->work.context, description)};
     c->is_open = c->tape.level >= 0;
     return c->is_open || workspace_failed(&c->work);
 }
 
-void call_close(call *c) {
+void call_close(invocation *c) {
     if (c->is_open) level_close(c->work.context);
     c->is_open = false;
 }
 
-bool call_mark(call *c, int i, node *value, bool is_batched) {
+bool call_mark(invocation *c, int i, const tensor *source) {
     argument *a = &c->arguments[i];
-    a->marker = ir_marker(workspace_builder(&c->work), value, c->tape.level, is_batched);
+    a->source = *source;
+    a->marker = ir_marker(workspace_builder(&c->work), tensor_read(source), c->tape.level, a->batch_dim != NO_AXIS);
     if (!a->marker) return workspace_failed(&c->work);
     node_retain(a->marker);
     a->inner = layout_result(&c->work, &a->layout, a->marker);
     if (lz_check(a->inner)) return false;
-    a->fresh = op_argument(a->inner)->storage;
-    node_retain(a->first_value = storage_value(op_argument(a->inner)));
+    a->inner_view = a->target = *op_argument(a->inner);
+    a->fresh = a->target.storage;
+    node_retain(a->agreed_value = storage_value(&a->target));
+    return true;
+}
+
+node *argument_update(invocation *c, const argument *a, node *value, bool is_batched) {
+    if (a->batch_dim == NO_AXIS) return value;
+    builder *b = workspace_builder(&c->work);
+    const view_info *view = &a->outer_view.view;
+    axis_set kept = first_axes(view->rank) & ~(is_batched ? 0 : axis_bit(a->batch_dim));
+    return ir_broadcast(b, is_batched ? ir_move_axis(b, value, 0, a->batch_dim) : value, view->rank, view->sizes, kept);
+}
+
+int viewed_argument(const invocation *c, const tensor *t) {
+    for (int i = 0; i < c->count; i++)
+        if (c->arguments[i].fresh == t->storage) return i;
+    return -1;
+}
+
+/* The strides of `view` once each axis in `joined` is one with the next, if they step evenly. */
+static bool merge_strides(symbols *s, const view_info *view, axis_set joined, extent *strides) {
+    bool has_stride = false; /* whether the axes that are being joined have had a size other than 1 */
+    for (int i = 0, count = 0; i < view->rank; i++) {
+        if (!i || !has_axis(joined, i - 1)) {
+            strides[count++] = view->strides[i];
+            has_stride = false;
+        }
+        if (extent_is(view->sizes[i], 1)) continue;
+        if (has_stride && !extent_equal(s, strides[count - 1], extent_mul(s, view->sizes[i], view->strides[i])))
+            return false;
+        strides[count - 1] = view->strides[i];
+        has_stride = true;
+    }
+    return true;
+}
+
+bool view_outside(const argument *a, const tensor *like, tensor *t) {
+    if (like->is_nested || like->dtype != t->dtype) return false;
+    symbols *s = symbols_of(t);
+    view_info in_memory_order = {.rank = like->view.rank};
+    for (int i = 0; i < like->view.rank; i++) {
+        in_memory_order.sizes[i] = like->view.sizes[a->layout.order[i]];
+        in_memory_order.strides[i] = like->view.strides[a->layout.order[i]];
+    }
+    axis_map map;
+    extent strides[LZ_MAX_RANK];
+    axis_set joined = view_resolve(s, &t->view, in_memory_order.rank, in_memory_order.sizes, &map);
+    if (!merge_strides(s, &in_memory_order, joined, strides)) return false;
+    map_addresses(s, &map, strides, &t->view);
+    t->view.offset = extent_add(s, t->view.offset, like->view.offset);
+    t->storage = like->storage;
+    t->is_conjugated ^= like->is_conjugated;
+    t->is_negated ^= like->is_negated;
+    t->detached_levels |= like->detached_levels;
     return true;
 }
 
 static void collect(void *state) {
-    call *c = state;
+    invocation *c = state;
     c->results = ARENA_NEW(&c->work.arena, result, c->result_count);
     for (int i = 0; i < c->result_count; i++) {
         const tensor *t = op_argument(c->handles[i]);
@@ -88,12 +142,13 @@ static void collect(void *state) {
     }
     for (argument *a = c->arguments; a < c->arguments + c->count; a++) {
         const tensor *inner = is_none(a->inner) ? NULL : op_argument(a->inner);
-        if (inner && storage_value(inner) != a->first_value)
+        if (inner && storage_value(inner) != a->agreed_value)
             a->written = tape_add(&c->tape, workspace_hold(&c->work, tensor_read(inner)));
+        a->is_changed |= a->written != NO_ENTRY;
     }
 }
 
-bool call_invoke(call *c, lz_function f, int capacity) {
+bool call_invoke(invocation *c, lz_function f, int capacity) {
     workspace *w = &c->work;
     lz_tensor *passed = ARENA_NEW(&w->arena, lz_tensor, c->count);
     if (!passed) return workspace_failed(w);
@@ -103,7 +158,9 @@ bool call_invoke(call *c, lz_function f, int capacity) {
         if (lz_check(passed[i])) return false;
     }
 
+    aliases_begin(c);
     int count = call_function(w->context, f, passed, c->count, c->handles);
+    aliases_end(c);
     if (count < 0) return workspace_failed(w);
     if (count > capacity) return REFUSE(w, LZ_ERROR_ARGUMENT, "there are %d results, but room for %d", count, capacity);
     for (const argument *a = c->arguments; a < c->arguments + c->count; a++)
@@ -112,7 +169,7 @@ bool call_invoke(call *c, lz_function f, int capacity) {
     return workspace_build(w, collect, c);
 }
 
-bool call_replace_result(call *c, int i, tensor description, node *value) {
+bool call_replace_result(invocation *c, int i, tensor description, node *value) {
     result *r = &c->results[i];
     for (const result *earlier = c->results; value && !r->new_storage && earlier < r; earlier++)
         if (earlier->storage == r->storage) r->new_storage = earlier->new_storage;
@@ -127,7 +184,7 @@ bool call_replace_result(call *c, int i, tensor description, node *value) {
     return !lz_check(c->handles[i]);
 }
 
-static bool write_back(call *c) {
+static bool write_back(invocation *c) {
     for (const argument *a = c->arguments; a < c->arguments + c->count; a++) {
         if (!a->update || !lz_check(op_write(a->outer, c->work.name, a->update, false))) continue;
         lz_check_writes(c->work.context); /* so that the next sync does not report it again */
@@ -137,7 +194,7 @@ static bool write_back(call *c) {
 }
 
 /* What stands for a storage of the function's once the call is over. */
-static storage *storage_outside(const call *c, storage *inside) {
+static storage *storage_outside(const invocation *c, storage *inside) {
     for (const argument *a = c->arguments; a < c->arguments + c->count; a++)
         if (a->fresh == inside) return a->given;
     for (const result *r = c->results; r < c->results + c->result_count; r++)
@@ -146,7 +203,7 @@ static storage *storage_outside(const call *c, storage *inside) {
 }
 
 /* A result that was a lookup stays one in its new storage. */
-static bool pass_on_lookups(call *c) {
+static bool pass_on_lookups(invocation *c) {
     lz_context *ctx = c->work.context;
     for (const result *r = c->results; r < c->results + c->result_count; r++) {
         storage *source = lookup_source(ctx, r->description.storage);
@@ -156,12 +213,12 @@ static bool pass_on_lookups(call *c) {
     return true;
 }
 
-int call_leave(call *c, bool is_well, lz_tensor *results) {
+int call_leave(invocation *c, bool is_well, lz_tensor *results) {
     call_close(c);
     is_well = is_well && write_back(c) && pass_on_lookups(c);
     for (argument *a = c->arguments; a && a < c->arguments + c->count; a++) {
         if (a->marker) node_release(c->work.context, a->marker);
-        if (a->first_value) node_release(c->work.context, a->first_value);
+        if (a->agreed_value) node_release(c->work.context, a->agreed_value);
     }
     int handed = is_well && results ? c->result_count : 0;
     for (int i = 0; i < handed; i++) lz_keep(c->handles[i]);

@@ -1,8 +1,9 @@
 /* Calling a function inside a transform: what vmap and the derivatives share.
  *
  * Each transformed argument gets a fresh storage that holds a marker, so a tensor that the function also
- * closes over stays apart from it. Afterwards the nodes that depend on the markers are on a tape. The
- * transform rebuilds them, and gives the results and the written arguments their new values.
+ * closes over has no derivative or batch of its own; aliases.c keeps their values in step. Afterwards the nodes that
+ * depend on the markers are on a tape. The transform rebuilds them, and gives the results and the written arguments
+ * their new values.
  *
  * A function here that returns false has reported the error, as the context's latest.
  */
@@ -52,9 +53,15 @@ typedef struct argument {
     lz_tensor outer, inner; /* the call's own handles; `inner` is none if the argument is not transformed */
     storage *given, *fresh; /* their storages */
     layout layout;
-    node *marker, *first_value; /* the latter is what the fresh storage held before the call */
-    int written;                /* the entry of its final value, or NO_ENTRY if the function left it alone */
-    node *update;               /* set by the transform: what to write to `outer` */
+    int batch_dim;                 /* of `outer`; NO_AXIS unless it is mapped */
+    tensor outer_view, inner_view; /* what those handles describe */
+    tensor source, target;         /* what the marker reads, with any batch first, and all of the fresh storage */
+    node *marker;
+    node *agreed_value; /* what the fresh storage held when it last agreed with the caller's */
+    bool is_changed;    /* the fresh storage no longer holds what it first did */
+    bool is_stale;      /* the caller's has been written since */
+    int written;        /* the entry of its final value, or NO_ENTRY if the caller has that already */
+    node *update;       /* set by the transform: what to write to `outer` */
 } argument;
 
 typedef struct result {
@@ -63,38 +70,53 @@ typedef struct result {
     storage *new_storage;
 } result;
 
-typedef struct call {
+typedef struct invocation {
     workspace work;
     lz_scope scope;
-    bool is_open; /* whether the level is */
+    struct invocation *outer; /* the one whose function made this call */
+    bool is_open;       /* whether the level is */
     tape tape;
     int count, result_count;
     argument *arguments;
     result *results;
     lz_tensor *handles; /* of the results: at first the function's, which the transform then replaces */
-} call;
+} invocation;
 
 /* Every call_begin is followed by call_leave and then by workspace_end, whatever it returns. */
-bool call_begin(call *c, lz_context *ctx, const char *name, lz_function f, const lz_tensor *args, int count);
-bool call_open(call *c, level description);
+bool call_begin(invocation *c, lz_context *ctx, const char *name, lz_function f, const lz_tensor *args, int count);
+bool call_open(invocation *c, level description);
 
-/* Gives argument `i` its fresh storage, in its `layout`, with a marker on `value`. */
-bool call_mark(call *c, int i, node *value, bool is_batched);
+/* Gives argument `i` its fresh storage, in its `layout`, with a marker on the value of `source`. */
+bool call_mark(invocation *c, int i, const tensor *source);
+
+/* Bracket the running of the function. */
+void aliases_begin(invocation *c);
+void aliases_end(invocation *c);
+
+/* What to write to the caller's tensor, given the argument's value as it is outside the call. */
+node *argument_update(invocation *c, const argument *a, node *value, bool is_batched);
+
+/* The index of the argument whose fresh storage `t` is a view of, or -1. */
+int viewed_argument(const invocation *c, const tensor *t);
+
+/* Makes `t`, a view of the argument's fresh storage, the same view of `like`, which has the shape of its source less
+ * any batch. Returns false if no strides describe that. */
+bool view_outside(const argument *a, const tensor *like, tensor *t);
 
 /* Runs `f`, checks its results, and fills the tape. */
-bool call_invoke(call *c, lz_function f, int capacity);
-void call_close(call *c);
+bool call_invoke(invocation *c, lz_function f, int capacity);
+void call_close(invocation *c);
 
-static inline bool result_is_inside(const call *c, int i) {
+static inline bool result_is_inside(const invocation *c, int i) {
     return c->tape.entries.items[c->results[i].storage].is_inside;
 }
 
 /* Replaces result `i` by `description`. With a `value`, that is over a new storage which holds it, and
  * which results that shared their storage share again. */
-bool call_replace_result(call *c, int i, tensor description, node *value);
+bool call_replace_result(invocation *c, int i, tensor description, node *value);
 
 /* If `is_well`, writes the updates and hands the results to the caller's scope; `results` may be NULL
  * to drop them. Returns their number, or -1. */
-int call_leave(call *c, bool is_well, lz_tensor *results);
+int call_leave(invocation *c, bool is_well, lz_tensor *results);
 
 #endif

@@ -1,4 +1,5 @@
 /* lz_jvp, lz_vjp and lz_grad. */
+#include "ops/core/context.h"
 #include "ops/transforms/linearize.h"
 
 /* One propagation through a linearized function. */
@@ -6,6 +7,7 @@ typedef struct pass {
     workspace work;
     const lz_pullback *function;
     node **seeds, **derivatives;
+    node **tangent_storages; /* forward mode: what the storage of each given tangent held */
 } pass;
 
 /* Reads tangents or cotangents, of which LZ_NONE is zero, into p->seeds. */
@@ -13,15 +15,15 @@ static bool read_seeds(pass *p, const char *what, const lz_tensor *given, int co
     workspace *w = &p->work;
     if (count && !given) return REFUSE(w, LZ_ERROR_ARGUMENT, "the list of %ss is NULL", what);
     p->seeds = ARENA_NEW(&w->arena, node *, count);
-    w->held.items = ARENA_NEW(&w->arena, node *, count);
+    w->held.items = ARENA_NEW(&w->arena, node *, 2 * count);
     if (!p->seeds || !w->held.items) return workspace_failed(w);
-    w->held.capacity = count; /* so that holding the seeds cannot fail */
+    w->held.capacity = 2 * count; /* so that holding the seeds and their storages' values cannot fail */
     for (int i = 0; i < count; i++) {
         if (is_none(given[i])) continue;
         if (!(p->seeds[i] = tensor_read(op_argument_in(w->context, given[i])))) return workspace_failed(w);
         workspace_hold(w, p->seeds[i]);
     }
-    return true;
+    return snapshot_loans(w->context, p->seeds, count, true) || workspace_failed(w);
 }
 
 static bool seed_fits(workspace *w, const char *what, int i, const node *seed, lz_dtype dtype, int rank,
@@ -40,7 +42,7 @@ static bool seed_fits(workspace *w, const char *what, int i, const node *seed, l
 /* A result that moves gets the tangent of its whole storage, so that the same view info serves for both. */
 static void build_tangents(void *state) {
     pass *p = state;
-    const call *c = &p->function->call;
+    const invocation *c = &p->function->call;
     node **tangents = propagate(&p->work, p->function, p->seeds, false);
     p->derivatives = ARENA_NEW(&p->work.arena, node *, c->result_count);
     for (int i = 0; i < c->result_count; i++) {
@@ -51,14 +53,28 @@ static void build_tangents(void *state) {
     }
 }
 
-static lz_tensor tangent_result(pass *p, int i, lz_tensor base) {
+/* The tangent of a view of an argument is that view of the given tangent, unless the function wrote to either. */
+static bool view_of_tangent(const pass *p, const lz_tensor *tangents, tensor *t) {
+    const invocation *c = &p->function->call;
+    int index = viewed_argument(c, t);
+    if (index < 0 || !p->tangent_storages[index] || t->detached_levels >> c->tape.level) return false;
+    const argument *a = &c->arguments[index];
+    const tensor *given = op_argument(tangents[index]);
+    return given && !a->is_changed && !given->is_number && storage_value(given) == p->tangent_storages[index] &&
+           view_outside(a, given, t);
+}
+
+static lz_tensor tangent_result(pass *p, int i, const lz_tensor *tangents) {
     workspace *w = &p->work;
-    tensor description = *op_argument(base);
+    const invocation *c = &p->function->call;
+    tensor description = c->results[i].description;
     layout compact = layout_of(&description);
-    if (!result_is_inside(&p->function->call, i)) return layout_result(w, &compact, p->derivatives[i]);
+    if (!result_is_inside(c, i)) return layout_result(w, &compact, p->derivatives[i]);
+    if (view_of_tangent(p, tangents, &description)) return op_view(w->name, &description);
     lz_tensor tangent = op_result(w->context, w->name, p->derivatives[i], NULL);
     if (lz_check(tangent)) return tangent;
     description.storage = op_argument(tangent)->storage;
+    description.detached_levels &= first_axes(c->tape.level);
     return op_redescribe(tangent, w->name, &description);
 }
 
@@ -66,7 +82,10 @@ static lz_tensor tangent_result(pass *p, int i, lz_tensor base) {
 static bool read_tangents(pass *p, const lz_tensor *args, const lz_tensor *tangents, int count) {
     if (count < 0 || (count && !args)) return REFUSE(&p->work, LZ_ERROR_ARGUMENT, "the list of arguments is invalid");
     if (!read_seeds(p, "tangent", tangents, count)) return false;
+    if (!(p->tangent_storages = ARENA_NEW(&p->work.arena, node *, count))) return workspace_failed(&p->work);
     for (int i = 0; i < count; i++) {
+        const tensor *given = p->seeds[i] ? op_argument(tangents[i]) : NULL;
+        if (given) p->tangent_storages[i] = workspace_hold(&p->work, storage_value(given));
         const tensor *t = op_argument_in(p->work.context, args[i]);
         if (!t) return workspace_failed(&p->work);
         if (kind_of(t->dtype) >= KIND_FLOAT &&
@@ -87,7 +106,7 @@ int lz_jvp(lz_context *ctx, lz_function f, const lz_tensor *args, const lz_tenso
             : -1;
     bool is_well = result_count >= 0 && workspace_build(&p.work, build_tangents, &p);
     for (int i = 0; is_well && i < result_count; i++)
-        is_well = !lz_check(result_tangents[i] = tangent_result(&p, i, results[i]));
+        is_well = !lz_check(result_tangents[i] = tangent_result(&p, i, tangents));
     workspace_end(&function.call.work);
     workspace_end(&p.work);
     return is_well ? result_count : -1;
@@ -107,7 +126,7 @@ static void build_gradients(void *state) {
 }
 
 static bool give_gradients(pass *p, void (*build)(void *state), lz_tensor *gradients) {
-    const call *c = &p->function->call;
+    const invocation *c = &p->function->call;
     if (c->count && !gradients) return REFUSE(&p->work, LZ_ERROR_ARGUMENT, "the list of gradients is NULL");
     if (!workspace_build(&p->work, build, p)) return false;
     for (int i = 0; i < c->count; i++)
@@ -122,7 +141,11 @@ int lz_vjp(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_
     if (!pullback) return REFUSE(&w, LZ_ERROR_ARGUMENT, "the place for the pullback is NULL") - 1;
     if (!(*pullback = memory_zeroed(sizeof **pullback))) return REFUSE(&w, LZ_ERROR_MEMORY, "out of memory") - 1;
     int result_count = linearize(*pullback, ctx, "vjp", f, args, count, results, results ? capacity : 0);
-    if (result_count >= 0) return result_count;
+    if (result_count >= 0) {
+        const lz_pullback *made = *pullback;
+        if (snapshot_loans(ctx, made->primals, made->call.tape.entries.count, false)) return result_count;
+        workspace_failed(&w);
+    }
     lz_pullback_destroy(*pullback);
     *pullback = NULL;
     return -1;

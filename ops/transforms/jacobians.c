@@ -94,7 +94,7 @@ static bool give_blocks(jacobians *j, int count, lz_tensor *results) {
 
 /* Returns how many tensors it gave: the Jacobians, and then the last `aux_count` of the function's `values`. */
 static int give_results(jacobians *j, const lz_tensor *values, int aux_count, lz_tensor *results, int capacity) {
-    const call *c = &j->function.call;
+    const invocation *c = &j->function.call;
     if (aux_count < 0 || aux_count > c->result_count)
         return REFUSE(&j->work, LZ_ERROR_ARGUMENT, "%d of %d results cannot be aux", aux_count, c->result_count) - 1;
     j->result_count = c->result_count - aux_count;

@@ -2,7 +2,7 @@
 
 static void replay(void *state) {
     lz_pullback *p = state;
-    call *c = &p->call;
+    invocation *c = &p->call;
     workspace *w = &c->work;
     p->inputs = ARENA_NEW(&w->arena, int, c->count);
     p->outputs = ARENA_NEW(&w->arena, int, c->result_count);
@@ -17,7 +17,7 @@ static void replay(void *state) {
 }
 
 static bool record(lz_pullback *p, lz_function f, int capacity) {
-    call *c = &p->call;
+    invocation *c = &p->call;
     if (!call_open(c, (level){0})) return false;
     for (int i = 0; i < c->count; i++) {
         const tensor *t = op_argument(c->arguments[i].outer);
@@ -25,13 +25,16 @@ static bool record(lz_pullback *p, lz_function f, int capacity) {
             return REFUSE(&c->work, LZ_ERROR_ARGUMENT,
                           "argument %d is %s, but only floating-point and complex tensors have derivatives", i,
                           lz_dtype_name(t->dtype));
-        if (!call_mark(c, i, tensor_read(t), false)) return false;
+        if (!call_mark(c, i, t)) return false;
     }
     if (!call_invoke(c, f, capacity) || !workspace_build(&c->work, replay, p)) return false;
     call_close(c);
     for (int i = 0; i < c->result_count; i++) {
-        const result *r = &c->results[i];
-        if (result_is_inside(c, i) && !call_replace_result(c, i, r->description, p->primals[r->storage])) return false;
+        tensor t = c->results[i].description;
+        int viewed = viewed_argument(c, &t);
+        bool is_view = viewed >= 0 && view_outside(&c->arguments[viewed], &c->arguments[viewed].source, &t);
+        node *value = is_view ? NULL : p->primals[c->results[i].storage];
+        if ((is_view || result_is_inside(c, i)) && !call_replace_result(c, i, t, value)) return false;
     }
     return true;
 }

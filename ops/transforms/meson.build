@@ -1,4 +1,5 @@
 sources += files(
+    'aliases.c',
     'call.c',
     'derivatives.c',
     'jacobians.c',

@@ -3,15 +3,9 @@
 
 #include "ops/transforms/call.h"
 
-typedef struct mapped_argument {
-    int dim;          /* NO_AXIS if it is not mapped */
-    view_info window; /* the batch and then the fresh storage's axes, as a view of the caller's storage */
-} mapped_argument;
-
 typedef struct mapping {
-    call call;
+    invocation call;
     extent size;
-    mapped_argument *arguments;
     /* For each result, its storage's value for every example. NULL for a tensor from outside, which is expanded;
      * one that the function made, as with zeros_like, must be writable for each example. */
     node **storages;
@@ -30,12 +24,12 @@ static bool choose_dim(workspace *w, const char *what, lz_ints dims, int i, int 
 }
 
 static bool find_batch(mapping *m, lz_ints in_dims) {
-    call *c = &m->call;
+    invocation *c = &m->call;
     workspace *w = &c->work;
     int first = -1;
     for (int i = 0; i < c->count; i++) {
         const tensor *t = op_argument(c->arguments[i].outer);
-        int *dim = &m->arguments[i].dim;
+        int *dim = &c->arguments[i].batch_dim;
         if (!choose_dim(w, "argument", in_dims, i, c->count, t->view.rank, dim)) return false;
         if (*dim == NO_AXIS) continue;
         symbols *s = symbols_of(t);
@@ -85,38 +79,26 @@ static bool find_slabs(tensor *example, extent batch_stride, view_info *window) 
 }
 
 static bool mark_argument(mapping *m, int i) {
-    call *c = &m->call;
+    invocation *c = &m->call;
     argument *a = &c->arguments[i];
-    mapped_argument *mapped = &m->arguments[i];
     const tensor *outer = op_argument(a->outer);
-    tensor example = *outer, batch = *outer;
-    extent size = outer->view.sizes[mapped->dim], stride = outer->view.strides[mapped->dim];
-    drop_dimension(&example.view, mapped->dim);
-
-    bool has_slabs = find_slabs(&example, stride, &mapped->window);
-    if (has_slabs) {
-        batch.view = mapped->window;
-        a->layout = layout_of(&batch);
-    } else {
-        batch.view = mapped->window = example.view;
-        a->layout = layout_of(&example);
-        for (int axis = 0; axis < example.view.rank; axis++) {
-            mapped->window.sizes[axis] = example.view.sizes[a->layout.order[axis]];
-            mapped->window.strides[axis] = example.view.strides[a->layout.order[axis]];
-        }
-    }
-    add_dimension(&batch.view, 0, size, stride);
-    add_dimension(&mapped->window, 0, size, stride);
-    if (!call_mark(c, i, tensor_read(&batch), true)) return false;
-
-    tensor inner = *op_argument(a->inner);
-    inner.view = example.view;
-    return !has_slabs || !lz_check(op_redescribe(a->inner, c->work.name, &inner));
+    if (!outer) return workspace_failed(&c->work);
+    tensor example = *outer, source = *outer;
+    extent size = outer->view.sizes[a->batch_dim], stride = outer->view.strides[a->batch_dim];
+    drop_dimension(&example.view, a->batch_dim);
+    bool has_slabs = find_slabs(&example, stride, &source.view);
+    if (!has_slabs) source.view = example.view;
+    a->layout = layout_of(&source);
+    add_dimension(&source.view, 0, size, stride);
+    if (!call_mark(c, i, &source)) return false;
+    if (!has_slabs) return true;
+    a->inner_view.view = example.view;
+    return !lz_check(op_redescribe(a->inner, c->work.name, &a->inner_view));
 }
 
 static void batch_tape(void *state) {
     mapping *m = state;
-    call *c = &m->call;
+    invocation *c = &m->call;
     builder *b = workspace_builder(&c->work);
     node **values = tape_vmap(b, &c->tape, &m->size);
     m->storages = ARENA_NEW(&c->work.arena, node *, c->result_count);
@@ -130,38 +112,26 @@ static void batch_tape(void *state) {
     for (int i = 0; i < c->count; i++) {
         argument *a = &c->arguments[i];
         if (a->written == NO_ENTRY) continue;
-        const view_info *view = &op_argument(a->outer)->view;
-        int dim = m->arguments[i].dim;
         bool is_batched = c->tape.entries.items[a->written].is_inside;
-        node *value = is_batched ? ir_move_axis(b, values[a->written], 0, dim) : values[a->written];
-        axis_set kept = first_axes(view->rank) & ~(is_batched ? 0 : axis_bit(dim));
-        a->update = workspace_hold(&c->work, ir_broadcast(b, value, view->rank, view->sizes, kept));
+        a->update = workspace_hold(&c->work, argument_update(c, a, values[a->written], is_batched));
     }
 }
 
 /* If `t` is a view of a mapped argument that strides can describe, makes it that view of the caller's
  * tensor, and sets the stride between examples. */
-static bool view_of_argument(mapping *m, tensor *t, extent *stride) {
-    for (int i = 0; i < m->call.count; i++) {
-        if (m->call.arguments[i].fresh != t->storage) continue;
-        const tensor *outer = op_argument(m->call.arguments[i].outer);
-        const view_info *window = &m->arguments[i].window;
-        axis_map map;
-        if (outer->is_nested || outer->is_conjugated || outer->is_negated || outer->dtype != t->dtype ||
-            view_resolve(symbols_of(t), &t->view, window->rank - 1, window->sizes + 1, &map))
-            return false;
-        map_addresses(symbols_of(t), &map, window->strides + 1, &t->view);
-        t->view.offset = extent_add(symbols_of(t), t->view.offset, window->offset);
-        t->storage = outer->storage;
-        t->detached_levels |= outer->detached_levels;
-        *stride = window->strides[0];
-        return true;
-    }
-    return false;
+static bool view_of_argument(const invocation *c, tensor *t, extent *stride) {
+    int index = viewed_argument(c, t);
+    if (index < 0) return false;
+    const argument *a = &c->arguments[index];
+    tensor first_example = a->source;
+    drop_dimension(&first_example.view, 0);
+    if (!view_outside(a, &first_example, t)) return false;
+    *stride = a->source.view.strides[0];
+    return true;
 }
 
 static bool batch_result(mapping *m, int i, lz_ints out_dims) {
-    call *c = &m->call;
+    invocation *c = &m->call;
     workspace *w = &c->work;
     tensor t = c->results[i].description;
     node *value = m->storages[i];
@@ -174,21 +144,19 @@ static bool batch_result(mapping *m, int i, lz_ints out_dims) {
     if (t.is_nested && dim == 0)
         return REFUSE(w, LZ_ERROR_ARGUMENT, "result %d is nested, so its batch must come after dimension 0", i);
     extent stride = value ? tensor_storage_volume(&t) : extent_of(0);
-    if (view_of_argument(m, &t, &stride)) value = NULL;
+    if (view_of_argument(c, &t, &stride)) value = NULL;
     add_dimension(&t.view, dim, m->size, stride);
     t.is_number = false;
     return call_replace_result(c, i, t, value);
 }
 
 static bool map_function(mapping *m, lz_function f, lz_vmap_options options, int capacity) {
-    call *c = &m->call;
+    invocation *c = &m->call;
     if (options.randomness < LZ_RANDOM_ERROR || options.randomness > LZ_RANDOM_DIFFERENT)
         return REFUSE(&c->work, LZ_ERROR_ARGUMENT, "the randomness is not one of lz_randomness");
-    m->arguments = ARENA_NEW(&c->work.arena, mapped_argument, c->count);
-    if (!m->arguments) return workspace_failed(&c->work);
     if (!find_batch(m, options.in_dims) || !call_open(c, (level){true, options.randomness, m->size})) return false;
     for (int i = 0; i < c->count; i++)
-        if (m->arguments[i].dim != NO_AXIS && !mark_argument(m, i)) return false;
+        if (c->arguments[i].batch_dim != NO_AXIS && !mark_argument(m, i)) return false;
     if (!call_invoke(c, f, capacity) || !workspace_build(&c->work, batch_tape, m)) return false;
     call_close(c);
     for (int i = 0; i < c->result_count; i++)

@@ -87,6 +87,34 @@ TEST(a_program_sees_loans_that_overlap_in_some_runs) {
     lz_program_destroy(program);
 }
 
+static int scaled_square(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *scale) {
+    (void)ctx, (void)count;
+    results[0] = lz_mul(lz_square(args[0]), lz_neg(*(lz_tensor *)scale));
+    return 1;
+}
+
+static bool pull_after_a_change(lz_context *ctx) {
+    static float data[4096], scales[2];
+    data[0] = data[1] = 3;
+    scales[0] = scales[1] = 4;
+    lz_tensor x = lz_narrow(lend_floats(ctx, data, COUNT_OF(data), 0), 0, 0, 2), y, gradient;
+    lz_tensor scale = lz_add_(lend_floats(ctx, scales, 2, 0), lz_int(ctx, 1)),
+              ones = lz_ones(ctx, LZ_INTS(2), LZ_FLOAT32);
+    lz_pullback *pullback = NULL;
+    float values[2];
+    bool is_done = lz_vjp(ctx, (lz_function){scaled_square, &scale}, &x, 1, &y, 1, &pullback) == 1 && !lz_sync(ctx);
+    data[1] = scales[1] = 0;
+    is_done = is_done && !lz_pull(pullback, &ones, &gradient) && !lz_read(gradient, values, sizeof values);
+    lz_pullback_destroy(pullback);
+    assert_true(!is_done || values[1] == -30);
+    return is_done;
+}
+
+TEST(a_pullback_keeps_the_values_that_it_was_made_from) {
+    assert_true(pull_after_a_change(context));
+    assert_true(lz_counter(context, "peak_bytes") < 4096 * (int64_t)sizeof(float));
+}
+
 TEST(a_tensor_is_shared_while_its_handle_lives) {
     lz_tensor x = FLOATS(1, 2, 3), before = lz_neg(x);
     lz_scope scope = lz_scope_begin(context);
@@ -145,7 +173,7 @@ static bool use_shared_memory(lz_context *ctx) {
 }
 
 TEST(any_allocation_may_fail) {
-    bool (*const scenarios[])(lz_context *) = {use_shared_memory};
+    bool (*const scenarios[])(lz_context *) = {use_shared_memory, pull_after_a_change};
     for (int i = 0; i < COUNT_OF(scenarios); i++)
         for (int64_t nth = 1, has_failed = true; has_failed; nth++) {
             lz_context *ctx = lz_context_create();
@@ -166,6 +194,7 @@ int main(void) {
         WITH_CONTEXT(a_loan_whose_handles_have_gone_keeps_its_values_for_its_readers),
         WITH_CONTEXT(loans_that_do_not_overlap_stay_lazy),
         WITH_CONTEXT(a_program_sees_loans_that_overlap_in_some_runs),
+        WITH_CONTEXT(a_pullback_keeps_the_values_that_it_was_made_from),
         WITH_CONTEXT(a_tensor_is_shared_while_its_handle_lives),
         WITH_CONTEXT(a_shared_export_has_the_tensors_strides),
         WITH_CONTEXT(read_only_loans_are_never_written),
