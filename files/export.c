@@ -1,6 +1,7 @@
 /* From a compiled program to a portable one. The function is traced between copies, so every argument and
  * result is all of its own row-major memory, and the graph alone says what the program does. */
 #include "files/portable.h"
+#include "ir/replay.h"
 
 portable *portable_create(lz_context *ctx) {
     portable *p = memory_allocate(sizeof *p);
@@ -28,26 +29,26 @@ static int call_and_copy(lz_context *ctx, const lz_tensor *args, int count, lz_t
     return returned;
 }
 
-typedef struct export {
+typedef struct exporter {
+    graph_replay replay;
     lz_context *context;
     portable *portable;
     const variant *variant;
     graph_builder graph;
-    node **of_storage, **copies; /* by the variant's storages, and by its nodes */
-}
-export;
+    node **of_storage; /* by the variant's storages */
+} exporter;
 
 static port_kind kind_of_tensor(const tensor *t) {
     return t->is_nested ? PORT_NESTED : PORT_TENSOR;
 }
 
 /* The variant's first atoms are the call's. */
-static extent variant_extent(const export *e, extent of_caller, extent *atom_map) {
+static extent variant_extent(const exporter *e, extent of_caller, extent *atom_map) {
     return extent_import(&e->portable->body.symbols, &e->context->symbols, of_caller, atom_map);
 }
 
 /* Each argument has a node, whether or not the function used it. */
-static void add_arguments(export *e) {
+static void add_arguments(exporter *e) {
     portable *p = e->portable;
     const run_state *r = e->context->run;
     builder *b = &e->graph.base;
@@ -72,29 +73,30 @@ static void add_arguments(export *e) {
         p->arguments.items[e->variant->pins[i].source].kind = PORT_FIXED_NUMBER;
 }
 
-static node *copy_node(export *e, const node *n, int *inputs, int *scalars) {
+/* Arguments have their nodes already, and each captured storage gets one input. */
+static node *with_ports(graph_replay *replay, const node *n, int ordinal) {
+    exporter *e = (exporter *)replay;
     portable *p = e->portable;
     builder *b = &e->graph.base;
-    int entry = n->op == OP_INPUT ? e->variant->input_storages[(*inputs)++] : NO_STORAGE;
-    int source = n->op == OP_SCALAR ? e->variant->scalars[(*scalars)++].source : FROM_TRACE;
+    e->graph.label = n->label;
+    int entry = n->op == OP_INPUT ? e->variant->input_storages[ordinal] : NO_STORAGE;
+    int source = n->op == OP_SCALAR ? e->variant->scalars[ordinal].source : FROM_TRACE;
     if (source >= 0) return e->graph.nodes.items[p->arguments.items[source].index];
     if (entry != NO_STORAGE && e->of_storage[entry]) return ir_reshape(b, e->of_storage[entry], n->rank, shape_of(n));
-    node *operands[MAX_OPERANDS];
-    for (int k = 0; k < n->arity; k++) operands[k] = e->copies[n->operands[k]->id];
-    node *copy = ir_remake(b, n, operands);
+    node *copy = replay_copy(replay, n);
     if (entry != NO_STORAGE) e->of_storage[entry] = copy;
     if (source != FROM_TRACE) *(source == FROM_SEED ? &p->seed : &p->counter) = copy->id;
     return copy;
 }
 
-static void add_outputs(export *e) {
+static void add_outputs(exporter *e) {
     portable *p = e->portable;
     const variant *v = e->variant;
     int *output_of_storage = ARENA_NEW(&p->body.arena, int, v->storage_count);
     for (int i = 0; i < v->body.graph.output_count; i++) {
         graph_output o = v->body.graph.outputs[i];
         node *overwrites = o.overwrites ? e->of_storage[v->output_storages[i]] : NULL;
-        LIST_PUSH(&p->body.arena, e->graph.outputs, (graph_output){e->copies[o.value->id], overwrites});
+        LIST_PUSH(&p->body.arena, e->graph.outputs, (graph_output){replayed(&e->replay, o.value), overwrites});
         output_of_storage[v->output_storages[i]] = i;
     }
     for (const variant_result *r = v->results; r < v->results + v->returned_count; r++)
@@ -102,7 +104,7 @@ static void add_outputs(export *e) {
 }
 
 static void copy_variant(void *state) {
-    export *e = state;
+    exporter *e = state;
     portable *p = e->portable;
     const variant *v = e->variant;
     const symbols *from = &v->body.symbols;
@@ -116,12 +118,13 @@ static void copy_variant(void *state) {
 
     graph_builder_start(&e->graph, &p->body.arena, s);
     e->of_storage = ARENA_NEW(&p->body.arena, node *, v->storage_count);
-    e->copies = ARENA_NEW(&p->body.arena, node *, v->body.graph.node_count);
     add_arguments(e);
-    for (int i = 0, inputs = 0, scalars = 0; i < v->body.graph.node_count; i++) {
-        e->graph.label = v->body.graph.nodes[i]->label;
-        e->copies[i] = copy_node(e, v->body.graph.nodes[i], &inputs, &scalars);
-    }
+    e->replay = (graph_replay){&v->body.graph, &e->graph.base, NULL,
+                               ARENA_NEW(&p->body.arena, node *, v->body.graph.node_count), with_ports};
+    replay_nodes(&e->replay, v->body.graph.node_count);
+    for (const argument_access *a = v->accesses; a && a < v->accesses + v->access_count; a++)
+        LIST_PUSH(&p->body.arena, p->accesses,
+                  (argument_access){a->is_write, a->argument, e->replay.nodes[a->node]->id});
     e->graph.label = NULL;
     if (!extent_is(v->random_words, 0))
         p->words = ir_make(&e->graph.base, &(node_parts){OP_EXTENT, LZ_INT64, .attribute_count = 1,
@@ -147,7 +150,7 @@ static bool export_variant(lz_context *ctx, portable *p, const variant *v) {
     if (v->result_count != v->returned_count)
         return fail(&ctx->failure, LZ_ERROR_UNSUPPORTED, "a saved program cannot change an argument's shape in place");
     if (v->reseeds) return fail(&ctx->failure, LZ_ERROR_UNSUPPORTED, "a saved program cannot set the random seed");
-    export e = {ctx, p, v};
+    exporter e = {.context = ctx, .portable = p, .variant = v};
     if (!attempt(&ctx->failure, copy_variant, &e)) return false;
     for (int i = v->argument_storage_count; i < v->old_storage_count; i++) {
         if (!e.of_storage[i]) continue;
@@ -165,7 +168,7 @@ bool portable_export(portable *p, lz_program *program, const lz_tensor *args, in
         const tensor *t = op_argument_in(ctx, args[i]);
         if (t) copies[i] = tensor_known_number(t, &(number){0}) ? args[i] : lz_clone(args[i], LZ_CONTIGUOUS_FORMAT);
     }
-    lz_program between_copies = {ctx, {call_and_copy, &program->function}};
+    lz_program between_copies = {ctx, {call_and_copy, &program->function}, .logs_accesses = true};
     variant *v = ctx->failure.status ? NULL : trace_alone(&between_copies, copies, count);
     if (!v) return false;
     bool is_done = export_variant(ctx, p, v);

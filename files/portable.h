@@ -24,9 +24,10 @@ enum { NO_NODE_ID = -1 };
 typedef struct portable {
     owned_graph body;
     LIST(port) arguments, results;
-    lz_tensor *constants;     /* by node: a kept handle for each input that is not an argument */
-    int seed, counter, words; /* the nodes that random draws start from, and an extent node that counts them */
-    bool is_exact;            /* it holds only for the declared values of its symbols */
+    LIST(argument_access) accesses; /* none if their order is not known */
+    lz_tensor *constants;           /* by node: a kept handle for each input that is not an argument */
+    int seed, counter, words;       /* the nodes that random draws start from, and an extent node that counts them */
+    bool is_exact;                  /* it holds only for the declared values of its symbols */
 } portable;
 
 /* An empty one, whose arena and symbols report to the context. NULL on a failure. */

@@ -43,11 +43,23 @@ static json_t *ports_as_json(const port *ports, int count, const char *index_key
     return list;
 }
 
+static json_t *accesses_as_json(const portable *p) {
+    json_t *list = json_array();
+    for (int i = 0; list && i < p->accesses.count; i++) {
+        argument_access a = p->accesses.items[i];
+        if (!json_array_append_new(list, json_pack("[sii]", a.is_write ? "write" : "read", a.argument, a.node)))
+            continue;
+        json_decref(list);
+        list = NULL;
+    }
+    return list;
+}
+
 static const char *signature_text(portable *p) {
-    json_t *signature = json_pack("{s:o, s:o, s:[iii], s:b}", "arguments",
+    json_t *signature = json_pack("{s:o, s:o, s:[iii], s:b, s:o}", "arguments",
                                   ports_as_json(p->arguments.items, p->arguments.count, "node"), "results",
                                   ports_as_json(p->results.items, p->results.count, "output"), "random", p->seed,
-                                  p->counter, p->words, "exact", p->is_exact);
+                                  p->counter, p->words, "exact", p->is_exact, "accesses", accesses_as_json(p));
     size_t length = json_dumpb(signature, NULL, 0, JSON_COMPACT);
     char *json = length ? arena_allocate(&p->body.arena, length + 1) : NULL;
     bool is_written = json && json_dumpb(signature, json, length, JSON_COMPACT) == length;
@@ -153,6 +165,27 @@ static void read_ports(loading *l, json_t *list, const char *index_key, void (*a
     }
 }
 
+/* A read is a copy, and comes after the nodes of the accesses before it. */
+static void read_accesses(loading *l, json_t *list) {
+    portable *p = l->portable;
+    const graph *g = &p->body.graph;
+    if (list && !json_is_array(list)) fail(l->failure, LZ_ERROR_FORMAT, "the signature's accesses must be a list");
+    int last_node = NO_NODE_ID;
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *kind = "";
+        argument_access a = {0};
+        bool is_valid = !json_unpack(json_array_get(list, i), "[sii!]", &kind, &a.argument, &a.node) &&
+                        a.argument >= 0 && a.argument < p->arguments.count &&
+                        p->arguments.items[a.argument].kind < PORT_NUMBER && a.node >= 0 && a.node < g->node_count;
+        a.is_write = !strcmp(kind, "write");
+        if (is_valid && !a.is_write)
+            is_valid = !strcmp(kind, "read") && a.node > last_node && g->nodes[a.node]->op == OP_COPY;
+        if (!is_valid) fail(l->failure, LZ_ERROR_FORMAT, "access %zu of the signature does not fit the graph", i);
+        last_node = (int)larger(last_node, a.node);
+        LIST_PUSH(&p->body.arena, p->accesses, a);
+    }
+}
+
 static void read_signature(loading *l) {
     portable *p = l->portable;
     json_t *arguments, *results;
@@ -164,6 +197,7 @@ static void read_signature(loading *l) {
     p->is_exact = is_exact;
     read_ports(l, arguments, "node", add_argument);
     read_ports(l, results, "output", add_result);
+    read_accesses(l, json_object_get(l->signature, "accesses"));
     int random[] = {p->seed, p->counter, p->words};
     for (int i = 0; i < COUNT_OF(random); i++) {
         const node *n = random[i] == NO_NODE_ID ? NULL : claim_leaf(l, random[i]);

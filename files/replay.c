@@ -1,18 +1,22 @@
 /* Recording a portable program's graph on a call's arguments. Nothing in a file is trusted: the graph is
  * verified for the sizes of this call, and the verifier's guards join the trace's. */
+#include "ir/replay.h"
 #include "files/portable.h"
 #include "ir/print.h"
 #include "ir/verify.h"
 
 typedef struct replay {
+    graph_replay base; /* its nodes are retained, since a write ends an op */
     lz_context *context;
     const portable *portable;
     const symbols *declared;
     const lz_tensor *args;
     arena scratch;
     owned_graph checked;
-    extent *bound; /* from the declared atoms to the context's extents */
-    node **nodes;
+    extent *bound;      /* from the declared atoms to the context's extents */
+    node **given;       /* by node: a retained value that stands for it, or NULL */
+    bool *is_read;      /* by node: whether an access reads an argument there */
+    const char *label;  /* for nodes that have none */
     lz_tensor *targets; /* by node: the tensor that an input stands for */
 } replay;
 
@@ -136,24 +140,42 @@ static void verify_for_call(void *state) {
             r->checked.atom_map[extent_atom(s, inward[i])] = ctx->symbols.atoms[i].self;
 }
 
-static node *read_input(replay *r, const node *n) {
-    const tensor *t = op_argument_in(r->context, r->targets[n->id]);
-    extent shape[LZ_MAX_RANK];
-    for (int i = 0; i < n->rank; i++) shape[i] = in_context(r, shape_of(n)[i]);
-    if (!t || is_none(r->portable->constants[n->id])) return tensor_read_as(t, n->dtype, n->rank, shape);
-    symbols *s = symbols_of(t);
-    if (extent_equal(s, shape_volume(s, n->rank, shape), shape_volume(s, t->view.rank, t->view.sizes)))
-        return ir_reshape(builder_of(t), tensor_read(t), n->rank, shape);
-    fail(s->failure, LZ_ERROR_ARGUMENT, "the constant for %%%d does not have the size of its node", n->id);
+/* `value` in the shape of a node or a tensor, which the file says has its size. */
+static node *reshaped(replay *r, node *value, lz_dtype dtype, int rank, const extent *shape, const node *declared) {
+    symbols *s = &r->context->symbols;
+    if (!value) return NULL;
+    if (value->dtype == dtype &&
+        extent_equal(s, shape_volume(s, rank, shape), shape_volume(s, value->rank, shape_of(value))))
+        return ir_reshape(&r->context->builder, value, rank, shape);
+    fail(s->failure, LZ_ERROR_ARGUMENT, "the tensor for %%%d does not have the size of its node", declared->id);
     return NULL;
 }
 
+static node *read_as_node(replay *r, lz_tensor handle, const node *n) {
+    extent shape[LZ_MAX_RANK];
+    replay_shape(&r->base, n, shape);
+    const tensor *t = op_argument_in(r->context, handle);
+    if (!n->arity && is_none(r->portable->constants[n->id])) return tensor_read_as(t, n->dtype, n->rank, shape);
+    return reshaped(r, tensor_read(t), n->dtype, n->rank, shape, n);
+}
+
 static node *record_node(replay *r, const node *n) {
-    if (!is_none(r->targets[n->id]) && n->op != OP_EXTENT) return read_input(r, n);
-    node *operands[MAX_OPERANDS];
-    for (int k = 0; k < n->arity; k++) operands[k] = r->nodes[n->operands[k]->id];
-    if (n->op == OP_MARKER) return operands[0]; /* its transform has long ended */
-    return ir_import(&r->context->builder, n, operands, r->declared, r->bound);
+    if (r->given[n->id]) return r->given[n->id];
+    if (!is_none(r->targets[n->id]) && n->op != OP_EXTENT) return read_as_node(r, r->targets[n->id], n);
+    /* A marker's transform has long ended, and a read that matters has a target. */
+    if (n->op == OP_MARKER || r->is_read[n->id]) return replayed(&r->base, n->operands[0]);
+    return replay_copy(&r->base, n);
+}
+
+static node *with_arguments(graph_replay *base, const node *n, int ordinal) {
+    (void)ordinal;
+    replay *r = (replay *)base;
+    lz_context *ctx = r->context;
+    ctx->label = n->label ? label_intern(ctx, n->label) : r->label;
+    node *made = record_node(r, n);
+    ctx->label = r->label;
+    node_retain(made);
+    return made;
 }
 
 static bool take_counters(replay *r) {
@@ -164,49 +186,90 @@ static bool take_counters(replay *r) {
     node *seed, *first;
     if (!take_random_counters(ctx, in_context(r, extent_attribute(p->body.graph.nodes[p->words], 0)), &seed, &first))
         return false;
-    if (p->seed != NO_NODE_ID) r->nodes[p->seed] = seed;
-    if (p->counter != NO_NODE_ID) r->nodes[p->counter] = first;
+    if (p->seed != NO_NODE_ID) node_retain(r->given[p->seed] = seed);
+    if (p->counter != NO_NODE_ID) node_retain(r->given[p->counter] = first);
     return true;
 }
 
-static bool record_nodes(replay *r) {
-    const graph *g = &r->portable->body.graph;
-    lz_context *ctx = r->context;
-    const char *outer_label = ctx->label;
-    memcpy(r->targets, r->portable->constants, sizeof(lz_tensor) * (size_t)g->node_count);
-    for (int k = 0; k < r->portable->arguments.count; k++) r->targets[node_of(r, k)->id] = r->args[k];
-    bool is_recorded = take_counters(r);
-    for (int i = 0; is_recorded && i < g->node_count; i++) {
-        ctx->label = g->nodes[i]->label ? label_intern(ctx, g->nodes[i]->label) : outer_label;
-        is_recorded = r->nodes[i] || (r->nodes[i] = record_node(r, g->nodes[i]));
+static bool write_node(replay *r, lz_tensor handle, const node *n) {
+    const tensor *t = op_argument(handle);
+    node *value = t ? reshaped(r, replayed(&r->base, n), t->dtype, t->view.rank, t->view.sizes, n) : NULL;
+    return op_argument(value ? op_write(handle, "replay", value, false) : op_write_failed(r->context, "replay"));
+}
+
+/* ---- Arguments that share memory ---- */
+
+/* It may say yes when it cannot tell. */
+static bool may_overlap(const tensor *a, const tensor *b) {
+    if (a->storage != b->storage) return storages_overlap(a->storage, b->storage);
+    if (a->dtype != b->dtype || a->dtype != storage_value(a)->dtype) return true;
+    symbols *s = symbols_of(a);
+    const node *all = storage_value(a);
+    axis_map first, second;
+    if (view_resolve(s, &a->view, all->rank, shape_of(all), &first) !=
+        view_resolve(s, &b->view, all->rank, shape_of(all), &second)) {
+        extent volume = tensor_storage_volume(a);
+        view_resolve(s, &a->view, 1, &volume, &first);
+        view_resolve(s, &b->view, 1, &volume, &second);
     }
-    ctx->label = outer_label;
-    return is_recorded && !ctx->failure.status;
+    return !maps_are_disjoint(s, &first, &second);
 }
 
-static lz_tensor write_input(replay *r, graph_output o) {
-    lz_tensor input = r->targets[o.overwrites->id];
-    const tensor *t = op_argument(input);
-    node *value = t ? ir_reshape(builder_of(t), r->nodes[o.value->id], t->view.rank, t->view.sizes) : NULL;
-    return value ? op_write(input, "replay", value, false) : op_write_failed(r->context, "replay");
+/* An argument that shares memory with another which the program writes, or -1. */
+static int find_alias(replay *r) {
+    const portable *p = r->portable;
+    for (int i = 0; i < p->body.graph.output_count; i++) {
+        const node *input = p->body.graph.outputs[i].overwrites;
+        const tensor *written = input ? op_argument(r->targets[input->id]) : NULL;
+        for (int k = 0; written && k < p->arguments.count; k++) {
+            const tensor *other =
+                node_of(r, k) != input && node_of(r, k)->op == OP_INPUT ? op_argument(r->args[k]) : NULL;
+            if (other && may_overlap(written, other)) return k;
+        }
+    }
+    return -1;
 }
 
-/* Each ending drops the nodes that nothing holds, so the outputs are retained until the last. */
-static bool finish_outputs(replay *r, lz_tensor *results) {
+/* Reads and writes the arguments when the function did. */
+static bool follow_accesses(replay *r, int alias) {
+    const portable *p = r->portable;
+    if (!p->accesses.count)
+        return fail(&r->context->failure, LZ_ERROR_UNSUPPORTED,
+                    "argument %d shares memory with one that the program writes, and the program does not say in what "
+                    "order it uses them; clone it",
+                    alias);
+    for (const argument_access *a = p->accesses.items; a < p->accesses.items + p->accesses.count; a++) {
+        if (!a->is_write) r->targets[a->node] = r->args[a->argument];
+        if (!replay_nodes(&r->base, a->node + 1)) return false;
+        if (a->is_write &&
+            !(write_node(r, r->args[a->argument], p->body.graph.nodes[a->node]) && finish_urgent_writes(r->context)))
+            return false;
+    }
+    return true;
+}
+
+/* ---- The whole ---- */
+
+static bool record_graph(replay *r, lz_tensor *results) {
     const portable *p = r->portable;
     const graph *g = &p->body.graph;
-    for (int i = 0; i < g->output_count; i++) node_retain(r->nodes[g->outputs[i].value->id]);
-    bool is_done = true;
-    for (int i = 0; is_done && i < p->results.count; i++) {
+    memcpy(r->targets, p->constants, sizeof(lz_tensor) * (size_t)g->node_count);
+    for (int k = 0; k < p->arguments.count; k++) r->targets[node_of(r, k)->id] = r->args[k];
+    for (int i = 0; i < p->accesses.count; i++) r->is_read[p->accesses.items[i].node] |= !p->accesses.items[i].is_write;
+    int alias = find_alias(r);
+    if (!take_counters(r) || (alias >= 0 && !follow_accesses(r, alias)) || !replay_nodes(&r->base, g->node_count))
+        return false;
+    for (int i = 0; i < p->results.count; i++) {
         port result = p->results.items[i];
-        results[i] = op_result(r->context, "replay", r->nodes[g->outputs[result.index].value->id],
+        results[i] = op_result(r->context, "replay", replayed(&r->base, g->outputs[result.index].value),
                                &(result_options){.is_nested = result.kind == PORT_NESTED});
-        is_done = op_argument(results[i]);
+        if (!op_argument(results[i])) return false;
     }
-    for (int i = 0; is_done && i < g->output_count; i++)
-        is_done = !g->outputs[i].overwrites || op_argument(write_input(r, g->outputs[i]));
-    for (int i = 0; i < g->output_count; i++) node_release(r->context, r->nodes[g->outputs[i].value->id]);
-    return is_done;
+    for (const graph_output *o = g->outputs; o && o < g->outputs + g->output_count; o++) {
+        bool is_left = o->overwrites && (alias < 0 || !is_none(p->constants[o->overwrites->id]));
+        if (is_left && !write_node(r, r->targets[o->overwrites->id], o->value)) return false;
+    }
+    return true;
 }
 
 int portable_replay(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *state) {
@@ -215,15 +278,22 @@ int portable_replay(lz_context *ctx, const lz_tensor *args, int count, lz_tensor
     if (count != p->arguments.count)
         fail(f, LZ_ERROR_ARGUMENT, "the program takes %d arguments, but was given %d", p->arguments.count, count);
     ctx->composite_depth++; /* no sync or sweep may come between the outputs */
-    replay r = {ctx, p, &p->body.symbols, args, {f}};
+    int node_count = p->body.graph.node_count;
+    replay r = {
+        .context = ctx, .portable = p, .declared = &p->body.symbols, .args = args, .scratch = {f}, .label = ctx->label};
     r.bound = empty_atom_map(&r.scratch, r.declared);
-    r.nodes = ARENA_NEW(&r.scratch, node *, p->body.graph.node_count);
-    r.targets = ARENA_NEW(&r.scratch, lz_tensor, p->body.graph.node_count);
+    r.base = (graph_replay){&p->body.graph, &ctx->builder, r.bound, ARENA_NEW(&r.scratch, node *, node_count),
+                            with_arguments};
+    r.given = ARENA_NEW(&r.scratch, node *, node_count);
+    r.is_read = ARENA_NEW(&r.scratch, bool, node_count);
+    r.targets = ARENA_NEW(&r.scratch, lz_tensor, node_count);
     bool is_done = !f->status;
     for (int i = 0; is_done && i < count; i++) is_done = bind_argument(&r, i);
     is_done = is_done && bind_the_rest(&r) && check_shapes(&r) && guards_hold(ctx, r.declared, r.bound) &&
               attempt(f, verify_for_call, &r) && guards_hold(ctx, &r.checked.symbols, r.checked.atom_map) &&
-              record_nodes(&r) && finish_outputs(&r, results);
+              record_graph(&r, results);
+    for (int i = 0; i < r.base.count; i++) node_release(ctx, r.base.nodes[i]);
+    for (int i = 0; r.given && i < node_count; i++) node_release(ctx, r.given[i]);
     ctx->composite_depth--;
     owned_graph_free(&r.checked);
     arena_free(&r.scratch);

@@ -8,6 +8,7 @@ sources += files(
     'simplify.c',
     'ops.c',
     'recompute.c',
+    'replay.c',
     'rules.c',
     'print.c',
     'scanner.c',

@@ -144,6 +144,9 @@ node *storage_claim(lz_context *ctx, node *value, int place);
 
 bool storage_write(lz_context *ctx, storage *s, node *value);
 
+/* Gives it a node that it may hold, without that counting as a write. */
+void storage_set_value(lz_context *ctx, storage *s, node *value);
+
 /* Follows the storage's buffer to another input node. */
 void storage_move_memory(lz_context *ctx, storage *s, node *input);
 
@@ -307,7 +310,7 @@ typedef struct device_state {
 enum { HOST = 1, MAX_DEVICES = 16 }; /* a `place` is a context's number for a device, from 1 */
 enum { NODE_BUDGET = 1 << 14, BYTE_BUDGET = 1 << 28 };
 
-enum { WATCH_ALIASES = 1 };
+enum { WATCH_ALIASES = 1, WATCH_ACCESSES = 2 };
 
 typedef struct trace trace;
 typedef struct run_state run_state;
@@ -339,7 +342,7 @@ struct lz_context {
     uint64_t epoch, trace_epoch, level_epochs[MAX_LEVELS];
     uint32_t batched_levels;
     struct invocation *innermost_call; /* of the transforms whose functions are running */
-    unsigned watches;            /* who must hear of each use of a tensor */
+    unsigned watches;                  /* who must hear of each use of a tensor */
     trace *trace;
     int composite_depth;
     const char *composite_name;
@@ -417,6 +420,10 @@ bool trace_pin_number(lz_context *ctx, const node *n, number *value);
 
 /* storage_write, under the rules for lookups. */
 bool trace_write(lz_context *ctx, storage *s, node *value);
+
+/* See accesses.c. */
+bool accesses_note_use(lz_context *ctx, storage *s);
+bool accesses_note_write(lz_context *ctx, const storage *s, node *value);
 
 bool trace_random_counters(lz_context *ctx, extent count, node **seed, node **first);
 void trace_reseed(lz_context *ctx, uint64_t seed);

@@ -96,7 +96,8 @@ static bool is_in_reach(const lz_context *ctx, const storage *s) {
 }
 
 static tensor *watched(lz_context *ctx, tensor *t) {
-    return t && ctx->watches & WATCH_ALIASES && !aliases_prepare_use(ctx, t->storage) ? NULL : t;
+    if (t && ctx->watches & WATCH_ALIASES && !aliases_prepare_use(ctx, t->storage)) return NULL;
+    return t && ctx->watches & WATCH_ACCESSES && !accesses_note_use(ctx, t->storage) ? NULL : t;
 }
 
 __attribute__((noinline)) static tensor *unusual_argument(lz_tensor t, slot *s) {

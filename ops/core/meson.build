@@ -1,4 +1,5 @@
 sources += files(
+    'accesses.c',
     'context.c',
     'data.c',
     'dump.c',

@@ -63,6 +63,12 @@ typedef struct variant_result {
     int argument; /* which argument's handle takes this description; -1 for what the function returned */
 } variant_result;
 
+/* A read or write of all of an argument, whose value is this node. See accesses.c. */
+typedef struct argument_access {
+    bool is_write;
+    int argument, node;
+} argument_access;
+
 typedef struct variant_plan {
     cached_plan *plan;
     binding *classes; /* the sizes that a generalised plan has in this variant */
@@ -88,6 +94,8 @@ typedef struct variant {
     variant_result *results;
     int input_count, scalar_count, result_count, returned_count;
     bool writes_captured;
+    argument_access *accesses; /* if the program logs them, and their order is known */
+    int access_count;
 
     extent random_words;
     bool reseeds;
@@ -106,6 +114,7 @@ struct lz_program {
     variant *variants;           /* the newest first */
     _Atomic int trace_count;     /* up to EXACT_VARIANTS */
     void (*release)(void *user); /* if the program owns what its function uses */
+    bool logs_accesses;
 };
 
 /* Fills `ctx->run` from the arguments. */

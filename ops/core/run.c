@@ -1,4 +1,5 @@
 /* Running a variant that fits: straight on the storages' memory, or else by replaying its graph. */
+#include "ir/replay.h"
 #include "ops/core/loans.h"
 #include "ops/core/program.h"
 
@@ -100,13 +101,6 @@ static bool map_atoms_back(lz_context *ctx, const variant *v) {
     return !ctx->failure.status;
 }
 
-static void shape_in_context(lz_context *ctx, const variant *v, const node *n, extent *shape) {
-    for (int i = 0; i < n->rank; i++)
-        shape[i] = LIKELY(is_constant(shape_of(n)[i]))
-                       ? shape_of(n)[i]
-                       : extent_import(&ctx->symbols, &v->body.symbols, shape_of(n)[i], ctx->run->atom_map);
-}
-
 static bool gather_scalars(lz_context *ctx, const variant *v) {
     run_state *r = ctx->run;
     if (!RESERVE(r->scalars, r->scalar_capacity, v->scalar_count)) return fail_memory(&ctx->failure);
@@ -120,19 +114,31 @@ static bool gather_scalars(lz_context *ctx, const variant *v) {
     return true;
 }
 
+/* From the variant's graph to the context that runs it. */
+typedef struct variant_replay {
+    graph_replay base;
+    lz_context *context;
+    const variant *variant;
+} variant_replay;
+
+static variant_replay replay_of(lz_context *ctx, const variant *v) {
+    return (variant_replay){{&v->body.graph, &ctx->builder, ctx->run->atom_map, ctx->run->nodes}, ctx, v};
+}
+
 /* ---- Running on memory ---- */
 
 static bool allocate_outputs(lz_context *ctx, const variant *v, int place) {
     run_state *r = ctx->run;
     const graph *g = &v->body.graph;
     if (!RESERVE(r->memory, r->memory_capacity, v->input_count + g->output_count)) return fail_memory(&ctx->failure);
+    variant_replay into_context = replay_of(ctx, v);
     for (int i = 0; i < v->input_count; i++) r->memory[i] = &buffer_of(r->storages[v->input_storages[i]])->memory;
     for (int i = 0; i < g->output_count; i++) {
         r->memory[v->input_count + i] = NULL;
         if (g->outputs[i].overwrites) continue;
         const node *like = g->outputs[i].value;
         extent shape[LZ_MAX_RANK];
-        shape_in_context(ctx, v, like, shape);
+        replay_shape(&into_context.base, like, shape);
         storage *s = storage_create(ctx, node_with_memory(ctx, place, like->dtype, like->rank, shape));
         if (!(r->storages[v->output_storages[i]] = s)) return false;
         r->memory[v->input_count + i] = &buffer_of(s)->memory;
@@ -214,20 +220,17 @@ static outcome run_on_memory(lz_context *ctx, variant *v, int place, bool is_exc
 
 /* ---- Replaying ---- */
 
-static node *replay_node(lz_context *ctx, const variant *v, const node *n, int *inputs, int *scalars) {
-    run_state *r = ctx->run;
-    builder *b = &ctx->builder;
-    const symbols *from = &v->body.symbols;
+static node *with_values_of_run(graph_replay *replay, const node *n, int ordinal) {
+    const variant *v = ((variant_replay *)replay)->variant;
+    const run_state *r = ((variant_replay *)replay)->context->run;
+    builder *b = replay->builder;
     extent shape[LZ_MAX_RANK];
-    shape_in_context(ctx, v, n, shape);
-    if (n->op == OP_INPUT) return ir_reshape(b, r->storages[v->input_storages[(*inputs)++]]->value, n->rank, shape);
-    if (n->op == OP_SCALAR) return ir_scalar(b, n->dtype, n->rank, shape, r->scalars[(*scalars)++]);
-    if (n->op == OP_EXTENT && !is_ragged(from, extent_attribute(n, 0)))
-        return ir_scalar(b, n->dtype, n->rank, shape,
-                         (number){.integer = extent_evaluate(from, r->bindings, extent_attribute(n, 0), 0)});
-    node *operands[MAX_OPERANDS];
-    for (int k = 0; k < n->arity; k++) operands[k] = r->nodes[n->operands[k]->id];
-    return ir_import(b, n, operands, from, r->atom_map);
+    replay_shape(replay, n, shape);
+    if (n->op == OP_INPUT) return ir_reshape(b, r->storages[v->input_storages[ordinal]]->value, n->rank, shape);
+    if (n->op == OP_SCALAR) return ir_scalar(b, n->dtype, n->rank, shape, r->scalars[ordinal]);
+    if (n->op != OP_EXTENT || is_ragged(&v->body.symbols, extent_attribute(n, 0))) return replay_copy(replay, n);
+    number value = {.integer = extent_evaluate(&v->body.symbols, r->bindings, extent_attribute(n, 0), 0)};
+    return ir_scalar(b, n->dtype, n->rank, shape, value);
 }
 
 /* Records the graph as pending work and makes the new storages. It leaves the outputs behind the nodes. */
@@ -235,8 +238,9 @@ static bool replay(lz_context *ctx, const variant *v, int place) {
     run_state *r = ctx->run;
     const graph *g = &v->body.graph;
     if (!RESERVE(r->nodes, r->node_capacity, g->node_count + g->output_count)) return fail_memory(&ctx->failure);
-    for (int i = 0, inputs = 0, scalars = 0; i < g->node_count; i++)
-        if (!(r->nodes[i] = replay_node(ctx, v, g->nodes[i], &inputs, &scalars))) return false;
+    variant_replay into_context = replay_of(ctx, v);
+    into_context.base.substitute = with_values_of_run;
+    if (!replay_nodes(&into_context.base, g->node_count)) return false;
     for (int i = 0; i < g->output_count; i++) {
         node *value = r->nodes[g->node_count + i] = storage_claim(ctx, r->nodes[g->outputs[i].value->id], place);
         if (!value || (!g->outputs[i].overwrites && !(r->storages[v->output_storages[i]] = storage_create(ctx, value))))

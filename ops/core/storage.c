@@ -103,7 +103,7 @@ node *storage_claim(lz_context *ctx, node *value, int place) {
     return value;
 }
 
-static void replace_value(lz_context *ctx, storage *s, node *value) {
+void storage_set_value(lz_context *ctx, storage *s, node *value) {
     node *old = s->value;
     hold(ctx, s, value);
     let_go(ctx, old);
@@ -126,7 +126,8 @@ bool storage_write(lz_context *ctx, storage *s, node *value) {
         if (!RESERVE(s->history, s->history_capacity, s->history_count + 1)) return fail_memory(&ctx->failure);
         node_retain(s->history[s->history_count++] = s->value);
     }
-    replace_value(ctx, s, value);
+    if (UNLIKELY(ctx->watches & WATCH_ACCESSES) && !accesses_note_write(ctx, s, value)) return false;
+    storage_set_value(ctx, s, value);
     if (UNLIKELY(ctx->innermost_call)) aliases_note_write(ctx, s);
     return true;
 }
@@ -134,7 +135,7 @@ bool storage_write(lz_context *ctx, storage *s, node *value) {
 void storage_move_memory(lz_context *ctx, storage *s, node *input) {
     node *old = s->memory;
     node_retain(s->memory = input);
-    if (s->value == old) replace_value(ctx, s, input);
+    if (s->value == old) storage_set_value(ctx, s, input);
     node_release(ctx, old);
 }
 
@@ -153,7 +154,7 @@ bool storage_roll_back(lz_context *ctx, storage *s, lz_tensor error) {
     if (s->history_count && !(good = storage_claim(ctx, s->history[s->history_count - 1], s->value->device)))
         return false;
     if (good) {
-        replace_value(ctx, s, good);
+        storage_set_value(ctx, s, good);
         return true;
     }
     let_go(ctx, s->value);

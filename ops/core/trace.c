@@ -220,7 +220,9 @@ static variant *record(trace *t, lz_context *caller, lz_function f, arena *scrat
         args[i] = t->stand_ins[i].inner;
     }
     nodes_drop_fresh(home);
+    if (t->accesses.is_kept) home->watches |= WATCH_ACCESSES;
     t->result_count = home->failure.status ? -1 : call_function(home, f, args, count, t->results);
+    home->watches &= ~WATCH_ACCESSES;
     return t->result_count >= 0 && error_raise_deferred(home) ? variant_of_trace(t) : NULL;
 }
 
@@ -232,6 +234,7 @@ static void trace_free(trace *t) {
     }
     for (int i = 0; i < t->storage_count; i++) drop_entry(home, t->storages[i]);
     lookups_free(t);
+    accesses_free(t);
     node_release(home, t->seed);
     node_release(home, t->first_counter);
     memory_free(t->stand_ins);
@@ -248,7 +251,7 @@ variant *trace_variant(lz_context *ctx, lz_program *program) {
     if (home->failure.status) return NULL;
     error_record unreported = home->deferred_error;
     home->deferred_error.status = LZ_OK;
-    trace t = {home, ctx->run};
+    trace t = {home, ctx->run, .accesses.is_kept = program->logs_accesses && ctx->run->storage_count > 1};
     arena scratch = {.failure = &home->failure};
     slot *outer_handles = home->scoped_handles;
     home->scopes_outside_trace = home->scope_count;

@@ -10,6 +10,8 @@ typedef struct traced_storage {
     storage *inner, *outer;
     node *placeholder;
     bool is_captured;
+    bool is_written; /* these two only while accesses are logged */
+    int writes_seen;
 } traced_storage;
 
 /* A handle that the function was given or closes over. */
@@ -30,6 +32,18 @@ typedef struct lookup {
     uint64_t epoch;
 } lookup;
 
+typedef struct traced_access {
+    bool is_write;
+    int argument;
+    node *value; /* with a reference */
+} traced_access;
+
+typedef struct access_log {
+    traced_access *items;
+    int count, capacity, write_count;
+    bool is_kept, is_incomplete;
+} access_log;
+
 struct trace {
     lz_context *home;
     const run_state *call;
@@ -41,6 +55,7 @@ struct trace {
     int result_count;
     lookup *lookups;
     int lookup_count, lookup_capacity;
+    access_log accesses;
 
     node *seed, *first_counter; /* placeholders, made by the first draw */
     extent random_words;
@@ -60,6 +75,8 @@ bool is_redescribed(const stand_in *s);
 /* Refuses a result that is a lookup, if the caller could also reach its source. */
 bool lookups_stay_inside(const trace *t, const tensor *const *results, int count);
 void lookups_free(trace *t);
+
+void accesses_free(trace *t);
 
 /* The variant for a trace whose function has returned. */
 variant *variant_of_trace(trace *t);

@@ -15,9 +15,13 @@ typedef struct making {
 static bool add_outputs(making *m) {
     trace *t = m->trace;
     lz_context *home = t->home;
+    for (int i = 0; i < t->accesses.count; i++) /* so that their nodes stand in the order of the accesses */
+        if (!walk_from(home, &home->sync.walk, t->accesses.items[i].value)) return false;
     for (const traced_storage *s = t->storages; s && s < t->storages + t->storage_count; s++) {
         if (!s->inner->value) return error_pass_on(home, s->inner->error);
-        if (s->inner->value != s->placeholder && !sync_add_output(home, s->inner->value, s->placeholder)) return false;
+        bool is_logged = t->accesses.is_kept && s < t->storages + t->call->storage_count;
+        bool is_written = is_logged ? s->is_written : s->inner->value != s->placeholder;
+        if (is_written && !sync_add_output(home, s->inner->value, s->placeholder)) return false;
     }
     for (int i = 0; i < m->variant->result_count; i++) {
         storage *s = m->results[i]->storage;
@@ -117,6 +121,13 @@ static void list_results(making *m) {
     }
 }
 
+static void list_accesses(const access_log *log, variant *v) {
+    v->access_count = log->is_incomplete ? 0 : log->count;
+    v->accesses = ARENA_NEW(&v->body.arena, argument_access, v->access_count);
+    for (int i = 0; i < v->access_count; i++)
+        v->accesses[i] = (argument_access){log->items[i].is_write, log->items[i].argument, log->items[i].value->id};
+}
+
 /* An atom from outside the call, or two of the call's that were one in the trace, may be related to
  * the others in ways that no guard says. */
 static bool has_unguarded_atoms(const trace *t, const variant *v) {
@@ -135,6 +146,7 @@ static void fill_variant(void *state) {
     copy_graph(m);
     list_sources(m);
     list_results(m);
+    list_accesses(&t->accesses, v);
     v->pins_atoms = has_unguarded_atoms(t, v);
     key_of_graph(&v->key, &v->body.graph, &t->home->failure);
     v->captured = ARENA_NEW(&v->body.arena, storage *, t->storage_count);

@@ -74,7 +74,7 @@ typedef struct invocation {
     workspace work;
     lz_scope scope;
     struct invocation *outer; /* the one whose function made this call */
-    bool is_open;       /* whether the level is */
+    bool is_open;             /* whether the level is */
     tape tape;
     int count, result_count;
     argument *arguments;

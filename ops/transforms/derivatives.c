@@ -53,14 +53,18 @@ static void build_tangents(void *state) {
     }
 }
 
-/* The tangent of a view of an argument is that view of the given tangent, unless the function wrote to either. */
+/* The tangent of a view of an argument is that view of the given tangent, as in PyTorch, if that is laid out like the
+ * argument and the function wrote to neither. */
 static bool view_of_tangent(const pass *p, const lz_tensor *tangents, tensor *t) {
     const invocation *c = &p->function->call;
     int index = viewed_argument(c, t);
     if (index < 0 || !p->tangent_storages[index] || t->detached_levels >> c->tape.level) return false;
     const argument *a = &c->arguments[index];
     const tensor *given = op_argument(tangents[index]);
-    return given && !a->is_changed && !given->is_number && storage_value(given) == p->tangent_storages[index] &&
+    if (!given || a->is_changed || given->is_number || storage_value(given) != p->tangent_storages[index]) return false;
+    const view_info *primal = &a->source.view;
+    return extent_is(given->view.offset, primal->offset) &&
+           !memcmp(given->view.strides, primal->strides, sizeof(extent) * (size_t)primal->rank) &&
            view_outside(a, given, t);
 }
 

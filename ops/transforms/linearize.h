@@ -5,7 +5,7 @@
 #include "ops/transforms/call.h"
 
 struct lz_pullback {
-    invocation call;       /* left, so its handles are gone; its tape and layouts remain */
+    invocation call; /* left, so its handles are gone; its tape and layouts remain */
     node **primals;  /* for each entry */
     uint32_t traits; /* of all of those */
     uint64_t epoch;

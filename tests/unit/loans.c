@@ -93,8 +93,10 @@ static int scaled_square(lz_context *ctx, const lz_tensor *args, int count, lz_t
     return 1;
 }
 
+enum { LARGE = 1 << 20 };
+
 static bool pull_after_a_change(lz_context *ctx) {
-    static float data[4096], scales[2];
+    static float data[LARGE], scales[2];
     data[0] = data[1] = 3;
     scales[0] = scales[1] = 4;
     lz_tensor x = lz_narrow(lend_floats(ctx, data, COUNT_OF(data), 0), 0, 0, 2), y, gradient;
@@ -112,7 +114,7 @@ static bool pull_after_a_change(lz_context *ctx) {
 
 TEST(a_pullback_keeps_the_values_that_it_was_made_from) {
     assert_true(pull_after_a_change(context));
-    assert_true(lz_counter(context, "peak_bytes") < 4096 * (int64_t)sizeof(float));
+    assert_true(counter("peak_bytes") < LARGE * (int64_t)sizeof(float) / 2);
 }
 
 TEST(a_tensor_is_shared_while_its_handle_lives) {
