@@ -3,6 +3,7 @@
 from typing import Any
 
 from lazuli import _native
+from lazuli._compile.tape import is_compiling
 from lazuli._native import Tensor
 
 _SHOWN_IN_FULL = 1000
@@ -42,4 +43,6 @@ def describe(x: Tensor) -> str:
             return "nested_tensor([" + ",".join(f"\n  {_values(part, 2)}" for part in x.unbind()) + f"\n]{notes})"
         return f"tensor({_values(x, len('tensor('))}{notes})"
     except RuntimeError as error:
+        if is_compiling.get():
+            raise  # so that the function is called plainly, and gets the values
         return f"tensor(<{error}>)"

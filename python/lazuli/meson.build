@@ -26,4 +26,5 @@ foreach source : package_sources
 endforeach
 py.install_sources(package_sources, subdir: 'lazuli')
 
+subdir('_compile')
 subdir('nn')

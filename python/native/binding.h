@@ -84,6 +84,7 @@ static inline lz_tensor cast_if_asked(lz_tensor t, lz_dtype dtype) {
 typedef struct tensor_object {
     PyObject ob_base;
     lz_tensor handle;
+    int32_t version; /* changes when an op gives it another shape in place */
 } tensor_object;
 
 extern PyTypeObject tensor_type;
@@ -156,16 +157,6 @@ void handles_init(handles *list);
 bool handles_push(handles *list, lz_tensor t);
 bool handles_push_operands(handles *list, PyObject *tuple); /* of Tensors and numbers */
 void handles_free(handles *list);
-
-/* A pattern is a copy of a tree with a placeholder for each leaf. Tensors are leaves, and numbers may be;
- * anything else is a constant, and stays. The leaves are appended to `leaves`, if it is given. */
-PyObject *tree_pattern(PyObject *tree, bool numbers_are_leaves, PyObject *leaves);
-
-/* Whether `tree` has this pattern, with numbers as leaves, which are pushed to `leaves`. -1 on an error. */
-int tree_matches(PyObject *pattern, PyObject *tree, handles *leaves);
-
-/* The tree of a pattern. It takes leaves from the front of the tuple `leaves`, from `*next` on. */
-PyObject *tree_fill(PyObject *pattern, PyObject *leaves, Py_ssize_t *next);
 
 /* ---- compile.c and transforms.c ---- */
 

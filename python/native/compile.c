@@ -1,163 +1,205 @@
-/* lazuli.compile: a Python function as compiled programs, one for each pattern of arguments. */
-#include "binding.h"
+/* lazuli.compile: runs the first variant of a function that fits a call. lazuli/_compile makes the variants.
+ *
+ * A variant is a tape of guards, which also gathers the inputs; a program; and a tape for each way in which the
+ * program's traces end. A variant with a reason in place of a program says that such calls cannot be traced. */
+#include "op.h"
+#include "tape.h"
 
-#define MAX_VARIANTS 64
+#include <structmember.h>
 
-typedef struct compiled_object compiled_object;
+/* The fields of a variant, which is a tuple. */
+enum { ARGUMENT_COUNT, KEYWORDS, GUARDS, PROGRAM, ENDINGS, CATCHES_OP_ERRORS };
 
-/* A program's traces may return different trees, and lz_run does not say which trace ran. The first tree is
- * known by its count of results. A trace that returns a later one pads its results to another count, and ends
- * them with that tree's index. */
-typedef struct variant {
-    struct variant *next;
-    compiled_object *owner;
-    PyObject *arguments, *keywords; /* the pattern of the arguments, and the names of the last ones or NULL */
-    PyObject *results;              /* a list of patterns */
-    int first_result_count;
-    int running;
-    lz_program *program;
-} variant;
-
-struct compiled_object {
+typedef struct compiled_object {
     PyObject ob_base;
     vectorcallfunc vectorcall;
-    PyObject *function;
-    variant *variants; /* the most recently used first */
-};
+    PyObject *function, *dispatcher;
+    PyObject *variants; /* the dispatcher's list */
+    PyObject *plain_reason;
+    long long plain_calls;
+    long long runs; /* since the dispatcher was last called */
+} compiled_object;
 
-/* ---- Tracing ---- */
+/* ---- Programs ---- */
 
-static PyObject *call_function(const variant *v, const lz_tensor *args, int count) {
-    PyObject *leaves = wrap_all(args, count);
-    PyObject *all = leaves ? tree_fill(v->arguments, leaves, &(Py_ssize_t){0}) : NULL;
-    Py_XDECREF(leaves);
-    if (!all) return NULL;
-    Py_ssize_t positional = PyTuple_GET_SIZE(all) - (v->keywords ? PyTuple_GET_SIZE(v->keywords) : 0);
-    PyObject *tree = PyObject_Vectorcall(v->owner->function, PySequence_Fast_ITEMS(all), positional, v->keywords);
-    Py_DECREF(all);
-    return tree;
+/* A program is traced only while it has a recorder. At other times, a run that needs a trace just says so. */
+typedef struct recordable {
+    lz_program *program;
+    PyObject *recorder;
+    bool needs_trace;
+} recordable;
+
+static int record(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *user) {
+    recordable *r = user;
+    r->needs_trace = !r->recorder;
+    return r->recorder ? call_flat(ctx, args, count, results, r->recorder) : -1;
 }
 
-/* Where the variant lists the pattern of `tree`, after adding it if it is new. -1 on an error. */
-static Py_ssize_t find_result_pattern(variant *v, PyObject *tree, PyObject *pattern) {
-    int matches = 0;
-    Py_ssize_t i = 0;
-    handles unused;
-    handles_init(&unused);
-    for (; !matches && i < PyList_GET_SIZE(v->results); i++) {
-        /* The first test tells containers and constants apart by type, and the second a number from a leaf. */
-        PyObject *known = PyList_GET_ITEM(v->results, i);
-        matches = tree_matches(known, tree, &unused);
-        if (matches > 0) matches = PyObject_RichCompareBool(known, pattern, Py_EQ);
-    }
-    handles_free(&unused);
-    if (matches) return matches < 0 ? -1 : i - 1;
-    return PyList_Append(v->results, pattern) ? -1 : i;
+static void destroy_recordable(PyObject *capsule) {
+    recordable *r = PyCapsule_GetPointer(capsule, NULL);
+    if (r->program) lz_program_destroy(r->program);
+    PyMem_Free(r);
+    settle_loans();
 }
 
-static int trace(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *user) {
-    variant *v = user;
-    PyObject *tree = PyErr_Occurred() ? NULL : call_function(v, args, count);
-    PyObject *leaves = tree ? PyList_New(0) : NULL, *pattern = leaves ? tree_pattern(tree, false, leaves) : NULL;
-    int given = pattern ? give_results(leaves, LZ_MAX_RESULTS - 2, results) : -1;
-    Py_ssize_t index = given < 0 ? -1 : find_result_pattern(v, tree, pattern);
-    Py_XDECREF(pattern);
-    Py_XDECREF(leaves);
-    Py_XDECREF(tree);
-    if (index < 0) return -1;
-    if (index == 0) return v->first_result_count = given;
-    do results[given++] = lz_int(ctx, index);
-    while (given == v->first_result_count);
-    return given;
+static PyObject *new_program(void) {
+    recordable *r = PyMem_Calloc(1, sizeof *r);
+    PyObject *capsule = r ? PyCapsule_New(r, NULL, destroy_recordable) : PyErr_NoMemory();
+    if (!capsule)
+        PyMem_Free(r);
+    else if (!(r->program = lz_compile(context, (lz_function){record, r})))
+        Py_SETREF(capsule, raise_failure());
+    return capsule;
 }
 
-/* ---- Variants ---- */
-
-static void destroy_variant(variant *v) {
-    if (v->program) lz_program_destroy(v->program);
-    Py_XDECREF(v->arguments);
-    Py_XDECREF(v->keywords);
-    Py_XDECREF(v->results);
-    PyMem_Free(v);
+static int call_and_discard(lz_context *Py_UNUSED(ctx), const lz_tensor *Py_UNUSED(args), int Py_UNUSED(count),
+                            lz_tensor *Py_UNUSED(results), void *user) {
+    PyObject **function_then_result = user;
+    function_then_result[1] = PyObject_CallNoArgs(function_then_result[0]);
+    return -1;
 }
 
-static variant *create_variant(compiled_object *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
-    variant *v = PyMem_Calloc(1, sizeof *v);
-    if (!v) return (variant *)PyErr_NoMemory();
-    PyObject *all = PyTuple_New(count);
-    for (Py_ssize_t i = 0; all && i < count; i++) PyTuple_SET_ITEM(all, i, Py_NewRef(args[i]));
-    v->owner = self;
-    v->keywords = Py_XNewRef(keywords);
-    v->arguments = all ? tree_pattern(all, true, NULL) : NULL;
-    v->results = v->arguments ? PyList_New(0) : NULL;
-    v->program = v->results ? lz_compile(context, (lz_function){trace, v}) : NULL;
-    Py_XDECREF(all);
-    if (v->program) return v;
-    raise_failure();
-    destroy_variant(v);
-    return NULL;
+/* Calls `function` inside a trace that is thrown away, so that its ops change nothing. */
+static PyObject *rehearse(PyObject *function) {
+    PyObject *function_then_result[] = {function, NULL};
+    lz_program *program = lz_compile(context, (lz_function){call_and_discard, (void *)function_then_result});
+    if (program) lz_run(context, program, NULL, 0, NULL, 0);
+    PyObject *result = function_then_result[1] ? function_then_result[1] : raise_failure();
+    lz_program_destroy(program);
+    return result;
 }
 
-static int variant_matches(const variant *v, PyObject *const *args, Py_ssize_t count, PyObject *keywords,
-                           handles *leaves) {
-    if (PyTuple_GET_SIZE(v->arguments) != count || !v->keywords != !keywords) return 0;
-    int matches = keywords ? PyObject_RichCompareBool(v->keywords, keywords, Py_EQ) : 1;
-    leaves->count = 0;
-    for (Py_ssize_t i = 0; matches > 0 && i < count; i++)
-        matches = tree_matches(PyTuple_GET_ITEM(v->arguments, i), args[i], leaves);
-    return matches;
+/* ---- Running a variant ---- */
+
+static PyObject *field(PyObject *variant, int index) {
+    return PyTuple_GET_ITEM(variant, index);
 }
 
-/* The variant for these arguments, moved to the front, and their leaves. */
-static variant *choose_variant(compiled_object *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords,
-                               handles *leaves) {
-    variant **link = &self->variants, **last = NULL, *v;
-    int seen = 0, matches = 0;
-    for (; *link && !(matches = variant_matches(*link, args, count, keywords, leaves)); link = &(*link)->next, seen++)
-        last = link;
-    if (matches < 0) return NULL;
-    if (matches) {
-        v = *link;
-        *link = v->next;
-    } else {
-        if (seen >= MAX_VARIANTS && !(*last)->running) {
-            v = *last;
-            *last = NULL;
-            destroy_variant(v);
-        }
-        if (!(v = create_variant(self, args, count, keywords))) return NULL;
-        matches = variant_matches(v, args, count, keywords, leaves);
-    }
-    v->next = self->variants;
-    self->variants = v;
-    if (!matches) PyErr_SetString(PyExc_TypeError, "a compiled function's arguments changed as they were read");
-    return matches > 0 ? v : NULL;
+static bool takes_call(PyObject *variant, Py_ssize_t count, PyObject *keywords) {
+    if (PyLong_AsSsize_t(field(variant, ARGUMENT_COUNT)) != count) return false;
+    return field(variant, KEYWORDS) == keywords ||
+           PyObject_RichCompareBool(field(variant, KEYWORDS), keywords, Py_EQ) > 0;
 }
 
-static PyObject *run_variant(variant *v, const handles *leaves) {
-    lz_tensor results[LZ_MAX_RESULTS];
-    v->running++;
-    int count = lz_run(context, v->program, leaves->values, leaves->count, results, LZ_MAX_RESULTS);
-    v->running--;
+/* An error in the guards, such as a division by zero, is the function's to raise. */
+static tape_outcome check_guards(machine *m, PyObject *variant) {
+    tape_outcome outcome = run_tape(m, field(variant, GUARDS));
+    if (outcome != TAPE_FAILED || !PyErr_ExceptionMatches(PyExc_Exception)) return outcome;
+    PyErr_Clear();
+    return TAPE_MISSED;
+}
+
+/* See _results in dispatch.py. */
+static PyObject *choose_ending(PyObject *endings, const lz_tensor *results, int count) {
     int64_t index = 0;
-    if (count < 0 || (count != v->first_result_count && lz_item_int(results[count - 1], &index) != LZ_OK))
-        return raise_failure();
-    PyObject *tensors = wrap_all(results, count);
-    if (tensors) Py_SETREF(tensors, tree_fill(PyList_GET_ITEM(v->results, index), tensors, &(Py_ssize_t){0}));
-    return tensors;
+    bool is_first = count == PyLong_AsLong(PyTuple_GET_ITEM(PyList_GET_ITEM(endings, 0), 1));
+    if (!is_first && lz_item_int(results[count - 1], &index) != LZ_OK) return raise_failure();
+    return PyTuple_GET_ITEM(PyList_GET_ITEM(endings, index), 0);
+}
+
+static tape_outcome run_program(machine *m, PyObject *variant, PyObject *recorder) {
+    recordable *r = PyCapsule_GetPointer(field(variant, PROGRAM), NULL);
+    lz_tensor results[LZ_MAX_RESULTS];
+    *r = (recordable){r->program, recorder};
+    int count = lz_run(context, r->program, m->inputs.values, m->inputs.count, results, LZ_MAX_RESULTS);
+    r->recorder = NULL;
+    if (count < 0 && r->needs_trace) return TAPE_MISSED;
+    PyObject *ending = count < 0 ? raise_failure() : choose_ending(field(variant, ENDINGS), results, count);
+    m->results = results;
+    tape_outcome outcome = ending ? run_tape(m, ending) : TAPE_FAILED;
+    m->results = NULL;
+    return outcome;
+}
+
+static bool is_plain(PyObject *variant) {
+    return PyUnicode_CheckExact(field(variant, PROGRAM));
+}
+
+/* A bad index or divisor fails the run, which has then changed nothing. The function may have caught that. */
+static bool might_catch_error(PyObject *variant) {
+    return field(variant, CATCHES_OP_ERRORS) == Py_True &&
+           (PyErr_ExceptionMatches(PyExc_IndexError) || PyErr_ExceptionMatches(PyExc_ZeroDivisionError));
+}
+
+/* `*result` is what the function returns, or for a plain variant its reason. */
+static tape_outcome run_variant(PyObject *variant, PyObject *const *args, Py_ssize_t count, PyObject *recorder,
+                                PyObject **result) {
+    machine m;
+    tape_outcome outcome = machine_start(&m, args, count) ? check_guards(&m, variant) : TAPE_FAILED;
+    if (outcome == TAPE_DONE && is_plain(variant))
+        m.returned = Py_NewRef(field(variant, PROGRAM));
+    else if (outcome == TAPE_DONE)
+        outcome = run_program(&m, variant, recorder);
+    *result = m.returned;
+    machine_free(&m);
+    return outcome;
+}
+
+/* Returns (True, the result), or if no trace could be made (False, the error or None). A failed run raises. */
+static PyObject *record_and_run(PyObject *variant, PyObject *args, PyObject *recorder) {
+    int64_t traces = lz_counter(context, "traces");
+    PyObject *result, *type, *error, *traceback;
+    tape_outcome outcome = run_variant(variant, &PyTuple_GET_ITEM(args, 0), PyTuple_GET_SIZE(args), recorder, &result);
+    if (outcome == TAPE_DONE) return Py_BuildValue("ON", Py_True, result);
+    if (outcome == TAPE_FAILED && lz_counter(context, "traces") > traces && !might_catch_error(variant)) return NULL;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyErr_NormalizeException(&type, &error, &traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return Py_BuildValue("ON", Py_False, error ? error : Py_NewRef(Py_None));
+}
+
+static void move_forward(PyObject *variants, Py_ssize_t index) {
+    PyObject **items = PySequence_Fast_ITEMS(variants), *moved = items[index];
+    memmove(items + 1, items, (size_t)index * sizeof(PyObject *));
+    items[0] = moved;
 }
 
 /* ---- The type ---- */
 
-static PyObject *compiled_call(PyObject *self, PyObject *const *args, size_t positional, PyObject *keywords) {
-    Py_ssize_t count = PyVectorcall_NARGS(positional) + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
-    handles leaves;
-    handles_init(&leaves);
+static PyObject *call_plainly(compiled_object *self, PyObject *reason, PyObject *const *args, Py_ssize_t count,
+                              PyObject *keywords) {
+    self->plain_calls++;
+    Py_SETREF(self->plain_reason, Py_NewRef(reason));
+    if (keywords == Py_None) return PyObject_Vectorcall(self->function, args, (size_t)count, NULL);
+    return PyObject_Vectorcall(self->function, args, (size_t)(count - PyTuple_GET_SIZE(keywords)), keywords);
+}
+
+static PyObject *dispatch(compiled_object *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
+    PyObject *all = PyTuple_New(count);
+    for (Py_ssize_t i = 0; all && i < count; i++) PyTuple_SET_ITEM(all, i, Py_NewRef(args[i]));
+    long long runs = self->runs;
+    self->runs = 0;
+    return all ? PyObject_CallFunction(self->dispatcher, "OLNO", self, runs, all, keywords) : NULL;
+}
+
+static PyObject *compiled_call(PyObject *o, PyObject *const *args, size_t positional, PyObject *keywords) {
+    compiled_object *self = (compiled_object *)o;
     lz_scope scope = enter();
-    variant *v = choose_variant((compiled_object *)self, args, count, keywords, &leaves);
-    PyObject *result = v ? run_variant(v, &leaves) : NULL;
+    if (is_inside_call()) { /* its ops become part of the transform or the trace that is under way */
+        leave(scope);
+        return PyObject_Vectorcall(self->function, args, positional, keywords);
+    }
+    Py_ssize_t count = PyVectorcall_NARGS(positional) + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
+    if (!keywords) keywords = Py_None;
+    tape_outcome outcome = TAPE_MISSED;
+    PyObject *result = NULL, *variants = self->variants;
+    bool is_reason = false;
+    for (Py_ssize_t i = 0; outcome == TAPE_MISSED && i < PyList_GET_SIZE(variants); i++) {
+        PyObject *variant = Py_NewRef(PyList_GET_ITEM(variants, i));
+        if (takes_call(variant, count, keywords)) outcome = run_variant(variant, args, count, NULL, &result);
+        is_reason = is_plain(variant);
+        if (i && outcome == TAPE_DONE && !is_reason && i < PyList_GET_SIZE(variants)) move_forward(variants, i);
+        if (outcome == TAPE_FAILED && might_catch_error(variant)) {
+            PyErr_Clear();
+            is_reason = (result = PyUnicode_FromString("an op failed inside a try"));
+        }
+        Py_DECREF(variant);
+    }
     leave(scope);
-    handles_free(&leaves);
+    if (outcome == TAPE_MISSED) return dispatch(self, args, count, keywords);
+    self->runs++;
+    if (result && is_reason) Py_SETREF(result, call_plainly(self, result, args, count, keywords));
     return result;
 }
 
@@ -170,55 +212,82 @@ static PyObject *compiled_new(PyTypeObject *type, PyObject *args, PyObject *keyw
     if (!self) return NULL;
     self->vectorcall = compiled_call;
     self->function = Py_NewRef(function);
-    return &self->ob_base;
+    self->plain_reason = Py_NewRef(Py_None);
+    self->variants = PyList_New(0);
+    if (self->variants)
+        self->dispatcher = call_package("lazuli._compile", "Dispatcher", PyTuple_Pack(2, function, self->variants));
+    if (self->dispatcher) return &self->ob_base;
+    Py_DECREF(self);
+    return NULL;
 }
 
+/* Any cycle also runs through the function, the dispatcher or the list, which the collector can clear. */
 static int compiled_traverse(PyObject *o, visitproc visit, void *arg) {
     const compiled_object *self = (compiled_object *)o;
     Py_VISIT(self->function);
-    for (const variant *v = self->variants; v; v = v->next) {
-        Py_VISIT(v->arguments);
-        Py_VISIT(v->results);
-    }
+    Py_VISIT(self->dispatcher);
+    Py_VISIT(self->variants);
     return 0;
 }
 
-static int compiled_clear(PyObject *o) {
+static void compiled_dealloc(PyObject *o) {
     compiled_object *self = (compiled_object *)o;
-    for (variant *v; (v = self->variants);) {
-        self->variants = v->next;
-        destroy_variant(v);
-    }
-    Py_SETREF(self->function, Py_NewRef(Py_None));
-    settle_loans();
-    return 0;
+    PyObject_GC_UnTrack(o);
+    Py_XDECREF(self->function);
+    Py_XDECREF(self->dispatcher);
+    Py_XDECREF(self->variants);
+    Py_XDECREF(self->plain_reason);
+    PyObject_GC_Del(o);
 }
 
-static void compiled_dealloc(PyObject *self) {
-    PyObject_GC_UnTrack(self);
-    compiled_clear(self);
-    Py_DECREF(((compiled_object *)self)->function);
-    PyObject_GC_Del(self);
+static PyObject *call_plainly_for_dispatcher(PyObject *self, PyObject *parts) {
+    PyObject *reason, *args, *keywords;
+    if (!PyArg_ParseTuple(parts, "UO!O", &reason, &PyTuple_Type, &args, &keywords)) return NULL;
+    return call_plainly((compiled_object *)self, reason, &PyTuple_GET_ITEM(args, 0), PyTuple_GET_SIZE(args), keywords);
 }
 
-static PyObject *get_wrapped(PyObject *self, void *Py_UNUSED(closure)) {
-    return Py_NewRef(((compiled_object *)self)->function);
-}
+static PyMethodDef methods[] = {{"_call_plainly", call_plainly_for_dispatcher, METH_VARARGS}, {NULL}};
 
-static PyGetSetDef properties[] = {{"__wrapped__", get_wrapped}, {NULL}};
+static PyMemberDef members[] = {
+    {"__wrapped__", T_OBJECT, offsetof(compiled_object, function), READONLY},
+    {"plain_calls", T_LONGLONG, offsetof(compiled_object, plain_calls), READONLY,
+     "How many calls ran the function itself, and not a trace."},
+    {"plain_reason", T_OBJECT, offsetof(compiled_object, plain_reason), READONLY, "Why the latest one did, or None."},
+    {NULL},
+};
 
 PyTypeObject compiled_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
     .tp_name = "lazuli.compile",
-    .tp_doc = "compile(function)\n--\n\nTraces `function` once, and then runs the trace on new tensors and numbers.",
+    .tp_doc = "compile(function)\n--\n\nGives what `function` gives, by running a trace of it wherever one fits.",
     .tp_basicsize = sizeof(compiled_object),
     .tp_flags = Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,
     .tp_vectorcall_offset = offsetof(compiled_object, vectorcall),
     .tp_call = PyVectorcall_Call,
     .tp_new = compiled_new,
     .tp_traverse = compiled_traverse,
-    .tp_clear = compiled_clear,
     .tp_dealloc = compiled_dealloc,
     .tp_descr_get = bind_as_method,
-    .tp_getset = properties,
+    .tp_methods = methods,
+    .tp_members = members,
 };
+
+/* ---- For lazuli/_compile ---- */
+
+static PyObject *get_absent(void) {
+    if (!absent) absent = PyObject_CallNoArgs((PyObject *)&PyBaseObject_Type);
+    return Py_XNewRef(absent);
+}
+
+#define ROWS(OP, QUERY) \
+    QUERY(_absent, FUNCTION, "", get_absent()) \
+    QUERY(_field, FUNCTION, "owner: object, name: str", read_field(OBJECT(0), OBJECT(1))) \
+    QUERY(_lookup, FUNCTION, "type: object, name: str", look_up_in_type(OBJECT(0), OBJECT(1))) \
+    QUERY(_attributes, FUNCTION, "owner: object", PyObject_GenericGetDict(OBJECT(0), NULL)) \
+    QUERY(_version, FUNCTION, "tensor: object", PyLong_FromLong(((tensor_object *)OBJECT(0))->version)) \
+    QUERY(_new_program, FUNCTION, "", new_program()) \
+    QUERY(_rehearse, FUNCTION, "function: object", rehearse(OBJECT(0))) \
+    QUERY(_run_variant, FUNCTION, "variant: object, args: object, recorder: object", \
+          record_and_run(OBJECT(0), OBJECT(1), OBJECT(2)))
+
+DEFINE_TABLE(compile_ops, ROWS);

@@ -19,6 +19,7 @@ native_sources = files(
     'products.c',
     'ranks.c',
     'reductions.c',
+    'tape.c',
     'tensor.c',
     'transforms.c',
     'tree.c',

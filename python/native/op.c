@@ -6,9 +6,14 @@ typedef struct op_object {
     vectorcallfunc vectorcall;
     const op_row *row;
     PyObject *name;
-    bool assigns, takes_out;
+    bool assigns, takes_out, redescribes;
     signature signature;
 } op_object;
+
+/* Compiled functions that hold the tensor must learn that it may no longer have the shape that they traced. */
+static void note_redescribed(PyObject *o) {
+    if (is_tensor(o)) ((tensor_object *)o)->version = (((tensor_object *)o)->version + 1) & (INT32_MAX >> 1);
+}
 
 static PyObject *finish(const op_object *op, const call *c) {
     const argument *a = c->arguments;
@@ -17,6 +22,8 @@ static PyObject *finish(const op_object *op, const call *c) {
     if (is_none(result)) return raise_failure();
     int device = op->signature.device;
     if (device >= 0 && STR(device)) result = lz_to_device(result, STR(device));
+    if (op->redescribes) note_redescribed(OBJECT(0));
+    if (c->out && !lz_numel(handle_of(c->out))) note_redescribed(c->out); /* which takes the result's shape */
     if (c->out) return wrap_or_reuse(lz_out_(handle_of(c->out), result), c->out);
     return wrap_or_reuse(op->assigns ? lz_assign_(TENSOR(0), result) : result, OBJECT(0));
 }
@@ -64,12 +71,13 @@ static PyTypeObject op_type = {
 };
 
 /* Ops last as long as the process, so what they hold is never released. */
-static bool add_form(PyObject *module, const op_row *row, int form) {
+static bool add_form(PyObject *module, const op_row *row, int form, bool is_view) {
     op_object *op = PyObject_New(op_object, &op_type);
     if (!op) return false;
     op->vectorcall = op_call;
     op->row = row;
     op->assigns = form == IN_PLACE;
+    op->redescribes = is_view && row->name[strlen(row->name) - 1] == '_';
     op->takes_out = form == FUNCTION && row->record;
     op->name = PyUnicode_FromFormat("%s%s", row->name, op->assigns ? "_" : "");
     const char *name = op->name ? PyUnicode_AsUTF8(op->name) : NULL;
@@ -83,7 +91,7 @@ bool add_ops(PyObject *module, const op_row *rows) {
     if (PyType_Ready(&op_type) < 0) return false;
     for (const op_row *row = rows; row->name; row++)
         for (int form = FUNCTION; form <= PROPERTY; form <<= 1)
-            if ((row->forms & form) && !add_form(module, row, form)) return false;
+            if ((row->forms & form) && !add_form(module, row, form, rows == view_ops)) return false;
     PyType_Modified(&tensor_type);
     return true;
 }

@@ -4,7 +4,9 @@
 PyObject *wrap(lz_tensor t) {
     if (is_none(t) || lz_check(t) != LZ_OK) return raise_failure();
     tensor_object *self = PyObject_New(tensor_object, &tensor_type);
-    if (self) self->handle = lz_keep(t);
+    if (!self) return NULL;
+    self->handle = lz_keep(t);
+    self->version = 0;
     return (PyObject *)self;
 }
 

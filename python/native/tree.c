@@ -89,86 +89,32 @@ static PyObject *map_tree(PyObject *tree, visitor visit, void *state) {
     return mapped;
 }
 
-/* ---- Patterns ---- */
+/* ---- Patterns, for lazuli.func ---- */
 
-typedef struct collector {
-    bool numbers_are_leaves;
-    PyObject *leaves;
-} collector;
-
-static PyObject *collect_leaf(PyObject *item, void *state) {
-    const collector *c = state;
-    if (is_tensor(item) || (c->numbers_are_leaves && is_number(item)))
-        return c->leaves && PyList_Append(c->leaves, item) ? NULL : Py_NewRef(LEAF);
-    /* A constant that could change would leave a stale program behind. */
-    if (c->numbers_are_leaves && PyObject_Hash(item) == -1)
-        return PyErr_Format(PyExc_TypeError,
-                            "a compiled function takes tensors, numbers, tuples, lists, dicts and "
-                            "hashable constants, not %s",
-                            Py_TYPE(item)->tp_name);
-    return Py_NewRef(item);
+static PyObject *collect_leaf(PyObject *item, void *leaves) {
+    if (!is_tensor(item)) return Py_NewRef(item);
+    return PyList_Append(leaves, item) ? NULL : Py_NewRef(LEAF);
 }
 
-PyObject *tree_pattern(PyObject *tree, bool numbers_are_leaves, PyObject *leaves) {
-    if (PyType_Ready(&placeholder_type) < 0) return NULL;
-    return map_tree(tree, collect_leaf, &(collector){numbers_are_leaves, leaves});
+/* The tree's tensors, and its pattern: a copy of it with a placeholder for each. */
+static PyObject *flatten(PyObject *tree) {
+    PyObject *leaves = PyType_Ready(&placeholder_type) < 0 ? NULL : PyList_New(0);
+    return leaves ? Py_BuildValue("NN", leaves, map_tree(tree, collect_leaf, leaves)) : NULL;
 }
 
 typedef struct supply {
     PyObject *leaves;
-    Py_ssize_t *next;
+    Py_ssize_t next;
 } supply;
 
 static PyObject *supply_leaf(PyObject *item, void *state) {
-    const supply *s = state;
-    return Py_XNewRef(item == LEAF ? PyTuple_GetItem(s->leaves, (*s->next)++) : item);
-}
-
-PyObject *tree_fill(PyObject *pattern, PyObject *leaves, Py_ssize_t *next) {
-    return map_tree(pattern, supply_leaf, &(supply){leaves, next});
-}
-
-static int sequence_matches(PyObject *pattern, PyObject *tree, handles *leaves) {
-    int matches = 1;
-    for (Py_ssize_t i = 0; matches > 0 && Py_SIZE(tree) == Py_SIZE(pattern) && i < Py_SIZE(pattern); i++)
-        matches = tree_matches(PySequence_Fast_GET_ITEM(pattern, i), PySequence_Fast_GET_ITEM(tree, i), leaves);
-    return matches > 0 ? Py_SIZE(tree) == Py_SIZE(pattern) : matches;
-}
-
-/* A function can see the order of the keys, so that must match too. */
-static int dict_matches(PyObject *pattern, PyObject *tree, handles *leaves) {
-    int matches = PyDict_Size(pattern) == PyDict_Size(tree);
-    PyObject *key, *value, *tree_key, *tree_value;
-    for (Py_ssize_t at = 0, tree_at = 0; matches > 0 && PyDict_Next(pattern, &at, &key, &value);) {
-        matches = PyDict_Next(tree, &tree_at, &tree_key, &tree_value);
-        if (matches > 0) matches = PyObject_RichCompareBool(key, tree_key, Py_EQ);
-        if (matches > 0) matches = tree_matches(value, tree_value, leaves);
-    }
-    return matches;
-}
-
-int tree_matches(PyObject *pattern, PyObject *tree, handles *leaves) {
-    if (pattern == LEAF) {
-        if (!is_tensor(tree) && !is_number(tree)) return 0;
-        lz_tensor t = operand(tree);
-        return !is_none(t) && handles_push(leaves, t) ? 1 : -1;
-    }
-    if (Py_TYPE(pattern) != Py_TYPE(tree)) return 0;
-    if (is_sequence(pattern)) return sequence_matches(pattern, tree, leaves);
-    if (PyDict_Check(pattern)) return dict_matches(pattern, tree, leaves);
-    return PyObject_RichCompareBool(pattern, tree, Py_EQ);
-}
-
-/* ---- For lazuli.func ---- */
-
-static PyObject *flatten(PyObject *tree) {
-    PyObject *leaves = PyList_New(0);
-    return leaves ? Py_BuildValue("NN", leaves, tree_pattern(tree, false, leaves)) : NULL;
+    supply *s = state;
+    return Py_XNewRef(item == LEAF ? PyTuple_GetItem(s->leaves, s->next++) : item);
 }
 
 static PyObject *unflatten(PyObject *pattern, PyObject *sequence) {
     PyObject *leaves = PySequence_Tuple(sequence);
-    PyObject *tree = leaves ? tree_fill(pattern, leaves, &(Py_ssize_t){0}) : NULL;
+    PyObject *tree = leaves ? map_tree(pattern, supply_leaf, &(supply){leaves}) : NULL;
     Py_XDECREF(leaves);
     return tree;
 }

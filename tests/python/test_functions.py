@@ -8,28 +8,18 @@ import lazuli
 import numpy as np
 import pytest
 import torch
+from counted import Counted
 from outcomes import assert_same
 
 Pair = collections.namedtuple("Pair", "left right")
 
 
-def counted(f):
-    """`f` compiled, and a list that grows with each trace."""
-    traces = []
-
-    def traced(*args, **kwargs):
-        traces.append(None)
-        return f(*args, **kwargs)
-
-    return lazuli.compile(traced), traces
-
-
 def test_compile_takes_and_returns_trees():
-    f, traces = counted(lambda p, *, scale: {"sum": Pair(p.left[0] + p.right["b"] * scale, None), "tag": ["a", 3]})
+    f = Counted(lambda p, *, scale: {"sum": Pair(p.left[0] + p.right["b"] * scale, None), "tag": ["a", 3]})
     for scale in (1.0, 2.0, 3.0):
         result = f(Pair([lazuli.ones(2)], {"b": lazuli.ones(2)}), scale=scale)
         assert (result["sum"].left.tolist(), result["sum"].right, result["tag"]) == ([1 + scale] * 2, None, ["a", 3])
-    assert len(traces) == 1
+    assert (f.traces, f.plain_calls) == (1, 0)
 
 
 def test_numbers_serve_as_positions_without_tracing_again():
@@ -37,21 +27,21 @@ def test_numbers_serve_as_positions_without_tracing_again():
         cache[at] = row
         return cache[: at + 1].sum(0), cache.narrow(0, at, 1) * 2
 
-    f, traces = counted(step)
+    f = Counted(step)
     caches = lazuli.zeros(16, 3), torch.zeros(16, 3)
     for at in range(2, 12):
         assert_same(f(caches[0], lazuli.full((3,), float(at)), at), step(caches[1], torch.full((3,), float(at)), at))
     assert_same(*caches)
-    assert len(traces) == 1
+    assert (f.traces, f.plain_calls) == (1, 0)
 
 
 def test_reading_a_number_pins_it():
-    f, traces = counted(lambda x, n, flag: [x + i for i in range(n)] if flag else x)
+    f = Counted(lambda x, n, flag: [x + i for i in range(n)] if flag else x)
     x = lazuli.zeros(())
     for _ in range(2):
         assert [[y.item() for y in f(x, n, True)] for n in (1, 3, 0, 2)] == [[0], [0, 1, 2], [], [0, 1]]
         assert f(x, 1, False).item() == 0
-    assert len(traces) == 5
+    assert (f.traces, f.plain_calls) == (5, 0)
 
 
 def test_results_of_the_same_count_keep_their_own_trees():
@@ -62,13 +52,11 @@ def test_results_of_the_same_count_keep_their_own_trees():
 
 
 def test_constants_choose_a_program():
-    f, traces = counted(lambda x, name, dtype=None: getattr(x, name)().to(dtype))
+    f = Counted(lambda x, name, dtype=None: getattr(x, name)().to(dtype))
     x = lazuli.tensor([-2.5])
     for _ in range(2):
         assert [f(x, "abs").item(), f(x, "relu").item(), f(x, "abs", dtype=lazuli.int8).item()] == [2.5, 0, 2]
-    assert len(traces) == 3
-    with pytest.raises(TypeError, match="hashable"):
-        f(np.ones(2), "abs")
+    assert (f.traces, f.plain_calls) == (3, 0)
 
 
 def test_many_patterns_and_many_arguments():
@@ -186,14 +174,14 @@ def test_a_tensor_serves_as_a_position():
         x[best, i] = -x[i][best]
         return before, (x * 2)[:, i], x[i, [0, 2]]
 
-    f, traces = counted(step)
+    f = Counted(step)
     x = [m.arange(16.0).view(4, 4) for m in (lazuli, torch)]
     for i in range(-4, 4):
         found, expected = (
             g(grid, m.tensor(i), m.eye(4)[(i * 3) % 4] * 2) for g, grid, m in zip((f, step), x, (lazuli, torch))
         )
         assert [t.tolist() for t in (*found, x[0])] == [t.tolist() for t in (*expected, x[1])]
-    assert len(traces) == 1
+    assert (f.traces, f.plain_calls) == (1, 0)
     with pytest.raises(IndexError, match="index -5 is out of range"):
         lazuli.compile(lambda x, i: x[i] + 1)(x[0], lazuli.tensor(-5))
     slope = lazuli.compile(lazuli.func.grad(lambda x, i: x[i].square().sum()))
@@ -215,7 +203,10 @@ def test_a_tensor_serves_as_a_position():
     ],
 )
 def test_a_slice_at_a_tensor_never_passes_for_a_view(f, message):
-    x = lazuli.ones(2, 2)
-    with pytest.raises(RuntimeError, match=message):
-        lazuli.compile(f)(x, lazuli.tensor(1))
-    assert x.tolist() == [[1, 1], [1, 1]]
+    """The trace is refused, so the function itself is called, and then the slice is a view."""
+    compiled, (x, y) = lazuli.compile(f), (lazuli.arange(4.0).view(2, 2) for _ in range(2))
+    found, wanted = (lazuli._native._tree_flatten(g(grid, lazuli.tensor(1)))[0] for g, grid in ((compiled, x), (f, y)))
+    assert message in compiled.plain_reason
+    assert [(t.tolist(), t.shares_storage(x)) for t in (*found, x)] == [
+        (t.tolist(), t.shares_storage(y)) for t in (*wanted, y)
+    ]

@@ -1,0 +1,263 @@
+"""A function of trees as a function of flat tensors, for a program that will run without Python.
+
+Such a program has no tape, so arithmetic on its number arguments is done by ops. Where no op does what Python did, the
+arguments that were used are read, and the program then accepts only those values of them.
+"""
+
+import copy
+import dataclasses
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from enum import Enum
+from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
+from typing import Any
+
+from lazuli import _native
+from lazuli._compile import calls, containers, objects
+from lazuli._compile.dispatch import tracing
+from lazuli._compile.tape import Ref, Step, Untraceable
+from lazuli._compile.trace import History, Trace
+from lazuli._compile.values import CONTAINERS, Free, Shadow, is_immutable_type, is_number_type, kind_of
+from lazuli._native import Tensor
+
+# ---- Trees ----
+
+
+def is_leaf(value: Any) -> bool:
+    return type(value) is Tensor or is_number_type(type(value))
+
+
+def _attribute_names(value: Any) -> list[str]:
+    """Those that hold an object's data, in the order of its fields if it is a dataclass and else sorted."""
+    kind = type(value)
+    is_data = kind is SimpleNamespace or not is_immutable_type(kind) and kind.__module__.partition(".")[0] != "lazuli"
+    if not is_data or isinstance(value, (type, Enum, FunctionType, ModuleType)):
+        return []
+    slots = [name for base in kind.__mro__ for name, found in vars(base).items() if type(found) is MemberDescriptorType]
+    names = sorted({*getattr(value, "__dict__", ()), *[n for n in slots if hasattr(value, n)]} - {"__dict__"})
+    fields = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
+    return [name for name in fields if name in names] + [name for name in names if name not in fields]
+
+
+def _keys(table: dict[Any, Any]) -> list[Any]:
+    """In an order that does not depend on how the dict was built."""
+    try:
+        return sorted(table)
+    except TypeError:
+        return sorted(table, key=repr)
+
+
+def map_leaves(tree: Any, visit: Callable[[str, Any], Any], path: str = "", outer: tuple[int, ...] = ()) -> Any:
+    """A copy of the tree, with visit(path, item) for each item that is no container. The arguments are left alone."""
+    if id(tree) in outer:
+        raise ValueError(f"the arguments hold themselves, at {path}")
+
+    def child(step: str, item: Any) -> Any:
+        return map_leaves(item, visit, path + step, (*outer, id(tree)))
+
+    if isinstance(tree, tuple):
+        items = [child(f"[{i}]", item) for i, item in enumerate(tree)]
+        return type(tree)(items) if is_immutable_type(type(tree)) else tuple.__new__(type(tree), items)
+    if isinstance(tree, (list, dict)):
+        mapped = copy.copy(tree)
+        for key in _keys(tree) if isinstance(tree, dict) else range(len(tree)):
+            mapped[key] = child(f"[{key!r}]", tree[key])
+        return mapped
+    if not (names := _attribute_names(tree)):
+        return visit(path, tree)
+    mapped = copy.copy(tree)
+    for name in names:
+        object.__setattr__(mapped, name, child(f".{name}", getattr(tree, name)))
+    return mapped
+
+
+def leaves(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The tensors and numbers of the trees, which are a program's arguments."""
+    found: list[Any] = []
+    if all(map(is_leaf, args)):
+        return args
+    map_leaves(args, lambda _, item: found.append(item) if is_leaf(item) else None)
+    return tuple(found)
+
+
+def outline(args: tuple[Any, ...]) -> list[str]:
+    """Where each leaf is, and what each string or None is, since a program holds those as they were."""
+    lines: list[str] = []
+
+    def note(path: str, item: Any) -> None:
+        if is_leaf(item):
+            lines.append(f"args{path}")
+        elif item is None or isinstance(item, (str, bytes, Enum, _native.dtype)):
+            lines.append(f"args{path} = {item!r}")
+
+    map_leaves(args, note)
+    return lines
+
+
+# ---- Arithmetic as ops ----
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    """An integer's negative power is a float."""
+    is_integer = type(exponent) is int or type(exponent) is Tensor and not exponent.is_floating_point()
+    return base ** (exponent * 1.0 if is_integer and exponent < 0 else exponent)
+
+
+_AS_OPS: dict[Any, Callable[..., Any]] = {
+    **{getattr(operator, name): getattr(operator, name) for name in "add sub mul truediv floordiv mod neg".split()},
+    **{getattr(operator, name): getattr(operator, name) for name in "abs pos eq ne lt le gt ge".split()},
+    **{getattr(math, name): getattr(_native, name) for name in "sqrt exp log log2 log10 log1p sin cos tanh".split()},
+    operator.pow: _power,
+    pow: _power,
+    math.pow: lambda base, exponent: (base * 1.0) ** exponent,
+    abs: abs,
+    min: _native.minimum,
+    max: _native.maximum,
+    bool: lambda number: number != 0,
+    float: lambda number: number * 1.0,
+    int: lambda number: number,
+    operator.index: lambda number: number,
+}
+_DTYPES = {bool: _native.bool, int: _native.int64, float: _native.float64, complex: _native.complex128}
+
+
+class _SavedTrace(Trace):
+    keeps_numbers_free = True
+
+    def __init__(self) -> None:
+        super().__init__(History(), ())
+        self.as_tensors: dict[int | None, Any] = {}
+
+    def argument(self, number: Any, stand_in: Tensor) -> Free:
+        ref = self.guards.emit(Step.CALL)
+        ref.value = number
+        self.as_tensors[ref.register] = stand_in
+        return Free(self, ref)
+
+    def operand(self, number: Free) -> Any:
+        return self._lower(number.on_tape())
+
+    # The function is traced once and for all, so what Python does besides simply happens now.
+
+    def expose(self, shadow: Shadow) -> Any:
+        is_changed = shadow.fields or shadow.attributes is not None and shadow.attributes.written
+        return super().expose(shadow) if shadow.ref is None or is_changed else shadow.real
+
+    def call_unknown(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if any(kind_of(a) not in (tuple, list) and issubclass(kind_of(a), CONTAINERS) for a in args):
+            return super().call_unknown(function, args, kwargs)
+        given = containers.plain(self, args)
+        lists = [(a, list(a)) for a in given if type(a) is list]
+        result = function(*given, **containers.plain(self, kwargs))
+        if not all(len(now) == len(before) and all(map(operator.is_, now, before)) for now, before in lists):
+            return super().call_unknown(function, args, kwargs)  # it has changed a copy
+        return self.constant(result)
+
+    def read_unknown(self, shadow: Shadow, name: str) -> Any:
+        return self.constant(getattr(self.expose(shadow), name))
+
+    def lend(self, array: Shadow) -> Any:
+        return _native.as_tensor(array.real)
+
+    def _lower(self, ref: Ref) -> Any:
+        if ref.register is None:
+            return ref.value
+        if ref.register not in self.as_tensors:
+            result = self._as_op(ref)
+            if type(result) is not Tensor or result.dtype is not _DTYPES.get(type(ref.value)):
+                self._read_arguments(ref)
+                result = ref.value
+            self.as_tensors[ref.register] = result
+        return self.as_tensors[ref.register]
+
+    def _as_op(self, ref: Ref) -> Any:
+        if ref.source is None or ref.source[0] not in _AS_OPS:
+            return None
+        function, operands = ref.source
+        # Python counts a bool as an integer.
+        given = [self._lower(o) * 1 if type(o.value) is bool else self._lower(o) for o in operands]
+        try:
+            return _AS_OPS[function](*given)
+        except (TypeError, RuntimeError):
+            return None
+
+    def _read_arguments(self, ref: Ref) -> None:
+        if ref.source is None and ref.register in self.as_tensors:
+            self.as_tensors[ref.register].item()
+        for operand in ref.source[1] if ref.source else ():
+            self._read_arguments(operand)
+
+    def require_pinned(self) -> None:
+        """The library can guard integer arithmetic, so that `if position > 3` holds for any such position."""
+        for ref in self.pinned:
+            try:
+                if type(number := self._lower(ref)) is Tensor:
+                    number.item()
+            except RuntimeError:
+                self._read_arguments(ref)
+
+    def results(self, value: Any) -> Iterator[Any]:
+        """The leaves of what the function returned."""
+        opened = containers.contents(self, value)
+        if isinstance(opened, (tuple, list, dict)):
+            for item in opened.values() if isinstance(opened, dict) else opened:
+                yield from self.results(item)
+        elif type(value) is Shadow and dataclasses.is_dataclass(value.kind):
+            for field in dataclasses.fields(value.kind):
+                yield from self.results(objects.get_attribute(self, value, field.name))
+        elif type(value) is Shadow and value.ref is None and value.attributes:
+            yield from self.results(value.attributes)
+        elif type(value) is Free and is_number_type(kind_of(value)):
+            yield self.operand(value)
+        elif is_leaf(value):
+            yield value
+        elif value is not None:
+            raise Untraceable(f"it returns a {kind_of(value).__name__}")
+
+
+def _plain_results(value: Any) -> Iterator[Any]:
+    if isinstance(value, (tuple, list, dict)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _plain_results(item)
+    elif names := _attribute_names(value):
+        yield from _plain_results([getattr(value, name) for name in names])
+    elif is_leaf(value):
+        yield value
+    elif value is not None:
+        raise TypeError(f"a program returns tensors and numbers, not a {type(value).__name__}")
+
+
+def flat_function(function: Callable[..., Any], args: tuple[Any, ...], plainly: bool) -> Callable[..., list[Any]]:
+    """`function` on stand-ins for leaves(args). Called plainly, it gets the real numbers, which become fixed."""
+
+    def fill(stand_ins: Sequence[Tensor], for_number: Callable[[Any, Tensor], Any]) -> Any:
+        remaining = iter(stand_ins)
+
+        def replace(_: str, item: Any) -> Any:
+            if not is_leaf(item):
+                return item
+            return next(remaining) if type(item) is Tensor else for_number(item, next(remaining))
+
+        return map_leaves(args, replace)
+
+    def interpret(*stand_ins: Tensor) -> list[Any]:
+        with tracing(t := _SavedTrace()):
+            given = t.constant(fill(stand_ins, t.argument))
+            results = list(t.results(calls.call(t, t.constant(function), given, {})))
+            t.require_pinned()
+            return results
+
+    def call(*stand_ins: Tensor) -> list[Any]:
+        return list(_plain_results(function(*fill(stand_ins, lambda number, stand_in: (stand_in.item(), number)[1]))))
+
+    return call if plainly else interpret
+
+
+def with_flat_function(action: Callable[..., Any], function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """action(flat function, leaves)."""
+    try:
+        return action(flat_function(function, args, False), leaves(args))
+    except Untraceable:
+        pass
+    return action(flat_function(function, args, True), leaves(args))
