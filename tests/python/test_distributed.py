@@ -71,6 +71,33 @@ def test_mpi_is_not_loaded_until_asked_for():
     assert "libmpi" not in run(sys.executable, "-c", "import lazuli; print(open('/proc/self/maps').read())")
 
 
+HOST_STARTS_MPI = """
+import ctypes, os, pytest, lazuli as lz
+from concurrent.futures import ThreadPoolExecutor
+mpi, dist = ctypes.CDLL("libmpi.so.12", ctypes.RTLD_GLOBAL), lz.distributed
+FUNNELED, level = 1, ctypes.c_int()
+assert mpi.MPI_Init_thread(None, None, FUNNELED, ctypes.byref(level)) == 0 and level.value == FUNNELED
+other = ThreadPoolExecutor(1).submit
+assert "MPI_THREAD_FUNNELED" in str(other(dist.init_process_group).exception())
+dist.init_process_group()
+assert "MPI_THREAD_FUNNELED" in str(other(dist.all_reduce, lz.ones(1)).exception())
+assert "MPI_THREAD_FUNNELED" in str(other(dist.destroy_process_group).exception())
+assert other(dist.get_world_size).result() == 1
+if not (child := os.fork()):
+    os._exit(not pytest.raises(RuntimeError, dist.all_reduce, lz.ones(1)).match("fork"))
+assert os.waitpid(child, 0)[1] == 0
+dist.all_reduce(lz.ones(1))
+assert mpi.MPI_Finalize() == 0
+pytest.raises(RuntimeError, dist.all_reduce, lz.ones(1)).match("MPI has ended")
+dist.destroy_process_group()
+pytest.raises(RuntimeError, dist.init_process_group).match("MPI has ended")
+"""
+
+
+def test_mpi_that_the_host_starts_and_ends():
+    run(sys.executable, "-c", HOST_STARTS_MPI, ranks=1)
+
+
 @pytest.fixture(scope="module")
 def digits(tmp_path_factory):
     folder = tmp_path_factory.mktemp("digits")
