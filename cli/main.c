@@ -26,7 +26,7 @@ static const char usage[] =
     "and negative numbers after it.\n\n"
     "  -d, --device NAME  cpu, gpu or opencl:N\n"
     "  -o, --output FILE  run: save the results as .npy or safetensors\n"
-    "      --seed N       run, profile: seed the random numbers\n"
+    "      --seed N       run, profile: seed the random numbers (default: new ones on each run)\n"
     "      --stage NAME   opt: graph, optimized, plan or kernels\n"
     "      --format NAME  profile: table, trace (JSON for Perfetto) or dot\n"
     "      --runs N       profile: how many runs to time, after two that warm up (default: 10)\n"
@@ -39,6 +39,7 @@ typedef struct job {
     lz_stage stage;
     lz_profile_format format;
     uint64_t runs, seed;
+    bool has_seed;
     lz_context *context;
     lz_program *program;
     tensor_list args;
@@ -177,7 +178,7 @@ static const command *parse_options(int argc, char **argv, job *j) {
             break;
         case 'f': j->format = parse_choice("--format", (const char *[]){"table", "trace", "dot", NULL}); break;
         case 'r': j->runs = parse_count("--runs", 1, MOST_RUNS); break;
-        case 'S': j->seed = parse_count("--seed", 0, INT64_MAX); break;
+        case 'S': j->seed = parse_count("--seed", 0, INT64_MAX), j->has_seed = true; break;
         case 'h': (void)fputs(usage, stdout); exit(finish(EXIT_SUCCESS));
         case 'V': printf("lazuli %s\n", lz_version()); exit(finish(EXIT_SUCCESS));
         default: REFUSE("the options are wrong");
@@ -200,7 +201,7 @@ static void load(job *j, const command *c, char **words, int count) {
     if (from_input > 1) REFUSE("only one file can come from standard input");
     lz_context *ctx = j->context = lz_context_create();
     require(ctx, ctx && (!j->device || !lz_set_device(ctx, j->device)));
-    lz_manual_seed(ctx, j->seed);
+    if (j->has_seed) lz_manual_seed(ctx, j->seed);
     j->program = lz_program_load(ctx, strcmp(*words, "-") ? *words : "/dev/stdin");
     require(ctx, j->program);
     for (int i = 1; i < count; i++) read_arguments(ctx, words[i], &j->args);

@@ -10,6 +10,7 @@ enum {
     KEEPS_SCALAR = 16, /* when it widens, a 0-d operand is not first rounded to 16 bits */
     REFUSES_BOOL = 32, /* even if the other operand would promote it */
     SWAPS_OPERANDS = 64,
+    DIVIDES = 128, /* an integer 0 as the second operand is an error */
 };
 
 typedef struct binary_rule {
@@ -47,6 +48,24 @@ static inline node *read_as_leader(const tensor *t, const tensor *leader) {
     return is_alike ? tensor_read(t) : tensor_read_as(t, leader->dtype, leader->view.rank, leader->view.sizes);
 }
 
+/* An integer divisor that fails if it holds a 0. Only its own elements are looked at, before it is broadcast, and only
+ * one flag is stored. Adding that flag, which is 0, makes the quotient wait for the check and share its fate. */
+static node *checked_divisor(const tensor *y, lz_dtype dtype, outline shape) {
+    builder *b = builder_of(y);
+    number known;
+    if (tensor_known_number(y, &known)) {
+        bool wraps_to_zero = !((uint64_t)known.integer << (64 - 8 * dtype_bytes(dtype)));
+        if (wraps_to_zero) return NO_NODE(fail(b->failure, LZ_ERROR_DIVISION, "integer division by zero"));
+        return read_expanded(y, dtype, shape);
+    }
+    node *divisor = read_expanded(y, dtype, tensor_outline(y));
+    if (!divisor) return NULL;
+    node *has_zero = with_constant(b, OP_EQ, divisor, 0);
+    if (divisor->rank) has_zero = ir_reduce(b, OP_AMAX, has_zero, first_axes(divisor->rank));
+    node *flag = ir_cast(b, ir_check(b, ir_cast(b, has_zero, LZ_INT64), extent_of(1), CHECK_DIVISOR), dtype);
+    return expanded(b, plus(b, divisor, expanded(b, flag, node_outline(divisor))), shape);
+}
+
 static node *binary_value(const binary_rule *rule, const tensor *const *operands) {
     const tensor *x = operands[0], *y = operands[1];
     builder *b = builder_of(x);
@@ -56,10 +75,14 @@ static node *binary_value(const binary_rule *rule, const tensor *const *operands
     if (!check_kinds(b, dtype, rule->kinds) || !broadcast_shape(b, operands, 2, &shape)) return NULL;
     bool widens =
         is_half(dtype) && (rule->flags & WIDENS || (rule->flags & WIDENS_SCALAR && (!x->view.rank || !y->view.rank)));
+    bool checks_divisor =
+        rule->flags & DIVIDES && kind_of(dtype) == KIND_INTEGER && !shape_is_empty(shape.rank, shape.sizes);
     node *values[2];
     for (int i = 0; i < 2; i++) {
         bool is_exact = widens && rule->flags & KEEPS_SCALAR && !operands[i]->view.rank;
-        values[i] = read_expanded(operands[i], is_exact ? LZ_FLOAT32 : dtype, extents_outline(&shape));
+        values[i] = i && checks_divisor
+                        ? checked_divisor(y, dtype, extents_outline(&shape))
+                        : read_expanded(operands[i], is_exact ? LZ_FLOAT32 : dtype, extents_outline(&shape));
         if (widens) values[i] = widen(b, values[i]);
         if (!values[i]) return NULL;
     }
@@ -128,10 +151,10 @@ BINARY(add, ON_ANY, 0, OP_ADD)
 BINARY(sub, ON_NUMBER, REFUSES_BOOL, OP_SUB)
 BINARY(mul, ON_ANY, WIDENS_SCALAR | KEEPS_SCALAR, OP_MUL)
 BINARY(div, ON_INEXACT, GIVES_FLOAT | WIDENS_SCALAR | KEEPS_SCALAR, OP_DIV)
-BINARY(floor_divide, ON_REAL, WIDENS | KEEPS_SCALAR, .formula = floor_divide_of)
-BINARY(trunc_divide, ON_REAL, WIDENS_SCALAR | KEEPS_SCALAR, .formula = trunc_divide_of)
-BINARY(remainder, ON_REAL, WIDENS, .formula = remainder_of)
-BINARY(fmod, ON_REAL, 0, OP_REM)
+BINARY(floor_divide, ON_REAL, DIVIDES | WIDENS | KEEPS_SCALAR, .formula = floor_divide_of)
+BINARY(trunc_divide, ON_REAL, DIVIDES | WIDENS_SCALAR | KEEPS_SCALAR, .formula = trunc_divide_of)
+BINARY(remainder, ON_REAL, DIVIDES | WIDENS, .formula = remainder_of)
+BINARY(fmod, ON_REAL, DIVIDES, OP_REM)
 BINARY(atan2, ON_FLOAT, GIVES_FLOAT, OP_ATAN2)
 BINARY(maximum, ON_ORDERED, 0, OP_MAX)
 BINARY(minimum, ON_ORDERED, 0, OP_MIN)

@@ -22,6 +22,7 @@ unit_tests = [
     'ir_text',
     'inspection',
     'interop',
+    'interruption',
     'transforms',
 ]
 foreach name : unit_tests

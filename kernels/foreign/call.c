@@ -6,6 +6,29 @@
 /* One lock for all the functions that are not thread-safe, since several may share a library's state. */
 static pthread_mutex_t unsafe_lock = PTHREAD_MUTEX_INITIALIZER;
 
+static _Thread_local bool has_unsafe_lock;
+
+/* In the child of a fork, another thread that had the lock has gone. */
+static void renew_unsafe_lock(void) {
+    if (!has_unsafe_lock) pthread_mutex_init(&unsafe_lock, NULL);
+}
+
+static void prepare_for_forks(void) {
+    pthread_atfork(NULL, NULL, renew_unsafe_lock);
+}
+
+static void lock_unsafe(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, prepare_for_forks);
+    pthread_mutex_lock(&unsafe_lock);
+    has_unsafe_lock = true;
+}
+
+static void unlock_unsafe(void) {
+    has_unsafe_lock = false;
+    pthread_mutex_unlock(&unsafe_lock);
+}
+
 typedef struct invocation {
     const lz_foreign_op *op;
     const int64_t *sizes;
@@ -96,8 +119,8 @@ int foreign_run(const lz_foreign_op *op, char *const *pointers, const int64_t *p
     }
     /* This fails only for a malformed structure type or an unknown ABI. */
     ffi_prep_cif(&v.interface, FFI_DEFAULT_ABI, (unsigned)op->parameter_count, type_of(op->returned.dtype), v.types);
-    if (!op->host.is_thread_safe) pthread_mutex_lock(&unsafe_lock);
+    if (!op->host.is_thread_safe) lock_unsafe();
     int status = call_over(&v, pointers, parameters + op->parameter_count, loop_count);
-    if (!op->host.is_thread_safe) pthread_mutex_unlock(&unsafe_lock);
+    if (!op->host.is_thread_safe) unlock_unsafe();
     return status;
 }

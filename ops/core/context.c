@@ -1,6 +1,11 @@
 /* Making and destroying contexts, and their settings: devices, the random state and counters. */
 #include "ops/core/loans.h"
 
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "ops/core/recovery.h"
+#include "support/clock.h"
 #include "support/settings.h"
 
 const char *lz_version(void) {
@@ -14,7 +19,7 @@ int device_number(lz_context *ctx, device *d) {
         return fail(&ctx->failure, LZ_ERROR_LIMIT, "a context may use at most %d devices", MAX_DEVICES);
     device_state *state = memory_zeroed(sizeof *state);
     if (!state) return fail_memory(&ctx->failure);
-    state->executor = (executor){.device = d, .counts = &ctx->counts, .journal = &ctx->journal};
+    state->executor = (executor){.device = d, .counts = &ctx->counts, .journal = &ctx->journal, .watch = &ctx->watch};
     state->pool.device = d;
     state->pool.counts = &ctx->counts;
     ctx->devices[++ctx->device_count] = state;
@@ -43,20 +48,9 @@ bool settings_are_good(lz_context *ctx) {
     return LIKELY(!bad->status) || fail(&ctx->failure, bad->status, "%s", bad->message);
 }
 
-static bool start_program_lock(pthread_rwlock_t *lock) {
-    pthread_rwlockattr_t attributes;
-    if (pthread_rwlockattr_init(&attributes)) return false;
-#ifdef __GLIBC__ /* or a thread that must trace could wait for ever behind warm runs */
-    pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
-#endif
-    bool is_started = !pthread_rwlock_init(lock, &attributes);
-    pthread_rwlockattr_destroy(&attributes);
-    return is_started;
-}
-
 lz_context *lz_context_create(void) {
     lz_context *ctx = memory_zeroed(sizeof *ctx);
-    if (!ctx || !start_program_lock(&ctx->program_lock)) {
+    if (!ctx || !context_join_process(ctx)) {
         memory_free(ctx);
         return NULL;
     }
@@ -64,6 +58,7 @@ lz_context *lz_context_create(void) {
     ctx->due.next = ctx->due.previous = &ctx->due;
     ctx->journal.label = &ctx->label;
     nodes_start(ctx);
+    seed_from_system(ctx);
     if ((ctx->device = device_number(ctx, cpu_device()))) read_environment(ctx);
     if (ctx->device && ctx->bad_device.status != LZ_ERROR_MEMORY) return ctx;
     lz_context_destroy(ctx);
@@ -85,7 +80,9 @@ static bool has_lent_writes(const lz_context *ctx) {
 
 void lz_context_destroy(lz_context *ctx) {
     if (!ctx) return;
+    for (int i = HOST; i <= ctx->device_count; i++) ctx->devices[i]->executor.watch = NULL; /* the writes must land */
     if (has_lent_writes(ctx)) sync_storages(ctx, NULL, 0, REASON_SYNC_LOAN);
+    faults_prune(ctx, true);
     journal_free(&ctx->journal);
     programs_free(ctx);
     handles_free(ctx);
@@ -102,8 +99,8 @@ void lz_context_destroy(lz_context *ctx) {
     loans_free(ctx);
     symbols_free(&ctx->symbols);
     text_free(&ctx->text);
-    arena_free(&ctx->label_arena);
-    pthread_rwlock_destroy(&ctx->program_lock);
+    labels_free(ctx);
+    context_leave_process(ctx);
     memory_free(ctx);
 }
 
@@ -158,9 +155,21 @@ void lz_manual_seed(lz_context *ctx, uint64_t seed) {
     if (ctx && ctx->trace) {
         trace_reseed(ctx, seed);
     } else if (ctx) {
+        ctx->is_seeded = true;
         ctx->seed = seed;
         ctx->random_counter = 0;
     }
+}
+
+void seed_from_system(lz_context *ctx) {
+    ctx->random_counter = 0;
+    if (getrandom(&ctx->seed, sizeof ctx->seed, GRND_NONBLOCK) != sizeof ctx->seed)
+        ctx->seed = hash_word(hash_word((uintptr_t)ctx, (uint64_t)getpid()), (uint64_t)nanoseconds());
+    ctx->seed >>= 1; /* so that it also fits a signed integer */
+}
+
+uint64_t lz_initial_seed(lz_context *ctx) {
+    return ctx ? ctx->seed : 0;
 }
 
 bool take_random_counters(lz_context *ctx, extent count, node **seed, node **first) {

@@ -28,7 +28,7 @@ typedef struct error_record {
 } error_record;
 
 /* An error tensor's slot is FIRST_ERROR_SLOT plus its status, and its generation is a record's serial. */
-enum { FIRST_ERROR_SLOT = INT32_MAX - 64, REMEMBERED_ERRORS = 32 };
+enum { FIRST_ERROR_SLOT = INT32_MAX - 64, REMEMBERED_ERRORS = 32, MAX_NOTICES = 32 };
 
 /* Turns the held failure into the latest error, and returns its error tensor. */
 lz_tensor error_take(lz_context *ctx, const char *name);
@@ -36,8 +36,13 @@ lz_tensor error_take(lz_context *ctx, const char *name);
 /* Makes an error tensor's error the held failure, unless there is one. Returns false. */
 bool error_pass_on(lz_context *ctx, lz_tensor error);
 
-/* Leaves an error for the next sync to report, unless one is waiting; and makes that one the held failure. */
+/* Leaves an op's error for the next sync point or lz_check_writes to report, unless one is waiting. */
 void error_defer(lz_context *ctx, lz_tensor error);
+
+/* Leaves an error that a sync found for the next sync point of `caller`, unless one is waiting there. */
+void error_notify(lz_context *ctx, uint32_t caller, lz_tensor error);
+
+/* Makes a waiting error of either kind the held failure. Returns true if there is none. */
 bool error_raise_deferred(lz_context *ctx);
 
 /* The ending of a call that returns a status. */
@@ -54,6 +59,8 @@ typedef struct traced {
     uint8_t size_class;
     bool was_passed;  /* a sync computed it without keeping it */
     bool is_poisoned; /* it depends on a check that failed */
+    uint8_t standing; /* see recovery.h */
+    uint32_t caller;  /* who made it */
     storage *holder;
     struct traced *next; /* in the fresh list, a free list or the list being released */
     union {
@@ -257,18 +264,21 @@ typedef struct sync_state {
     int *outside_uses;
     device_memory **inputs, **memory;
     number *scalars;
-    bool is_narrow; /* it leaves out what is due, unless the asked work passes through that */
     int output_count, restoration_count;
     int output_capacity, restoration_capacity, use_capacity, input_capacity, memory_capacity, scalar_capacity;
 } sync_state;
 
-/* Computes `asked` and everything that is due. No asked storage may hold a batched value or a placeholder. */
+/* Computes `asked` and everything that is due, but fails only for `asked`: see recovery.h. No asked storage may hold
+ * a batched value or a placeholder. */
 bool sync_storages(lz_context *ctx, storage *const *asked, int count, reason why);
 
 /* Computes `asked`, and of what is due only what that passes through. */
 bool sync_alone(lz_context *ctx, storage *const *asked, int count, reason why);
 
-/* The same as a public sync point does it: it also reports failed writes. */
+/* The same in one run. If that fails, nothing has been computed or taken back. */
+bool sync_all_or_nothing(lz_context *ctx, storage *const *asked, int count, reason why);
+
+/* sync_storages as a public sync point does it: it also reports failed writes. */
 bool sync_point(lz_context *ctx, storage *const *asked, int count, reason why);
 
 /* A new storage, in memory, that holds what `value` does. It ends the life of fresh nodes. */
@@ -296,8 +306,8 @@ node *failed_check(const graph *g, const index_fault *fault);
 /* Holds the failure that a run's bad index means. Returns false. */
 bool fail_bad_index(lz_context *ctx, const index_fault *fault, const node *check);
 
-/* Makes errors of all that depends on `check`, and takes writes that do back. */
-bool contain_fault(lz_context *ctx, node *check, lz_tensor error);
+/* For a held LZ_ERROR_INTERRUPTED, once the work has been let go. Clears it if the watcher wants the work again. */
+bool interruption_passes(lz_context *ctx);
 
 /* ---- Contexts ---- */
 
@@ -357,19 +367,30 @@ struct lz_context {
     device_state *devices[MAX_DEVICES + 1];
     jit_mode jit;
     bool is_eager;
+    bool is_seeded; /* by the user */
     uint64_t seed, random_counter;
     counters counts;
-    text text;            /* the last that a call returned */
-    struct table *labels; /* in the arena below */
-    arena label_arena;
+    text text; /* the last that a call returned */
+    struct label_store *labels;
 
     lz_program *programs;          /* those that trace here */
     pthread_rwlock_t program_lock; /* runs share it; tracing, and changing what a program captured, do not */
     run_state *run;
+    pthread_t holder;                 /* of that lock, while `is_held_alone` */
+    bool is_held_alone, is_abandoned; /* by a holder that a fork has left behind */
+    lz_context *next_in_process, **link_in_process;
+    watch watch;
 
     lz_tensor passed_error; /* the earlier error that the held failure stands for, if any */
     uint32_t error_serial, latest_error;
     error_record errors[REMEMBERED_ERRORS], deferred_error;
+    uint32_t caller;
+    int notice_count;
+    struct notice {
+        uint32_t caller;
+        error_record error;
+    } notices[MAX_NOTICES];                 /* the oldest first */
+    struct known_fault *faults;             /* of work that was set aside */
     struct failure bad_setting, bad_device; /* from the environment */
     journal journal;
 };
@@ -378,6 +399,14 @@ _Static_assert(offsetof(lz_context, levels) == offsetof(recorder, levels), "a co
 
 /* The context's own copy of a label; NULL for NULL, and on a failure. */
 const char *label_intern(lz_context *ctx, const char *label);
+void labels_free(lz_context *ctx);
+
+/* Starts and ends the program lock, and the care that the context gets at a fork. */
+bool context_join_process(lz_context *ctx);
+void context_leave_process(lz_context *ctx);
+
+/* Gives it a seed that no other context or process has. */
+void seed_from_system(lz_context *ctx);
 
 /* The context's number for a device, or 0 on a failure. */
 int device_number(lz_context *ctx, device *d);
@@ -430,5 +459,6 @@ void trace_reseed(lz_context *ctx, uint64_t seed);
 
 /* Empties the context's programs, which may be destroyed later. */
 void programs_free(lz_context *ctx);
+void run_state_free(run_state *r);
 
 #endif

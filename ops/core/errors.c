@@ -48,13 +48,49 @@ void error_defer(lz_context *ctx, lz_tensor error) {
     if (!ctx->deferred_error.status) ctx->deferred_error = *record_of(ctx, error.generation);
 }
 
-bool error_raise_deferred(lz_context *ctx) {
-    if (LIKELY(!ctx->deferred_error.status)) return true;
-    error_record *r = new_record(ctx);
-    ctx->deferred_error.serial = r->serial;
-    *r = ctx->deferred_error;
+static int notice_for(const lz_context *ctx, uint32_t caller) {
+    int at = 0;
+    while (at < ctx->notice_count && ctx->notices[at].caller != caller) at++;
+    return at;
+}
+
+static void drop_notice(lz_context *ctx, int at) {
+    memmove(ctx->notices + at, ctx->notices + at + 1, sizeof *ctx->notices * (size_t)(--ctx->notice_count - at));
+}
+
+/* The oldest notice is the likeliest to be for a thread that has ended. */
+static void add_notice(lz_context *ctx, uint32_t caller, const error_record *error) {
+    if (notice_for(ctx, caller) < ctx->notice_count) return;
+    if (ctx->notice_count == MAX_NOTICES) drop_notice(ctx, 0);
+    ctx->notices[ctx->notice_count++] = (struct notice){caller, *error};
+}
+
+void error_notify(lz_context *ctx, uint32_t caller, lz_tensor error) {
+    add_notice(ctx, caller, record_of(ctx, error.generation));
+}
+
+void lz_set_caller(lz_context *ctx, uint32_t caller) {
+    if (!ctx || caller == ctx->caller) return;
+    if (ctx->deferred_error.status) add_notice(ctx, ctx->caller, &ctx->deferred_error);
     ctx->deferred_error.status = LZ_OK;
+    ctx->caller = caller;
+}
+
+static bool raise_again(lz_context *ctx, error_record *waiting) {
+    error_record *r = new_record(ctx);
+    waiting->serial = r->serial;
+    *r = *waiting;
+    waiting->status = LZ_OK;
     return error_pass_on(ctx, error_tensor(ctx, r));
+}
+
+bool error_raise_deferred(lz_context *ctx) {
+    if (UNLIKELY(ctx->deferred_error.status)) return raise_again(ctx, &ctx->deferred_error);
+    int at = notice_for(ctx, ctx->caller);
+    if (LIKELY(at == ctx->notice_count)) return true;
+    raise_again(ctx, &ctx->notices[at].error);
+    drop_notice(ctx, at);
+    return false;
 }
 
 lz_tensor op_failed(lz_context *ctx, const char *name) {
@@ -97,6 +133,7 @@ lz_status lz_check(lz_tensor t) {
 }
 
 lz_status lz_check_writes(lz_context *ctx) {
-    if (ctx && error_raise_deferred(ctx)) return LZ_OK;
+    if (ctx && !ctx->deferred_error.status) return LZ_OK;
+    if (ctx) raise_again(ctx, &ctx->deferred_error);
     return report(ctx, NULL);
 }

@@ -46,6 +46,8 @@ static node *finish(builder *b, node *n) {
     traced *t = traced_of(n);
     t->references = 1;
     t->was_passed = t->is_poisoned = false;
+    t->standing = 0;
+    t->caller = ((lz_context *)b)->caller;
     t->buffer = NULL;
     t->next = heap->fresh;
     heap->fresh = t;

@@ -42,7 +42,10 @@ void programs_free(lz_context *ctx) {
         empty_program(program);
         program->home = NULL;
     }
-    run_state *r = ctx->run;
+    run_state_free(ctx->run);
+}
+
+void run_state_free(run_state *r) {
     if (!r) return;
     key_free(&r->signature);
     void *arrays[] = {r->arguments,     r->forms,    r->storages, r->variables, r->tables, r->bindings,
@@ -153,16 +156,30 @@ static int run_program(lz_context *ctx, lz_program *program, const lz_tensor *ar
     bool frees_offsets = program->trace_count == EXACT_VARIANTS;
     if (!error_raise_deferred(ctx) || !settings_are_good(ctx) || !describe_call(ctx, args, count, frees_offsets))
         return -1;
-    pthread_rwlock_t *lock = &program->home->program_lock;
+    lz_context *home = program->home;
+    if (UNLIKELY(home->is_abandoned))
+        return fail(&ctx->failure, LZ_ERROR_ARGUMENT,
+                    "another thread was using the program's context when the process forked");
+    pthread_rwlock_t *lock = &home->program_lock;
     int returned = -1;
     outcome o = NEEDS_EXCLUSION;
     for (bool is_exclusive = false; o == NEEDS_EXCLUSION; is_exclusive = true) {
         if (is_exclusive ? pthread_rwlock_wrlock(lock) : pthread_rwlock_rdlock(lock))
             return fail(&ctx->failure, LZ_ERROR_ARGUMENT, "the program's own context is tracing on this thread");
+        if (is_exclusive) home->holder = pthread_self(), home->is_held_alone = true;
         o = run_locked(ctx, program, args, is_exclusive, results, capacity, &returned);
+        if (is_exclusive) home->is_held_alone = false;
         pthread_rwlock_unlock(lock);
     }
     return o == NEEDS_PLAIN_CALL ? record_inline(ctx, program, args, count, results, capacity) : returned;
+}
+
+static int run_to_the_end(lz_context *ctx, lz_program *program, const lz_tensor *args, int count, lz_tensor *results,
+                          int capacity) {
+    for (;;) {
+        int returned = run_program(ctx, program, args, count, results, capacity);
+        if (LIKELY(ctx->failure.status != LZ_ERROR_INTERRUPTED) || !interruption_passes(ctx)) return returned;
+    }
 }
 
 int lz_run(lz_context *ctx, lz_program *program, const lz_tensor *args, int count, lz_tensor *results, int capacity) {
@@ -175,6 +192,6 @@ int lz_run(lz_context *ctx, lz_program *program, const lz_tensor *args, int coun
         fail(f, LZ_ERROR_ARGUMENT, "the results are not a list");
     else if (check_arguments(ctx, args, count))
         returned = ctx->trace || ctx->level_count ? record_inline(ctx, program, args, count, results, capacity)
-                                                  : run_program(ctx, program, args, count, results, capacity);
+                                                  : run_to_the_end(ctx, program, args, count, results, capacity);
     return report(ctx, "run") ? -1 : returned;
 }

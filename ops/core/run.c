@@ -255,9 +255,7 @@ static outcome sync_replay(lz_context *ctx, const variant *v) {
     for (int i = 0; i < g->output_count && g->outputs[i].overwrites; i++)
         storage_write(ctx, r->storages[v->output_storages[i]], r->nodes[g->node_count + i]);
     nodes_drop_fresh(ctx);
-    if (sync_storages(ctx, r->storages + v->old_storage_count, v->storage_count - v->old_storage_count,
-                      REASON_SYNC_PROGRAM))
-        return RAN;
+    if (sync_all_or_nothing(ctx, r->storages, v->storage_count, REASON_SYNC_PROGRAM)) return RAN;
     for (int i = 0; i < g->output_count && g->outputs[i].overwrites; i++) {
         storage *s = r->storages[v->output_storages[i]];
         if (is_pending(s)) storage_roll_back(ctx, s, LZ_NONE);

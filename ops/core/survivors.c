@@ -126,22 +126,3 @@ bool provide_for_survivors(lz_context *ctx) {
     }
     return !ctx->failure.status;
 }
-
-bool contain_fault(lz_context *ctx, node *check, lz_tensor error) {
-    const node_heap *heap = &ctx->nodes;
-    walk *w = &ctx->sync.walk;
-    bool is_done = true;
-    for (int i = 0; is_done && i < heap->count; i++)
-        if (heap->all[i]->references && heap->all[i]->node.traits & TRAIT_FALLIBLE)
-            is_done = walk_from(ctx, w, &heap->all[i]->node);
-    traced_of(check)->is_poisoned = is_done;
-    for (int i = 0; is_done && i < w->count; i++)
-        for (int k = 0; k < w->nodes[i]->arity; k++)
-            traced_of(w->nodes[i])->is_poisoned |= traced_of(w->nodes[i]->operands[k])->is_poisoned;
-    walk_start(w);
-    for (int i = 0; is_done && i < heap->count; i++) {
-        const traced *t = heap->all[i];
-        if (t->references && t->is_poisoned && t->holder) is_done = storage_roll_back(ctx, t->holder, error);
-    }
-    return is_done;
-}

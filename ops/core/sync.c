@@ -1,7 +1,7 @@
 /* Sync points: from the storages that are asked for or due, to one run on each device. */
 #include <inttypes.h>
 
-#include "ops/core/context.h"
+#include "ops/core/recovery.h"
 
 bool sync_add_output(lz_context *ctx, node *value, node *overwrites) {
     sync_state *s = &ctx->sync;
@@ -46,15 +46,20 @@ static bool add_due_on_the_way(lz_context *ctx) {
     return true;
 }
 
-static bool add_roots(lz_context *ctx, storage *const *asked, int count, int place) {
-    for (const storage *s = ctx->due.next; s != &ctx->due && !ctx->trace && !ctx->sync.is_narrow; s = s->next)
-        if (!(s->value->traits & TRAIT_TRANSIENT) && device_of(ctx, s->value) == place && !sync_add_storage(ctx, s))
+static bool add_roots(lz_context *ctx, const sync_request *q, int place) {
+    bool leaves_due = q->is_narrow;
+    for (const storage *s = ctx->due.next; s != &ctx->due && !ctx->trace && !q->is_narrow; s = s->next) {
+        if (s->value->traits & TRAIT_TRANSIENT || device_of(ctx, s->value) != place) continue;
+        if (!takes_along(ctx, q, s))
+            leaves_due = true;
+        else if (!sync_add_storage(ctx, s))
             return false;
-    for (int i = 0; i < count; i++) {
-        const storage *s = asked[i];
+    }
+    for (int i = 0; i < q->count; i++) {
+        const storage *s = q->asked[i];
         if (s->value && is_pending(s) && device_of(ctx, s->value) == place && !sync_add_storage(ctx, s)) return false;
     }
-    return LIKELY(!ctx->sync.is_narrow) || add_due_on_the_way(ctx);
+    return LIKELY(!leaves_due) || add_due_on_the_way(ctx);
 }
 
 /* Lists the run's inputs and scalars, and notes that the other nodes have been computed once. */
@@ -152,6 +157,8 @@ bool fail_bad_index(lz_context *ctx, const index_fault *fault, const node *check
     if (fault->foreign)
         return fail(&ctx->failure, LZ_ERROR_FOREIGN, "the foreign op %s failed with status %" PRId64, fault->foreign,
                     fault->index);
+    if (check_subject(check) == CHECK_DIVISOR)
+        return fail(&ctx->failure, LZ_ERROR_DIVISION, "integer division or remainder by zero");
     if (check_subject(check) >= 0)
         return fail(&ctx->failure, LZ_ERROR_INDEX,
                     "index %" PRId64 " is out of range for dimension %d of size %" PRId64, fault->index,
@@ -160,52 +167,50 @@ bool fail_bad_index(lz_context *ctx, const index_fault *fault, const node *check
                 fault->index, fault->bound);
 }
 
-/* Runs what the device has to do. After each bad index, whose first error goes to `first_fault`, it
- * runs what is left. */
-static bool sync_device(lz_context *ctx, storage *const *asked, int count, int place, reason why, bool *has_work,
-                        lz_tensor *first_fault) {
+static bool run_gathered(lz_context *ctx, int place, reason why, node **culprit) {
     device_state *d = ctx->devices[place];
-    for (;;) {
-        run_result result = RUN_FAILED;
-        index_fault fault;
-        if (add_roots(ctx, asked, count, place) && !ctx->sync.output_count) return true;
-        *has_work = true;
-        if (!ctx->failure.status && provide_for_survivors(ctx) && gather_arguments(ctx, place) &&
-            acquire_output_memory(ctx, &d->pool)) {
-            result = run_cached(ctx, d, why, &fault);
-            if (result == RUN_DONE)
-                commit(ctx, place);
-            else
-                release_output_memory(&ctx->sync, &d->pool, ctx->sync.output_count);
-        }
-        graph ran = sync_graph(ctx);
-        node *check = result == RUN_BAD_INDEX ? failed_check(&ran, &fault) : NULL;
-        sync_forget(ctx);
-        if (!check) return result == RUN_DONE;
-        fail_bad_index(ctx, &fault, check);
-        lz_tensor error = error_take(ctx, check->label);
-        if (is_none(*first_fault)) *first_fault = error;
-        if (!contain_fault(ctx, check, error)) return false;
+    if (!provide_for_survivors(ctx) || !gather_arguments(ctx, place) || !acquire_output_memory(ctx, &d->pool))
+        return false;
+    index_fault fault;
+    run_result result = run_cached(ctx, d, why, &fault);
+    if (result == RUN_DONE) {
+        commit(ctx, place);
+        return true;
     }
+    release_output_memory(&ctx->sync, &d->pool, ctx->sync.output_count);
+    graph ran = sync_graph(ctx);
+    return result == RUN_BAD_INDEX && fail_bad_index(ctx, &fault, *culprit = failed_check(&ran, &fault));
+}
+
+bool sync_attempt(lz_context *ctx, sync_request *q, int place, node **culprit) {
+    if (add_roots(ctx, q, place) && !ctx->sync.output_count) return true;
+    q->has_work = true;
+    if (UNLIKELY(ctx->faults) && !ctx->failure.status) *culprit = known_culprit(ctx);
+    bool is_done = !ctx->failure.status && run_gathered(ctx, place, q->why, culprit);
+    node_retain(*culprit);
+    sync_forget(ctx);
+    return is_done;
+}
+
+static bool sync_as_requested(lz_context *ctx, sync_request q) {
+    if (ctx->failure.status || !settings_are_good(ctx)) return false;
+    bool is_done = sync_devices(ctx, &q);
+    ctx->counts.syncs += q.has_work;
+    ctx->orphaned_bytes = 0;
+    ctx->flush_at = ctx->is_eager ? -1 : smaller(larger(ctx->flush_at, NODE_BUDGET), ctx->nodes.pending + NODE_BUDGET);
+    if (UNLIKELY(ctx->faults)) faults_prune(ctx, false);
+    nodes_trim(ctx);
+    if (!is_none(q.first_error)) {
+        if (!is_done) error_notify(ctx, ctx->caller, q.first_error);
+        return error_pass_on(ctx, q.first_error);
+    }
+    for (int i = 0; is_done && i < q.count; i++)
+        if (!q.asked[i]->value) return error_pass_on(ctx, q.asked[i]->error);
+    return is_done;
 }
 
 bool sync_storages(lz_context *ctx, storage *const *asked, int count, reason why) {
-    if (ctx->failure.status || !settings_are_good(ctx)) return false;
-    bool has_work = false, is_done = true;
-    lz_tensor fault = LZ_NONE;
-    for (int place = HOST; is_done && place <= ctx->device_count; place++)
-        is_done = sync_device(ctx, asked, count, place, why, &has_work, &fault);
-    ctx->counts.syncs += has_work;
-    ctx->orphaned_bytes = 0;
-    ctx->flush_at = ctx->is_eager ? -1 : smaller(larger(ctx->flush_at, NODE_BUDGET), ctx->nodes.pending + NODE_BUDGET);
-    nodes_trim(ctx);
-    if (!is_none(fault)) {
-        if (!is_done) error_defer(ctx, fault);
-        return error_pass_on(ctx, fault);
-    }
-    for (int i = 0; is_done && i < count; i++)
-        if (!asked[i]->value) return error_pass_on(ctx, asked[i]->error);
-    return is_done;
+    return sync_as_requested(ctx, (sync_request){asked, count, why});
 }
 
 bool sync_point(lz_context *ctx, storage *const *asked, int count, reason why) {
@@ -213,10 +218,11 @@ bool sync_point(lz_context *ctx, storage *const *asked, int count, reason why) {
 }
 
 bool sync_alone(lz_context *ctx, storage *const *asked, int count, reason why) {
-    ctx->sync.is_narrow = true;
-    bool is_done = sync_storages(ctx, asked, count, why);
-    ctx->sync.is_narrow = false;
-    return is_done;
+    return sync_as_requested(ctx, (sync_request){asked, count, why, .is_narrow = true});
+}
+
+bool sync_all_or_nothing(lz_context *ctx, storage *const *asked, int count, reason why) {
+    return sync_as_requested(ctx, (sync_request){asked, count, why, .is_narrow = true, .is_atomic = true});
 }
 
 bool tensor_compute_alone(const tensor *t) {
@@ -237,7 +243,8 @@ storage *sync_copy(lz_context *ctx, node *value, reason why) {
     return NULL;
 }
 
-/* Computes the pending tensors that nothing builds on; the others stay computable from those that do. */
+/* Computes the pending tensors that nothing builds on; the others stay computable from those that do. Work that was
+ * set aside can wait no longer either. */
 static bool sync_loose_ends(lz_context *ctx) {
     storage **ends = memory_allocate(sizeof *ends * (size_t)ctx->nodes.count);
     if (!ends) return fail_memory(&ctx->failure);
@@ -248,7 +255,7 @@ static bool sync_loose_ends(lz_context *ctx) {
             traced_of(s->value)->references == 1 && count < ctx->nodes.count)
             ends[count++] = s;
     }
-    bool is_done = sync_storages(ctx, ends, count, REASON_SYNC_BUDGET);
+    bool is_done = sync_as_requested(ctx, (sync_request){ends, count, REASON_SYNC_BUDGET, .asks_for_own = true});
     memory_free(ends);
     return is_done;
 }
@@ -264,7 +271,8 @@ static bool flush_past_budget(lz_context *ctx) {
     return is_relieved || sync_loose_ends(ctx);
 }
 
-/* Only a bad index is reported, by the next sync: any other failure has lost nothing, and will recur there. */
+/* Only a fault and lz_interrupt are reported, by the next sync point. Any other failure has lost nothing, and recurs
+ * when its work is asked for. */
 lz_tensor sync_flush(lz_context *ctx, lz_tensor result) {
     if (ctx->composite_depth || ctx->level_count || ctx->trace || result.slot > FIRST_ERROR_SLOT) return result;
     uint32_t latest_error = ctx->latest_error;
@@ -278,15 +286,22 @@ lz_tensor sync_flush(lz_context *ctx, lz_tensor result) {
     }
     nodes_drop_fresh(ctx);
     if (is_done) return result;
-    bool is_fault = ctx->failure.status == LZ_ERROR_INDEX || ctx->failure.status == LZ_ERROR_FOREIGN;
+    lz_status status = ctx->failure.status;
+    bool is_fault = status == LZ_ERROR_INDEX || status == LZ_ERROR_FOREIGN || status == LZ_ERROR_DIVISION;
+    bool is_interrupt = status == LZ_ERROR_INTERRUPTED && lz_clear_interrupt(ctx);
     lz_tensor error = error_take(ctx, NULL);
-    if (!is_fault) ctx->latest_error = latest_error;
-    if (is_fault && (!ctx->is_eager || ctx->slots[result.slot]->tensor.storage->value)) error_defer(ctx, error);
-    return is_fault && ctx->is_eager ? error : result;
+    if (is_fault && ctx->is_eager) {
+        if (ctx->slots[result.slot]->tensor.storage->value) error_defer(ctx, error);
+        return error;
+    }
+    if (is_fault || is_interrupt) error_notify(ctx, ctx->caller, error);
+    ctx->latest_error = latest_error;
+    return result;
 }
 
 lz_status lz_sync(lz_context *ctx) {
-    if (ctx) sync_point(ctx, NULL, 0, REASON_SYNC_ASKED);
+    if (ctx && error_raise_deferred(ctx))
+        sync_as_requested(ctx, (sync_request){.why = REASON_SYNC_ASKED, .asks_for_own = true});
     return report(ctx, "sync");
 }
 

@@ -171,6 +171,9 @@ static bool extent_of_node(symbols *s, const node *n, int *fuel, extent *value) 
         *value = extent_of(n->value.integer);
         return is_constant(*value) && !(n->traits & TRAIT_PLACEHOLDER);
     case OP_COPY: return extent_of_node(s, n->operands[0], fuel, value);
+    case OP_CHECK: /* of a divisor's flag, which the guards then keep at 0 */
+        return check_subject(n) == CHECK_DIVISOR && extent_of_node(s, n->operands[0], fuel, value) &&
+               extent_is(*value, 0);
     default:
         if (!is_pointwise(n->op)) return false;
     }

@@ -104,7 +104,10 @@ static bool pack(exchange *e, parcel *p) {
 /* Returns whether every rank is ready for the same exchange. A rank that is not keeps its own error. */
 static bool all_agree(exchange *e, bool is_ready, uint64_t signature) {
     uint64_t notes[] = {!is_ready, signature};
-    if (!ranks_sum(&e->context->failure, notes, COUNT_OF(notes), LZ_INT64)) return failed(e->context, e->name);
+    watch_begin(&e->context->watch);
+    bool is_done = ranks_sum(&e->context->failure, notes, COUNT_OF(notes), LZ_INT64);
+    watch_end(&e->context->watch);
+    if (!is_done) return failed(e->context, e->name);
     if (notes[0]) return is_ready && refuse(e, LZ_ERROR_ARGUMENT, "it failed on another rank");
     return notes[1] == signature * (uint64_t)e->rank_count ||
            refuse(e, LZ_ERROR_ARGUMENT, "the ranks differ in their calls, or in their tensors' shapes or dtypes");
@@ -113,9 +116,11 @@ static bool all_agree(exchange *e, bool is_ready, uint64_t signature) {
 static bool exchange_parcel(exchange *e, parcel *p) {
     failure *f = &e->context->failure;
     lz_dtype part = real_dtype(p->dtype);
+    watch_begin(&e->context->watch);
     bool is_done = is_gathered(e) ? ranks_gather(f, p->own, p->received, bytes_of(p))
                    : is_summed(e) ? ranks_sum(f, p->own, bytes_of(p) / dtype_bytes(part), part)
                                   : ranks_broadcast(f, p->own, bytes_of(p), e->option);
+    watch_end(&e->context->watch);
     return is_done || failed(e->context, e->name);
 }
 

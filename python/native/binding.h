@@ -13,13 +13,15 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
-/* ---- context.c ---- */
+/* ---- context.c and turns.c ---- */
 
 extern lz_context *context;
 
 bool open_context(void);
+bool add_exceptions(PyObject *module);
 
-/* Waits until no other thread is inside a call. One can be, because callbacks run Python code. */
+/* Waits until no other thread is inside a call. One can be, because callbacks run Python code and long work
+ * gives up the GIL. */
 void claim_context(void);
 void yield_context(void);
 

@@ -1,15 +1,9 @@
-/* The module's one context: which thread has it, and how its failures become exceptions. */
-#include "op.h"
-
-#include <pthread.h>
-#include <semaphore.h>
+/* The module's one context, and how its failures become exceptions. */
+#include "turns.h"
 
 lz_context *context;
 
-/* The GIL guards all of these. */
-static pthread_t owner;
-static int depth, waiters;
-static sem_t turn;
+static PyObject *zero_division;
 static loan *ended_loans;
 
 static void close_context(void) {
@@ -23,32 +17,16 @@ bool open_context(void) {
         PyErr_NoMemory();
         return false;
     }
-    sem_init(&turn, 0, 0);
     Py_AtExit(close_context);
-    return true;
+    /* PyTorch raises a RuntimeError, and Python's own numbers a ZeroDivisionError. */
+    PyObject *bases = PyTuple_Pack(2, PyExc_ZeroDivisionError, PyExc_RuntimeError);
+    zero_division = bases ? PyErr_NewException("lazuli.IntegerDivisionError", bases, NULL) : NULL;
+    Py_XDECREF(bases);
+    return zero_division && watch_long_work();
 }
 
-void claim_context(void) {
-    pthread_t self = pthread_self();
-    while (depth && !pthread_equal(owner, self)) {
-        waiters++;
-        PyThreadState *state = PyEval_SaveThread();
-        sem_wait(&turn);
-        PyEval_RestoreThread(state);
-    }
-    owner = self;
-    depth++;
-    if (labels_lines) label_current_line();
-}
-
-void yield_context(void) {
-    if (--depth) return;
-    for (; waiters; waiters--) sem_post(&turn);
-    settle_loans();
-}
-
-bool is_inside_call(void) {
-    return depth > 1;
+bool add_exceptions(PyObject *module) {
+    return !PyModule_AddObjectRef(module, "IntegerDivisionError", zero_division);
 }
 
 void loan_ended(void *ended) {
@@ -72,6 +50,8 @@ static PyObject *exception_for(lz_status status) {
     case LZ_ERROR_MEMORY: return PyExc_MemoryError;
     case LZ_ERROR_FILE: return PyExc_OSError;
     case LZ_ERROR_FORMAT: return PyExc_ValueError;
+    case LZ_ERROR_DIVISION: return zero_division;
+    case LZ_ERROR_INTERRUPTED: return PyExc_KeyboardInterrupt;
     default: return PyExc_RuntimeError;
     }
 }

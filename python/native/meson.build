@@ -12,6 +12,7 @@ native_sources = files(
     'interop.c',
     'inspection.c',
     'layers.c',
+    'long_work.c',
     'module.c',
     'op.c',
     'operators.c',
@@ -23,6 +24,7 @@ native_sources = files(
     'tensor.c',
     'transforms.c',
     'tree.c',
+    'turns.c',
     'views.c',
     'writes.c',
 )

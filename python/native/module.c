@@ -38,6 +38,7 @@ static PyObject *manual_seed(PyObject *seed) {
 #define ROWS(OP, QUERY) \
     QUERY(counters, FUNCTION, "", counters()) \
     QUERY(devices, FUNCTION, "", devices()) \
+    QUERY(initial_seed, FUNCTION, "", PyLong_FromUnsignedLongLong(lz_initial_seed(context))) \
     QUERY(manual_seed, FUNCTION, "seed: object", manual_seed(OBJECT(0))) \
     QUERY(set_default_device, FUNCTION, "device: str", none_or_failure(lz_set_device(context, STR(0)))) \
     QUERY(get_default_device, FUNCTION, "", text_or_failure(lz_device(context))) \
@@ -70,8 +71,8 @@ static bool add_synonyms(PyObject *names) {
 }
 
 static bool populate(PyObject *module) {
-    if (!open_context() || PyModule_AddType(module, &tensor_type) || PyModule_AddType(module, &compiled_type) ||
-        !add_dtypes(module) || !add_pair_type(module))
+    if (!open_context() || !add_exceptions(module) || PyModule_AddType(module, &tensor_type) ||
+        PyModule_AddType(module, &compiled_type) || !add_dtypes(module) || !add_pair_type(module))
         return false;
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         if (!add_ops(module, tables[i])) return false;

@@ -1,5 +1,5 @@
 /* lazuli.Tensor: a kept handle, and its properties. */
-#include "op.h"
+#include "turns.h"
 
 PyObject *wrap(lz_tensor t) {
     if (is_none(t) || lz_check(t) != LZ_OK) return raise_failure();
@@ -29,9 +29,8 @@ PyObject *wrap_all(const lz_tensor *tensors, int64_t count) {
     return all;
 }
 
-/* This need not wait for the context: a thread that has it and not the GIL is between library calls. */
 static void tensor_dealloc(PyObject *self) {
-    lz_release(handle_of(self));
+    release_tensor(handle_of(self));
     PyObject_Free(self);
     settle_loans();
 }

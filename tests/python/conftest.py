@@ -5,4 +5,4 @@ import os
 from unittest import mock
 
 with mock.patch.dict(os.environ, {"LAZULI_JIT": os.environ.get("LAZULI_JIT", "never")}):
-    importlib.import_module("lazuli")
+    importlib.import_module("lazuli").manual_seed(0)

@@ -57,6 +57,7 @@ static text transcript(jit_mode jit) {
     text out = {0};
     context = lz_context_create();
     context->jit = jit;
+    lz_manual_seed(context, 0);
     lz_tensor x = FLOATS(0.1f, 1e-40f, -3.3f, 7, 0, 1e30f), rows = lz_view(x, LZ_INTS(2, 3));
     lz_tensor wide = lz_to(rows, LZ_FLOAT64), odd = lz_int(context, (INT64_C(1) << 53) + 1);
     record(&out, lz_div(lz_add(lz_gelu_tanh(x), lz_log10(x)), lz_mul_scalar(x, 0.3)));

@@ -17,7 +17,8 @@ static lz_context *context;
 
 static inline int open_context(void **state) {
     (void)state;
-    return !(context = lz_context_create());
+    lz_manual_seed(context = lz_context_create(), 0);
+    return !context;
 }
 
 static inline int close_context(void **state) {

@@ -1,0 +1,75 @@
+/* Contexts in the child of a fork, where every thread but one has vanished wherever it was. */
+#include "ops/core/loans.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static lz_context *contexts;
+
+static bool start_program_lock(pthread_rwlock_t *program_lock) {
+    pthread_rwlockattr_t attributes;
+    if (pthread_rwlockattr_init(&attributes)) return false;
+#ifdef __GLIBC__ /* or a thread that must trace could wait for ever behind warm runs */
+    pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
+#endif
+    bool is_started = !pthread_rwlock_init(program_lock, &attributes);
+    pthread_rwlockattr_destroy(&attributes);
+    return is_started;
+}
+
+static void lock_contexts(void) {
+    pthread_mutex_lock(&lock);
+}
+
+static void unlock_contexts(void) {
+    pthread_mutex_unlock(&lock);
+}
+
+static void start_child(void) {
+    for (lz_context *ctx = contexts; ctx; ctx = ctx->next_in_process) {
+        if (!ctx->is_seeded) seed_from_system(ctx);
+        start_program_lock(&ctx->program_lock);
+        if (!ctx->is_held_alone) continue;
+        ctx->is_abandoned = !pthread_equal(ctx->holder, pthread_self());
+        if (!ctx->is_abandoned) pthread_rwlock_wrlock(&ctx->program_lock);
+    }
+    unlock_contexts();
+}
+
+static void prepare_for_forks(void) {
+    pthread_atfork(lock_contexts, unlock_contexts, start_child);
+}
+
+bool context_join_process(lz_context *ctx) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, prepare_for_forks);
+    if (!start_program_lock(&ctx->program_lock)) return false;
+    lock_contexts();
+    if ((ctx->next_in_process = contexts)) contexts->link_in_process = &ctx->next_in_process;
+    *(ctx->link_in_process = &contexts) = ctx;
+    unlock_contexts();
+    return true;
+}
+
+void context_leave_process(lz_context *ctx) {
+    lock_contexts();
+    if ((*ctx->link_in_process = ctx->next_in_process)) ctx->next_in_process->link_in_process = ctx->link_in_process;
+    unlock_contexts();
+    pthread_rwlock_destroy(&ctx->program_lock);
+}
+
+/* What the lost calls held stays allocated: only their stack knows of it. */
+void lz_reclaim(lz_context *ctx) {
+    if (!ctx) return;
+    ctx->is_abandoned = ctx->is_held_alone = false;
+    ctx->trace = NULL;
+    ctx->trace_epoch = 0;
+    ctx->scopes_outside_trace = 0;
+    ctx->symbols.records_guards = false;
+    ctx->symbols.guard_count = 0;
+    ctx->level_count = ctx->composite_depth = 0;
+    ctx->batched_levels = 0;
+    ctx->innermost_call = NULL;
+    ctx->watches = 0;
+    loans_drop_snapshots(ctx);
+    ctx->composite_name = NULL;
+    ctx->deferred_error.status = LZ_OK;
+}
