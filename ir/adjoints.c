@@ -1,6 +1,6 @@
 #include "ir/adjoints.h"
 
-#include "ir/recompute.h"
+#include "ir/contractions.h"
 #include "ir/window_adjoints.h"
 
 enum {
@@ -19,7 +19,7 @@ node *read_region(builder *b, node *x, const axis_map *map) {
     return is_zero ? NULL : ir_view(b, x, map);
 }
 
-static axis_set broadcast_axes(const axis_map *map) {
+axis_set map_broadcast_axes(const axis_map *map) {
     axis_set axes = 0;
     for (int i = 0; i < map->rank; i++)
         if (map->sources[i] == NO_AXIS && !extent_is(map->sizes[i], 1)) axes |= axis_bit(i);
@@ -39,7 +39,7 @@ static extent components_of(const symbols *s, const axis_map *map) {
 
 /* The broadcast axes, but for the component axis while anything else varies along it. */
 static axis_set summable_axes(const symbols *s, const axis_map *map) {
-    axis_set axes = broadcast_axes(map);
+    axis_set axes = map_broadcast_axes(map);
     axis_map rest = map_without_axes(map, axes);
     extent count = components_of(s, &rest);
     for (int i = 0; !extent_is(count, 0) && i < map->rank; i++)
@@ -50,8 +50,7 @@ static axis_set summable_axes(const symbols *s, const axis_map *map) {
 /* A sum over a product's batch axes joins the product's own sum, so a factor that was broadcast to the batch
  * never has a gradient for each item. */
 static node *sum_over(builder *b, node *x, axis_set axes) {
-    if (!axes) return x;
-    if (x->op != OP_CONTRACT) return ir_reduce(b, OP_SUM, recomputed_for_sum(b, x, axes), axes);
+    if (!axes || x->op != OP_CONTRACT) return ir_reduce(b, OP_SUM, x, axes);
     contraction c;
     node_contraction(x, &c);
     axis_set summed = 0;
@@ -130,7 +129,7 @@ void add_through_map(builder *b, node **sum, const node *source, const axis_map 
         return;
     }
     /* Updates compute their parts of the cotangent as they go, unless it is a product, which would be stored. */
-    int count = broadcast_axes(&rest) ? 0 : choose_offsets(s, &rest, &offsets);
+    int count = map_broadcast_axes(&rest) ? 0 : choose_offsets(s, &rest, &offsets);
     bool prefers_sums = !count || (count > 1 && cotangent->op == OP_CONTRACT);
     if (prefers_sums && extent_is(components_of(s, &rest), 0) && add_through_windows(b, sum, source, &rest, cotangent))
         return;
@@ -142,7 +141,7 @@ void add_through_map(builder *b, node **sum, const node *source, const axis_map 
 
 bool add_through_shared_table(builder *b, node **sum, const node *source, const axis_map *map, node *index, int axis,
                               node *cotangent) {
-    axis_set shared = broadcast_axes(map) & ~axis_bit(axis), lookups = shared | axis_bit(axis);
+    axis_set shared = map_broadcast_axes(map) & ~axis_bit(axis), lookups = shared | axis_bit(axis);
     axis_map table = map_without_axes(map, shared);
     int component = shape_component_axis(b->symbols, index->rank, shape_of(index));
     if (!shared || !extent_is(components_of(b->symbols, &table), 0) ||
@@ -151,10 +150,8 @@ bool add_through_shared_table(builder *b, node **sum, const node *source, const 
 
     /* Bring the axes that count lookups together, where the table has `axis`, and merge them. */
     axis_set before = first_axes(axis) & ~shared, groups[] = {before, lookups, ~(before | lookups)};
-    int order[LZ_MAX_RANK], placed = 0, position = count_axes(before);
-    for (int g = 0; g < COUNT_OF(groups); g++)
-        for (int i = 0; i < index->rank; i++)
-            if (has_axis(groups[g], i)) order[placed++] = i;
+    int order[LZ_MAX_RANK], position = count_axes(before);
+    order_by_groups(groups, COUNT_OF(groups), index->rank, order);
     axis_set joined = first_axes(count_axes(shared)) << position;
     node *zeros = ir_constant(b, cotangent->dtype, table.rank, table.sizes, (number){0});
     node *sums = ir_scatter(b, OP_SCATTER_ADD, zeros, ir_merge(b, ir_permute(b, index, order), joined),

@@ -4,6 +4,9 @@
 
 #include "ir/derivatives.h"
 
+/* The axes, longer than 1, along which `map` repeats its source. */
+axis_set map_broadcast_axes(const axis_map *map);
+
 /* Adds each element of `cotangent` to `*sum`, the derivative of `source`, where `map` reads it. */
 void add_through_map(builder *b, node **sum, const node *source, const axis_map *map, node *cotangent);
 

@@ -7,6 +7,12 @@ axis_set places_in(axis_set own, axis_set axes) {
     return places;
 }
 
+void order_by_groups(const axis_set *groups, int group_count, int rank, int *order) {
+    for (int g = 0; g < group_count; g++)
+        for (int i = 0; i < rank; i++)
+            if (has_axis(groups[g], i)) *order++ = i;
+}
+
 double typical_elements(const symbols *s, const node *n) {
     double count = 1;
     for (int i = 0; i < n->rank; i++) count *= (double)extent_hint(s, shape_of(n)[i]);

@@ -12,6 +12,9 @@ static inline int place_in(axis_set own, int axis) {
 /* Those of `axes` that are among `own`, by their places there. */
 axis_set places_in(axis_set own, axis_set axes);
 
+/* Lists the first `rank` axes group by group. Each must be in exactly one group. */
+void order_by_groups(const axis_set *groups, int group_count, int rank, int *order);
+
 /* How many elements `n` has at the symbols' current values: for choices of speed or memory alone. */
 double typical_elements(const symbols *s, const node *n);
 

@@ -4,9 +4,11 @@
 #include "ir/shorthand.h"
 
 enum {
-    LEAST_VOLUME = 1 << 22, /* a smaller value is quicker to store than to make again */
-    LEAST_GROWTH = 4,       /* of a product over its two factors together */
-    LONGEST_SUM = 256,      /* which bounds the cost of making each element again */
+    MOST_STORED = 1 << 22,      /* elements of all wide products together, since storing them is the quicker way */
+    LEAST_COPIED = 1 << 18,     /* elements of one of them, once there are more than that */
+    LEAST_GROWTH = 5,           /* of a wide product over its two factors together */
+    LEAST_READER_SHRINKAGE = 2, /* of a reader's other factor and result together, from what is copied for it */
+    LONGEST_SUM = 256,          /* which bounds the cost of making each element again */
     MOST_NODES = 128,
 };
 
@@ -27,15 +29,21 @@ typedef struct copier {
     } visits[MOST_NODES];
 } copier;
 
-static bool is_wide_product(const builder *b, const node *n) {
+static bool is_wide_product(const symbols *s, const node *n) {
+    if (n->op != OP_CONTRACT || kind_of(n->dtype) != KIND_FLOAT) return false;
     contraction c;
     node_contraction(n, &c);
-    double terms = 1;
+    double terms = 1, factors = typical_elements(s, n->operands[0]) + typical_elements(s, n->operands[1]);
     for (int i = 0; i < c.rank; i++)
-        if (!has_axis(c.result, i)) terms *= (double)extent_hint(b->symbols, c.sizes[i]);
-    return terms <= LONGEST_SUM && kind_of(n->dtype) == KIND_FLOAT &&
-           typical_elements(b->symbols, n) >= LEAST_GROWTH * (typical_elements(b->symbols, n->operands[0]) +
-                                                              typical_elements(b->symbols, n->operands[1]));
+        if (!has_axis(c.result, i)) terms *= (double)extent_hint(s, c.sizes[i]);
+    return terms <= LONGEST_SUM && typical_elements(s, n) >= LEAST_GROWTH * factors;
+}
+
+double least_recomputed(const symbols *s, const tape *t) {
+    double total = 0;
+    for (const tape_entry *e = t->entries.items; e < t->entries.items + t->entries.count; e++)
+        if (is_wide_product(s, e->node)) total += typical_elements(s, e->node);
+    return total < MOST_STORED ? MOST_STORED : LEAST_COPIED;
 }
 
 /* Equal nodes are merged, but scalars never are. So a factor times a scalar 1 makes a product of its own. */
@@ -112,7 +120,7 @@ static node *copy_in_order(copier *c, node *n, const axis_order *order) {
         v->copy = copy_view(c, n, order);
     else if (is_pointwise(n->op))
         v->copy = copy_pointwise(c, n, order);
-    else if (n->op == OP_CONTRACT && is_wide_product(b, n))
+    else if (is_wide_product(b->symbols, n))
         v->copy = copy_product(b, n, order);
     else /* something as large is stored in any case, unless it is only a mask */
         c->is_futile = n->dtype != LZ_BOOL;
@@ -120,28 +128,39 @@ static node *copy_in_order(copier *c, node *n, const axis_order *order) {
 }
 
 /* The summed axes go last, so that a block of the others is a tile of whole rows. */
-node *recomputed_for_sum(builder *b, node *x, axis_set axes) {
+node *recomputed_for_sum(builder *b, node *x, axis_set axes, double least) {
     double volume = typical_elements(b->symbols, x);
-    if (volume < LEAST_VOLUME || !axes || shape_component_axis(b->symbols, x->rank, shape_of(x)) != NO_AXIS) return x;
+    if (volume < least || !axes || shape_component_axis(b->symbols, x->rank, shape_of(x)) != NO_AXIS) return x;
     axis_order order = {0};
-    int back[LZ_MAX_RANK], placed = 0;
-    for (int are_summed = 0; are_summed < 2; are_summed++)
-        for (int i = 0; i < x->rank; i++)
-            if (has_axis(axes, i) == are_summed) order.axes[back[i] = placed++] = i;
+    int back[LZ_MAX_RANK];
+    order_by_groups((axis_set[]){~axes, axes}, 2, x->rank, order.axes);
+    for (int i = 0; i < x->rank; i++) back[order.axes[i]] = i;
     copier c = {b, volume};
     node *copy = copy_in_order(&c, x, &order);
     return copy && !c.is_futile ? ir_permute(b, copy, back) : x;
 }
 
-node *with_recomputed_factor(builder *b, node *n) {
+/* The contraction `c` with the axes that `large` alone has as its rows, and stored flat. That keeps it out of its
+ * reader's step, whose blocks need not be blocks of those rows. */
+static node *in_a_step_of_its_own(builder *b, const contraction *c, node *const *factors, axis_set large) {
+    axis_set batch = c->a & c->b & c->result;
+    axis_set groups[] = {batch, c->result & large & ~batch, c->result & ~large, ~c->result};
+    int order[LZ_MAX_RANK], back[LZ_MAX_RANK];
+    order_by_groups(groups, COUNT_OF(groups), c->rank, order);
+    node *n = ir_contract_in_order(b, c, factors[0], factors[1], order);
+    for (int i = 0; i < n->rank; i++) back[place_in(c->result, order[i])] = i;
+    node *flat = n->rank ? ir_merge(b, n, first_axes(n->rank - 1)) : n;
+    return ir_permute(b, ir_reshape(b, flat, n->rank, shape_of(n)), back);
+}
+
+node *with_recomputed_factor(builder *b, node *n, double least) {
     node *factors[] = {n->operands[0], n->operands[1]};
     int large = typical_elements(b->symbols, factors[1]) > typical_elements(b->symbols, factors[0]);
     node *x = factors[large];
-    if (typical_elements(b->symbols, x) <
-        LEAST_GROWTH * (typical_elements(b->symbols, factors[!large]) + typical_elements(b->symbols, n)))
-        return n;
+    double rest = typical_elements(b->symbols, factors[!large]) + typical_elements(b->symbols, n);
+    if (typical_elements(b->symbols, x) < LEAST_READER_SHRINKAGE * rest) return n;
     contraction c;
     node_contraction(n, &c);
-    factors[large] = recomputed_for_sum(b, x, places_in(large ? c.b : c.a, ~c.result));
-    return factors[large] == x ? n : ir_remake(b, n, factors);
+    factors[large] = recomputed_for_sum(b, x, places_in(large ? c.b : c.a, ~c.result), least);
+    return factors[large] == x ? n : in_a_step_of_its_own(b, &c, factors, large ? c.b : c.a);
 }

@@ -6,12 +6,15 @@
 #ifndef IR_RECOMPUTE_H
 #define IR_RECOMPUTE_H
 
-#include "ir/build.h"
+#include "ir/tape.h"
+
+/* The fewest elements that a value must have to be worth such copies, in the backward pass of this tape. */
+double least_recomputed(const symbols *s, const tape *t);
 
 /* The value of `x`, for one reader that sums over `axes` of it. */
-node *recomputed_for_sum(builder *b, node *x, axis_set axes);
+node *recomputed_for_sum(builder *b, node *x, axis_set axes, double least);
 
 /* The value of the contraction `n`, with such a copy for a factor. */
-node *with_recomputed_factor(builder *b, node *n);
+node *with_recomputed_factor(builder *b, node *n, double least);
 
 #endif

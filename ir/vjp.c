@@ -4,14 +4,20 @@
 #include "ir/recompute.h"
 #include "ir/window_adjoints.h"
 
-static node *contraction_cotangent(builder *b, const site *s, int operand, node *cotangent) {
+static node *contraction_cotangent(builder *b, const site *s, int operand, node *cotangent, double least_copied) {
     contraction c;
     node_contraction(s->node, &c);
     node *other = ir_conjugate(b, s->operands[!operand]);
     cotangent = ir_cast(b, cotangent, other->dtype);
     node *n = operand ? ir_contract(b, other, c.a, cotangent, c.result, c.b)
                       : ir_contract(b, cotangent, c.result, other, c.b, c.a);
-    return as_convolution(b, with_recomputed_factor(b, n));
+    return as_convolution(b, with_recomputed_factor(b, n, least_copied));
+}
+
+/* What a view broadcasts is summed, and a product takes that sum into its own. */
+static node *view_cotangent(builder *b, const axis_map *map, node *cotangent, double least_copied) {
+    if (cotangent->op == OP_CONTRACT) return cotangent;
+    return recomputed_for_sum(b, cotangent, map_broadcast_axes(map), least_copied);
 }
 
 static node *update_cotangent(builder *b, const site *s, int operand, node *cotangent) {
@@ -43,7 +49,6 @@ static node *cotangent_of(builder *b, const site *s, int operand, node *cotangen
     case OP_PROD:
     case OP_AMAX:
     case OP_AMIN: return ir_binary(b, OP_MUL, unreduce(b, s, cotangent), reduction_weights(b, s));
-    case OP_CONTRACT: return contraction_cotangent(b, s, operand, cotangent);
     case OP_CUMSUM: {
         int axis = (int)attributes_of(s->node)[0];
         return ir_flip(b, ir_cumsum(b, ir_flip(b, cotangent, axis_bit(axis)), axis), axis_bit(axis));
@@ -73,6 +78,7 @@ static void add_through_gather(builder *b, const tape *t, int entry, const site 
 }
 
 void tape_vjp(builder *b, const tape *t, node *const *primals, node **cotangents) {
+    double least_copied = least_recomputed(b->symbols, t);
     for (int i = t->entries.count - 1; i >= 0; i--) {
         const tape_entry *e = &t->entries.items[i];
         if (!cotangents[i] || !e->is_inside) continue;
@@ -85,7 +91,9 @@ void tape_vjp(builder *b, const tape *t, node *const *primals, node **cotangents
             if (e->node->op == OP_VIEW) {
                 axis_map map;
                 node_map(e->node, &map);
-                add_through_map(b, sum, operand->node, &map, cotangents[i]);
+                add_through_map(b, sum, operand->node, &map, view_cotangent(b, &map, cotangents[i], least_copied));
+            } else if (e->node->op == OP_CONTRACT) {
+                derivative_add(b, sum, operand->node, contraction_cotangent(b, &s, k, cotangents[i], least_copied));
             } else if (e->node->op == OP_GATHER) {
                 add_through_gather(b, t, i, &s, cotangents);
             } else if (e->node->op == OP_FOREIGN) {

@@ -271,6 +271,7 @@ static node *over_planes(builder *b, node *source, const axis_map *map, const wi
 }
 
 node *as_convolution(builder *b, node *n) {
+    if (n->op != OP_CONTRACT) return n;
     symbols *s = b->symbols;
     int side = typical_elements(s, n->operands[1]) > typical_elements(s, n->operands[0]);
     node *x = n->operands[side], *y = n->operands[!side];
@@ -298,14 +299,12 @@ node *as_convolution(builder *b, node *n) {
     axis_set kept = c.result & ~sliding, summed = ~c.result;
     axis_set groups[] = {kept & ~other,      kept & own & other, kept & ~own,
                          c.result & sliding, summed & ~sliding,  summed & sliding};
-    int order[LZ_MAX_RANK], own_order[LZ_MAX_RANK], back[LZ_MAX_RANK], placed = 0, own_placed = 0;
-    for (int g = 0; g < COUNT_OF(groups); g++)
-        for (int i = 0; i < c.rank; i++) {
-            if (!has_axis(groups[g], i)) continue;
-            if (has_axis(c.result, i)) back[place_in(c.result, i)] = placed;
-            if (has_axis(own, i)) own_order[own_placed++] = place_in(own, i);
-            order[placed++] = i;
-        }
+    int order[LZ_MAX_RANK], own_order[LZ_MAX_RANK], back[LZ_MAX_RANK];
+    order_by_groups(groups, COUNT_OF(groups), c.rank, order);
+    for (int i = 0, own_placed = 0; i < c.rank; i++) {
+        if (has_axis(c.result, order[i])) back[place_in(c.result, order[i])] = i;
+        if (has_axis(own, order[i])) own_order[own_placed++] = place_in(own, order[i]);
+    }
     axis_map permutation, ordered;
     map_permutation(&permutation, x->rank, shape_of(x), own_order);
     map_compose(s, &permutation, &map, &ordered);
