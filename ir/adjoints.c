@@ -4,8 +4,9 @@
 #include "ir/window_adjoints.h"
 
 enum {
-    MAX_UPDATES_SKIPPED = 64, /* keeps the adjoint of a long chain of updates linear in its length */
-    MAX_WINDOW_OFFSETS = 128, /* past this many updates, one sum or one scatter is the smaller graph */
+    MAX_UPDATES_SKIPPED = 64,     /* keeps the adjoint of a long chain of updates linear in its length */
+    MAX_WINDOW_OFFSETS = 128,     /* past this many updates, one sum or one scatter is the smaller graph */
+    MAX_STORED_WINDOWS = 1 << 14, /* elements of a product for each element of each window */
 };
 
 node *read_region(builder *b, node *x, const axis_map *map) {
@@ -130,7 +131,8 @@ void add_through_map(builder *b, node **sum, const node *source, const axis_map 
     }
     /* Updates compute their parts of the cotangent as they go, unless it is a product, which would be stored. */
     int count = map_broadcast_axes(&rest) ? 0 : choose_offsets(s, &rest, &offsets);
-    bool prefers_sums = !count || (count > 1 && cotangent->op == OP_CONTRACT);
+    bool is_large_product = cotangent->op == OP_CONTRACT && typical_elements(s, cotangent) > MAX_STORED_WINDOWS;
+    bool prefers_sums = !count || (count > 1 && is_large_product);
     if (prefers_sums && extent_is(components_of(s, &rest), 0) && add_through_windows(b, sum, source, &rest, cotangent))
         return;
     if (count)

@@ -8,8 +8,8 @@
  * the windows that hold it. Returns false, having done nothing, if the map is not one of such windows. */
 bool add_through_windows(builder *b, node **sum, const node *source, const axis_map *map, node *cotangent);
 
-/* The value of `n`. If that is a contraction which sums over the positions of many windows, as the gradient of a convolution's
- * weights does, it is put in the form of a convolution. */
+/* The value of `n`. If that is a contraction which sums over the positions of many windows, as the gradient of a
+ * convolution's weights does, it is put in the form of a convolution. */
 node *as_convolution(builder *b, node *n);
 
 #endif

@@ -154,6 +154,13 @@ def test_a_clamp_shields_a_pole():
     assert lazuli.func.grad(lambda x: x.clamp(min=0).sqrt().sum())(lazuli.tensor([-1.0, 0, 4])).tolist() == [0, 0, 0.25]
 
 
+def test_an_infinite_weight_reaches_only_the_elements_that_it_meets():
+    def gradient(t):
+        return t.func.grad(lambda x: F(t).conv1d(x, t.tensor([[[inf, 1, 2]]])).sum())(t.ones(1, 1, 7)).tolist()
+
+    assert gradient(lazuli) == gradient(torch)
+
+
 @pytest.mark.parametrize(
     "factors",
     [[1e30, 1e30, 1e-30, 1e-30], [1e-40, -1e-10, 3e38], [1.3] * 400 + [0.5] * 100, [1e30, 0, 1e30, 1e-30], [0.9] * 900],

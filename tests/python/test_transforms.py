@@ -314,3 +314,27 @@ def test_has_aux_needs_a_pair(transform, function, t):
 def test_a_gradient_needs_a_bare_tensor(transform, wrap, t):
     with pytest.raises(RuntimeError, match=r"return (one scalar tensor|a Tensor)"):
         getattr(t.func, transform)(lambda x: wrap(x.sum()))(t.ones(2))
+
+
+@pytest.mark.parametrize("transform", ["jacrev", "jacfwd"])
+def test_a_jacobian_and_its_aux_come_from_one_call(transform):
+    calls = lz.zeros(())
+
+    def noisy(x, y):
+        calls.add_(1)
+        noise = lz.rand(3)
+        return (x * noise, y * 2), {"noise": noise, "best": x.argmax(), "double": x * 2, "name": "noisy"}
+
+    jacobian = getattr(lz.func, transform)(noisy, (0, 1), has_aux=True)
+    ((of_x, _), (_, of_y)), aux = jacobian(lz.tensor([1.0, 5, 2]), lz.ones(()))
+    assert of_x.diagonal().tolist() == aux["noise"].tolist() and of_y.item() == 2
+    assert (calls.item(), aux["best"].item(), aux["double"].tolist(), aux["name"]) == (1, 1, [2, 10, 4], "noisy")
+
+
+@pytest.mark.parametrize("transform", ["jacrev", "jacfwd"])
+def test_aux_of_a_jacobian_serves_outer_transforms(transform):
+    def program(t, normal):
+        jacobian = getattr(t.func, transform)(lambda x: (x.sin(), x**3), has_aux=True)
+        return t.vmap(jacobian)(normal(2, 3)), t.func.grad(lambda x: jacobian(x)[1].sum())(normal(3))
+
+    agree(program)

@@ -127,6 +127,20 @@ static void jacobians_go_by_result_then_argument(void **state) {
     }
 }
 
+static void aux_follows_the_jacobians(void **state) {
+    lz_context *ctx = *state;
+    lz_tensor x = matrix(ctx), results[2];
+    lz_function f = {sum_of_cubes};
+    for (int is_reverse = 0; is_reverse < 2; is_reverse++) {
+        __typeof__(&lz_jacfwd_with_aux) jacobian = is_reverse ? lz_jacrev_with_aux : lz_jacfwd_with_aux;
+        assert_refused(ctx, jacobian(ctx, f, &x, 1, &(int){1}, results, 1), "1 Jacobians and the aux");
+        assert_refused(ctx, jacobian(ctx, f, &x, 1, &(int){3}, results, 2), "3 of 2 results");
+        assert_int_equal(jacobian(ctx, f, &x, 1, &(int){1}, results, 2), 2);
+        assert_holds(results[0], 3, 12, 27, 48, 75, 108);
+        assert_holds(lz_to(results[1], LZ_FLOAT32), 5);
+    }
+}
+
 FUNCTION(hessian_of) {
     return lz_jacfwd(ctx, (lz_function){gradient_of, user}, args, count, results, LZ_MAX_RESULTS);
 }
@@ -168,6 +182,7 @@ int main(void) {
         cmocka_unit_test(none_is_a_zero_derivative),
         cmocka_unit_test(later_results_ride_along),
         cmocka_unit_test(jacobians_go_by_result_then_argument),
+        cmocka_unit_test(aux_follows_the_jacobians),
         cmocka_unit_test(any_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, create, destroy);
