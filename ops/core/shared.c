@@ -170,12 +170,16 @@ static void clear_urgent(lz_context *ctx) {
     for (storage *s; (s = ctx->loans.urgent); ctx->loans.urgent = s->next_urgent) s->is_urgent = false;
 }
 
+static bool still_has_value(const lz_context *ctx, lz_tensor t) {
+    const storage *s = !is_none(t) && t.slot < (uint32_t)ctx->slot_count ? ctx->slots[t.slot]->tensor.storage : NULL;
+    return s && s->value;
+}
+
 lz_tensor finish_urgent(lz_context *ctx, lz_tensor result) {
     if (!finish_urgent_writes(ctx) || !finish_reads(ctx)) {
         lz_tensor error = error_take(ctx, NULL);
         take_back_unfinished(ctx, error);
-        bool was_write = result.slot < (uint32_t)ctx->slot_count && ctx->slots[result.slot]->tensor.storage &&
-                         ctx->slots[result.slot]->tensor.storage->value;
+        bool was_write = still_has_value(ctx, result); /* a result that could not be made has become the error */
         if (was_write) error_defer(ctx, error);
         result = error;
     }

@@ -34,6 +34,8 @@ def from_dlpack(source: Any, *, device: Any = None, copy: bool | None = None) ->
     """
     if isinstance(source, Tensor):
         tensor = source.detach()
+    elif copy and hasattr(source, "__array_interface__"):  # which may be in a form that DLPack cannot carry
+        return _native.tensor(source, device=str(device or "cpu"))
     elif not hasattr(source, "__dlpack__"):
         tensor = _native._from_capsule(source, copy is not False)
     elif getattr(source, "is_neg", bool)():  # DLPack would drop the sign of such a view of PyTorch's

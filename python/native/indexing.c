@@ -24,7 +24,7 @@ static bool classify(PyObject *o, subscript *s) {
         return true;
     }
     bool is_list = PyList_Check(o) || PyTuple_Check(o) || PyRange_Check(o);
-    if (!is_tensor(o) && !is_list && !is_number(o) && !PyObject_CheckBuffer(o)) {
+    if (!is_tensor(o) && !is_list && !is_number(o) && !is_array(o)) {
         if (PyIndex_Check(o)) return true;
         PyErr_Format(PyExc_IndexError, "a %s cannot index a tensor", Py_TYPE(o)->tp_name);
         return false;

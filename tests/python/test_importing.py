@@ -69,6 +69,14 @@ def test_tensor_copies_and_as_tensor_shares(form):
 def test_from_numpy_says_why_it_cannot_share(form, cause):
     with pytest.raises(ValueError, match=cause):
         lz.from_numpy(form(np.arange(4.0)))
+    assert_same(lz.from_dlpack(form(np.arange(4.0)), copy=True), np.arange(4.0))
+
+
+@pytest.mark.parametrize("form", SHARED)
+def test_any_array_can_index_and_be_assigned(form):
+    x = lz.zeros(3)
+    x[form(np.array([0, 2]))] = form(np.array([1.0, 2.0]))
+    assert x.tolist() == [1, 0, 2]
 
 
 @pytest.mark.filterwarnings("ignore:Creating a tensor from a list")

@@ -9,6 +9,9 @@ import lazuli as lz
 import numpy as np
 import pytest
 import torch
+from op_table import CASES
+from operands import alternatives
+from outcomes import flatten
 
 IMPORTS = ["from_numpy", "as_tensor", "from_dlpack"]
 EXPORTS = {
@@ -122,7 +125,7 @@ def test_a_compiled_call_copies_nothing():
     step(x)
     weights[:] = 3
     assert growth("copies", lambda: step(x)) == 0 and given[0, 0] == 5
-    assert growth("live_bytes", lambda: step(x)) == 4
+    assert growth("live_bytes", lambda: step(x)) == 4 and not step.plain_calls
 
 
 def test_a_loop_in_a_transform_keeps_one_snapshot_of_a_weight():
@@ -213,6 +216,36 @@ def test_a_loan_outlasts_the_arrays_made_from_it():
     del exported
     gc.collect()
     assert alive() is None
+
+
+def inside_a_large_array(array):
+    part = np.zeros(array.size + 4096, array.dtype)[1 : array.size + 1].reshape(array.shape)
+    part[...] = array
+    return part, lz.from_numpy(part.base)[1 : array.size + 1].view(array.shape)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_no_op_leaves_a_read_or_a_write_for_later():
+    r = np.random.default_rng(0)
+    for case in CASES:
+        operands = alternatives(case.operands.replace("*", "40,37"))[0]
+        if not operands or any(o.is_nested for o in operands) or case.dtypes[0] == "bfloat16":
+            continue
+        arrays = [np.array(o.draw(r, case.dtypes[0]), o.dtype(case.dtypes[0])) for o in operands]
+        outcomes = []
+        for share in (lambda a: (None, lz.tensor(a)), lambda a: (a, lz.from_numpy(a)), inside_a_large_array):
+            memories, tensors = zip(*(share(a.copy()) for a in arrays), strict=True)
+            lz.manual_seed(0)
+            results = [y for y in flatten(case.call(lz, *tensors)) if isinstance(y, lz.Tensor) and not y.is_nested]
+            results = [y for y in results if not any(y.shares_storage(x) for x in tensors)]
+            written = [np.array(x if memory is None else memory) for x, memory in zip(tensors, memories, strict=True)]
+            for memory in memories:
+                if memory is not None:
+                    memory[...] = 0
+            outcomes.append(written + [np.array(y.to(lz.complex128)) for y in results])
+        for shared in outcomes[1:] if "as_strided" not in case.ops else outcomes[1:2]:
+            for got, expected in zip(shared, outcomes[0], strict=True):
+                np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5, err_msg=case.name)
 
 
 def run_random_steps(t, seed):
