@@ -7,6 +7,9 @@
 /* Addressing each element by itself must beat a copy of them all. */
 enum { LEAST_SAVING = 8 };
 
+/* Each round sees through one more transform or program. */
+enum { MOST_ROUNDS = 4 };
+
 /* A node that has the elements of a view of memory, in row-major order. */
 typedef struct alias {
     const node *view;      /* that view, or NULL for any other node */
@@ -243,6 +246,11 @@ static node *redirect(builder *b, const node *n, node *const *operands, void *us
 }
 
 graph without_view_copies(const graph *g, arena *scratch, arena *home) {
-    alias *aliases = ARENA_NEW(scratch, alias, g->node_count);
-    return find_copies(g, aliases) ? simplify(g, redirect, aliases, scratch, home) : *g;
+    graph result = *g;
+    for (int round = 0; round < MOST_ROUNDS; round++) {
+        alias *aliases = ARENA_NEW(scratch, alias, result.node_count);
+        if (!find_copies(&result, aliases)) break;
+        result = simplify(&result, redirect, aliases, scratch, home);
+    }
+    return result;
 }

@@ -177,5 +177,9 @@ lz_tensor write_selected(lz_tensor target, const char *name, const selection *s,
     order_like_table(&a, s, order);
     node *index = table_index(&a, s);
     values = index ? ir_reshape(b, ir_permute(b, values, order), index->rank, shape_of(index)) : NULL;
+    /* The signs go to the values, since applying them to the table would rewrite all of it. */
+    if (a.table.is_conjugated) values = ir_conjugate(b, values);
+    if (a.table.is_negated) values = ir_unary(b, OP_NEG, values);
+    a.table.is_conjugated = a.table.is_negated = false;
     return op_write_through(target, name, &a.table, ir_scatter(b, op, tensor_read(&a.table), index, values, a.axis));
 }

@@ -1,5 +1,6 @@
 /* Copies that join, repeat, mirror, mask or pad their arguments. */
 #include "ops/formulas.h"
+#include "ops/packing.h"
 #include "ops/views.h"
 
 typedef struct join {
@@ -54,28 +55,59 @@ static bool measure_join(builder *b, join *j, int64_t dim) {
     return true;
 }
 
+/* `count` parts from `first` on, which are packed if there are several. */
+static node *read_parts(builder *b, const join *j, int64_t first, int64_t count) {
+    extents shape = j->shape;
+    extent *length = &shape.sizes[j->axis];
+    *length = extent_of(0);
+    for (int64_t k = first; k < first + count; k++) {
+        const tensor *t = op_argument(j->parts[k]);
+        if (!is_skipped(j, t)) *length = extent_add(b->symbols, *length, length_along(j, t));
+    }
+    if (count > 1) return packed_parts(j->parts + first, count, extents_outline(&shape), j->axis, j->stacks);
+    node *part = ir_cast(b, tensor_read(op_argument(j->parts[first])), j->dtype);
+    return expanded(b, with_unit_axes(b, part, j->stacks ? axis_bit(j->axis) : 0), extents_outline(&shape));
+}
+
+static node *joined(builder *b, const join *j) {
+    node *whole = ir_constant(b, j->dtype, j->shape.rank, j->shape.sizes, (number){0});
+    extent starts[LZ_MAX_RANK] = {0};
+    bool may_pack = true;
+    for (int i = 0; i < j->shape.rank; i++) may_pack &= is_constant(j->shape.sizes[i]);
+    for (int64_t k = 0, count; whole && k < j->count; k += count) {
+        count = may_pack ? larger(count_packable(j->parts + k, j->count - k, j->dtype), 1) : 1;
+        if (count == 1 && is_skipped(j, op_argument(j->parts[k]))) continue;
+        node *part = read_parts(b, j, k, count);
+        whole = placed(b, whole, starts, part);
+        if (part) starts[j->axis] = extent_add(b->symbols, starts[j->axis], shape_of(part)[j->axis]);
+    }
+    return whole;
+}
+
+/* Channels stay last if they are in every part. As in PyTorch, a stack is a cat whose joined dimension is then split.
+ */
+static const int *join_order(const join *j, axis_order order) {
+    axis_order of_parts = {0};
+    int rank = j->model->view.rank, count = 0;
+    for (int64_t k = 0; k < j->count; k++)
+        if (j->axis == rank || !image_order(op_argument(j->parts[k]), of_parts)) return NULL;
+    for (int i = 0; i < rank; i++) {
+        if (j->stacks && of_parts[i] == j->axis) order[count++] = j->axis;
+        order[count++] = of_parts[i] + (j->stacks && of_parts[i] >= j->axis);
+    }
+    return order;
+}
+
 static lz_tensor join_parts(join j, const char *name, int64_t dim) {
     lz_context *ctx;
     if (!take_list(j.parts, j.count, &ctx)) return op_failed(ctx, name);
     const tensor *first = op_argument(j.parts[0]);
     if (first->is_nested && !j.stacks && (dim == 0 || dim == -first->view.rank))
         return join_components(ctx, j.parts, j.count);
-    if (!measure_join(&recorder_of(ctx)->builder, &j, dim)) return op_failed(ctx, name);
-    builder *b = builder_of(j.model);
-    node *joined = ir_constant(b, j.dtype, j.shape.rank, j.shape.sizes, (number){0});
-    extent starts[LZ_MAX_RANK] = {0};
-    axis_order room;
-    const int *order = j.stacks ? NULL : room;
-    for (int64_t k = 0; joined && k < j.count; k++) {
-        const tensor *t = op_argument(j.parts[k]);
-        if (order) order = image_order(t, room);
-        if (is_skipped(&j, t)) continue;
-        j.shape.sizes[j.axis] = length_along(&j, t);
-        node *part = with_unit_axes(b, ir_cast(b, tensor_read(t), j.dtype), j.stacks ? axis_bit(j.axis) : 0);
-        joined = placed(b, joined, starts, expanded(b, part, extents_outline(&j.shape)));
-        starts[j.axis] = extent_add(b->symbols, starts[j.axis], length_along(&j, t));
-    }
-    return result_like(j.model, name, joined, order);
+    builder *b = &recorder_of(ctx)->builder;
+    if (!measure_join(b, &j, dim)) return op_failed(ctx, name);
+    axis_order order;
+    return result_like(j.model, name, joined(b, &j), join_order(&j, order));
 }
 
 lz_tensor lz_cat(const lz_tensor *parts, int64_t count, int64_t dim) {

@@ -18,6 +18,7 @@ sources += files(
     'layers.c',
     'nested.c',
     'nonzero.c',
+    'packing.c',
     'products.c',
     'reductions.c',
     'reshape.c',

@@ -106,6 +106,12 @@ bool check_not_lookup(const tensor *t);
 /* Computes a kept tensor, and of the other work that is due only what that passes through. */
 bool tensor_compute_alone(const tensor *t);
 
+/* Its first element, if its values are in host memory as they stand and its view is constant; otherwise NULL. */
+const void *tensor_host_data(const tensor *t);
+
+/* A new input in host memory, which the caller must fill through `data`. */
+node *host_input(lz_context *ctx, lz_dtype dtype, int rank, const extent *shape, void **data);
+
 /* How many elements of the tensor's dtype its storage holds. */
 extent tensor_storage_volume(const tensor *t);
 
@@ -191,6 +197,9 @@ bool traits_are_in_reach(const lz_context *ctx, uint32_t traits, uint64_t epoch)
 /* The storage that a lookup was taken from, or `s` itself if it is none; and making `copy` a lookup of `source`. */
 storage *lookup_source(lz_context *ctx, storage *s);
 bool lookup_add(lz_context *ctx, storage *copy, storage *source);
+
+/* Whether a write to one could change the other. */
+bool storages_overlap(const storage *a, const storage *b);
 
 /* The node that a tensor's storage holds. */
 node *storage_value(const tensor *t);

@@ -24,6 +24,9 @@ int view_of_wholes(symbols *s, const view_info *parts, view_info *wholes);
 /* Conjugates and negates as the tensor says. It is its own inverse. */
 node *apply_signs(const tensor *t, node *value);
 
+/* Comes before `t` is read or written through its view, and may change the node that its storage holds. */
+void flatten_storage_for(const tensor *t);
+
 /* op_write without the ending. */
 bool tensor_write(const tensor *t, node *value, bool is_fill);
 

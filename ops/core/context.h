@@ -181,9 +181,6 @@ static inline bool is_lent(const storage *s) {
     return s->memory && !buffer_of(s)->allocation;
 }
 
-/* Whether a write to one could change the other. */
-bool storages_overlap(const storage *a, const storage *b);
-
 /* ---- Lent and shared memory: see loans.h ---- */
 
 typedef struct loan_state {

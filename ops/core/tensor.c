@@ -36,6 +36,7 @@ node *apply_signs(const tensor *t, node *value) {
 
 __attribute__((noinline)) static node *read_through_view(const tensor *t) {
     builder *b = builder_of(t);
+    if (b->symbols->atom_count && t->storage->value) flatten_storage_for(t);
     node *value = t->storage->value;
     if (!value) {
         error_pass_on(t->context, t->storage->error);

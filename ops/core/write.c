@@ -26,11 +26,12 @@ static node *written(builder *b, node *base, const view_info *view, node *value)
     if (!base || !value) return NULL;
     axis_map map;
     axis_set joined = view_resolve(b->symbols, view, base->rank, shape_of(base), &map);
-    node *target = scatter_target(value, base, joined, &map), *merged = target ? target : ir_merge(b, base, joined);
+    node *scattered_into = scatter_target(value, base, joined, &map),
+         *merged = scattered_into ? scattered_into : ir_merge(b, base, joined);
     if (!merged || b->failure->status) return NULL;
     int order[LZ_MAX_RANK];
     /* A scatter stays behind an update even if its view covers the storage, so that it can be in place. */
-    if (!target && map_covers(b->symbols, &map, shape_of(merged), order)) return ir_permute(b, value, order);
+    if (!scattered_into && map_covers(b->symbols, &map, shape_of(merged), order)) return ir_permute(b, value, order);
     return map_is_injective(b->symbols, &map) ? ir_update(b, merged, &map, value) : scattered(b, base, view, value);
 }
 
@@ -63,6 +64,7 @@ static node *without_repeats(builder *b, view_info *view, node *value) {
 
 static node *next_value(const tensor *t, node *value, bool is_fill) {
     builder *b = builder_of(t);
+    if (b->symbols->atom_count) flatten_storage_for(t);
     node *base = t->storage->value;
     if (t->dtype == base->dtype && view_is_all_of(&t->view, base)) return value;
     view_info view;
@@ -102,15 +104,15 @@ bool tensor_write(const tensor *t, node *value, bool is_fill) {
            (UNLIKELY(ctx->trace) ? trace_write : storage_write)(ctx, t->storage, value);
 }
 
-static lz_tensor end_write(lz_tensor target, const char *name, bool is_written) {
-    return is_written ? op_finish(target.context, target) : op_write_failed(target.context, name);
+static lz_tensor end_write(lz_tensor handle, const char *name, bool is_written) {
+    return is_written ? op_finish(handle.context, handle) : op_write_failed(handle.context, name);
 }
 
-lz_tensor op_write(lz_tensor target, const char *name, node *value, bool is_fill) {
-    const tensor *t = op_argument(target);
-    return end_write(target, name, t && tensor_write(t, value, is_fill));
+lz_tensor op_write(lz_tensor handle, const char *name, node *value, bool is_fill) {
+    const tensor *t = op_argument(handle);
+    return end_write(handle, name, t && tensor_write(t, value, is_fill));
 }
 
-lz_tensor op_write_through(lz_tensor target, const char *name, const tensor *part, node *value) {
-    return end_write(target, name, tensor_write(part, value, false));
+lz_tensor op_write_through(lz_tensor handle, const char *name, const tensor *part, node *value) {
+    return end_write(handle, name, op_argument(handle) && tensor_write(part, value, false));
 }

@@ -133,6 +133,14 @@ bool view_outside(const argument *a, const tensor *like, tensor *t) {
     return true;
 }
 
+/* A mapped argument's fresh storage may have gaps between its elements. Writing those back too keeps a small write
+ * small, since the caller's storage then simply follows the fresh one; but no other argument may have written them. */
+static bool may_write_all_back(const invocation *c, const argument *a) {
+    for (const argument *other = c->arguments; other < c->arguments + c->count; other++)
+        if (other != a && other->fresh && storages_overlap(other->given, a->given)) return false;
+    return a->batch_dim != NO_AXIS && !a->is_stale && !a->source.is_nested;
+}
+
 static void collect(void *state) {
     invocation *c = state;
     c->results = ARENA_NEW(&c->work.arena, result, c->result_count);
@@ -142,9 +150,14 @@ static void collect(void *state) {
     }
     for (argument *a = c->arguments; a < c->arguments + c->count; a++) {
         const tensor *inner = is_none(a->inner) ? NULL : op_argument(a->inner);
-        if (inner && storage_value(inner) != a->agreed_value)
-            a->written = tape_add(&c->tape, workspace_hold(&c->work, tensor_read(inner)));
-        a->is_changed |= a->written != NO_ENTRY;
+        if (!inner || storage_value(inner) == a->agreed_value) continue;
+        if (may_write_all_back(c, a)) {
+            inner = &a->target;
+            a->outer_view = a->source;
+            a->batch_dim = 0;
+        }
+        a->written = tape_add(&c->tape, workspace_hold(&c->work, tensor_read(inner)));
+        a->is_changed = true;
     }
 }
 
@@ -186,7 +199,7 @@ bool call_replace_result(invocation *c, int i, tensor description, node *value) 
 
 static bool write_back(invocation *c) {
     for (const argument *a = c->arguments; a < c->arguments + c->count; a++) {
-        if (!a->update || !lz_check(op_write(a->outer, c->work.name, a->update, false))) continue;
+        if (!a->update || !lz_check(op_write_through(a->outer, c->work.name, &a->outer_view, a->update))) continue;
         lz_check_writes(c->work.context); /* so that the next sync does not report it again */
         return false;
     }
