@@ -94,11 +94,20 @@ static node *copy_view(copier *c, const node *n, const axis_order *order) {
     return ir_view(c->builder, source, &moved);
 }
 
+/* A copy may differ from the original in its last bits, so it need not equal a maximum that was taken of that. */
+static bool needs_the_same_bits(const node *n) {
+    if (op_table[n->op].class != CLASS_COMPARE) return false;
+    for (int k = 0; k < n->arity; k++)
+        if (n->operands[k]->op == OP_CONSTANT || n->operands[k]->op == OP_SCALAR) return false;
+    return true;
+}
+
 static node *copy_pointwise(copier *c, const node *n, const axis_order *order) {
     node *operands[MAX_OPERANDS] = {0};
     bool has_copy = false;
     for (int k = 0; k < n->arity; k++) has_copy |= (operands[k] = copy_in_order(c, n->operands[k], order)) != NULL;
     if (!has_copy) return NULL;
+    c->is_futile |= needs_the_same_bits(n);
     for (int k = 0; k < n->arity; k++)
         if (!operands[k]) operands[k] = ir_permute(c->builder, n->operands[k], order->axes);
     extent shape[LZ_MAX_RANK];
@@ -123,14 +132,15 @@ static node *copy_in_order(copier *c, node *n, const axis_order *order) {
     else if (is_wide_product(b->symbols, n))
         v->copy = copy_product(b, n, order);
     else /* something as large is stored in any case, unless it is only a mask */
-        c->is_futile = n->dtype != LZ_BOOL;
+        c->is_futile |= n->dtype != LZ_BOOL;
     return v->copy;
 }
 
 /* The summed axes go last, so that a block of the others is a tile of whole rows. */
 node *recomputed_for_sum(builder *b, node *x, axis_set axes, double least) {
     double volume = typical_elements(b->symbols, x);
-    if (volume < least || !axes || shape_component_axis(b->symbols, x->rank, shape_of(x)) != NO_AXIS) return x;
+    int component = shape_component_axis(b->symbols, x->rank, shape_of(x));
+    if (volume < least || !axes || (component != NO_AXIS && has_axis(axes, component))) return x;
     axis_order order = {0};
     int back[LZ_MAX_RANK];
     order_by_groups((axis_set[]){~axes, axes}, 2, x->rank, order.axes);

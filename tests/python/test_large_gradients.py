@@ -117,3 +117,21 @@ def test_large_gradients(name):
     leaves(gradients(lazuli, f, xs))
     assert lazuli.counters()["bytes_written"] - before < megabytes * 2**20
     check_values(f, shapes, "float32", 1e-4, scale=0.3)
+
+
+def test_a_maximum_finds_its_element_in_the_product_that_it_came_from():
+    f, shapes = (lambda t, q, k: (q @ k.mT).amax(-1)), [(2048, 16)] * 2
+    assert (
+        lazuli.dump(*gradients(lazuli, f, operands(lazuli, shapes)), stage="optimized").count("2048] = contract") == 1
+    )
+    check_values(f, shapes, "float64", 1e-12)
+
+
+def test_attention_over_long_components():
+    shapes = [(2, length, 16) for length in (1200, 700, 1)]
+    f = lambda t, x: t.nn.functional.scaled_dot_product_attention(x, x * 0.5, x.cos())
+    x = lazuli.nested.nested_tensor(operands(lazuli, shapes))
+    before = lazuli.counters()["bytes_written"]
+    got = leaves(gradients(lazuli, f, [x])[0].unbind())
+    assert lazuli.counters()["bytes_written"] - before < 8 * 2**20
+    compare(got, leaves([gradients(torch, f, [x]) for x in operands(torch, shapes)]))
