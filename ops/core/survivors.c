@@ -1,4 +1,5 @@
 /* Pending nodes that outlive a sync: those that it should keep, and those that need what it overwrites. */
+#include "ir/writes.h"
 #include "ops/core/context.h"
 
 static bool only_moves(const node *n) {
@@ -50,15 +51,28 @@ static bool follow_survivors(lz_context *ctx) {
     return true;
 }
 
+/* The scatter that does a write's work, or NULL. */
+static const node *scatter_of(lz_context *ctx, const node *write) {
+    return is_scatter(write) ? write : scatter_behind(&ctx->symbols, write);
+}
+
+/* A scatter's index, before it was broadcast. */
+static node *compact_index(lz_context *ctx, const node *scatter) {
+    node *index = scatter->operands[1];
+    return index->op == OP_VIEW && node_bytes(ctx, index->operands[0]) < node_bytes(ctx, index) ? index->operands[0]
+                                                                                                : index;
+}
+
 /* The bytes that putting back the writes from `old` to `value` takes, or -1 if they are not all regions. */
 static int64_t bytes_to_save(lz_context *ctx, const node *value, const node *old, int64_t limit) {
     int64_t bytes = 0;
     for (const node *n = value; n != old; n = n->operands[0]) {
-        if (n->op == OP_UPDATE)
+        const node *scatter = scatter_of(ctx, n);
+        if (scatter)
+            bytes += node_bytes(ctx, compact_index(ctx, scatter)) + node_bytes(ctx, scatter->operands[2]);
+        else if (n->op == OP_UPDATE)
             bytes += node_bytes(ctx, n->operands[1]);
-        else if (n->op == OP_SCATTER || n->op == OP_SCATTER_ADD)
-            bytes += node_bytes(ctx, n->operands[1]) + node_bytes(ctx, n->operands[2]);
-        else if (n->op != OP_MERGE)
+        else if (!is_reshape(&ctx->symbols, n))
             return -1;
         if (bytes >= limit) return -1;
     }
@@ -74,24 +88,33 @@ static node *shaped_like(builder *b, node *x, const node *like) {
     return ir_reshape(b, x, like->rank, shape_of(like));
 }
 
+/* `after` with what `before` has at the places that the scatter hits, which outputs save. */
+static node *with_hits_put_back(lz_context *ctx, const node *scatter, node *before, node *after) {
+    builder *b = &ctx->builder;
+    int axis = (int)attributes_of(scatter)[0];
+    node *index = scatter->operands[1], *compact = compact_index(ctx, scatter), *kept = saved(ctx, compact);
+    if (compact != index) kept = ir_remake(b, index, &kept);
+    return ir_scatter(b, OP_SCATTER, after, kept, saved(ctx, ir_gather(b, before, index, axis)), axis);
+}
+
 /* `old` in terms of `value` and of outputs that save each region written between them. */
 static node *with_regions_put_back(lz_context *ctx, node *value, node *old) {
     builder *b = &ctx->builder;
     node *restored = value;
     for (const node *n = value; n != old && restored; n = n->operands[0]) {
-        if (n->op == OP_MERGE) continue;
+        if (!is_write(n)) continue;
         node *before = shaped_like(b, old, n);
         restored = shaped_like(b, restored, n);
-        if (n->op == OP_UPDATE) {
-            axis_map map;
-            node_map(n, &map);
-            restored = ir_update(b, restored, &map, saved(ctx, ir_view(b, before, &map)));
-        } else {
-            int axis = (int)attributes_of(n)[0];
-            node *index = saved(ctx, n->operands[1]);
-            restored = ir_scatter(b, OP_SCATTER, restored, index,
-                                  saved(ctx, ir_gather(b, before, n->operands[1], axis)), axis);
+        if (is_scatter(n)) {
+            restored = with_hits_put_back(ctx, n, before, restored);
+            continue;
         }
+        axis_map map;
+        node_map(n, &map);
+        const node *scatter = scatter_of(ctx, n);
+        node *region = ir_view(b, before, &map);
+        region = scatter ? with_hits_put_back(ctx, scatter, region, ir_view(b, restored, &map)) : saved(ctx, region);
+        restored = ir_update(b, restored, &map, region);
     }
     return shaped_like(b, restored, old);
 }

@@ -47,6 +47,21 @@ TEST(a_scatter_saves_only_what_it_hits) {
     assert_floats(lz_narrow(earlier, 0, 0, 5), 0, -1, -2, -3, -4);
 }
 
+TEST(an_indexed_write_saves_only_what_it_hits) {
+    lz_tensor x = RAMP(4, 3, 64, 8), earlier = lz_neg(x);
+    lz_tensor views[] = {x, lz_permute(x, LZ_INTS(0, 3, 2, 1)), lz_slice(x, 2, 1, LZ_UNSET, 2)};
+    for (int i = 0; i < COUNT_OF(views); i++) {
+        lz_tensor at[] = {INDICES(0, -1), LZ_NONE, INDICES(i, 5)};
+        assert_ok(lz_check(lz_index_put_(views[i], at, 3, lz_float(context, 1), true)));
+    }
+    assert_ok(lz_sync(context));
+    assert_between(counter("bytes_written"), 1, 6000); /* of 24,576 */
+    lz_tensor at[] = {lz_int(context, 0), lz_int(context, 1), INDICES(0, 1, 2, 5), lz_int(context, 0)};
+    assert_floats(lz_index(x, at, 4), 513, 521, 528, 553);
+    assert_floats(lz_index(earlier, at, 4), -512, -520, -528, -552);
+    assert_floats(lz_sum_all(lz_abs(lz_add(earlier, RAMP(4, 3, 64, 8)))), 0);
+}
+
 TEST(a_large_write_leaves_the_old_buffer_to_its_reader) {
     lz_tensor x = FLOATS(1, 2), earlier = lz_neg(x), twin = lz_clone(x, LZ_PRESERVE_FORMAT);
     lz_mul_(x, x);
@@ -223,6 +238,7 @@ int main(void) {
         WITH_CONTEXT(bias_gelu_residual_and_layer_norm_are_one_kernel),
         WITH_CONTEXT(writing_a_row_moves_only_that_row),
         WITH_CONTEXT(a_scatter_saves_only_what_it_hits),
+        WITH_CONTEXT(an_indexed_write_saves_only_what_it_hits),
         WITH_CONTEXT(a_large_write_leaves_the_old_buffer_to_its_reader),
         WITH_CONTEXT(only_kept_and_asked_tensors_are_computed),
         WITH_CONTEXT(a_loop_inside_one_scope_does_not_grow_its_graph),
