@@ -1,5 +1,6 @@
-/* Runs tapes. A step is its code, its count of operands and those operands. An operand names a register, or if it is
- * negative a constant, or is a plain integer where the list below says so. */
+/* Runs tapes. A tape's words are its count of registers and then its steps. A step is its code, its count of operands
+ * and those operands. An operand names a register, or if it is negative a constant, or is a plain integer where the
+ * list below says so. */
 #include "tape.h"
 
 typedef enum step {
@@ -21,7 +22,7 @@ typedef enum step {
     SIZED,    /* tuple or list, type, integer */
     CODE,     /* function, code, globals */
     TENSOR,   /* object, tensor, integer: that tensor, at that version */
-    DISTINCT, /* objects... */
+    DISTINCT, /* registers..., then constants..., which are distinct among themselves */
     /* These end a tape. */
     INPUTS, /* tensors and numbers... */
     RETURN, /* object */
@@ -29,24 +30,29 @@ typedef enum step {
 
 PyObject *absent;
 
-static bool reserve_registers(machine *m, Py_ssize_t capacity) {
-    if (capacity <= m->capacity) return true;
-    PyObject **registers = PyMem_New(PyObject *, (size_t)capacity);
-    if (!registers) return PyErr_NoMemory();
-    memcpy(registers, m->registers, (size_t)m->count * sizeof(PyObject *));
-    if (m->registers != m->first) PyMem_Free(m->registers);
-    m->registers = registers;
+__attribute__((noinline)) static bool grow(machine *m, Py_ssize_t room, Py_ssize_t capacity) {
+    PyObject **memory = PyMem_New(PyObject *, (size_t)(room + capacity));
+    if (!memory) return PyErr_NoMemory();
+    memcpy(memory + room, m->registers, (size_t)m->count * sizeof(PyObject *));
+    if (m->registers - m->room != m->first) PyMem_Free(m->registers - m->room);
+    m->registers = memory + room;
+    m->room = room;
     m->capacity = capacity;
     return true;
 }
 
+static inline bool reserve(machine *m, Py_ssize_t room, Py_ssize_t capacity) {
+    return (room <= m->room && capacity <= m->capacity) ||
+           grow(m, Py_MAX(room, m->room), Py_MAX(capacity, m->capacity));
+}
+
 bool machine_start(machine *m, PyObject *const *args, Py_ssize_t count) {
-    m->registers = m->first;
+    m->room = m->capacity = COUNT_OF(m->first) / 2;
+    m->registers = m->first + m->room;
     m->argument_count = m->count = 0;
-    m->capacity = COUNT_OF(m->first);
     m->returned = NULL;
     handles_init(&m->inputs);
-    if (!reserve_registers(m, count)) return false;
+    if (!reserve(m, 0, count)) return false;
     for (Py_ssize_t i = 0; i < count; i++) m->registers[i] = args[i];
     m->argument_count = m->count = count;
     return true;
@@ -54,7 +60,7 @@ bool machine_start(machine *m, PyObject *const *args, Py_ssize_t count) {
 
 void machine_free(machine *m) {
     for (PyObject **r = m->registers + m->argument_count, **end = m->registers + m->count; r < end; r++) Py_DECREF(*r);
-    if (m->registers != m->first) PyMem_Free(m->registers);
+    if (m->registers - m->room != m->first) PyMem_Free(m->registers - m->room);
     handles_free(&m->inputs);
 }
 
@@ -81,7 +87,7 @@ static PyObject *read_entry(PyObject *dict, PyObject *key) {
 }
 
 /* A list can have shrunk since it was measured, if a step in between ran Python code and let another thread in. */
-static PyObject *read_position(PyObject *sequence, Py_ssize_t index) {
+static inline PyObject *read_position(PyObject *sequence, Py_ssize_t index) {
     return or_absent(index < Py_SIZE(sequence) ? PySequence_Fast_ITEMS(sequence)[index] : NULL);
 }
 
@@ -117,21 +123,24 @@ static bool are_same(PyObject *a, PyObject *b) {
 }
 
 typedef struct operands {
-    PyObject *const *registers, *const *constants;
+    PyObject *const *registers;
     const int32_t *words;
-    int count;
 } operands;
 
 static inline PyObject *at(operands o, int i) {
-    return o.words[i] < 0 ? o.constants[~o.words[i]] : o.registers[o.words[i]];
+    return o.registers[o.words[i]];
+}
+
+static inline int count_of(operands o) {
+    return o.words[-1];
 }
 
 __attribute__((noinline)) static bool many_are_distinct(operands o) {
     size_t mask = 63;
-    while (mask < 4 * (size_t)o.count) mask = 2 * mask + 1;
+    while (mask < 4 * (size_t)count_of(o)) mask = 2 * mask + 1;
     PyObject **table = (PyObject **)PyMem_Calloc(mask + 1, sizeof(PyObject *));
     bool holds = table;
-    for (int i = 0; holds && i < o.count; i++) {
+    for (int i = 0; holds && i < count_of(o); i++) {
         size_t slot = (size_t)((uintptr_t)at(o, i) * UINT64_C(0x9E3779B97F4A7C15) >> 32) & mask;
         while (table[slot] && table[slot] != at(o, i)) slot = (slot + 1) & mask;
         holds = !table[slot];
@@ -142,13 +151,10 @@ __attribute__((noinline)) static bool many_are_distinct(operands o) {
 }
 
 static bool are_distinct(operands o) {
-    PyObject *seen[12];
-    if (o.count > (int)COUNT_OF(seen)) return many_are_distinct(o);
-    for (int i = 0; i < o.count; i++) {
-        seen[i] = at(o, i);
-        for (int k = 0; k < i; k++)
-            if (seen[k] == seen[i]) return false;
-    }
+    if (count_of(o) > 8 && o.words[3] >= 0) return many_are_distinct(o);
+    for (int i = 0; i < count_of(o) && o.words[i] >= 0; i++)
+        for (int k = i + 1; k < count_of(o); k++)
+            if (at(o, k) == o.registers[o.words[i]]) return false;
     return true;
 }
 
@@ -159,24 +165,24 @@ static bool has_code(PyObject *o, PyObject *code, PyObject *globals) {
 /* ---- The other steps ---- */
 
 static PyObject *make_tuple(operands o, int first) {
-    PyObject *tuple = PyTuple_New(o.count - first);
-    for (int i = first; tuple && i < o.count; i++) PyTuple_SET_ITEM(tuple, i - first, Py_NewRef(at(o, i)));
+    PyObject *tuple = PyTuple_New(count_of(o) - first);
+    for (int i = first; tuple && i < count_of(o); i++) PyTuple_SET_ITEM(tuple, i - first, Py_NewRef(at(o, i)));
     return tuple;
 }
 
 __attribute__((noinline)) static PyObject *make_call(operands o) {
     PyObject *few[4];
-    if (o.count > 1 + (int)COUNT_OF(few)) {
+    if (count_of(o) > 1 + (int)COUNT_OF(few)) {
         PyObject *many = make_tuple(o, 1);
         if (many) Py_SETREF(many, PyObject_Call(at(o, 0), many, NULL));
         return many;
     }
-    for (int i = 1; i < o.count; i++) few[i - 1] = at(o, i);
-    return PyObject_Vectorcall(at(o, 0), few, (size_t)o.count - 1, NULL);
+    for (int i = 1; i < count_of(o); i++) few[i - 1] = at(o, i);
+    return PyObject_Vectorcall(at(o, 0), few, (size_t)count_of(o) - 1, NULL);
 }
 
 static bool push_inputs(machine *m, operands o) {
-    for (int i = 0; i < o.count; i++) {
+    for (int i = 0; i < count_of(o); i++) {
         PyObject *input = at(o, i);
         lz_tensor t = is_tensor(input) ? handle_of(input) : operand(input);
         if (is_none(t) || !handles_push(&m->inputs, t)) return false;
@@ -198,14 +204,15 @@ static tape_outcome stop(machine *m, PyObject **next) {
     break
 
 tape_outcome run_tape(machine *m, PyObject *tape) {
-    if (!reserve_registers(m, PyLong_AsSsize_t(PyTuple_GET_ITEM(tape, 2)))) return TAPE_FAILED;
-    PyObject *words = PyTuple_GET_ITEM(tape, 0), **next = m->registers + m->count;
-    const int32_t *word = (const void *)PyBytes_AS_STRING(words), *end = word + PyBytes_GET_SIZE(words) / 4;
-    operands o = {m->registers, &PyTuple_GET_ITEM(PyTuple_GET_ITEM(tape, 1), 0)};
-    for (; word < end; word = o.words + o.count) {
-        o.count = word[1];
-        o.words = word + 2;
-        switch ((step)word[0]) {
+    PyObject *constants = PyTuple_GET_ITEM(tape, 1);
+    const int32_t *words = (const void *)PyBytes_AS_STRING(PyTuple_GET_ITEM(tape, 0));
+    if (!reserve(m, Py_SIZE(constants), words[0])) return TAPE_FAILED;
+    memcpy(m->registers - Py_SIZE(constants), &PyTuple_GET_ITEM(constants, 0),
+           (size_t)Py_SIZE(constants) * sizeof(PyObject *));
+    PyObject **next = m->registers + m->count;
+    operands o = {m->registers, words + 3};
+    for (;; o.words += count_of(o) + 2) {
+        switch ((step)o.words[-2]) {
         case CALL: GIVE(make_call(o));
         case ITEM: GIVE(read_entry(at(o, 0), at(o, 1)));
         case AT: GIVE(read_position(at(o, 0), o.words[1]));
@@ -223,10 +230,11 @@ tape_outcome run_tape(machine *m, PyObject *tape) {
         case CODE: REQUIRE(has_code(at(o, 0), at(o, 1), at(o, 2)));
         case TENSOR: REQUIRE(at(o, 0) == at(o, 1) && ((tensor_object *)at(o, 0))->version == o.words[2]);
         case DISTINCT: REQUIRE(are_distinct(o));
-        case INPUTS: REQUIRE(push_inputs(m, o));
-        case RETURN: m->returned = Py_NewRef(at(o, 0)); break;
+        case INPUTS: m->count = next - m->registers; return push_inputs(m, o) ? TAPE_DONE : TAPE_FAILED;
+        case RETURN:
+            m->count = next - m->registers;
+            m->returned = Py_NewRef(at(o, 0));
+            return TAPE_DONE;
         }
     }
-    m->count = next - m->registers;
-    return TAPE_DONE;
 }

@@ -6,12 +6,13 @@
 
 /* The state that a call's two tapes share. The first reads and guards, and the second follows the program's run. */
 typedef struct machine {
-    PyObject **registers; /* the call's arguments, which are borrowed, and then what the steps gave */
-    Py_ssize_t argument_count, count, capacity;
+    /* The call's arguments, which are borrowed, and then what the steps gave. Before them is room for constants. */
+    PyObject **registers;
+    Py_ssize_t argument_count, count, capacity, room;
     handles inputs;           /* the program's arguments */
     const lz_tensor *results; /* and its results */
     PyObject *returned;
-    PyObject *first[96];
+    PyObject *first[256];
 } machine;
 
 typedef enum tape_outcome { TAPE_FAILED = -1, TAPE_MISSED, TAPE_DONE } tape_outcome;
@@ -22,7 +23,7 @@ extern PyObject *absent;
 bool machine_start(machine *m, PyObject *const *args, Py_ssize_t count);
 void machine_free(machine *m);
 
-/* `tape` is a tuple of its words, its constants and its count of registers. It misses if a guard does not hold. */
+/* `tape` is a tuple of its words and its constants. It misses if a guard does not hold. */
 tape_outcome run_tape(machine *m, PyObject *tape);
 
 /* Reads that a tape makes, and that the tracer must make in the same way. None runs an override in Python. */

@@ -95,6 +95,7 @@ def evaluating(layer):
 SHIFT, DEPTH, NAME, CALLS = 1.5, 2, "a", 0
 WEIGHT, CACHE = vector(1, 2, 3, 4), lz.zeros(8, 4, dtype=lz.float64)
 ARRAY = np.arange(8.0)
+BIASES = (WEIGHT, vector(0, 0, 1, 1), 2)
 HALF = ARRAY[4:]
 SHARED = lz.from_numpy(ARRAY)[2:6]
 LAYER, OTHER = Layer(vector(2, 1, 0, -1)), Counted(vector(1, 1, 2, 2))
@@ -116,7 +117,7 @@ def everything():
 # In a form, each capital letter after a $ is filled with a random expression of that sort: Tensor, Integer, Float,
 # Number, Condition, String, Object (a layer) or Value.
 FORMS = {
-    "T": """x ; y ; u ; u ; WEIGHT ; SHARED ; $O.weight ; SLOTS.tensor ; state["mean"] ; CACHE[i % 8] ; $O.table
+    "T": """BIASES[1] ; x ; y ; u ; u ; WEIGHT ; SHARED ; $O.weight ; SLOTS.tensor ; state["mean"] ; CACHE[i % 8] ; $O.table
         --- ($T + $N) ; ($N * $T) ; ($N - $T) ; ($T - $T) ; ($T / 4) ; $T.clamp(min=$F) ; $O($T) ; helper($T) ;
         TICK($T) ; helper($T, $N) ; PARTIAL($T) ; METHOD($T) ; Layer.shifted($T, by=$N) ; CACHE[$I % 8] ;
         CACHE[: $I % 8 + 1].sum(0) ; ($T if $C else $T) ; sum(halves($T)) ; sum(Box($T)) ; (Box($T) + $N).item ;
@@ -148,9 +149,9 @@ FORMS = {
         ($S == "a") ; isinstance($V, (list, lz.Tensor)) ; ($V is None) ; (0 < $I < 4) ; ($N in items) ;
         any(k > $I for k in items) ; ($O in [OTHER, None])""",
     "S": """NAME ; name ; "a" ; "b" ; config.mode.name
-        --- str($N) ; f"{$I}" ; f"k{$F:.1f}" ; ("%d" % $I) ; repr(items) ; ($S + $S) ; $S.upper() ;
+        --- str($N) ; f"{i}{j + 1}" ; f"k{r:.1f}" ; ("%d" % $I) ; repr(items) ; ($S + $S) ; $S.upper() ;
         type($V).__name__ ; "{}".format($N) ; ",".join(map(str, items)) ; repr(TABLE.get($S)) ;
-        f"{Pair($I, $S)}" ; ("%s %r" % (Pair($N, 1), items)) ; "{} {a}".format(config.mode, a=Pair(1, $F))""",
+        f"{Pair(n, name)}" ; ("%s %r" % (Pair($N, 1), items)) ; "{} {a}".format(config.mode, a=Pair(1, $F))""",
     "O": "layer ; layer ; LAYER ; OTHER",
     "V": """$T ; $T ; $N ; $S ; $C ; None ; $O ; items ; state ; config ; n
         --- ($V, $V) ; [$V, $V] ; {"k": $V, $S: $V} ; Pair($V, $V) ; Slots($I, $T) ; Config($F, $I) ; Layer($T) ;
@@ -195,7 +196,8 @@ ARGUMENTS = {
     "items": ["ITEMS", "[turn, 2]", "[0.5] * (turn % 3 + 1)"],
     "config": ["CONFIG", "Config(turn / 2)", "Config(depth=turn, mode=Mode.SLOW)"],
 }
-CHANGES = """SHIFT = turn / 2 ; DEPTH = turn % 3 + 1 ; NAME = "b" ; WEIGHT = WEIGHT + 1 ; WEIGHT.add_(1) ;
+CHANGES = """BIASES = (kept, BIASES[0], turn) ;
+    SHIFT = turn / 2 ; DEPTH = turn % 3 + 1 ; NAME = "b" ; WEIGHT = WEIGHT + 1 ; WEIGHT.add_(1) ;
     ARRAY[3] += 1 ; Layer.gain = turn ; LAYER.training = not LAYER.training ;
     LAYER.weight = vector(turn, 2, 2, 2) ; LAYER.gain = 5 ; OTHER.weight = LAYER.weight ; CONFIG.rate /= 2 ;
     CONFIG.mode = Mode.SLOW ; TABLE["a"] = turn ; STATE.pop("lazy", None) ; ITEMS.append(turn) ; LOG.clear() ;
@@ -246,7 +248,7 @@ class Case:
         r = self.random
         chosen = {name: r.choice(forms[:3] if r.random() < 0.7 else forms) for name, forms in ARGUMENTS.items()}
         lines = [
-            "global SHIFT, DEPTH, NAME, WEIGHT, METHOD, PARTIAL, helper",
+            "global SHIFT, DEPTH, NAME, WEIGHT, METHOD, PARTIAL, BIASES, helper",
             "kept, own = vector(4, 3, 2, 1), Counted(vector(0, 1, 0, 1))",
             "own_state = {'step': 0, 'mean': vector(1, 1, 1, 1)}",
         ]

@@ -268,6 +268,25 @@ def test_ordinary_python_is_traced():
     compare(lambda: with_python_of_all_sorts, with_each(1, 2, 3, 4), traces=1)
 
 
+def test_arrays_are_read_on_each_call():
+    def make():
+        table = np.arange(4.0)
+
+        def f(x, array):
+            before = lz.tensor(array, dtype=lz.float32)
+            lz.from_numpy(array).add_(x)
+            return x * table + array, before, array.shape
+
+        return f, table
+
+    def calls(table):
+        for i in range(6):
+            table[i % 4] = -i
+            yield vector(), np.full(4, float(i))
+
+    compare(make, calls, traces=1)
+
+
 def test_a_replaced_weight_is_not_kept_alive():
     class Weights(np.ndarray):
         pass

@@ -47,7 +47,7 @@ _OF_OBJECTS = {
 }
 
 # Types whose methods do the same, apart from the containers.
-_VIEWS = {type(view) for table in (dict(), collections.OrderedDict()) for view in (table.keys(), table.items())}
+_VIEWS = {type(getattr(kind(), name)()) for kind in (dict, collections.OrderedDict) for name in ("keys", "items")}
 
 
 def call(t: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:

@@ -40,6 +40,7 @@ def contents(t: Trace, value: Any) -> Any:
         return value
     if value.contents is None:
         check_subclass(value.kind, value.base)
+        assert value.ref is not None  # one that the call makes starts open
         value.contents = _open(t, value, value.ref)
     return value.contents
 

@@ -118,6 +118,7 @@ class Dispatcher:
                 reason = None
             except (Untraceable, Exception) as refusal:
                 reason = describe(refusal)
+                t.guards.guard(Step.INPUTS)
             notes = Notes((len(args), keywords, t.guards.signature()), t.captured)
             for v in self.variants:
                 is_usable = not reason and not isinstance(v.program, str) and len(v.endings) < _MAX_ENDINGS

@@ -61,7 +61,8 @@ def _decode(code: CodeType, _identity: int) -> list[Instruction]:
 
 class Frame:
     def __init__(self, t: Trace, function: Shadow, code: CodeType, arguments: list[Any]) -> None:
-        self.trace, self.function, self.code = t, function, code
+        self.trace: Trace = t
+        self.function, self.code = function, code
         self.globals = function.fields["namespace"] if function.ref is None else function.real.__globals__
         self.is_library = str(self.globals.get("__name__")).partition(".")[0] == "lazuli"
         self.instructions = _decode(code, id(code))
@@ -93,6 +94,8 @@ class Frame:
         t, ref = self.trace, self.function.ref
         if ref is None:
             return list(self.function.fields["__closure__"])
+        if ref.register is None:
+            return [t.constant(cell) for cell in ref.value.__closure__]
         return [t.adopt(t.guards.read(Step.CLOSURE, cell, ref, i)) for i, cell in enumerate(ref.value.__closure__)]
 
     def super_arguments(self) -> tuple[Any, Any]:

@@ -188,7 +188,8 @@ def _forward_conversion(name: str, convert: Callable[..., Any]) -> Callable[...,
 
 
 def _define_special_methods() -> None:
-    methods: dict[str, Callable[..., Any]] = {
+    methods: dict[str, Any] = {
+        "__array_ufunc__": None,  # so that NumPy's scalars leave their operators to these
         "__bool__": lambda self: truth(self.trace, self),
         "__len__": lambda self: pinned(length(self.trace, self)),
         "__iter__": lambda self: iterate(self.trace, self),
@@ -207,8 +208,6 @@ def _define_special_methods() -> None:
     for name, method in methods.items():
         setattr(Free, name, method)
         setattr(Shadow, name, method)
-    for proxy in (Free, Shadow):
-        proxy.__array_ufunc__ = None  # type: ignore[attr-defined]  # so that NumPy's scalars leave operators to these
 
 
 _define_special_methods()

@@ -99,7 +99,7 @@ class Tape:
         return ~number
 
     def _encode(self, step: Step, operands: tuple[Ref | int, ...]) -> tuple[int, ...]:
-        if len(self.words) > MAX_WORDS:
+        if len(self.words) > MAX_WORDS and step is not Step.INPUTS:  # which ends the guards of a plain call too
             raise Untraceable("it depends on too much Python state")
         return (step, len(operands), *[self._word(operand) for operand in operands])
 
@@ -136,5 +136,5 @@ class Tape:
         """Equal for tapes that do the same, for as long as their constants live."""
         return tuple(self.words), tuple(self._numbers)
 
-    def packed(self) -> tuple[bytes, tuple[Any, ...], int]:
-        return array("i", self.words).tobytes(), tuple(self.constants), self.register_count
+    def packed(self) -> tuple[bytes, tuple[Any, ...]]:
+        return array("i", [self.register_count, *self.words]).tobytes(), tuple(reversed(self.constants))

@@ -186,7 +186,7 @@ def _tensor_of_numbers(t: Trace, op: Any, args: tuple[Any, ...], kwargs: dict[st
     if kwargs.get("dtype") not in (None, dtype):
         return None
     elements = [_native.full((), _number(t, "full", item, (dtype,)), dtype=dtype) for item in items]
-    return _native.stack(elements) if type(data) in (list, tuple) else elements[0]  # type: ignore[no-any-return]
+    return _native.stack(elements) if type(data) in (list, tuple) else elements[0]
 
 
 # ---- Operators ----
@@ -202,7 +202,7 @@ def apply_operator(t: Trace, function: Callable[..., Any], name: str, a: Any, b:
 def call_special(t: Trace, name: str, args: tuple[Any, ...]) -> Any:
     """A special method of Tensor, called by name."""
     if name in ("__getitem__", "__setitem__"):
-        return (operators.subscript if name == "__getitem__" else operators.set_subscript)(t, *args)  # type: ignore[operator]
+        return (operators.subscript if name == "__getitem__" else operators.set_subscript)(t, *args)
     if name == "__hash__":
         raise Untraceable("it takes the hash of a tensor")
     return call(t, getattr(Tensor, name), name, containers.plain(t, args), {})
@@ -232,6 +232,7 @@ def set_item(t: Trace, tensor: Tensor, key: Any, value: Any) -> None:
 def _map_tree(t: Trace, tree: Any, visit: Callable[[Any], Any]) -> Any:
     """As map_tree in tree.c, but through Shadows."""
     opened = containers.contents(t, tree)
+    mapped: Any
     if isinstance(opened, dict):
         mapped = opened.copy()
         mapped.update({key: _map_tree(t, item, visit) for key, item in opened.items()})

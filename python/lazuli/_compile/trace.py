@@ -107,10 +107,11 @@ class Trace:
             if ref.register != known[1].register:
                 self.guards.guard(Step.IS, ref, known[1])
             return known[0]
+        value: Any
         if kind is Tensor:
             value = self._adopt_tensor(ref)
         elif kind is tuple or kind is _native.ValuesAndIndices:
-            value = kind(self.adopt_items(ref))
+            value = kind(self._adopt_tuple(ref))
         elif kind is slice:
             self.expect_type(ref)
             value = slice(*[self.read_field(ref, name) for name in ("start", "stop", "step")])
@@ -151,8 +152,18 @@ class Trace:
         else:
             self.guards.guard(Step.TENSOR, ref, constant(tensor), version)
             self.captured.add(ref.place)
+            ref = constant(tensor)
         self.tensors.append((ref, tensor, _native._version(tensor)))
         return tensor
+
+    def _adopt_tuple(self, ref: Ref) -> list[Any]:
+        """A tuple of weights that is always the same one needs only one guard."""
+        if ref.register is not None and not ref.is_argument and any(type(item) is Tensor for item in ref.value):
+            ref.is_argument = self.history.varies(ref.place, id(ref.value))
+            if not ref.is_argument:
+                self.captured.add(ref.place)
+                ref = self.fix(ref)
+        return [self.constant(item) for item in ref.value] if ref.register is None else self.adopt_items(ref)
 
     def adopt_items(self, ref: Ref) -> list[Any]:
         """The items of a tuple or a list."""
@@ -251,7 +262,7 @@ class Trace:
         assert array.ref is not None
         ref = self.guards.call(_native.from_numpy, array.ref)
         ref.is_argument = True
-        return self.adopt(ref)  # type: ignore[no-any-return]
+        return self.adopt(ref)
 
     # ---- Errors ----
 
@@ -274,10 +285,11 @@ class Trace:
     def guard_identities(self, changed: set[type]) -> None:
         """Objects that were apart in this call must be so in the others, wherever the function could tell."""
         matters = changed | self.compared
-        refs = [ref for ref, _, _ in self.tensors] if len(self.captured) < len(self.tensors) else []
-        refs += [shadow.ref for shadow in self.outside if shadow.ref and shadow.kind in matters]
-        if len(refs) > 1:
-            self.guards.guard(Step.DISTINCT, *refs)
+        tensors = [ref for ref, _, _ in self.tensors]
+        for refs in (tensors, [shadow.ref for shadow in self.outside if shadow.ref and shadow.kind in matters]):
+            refs.sort(key=lambda ref: ref.register is None)
+            if len(refs) > 1 and refs[0].register is not None:
+                self.guards.guard(Step.DISTINCT, *refs)
 
     def release(self) -> None:
         """Breaks the cycles, since the next sync would compute any tensor that one of them kept alive."""

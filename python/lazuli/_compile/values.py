@@ -100,7 +100,7 @@ def kind_of(value: Any) -> type:
     """The type that the plain function would see."""
     kind = type(value)
     if kind is Shadow:
-        return value.kind  # type: ignore[no-any-return]
+        return value.kind
     return type(value.ref.value) if kind is Free else getattr(kind, "stands_for", kind)
 
 
