@@ -42,8 +42,12 @@ void error_defer(lz_context *ctx, lz_tensor error);
 /* Leaves an error that a sync found for the next sync point of `caller`, unless one is waiting there. */
 void error_notify(lz_context *ctx, uint32_t caller, lz_tensor error);
 
-/* Makes a waiting error of either kind the held failure. Returns true if there is none. */
+/* The same for the caller's next lz_sync alone. */
+void error_notify_sync(lz_context *ctx, uint32_t caller, const failure *cause);
+
+/* These make the error that waits for a sync point, or for lz_sync, the held failure. True means there is none. */
 bool error_raise_deferred(lz_context *ctx);
+bool error_raise_for_sync(lz_context *ctx);
 
 /* The ending of a call that returns a status. */
 lz_status report(lz_context *ctx, const char *name);
@@ -385,6 +389,7 @@ struct lz_context {
     int notice_count;
     struct notice {
         uint32_t caller;
+        bool waits_for_sync; /* only lz_sync reports it */
         error_record error;
     } notices[MAX_NOTICES];                 /* the oldest first */
     struct known_fault *faults;             /* of work that was set aside */

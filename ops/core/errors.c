@@ -48,9 +48,11 @@ void error_defer(lz_context *ctx, lz_tensor error) {
     if (!ctx->deferred_error.status) ctx->deferred_error = *record_of(ctx, error.generation);
 }
 
-static int notice_for(const lz_context *ctx, uint32_t caller) {
+static int notice_for(const lz_context *ctx, uint32_t caller, bool waits_for_sync) {
     int at = 0;
-    while (at < ctx->notice_count && ctx->notices[at].caller != caller) at++;
+    while (at < ctx->notice_count &&
+           (ctx->notices[at].caller != caller || ctx->notices[at].waits_for_sync != waits_for_sync))
+        at++;
     return at;
 }
 
@@ -59,19 +61,25 @@ static void drop_notice(lz_context *ctx, int at) {
 }
 
 /* The oldest notice is the likeliest to be for a thread that has ended. */
-static void add_notice(lz_context *ctx, uint32_t caller, const error_record *error) {
-    if (notice_for(ctx, caller) < ctx->notice_count) return;
+static void add_notice(lz_context *ctx, uint32_t caller, bool waits_for_sync, const error_record *error) {
+    if (notice_for(ctx, caller, waits_for_sync) < ctx->notice_count) return;
     if (ctx->notice_count == MAX_NOTICES) drop_notice(ctx, 0);
-    ctx->notices[ctx->notice_count++] = (struct notice){caller, *error};
+    ctx->notices[ctx->notice_count++] = (struct notice){caller, waits_for_sync, *error};
 }
 
 void error_notify(lz_context *ctx, uint32_t caller, lz_tensor error) {
-    add_notice(ctx, caller, record_of(ctx, error.generation));
+    add_notice(ctx, caller, false, record_of(ctx, error.generation));
+}
+
+void error_notify_sync(lz_context *ctx, uint32_t caller, const failure *cause) {
+    error_record error = {.status = cause->status};
+    (void)snprintf(error.message, sizeof error.message, "an earlier write failed: %s", cause->message);
+    add_notice(ctx, caller, true, &error);
 }
 
 void lz_set_caller(lz_context *ctx, uint32_t caller) {
     if (!ctx || caller == ctx->caller) return;
-    if (ctx->deferred_error.status) add_notice(ctx, ctx->caller, &ctx->deferred_error);
+    if (ctx->deferred_error.status) add_notice(ctx, ctx->caller, false, &ctx->deferred_error);
     ctx->deferred_error.status = LZ_OK;
     ctx->caller = caller;
 }
@@ -84,13 +92,21 @@ static bool raise_again(lz_context *ctx, error_record *waiting) {
     return error_pass_on(ctx, error_tensor(ctx, r));
 }
 
-bool error_raise_deferred(lz_context *ctx) {
-    if (UNLIKELY(ctx->deferred_error.status)) return raise_again(ctx, &ctx->deferred_error);
-    int at = notice_for(ctx, ctx->caller);
-    if (LIKELY(at == ctx->notice_count)) return true;
+static bool raise_notice(lz_context *ctx, bool waits_for_sync) {
+    int at = notice_for(ctx, ctx->caller, waits_for_sync);
+    if (at == ctx->notice_count) return true;
     raise_again(ctx, &ctx->notices[at].error);
     drop_notice(ctx, at);
     return false;
+}
+
+bool error_raise_deferred(lz_context *ctx) {
+    if (UNLIKELY(ctx->deferred_error.status)) return raise_again(ctx, &ctx->deferred_error);
+    return LIKELY(!ctx->notice_count) || raise_notice(ctx, false);
+}
+
+bool error_raise_for_sync(lz_context *ctx) {
+    return raise_notice(ctx, true);
 }
 
 lz_tensor op_failed(lz_context *ctx, const char *name) {

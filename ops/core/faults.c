@@ -6,6 +6,8 @@ typedef struct known_fault {
     struct known_fault *next;
     node *culprit; /* with a reference */
     failure cause;
+    bool is_owed; /* it spoiled a write, so `writer` must hear of it even if the target is dropped or overwritten */
+    uint32_t writer;
 } known_fault;
 
 static known_fault **link_to(lz_context *ctx, const node *culprit) {
@@ -14,13 +16,12 @@ static known_fault **link_to(lz_context *ctx, const node *culprit) {
     return link;
 }
 
-static bool remember(lz_context *ctx, node *culprit, const failure *cause) {
+static known_fault *remember(lz_context *ctx, node *culprit, const failure *cause) {
     known_fault **link = link_to(ctx, culprit);
-    if (*link) return true;
-    if (!(*link = memory_allocate(sizeof **link))) return false;
+    if (*link || !(*link = memory_allocate(sizeof **link))) return *link;
     **link = (known_fault){NULL, culprit, *cause};
     node_retain(culprit);
-    return true;
+    return *link;
 }
 
 static void forget(lz_context *ctx, known_fault **link) {
@@ -32,11 +33,14 @@ static void forget(lz_context *ctx, known_fault **link) {
 }
 
 void faults_prune(lz_context *ctx, bool drops_all) {
-    for (known_fault **link = &ctx->faults; *link;)
-        if (drops_all || traced_of((*link)->culprit)->references == 1)
-            forget(ctx, link);
-        else
-            link = &(*link)->next;
+    for (known_fault **link = &ctx->faults, *fault; (fault = *link);) {
+        if (!drops_all && traced_of(fault->culprit)->references > 1) {
+            link = &fault->next;
+            continue;
+        }
+        if (fault->is_owed) error_notify_sync(ctx, fault->writer, &fault->cause);
+        forget(ctx, link);
+    }
 }
 
 node *known_culprit(lz_context *ctx) {
@@ -106,6 +110,29 @@ static bool spoils_a_loan(const lz_context *ctx) {
 
 /* ---- Containing ---- */
 
+/* Whether a spoiled storage was written, and has a value to go back to. */
+static bool has_good_value(const storage *s) {
+    return s->memory || (s->history_count && !traced_of(s->history[0])->is_poisoned);
+}
+
+static bool set_aside(lz_context *ctx, const sync_request *q, node *culprit, const failure *cause) {
+    bool is_new = !*link_to(ctx, culprit);
+    known_fault *fault = remember(ctx, culprit, cause);
+    for (int i = 0; fault && i < ctx->nodes.count; i++) {
+        const storage *s = spoiled_at(ctx, i);
+        if (!s) continue;
+        traced_of(s->value)->standing |= SET_ASIDE;
+        bool is_told = is_own(ctx, s->value) && !is_none(q->first_error);
+        if (is_new && !is_told && has_good_value(s)) fault->is_owed = true, fault->writer = traced_of(s->value)->caller;
+    }
+    return fault || fail_memory(&ctx->failure);
+}
+
+/* One error is enough for a caller that then drops all its failed work. What it keeps still fails when it is used. */
+static void settle_debts(lz_context *ctx) {
+    for (known_fault *fault = ctx->faults; fault; fault = fault->next) fault->is_owed &= fault->writer != ctx->caller;
+}
+
 static void tell_writer(lz_context *ctx, const node *write, lz_tensor error, bool is_reported_here) {
     if (traced_of(write)->is_poisoned && !(is_reported_here && is_own(ctx, write)))
         error_notify(ctx, traced_of(write)->caller, error);
@@ -113,7 +140,7 @@ static void tell_writer(lz_context *ctx, const node *write, lz_tensor error, boo
 
 /* A tensor that has no good value left says so itself, each time that it is used. */
 static bool roll_back(lz_context *ctx, storage *s, lz_tensor error, bool is_reported_here) {
-    if (s->memory || (s->history_count && !traced_of(s->history[0])->is_poisoned)) {
+    if (has_good_value(s)) {
         for (int i = 0; i < s->history_count; i++) tell_writer(ctx, s->history[i], error, is_reported_here);
         tell_writer(ctx, s->value, error, is_reported_here);
     }
@@ -125,15 +152,11 @@ bool contain_fault(lz_context *ctx, sync_request *q, node *culprit) {
     ctx->failure.status = LZ_OK;
     if (!mark_dependents(ctx, culprit)) return false;
     bool is_reported = is_wanted(ctx, q);
-    if (!is_reported && !spoils_a_loan(ctx)) {
-        if (!remember(ctx, culprit, &cause)) return fail_memory(&ctx->failure);
-        for (int i = 0; i < ctx->nodes.count; i++)
-            if (spoiled_at(ctx, i)) ctx->nodes.all[i]->standing |= SET_ASIDE;
-        return true;
-    }
+    if (!is_reported && !spoils_a_loan(ctx)) return set_aside(ctx, q, culprit, &cause);
     forget(ctx, link_to(ctx, culprit));
     ctx->failure = cause;
     lz_tensor error = error_take(ctx, culprit->label);
+    if (is_reported) settle_debts(ctx);
     if (is_reported && is_none(q->first_error)) q->first_error = error;
     for (int i = 0; i < ctx->nodes.count; i++) {
         storage *s = spoiled_at(ctx, i);

@@ -300,8 +300,9 @@ lz_tensor sync_flush(lz_context *ctx, lz_tensor result) {
 }
 
 lz_status lz_sync(lz_context *ctx) {
-    if (ctx && error_raise_deferred(ctx))
-        sync_as_requested(ctx, (sync_request){.why = REASON_SYNC_ASKED, .asks_for_own = true});
+    if (ctx && error_raise_deferred(ctx) &&
+        sync_as_requested(ctx, (sync_request){.why = REASON_SYNC_ASKED, .asks_for_own = true}))
+        error_raise_for_sync(ctx);
     return report(ctx, "sync");
 }
 

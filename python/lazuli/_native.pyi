@@ -4,6 +4,8 @@ from typing import Any, TypeAlias, final
 
 __version__: str
 
+class IntegerDivisionError(ZeroDivisionError, RuntimeError): ...
+
 @final
 class dtype:
     itemsize: builtins.int

@@ -2,8 +2,8 @@
  *
  * A variant is a tape of guards, which also gathers the inputs; a program; and a tape for each way in which the
  * program's traces end. A variant with a reason in place of a program says that such calls cannot be traced. */
-#include "op.h"
 #include "tape.h"
+#include "turns.h"
 
 #include <structmember.h>
 
@@ -35,11 +35,13 @@ static int record(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *
     return r->recorder ? call_flat(ctx, args, count, results, r->recorder) : -1;
 }
 
-static void destroy_recordable(PyObject *capsule) {
-    recordable *r = PyCapsule_GetPointer(capsule, NULL);
-    if (r->program) lz_program_destroy(r->program);
+static void free_recordable(void *r) {
+    lz_program_destroy(((recordable *)r)->program);
     PyMem_Free(r);
-    settle_loans();
+}
+
+static void destroy_recordable(PyObject *capsule) {
+    destroy_when_idle(free_recordable, PyCapsule_GetPointer(capsule, NULL));
 }
 
 static PyObject *new_program(void) {

@@ -1,5 +1,5 @@
 /* Saved programs, labels, the sync log and profiles. lazuli/_inspection.py gives them their manners. */
-#include "op.h"
+#include "turns.h"
 
 bool labels_lines;
 
@@ -26,10 +26,12 @@ static PyObject *set_label(const char *label, bool follows_lines) {
     return state;
 }
 
+static void free_program(void *program) {
+    lz_program_destroy(program);
+}
+
 static void destroy_capsule(PyObject *capsule) {
-    claim_context();
-    lz_program_destroy(PyCapsule_GetPointer(capsule, "program"));
-    yield_context();
+    destroy_when_idle(free_program, PyCapsule_GetPointer(capsule, "program"));
 }
 
 static PyObject *wrap_program(lz_program *program) {

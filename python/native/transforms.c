@@ -1,5 +1,5 @@
 /* The transforms, over functions from flat tensors to a list of them. lazuli.func adds the trees. */
-#include "op.h"
+#include "turns.h"
 
 int open_vmaps;
 
@@ -99,10 +99,14 @@ typedef struct pullback {
     lz_tensor gradients[];
 } pullback;
 
-static void destroy_pullback(PyObject *capsule) {
-    pullback *p = PyCapsule_GetPointer(capsule, PULLBACK);
+static void free_pullback(void *object) {
+    pullback *p = object;
     if (p->recorded) lz_pullback_destroy(p->recorded);
     PyMem_Free(p);
+}
+
+static void destroy_pullback(PyObject *capsule) {
+    destroy_when_idle(free_pullback, PyCapsule_GetPointer(capsule, PULLBACK));
 }
 
 static PyObject *vjp(const argument *a) {

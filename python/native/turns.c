@@ -17,11 +17,17 @@ static struct {
     uint64_t count;
 } released = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 
-/* The tensors that other threads dropped while the library was at work. */
+/* What was dropped while the library was at work. */
+typedef struct leftover {
+    lz_tensor tensor;
+    void (*destroy)(void *object); /* if it is not a tensor */
+    void *object;
+} leftover;
+
 static struct {
-    lz_tensor *items;
+    leftover *items;
     size_t count, capacity;
-} dropped;
+} leftovers;
 
 static void await_release(void) {
     uint64_t seen = released.count;
@@ -63,10 +69,14 @@ bool has_context(void) {
     return depth && owner == own_number;
 }
 
+static void drop(leftover l) {
+    l.destroy ? l.destroy(l.object) : lz_release(l.tensor);
+}
+
 void yield_context(void) {
     bool was_long = has_worked_long;
     if (was_long) end_long_call();
-    while (dropped.count && !is_working) lz_release(dropped.items[--dropped.count]);
+    while (leftovers.count && !is_working) drop(leftovers.items[--leftovers.count]);
     if (--depth) return;
     if (waiters) {
         is_promised = was_long;
@@ -75,20 +85,26 @@ void yield_context(void) {
     settle_loans();
 }
 
+/* Without memory for the list, it lasts as long as the context. */
+static void drop_later(leftover l) {
+    if (leftovers.count == leftovers.capacity) {
+        size_t capacity = 2 * leftovers.capacity + 64;
+        leftover *items = PyMem_RawRealloc(leftovers.items, capacity * sizeof *items);
+        if (!items) return;
+        leftovers.items = items;
+        leftovers.capacity = capacity;
+    }
+    leftovers.items[leftovers.count++] = l;
+}
+
 /* Unless the library is at work, a thread that has the context and not the GIL is between library calls. */
 void release_tensor(lz_tensor t) {
-    if (!is_working) {
-        lz_release(t);
-        return;
-    }
-    if (dropped.count == dropped.capacity) {
-        size_t capacity = 2 * dropped.capacity + 64;
-        lz_tensor *items = PyMem_RawRealloc(dropped.items, capacity * sizeof *items);
-        if (!items) return; /* it then lasts as long as the context */
-        dropped.items = items;
-        dropped.capacity = capacity;
-    }
-    dropped.items[dropped.count++] = t;
+    is_working ? drop_later((leftover){t}) : lz_release(t);
+}
+
+void destroy_when_idle(void (*destroy)(void *object), void *object) {
+    is_working ? drop_later((leftover){LZ_NONE, destroy, object}) : destroy(object);
+    settle_loans();
 }
 
 void turns_start_child(void) {

@@ -1,4 +1,4 @@
-/* What turns.c, which passes the context between threads, and long_work.c, which gives up the GIL, share. */
+/* Threads: turns.c passes the context between them, and long_work.c gives up the GIL. */
 #ifndef PYTHON_TURNS_H
 #define PYTHON_TURNS_H
 
@@ -20,7 +20,8 @@ void end_long_call(void);
 /* Whether a fork or the exit is waiting, so that no thread may start work without the GIL. */
 bool keeps_gil(void);
 
-/* Releases a Tensor's handle now, or when the work under way has ended. It never waits. */
+/* For destructors, which run on any thread and must not wait: now, or when the work under way has ended. */
 void release_tensor(lz_tensor t);
+void destroy_when_idle(void (*destroy)(void *object), void *object);
 
 #endif

@@ -121,15 +121,37 @@ def test_a_write_that_is_lost_with_another_threads_is_reported(other):
     x = written_badly()
     other(lambda: x.add_(1))
     with pytest.raises(IndexError):
-        lz.sync() or x.tolist()
+        x.tolist()
     with pytest.raises(IndexError):
         other(x.tolist)
     assert x.tolist() == [1, 1, 1]
 
 
+@pytest.mark.parametrize("lose", [list.clear, lambda held: held[0].zero_()])
+def test_sync_reports_a_failed_write_that_no_read_can_meet_any_more(lose, other):
+    held = [written_badly()]
+    assert unrelated_work_is_right()
+    lose(held)
+    assert unrelated_work_is_right()
+    other(lz.sync)
+    with pytest.raises(IndexError, match="earlier write"):
+        lz.sync()
+    lz.sync()
+
+
+def test_a_request_that_has_failed_leaves_nothing_behind():
+    def request():
+        keys, values = written_badly(), written_badly()
+        return keys.tolist(), values.tolist()
+
+    with pytest.raises(IndexError):
+        request()
+    lz.sync()
+
+
 def test_a_loop_on_a_failed_write_does_not_grow_for_ever():
     x = written_badly()
-    with pytest.raises(IndexError):  # noqa: PT012
+    with pytest.raises(IndexError):
         for _ in range(40_000):
             x += 1
         lz.ones(1).item()

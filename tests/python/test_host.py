@@ -114,6 +114,9 @@ def test_other_threads_run_and_drop_tensors_during_a_sync():
         for semaphore in begun, allowed:
             libc.sem_init(semaphore, 0, 0)
         held = [lz.ones(1 << 18).eval() for _ in range(8)]
+        double = lz.compile(lambda x: x * 2)
+        held += [double, double(held[0]), lz.func.vjp(lz.exp, held[1])[1]]
+        del double
         live = lz.counters()["live_bytes"]
 
         def meanwhile():
@@ -204,7 +207,16 @@ def test_products_after_the_host_sets_the_threads_of_openblas():
     run(source, OMP_NUM_THREADS="2")
 
 
-# ---- Seeds and labels ----
+def test_more_threads_than_openblas_has_buffers():
+    """OpenBLAS prints a warning if they overflow. Each product outlasts a time slice, so that all overlap."""
+    source = """
+        x = lz.ones(96, 6000, dtype=lz.complex64).eval().expand(400, -1, -1)
+        assert (x @ x.mT).eval().mean().item() == 6000
+    """
+    assert run(source, OMP_NUM_THREADS="400", OMP_WAIT_POLICY="passive", KMP_BLOCKTIME="0") == ""
+
+
+# ---- Seeds ----
 
 
 def test_processes_draw_different_numbers_until_they_are_seeded():

@@ -3,6 +3,7 @@
 #include <fenv.h>
 #include <locale.h>
 #include <math.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/wait.h>
@@ -205,6 +206,64 @@ TEST(a_forked_child_uses_old_and_new_contexts) {
     assert_true(computes_in_parallel(context, lz_relu));
 }
 
+/* A thread that stays inside a program, in its function or in a foreign op, until it is let go. */
+static sem_t is_inside, may_leave;
+static lz_program *shared_program;
+
+static int32_t linger(int32_t stays) {
+    if (stays) sem_post(&is_inside), sem_wait(&may_leave);
+    return 7;
+}
+
+static int call_linger(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *lingers_in_trace) {
+    linger(*(bool *)lingers_in_trace);
+    results[0] = lz_foreign_call(ctx, lz_foreign_find("linger"), args, count);
+    return 1;
+}
+
+static bool runs_shared_program(int64_t length, int stays) {
+    lz_context *ctx = lz_context_create();
+    lz_tensor argument = lz_full(LZ_INTS(length), lz_int(ctx, stays), LZ_INT32), result;
+    int64_t sum = 0;
+    bool is_right = lz_run(ctx, shared_program, &argument, 1, &result, 1) == 1 &&
+                    !lz_item_int(lz_sum_all(result), &sum) && sum == 7 * length;
+    lz_context_destroy(ctx);
+    return is_right;
+}
+
+static void *run_on_thread(void *lingers_in_trace) {
+    return runs_shared_program(1, !*(bool *)lingers_in_trace) ? NULL : lingers_in_trace;
+}
+
+TEST(a_fork_while_another_thread_is_inside_a_program) {
+    lz_foreign_register(context, &(lz_foreign){"linger", "int32(int32)", (void (*)(void))linger});
+    for (int turn = 0; turn < 2; turn++) {
+        bool lingers_in_trace = turn;
+        shared_program = lz_compile(context, (lz_function){call_linger, &lingers_in_trace});
+        if (!lingers_in_trace) assert_true(runs_shared_program(1, 0));
+        sem_init(&is_inside, 0, 0), sem_init(&may_leave, 0, 0);
+        pthread_t thread;
+        pthread_create(&thread, NULL, run_on_thread, &lingers_in_trace);
+        sem_wait(&is_inside);
+        pid_t child = fork();
+        if (!child) {
+            alarm(60);
+            if (lingers_in_trace && runs_shared_program(2, 0)) _exit(2);
+            if (lingers_in_trace) lz_reclaim(context);
+            lingers_in_trace = false;
+            _exit(!runs_shared_program(2, 0));
+        }
+        int status;
+        void *failed;
+        assert_int_equal(waitpid(child, &status, 0), child);
+        sem_post(&may_leave);
+        pthread_join(thread, &failed);
+        assert_int_equal(status, 0);
+        assert_null(failed);
+        lz_program_destroy(shared_program);
+    }
+}
+
 static int enter_folder(void **state) {
     (void)state;
     return !mkdtemp(folder) || chdir(folder) || setenv("LAZULI_CACHE", folder, 1) || setenv("FOLDER", folder, 1);
@@ -220,6 +279,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(signal_handlers_and_the_mask_stay_as_they_were),
         WITH_CONTEXT(a_forked_child_uses_old_and_new_contexts),
+        WITH_CONTEXT(a_fork_while_another_thread_is_inside_a_program),
         cmocka_unit_test(the_locale_neither_matters_nor_changes),
         cmocka_unit_test(the_floating_point_state_neither_matters_nor_changes),
     };
