@@ -153,17 +153,31 @@ void print_type(lz_tensor t) {
     printf("]");
 }
 
+/* The dtype in which values of `dtype` are printed. */
+static lz_dtype widest_of_kind(lz_dtype dtype) {
+    switch (dtype) {
+    case LZ_FLOAT16:
+    case LZ_BFLOAT16:
+    case LZ_FLOAT32:
+    case LZ_FLOAT64: return LZ_FLOAT64;
+    case LZ_COMPLEX64:
+    case LZ_COMPLEX128: return LZ_COMPLEX128;
+    case LZ_UINT64: return LZ_UINT64;
+    default: return LZ_INT64;
+    }
+}
+
 /* A line for each row, with the digits that read back exactly. */
 static void print_rows(lz_context *ctx, lz_tensor t) {
-    lz_dtype dtype = lz_dtype_of(t), wide = dtype <= LZ_INT64     ? LZ_INT64
-                                            : dtype <= LZ_FLOAT64 ? LZ_FLOAT64
-                                                                  : LZ_COMPLEX128;
+    lz_dtype dtype = lz_dtype_of(t), wide = widest_of_kind(dtype);
     void *data = read_as(ctx, t, wide);
     const double *reals = data;
     int digits = dtype == wide ? 17 : 9;
     for (int64_t i = 0, count = lz_numel(t), row = lz_dim(t) ? lz_size(t, -1) : 1; i < count; i++) {
         if (wide == LZ_INT64)
             printf("%" PRId64, ((const int64_t *)data)[i]);
+        else if (wide == LZ_UINT64)
+            printf("%" PRIu64, ((const uint64_t *)data)[i]);
         else if (wide == LZ_FLOAT64)
             printf("%.*g", digits, reals[i]);
         else

@@ -12,9 +12,9 @@ static const char signature[] = "\x93NUMPY";
 enum { SIGNATURE_BYTES = sizeof signature - 1, LENGTH_OFFSET = SIGNATURE_BYTES + 2, DATA_ALIGNMENT = 64 };
 
 static const char *const type_codes[DTYPE_COUNT] = {
-    [LZ_BOOL] = "b1",    [LZ_UINT8] = "u1",     [LZ_INT8] = "i1",        [LZ_INT16] = "i2",
-    [LZ_INT32] = "i4",   [LZ_INT64] = "i8",     [LZ_FLOAT16] = "f2",     [LZ_FLOAT32] = "f4",
-    [LZ_FLOAT64] = "f8", [LZ_COMPLEX64] = "c8", [LZ_COMPLEX128] = "c16",
+    [LZ_BOOL] = "b1",        [LZ_UINT8] = "u1",   [LZ_INT8] = "i1",    [LZ_INT16] = "i2",   [LZ_INT32] = "i4",
+    [LZ_INT64] = "i8",       [LZ_FLOAT16] = "f2", [LZ_FLOAT32] = "f4", [LZ_FLOAT64] = "f8", [LZ_COMPLEX64] = "c8",
+    [LZ_COMPLEX128] = "c16", [LZ_UINT16] = "u2",  [LZ_UINT32] = "u4",  [LZ_UINT64] = "u8",
 };
 
 /* ---- The header's dict ---- */
@@ -75,7 +75,7 @@ static bool parse_type(parser *p) {
     if (!type) return false;
     p->array->is_big_endian = *type == '>' || (*type != '<' && HOST_IS_BIG_ENDIAN);
     const char *code = type + (*type && strchr("<>|=", *type));
-    for (lz_dtype d = LZ_BOOL; d <= LZ_COMPLEX128; d++) {
+    for (lz_dtype d = 0; is_dtype(d); d++) {
         p->array->dtype = d;
         if (type_codes[d] && strcmp(code, type_codes[d]) == 0) return true;
     }

@@ -67,7 +67,7 @@ static bool bind_argument(replay *r, int index) {
     number value = {0};
     bool is_known = n->op == OP_EXTENT && tensor_known_extent(t, &integer);
     if (!is_known && !tensor_demand_number(t, &value)) return false;
-    value = number_as(value, kind_of(t->dtype), kind_of(n->dtype));
+    value = number_for(value, t->dtype, n->dtype);
     if (n->op != OP_EXTENT)
         return numbers_are_identical(value, n->value) ||
                fail(&r->context->failure, LZ_ERROR_ARGUMENT,

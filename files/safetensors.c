@@ -12,9 +12,9 @@ enum { LENGTH_BYTES = 8 };
 static const char metadata_key[] = "__metadata__";
 
 static const char *const type_codes[DTYPE_COUNT] = {
-    [LZ_BOOL] = "BOOL",   [LZ_UINT8] = "U8",    [LZ_INT8] = "I8",       [LZ_INT16] = "I16",
-    [LZ_INT32] = "I32",   [LZ_INT64] = "I64",   [LZ_FLOAT16] = "F16",   [LZ_BFLOAT16] = "BF16",
-    [LZ_FLOAT32] = "F32", [LZ_FLOAT64] = "F64", [LZ_COMPLEX64] = "C64",
+    [LZ_BOOL] = "BOOL",     [LZ_UINT8] = "U8",    [LZ_INT8] = "I8",       [LZ_INT16] = "I16",   [LZ_INT32] = "I32",
+    [LZ_INT64] = "I64",     [LZ_FLOAT16] = "F16", [LZ_BFLOAT16] = "BF16", [LZ_FLOAT32] = "F32", [LZ_FLOAT64] = "F64",
+    [LZ_COMPLEX64] = "C64", [LZ_UINT16] = "U16",  [LZ_UINT32] = "U32",    [LZ_UINT64] = "U64",
 };
 
 /* One tensor's description, which points into the header. */
@@ -183,7 +183,7 @@ static bool find_array(const lz_archive *archive, const char *name, stored_array
     entry e;
     if (!parse_entry(name, value, &e, f)) return false;
     *a = (stored_array){.dtype = LZ_INFER, .offset = archive->data_offset + (uint64_t)e.begin};
-    for (lz_dtype d = LZ_BOOL; d <= LZ_COMPLEX128; d++)
+    for (lz_dtype d = 0; is_dtype(d); d++)
         if (type_codes[d] && strcmp(e.type, type_codes[d]) == 0) a->dtype = d;
     if (a->dtype == LZ_INFER)
         return fail(f, LZ_ERROR_UNSUPPORTED, "'%.100s' is %.40s, a dtype that Lazuli lacks", name, e.type);

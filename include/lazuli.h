@@ -79,6 +79,9 @@ typedef enum lz_dtype {
     LZ_FLOAT64,
     LZ_COMPLEX64,
     LZ_COMPLEX128,
+    LZ_UINT16,
+    LZ_UINT32,
+    LZ_UINT64,
 } lz_dtype;
 
 typedef enum lz_memory_format { LZ_PRESERVE_FORMAT, LZ_CONTIGUOUS_FORMAT } lz_memory_format;
@@ -163,6 +166,7 @@ LZ_API const char *lz_device_of(lz_tensor t);
 /* Numbers: 0-d tensors that promote like Python's. Changing one never plans or compiles again. */
 LZ_API lz_tensor lz_bool(lz_context *ctx, bool value);
 LZ_API lz_tensor lz_int(lz_context *ctx, int64_t value);
+LZ_API lz_tensor lz_uint(lz_context *ctx, uint64_t value);
 LZ_API lz_tensor lz_float(lz_context *ctx, double value);
 LZ_API lz_tensor lz_complex_number(lz_context *ctx, double real, double imag);
 

@@ -133,9 +133,7 @@ static node *fold_update(builder *b, node *n) {
 static node *reduction_of_nothing(builder *b, const node *n) {
     if (n->op != OP_AMAX && n->op != OP_AMIN) return ir_constant_like(b, n, n->op == OP_PROD);
     if (kind_of(n->dtype) == KIND_FLOAT) return ir_constant_like(b, n, n->op == OP_AMAX ? -INFINITY : INFINITY);
-    bool is_signed = n->dtype > LZ_UINT8;
-    int64_t greatest = n->dtype == LZ_BOOL ? 1 : (int64_t)(UINT64_MAX >> (64 - 8 * dtype_bytes(n->dtype) + is_signed));
-    number value = {.integer = n->op == OP_AMIN ? greatest : is_signed ? -greatest - 1 : 0};
+    number value = {.integer = n->op == OP_AMIN ? (int64_t)greatest_integer(n->dtype) : least_integer(n->dtype)};
     return ir_constant(b, n->dtype, n->rank, shape_of(n), value);
 }
 

@@ -32,7 +32,8 @@ enum {
  * A pointwise op rounds or wraps once, to its dtype. On bool, add and max are "or", and mul and min
  * are "and". max and min propagate NaN. Integer div and rem truncate, and give 0 for a zero divisor;
  * float rem is fmod. A shift past the width gives 0, or -1 for a negative value shifted right. A cast
- * from float to integer truncates through int64 and then wraps; NaN and overflow give INT64_MIN. */
+ * from float to integer truncates through int64 and then wraps; NaN and overflow give INT64_MIN. A cast
+ * to uint64 also reaches the upper half of its range. */
 #define IR_OPS(X) \
     X(INPUT, "input", 0, LEAF, ON_ANY, 0)       /* row-major memory */ \
     X(SCALAR, "scalar", 0, LEAF, ON_ANY, 0)     /* everywhere `value`, which is no part of a plan's key */ \

@@ -149,7 +149,7 @@ static int parse_fields(scanner *in, ir_op op, int64_t *attributes) {
         scan_expect(in, "=");
         switch (f->kind) {
         case FIELD_INTEGER: attributes[count] = scan_integer(in); break;
-        case FIELD_FLAG: attributes[count] = scan_number(in, KIND_BOOL).integer; break;
+        case FIELD_FLAG: attributes[count] = scan_number(in, LZ_BOOL).integer; break;
         case FIELD_AXES: attributes[count] = parse_axes(in, false); break;
         case FIELD_SUBJECT: attributes[count] = scan_accept(in, "divisor") ? CHECK_DIVISOR : scan_integer(in); break;
         case FIELD_FOREIGN: attributes[count] = parse_foreign_name(in); break;
@@ -181,7 +181,7 @@ static void parse_node(scanner *in, graph_builder *g) {
     } else if (parts.op == OP_VIEW || parts.op == OP_UPDATE) {
         parts.attribute_count = parse_mapped(in, &parts, operands, attributes);
     } else if (parts.op == OP_SCALAR || parts.op == OP_CONSTANT) {
-        parts.value = scan_number(in, kind_of(parts.dtype));
+        parts.value = scan_number(in, parts.dtype);
     } else {
         for (int k = 0; k < parts.arity; k++) {
             if (k) scan_expect(in, ",");

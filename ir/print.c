@@ -42,7 +42,7 @@ static void print_real(text *out, double value) {
 static void print_number(text *out, lz_dtype dtype, number value) {
     switch (kind_of(dtype)) {
     case KIND_BOOL: text_add(out, value.integer ? "true" : "false"); break;
-    case KIND_INTEGER: text_add(out, "%" PRId64, value.integer); break;
+    case KIND_INTEGER: text_add(out, dtype == LZ_UINT64 ? "%" PRIu64 : "%" PRId64, value.integer); break;
     case KIND_FLOAT: print_real(out, value.real); break;
     case KIND_COMPLEX:
         text_add(out, "(");

@@ -165,7 +165,7 @@ static complaint check_leaf(symbols *s, const node_parts *p) {
     if (p->op == OP_EXTENT &&
         (p->dtype != LZ_INT64 || !has_components_for(s, (extent){p->attributes[0]}, p->rank, p->shape)))
         return "it is int64, and needs a component axis if it is ragged";
-    if (p->op == OP_IOTA && (p->dtype < LZ_INT32 || !is_axis(p->attributes[0], p->rank)))
+    if (p->op == OP_IOTA && ((p->dtype != LZ_INT32 && p->dtype != LZ_INT64) || !is_axis(p->attributes[0], p->rank)))
         return "it is int32 or int64, along one of its axes";
     return check_shape(s, p->rank, p->shape);
 }
@@ -187,7 +187,7 @@ static int attribute_count_of(const node_parts *p) {
 
 static complaint check_parts(symbols *s, const node_parts *p) {
     const op_info *info = &op_table[p->op];
-    if (p->dtype < LZ_BOOL || p->dtype > LZ_COMPLEX128) return "its dtype is unknown";
+    if (!is_dtype(p->dtype)) return "its dtype is unknown";
     if (p->op == OP_FOREIGN) {
         complaint wrong = check_foreign(s, p);
         return wrong ? wrong : check_shape(s, p->rank, p->shape);

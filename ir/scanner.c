@@ -77,7 +77,7 @@ static uint64_t scan_digits(scanner *in, int base, uint64_t limit) {
     uint64_t value = 0;
     const char *first = in->at;
     for (int digit; (digit = hex_digit(*in->at)) >= 0 && digit < base; in->at++) {
-        if (value > limit / base || value * base + digit > limit) REFUSE(in, "the number is too large");
+        if (value > (limit - digit) / base) REFUSE(in, "the number is too large");
         value = value * base + digit;
     }
     if (in->at == first) unexpected(in, "", "a number");
@@ -121,11 +121,15 @@ static double scan_real(scanner *in) {
     return value;
 }
 
-number scan_number(scanner *in, dtype_kind kind) {
+number scan_number(scanner *in, lz_dtype dtype) {
+    dtype_kind kind = kind_of(dtype);
     number value = {.real = 0, .imag = 0};
     if (kind == KIND_BOOL) {
         value.integer = scan_accept(in, "true");
         if (!value.integer && !scan_accept(in, "false")) unexpected(in, "", "`true` or `false`");
+    } else if (dtype == LZ_UINT64) {
+        scan_peek(in);
+        value.integer = (int64_t)scan_digits(in, 10, UINT64_MAX);
     } else if (kind == KIND_INTEGER) {
         value.integer = scan_integer(in);
     } else if (kind == KIND_COMPLEX && scan_accept(in, "(")) {

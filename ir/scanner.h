@@ -52,7 +52,7 @@ bool word_is(word w, const char *spelling);
 
 lz_dtype scan_dtype(scanner *in);
 int64_t scan_integer(scanner *in);
-number scan_number(scanner *in, dtype_kind kind);
+number scan_number(scanner *in, lz_dtype dtype);
 const char *scan_string(scanner *in);
 
 /* An axis such as `d2`. */

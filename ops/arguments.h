@@ -93,7 +93,8 @@ bool broadcast_shape(builder *b, const tensor *const *tensors, int count, extent
 
 /* ---- Dtypes ---- */
 
-lz_dtype promote_dtypes(lz_dtype a, lz_dtype b);
+/* No dtype holds uint64 and a signed integer. That is a failure, which the op's ending finds. */
+lz_dtype promote_dtypes(builder *b, lz_dtype x, lz_dtype y);
 
 /* torch.result_type. NULL entries are skipped. */
 lz_dtype result_dtype(const tensor *const *tensors, int count);
@@ -106,9 +107,9 @@ bool check_kinds(builder *b, lz_dtype dtype, int kinds);
 bool check_same_dtype(const tensor *x, const tensor *y);
 bool check_mask(const tensor *mask);
 
-static inline number number_for(number value, lz_dtype from, lz_dtype to) {
-    return number_as(value, kind_of(from), kind_of(to));
-}
+/* For an op that orders, divides or shifts in `dtype`. PyTorch has none for uint16, uint32 and uint64, so there an
+ * operand that would wrap is refused. */
+bool check_unsigned_operands(const tensor *const *tensors, int count, lz_dtype dtype);
 
 /* ---- Layouts. An order lists the axes from outermost to innermost; NULL means row-major. ---- */
 

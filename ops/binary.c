@@ -11,6 +11,7 @@ enum {
     REFUSES_BOOL = 32, /* even if the other operand would promote it */
     SWAPS_OPERANDS = 64,
     DIVIDES = 128, /* an integer 0 as the second operand is an error */
+    WRAPS = 256,   /* on integers it works modulo a power of two, so a number may wrap first */
 };
 
 typedef struct binary_rule {
@@ -25,6 +26,8 @@ static lz_dtype operand_dtype(const binary_rule *rule, const tensor *const *oper
     lz_dtype dtype = result_dtype(operands, 2);
     if (rule->flags & GIVES_FLOAT && kind_of(dtype) < KIND_FLOAT) dtype = LZ_FLOAT32;
     if (!operands[0]->is_number || !operands[1]->is_number || dtype == LZ_BOOL) return dtype;
+    if (kind_of(dtype) == KIND_INTEGER && (operands[0]->dtype == LZ_UINT64 || operands[1]->dtype == LZ_UINT64))
+        return promote_dtypes(builder_of(operands[0]), operands[0]->dtype, operands[1]->dtype);
     return precise_dtype(operands[0]->context, NULL, number_dtype(kind_of(dtype)));
 }
 
@@ -33,7 +36,8 @@ static lz_dtype operand_dtype(const binary_rule *rule, const tensor *const *oper
 static inline bool leads(const tensor *x, const tensor *y) {
     int lead = x->view.rank - y->view.rank;
     if ((x->dtype != LZ_FLOAT32 && x->dtype != LZ_FLOAT64) || x->is_number || x->is_nested || y->is_nested ||
-        lead < 0 || (x->dtype != y->dtype && (!y->is_number || y->dtype == LZ_BOOL || y->dtype > LZ_FLOAT64)))
+        lead < 0 ||
+        (x->dtype != y->dtype && (!y->is_number || y->dtype == LZ_BOOL || kind_of(y->dtype) == KIND_COMPLEX)))
         return false;
     int64_t outer = INT64_MAX;
     for (int i = 0; i < x->view.rank; outer = constant_of(x->view.strides[i++]))
@@ -73,6 +77,7 @@ static node *binary_value(const binary_rule *rule, const tensor *const *operands
     extents shape;
     if (rule->flags & REFUSES_BOOL && (x->dtype == LZ_BOOL || y->dtype == LZ_BOOL)) dtype = LZ_BOOL;
     if (!check_kinds(b, dtype, rule->kinds) || !broadcast_shape(b, operands, 2, &shape)) return NULL;
+    if (!(rule->flags & WRAPS) && !check_unsigned_operands(operands, 2, dtype)) return NULL;
     bool widens =
         is_half(dtype) && (rule->flags & WIDENS || (rule->flags & WIDENS_SCALAR && (!x->view.rank || !y->view.rank)));
     bool checks_divisor =
@@ -147,9 +152,9 @@ static node *trunc_divide_of(builder *b, node *x, node *y) {
         return binary(a, b, &name##_rule); \
     }
 
-BINARY(add, ON_ANY, 0, OP_ADD)
-BINARY(sub, ON_NUMBER, REFUSES_BOOL, OP_SUB)
-BINARY(mul, ON_ANY, WIDENS_SCALAR | KEEPS_SCALAR, OP_MUL)
+BINARY(add, ON_ANY, WRAPS, OP_ADD)
+BINARY(sub, ON_NUMBER, WRAPS | REFUSES_BOOL, OP_SUB)
+BINARY(mul, ON_ANY, WRAPS | WIDENS_SCALAR | KEEPS_SCALAR, OP_MUL)
 BINARY(div, ON_INEXACT, GIVES_FLOAT | WIDENS_SCALAR | KEEPS_SCALAR, OP_DIV)
 BINARY(floor_divide, ON_REAL, DIVIDES | WIDENS | KEEPS_SCALAR, .formula = floor_divide_of)
 BINARY(trunc_divide, ON_REAL, DIVIDES | WIDENS_SCALAR | KEEPS_SCALAR, .formula = trunc_divide_of)
@@ -158,8 +163,8 @@ BINARY(fmod, ON_REAL, DIVIDES, OP_REM)
 BINARY(atan2, ON_FLOAT, GIVES_FLOAT, OP_ATAN2)
 BINARY(maximum, ON_ORDERED, 0, OP_MAX)
 BINARY(minimum, ON_ORDERED, 0, OP_MIN)
-BINARY(eq, ON_ANY, 0, OP_EQ)
-BINARY(ne, ON_ANY, 0, OP_NE)
+BINARY(eq, ON_ANY, WRAPS, OP_EQ)
+BINARY(ne, ON_ANY, WRAPS, OP_NE)
 BINARY(lt, ON_ORDERED, 0, OP_LT)
 BINARY(le, ON_ORDERED, 0, OP_LE)
 BINARY(gt, ON_ORDERED, SWAPS_OPERANDS, OP_LT)
@@ -167,9 +172,9 @@ BINARY(ge, ON_ORDERED, SWAPS_OPERANDS, OP_LE)
 BINARY(logical_and, ON_ANY, TAKES_TRUTH, OP_AND)
 BINARY(logical_or, ON_ANY, TAKES_TRUTH, OP_OR)
 BINARY(logical_xor, ON_ANY, TAKES_TRUTH, OP_XOR)
-BINARY(bitwise_and, ON_BITS, 0, OP_AND)
-BINARY(bitwise_or, ON_BITS, 0, OP_OR)
-BINARY(bitwise_xor, ON_BITS, 0, OP_XOR)
+BINARY(bitwise_and, ON_BITS, WRAPS, OP_AND)
+BINARY(bitwise_or, ON_BITS, WRAPS, OP_OR)
+BINARY(bitwise_xor, ON_BITS, WRAPS, OP_XOR)
 BINARY(bitwise_left_shift, ON_INT, 0, OP_SHIFT_LEFT)
 BINARY(bitwise_right_shift, ON_INT, 0, OP_SHIFT_RIGHT)
 

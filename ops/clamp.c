@@ -34,7 +34,8 @@ lz_tensor lz_clamp(lz_tensor t, lz_tensor min, lz_tensor max) {
     builder *b = in.builder;
     lz_dtype dtype = result_dtype(in.at, 3);
     extents shape;
-    if (!b || !check_kinds(b, dtype, ON_ORDERED) || !broadcast_shape(b, in.at, 3, &shape) ||
+    if (!b || !check_kinds(b, dtype, ON_ORDERED) || !check_unsigned_operands(in.at, 3, dtype) ||
+        !broadcast_shape(b, in.at, 3, &shape) ||
         !(in.at[1] || in.at[2] || BAD_ARGUMENT(b, "it needs a minimum or a maximum")))
         return op_failed(in.context, "clamp");
     node *x = read_expanded(in.at[0], dtype, extents_outline(&shape)), *value = x, *bounds[2] = {0};

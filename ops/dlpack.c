@@ -6,7 +6,7 @@
 static DLDataType type_of(lz_dtype dtype) {
     static const uint8_t codes[] = {
         [KIND_BOOL] = kDLBool, [KIND_INTEGER] = kDLInt, [KIND_FLOAT] = kDLFloat, [KIND_COMPLEX] = kDLComplex};
-    uint8_t code = lz_dtype_name(dtype)[0] == 'u' ? kDLUInt : dtype == LZ_BFLOAT16 ? kDLBfloat : codes[kind_of(dtype)];
+    uint8_t code = is_unsigned(dtype) ? kDLUInt : dtype == LZ_BFLOAT16 ? kDLBfloat : codes[kind_of(dtype)];
     return (DLDataType){code, (uint8_t)(8 * dtype_bytes(dtype)), 1};
 }
 

@@ -197,7 +197,7 @@ static bool evaluate(einsum *e, const lz_tensor *operands) {
     e->dtype = LZ_INFER;
     for (int i = 0; i < e->count; i++) {
         const tensor *t = op_argument(operands[i]);
-        e->dtype = promote_dtypes(e->dtype, t->dtype);
+        e->dtype = promote_dtypes(e->builder, e->dtype, t->dtype);
         if (!parse_operand(e, i, t)) return false;
     }
     if (!parse_output(e)) return false;

@@ -144,9 +144,10 @@ lz_tensor lz_arange(lz_tensor start, lz_tensor end, lz_tensor step, lz_dtype dty
     }
     extent count;
     if (!b || !take_dtype(b, &dtype, is_whole ? LZ_INT64 : LZ_FLOAT32) || !check_kinds(b, dtype, ON_REAL) ||
-        !(is_whole ? count_integer_range(b, in.at, &count) : count_real_range(b, in.at, dtype <= LZ_INT64, &count)))
+        !(is_whole ? count_integer_range(b, in.at, &count)
+                   : count_real_range(b, in.at, kind_of(dtype) == KIND_INTEGER, &count)))
         return op_failed(in.context, "arange");
-    lz_dtype wide = is_whole || dtype <= LZ_INT64 ? LZ_INT64 : LZ_FLOAT64;
+    lz_dtype wide = is_whole || kind_of(dtype) == KIND_INTEGER ? LZ_INT64 : LZ_FLOAT64;
     wide = precise_dtype(in.context, NULL, wide);
     outline shape = {1, &count};
     node *offsets =
@@ -178,7 +179,7 @@ static bool is_batched(const tensor *t) {
 
 /* With a batched end, PyTorch takes the dtype from the ends that the result uses, numbers included. */
 static lz_dtype spaced_dtype(const tensor *start, const tensor *end, int64_t steps, bool is_exponent) {
-    lz_dtype dtype = promote_dtypes(start->dtype, end->dtype);
+    lz_dtype dtype = promote_dtypes(builder_of(start), start->dtype, end->dtype);
     if (!is_batched(start) && !is_batched(end)) return kind_of(dtype) == KIND_COMPLEX ? LZ_COMPLEX64 : LZ_FLOAT32;
     if (steps <= 1 && kind_of(dtype) != KIND_COMPLEX) dtype = steps == 1 ? start->dtype : LZ_INT64;
     return kind_of(dtype) < KIND_FLOAT && (steps > 1 || is_exponent) ? LZ_FLOAT32 : dtype;
@@ -195,7 +196,7 @@ static lz_tensor spaced(lz_tensor start, lz_tensor end, const char *name, int64_
     builder *b = n.builder;
     if (!b || !check_kinds(b, n.dtype, is_complex ? ON_COMPLEX : steps > 1 ? ON_NUMBER : ON_ANY))
         return op_failed(in.context, name);
-    lz_dtype wide = base || kind_of(n.dtype) < KIND_FLOAT ? promote_dtypes(n.dtype, LZ_FLOAT64) : widened(n.dtype);
+    lz_dtype wide = base || kind_of(n.dtype) < KIND_FLOAT ? promote_dtypes(b, n.dtype, LZ_FLOAT64) : widened(n.dtype);
     wide = precise_dtype(in.context, tensor_read(in.at[0]), wide);
     lz_dtype end_dtype = !base || (kind_of(n.dtype) == KIND_INTEGER && steps > 1) ? n.dtype : wide;
     node *ends[2];

@@ -77,16 +77,15 @@ node *read_expanded(const tensor *t, lz_dtype dtype, outline shape) {
 
 static bool number_fits(number value, lz_dtype from, lz_dtype to) {
     static const double largest[DTYPE_COUNT] = {
-        [LZ_UINT8] = UINT8_MAX, [LZ_INT8] = INT8_MAX,       [LZ_INT16] = INT16_MAX,
-        [LZ_INT32] = INT32_MAX, [LZ_INT64] = 0x1p63,        [LZ_FLOAT16] = 65504,
-        [LZ_FLOAT32] = FLT_MAX, [LZ_BFLOAT16] = 0x1.fep127, [LZ_FLOAT64] = DBL_MAX};
+        [LZ_FLOAT16] = 65504, [LZ_FLOAT32] = FLT_MAX, [LZ_BFLOAT16] = 0x1.fep127, [LZ_FLOAT64] = DBL_MAX};
     if (to == LZ_BOOL) return true;
     number wide = number_for(value, from, LZ_COMPLEX128);
-    double limit = largest[real_dtype(to)];
+    double limit = kind_of(to) == KIND_INTEGER ? (double)greatest_integer(to) : largest[real_dtype(to)];
     if (wide.imag != 0 && kind_of(to) != KIND_COMPLEX) return false;
     if (kind_of(to) != KIND_INTEGER) return !isfinite(wide.real) || islessequal(fabs(wide.real), limit);
-    /* A negative integer wraps into uint8. */
-    double least = to != LZ_UINT8 ? -limit - 1 : kind_of(from) == KIND_INTEGER ? -limit : 0;
+    if (from == LZ_UINT64) return (uint64_t)value.integer <= greatest_integer(to);
+    /* A negative integer wraps into an unsigned dtype. */
+    double least = !is_unsigned(to) ? -limit - 1 : kind_of(from) == KIND_INTEGER ? -limit : 0;
     return isgreaterequal(wide.real, least) && islessequal(wide.real, limit);
 }
 

@@ -26,7 +26,7 @@ static bool measure_join(builder *b, join *j, int64_t dim) {
     j->dtype = LZ_INFER;
     for (int64_t k = 0; k < j->count; k++) {
         const tensor *t = op_argument(j->parts[k]);
-        j->dtype = promote_dtypes(j->dtype, t->dtype);
+        j->dtype = promote_dtypes(builder_of(t), j->dtype, t->dtype);
         if (!j->stacks && !t->view.rank) return BAD_ARGUMENT(b, "part %" PRId64 " is 0-d", k);
         if (!is_skipped(j, t) && (!j->model || (t->is_nested && !j->model->is_nested))) j->model = t;
     }

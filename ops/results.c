@@ -1,12 +1,27 @@
 /* The dtypes and layouts that PyTorch gives to results. */
 #include "ops/formulas.h"
 
-lz_dtype promote_dtypes(lz_dtype a, lz_dtype b) {
-    lz_dtype low = a < b ? a : b, high = a < b ? b : a;
-    if (low == LZ_UINT8 && high == LZ_INT8) return LZ_INT16;
-    if (low == LZ_FLOAT16 && high == LZ_BFLOAT16) return LZ_FLOAT32;
-    if (low == LZ_FLOAT64 && high == LZ_COMPLEX64) return LZ_COMPLEX128;
-    return high;
+/* The narrowest integer dtype that holds both, or LZ_INFER. PyTorch refuses most pairs that have uint16, uint32 or
+ * uint64, and for those this is NumPy's rule. */
+static lz_dtype common_integer(lz_dtype a, lz_dtype b) {
+    const lz_dtype candidates[] = {a, b, LZ_INT16, LZ_INT32, LZ_INT64};
+    for (int i = 0; i < COUNT_OF(candidates); i++)
+        if (range_contains(candidates[i], a) && range_contains(candidates[i], b)) return candidates[i];
+    return LZ_INFER;
+}
+
+lz_dtype promote_dtypes(builder *b, lz_dtype x, lz_dtype y) {
+    if (x == y || x == LZ_INFER || y == LZ_INFER) return x == LZ_INFER ? y : x;
+    lz_dtype low = kind_of(x) < kind_of(y) ? x : y, high = low == x ? y : x;
+    if (kind_of(low) >= KIND_FLOAT) {
+        lz_dtype real = real_dtype(x) == LZ_FLOAT64 || real_dtype(y) == LZ_FLOAT64 ? LZ_FLOAT64 : LZ_FLOAT32;
+        return kind_of(high) == KIND_COMPLEX ? complex_dtype(real) : real;
+    }
+    if (kind_of(low) != kind_of(high)) return high;
+    lz_dtype common = common_integer(x, y);
+    if (common != LZ_INFER) return common;
+    (void)BAD_ARGUMENT(b, "no dtype holds both %s and %s; convert one of them", lz_dtype_name(x), lz_dtype_name(y));
+    return LZ_INT64;
 }
 
 /* An operand of lower standing counts only if it is of a wider kind. */
@@ -23,9 +38,33 @@ lz_dtype result_dtype(const tensor *const *tensors, int count) {
         const tensor *t = tensors[i];
         if (!t) continue;
         lz_dtype *group = t->is_number ? &numbers : t->view.rank ? &with_dimensions : &zero_d;
-        *group = promote_dtypes(*group, t->is_number ? defaults[kind_of(t->dtype)] : t->dtype);
+        *group = promote_dtypes(builder_of(t), *group, t->is_number ? defaults[kind_of(t->dtype)] : t->dtype);
     }
     return promote_across_standing(with_dimensions, promote_across_standing(zero_d, numbers));
+}
+
+static bool is_within_range(const tensor *t, lz_dtype dtype) {
+    if (range_contains(dtype, t->dtype)) return true;
+    if (!t->is_number || t->dtype == LZ_UINT64) return false;
+    number known;
+    if (tensor_known_number(t, &known)) return known.integer >= 0 && (uint64_t)known.integer <= greatest_integer(dtype);
+    extent value;
+    symbols *s = symbols_of(t);
+    return tensor_known_extent(t, &value) && extent_at_most(s, 0, value) &&
+           (dtype == LZ_UINT64 || extent_at_most(s, value, (int64_t)greatest_integer(dtype)));
+}
+
+bool check_unsigned_operands(const tensor *const *tensors, int count, lz_dtype dtype) {
+    if (!is_unsigned(dtype) || dtype == LZ_UINT8) return true;
+    for (int i = 0; i < count; i++) {
+        const tensor *t = tensors[i];
+        if (!t || is_within_range(t, dtype)) continue;
+        if (t->is_number)
+            return BAD_ARGUMENT(builder_of(t), "the number is outside the range of %s", lz_dtype_name(dtype));
+        return BAD_ARGUMENT(builder_of(t), "a 0-d %s may be outside the range of %s; convert one of them",
+                            lz_dtype_name(t->dtype), lz_dtype_name(dtype));
+    }
+    return true;
 }
 
 bool take_dtype(builder *b, lz_dtype *dtype, lz_dtype inferred) {

@@ -27,6 +27,7 @@ static bool check_positions(const tensor *index) {
     builder *b = builder_of(index);
     if (index->dtype == LZ_UINT8)
         return BAD_INDEX(b, "a uint8 index is ambiguous: make it bool for a mask, or int64 for positions");
+    if (index->dtype == LZ_UINT64) return BAD_INDEX(b, "a uint64 index may not fit in int64; convert it");
     if (kind_of(index->dtype) != KIND_INTEGER)
         return BAD_INDEX(b, "indices must be integers or bools, not %s", lz_dtype_name(index->dtype));
     return !index->is_nested ||

@@ -87,8 +87,8 @@ node *tensor_read_as(const tensor *t, lz_dtype dtype, int rank, const extent *sh
  * kind. False for the arguments of a program being traced. */
 bool tensor_known_number(const tensor *t, number *value);
 
-/* A number as another kind, by the rules of OP_CAST. */
-number number_as(number value, dtype_kind from, dtype_kind to);
+/* A number at the full width of another dtype's kind, by the rules of OP_CAST. */
+number number_for(number value, lz_dtype from, lz_dtype to);
 
 /* Whether `t` is an integer number or a run-time integer, and that as an extent. Never syncs. */
 bool tensor_known_extent(const tensor *t, extent *value);

@@ -197,7 +197,7 @@ static lz_tensor pooled(const tensor *t, const char *name, node *value) {
 
 static number least_value(lz_dtype dtype) {
     if (kind_of(dtype) == KIND_FLOAT) return (number){.real = -INFINITY};
-    return (number){.integer = dtype == LZ_UINT8 ? 0 : INT64_MIN >> (64 - 8 * dtype_bytes(dtype))};
+    return (number){.integer = least_integer(dtype)};
 }
 
 /* The element of `x` that gives each window's `peak`: the last NaN, or else the first of the greatest. */

@@ -1,13 +1,9 @@
 #include "support/dtype.h"
 
-static bool is_dtype(lz_dtype dtype) {
-    return dtype >= LZ_BOOL && dtype <= LZ_COMPLEX128;
-}
-
 const char *lz_dtype_name(lz_dtype dtype) {
-    static const char *const names[DTYPE_COUNT] = {"bool",    "uint8",   "int8",      "int16",
-                                                   "int32",   "int64",   "float16",   "bfloat16",
-                                                   "float32", "float64", "complex64", "complex128"};
+#define X(NAME, name, kind, bytes) [LZ_##NAME] = (name),
+    static const char *const names[DTYPE_COUNT] = { DTYPES(X) };
+#undef X
     return is_dtype(dtype) ? names[dtype] : NULL;
 }
 

@@ -41,6 +41,9 @@ static ffi_type *type_of(lz_dtype dtype) {
     switch (dtype) {
     case LZ_BOOL:
     case LZ_UINT8: return &ffi_type_uint8;
+    case LZ_UINT16: return &ffi_type_uint16;
+    case LZ_UINT32: return &ffi_type_uint32;
+    case LZ_UINT64: return &ffi_type_uint64;
     case LZ_INT8: return &ffi_type_sint8;
     case LZ_INT16: return &ffi_type_sint16;
     case LZ_INT32: return &ffi_type_sint32;
@@ -64,7 +67,9 @@ static void store(char *element, lz_dtype dtype, const returned *r) {
     case LZ_BOOL: *element = (uint8_t)r->integer != 0; break;
     case LZ_UINT8:
     case LZ_INT8: *element = (char)r->integer; break;
+    case LZ_UINT16:
     case LZ_INT16: *(int16_t *)element = (int16_t)r->integer; break;
+    case LZ_UINT32:
     case LZ_INT32: *(int32_t *)element = (int32_t)r->integer; break;
     default: memcpy(element, r, (size_t)dtype_bytes(dtype));
     }

@@ -54,6 +54,14 @@ static inline int32_t int64_coarse_key(int64_t value) {
     return (int32_t)smaller(larger(value, INT32_MIN), INT32_MAX);
 }
 
+static inline int32_t uint32_key(int32_t bits) {
+    return bits ^ INT32_MIN;
+}
+
+static inline int32_t uint64_coarse_key(uint64_t value) {
+    return value < INT32_MAX ? (int32_t)value : INT32_MAX;
+}
+
 static void coarse_keys(const sort_row *row, const void *values, int64_t length, int32_t *restrict keys) {
     int64_t stride = row->value_stride;
     int32_t flip = row->descending ? -1 : 0;
@@ -67,6 +75,9 @@ static void coarse_keys(const sort_row *row, const void *values, int64_t length,
     switch (row->dtype) {
     case LZ_BOOL:
     case LZ_UINT8: CONVERT(uint8_t, (int32_t));
+    case LZ_UINT16: CONVERT(uint16_t, (int32_t));
+    case LZ_UINT32: CONVERT(int32_t, uint32_key);
+    case LZ_UINT64: CONVERT(uint64_t, uint64_coarse_key);
     case LZ_INT8: CONVERT(int8_t, (int32_t));
     case LZ_INT16: CONVERT(int16_t, (int32_t));
     case LZ_INT32: CONVERT(int32_t, (int32_t));
@@ -96,6 +107,7 @@ static uint64_t full_key(const sorter *s, int64_t index) {
         return widened_key(coarse);
     }
     int64_t key = *(const int64_t *)value, magnitude = key & INT64_MAX;
+    if (row->dtype == LZ_UINT64) key ^= INT64_MIN;
     if (row->dtype == LZ_FLOAT64)
         key = magnitude > INT64_C(0x7ff0000000000000) ? INT64_MAX : key < 0 ? -magnitude : magnitude;
     return unsigned_key(row->descending ? ~key : key);

@@ -9,7 +9,7 @@
 static lane_type lane_of(lz_dtype dtype) {
     switch (kind_of(dtype)) {
     case KIND_BOOL: return LANE_BOOL;
-    case KIND_INTEGER: return dtype == LZ_INT64 ? LANE_I64 : LANE_I32;
+    case KIND_INTEGER: return dtype_bytes(dtype) == 8 ? LANE_I64 : LANE_I32;
     default: return real_dtype(dtype) == LZ_FLOAT64 ? LANE_F64 : LANE_F32;
     }
 }
@@ -49,6 +49,7 @@ static element narrowed(lz_dtype dtype, term x) {
     term result;
     switch (dtype) {
     case LZ_UINT8: result = with_integer(NEST_AND, x, 0xff); break;
+    case LZ_UINT16: result = with_integer(NEST_AND, x, 0xffff); break;
     case LZ_INT8: result = sign_extended(x, 8); break;
     case LZ_INT16: result = sign_extended(x, 16); break;
     case LZ_FLOAT16: result = unary(NEST_ROUND_F16, x); break;
@@ -114,12 +115,10 @@ static term is_nonzero(term x) {
     return type_of(x) == LANE_BOOL ? x : is_unequal(x, zero_like(x));
 }
 
-static term truncated(term x, lz_dtype dtype) {
-    /* A float32 beyond int32 is a multiple of 256, so a byte needs no detour through int64. */
-    bool stays_narrow = type_of(x) == LANE_F32 && dtype_bytes(dtype) == 1;
-    double limit = stays_narrow ? 0x1p31 : 0x1p63;
-    term in_range = choose(with_float(NEST_LT, magnitude(x), limit), x, float_like(x, -limit));
-    return convert(in_range, stays_narrow ? LANE_I32 : LANE_I64);
+/* Whether every value of `from` is one of `to`, by a test that need not find all such pairs. */
+static bool is_exact_cast(lz_dtype from, lz_dtype to) {
+    if (kind_of(from) > KIND_INTEGER) return false;
+    return kind_of(to) == KIND_INTEGER ? range_contains(to, from) : dtype_bytes(from) == 1;
 }
 
 static element cast(nest_builder *b, element from, lz_dtype dtype) {
@@ -130,11 +129,11 @@ static element cast(nest_builder *b, element from, lz_dtype dtype) {
         return real_element(dtype, is_complex(from.dtype) ? either(is_nonzero(x), is_nonzero(imag_of(b, from)))
                                                           : is_nonzero(x));
     if (is_complex(dtype))
-        return complex_element(dtype, convert(x, type),
+        return complex_element(dtype, value_in_lane(x, from.dtype, type),
                                is_complex(from.dtype) ? convert(imag_of(b, from), type) : float_term(b, type, 0));
     if (is_float_lane(type_of(x)) && !is_float_lane(type)) x = truncated(x, dtype);
-    bool is_exact = from.dtype == LZ_BOOL || (dtype_bytes(from.dtype) == 1 && dtype_bytes(dtype) > 1);
-    return is_exact ? real_element(dtype, convert(x, type)) : narrowed(dtype, convert(x, type));
+    x = value_in_lane(x, from.dtype, type);
+    return is_exact_cast(from.dtype, dtype) ? real_element(dtype, x) : narrowed(dtype, x);
 }
 
 /* ---- Pointwise ops ---- */
@@ -152,31 +151,6 @@ static element apply_to_bools(ir_op op, term x, term y) {
     case OP_LE: return real_element(LZ_BOOL, either(inverted(x), y));
     default: return real_element(LZ_BOOL, both(x, y));
     }
-}
-
-/* Zero for a zero divisor. The hardware traps on that, and on the least integer over -1. */
-static term quotient(term x, term y) {
-    term by_zero = with_integer(NEST_EQ, y, 0), by_minus_one = with_integer(NEST_EQ, y, -1);
-    term safe = either(by_zero, by_minus_one);
-    return choose(safe, times(x, y), over(x, choose(safe, integer_like(y, 1), y)));
-}
-
-static term integer_power(term base, term exponent, lz_dtype dtype) {
-    term one = integer_like(base, 1), result = one, square = base;
-    for (int bit = 0; bit < 8 * dtype_bytes(dtype) - (dtype != LZ_UINT8); bit++) {
-        term is_set = is_nonzero(with_integer(NEST_AND, exponent, INT64_C(1) << bit));
-        result = choose(is_set, times(result, square), result);
-        square = times(square, square);
-    }
-    /* Only 1 and -1 have integer reciprocals, and their powers go by the exponent's parity. */
-    term vanishes = both(with_integer(NEST_LT, exponent, 0), is_unequal(magnitude(base), one));
-    return choose(vanishes, zero_like(base), result);
-}
-
-static term shifted(ir_op op, term x, term count, lz_dtype dtype) {
-    term low = with_integer(NEST_AND, count, 8 * dtype_bytes(dtype) - 1), fits = is_equal(low, count);
-    if (op == OP_SHIFT_LEFT) return choose(fits, binary(NEST_SHIFT_LEFT, x, low), zero_like(x));
-    return binary(NEST_SHIFT_RIGHT, x, choose(fits, low, integer_like(x, dtype == LZ_INT64 ? 63 : 31)));
 }
 
 static term folded_down(term x, int shift) {
@@ -198,16 +172,21 @@ static term random_bits(term seed, term counter) {
     return mixed(plus(times(counter, golden), start), key);
 }
 
+static term integer_extreme(nest_op op, term x, term y, lz_dtype dtype) {
+    return in_signed_order(binary(op, in_signed_order(x, dtype), in_signed_order(y, dtype)), dtype);
+}
+
 static element apply_to_integers(ir_op op, lz_dtype dtype, term x, term y) {
     switch (op) {
     case OP_NOT: return narrowed(dtype, inverted(x));
-    case OP_ABS: return dtype == LZ_UINT8 ? real_element(dtype, x) : narrowed(dtype, magnitude(x));
+    case OP_ABS: return is_unsigned(dtype) ? real_element(dtype, x) : narrowed(dtype, magnitude(x));
     case OP_NEG: return narrowed(dtype, negated(x));
-    case OP_DIV: return narrowed(dtype, quotient(x, y));
-    case OP_REM: return real_element(dtype, choose(is_nonzero(y), minus(x, times(quotient(x, y), y)), y));
+    case OP_DIV: return narrowed(dtype, integer_quotient(x, y, dtype));
+    case OP_REM:
+        return real_element(dtype, choose(is_nonzero(y), minus(x, times(integer_quotient(x, y, dtype), y)), y));
     case OP_POW: return narrowed(dtype, integer_power(x, y, dtype));
-    case OP_MAX: return real_element(dtype, max_of(x, y));
-    case OP_MIN: return real_element(dtype, min_of(x, y));
+    case OP_MAX: return real_element(dtype, integer_extreme(NEST_MAX, x, y, dtype));
+    case OP_MIN: return real_element(dtype, integer_extreme(NEST_MIN, x, y, dtype));
     case OP_AND: return real_element(dtype, both(x, y));
     case OP_OR: return real_element(dtype, either(x, y));
     case OP_XOR: return real_element(dtype, exclusive(x, y));
@@ -254,15 +233,15 @@ static element apply_to_floats(ir_op op, lz_dtype dtype, term x, term y) {
     }
 }
 
-static element apply_to_reals(ir_op op, lz_dtype dtype, term x, term y) {
+static element apply_to_reals(ir_op op, lz_dtype dtype, lz_dtype from, term x, term y) {
     switch (op) {
     case OP_ADD: return narrowed(dtype, plus(x, y));
     case OP_SUB: return narrowed(dtype, minus(x, y));
     case OP_MUL: return narrowed(dtype, times(x, y));
     case OP_EQ: return real_element(dtype, is_equal(x, y));
     case OP_NE: return real_element(dtype, is_unequal(x, y));
-    case OP_LT: return real_element(dtype, is_less(x, y));
-    case OP_LE: return real_element(dtype, is_at_most(x, y));
+    case OP_LT: return real_element(dtype, is_less(in_signed_order(x, from), in_signed_order(y, from)));
+    case OP_LE: return real_element(dtype, is_at_most(in_signed_order(x, from), in_signed_order(y, from)));
     default: return (is_float_lane(type_of(x)) ? apply_to_floats : apply_to_integers)(op, dtype, x, y);
     }
 }
@@ -307,7 +286,7 @@ element nest_apply(nest_builder *b, ir_op op, lz_dtype dtype, const element *ope
         if (is_complex(first.dtype))
             return apply_to_complex(op, dtype, (complex_term){x, imag_of(b, first)},
                                     (complex_term){y, imag_of(b, second)});
-        return first.dtype == LZ_BOOL ? apply_to_bools(op, x, y) : apply_to_reals(op, dtype, x, y);
+        return first.dtype == LZ_BOOL ? apply_to_bools(op, x, y) : apply_to_reals(op, dtype, first.dtype, x, y);
     }
 }
 
@@ -321,11 +300,10 @@ static term scanned(term x) {
 
 /* The reduction of nothing is the wide type's extreme, which must become the dtype's. */
 static term narrow_extreme(ir_op op, term x, lz_dtype dtype) {
-    term result = unary(op == OP_AMAX ? NEST_GREATEST : NEST_LEAST, x);
-    if (dtype >= LZ_INT32) return result;
-    int64_t greatest = dtype == LZ_UINT8 ? UINT8_MAX : dtype == LZ_INT8 ? INT8_MAX : INT16_MAX;
-    if (op == OP_AMIN) return with_integer(NEST_MIN, result, greatest);
-    return with_integer(NEST_MAX, result, dtype == LZ_UINT8 ? 0 : ~greatest);
+    term result = in_signed_order(unary(op == OP_AMAX ? NEST_GREATEST : NEST_LEAST, in_signed_order(x, dtype)), dtype);
+    if (kind_of(dtype) != KIND_INTEGER || dtype_bytes(dtype) >= 4) return result;
+    if (op == OP_AMIN) return with_integer(NEST_MIN, result, (int64_t)greatest_integer(dtype));
+    return with_integer(NEST_MAX, result, least_integer(dtype));
 }
 
 static element reduce_real(ir_op op, lz_dtype dtype, term x) {

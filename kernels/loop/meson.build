@@ -4,6 +4,7 @@ sources += files(
     'fold.c',
     'functions.c',
     'instructions.c',
+    'integers.c',
     'nest.c',
     'spelling.c',
 )

@@ -33,6 +33,21 @@ double float_value(term constant);
 /* A simpler term with exactly the value of `in`, or NO_TERM. */
 term fold_instruction(nest_builder *b, const nest_instruction *in);
 
+/* ---- integers.c ---- */
+
+/* Maps an element of `dtype` to what the signed instructions order as they should, and back. */
+term in_signed_order(term x, lz_dtype dtype);
+
+/* As `convert`, for a real element of `dtype`. */
+term value_in_lane(term x, lz_dtype dtype, lane_type type);
+
+/* A float as an integer that still has to wrap to `dtype`. */
+term truncated(term x, lz_dtype dtype);
+
+term integer_quotient(term x, term y, lz_dtype dtype); /* zero for a zero divisor */
+term integer_power(term base, term exponent, lz_dtype dtype);
+term shifted(ir_op op, term x, term count, lz_dtype dtype);
+
 /* ---- functions.c and complex.c ---- */
 
 term real_function(math_function f, term x);

@@ -11,7 +11,8 @@ static void write_key(writer *w, lz_dtype dtype, bool descending, const char *ke
                                                         [LZ_FLOAT32] = "0x7f800000",
                                                         [LZ_FLOAT64] = "0x7ff0000000000000"};
     int bytes = dtype_bytes(dtype);
-    WRITE(w, "%s = ((global const %s *)values)[%s * p2];", key, dtype <= LZ_UINT8 ? "uchar" : types[bytes], index);
+    WRITE(w, "%s = ((global const %s%s *)values)[%s * p2];", key, is_unsigned(dtype) ? "u" : "", types[bytes], index);
+    if (dtype == LZ_UINT64) WRITE(w, "%s ^= LONG_MIN;", key);
     if (infinities[dtype]) {
         WRITE(w, "i64 magnitude = %s & LONG_MAX >> %d;", key, 64 - 8 * bytes);
         WRITE(w, "%s = magnitude > %s ? LONG_MAX : %s < 0 ? -magnitude : magnitude;", key, infinities[dtype], key);

@@ -5,9 +5,10 @@
 
 static const char *stored_type(lz_dtype dtype) {
     static const char *const names[DTYPE_COUNT] = {
-        [LZ_BOOL] = "uchar",  [LZ_UINT8] = "uchar", [LZ_INT8] = "char",    [LZ_INT16] = "short",
-        [LZ_INT32] = "i32",   [LZ_INT64] = "i64",   [LZ_FLOAT16] = "half", [LZ_BFLOAT16] = "ushort",
-        [LZ_FLOAT32] = "f32", [LZ_FLOAT64] = "f64",
+        [LZ_BOOL] = "uchar",  [LZ_UINT8] = "uchar", [LZ_INT8] = "char",     [LZ_INT16] = "short",
+        [LZ_INT32] = "i32",   [LZ_INT64] = "i64",   [LZ_FLOAT16] = "half",  [LZ_BFLOAT16] = "ushort",
+        [LZ_FLOAT32] = "f32", [LZ_FLOAT64] = "f64", [LZ_UINT16] = "ushort", [LZ_UINT32] = "i32",
+        [LZ_UINT64] = "i64",
     };
     return names[dtype];
 }

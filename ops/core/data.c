@@ -22,6 +22,10 @@ lz_tensor lz_int(lz_context *ctx, int64_t value) {
     return number_tensor(ctx, LZ_INT64, (number){.integer = value});
 }
 
+lz_tensor lz_uint(lz_context *ctx, uint64_t value) {
+    return number_tensor(ctx, value > INT64_MAX ? LZ_UINT64 : LZ_INT64, (number){.integer = (int64_t)value});
+}
+
 lz_tensor lz_float(lz_context *ctx, double value) {
     return number_tensor(ctx, LZ_FLOAT64, (number){.real = value});
 }
@@ -32,7 +36,7 @@ lz_tensor lz_complex_number(lz_context *ctx, double real, double imag) {
 
 bool is_valid_type(lz_context *ctx, lz_ints shape, lz_dtype dtype) {
     failure *f = &ctx->failure;
-    if (dtype < 0 || (int)dtype >= DTYPE_COUNT) return fail(f, LZ_ERROR_ARGUMENT, "%d is not a dtype", dtype);
+    if (!is_dtype(dtype)) return fail(f, LZ_ERROR_ARGUMENT, "%d is not a dtype", dtype);
     if (shape.count < 0 || (shape.count && !shape.values)) return fail(f, LZ_ERROR_ARGUMENT, "the shape is not a list");
     if (shape.count > LZ_MAX_RANK)
         return fail(f, LZ_ERROR_LIMIT, "a tensor may have at most %d dimensions, not %d", LZ_MAX_RANK, shape.count);
@@ -182,9 +186,12 @@ static number number_of(element e, lz_dtype dtype) {
     switch (dtype) {
     case LZ_BOOL: return (number){.integer = e.u8 != 0};
     case LZ_UINT8: return (number){.integer = e.u8};
+    case LZ_UINT16: return (number){.integer = e.u16};
+    case LZ_UINT32: return (number){.integer = e.u32};
     case LZ_INT8: return (number){.integer = e.i8};
     case LZ_INT16: return (number){.integer = e.i16};
     case LZ_INT32: return (number){.integer = e.i32};
+    case LZ_UINT64:
     case LZ_INT64: return (number){.integer = e.i64};
     case LZ_FLOAT16: return (number){.real = float16_value(e.u16)};
     case LZ_BFLOAT16: return (number){.real = (element){.u32 = (uint32_t)e.u16 << 16}.f32[0]};
@@ -216,8 +223,14 @@ static bool read_number(const tensor *t, number *value, reason why) {
     return true;
 }
 
+static bool check_fits_int64(const tensor *t, number value) {
+    bool fits = kind_of(t->dtype) > KIND_INTEGER ? value.real >= -0x1p63 && value.real < 0x1p63
+                                                 : t->dtype != LZ_UINT64 || value.integer >= 0;
+    return fits || fail(failure_of(t), LZ_ERROR_ARGUMENT, "the value does not fit in an int64");
+}
+
 bool tensor_demand_number(const tensor *t, number *value) {
-    return t && read_number(t, value, REASON_SYNC_POSITION);
+    return t && read_number(t, value, REASON_SYNC_POSITION) && (t->dtype != LZ_UINT64 || check_fits_int64(t, *value));
 }
 
 static lz_status item(lz_tensor t, dtype_kind kind, void *destination) {
@@ -227,13 +240,10 @@ static lz_status item(lz_tensor t, dtype_kind kind, void *destination) {
     if (x && !destination) fail(failure_of(x), LZ_ERROR_ARGUMENT, "the destination is NULL");
     if (!x || !destination || !error_raise_deferred(t.context) || !read_number(x, &value, REASON_SYNC_READ))
         return report(t.context, "item");
-    dtype_kind from = kind_of(x->dtype);
-    number result = number_as(value, from, kind);
-    if (from == KIND_COMPLEX && value.imag != 0)
+    number result = number_for(value, x->dtype, number_dtype(kind));
+    if (kind_of(x->dtype) == KIND_COMPLEX && value.imag != 0)
         fail(failure_of(x), LZ_ERROR_ARGUMENT, "the value has an imaginary part; use lz_read");
-    else if (kind == KIND_INTEGER && from > KIND_INTEGER && !(value.real >= -0x1p63 && value.real < 0x1p63))
-        fail(failure_of(x), LZ_ERROR_ARGUMENT, "the value does not fit in an int64");
-    else
+    else if (kind != KIND_INTEGER || check_fits_int64(x, value))
         memcpy(destination, &result, sizeof(int64_t));
     return report(t.context, "item");
 }

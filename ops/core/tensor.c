@@ -58,24 +58,24 @@ node *tensor_read(const tensor *t) {
     return LIKELY(value && is_plain(t, value) && view_is_all_of(&t->view, value)) ? value : read_through_view(t);
 }
 
-static int64_t truncated(double value) {
+static int64_t truncated(double value, lz_dtype to) {
+    if (to == LZ_UINT64 && value >= 0x1p63) return truncated(value - 0x1p63, LZ_INT64) ^ INT64_MIN;
     return value >= -0x1p63 && value < 0x1p63 ? (int64_t)value : INT64_MIN;
 }
 
-static void convert_number(volatile number *n, bool is_integer, dtype_kind to) {
+static void convert_number(volatile number *n, lz_dtype from, lz_dtype to) {
     USE_DEFAULT_FLOAT_STATE;
-    if (is_integer)
-        n->real = (double)n->integer;
+    if (kind_of(from) <= KIND_INTEGER)
+        n->real = from == LZ_UINT64 ? (double)(uint64_t)n->integer : (double)n->integer;
     else
-        n->integer = to == KIND_BOOL ? n->real != 0 || n->imag != 0 : truncated(n->real);
+        n->integer = to == LZ_BOOL ? n->real != 0 || n->imag != 0 : truncated(n->real, to);
     n->imag = 0;
 }
 
-number number_as(number value, dtype_kind from, dtype_kind to) {
-    bool is_integer = from <= KIND_INTEGER;
-    if (is_integer && to <= KIND_INTEGER)
-        return (number){.integer = to == KIND_BOOL ? value.integer != 0 : value.integer};
-    if (is_integer || to <= KIND_INTEGER) convert_number(&value, is_integer, to);
+number number_for(number value, lz_dtype from, lz_dtype to) {
+    bool is_integer = kind_of(from) <= KIND_INTEGER, becomes_integer = kind_of(to) <= KIND_INTEGER;
+    if (is_integer && becomes_integer) return (number){.integer = to == LZ_BOOL ? value.integer != 0 : value.integer};
+    if (is_integer || becomes_integer) convert_number(&value, from, to);
     return value;
 }
 
@@ -83,7 +83,7 @@ __attribute__((noinline)) static node *read_converted(const tensor *t, lz_dtype 
     builder *b = builder_of(t);
     number known;
     if (t->is_number && tensor_known_number(t, &known))
-        return ir_scalar(b, dtype, rank, shape, number_as(known, kind_of(t->dtype), kind_of(dtype)));
+        return ir_scalar(b, dtype, rank, shape, number_for(known, t->dtype, dtype));
     node *value = tensor_read(t);
     if (UNLIKELY(t->dtype != dtype)) value = ir_cast(b, value, dtype);
     if (!value) return NULL;

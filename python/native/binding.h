@@ -66,15 +66,15 @@ bool add_dtypes(PyObject *module);
 PyObject *wrap_dtype(lz_dtype dtype);
 
 static inline bool is_complex(lz_dtype dtype) {
-    return dtype >= LZ_COMPLEX64;
+    return dtype == LZ_COMPLEX64 || dtype == LZ_COMPLEX128;
 }
 
 static inline bool is_floating(lz_dtype dtype) {
-    return dtype >= LZ_FLOAT16 && !is_complex(dtype);
+    return dtype == LZ_FLOAT16 || dtype == LZ_BFLOAT16 || dtype == LZ_FLOAT32 || dtype == LZ_FLOAT64;
 }
 
 static inline bool is_integer(lz_dtype dtype) {
-    return dtype > LZ_BOOL && dtype < LZ_FLOAT16;
+    return dtype != LZ_INFER && dtype != LZ_BOOL && !is_floating(dtype) && !is_complex(dtype);
 }
 
 static inline lz_tensor cast_if_asked(lz_tensor t, lz_dtype dtype) {

@@ -18,8 +18,11 @@ bool is_number(PyObject *o) {
 static lz_tensor builtin_number(PyObject *o) {
     if (PyBool_Check(o)) return lz_bool(context, o == Py_True);
     if (PyLong_Check(o)) {
-        int64_t value = PyLong_AsLongLong(o);
-        return value == -1 && PyErr_Occurred() ? LZ_NONE : lz_int(context, value);
+        int overflow;
+        int64_t value = PyLong_AsLongLongAndOverflow(o, &overflow);
+        if (!overflow) return lz_int(context, value);
+        uint64_t large = overflow > 0 ? PyLong_AsUnsignedLongLong(o) : (uint64_t)PyLong_AsLongLong(o);
+        return PyErr_Occurred() ? LZ_NONE : lz_uint(context, large);
     }
     if (PyFloat_Check(o)) return lz_float(context, PyFloat_AS_DOUBLE(o));
     if (PyComplex_Check(o)) return lz_complex_number(context, PyComplex_RealAsDouble(o), PyComplex_ImagAsDouble(o));
@@ -127,17 +130,19 @@ static lz_dtype promoted(uint64_t dtypes) {
     return dtype;
 }
 
-/* Numbers are stored in one of five dtypes, and the library casts that to the one asked for. */
+/* Numbers are stored in one of a few dtypes, and the library casts that to the one asked for. */
 static lz_dtype staging_dtype(lz_dtype found, lz_dtype wanted) {
     if (is_complex(found)) return LZ_COMPLEX128;
     if (wanted == LZ_FLOAT32) return LZ_FLOAT32;
-    return is_floating(found) || is_floating(wanted) || is_complex(wanted) ? LZ_FLOAT64 : found;
+    if (is_floating(found) || is_floating(wanted) || is_complex(wanted)) return LZ_FLOAT64;
+    return wanted == LZ_UINT64 ? LZ_UINT64 : found;
 }
 
 static void store_number(PyObject *o, lz_dtype dtype, void *data, Py_ssize_t i) {
     switch (dtype) {
     case LZ_BOOL: ((bool *)data)[i] = o == Py_True; break;
     case LZ_INT64: ((int64_t *)data)[i] = PyLong_AsLongLong(o); break;
+    case LZ_UINT64: ((uint64_t *)data)[i] = PyLong_AsUnsignedLongLong(o); break;
     case LZ_FLOAT32: ((float *)data)[i] = (float)PyFloat_AsDouble(o); break;
     case LZ_FLOAT64: ((double *)data)[i] = PyFloat_AsDouble(o); break;
     default: ((Py_complex *)data)[i] = PyComplex_AsCComplex(o);

@@ -13,6 +13,9 @@ static PyObject *element(const void *p, lz_dtype dtype) {
     switch (dtype) {
     case LZ_BOOL: return PyBool_FromLong(*(const uint8_t *)p);
     case LZ_UINT8: return PyLong_FromLong(*(const uint8_t *)p);
+    case LZ_UINT16: return PyLong_FromLong(*(const uint16_t *)p);
+    case LZ_UINT32: return PyLong_FromUnsignedLong(*(const uint32_t *)p);
+    case LZ_UINT64: return PyLong_FromUnsignedLongLong(*(const uint64_t *)p);
     case LZ_INT8: return PyLong_FromLong(*(const int8_t *)p);
     case LZ_INT16: return PyLong_FromLong(*(const int16_t *)p);
     case LZ_INT32: return PyLong_FromLong(*(const int32_t *)p);
@@ -39,7 +42,8 @@ PyObject *read_item(lz_tensor t) {
         return lz_item(t, &real) == LZ_OK ? PyFloat_FromDouble(real) : raise_failure();
     }
     int64_t integer;
-    if (lz_item_int(t, &integer) != LZ_OK) return raise_failure();
+    if (lz_item_int(dtype == LZ_UINT64 ? lz_to(t, LZ_INT64) : t, &integer) != LZ_OK) return raise_failure();
+    if (dtype == LZ_UINT64) return PyLong_FromUnsignedLongLong((uint64_t)integer);
     return dtype == LZ_BOOL ? PyBool_FromLong(integer != 0) : PyLong_FromLongLong(integer);
 }
 

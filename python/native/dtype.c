@@ -1,7 +1,7 @@
 /* lazuli.dtype, with one object for each dtype. */
 #include "binding.h"
 
-static dtype_object dtypes[LZ_COMPLEX128 + 1];
+static dtype_object dtypes[LZ_UINT64 + 1];
 
 static const struct {
     const char *name;
@@ -66,7 +66,7 @@ PyObject *wrap_dtype(lz_dtype dtype) {
 
 bool add_dtypes(PyObject *module) {
     if (PyModule_AddType(module, &dtype_type) < 0) return false;
-    for (lz_dtype d = LZ_BOOL; d <= LZ_COMPLEX128; d++) {
+    for (lz_dtype d = 0; (size_t)d < COUNT_OF(dtypes); d++) {
         dtypes[d].dtype = d;
         if (PyModule_AddObjectRef(module, lz_dtype_name(d), PyObject_Init(&dtypes[d].ob_base, &dtype_type)) < 0)
             return false;

@@ -20,10 +20,12 @@ typedef struct callee {
 static ffi_type *c_type(lz_dtype dtype) {
     ffi_type *integers[] = {
         [1] = &ffi_type_uint8, [2] = &ffi_type_sint16, [4] = &ffi_type_sint32, [8] = &ffi_type_sint64};
-    ffi_type *others[] = {&ffi_type_float, &ffi_type_double, &ffi_type_complex_float, &ffi_type_complex_double};
-    return dtype == LZ_INFER   ? &ffi_type_void
-           : dtype <= LZ_INT64 ? integers[lz_dtype_size(dtype)]
-                               : others[dtype - LZ_FLOAT32];
+    ffi_type *others[] = {[LZ_FLOAT32] = &ffi_type_float,
+                          [LZ_FLOAT64] = &ffi_type_double,
+                          [LZ_COMPLEX64] = &ffi_type_complex_float,
+                          [LZ_COMPLEX128] = &ffi_type_complex_double};
+    if (dtype == LZ_INFER) return &ffi_type_void;
+    return kind_of(dtype) <= KIND_INTEGER ? integers[lz_dtype_size(dtype)] : others[dtype];
 }
 
 static size_t core_bytes(const callee *c, int index) {

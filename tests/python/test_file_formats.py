@@ -12,7 +12,7 @@ import pytest
 import safetensors.torch
 import torch
 
-CODES = "b1 u1 i1 i2 i4 i8 f2 f4 f8 c8 c16".split()
+CODES = "b1 u1 u2 u4 u8 i1 i2 i4 i8 f2 f4 f8 c8 c16".split()
 SHAPES = [(), (5,), (2, 0, 3), (2, 3, 4)]
 
 

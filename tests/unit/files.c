@@ -141,7 +141,7 @@ static void npy_names_what_is_wrong(void **state) {
     } cases[] = {
         {"{'descr': '|u1', 'fortran_order': False, 'shape': (7,)}", LZ_ERROR_FORMAT, "cut short"},
         {"{'descr': '<f8', 'fortran_order': False, 'shape': (281474976710656,)}", LZ_ERROR_FORMAT, "cut short"},
-        {"{'descr': '<u2', 'fortran_order': False, 'shape': (3,)}", LZ_ERROR_UNSUPPORTED, "'<u2'"},
+        {"{'descr': '<U2', 'fortran_order': False, 'shape': (3,)}", LZ_ERROR_UNSUPPORTED, "'<U2'"},
         {"{'descr': '|O', 'fortran_order': False, 'shape': ()}", LZ_ERROR_UNSUPPORTED, "'|O'"},
         {"{'descr': [('x', '<f4')]}", LZ_ERROR_UNSUPPORTED, "records"},
         {"{'descr': '|u1', 'shape': (6,)}", LZ_ERROR_FORMAT, "lacks 'fortran_order'"},
@@ -252,7 +252,7 @@ static void every_truncation_is_refused(void **state) {
 
 static void every_dtype_survives_saving(void **state) {
     (void)state;
-    for (lz_dtype dtype = LZ_BOOL; dtype <= LZ_COMPLEX128; dtype++) {
+    for (lz_dtype dtype = 0; lz_dtype_name(dtype); dtype++) {
         lz_tensor t = lz_transpose(lz_to(lz_view(six_bytes(), LZ_INTS(2, 3)), dtype), 0, 1);
         char expected[6 * 16];
         size_t bytes = 6 * lz_dtype_size(dtype);

@@ -91,7 +91,13 @@ TEST(bad_data_is_refused) {
 }
 
 TEST(items_come_in_every_dtype) {
-    for (int dtype = LZ_INT8; dtype < DTYPE_COUNT; dtype++) {
+    double large;
+    lz_tensor greatest = lz_full(LZ_NO_INTS, lz_uint(context, UINT64_MAX), LZ_UINT64);
+    assert_ok(lz_item(greatest, &large));
+    assert_true(large == 0x1p64);
+    assert_int_equal(lz_item_int(greatest, &(int64_t){0}), LZ_ERROR_ARGUMENT);
+    for (int dtype = 0; dtype < DTYPE_COUNT; dtype++) {
+        if (dtype == LZ_BOOL || is_unsigned(dtype)) continue;
         lz_tensor t = lz_select(lz_to(FLOATS(1, -7), dtype), 0, 1);
         double real;
         int64_t integer;

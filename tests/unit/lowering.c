@@ -8,7 +8,7 @@
 #include <cmocka.h>
 
 static bool multiplies(lz_dtype dtype) {
-    return dtype >= LZ_FLOAT32;
+    return kind_of(dtype) >= KIND_FLOAT && !is_half(dtype);
 }
 
 static bool convolves(const convolution_spec *spec) {

@@ -22,6 +22,9 @@ static long double value_of(lz_dtype dtype, uint64_t bits) {
     } u = {dtype == LZ_BFLOAT16 ? (bits & 0xffff) << 16 : bits};
     int exponent = bits >> 10 & 31, fraction = bits & 1023;
     switch (dtype) {
+    case LZ_UINT16: return (uint16_t)bits;
+    case LZ_UINT32: return (uint32_t)bits;
+    case LZ_UINT64: return bits;
     case LZ_INT8: return (int8_t)bits;
     case LZ_INT16: return (int16_t)bits;
     case LZ_INT32: return (int32_t)bits;
@@ -77,8 +80,8 @@ static void agrees_with_a_stable_comparison_sort(void **state) {
     (void)state;
     const int64_t sizes[][2] = {{0, 0},   {1, 1},   {7, 7},     {9, 0},    {33, 1},      {33, 33},
                                 {96, 96}, {97, 97}, {300, 100}, {1001, 5}, {2500, 2500}, {2500, 700}};
-    for (lz_dtype dtype = LZ_BOOL; dtype <= LZ_FLOAT64; dtype++)
-        for (int size = 0; size < COUNT_OF(sizes); size++)
+    for (lz_dtype dtype = 0; is_dtype(dtype); dtype++)
+        for (int size = 0; kind_of(dtype) != KIND_COMPLEX && size < COUNT_OF(sizes); size++)
             for (int i = 0; i < 8; i++)
                 check((sort_row){dtype, i & 1, sizes[size][0], sizes[size][1], 1 + (i + size) % 3 / 2, 1 + i % 3},
                       i / 2);

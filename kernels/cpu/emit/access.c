@@ -10,7 +10,8 @@ static const struct {
     [LZ_BOOL] = {"u8", "vi32"},     [LZ_UINT8] = {"u8", "vi32"},     [LZ_INT8] = {"i8", "vi32"},
     [LZ_INT16] = {"i16", "vi32"},   [LZ_INT32] = {"i32", "vi32"},    [LZ_INT64] = {"i64", "vi64"},
     [LZ_FLOAT16] = {"f16", "vf32"}, [LZ_BFLOAT16] = {"u16", "vi32"}, [LZ_FLOAT32] = {"f32", "vf32"},
-    [LZ_FLOAT64] = {"f64", "vf64"},
+    [LZ_FLOAT64] = {"f64", "vf64"}, [LZ_UINT16] = {"u16", "vi32"},   [LZ_UINT32] = {"i32", "vi32"},
+    [LZ_UINT64] = {"i64", "vi64"},
 };
 
 /* One copy of a load or a store. */

@@ -136,6 +136,7 @@ TEMPLATE void copy_row(char *to, const char *from, int count, int bytes, bool re
 TRANSFER(load_bool, uint8_t, int32_t, LOAD_BOOL, CONVERTING_ROW)
 TRANSFER(load_u8, uint8_t, int32_t, LOAD, BYTE_LOAD_ROW)
 TRANSFER(load_i8, int8_t, int32_t, LOAD, CONVERTING_ROW)
+TRANSFER(load_u16, uint16_t, int32_t, LOAD, CONVERTING_ROW)
 TRANSFER(load_i16, int16_t, int32_t, LOAD, CONVERTING_ROW)
 TRANSFER(load_f16, uint16_t, float, LOAD_F16, CONVERTING_ROW)
 TRANSFER(load_bf16, uint16_t, float, LOAD_BF16, CONVERTING_ROW)
@@ -157,6 +158,9 @@ static const struct {
 } movers[DTYPE_COUNT] = {
     [LZ_BOOL] = {load_bool, store_8},
     [LZ_UINT8] = {load_u8, store_8},
+    [LZ_UINT16] = {load_u16, store_16},
+    [LZ_UINT32] = {load_32, store_32, add_i32},
+    [LZ_UINT64] = {load_64, store_64, add_i64},
     [LZ_INT8] = {load_i8, store_8},
     [LZ_INT16] = {load_i16, store_16},
     [LZ_INT32] = {load_32, store_32, add_i32},

@@ -48,9 +48,12 @@ static lane read_element(lz_dtype dtype, const void *at) {
     switch (dtype) {
     case LZ_BOOL: return (lane){.i = *(const uint8_t *)at != 0};
     case LZ_UINT8: return (lane){.i = *(const uint8_t *)at};
+    case LZ_UINT16: return (lane){.i = *(const uint16_t *)at};
     case LZ_INT8: return (lane){.i = *(const int8_t *)at};
     case LZ_INT16: return (lane){.i = *(const int16_t *)at};
+    case LZ_UINT32:
     case LZ_INT32: return (lane){.i = *(const int32_t *)at};
+    case LZ_UINT64:
     case LZ_INT64: return (lane){.i = *(const int64_t *)at};
     case LZ_FLOAT16: return (lane){.f = f32_of_f16(*(const uint16_t *)at)};
     case LZ_BFLOAT16: return (lane){.f = f32_of_bf16(*(const uint16_t *)at)};
