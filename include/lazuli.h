@@ -303,6 +303,7 @@ LZ_API lz_tensor lz_expand(lz_tensor t, lz_ints shape);
 LZ_API lz_tensor lz_squeeze(lz_tensor t, lz_ints dims);
 LZ_API lz_tensor lz_unsqueeze(lz_tensor t, int64_t dim);
 LZ_API lz_tensor lz_view(lz_tensor t, lz_ints shape);
+LZ_API lz_tensor lz_view_dtype(lz_tensor t, lz_dtype dtype); /* the same bytes, as PyTorch's view(dtype) */
 LZ_API lz_tensor lz_unflatten(lz_tensor t, int64_t dim, lz_ints sizes);
 LZ_API lz_tensor lz_diagonal(lz_tensor t, int64_t offset, int64_t dim1, int64_t dim2);
 LZ_API lz_tensor lz_unfold(lz_tensor t, int64_t dim, int64_t size, int64_t step);

@@ -151,6 +151,14 @@ node *ir_cast(builder *b, node *x, lz_dtype dtype) {
     return !x || x->dtype == dtype ? x : pointwise(b, OP_CAST, dtype, 1, &x);
 }
 
+node *ir_bitcast(builder *b, node *x, lz_dtype dtype) {
+    if (!x || x->dtype == dtype) return x;
+    if (kind_of(x->dtype) != KIND_FLOAT && kind_of(dtype) != KIND_FLOAT) return ir_cast(b, x, dtype);
+    lz_dtype bits = unsigned_dtype(dtype_bytes(dtype));
+    if (x->dtype == bits || dtype == bits) return pointwise(b, OP_BITCAST, dtype, 1, &x);
+    return ir_bitcast(b, ir_bitcast(b, x, bits), dtype);
+}
+
 node *ir_conjugate(builder *b, node *x) {
     if (!x || kind_of(x->dtype) != KIND_COMPLEX) return x;
     node *real = ir_unary(b, OP_REAL, x);

@@ -35,7 +35,8 @@ node *ir_constant_like(builder *b, const node *like, double value);
 node *ir_unary(builder *b, ir_op op, node *x);
 node *ir_binary(builder *b, ir_op op, node *x, node *y);
 node *ir_where(builder *b, node *condition, node *x, node *y);
-node *ir_cast(builder *b, node *x, lz_dtype dtype); /* complex to real keeps the real part */
+node *ir_cast(builder *b, node *x, lz_dtype dtype);    /* complex to real keeps the real part */
+node *ir_bitcast(builder *b, node *x, lz_dtype dtype); /* between real dtypes of one size */
 node *ir_conjugate(builder *b, node *x);
 
 /* ---- Moving elements ---- */

@@ -45,6 +45,7 @@ enum {
     X(SURROGATE, "surrogate", 2, SAME, ON_FLOAT, 0) /* the first operand, with the derivative of the second */ \
     X(SLOPED, "sloped", 2, SAME, ON_FLOAT, 0)       /* the first operand, with its derivative times the second */ \
     X(CAST, "cast", 1, RETYPE, ON_ANY, 1) \
+    X(BITCAST, "bitcast", 1, RETYPE, ON_REAL, 1) /* between a float and the unsigned integer of its size */ \
     X(REAL, "real", 1, RETYPE, ON_COMPLEX, 0) \
     X(IMAG, "imag", 1, RETYPE, ON_COMPLEX, 0) \
     X(COMPLEX, "complex", 2, RETYPE, ON_FLOAT, 0) \

@@ -43,12 +43,17 @@ static complaint check_shape(symbols *s, int rank, const extent *shape) {
     return NULL;
 }
 
+static bool is_bitcast(lz_dtype real, lz_dtype bits) {
+    return kind_of(real) == KIND_FLOAT && bits == unsigned_dtype(dtype_bytes(real));
+}
+
 static complaint check_pointwise(symbols *s, const node_parts *p) {
     for (int i = 0; i < p->arity; i++)
         if (!shape_fits(s, p->operands[i], p->rank, p->shape, NO_AXIS)) return "the shapes differ";
     lz_dtype first = p->operands[0]->dtype, last = p->operands[p->arity - 1]->dtype, expected = last;
     switch (p->op) {
     case OP_CAST: expected = p->dtype; break;
+    case OP_BITCAST: expected = is_bitcast(last, p->dtype) || is_bitcast(p->dtype, last) ? p->dtype : LZ_INFER; break;
     case OP_REAL:
     case OP_IMAG:
     case OP_ABS: expected = real_dtype(last); break;

@@ -23,7 +23,7 @@ typedef struct storage storage;
 typedef struct tensor {
     lz_context *context;
     storage *storage;
-    lz_dtype dtype; /* real over a complex storage for lz_real and lz_imag; the view then counts parts */
+    lz_dtype dtype; /* the view counts these, also where lz_real or lz_view_dtype made it differ from the storage's */
     bool is_number; /* promotes like a Python scalar */
     bool is_nested;
     bool is_conjugated, is_negated;

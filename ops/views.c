@@ -263,6 +263,57 @@ lz_tensor lz_unfold(lz_tensor t, int64_t dim, int64_t size, int64_t step) {
     return end_view(t, "unfold", &v, start_view(t, &v) && unfold(&v, dim, bounded(size), bounded(step)));
 }
 
+/* Makes `*count`, of elements of `v`, count the larger ones of `dtype`. */
+static bool count_in_wider(const tensor *v, lz_dtype dtype, const char *what, extent *count) {
+    symbols *s = symbols_of(v);
+    int ratio = dtype_bytes(dtype) / dtype_bytes(v->dtype);
+    extent quotient;
+    if (extent_divide(s, *count, extent_of(ratio), &quotient)) {
+        *count = quotient;
+        return true;
+    }
+    int64_t value = extent_pin(s, *count);
+    *count = extent_of(value / ratio);
+    return value % ratio == 0 ||
+           BAD_ARGUMENT(builder_of(v), "to view %s as %s, %s must be a multiple of %d, not %" PRId64,
+                        lz_dtype_name(v->dtype), lz_dtype_name(dtype), what, ratio, value);
+}
+
+static bool recount(const tensor *v, lz_dtype dtype, const char *what, extent *count) {
+    int ratio = dtype_bytes(v->dtype) / dtype_bytes(dtype);
+    if (!ratio) return count_in_wider(v, dtype, what, count);
+    *count = extent_mul(symbols_of(v), *count, ratio);
+    return true;
+}
+
+static bool resize_elements(tensor *v, lz_dtype dtype) {
+    view_info *view = &v->view;
+    int last = view->rank - 1;
+    if (v->is_nested || last < 0 || !extent_equal(symbols_of(v), view->strides[last], 1))
+        return BAD_ARGUMENT(builder_of(v), "to view %s as %s, which has another size, it needs %s",
+                            lz_dtype_name(v->dtype), lz_dtype_name(dtype),
+                            v->is_nested ? "a tensor that is not nested" : "a last dimension of stride 1");
+    bool fits =
+        recount(v, dtype, "the last size", &view->sizes[last]) && recount(v, dtype, "the offset", &view->offset);
+    for (int i = 0; fits && i < last; i++) fits = recount(v, dtype, "each other stride", &view->strides[i]);
+    return fits && check_volume(v);
+}
+
+static bool retype(tensor *v, lz_dtype dtype) {
+    if (!take_dtype(builder_of(v), &dtype, v->dtype)) return false;
+    if (v->is_conjugated || v->is_negated)
+        return BAD_ARGUMENT(builder_of(v), "a conjugated view has no bytes of its own; clone it first");
+    if (dtype_bytes(dtype) != dtype_bytes(v->dtype) && !resize_elements(v, dtype)) return false;
+    v->dtype = dtype;
+    v->detached_levels |= first_axes(recorder_of(v->context)->level_count);
+    return true;
+}
+
+lz_tensor lz_view_dtype(lz_tensor t, lz_dtype dtype) {
+    tensor v;
+    return end_view(t, "view_dtype", &v, start_view(t, &v) && retype(&v, dtype));
+}
+
 static bool take_part(tensor *v, bool is_imaginary) {
     if (kind_of(v->dtype) != KIND_COMPLEX) return !is_imaginary || check_kinds(builder_of(v), v->dtype, ON_COMPLEX);
     symbols *s = symbols_of(v);

@@ -27,11 +27,19 @@ static term imag_of(nest_builder *b, element x) {
 }
 
 static element real_element(lz_dtype dtype, term x) {
-    return (element){dtype, x.at, NO_INSTRUCTION};
+    return (element){dtype, x.at, {NO_INSTRUCTION}};
 }
 
 static element complex_element(lz_dtype dtype, term real, term imag) {
-    return (element){dtype, real.at, imag.at};
+    return (element){dtype, real.at, {imag.at}};
+}
+
+static bool has_bits(element x) {
+    return is_half(x.dtype) && x.bits != NO_INSTRUCTION;
+}
+
+static term bits_of(nest_builder *b, element x) {
+    return has_bits(x) ? (term){b, x.bits} : bits_of_half(real_of(b, x), x.dtype);
 }
 
 static term rounded_to_bf16(term x) {
@@ -79,13 +87,24 @@ static term access_part(nest_builder *b, nest_op op, const nest_access *access, 
     return make_term(b, op, lane_of(access->dtype), part_access(b, access, part), at, value, NO_TERM);
 }
 
+static term access_bits(nest_builder *b, nest_op op, const nest_access *access, element offset, term value) {
+    nest_access as_bits = *access;
+    as_bits.dtype = LZ_UINT16;
+    return access_part(b, op, &as_bits, 0, offset, value);
+}
+
 element nest_load(nest_builder *b, const nest_access *access, element offset) {
     element x = real_element(access->dtype, access_part(b, NEST_LOAD, access, 0, offset, NO_TERM));
     if (is_complex(x.dtype)) x.imag = access_part(b, NEST_LOAD, access, 1, offset, NO_TERM).at;
+    if (is_half(x.dtype)) x.bits = access_bits(b, NEST_LOAD, access, offset, NO_TERM).at;
     return x;
 }
 
 void nest_store(nest_builder *b, const nest_access *access, element offset, element value) {
+    if (has_bits(value) && value.dtype == access->dtype) {
+        access_bits(b, NEST_STORE, access, offset, bits_of(b, value));
+        return;
+    }
     access_part(b, NEST_STORE, access, 0, offset, before_narrowing(real_of(b, value), access->dtype));
     if (is_complex(access->dtype)) access_part(b, NEST_STORE, access, 1, offset, imag_of(b, value));
 }
@@ -134,6 +153,12 @@ static element cast(nest_builder *b, element from, lz_dtype dtype) {
     if (is_float_lane(type_of(x)) && !is_float_lane(type)) x = truncated(x, dtype);
     x = value_in_lane(x, from.dtype, type);
     return is_exact_cast(from.dtype, dtype) ? real_element(dtype, x) : narrowed(dtype, x);
+}
+
+static element reinterpreted(nest_builder *b, element x, lz_dtype dtype) {
+    if (is_half(x.dtype)) return real_element(dtype, bits_of(b, x));
+    if (is_half(dtype)) return (element){dtype, half_of_bits(real_of(b, x), dtype).at, .bits = x.real};
+    return real_element(dtype, bitcast(real_of(b, x)));
 }
 
 /* ---- Pointwise ops ---- */
@@ -263,6 +288,7 @@ static element where(term condition, element x, element y) {
     if (x.dtype == LZ_BOOL) return real_element(LZ_BOOL, exclusive(second, both(condition, exclusive(first, second))));
     element result = real_element(x.dtype, choose(condition, first, second));
     if (is_complex(x.dtype)) result.imag = choose(condition, imag_of(b, x), imag_of(b, y)).at;
+    if (has_bits(x) && has_bits(y)) result.bits = choose(condition, bits_of(b, x), bits_of(b, y)).at;
     return result;
 }
 
@@ -280,6 +306,7 @@ element nest_apply(nest_builder *b, ir_op op, lz_dtype dtype, const element *ope
     case OP_SLOPED:
     case OP_STOP_GRADIENT: return first;
     case OP_CAST: return cast(b, first, dtype);
+    case OP_BITCAST: return reinterpreted(b, first, dtype);
     case OP_COMPLEX: return complex_element(dtype, x, y);
     case OP_WHERE: return where(x, second, operands[2]);
     default:

@@ -13,10 +13,16 @@ typedef struct nest_builder nest_builder;
 /* An element of a dtype, held in one instruction, or in two if it is complex. */
 typedef struct element {
     lz_dtype dtype;
-    int32_t real, imag;
+    int32_t real;
+    union {
+        int32_t imag;
+        /* A 16-bit float that has only been moved also has its stored form, as a uint16. Through float32, a NaN's
+         * bits could change, and they may be another dtype's data. */
+        int32_t bits;
+    };
 } element;
 
-#define NO_ELEMENT ((element){LZ_INFER, NO_INSTRUCTION, NO_INSTRUCTION})
+#define NO_ELEMENT ((element){LZ_INFER, NO_INSTRUCTION, {NO_INSTRUCTION}})
 
 /* `loops` gives the fields from `loop_count` to `sizes`. */
 nest_builder *nest_begin(arena *a, const nest *loops);

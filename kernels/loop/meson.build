@@ -3,6 +3,7 @@ sources += files(
     'complex.c',
     'fold.c',
     'functions.c',
+    'halves.c',
     'instructions.c',
     'integers.c',
     'nest.c',

@@ -33,6 +33,11 @@ double float_value(term constant);
 /* A simpler term with exactly the value of `in`, or NO_TERM. */
 term fold_instruction(nest_builder *b, const nest_instruction *in);
 
+/* ---- halves.c ---- */
+
+term half_of_bits(term bits, lz_dtype dtype);
+term bits_of_half(term x, lz_dtype dtype);
+
 /* ---- integers.c ---- */
 
 /* Maps an element of `dtype` to what the signed instructions order as they should, and back. */

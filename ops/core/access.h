@@ -13,13 +13,12 @@ static inline bool view_is_all_of(const view_info *view, const node *value) {
     return true;
 }
 
-/* A complex value as real numbers, of shape [volume, 2]. */
-node *parts_of_complex(builder *b, node *value);
+/* `base` with `value` in the places that `view` addresses. The result may have another shape of the same volume. */
+node *written(builder *b, node *base, const view_info *view, node *value);
 
-enum { REAL_PART, IMAGINARY_PART, BOTH_PARTS };
-
-/* Which part a view of parts addresses. If it is only one, `wholes` addresses the elements that they belong to. */
-int view_of_wholes(symbols *s, const view_info *parts, view_info *wholes);
+/* As ir_strided and `written`, for a view that counts elements of another dtype than the storage's. */
+node *read_as(builder *b, node *stored, lz_dtype dtype, const view_info *view);
+node *written_as(builder *b, node *stored, const view_info *view, node *value);
 
 /* Conjugates and negates as the tensor says. It is its own inverse. */
 node *apply_signs(const tensor *t, node *value);

@@ -18,6 +18,7 @@ sources += files(
     'properties.c',
     'recovery.c',
     'reports.c',
+    'retyping.c',
     'run.c',
     'shared.c',
     'signature.c',

@@ -2,33 +2,6 @@
 #include "ops/core/access.h"
 #include "support/float_state.h"
 
-node *parts_of_complex(builder *b, node *value) {
-    if (!value) return NULL;
-    extent shape[] = {shape_volume(b->symbols, value->rank, shape_of(value)), extent_of(2)};
-    node *both = ir_broadcast(b, ir_reshape(b, value, 1, shape), 2, shape, axis_bit(0));
-    node *part = ir_iota(b, LZ_INT32, 2, shape, 1);
-    node *is_real = ir_binary(b, OP_EQ, part, ir_constant_like(b, part, 0));
-    node *real = ir_unary(b, OP_REAL, both);
-    return ir_where(b, is_real, real, ir_unary(b, OP_IMAG, both));
-}
-
-int view_of_wholes(symbols *s, const view_info *parts, view_info *wholes) {
-    view_copy(wholes, parts);
-    for (int i = 0; i < parts->rank; i++)
-        if (!extent_divide(s, parts->strides[i], extent_of(2), &wholes->strides[i]) && !extent_is(parts->sizes[i], 1))
-            return BOTH_PARTS;
-    extent part;
-    wholes->offset = extent_quotient(s, parts->offset, extent_of(2), &part);
-    return extent_is(part, REAL_PART) || extent_is(part, IMAGINARY_PART) ? (int)constant_of(part) : BOTH_PARTS;
-}
-
-static node *read_part(builder *b, node *value, const view_info *view) {
-    view_info wholes;
-    int part = view_of_wholes(b->symbols, view, &wholes);
-    if (part == BOTH_PARTS) return ir_strided(b, parts_of_complex(b, value), view);
-    return ir_unary(b, part == REAL_PART ? OP_REAL : OP_IMAG, ir_strided(b, value, &wholes));
-}
-
 node *apply_signs(const tensor *t, node *value) {
     if (t->is_conjugated) value = ir_conjugate(builder_of(t), value);
     return t->is_negated ? ir_unary(builder_of(t), OP_NEG, value) : value;
@@ -45,7 +18,7 @@ __attribute__((noinline)) static node *read_through_view(const tensor *t) {
     if (t->detached_levels & value->traits & TRAIT_LEVELS & ~t->context->batched_levels)
         value = ir_unary(b, OP_STOP_GRADIENT, value);
     if (!value) return NULL;
-    return apply_signs(t, t->dtype == value->dtype ? ir_strided(b, value, &t->view) : read_part(b, value, &t->view));
+    return apply_signs(t, read_as(b, value, t->dtype, &t->view));
 }
 
 static bool is_plain(const tensor *t, const node *value) {
@@ -187,13 +160,16 @@ static bool extent_of_node(symbols *s, const node *n, int *fuel, extent *value) 
 
 bool tensor_known_extent(const tensor *t, extent *value) {
     int fuel = 256;
-    return t && t->storage->value && !t->view.rank && extent_of_node(symbols_of(t), t->storage->value, &fuel, value);
+    return t && t->storage->value && t->dtype == t->storage->value->dtype && !t->view.rank &&
+           extent_of_node(symbols_of(t), t->storage->value, &fuel, value);
 }
 
 extent tensor_storage_volume(const tensor *t) {
     const node *value = t->storage->value;
     extent volume = shape_volume(symbols_of(t), value->rank, shape_of(value));
-    return t->dtype == value->dtype ? volume : extent_mul(symbols_of(t), volume, 2);
+    int stored = dtype_bytes(value->dtype), own = dtype_bytes(t->dtype);
+    if (own > stored) return extent_floor_divide(symbols_of(t), volume, own / stored);
+    return own == stored ? volume : extent_mul(symbols_of(t), volume, stored / own);
 }
 
 __attribute__((noinline)) static bool view_of_unusual(lz_context *ctx, view_info *view, const node *value) {

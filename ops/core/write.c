@@ -21,8 +21,7 @@ static node *scatter_target(const node *value, const node *base, axis_set joined
     return (joined ? is_merged : source == base) && map_equal(&read, map) ? source : NULL;
 }
 
-/* `base` with `value` in the places that `view` addresses. The result may have another shape of the same volume. */
-static node *written(builder *b, node *base, const view_info *view, node *value) {
+node *written(builder *b, node *base, const view_info *view, node *value) {
     if (!base || !value) return NULL;
     axis_map map;
     axis_set joined = view_resolve(b->symbols, view, base->rank, shape_of(base), &map);
@@ -33,23 +32,6 @@ static node *written(builder *b, node *base, const view_info *view, node *value)
     /* A scatter stays behind an update even if its view covers the storage, so that it can be in place. */
     if (!scattered_into && map_covers(b->symbols, &map, shape_of(merged), order)) return ir_permute(b, value, order);
     return map_is_injective(b->symbols, &map) ? ir_update(b, merged, &map, value) : scattered(b, base, view, value);
-}
-
-static node *written_part(builder *b, node *base, const view_info *view, node *value) {
-    view_info wholes;
-    int part = view_of_wholes(b->symbols, view, &wholes);
-    if (part != BOTH_PARTS) {
-        node *other = ir_unary(b, part == REAL_PART ? OP_IMAG : OP_REAL, ir_strided(b, base, &wholes));
-        return written(b, base, &wholes,
-                       part == REAL_PART ? ir_binary(b, OP_COMPLEX, value, other)
-                                         : ir_binary(b, OP_COMPLEX, other, value));
-    }
-    node *parts = written(b, parts_of_complex(b, base), view, value);
-    view_info every_other = {
-        .rank = 1, .sizes = {shape_volume(b->symbols, base->rank, shape_of(base))}, .strides = {extent_of(2)}};
-    node *real = ir_strided(b, parts, &every_other);
-    every_other.offset = extent_of(1);
-    return ir_binary(b, OP_COMPLEX, real, ir_strided(b, parts, &every_other));
 }
 
 /* A fill need visit a broadcast axis only once. */
@@ -76,7 +58,7 @@ static node *next_value(const tensor *t, node *value, bool is_fill) {
              "more than one element of the target refers to a single memory location; clone it first");
         return NULL;
     }
-    return t->dtype == base->dtype ? written(b, base, &view, value) : written_part(b, base, &view, value);
+    return written_as(b, base, &view, value);
 }
 
 /* What a transform computes cannot outlive it in a storage from outside. */

@@ -130,6 +130,14 @@ static bool view_of_argument(const invocation *c, tensor *t, extent *stride) {
     return true;
 }
 
+/* Whether so many of its elements are exactly its storage, so that the next example starts at a whole one. */
+static bool fills_storage(const tensor *t, extent count) {
+    symbols *s = symbols_of(t);
+    const node *value = storage_value(t);
+    int ratio = dtype_bytes(t->dtype) / dtype_bytes(value->dtype);
+    return ratio <= 1 || extent_equal(s, extent_mul(s, count, ratio), shape_volume(s, value->rank, shape_of(value)));
+}
+
 static bool batch_result(mapping *m, int i, lz_ints out_dims) {
     invocation *c = &m->call;
     workspace *w = &c->work;
@@ -145,6 +153,10 @@ static bool batch_result(mapping *m, int i, lz_ints out_dims) {
         return REFUSE(w, LZ_ERROR_ARGUMENT, "result %d is nested, so its batch must come after dimension 0", i);
     extent stride = value ? tensor_storage_volume(&t) : extent_of(0);
     if (view_of_argument(c, &t, &stride)) value = NULL;
+    if (value && !fills_storage(&t, stride))
+        return REFUSE(w, LZ_ERROR_ARGUMENT,
+                      "result %d views as %s a tensor whose bytes are not a multiple of %d; clone it", i,
+                      lz_dtype_name(t.dtype), dtype_bytes(t.dtype));
     add_dimension(&t.view, dim, m->size, stride);
     t.is_number = false;
     return call_replace_result(c, i, t, value);

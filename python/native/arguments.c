@@ -204,6 +204,15 @@ static bool place_keywords(const signature *s, bool takes_out, PyObject *const *
     return true;
 }
 
+/* As in `view`, a dtype may stand in place of sizes that can be left out, if the next parameter takes one. */
+static void move_dtype(const signature *s, int i, PyObject **given) {
+    if (!s->parameters[i].is_variadic || !s->parameters[i].fallback.object || i + 1 == s->count ||
+        s->parameters[i + 1].kind != KIND_DTYPE || given[i + 1])
+        return;
+    given[i + 1] = given[i];
+    given[i] = NULL;
+}
+
 bool bind_arguments(const signature *s, bool takes_out, PyObject *const *args, Py_ssize_t count, PyObject *keywords,
                     call *c) {
     c->out = NULL;
@@ -219,6 +228,7 @@ bool bind_arguments(const signature *s, bool takes_out, PyObject *const *args, P
     PyObject *given[MAX_PARAMETERS];
     for (int i = 0; i < s->count; i++) given[i] = i < count && i <= last ? args[i] : NULL;
     if (keywords && !place_keywords(s, takes_out, args + count, keywords, given, c)) return false;
+    if (count && count == s->positional_count && Py_IS_TYPE(args[last], &dtype_type)) move_dtype(s, last, given);
 
     for (int i = 0; i < s->count; i++) {
         const parameter *p = &s->parameters[i];

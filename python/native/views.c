@@ -31,6 +31,12 @@ static lz_tensor shaped_as(lz_tensor (*op)(lz_tensor, lz_ints), lz_tensor t, lz_
     return op(t, (lz_ints){sizes, lz_dim(other)});
 }
 
+static lz_tensor view(const argument *a) {
+    if (GIVEN(1) != GIVEN(2)) return GIVEN(1) ? lz_view(TENSOR(0), INTS(1)) : lz_view_dtype(TENSOR(0), DTYPE(2));
+    PyErr_SetString(PyExc_TypeError, "view() takes either a size or a dtype");
+    return LZ_NONE;
+}
+
 static lz_tensor reverse_dims(lz_tensor t) {
     if (lz_check(t) != LZ_OK) return t;
     int64_t dims[LZ_MAX_RANK];
@@ -134,7 +140,7 @@ static bool names_no_dimension(const argument *a) {
        names_no_dimension(a) ? TENSOR(0) : lz_squeeze_(TENSOR(0), INTS(1))) \
     OP(unsqueeze, BOTH, "input: Tensor, dim: int", lz_unsqueeze(TENSOR(0), INT(1))) \
     OP(unsqueeze_, METHOD, "input: Tensor, dim: int", lz_unsqueeze_(TENSOR(0), INT(1))) \
-    OP(view, METHOD, "input: Tensor, size: ints...", lz_view(TENSOR(0), INTS(1))) \
+    OP(view, METHOD, "input: Tensor, size: ints... = None, *, dtype: dtype = None", view(a)) \
     OP(reshape, BOTH, "input: Tensor, shape: ints...", lz_reshape(TENSOR(0), INTS(1))) \
     OP(view_as, METHOD, "input: Tensor, other: Tensor", shaped_as(lz_view, TENSOR(0), TENSOR(1))) \
     OP(reshape_as, METHOD, "input: Tensor, other: Tensor", shaped_as(lz_reshape, TENSOR(0), TENSOR(1))) \

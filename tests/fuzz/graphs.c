@@ -154,9 +154,15 @@ static axis_map any_map(grower *g, const node *x) {
 static void add_pointwise(grower *g, node *x) {
     static const ir_op common[] = {OP_ADD, OP_SUB, OP_MUL, OP_MAX, OP_NEG};
     ir_op op = ROLL(2) ? common[ROLL(COUNT_OF(common))] : (ir_op)(OP_COPY + ROLL(OP_LE + 1 - OP_COPY));
+    if (op == OP_BITCAST && kind_of(x->dtype) == KIND_FLOAT) op = OP_COPY; /* a NaN may have any bits */
     if (op == OP_WHERE) {
         node *condition = shaped_like(g, x, LZ_BOOL);
         ir_where(g->b, condition, x, shaped_like(g, x, x->dtype));
+    } else if (op == OP_BITCAST && kind_of(x->dtype) == KIND_INTEGER && dtype_bytes(x->dtype) > 1) {
+        ir_bitcast(g->b, x,
+                   dtype_bytes(x->dtype) == 2   ? LZ_FLOAT16
+                   : dtype_bytes(x->dtype) == 4 ? LZ_FLOAT32
+                                                : LZ_FLOAT64);
     } else if (op_table[op].arity == 2) {
         ir_binary(g->b, op, x, shaped_like(g, x, x->dtype));
     } else {

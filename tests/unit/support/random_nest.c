@@ -124,6 +124,11 @@ static element some_operation(generator *g) {
     if (op == OP_WHERE) operands[0] = cast(g, operands[0], LZ_BOOL);
     if (op == OP_REAL || op == OP_IMAG || op == OP_ABS) dtype = real_dtype(dtype);
     if (op == OP_COMPLEX) dtype = complex_dtype(dtype);
+    if (op == OP_BITCAST) {
+        static const lz_dtype floats[] = {LZ_FLOAT16, LZ_BFLOAT16, LZ_FLOAT32, LZ_FLOAT64};
+        dtype = floats[below(g, COUNT_OF(floats))]; /* never from a float, since a NaN may have any bits */
+        operands[0] = cast(g, operands[0], unsigned_dtype(dtype_bytes(dtype)));
+    }
     if (op == OP_CAST) dtype = (lz_dtype)below(g, DTYPE_COUNT);
     return nest_apply(g->b, op, op_table[op].class == CLASS_COMPARE ? LZ_BOOL : dtype, operands);
 }
