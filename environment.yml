@@ -12,6 +12,7 @@ dependencies:
   - sleef=3.9.0
   - jansson=2.15
   - libffi=3.7
+  - libzip=1.12
   - dlpack=1.3
   - opencl-headers=2025.06
   - libutf8proc=2.11

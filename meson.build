@@ -27,6 +27,7 @@ dependencies = [
     dependency('sleef'),
     dependency('jansson'),
     dependency('libffi'),
+    dependency('libzip'),
     dependency('openmp'),
     dependency('threads'),
     dependency('dl'),

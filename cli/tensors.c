@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 static const char values_suffix[] = ".values", sizes_suffix[] = ".sizes";
 
@@ -97,10 +98,19 @@ static void read_archive(lz_context *ctx, const char *path, tensor_list *list) {
     lz_archive_close(archive);
 }
 
+static bool names_archive(const char *path) {
+    static const char *const suffixes[] = {".safetensors", ".json", ".npz", ".gguf"};
+    for (size_t i = 0; i < sizeof suffixes / sizeof *suffixes; i++)
+        if (ends_with(path, suffixes[i])) return true;
+    struct stat status;
+    return !stat(path, &status) && S_ISDIR(status.st_mode);
+}
+
 void read_arguments(lz_context *ctx, const char *word, tensor_list *list) {
-    if (ends_with(word, ".safetensors"))
+    if (read_number(ctx, word, list)) return;
+    if (names_archive(word))
         read_archive(ctx, word, list);
-    else if (!read_number(ctx, word, list))
+    else
         append(ctx, list, lz_load_npy(ctx, strcmp(word, "-") ? word : "/dev/stdin"));
 }
 

@@ -157,7 +157,7 @@ int64_t look_up(json_t *vocabulary, string key) {
 }
 
 checkpoint open_checkpoint(lz_context *ctx, const char *folder, const char *possible_prefix) {
-    checkpoint opened = {ctx, lz_archive_open(ctx, path_in(folder, "model.safetensors")), ""};
+    checkpoint opened = {ctx, lz_archive_open(ctx, folder), ""};
     require(ctx, opened.archive);
     for (size_t i = 0; i < lz_archive_count(opened.archive); i++)
         if (strncmp(lz_archive_name(opened.archive, i), possible_prefix, strlen(possible_prefix)) == 0)

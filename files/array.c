@@ -19,7 +19,7 @@ bool array_add_axis(stored_array *a, int64_t size, failure *f) {
 }
 
 uint64_t array_bytes(const stored_array *a) {
-    uint64_t bytes = (uint64_t)dtype_bytes(a->dtype);
+    uint64_t bytes = a->float8 ? 1 : (uint64_t)dtype_bytes(a->dtype);
     for (int i = 0; i < a->rank; i++) bytes *= (uint64_t)a->shape[i];
     return bytes;
 }
@@ -52,9 +52,13 @@ typedef struct reading {
 static bool read_elements(void *to, size_t bytes, void *user, failure *op_failure) {
     const reading *r = user;
     uint8_t *data = to;
+    if (r->array->float8) bytes = array_bytes(r->array);
     if (!source_read(r->source, r->array->offset, data, bytes, "the array", r->failure))
         return fail(op_failure, r->failure->status, "%s", r->failure->message);
-    convert_byte_order(data, r->array);
+    if (r->array->float8)
+        widen_float8(r->array->float8, data, bytes);
+    else
+        convert_byte_order(data, r->array);
     return true;
 }
 

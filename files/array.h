@@ -2,6 +2,7 @@
 #ifndef FILES_ARRAY_H
 #define FILES_ARRAY_H
 
+#include "files/float8.h"
 #include "files/sink.h"
 #include "files/source.h"
 
@@ -13,6 +14,7 @@ typedef struct stored_array {
     int64_t shape[LZ_MAX_RANK];
     bool is_big_endian, is_column_major;
     uint64_t offset;
+    const float8_format *float8; /* if set, the elements are stored as that, and `dtype` is bfloat16 */
 } stored_array;
 
 /* Adds an innermost axis, within the limits on rank and elements. */

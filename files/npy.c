@@ -1,9 +1,11 @@
 /* NumPy's .npy: a signature, a version, a length, a Python dict as text, and then the elements. */
+#include "files/npy.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "files/array.h"
+#include "files/identify.h"
 #include "support/dtype.h"
 #include "support/memory.h"
 #include "support/text.h"
@@ -111,12 +113,11 @@ static bool parse_header(char *header, stored_array *a, failure *f) {
 
 /* ---- Loading ---- */
 
-static bool read_header(source *s, stored_array *a, failure *f) {
+bool npy_read_header(source *s, stored_array *a, failure *f) {
+    identity found = identify(s, f);
+    if (found.kind != FILE_NPY) return refuse_file(&found, "a .npy file", f);
     uint8_t start[LENGTH_OFFSET];
     if (!source_read(s, 0, start, sizeof start, "the signature", f)) return false;
-    if (memcmp(start, "PK", 2) == 0)
-        return fail(f, LZ_ERROR_FORMAT, "it is a zip archive, such as .npz; unzip it and load one .npy file");
-    if (memcmp(start, signature, SIGNATURE_BYTES) != 0) return fail(f, LZ_ERROR_FORMAT, "it is not a .npy file");
     int version = start[SIGNATURE_BYTES], length_bytes = version == 1 ? 2 : 4;
     if (version < 1 || version > 3) return fail(f, LZ_ERROR_UNSUPPORTED, "its version is %d, not 1, 2 or 3", version);
 
@@ -133,7 +134,7 @@ static bool read_header(source *s, stored_array *a, failure *f) {
 
 static lz_tensor load(lz_context *ctx, source *s, const char *path, failure *f) {
     stored_array a = {0};
-    lz_tensor t = ctx && f->status == LZ_OK && read_header(s, &a, f) ? array_load(ctx, s, &a, f) : LZ_NONE;
+    lz_tensor t = ctx && f->status == LZ_OK && npy_read_header(s, &a, f) ? array_load(ctx, s, &a, f) : LZ_NONE;
     source_close(s);
     return ctx && f->status == LZ_OK ? t : file_error_tensor(ctx, "load_npy", path, f);
 }

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "files/array.h"
+#include "files/identify.h"
 #include "files/portable.h"
 #include "ir/parse.h"
 #include "ir/print.h"
@@ -266,15 +267,12 @@ static bool read_archive(lz_context *ctx, loading *l, lz_archive *archive) {
     return is_read;
 }
 
-/* A safetensors file starts with a length whose last byte is zero, which no text has. */
-static bool is_archive(source *s, failure *f) {
-    char last = 1;
-    return source_reaches(s, 8, f) && source_read(s, 7, &last, 1, "the header", f) && !last;
-}
-
 static bool read_source(lz_context *ctx, loading *l, source *s, const char *name) {
     failure *f = l->failure;
-    bool is_saved = is_archive(s, f), is_file = !s->is_stream && s->descriptor >= 0;
+    identity found = identify(s, f);
+    bool may_be_text = found.kind == FILE_TEXT || found.kind == FILE_UNKNOWN;
+    if (!may_be_text && found.kind != FILE_SAFETENSORS) return refuse_file(&found, "a saved program or IR text", f);
+    bool is_saved = found.kind == FILE_SAFETENSORS, is_file = !s->is_stream && s->descriptor >= 0;
     if (is_saved && is_file) return read_archive(ctx, l, lz_archive_open(ctx, name));
     if (source_reaches(s, is_saved ? INT64_MAX : MAX_IR_TEXT_BYTES + 1, f))
         return fail(f, LZ_ERROR_LIMIT, "IR text may be at most 1 GiB long");

@@ -1,12 +1,9 @@
 /* safetensors: an 8-byte length, a JSON object that describes each tensor, and then their elements end to end. */
 #include <inttypes.h>
-#include <jansson.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "files/array.h"
+#include "files/archive.h"
 #include "support/dtype.h"
-#include "support/memory.h"
 
 enum { LENGTH_BYTES = 8 };
 static const char metadata_key[] = "__metadata__";
@@ -17,46 +14,63 @@ static const char *const type_codes[DTYPE_COUNT] = {
     [LZ_COMPLEX64] = "C64", [LZ_UINT16] = "U16",  [LZ_UINT32] = "U32",    [LZ_UINT64] = "U64",
 };
 
-/* One tensor's description, which points into the header. */
-typedef struct entry {
-    const char *name, *type;
-    json_t *shape;
-    json_int_t begin, end;
-} entry;
+/* ---- Loading ---- */
 
-struct lz_archive {
-    lz_context *context;
-    source source;
-    json_t *header;
-    uint64_t data_offset;
-    size_t count;
-    entry *entries; /* in the header's order */
-    char path[];
-};
-
-/* ---- Opening ---- */
-
-static bool parse_entry(const char *name, json_t *value, entry *e, failure *f) {
-    json_error_t error;
-    e->name = name;
-    if (json_unpack_ex(value, &error, 0, "{s:s, s:o, s:[II!]}", "dtype", &e->type, "shape", &e->shape, "data_offsets",
-                       &e->begin, &e->end) != 0)
-        return fail(f, LZ_ERROR_FORMAT, "'%.100s' needs a dtype, a shape and two data_offsets: %s", name, error.text);
-    bool is_shape = json_is_array(e->shape);
-    for (size_t i = 0; i < json_array_size(e->shape); i++) {
-        json_t *size = json_array_get(e->shape, i);
-        is_shape = is_shape && json_is_integer(size) && json_integer_value(size) >= 0;
-    }
-    if (!is_shape) return fail(f, LZ_ERROR_FORMAT, "the shape of '%.100s' is not a list of sizes", name);
-    return (e->begin >= 0 && e->begin <= e->end) ||
-           fail(f, LZ_ERROR_FORMAT, "the data_offsets of '%.100s' are negative or out of order", name);
+static bool describe_entry(const entry *e, stored_array *a, failure *f) {
+    const float8_format *float8 = float8_named(e->type);
+    lz_dtype dtype = float8 ? LZ_BFLOAT16 : LZ_INFER;
+    for (lz_dtype d = 0; is_dtype(d); d++)
+        if (type_codes[d] && strcmp(e->type, type_codes[d]) == 0) dtype = d;
+    if (dtype == LZ_INFER)
+        return fail(f, LZ_ERROR_UNSUPPORTED, "'%.100s' is %.40s, a dtype that Lazuli lacks", e->name, e->type);
+    if (!entry_array(e, dtype, a, f)) return false;
+    a->float8 = float8;
+    return array_bytes(a) == e->bytes ||
+           fail(f, LZ_ERROR_FORMAT, "'%.100s' has %" PRIu64 " bytes, but its shape and dtype need %" PRIu64, e->name,
+                e->bytes, array_bytes(a));
 }
 
-static bool check_metadata(json_t *metadata, failure *f) {
+static lz_tensor load_entry(const entry *e, bool wants_bytes, failure *f) {
+    if (wants_bytes) return entry_load_bytes(e, f);
+    stored_array a;
+    return describe_entry(e, &a, f) ? array_load(e->home->context, &e->home->source, &a, f) : LZ_NONE;
+}
+
+static bool read_shape(lz_archive *a, const json_t *list, entry *e) {
+    int64_t *shape = ARENA_NEW(&a->arena, int64_t, e->rank = json_array_size(list));
+    bool is_shape = (e->shape = shape) && json_is_array(list);
+    for (size_t i = 0; is_shape && i < e->rank; i++) {
+        shape[i] = json_integer_value(json_array_get(list, i));
+        is_shape = json_is_integer(json_array_get(list, i)) && shape[i] >= 0;
+    }
+    return is_shape || fail(&a->failure, LZ_ERROR_FORMAT, "the shape of '%.100s' is not a list of sizes", e->name);
+}
+
+static bool read_entry(lz_archive *a, const char *name, json_t *value) {
+    failure *f = &a->failure;
+    json_error_t error;
+    const char *type;
+    size_t type_length;
+    json_t *shape;
+    json_int_t begin, end;
+    if (json_unpack_ex(value, &error, 0, "{s:s%, s:o, s:[II!]}", "dtype", &type, &type_length, "shape", &shape,
+                       "data_offsets", &begin, &end) != 0)
+        return fail(f, LZ_ERROR_FORMAT, "'%.100s' needs a dtype, a shape and two data_offsets: %s", name, error.text);
+    if (strlen(type) != type_length) return fail(f, LZ_ERROR_FORMAT, "the dtype of '%.100s' is not a name", name);
+    if (begin < 0 || begin > end)
+        return fail(f, LZ_ERROR_FORMAT, "the data_offsets of '%.100s' are negative or out of order", name);
+    entry *e = &a->entries[a->entry_count++];
+    *e = (entry){archive_text(a, name, strlen(name)), archive_text(a, type, type_length), a,
+                 LENGTH_BYTES + a->header_bytes + (uint64_t)begin, (uint64_t)(end - begin)};
+    return !f->status && read_shape(a, shape, e);
+}
+
+static bool read_metadata(lz_archive *a, json_t *metadata) {
     bool is_valid = json_is_object(metadata) || json_is_null(metadata);
     for (void *at = json_object_iter(metadata); at; at = json_object_iter_next(metadata, at))
         is_valid = is_valid && json_is_string(json_object_iter_value(at));
-    return is_valid || fail(f, LZ_ERROR_FORMAT, "its metadata is not an object of strings");
+    return is_valid ? add_json_fields(a, metadata)
+                    : fail(&a->failure, LZ_ERROR_FORMAT, "its metadata is not an object of strings");
 }
 
 static bool check_header_length(uint64_t length, failure *f) {
@@ -65,142 +79,41 @@ static bool check_header_length(uint64_t length, failure *f) {
                 LZ_MAX_SAFETENSORS_HEADER);
 }
 
-static bool read_header(lz_archive *a, failure *f) {
-    uint64_t length = 0;
-    char first = 0;
-    if (!source_read_integer(&a->source, 0, LENGTH_BYTES, &length, "the header", f) ||
-        !source_read(&a->source, LENGTH_BYTES, &first, 1, "the header", f))
-        return false;
-    if (first != '{' && (length > LZ_MAX_SAFETENSORS_HEADER || !length))
-        return fail(f, LZ_ERROR_FORMAT, "it is not a safetensors file");
-    char *json =
-        check_header_length(length, f) ? source_read_text(&a->source, LENGTH_BYTES, length, "the header", f) : NULL;
-    if (!json) return false;
+static json_t *parse_header(lz_archive *a) {
+    failure *f = &a->failure;
+    if (!source_read_integer(&a->source, 0, LENGTH_BYTES, &a->header_bytes, "the header", f) ||
+        !check_header_length(a->header_bytes, f))
+        return NULL;
+    char *json = source_read_text(&a->source, LENGTH_BYTES, a->header_bytes, "the header", f);
+    if (!json) return NULL;
     json_error_t error;
-    a->header = json_loadb(json, length, JSON_REJECT_DUPLICATES, &error);
-    a->data_offset = LENGTH_BYTES + length;
+    json_t *header = json_loadb(json, a->header_bytes, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
     memory_free(json);
-    if (!a->header && json_error_code(&error) == json_error_out_of_memory) return fail_memory(f);
-    if (!a->header) return fail(f, LZ_ERROR_FORMAT, "at byte %d of its JSON header: %s", error.position, error.text);
-    return json_is_object(a->header) || fail(f, LZ_ERROR_FORMAT, "its header is not a JSON object");
+    if (!header && json_error_code(&error) == json_error_out_of_memory) fail_memory(f);
+    if (!header) fail(f, LZ_ERROR_FORMAT, "at byte %d of its JSON header: %s", error.position, error.text);
+    return header;
 }
 
-static bool read_entries(lz_archive *a, failure *f) {
-    a->entries = memory_allocate(json_object_size(a->header) * sizeof(entry));
-    if (!a->entries) return fail_memory(f);
-    for (void *at = json_object_iter(a->header); at; at = json_object_iter_next(a->header, at)) {
+static bool read_members(lz_archive *a, json_t *header) {
+    if (!json_is_object(header)) return fail(&a->failure, LZ_ERROR_FORMAT, "its header is not a JSON object");
+    bool is_read =
+        archive_reserve(a, json_object_size(header), json_object_size(json_object_get(header, metadata_key)));
+    for (void *at = json_object_iter(header); at && is_read; at = json_object_iter_next(header, at)) {
         const char *name = json_object_iter_key(at);
         json_t *value = json_object_iter_value(at);
-        bool is_metadata = strcmp(name, metadata_key) == 0;
-        if (!(is_metadata ? check_metadata(value, f) : parse_entry(name, value, &a->entries[a->count++], f)))
-            return false;
+        is_read = strcmp(name, metadata_key) == 0 ? read_metadata(a, value) : read_entry(a, name, value);
     }
-    return true;
-}
-
-static int compare_places(const void *left, const void *right) {
-    const entry *a = left, *b = right;
-    return a->begin != b->begin ? (a->begin > b->begin) - (a->begin < b->begin) : (a->end > b->end) - (a->end < b->end);
+    return is_read;
 }
 
 /* The format demands that the tensors cover the data exactly, which also catches a broken download. */
-static bool check_coverage(lz_archive *a, failure *f) {
-    entry *sorted = memory_allocate(a->count * sizeof(entry));
-    if (!sorted) return fail_memory(f);
-    qsort(memcpy(sorted, a->entries, a->count * sizeof(entry)), a->count, sizeof(entry), compare_places);
-    json_int_t covered = 0;
-    for (size_t i = 0; i < a->count; covered = sorted[i++].end) {
-        if (sorted[i].begin != covered)
-            fail(f, LZ_ERROR_FORMAT, "'%.100s' %s the data before it", sorted[i].name,
-                 sorted[i].begin < covered ? "overlaps" : "leaves a gap after");
-    }
-    memory_free(sorted);
-    uint64_t end = a->data_offset + (uint64_t)covered;
-    if (f->status == LZ_OK && source_require(&a->source, end, "the last tensor", f) &&
-        source_reaches(&a->source, end + 1, f))
-        fail(f, LZ_ERROR_FORMAT, "it goes on after its last tensor, which ends at byte %" PRIu64, end);
-    return f->status == LZ_OK;
-}
-
-/* Takes over the source. */
-static lz_archive *open_archive(lz_context *ctx, source *s, const char *path, failure *f) {
-    size_t path_bytes = path ? strlen(path) : 0;
-    lz_archive *a = ctx && f->status == LZ_OK ? memory_zeroed(sizeof *a + path_bytes + 1) : NULL;
-    if (a) {
-        a->context = ctx;
-        a->source = *s;
-        if (path) memcpy(a->path, path, path_bytes + 1);
-        if (read_header(a, f) && read_entries(a, f) && check_coverage(a, f)) return a;
-        lz_archive_close(a);
-    } else {
-        fail_memory(f);
-        source_close(s);
-    }
-    file_status(ctx, "archive_open", path, f);
-    return NULL;
-}
-
-lz_archive *lz_archive_open(lz_context *ctx, const char *path) {
-    failure f = {0};
-    source s;
-    source_open(&s, path, &f);
-    return open_archive(ctx, &s, path, &f);
-}
-
-lz_archive *lz_archive_open_bytes(lz_context *ctx, const void *data, size_t bytes) {
-    failure f = {0};
-    source s = source_of_bytes(data, bytes);
-    return open_archive(ctx, &s, NULL, &f);
-}
-
-void lz_archive_close(lz_archive *archive) {
-    if (!archive) return;
-    source_close(&archive->source);
-    json_decref(archive->header);
-    memory_free(archive->entries);
-    memory_free(archive);
-}
-
-/* ---- Reading ---- */
-
-size_t lz_archive_count(const lz_archive *archive) {
-    return archive ? archive->count : 0;
-}
-
-const char *lz_archive_name(const lz_archive *archive, size_t index) {
-    return index < lz_archive_count(archive) ? archive->entries[index].name : NULL;
-}
-
-const char *lz_archive_metadata(const lz_archive *archive, const char *key) {
-    return archive ? json_string_value(json_object_get(json_object_get(archive->header, metadata_key), key)) : NULL;
-}
-
-/* What Lazuli cannot hold is found only here, so that one such tensor does not block the rest. */
-static bool find_array(const lz_archive *archive, const char *name, stored_array *a, failure *f) {
-    if (!name) return fail(f, LZ_ERROR_ARGUMENT, "the name is NULL");
-    json_t *value = strcmp(name, metadata_key) != 0 ? json_object_get(archive->header, name) : NULL;
-    if (!value) return fail(f, LZ_ERROR_ARGUMENT, "it has no tensor named '%.100s'", name);
-    entry e;
-    if (!parse_entry(name, value, &e, f)) return false;
-    *a = (stored_array){.dtype = LZ_INFER, .offset = archive->data_offset + (uint64_t)e.begin};
-    for (lz_dtype d = 0; is_dtype(d); d++)
-        if (type_codes[d] && strcmp(e.type, type_codes[d]) == 0) a->dtype = d;
-    if (a->dtype == LZ_INFER)
-        return fail(f, LZ_ERROR_UNSUPPORTED, "'%.100s' is %.40s, a dtype that Lazuli lacks", name, e.type);
-    for (size_t i = 0; i < json_array_size(e.shape); i++)
-        if (!array_add_axis(a, json_integer_value(json_array_get(e.shape, i)), f)) return false;
-    uint64_t stored = (uint64_t)(e.end - e.begin);
-    return array_bytes(a) == stored ||
-           fail(f, LZ_ERROR_FORMAT, "'%.100s' has %" PRIu64 " bytes, but its shape and dtype need %" PRIu64, name,
-                stored, array_bytes(a));
-}
-
-lz_tensor lz_archive_tensor(lz_archive *archive, const char *name) {
-    failure f = {0};
-    if (!archive) return file_error_tensor(NULL, "archive_tensor", NULL, &f);
-    stored_array a;
-    lz_tensor t = find_array(archive, name, &a, &f) ? array_load(archive->context, &archive->source, &a, &f) : LZ_NONE;
-    return f.status == LZ_OK ? t : file_error_tensor(archive->context, "archive_tensor", archive->path, &f);
+bool read_safetensors(lz_archive *a) {
+    a->format = LZ_ARCHIVE_SAFETENSORS;
+    a->load = load_entry;
+    json_t *header = parse_header(a);
+    bool is_read = header && read_members(a, header);
+    json_decref(header);
+    return is_read && archive_check_places(a, LENGTH_BYTES + a->header_bytes, true);
 }
 
 /* ---- Saving ---- */

@@ -22,6 +22,7 @@ bool source_open(source *s, const char *path, failure *f) {
     s->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
     if (s->descriptor < 0 || fstat(s->descriptor, &status) != 0) return fail_reading(f);
     s->is_stream = !S_ISREG(status.st_mode);
+    s->modified = status.st_mtim;
     s->size = s->is_stream ? 0 : (uint64_t)status.st_size;
     return true;
 }
@@ -63,10 +64,19 @@ bool source_require(source *s, uint64_t end, const char *what, failure *f) {
                 end);
 }
 
+static bool check_unchanged(const source *s, failure *f) {
+    struct stat status;
+    if (fstat(s->descriptor, &status) != 0) return fail_reading(f);
+    return (status.st_mtim.tv_sec == s->modified.tv_sec && status.st_mtim.tv_nsec == s->modified.tv_nsec) ||
+           fail(f, LZ_ERROR_FILE, "it has changed since it was opened");
+}
+
 bool source_read(source *s, uint64_t offset, void *to, size_t bytes, const char *what, failure *f) {
     if (!source_require(s, offset + bytes, what, f)) return false;
+    if (!bytes) return true;
+    if (s->read) return s->read(s->user, offset, to, bytes, f);
     if (s->data) {
-        if (bytes) memcpy(to, s->data + offset, bytes);
+        memcpy(to, s->data + offset, bytes);
         return true;
     }
     for (size_t done = 0; done < bytes;) {
@@ -75,7 +85,7 @@ bool source_read(source *s, uint64_t offset, void *to, size_t bytes, const char 
         if (count < 0 && errno != EINTR) return fail_reading(f);
         if (count > 0) done += (size_t)count;
     }
-    return true;
+    return check_unchanged(s, f);
 }
 
 char *source_read_text(source *s, uint64_t offset, size_t bytes, const char *what, failure *f) {
@@ -86,10 +96,15 @@ char *source_read_text(source *s, uint64_t offset, size_t bytes, const char *wha
     return NULL;
 }
 
+uint64_t little_endian(const void *data, int bytes) {
+    uint64_t value = 0;
+    for (int i = 0; i < bytes; i++) value |= (uint64_t)((const uint8_t *)data)[i] << 8 * i;
+    return value;
+}
+
 bool source_read_integer(source *s, uint64_t offset, int bytes, uint64_t *value, const char *what, failure *f) {
     uint8_t digits[8] = {0};
     if (!source_read(s, offset, digits, (size_t)bytes, what, f)) return false;
-    *value = 0;
-    for (int i = 0; i < bytes; i++) *value |= (uint64_t)digits[i] << 8 * i;
+    *value = little_endian(digits, bytes);
     return true;
 }

@@ -1,15 +1,21 @@
-/* Bytes to read from: a file, a pipe or the caller's memory. */
+/* Bytes to read from: a file, a pipe, the caller's memory or a member of a zip. */
 #ifndef FILES_SOURCE_H
 #define FILES_SOURCE_H
+
+#include <time.h>
 
 #include "support/failure.h"
 
 typedef struct source {
-    int descriptor;   /* -1 for the caller's memory */
+    int descriptor;   /* -1 unless it is a file or a pipe */
     bool is_stream;   /* it cannot seek, so it is read into `held`, only as far as anyone has asked */
-    const char *data; /* the bytes, unless they are in a regular file */
+    const char *data; /* the bytes, if they are in memory */
     char *held;
     uint64_t size, capacity;
+    struct timespec modified; /* a file's, when it was opened */
+    /* If set, this supplies the bytes. It is asked only for ones below `size`. */
+    bool (*read)(void *user, uint64_t offset, void *to, size_t bytes, failure *f);
+    void *user;
 } source;
 
 /* A source must be closed even if opening it failed. */
@@ -23,12 +29,14 @@ bool source_reaches(source *s, uint64_t end, failure *f);
 /* The same, failing with a message about `what` if it is shorter. */
 bool source_require(source *s, uint64_t end, const char *what, failure *f);
 
+/* Fails if a file has been written to since it was opened, since its header may no longer describe it. */
 bool source_read(source *s, uint64_t offset, void *to, size_t bytes, const char *what, failure *f);
 
 /* The same into a terminated string, which the caller frees. */
 char *source_read_text(source *s, uint64_t offset, size_t bytes, const char *what, failure *f);
 
 /* An unsigned little-endian integer of up to 8 bytes. */
+uint64_t little_endian(const void *data, int bytes);
 bool source_read_integer(source *s, uint64_t offset, int bytes, uint64_t *value, const char *what, failure *f);
 
 #endif

@@ -14,6 +14,7 @@ unit_tests = [
     'ops',
     'lowering',
     'files',
+    'archives',
     'faults',
     'threads',
     'convolution',

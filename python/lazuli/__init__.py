@@ -4,6 +4,11 @@ from lazuli import distributed as distributed
 from lazuli import func as func
 from lazuli import nested as nested
 from lazuli import nn as nn
+from lazuli._files import Archive as Archive
+from lazuli._files import load_gguf as load_gguf
+from lazuli._files import load_npz as load_npz
+from lazuli._files import load_safetensors as load_safetensors
+from lazuli._files import safetensors_metadata as safetensors_metadata
 from lazuli._inspection import Program as Program
 from lazuli._inspection import dump_program as dump_program
 from lazuli._inspection import label as label

@@ -11,6 +11,7 @@ from typing import Any
 
 from lazuli import _native
 from lazuli._compile import saving
+from lazuli._files import safetensors_metadata
 from lazuli._native import Tensor
 
 _OUTLINE_KEY = "python.arguments"
@@ -51,7 +52,7 @@ def load_program(path: str | os.PathLike[str]) -> Program:
     """Loads and verifies a saved program, or a file of IR text."""
     loaded = _native._program_load(os.fsencode(path), True)
     try:
-        outline = _native.safetensors_metadata(path, _OUTLINE_KEY)
+        outline = safetensors_metadata(path, _OUTLINE_KEY)
     except (ValueError, OSError):  # it is IR text
         outline = None
     return Program(loaded, outline)

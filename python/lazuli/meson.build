@@ -10,6 +10,7 @@ py.extension_module(
 # The sources are copied beside the extension, so that the build tree's python/ folder can be imported.
 package_sources = files(
     '__init__.py',
+    '_files.py',
     '_interop.py',
     '_inspection.py',
     '_native.pyi',

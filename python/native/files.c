@@ -1,4 +1,4 @@
-/* .npy and safetensors files. */
+/* Loading and saving .npy, and saving safetensors. */
 #include "op.h"
 
 /* Runs `action` with the path that is the call's argument `index`. */
@@ -16,28 +16,6 @@ static PyObject *load_npy(const char *path, const argument *Py_UNUSED(a)) {
 
 static PyObject *save_npy(const char *path, const argument *a) {
     return none_or_failure(lz_save_npy(TENSOR(0), path));
-}
-
-static PyObject *load_safetensors(const char *path, const argument *Py_UNUSED(a)) {
-    lz_archive *archive = lz_archive_open(context, path);
-    if (!archive) return raise_failure();
-    PyObject *tensors = PyDict_New();
-    for (size_t i = 0; tensors && i < lz_archive_count(archive); i++) {
-        const char *name = lz_archive_name(archive, i);
-        PyObject *t = wrap(lz_archive_tensor(archive, name));
-        if (!t || PyDict_SetItemString(tensors, name, t)) Py_CLEAR(tensors);
-        Py_XDECREF(t);
-    }
-    lz_archive_close(archive);
-    return tensors;
-}
-
-static PyObject *read_metadata(const char *path, const argument *a) {
-    lz_archive *archive = lz_archive_open(context, path);
-    if (!archive) return raise_failure();
-    PyObject *value = Py_BuildValue("z", lz_archive_metadata(archive, STR(1)));
-    lz_archive_close(archive);
-    return value;
 }
 
 static bool list_tensors(PyObject *dict, lz_named_tensor *entries) {
@@ -75,8 +53,6 @@ static PyObject *save_safetensors(const char *path, const argument *a) {
 #define ROWS(OP, QUERY) \
     QUERY(load_npy, FUNCTION, "path: object", with_path(load_npy, a, 0)) \
     QUERY(save_npy, FUNCTION, "input: Tensor, path: object", with_path(save_npy, a, 1)) \
-    QUERY(load_safetensors, FUNCTION, "path: object", with_path(load_safetensors, a, 0)) \
-    QUERY(safetensors_metadata, FUNCTION, "path: object, key: str", with_path(read_metadata, a, 0)) \
     QUERY(save_safetensors, FUNCTION, "tensors: object, path: object, metadata: object = None", \
           with_path(save_safetensors, a, 1))
 

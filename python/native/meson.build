@@ -1,4 +1,5 @@
 native_sources = files(
+    'archives.c',
     'arguments.c',
     'arrays.c',
     'compile.c',

@@ -8,6 +8,7 @@ import lazuli as lz
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
+from test_archives import write_gguf
 
 COMMAND = Path(lz.__file__).parents[2] / "cli/lazuli"
 VERSION_1 = Path(__file__).parent / "fixtures/version1.safetensors"
@@ -95,3 +96,18 @@ def test_errors_name_their_cause(words, status, message):
 def test_a_parse_error_gives_its_place(tmp_path):
     (tmp_path / "bad.lz").write_bytes(TEXT.replace(b"exp", b"exb"))
     assert "bad.lz:4:27: there is no op `exb`" in lazuli("check", tmp_path / "bad.lz", status=1)
+
+
+def test_every_kind_of_archive_is_an_argument(tmp_path):
+    x = np.array([[1, 2], [3, 4]], "float32")
+    np.savez_compressed(tmp_path / "x.npz", x)
+    save_file({"x": x}, tmp_path / "shard")
+    (tmp_path / "model.safetensors.index.json").write_text('{"weight_map": {"x": "shard"}}')
+    write_gguf(tmp_path / "x.gguf", {"x": x})
+    for name in "x.npz", "x.gguf", "model.safetensors.index.json", "":
+        assert lazuli("run", "-", tmp_path / name) == "# float32[2]\n5 25\n"
+    (tmp_path / "x.bin").write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert "a Git LFS pointer" in lazuli("run", "-", tmp_path / "x.bin", status=1)
+    assert "a GGUF file" in lazuli("check", tmp_path / "x.gguf", status=1)
+    largest = f"lazuli 1\n%0: uint64[] = constant {2**64 - 1}\noutput %0\n"
+    assert lazuli("run", "-", input=largest.encode()) == f"# uint64[]\n{2**64 - 1}\n"

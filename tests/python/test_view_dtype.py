@@ -118,7 +118,7 @@ def test_programs(tmp_path):
         assert x.tolist() == y.tolist()
 
     halves = lazuli.tensor([0, 0x3C, 0, 0xC0], dtype=lazuli.uint8).view(lazuli.float16)
-    lazuli.save_program(lambda x: (x * halves).view(lazuli.int16), tmp_path / "program", halves.clone())
+    lazuli.save_program(lambda x: (x * halves).view(lazuli.int16), (halves.clone(),), tmp_path / "program")
     assert lazuli.load_program(tmp_path / "program")(halves).tolist() == [0x3C00, 0x4400]
 
 

@@ -164,7 +164,7 @@ static void npy_names_what_is_wrong(void **state) {
     lz_check(lz_load_npy_bytes(ctx, "\x93NUMPY\2\0\xff\xff\xff\xff", 12));
     assert_error(LZ_ERROR_LIMIT, "the limit is 65536");
     lz_check(lz_load_npy_bytes(ctx, "PK\3\4....", 8));
-    assert_error(LZ_ERROR_FORMAT, ".npz");
+    assert_error(LZ_ERROR_FORMAT, "zip archive");
     lz_check(lz_load_npy(ctx, "absent.npy"));
     assert_error(LZ_ERROR_FILE, "absent.npy: cannot read it");
     lz_check(lz_load_npy(ctx, "."));
