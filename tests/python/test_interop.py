@@ -89,8 +89,8 @@ def test_unversioned_capsules_work_once():
 
 
 def test_what_dlpack_cannot_carry_is_refused():
-    with pytest.raises(RuntimeError, match="no dtype has DLPack's code 1 with 32 bits"):
-        lz.from_dlpack(np.zeros(2, np.uint32))
+    with pytest.raises(RuntimeError, match="no dtype has DLPack's code 10 with 8 bits"):
+        lz.from_dlpack(torch.zeros(2, dtype=torch.float8_e4m3fn))
     with pytest.raises(RuntimeError, match="no nested tensors"):
         np.from_dlpack(lz.nested.nested_tensor([lz.ones(2), lz.ones(3)]))
 

@@ -47,7 +47,7 @@ def test_bad_data_is_refused():
     for data in ([[1], [2, 3]], [1, [2]], [[1], 2], [[], [1]], [[1], []], endless):
         with pytest.raises(ValueError):
             lazuli.tensor(data)
-    for data in ("ab", [None], np.zeros(2, "uint16"), np.array([None])):
+    for data in ("ab", [None], np.zeros(2, "longdouble"), np.array([None])):
         with pytest.raises(TypeError):
             lazuli.tensor(data)
     with pytest.raises(OverflowError):
