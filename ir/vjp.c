@@ -2,7 +2,9 @@
 #include "ir/adjoints.h"
 #include "ir/foreign.h"
 #include "ir/recompute.h"
+#include "ir/simplify.h"
 #include "ir/window_adjoints.h"
+#include "ir/writes.h"
 
 static node *contraction_cotangent(builder *b, const site *s, int operand, node *cotangent, double least_copied) {
     contraction c;
@@ -61,17 +63,34 @@ static node *cotangent_of(builder *b, const site *s, int operand, node *cotangen
     }
 }
 
+/* Each read of a few elements may have a merge of its own. That borrows what its operand has gathered so far, and hands
+ * it back when its turn comes, so that a loop of such reads adds into one tensor and not into one each. */
+static void borrow_sum(builder *b, const tape *t, int entry, node **cotangents, bool only_if_written) {
+    const tape_entry *e = &t->entries.items[entry];
+    if (e->node->op != OP_MERGE || cotangents[entry] || !cotangents[e->operands[0]]) return;
+    node *sum = beneath_reshapes(b->symbols, cotangents[e->operands[0]]);
+    if (only_if_written && !is_write(sum)) return;
+    cotangents[entry] = ir_reshape(b, sum, e->node->rank, shape_of(e->node));
+    cotangents[e->operands[0]] = NULL;
+}
+
 static void add_through_gather(builder *b, const tape *t, int entry, const site *s, node **cotangents) {
     int table_entry = t->entries.items[entry].operands[0], axis = (int)attributes_of(s->node)[0];
     const tape_entry *table = &t->entries.items[table_entry];
     node *index = s->operands[1], *cotangent = cotangents[entry];
+    borrow_sum(b, t, table->node->op == OP_VIEW ? table->operands[0] : table_entry, cotangents, false);
     if (table->node->op == OP_VIEW) {
         axis_map map;
         node_map(table->node, &map);
-        int source = table->operands[0];
-        if (add_through_shared_table(b, &cotangents[source], t->entries.items[source].node, &map, index, axis,
-                                     cotangent))
+        node **sum = &cotangents[table->operands[0]];
+        if (add_through_shared_table(b, sum, t->entries.items[table->operands[0]].node, &map, index, axis, cotangent))
             return;
+        if (*sum && is_dense(b->symbols, *sum) && is_dense(b->symbols, table->node) &&
+            map_is_injective(b->symbols, &map)) {
+            node *region = ir_scatter(b, OP_SCATTER_ADD, ir_view(b, *sum, &map), index, cotangent, axis);
+            *sum = ir_update(b, *sum, &map, region);
+            return;
+        }
     }
     node *sums = derivative_or_zeros(b, cotangents[table_entry], table->node);
     cotangents[table_entry] = ir_scatter(b, OP_SCATTER_ADD, sums, index, cotangent, axis);
@@ -91,6 +110,7 @@ void tape_vjp(builder *b, const tape *t, node *const *primals, node **cotangents
             if (e->node->op == OP_VIEW) {
                 axis_map map;
                 node_map(e->node, &map);
+                borrow_sum(b, t, e->operands[k], cotangents, true);
                 add_through_map(b, sum, operand->node, &map, view_cotangent(b, &map, cotangents[i], least_copied));
             } else if (e->node->op == OP_CONTRACT) {
                 derivative_add(b, sum, operand->node, contraction_cotangent(b, &s, k, cotangents[i], least_copied));
