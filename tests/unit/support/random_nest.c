@@ -112,7 +112,9 @@ static element some_leaf(generator *g, axis_set allowed) {
 static bool is_usable(ir_op op, lz_dtype dtype) {
     if (!is_pointwise(op) || !(op_table[op].kinds >> kind_of(dtype) & 1)) return false;
     if (kind_of(dtype) == KIND_COMPLEX) return op_table[op].cost < 16;
-    return op == OP_RANDOM ? dtype == LZ_INT64 : op == OP_COMPLEX ? !is_half(dtype) : op != OP_POW || dtype != LZ_INT64;
+    return op == OP_RANDOM    ? dtype == LZ_INT64
+           : op == OP_COMPLEX ? !is_half(dtype)
+                              : op != OP_POW || (dtype != LZ_INT64 && dtype != LZ_UINT64);
 }
 
 static element some_operation(generator *g) {
@@ -214,8 +216,11 @@ void fill_random(const random_nest *r, int pointer, void *data) {
         case LZ_BOOL: ((uint8_t *)data)[i] = integer & 1; break;
         case LZ_UINT8:
         case LZ_INT8: ((uint8_t *)data)[i] = (uint8_t)integer; break;
+        case LZ_UINT16:
         case LZ_INT16: ((int16_t *)data)[i] = (int16_t)integer; break;
+        case LZ_UINT32:
         case LZ_INT32: ((int32_t *)data)[i] = (int32_t)integer; break;
+        case LZ_UINT64:
         case LZ_INT64: ((int64_t *)data)[i] = integer; break;
         case LZ_FLOAT16: ((uint16_t *)data)[i] = f16_of_f32((float)x); break;
         case LZ_BFLOAT16: ((uint16_t *)data)[i] = bf16_of_f32((float)x); break;
