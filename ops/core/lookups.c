@@ -59,41 +59,50 @@ bool lookup_add(lz_context *ctx, storage *copy, storage *source) {
     return lookup_in(t, copy) || remember(t, &(lookup){copy, source_of(t, source)});
 }
 
-/* Packs a view's elements, but keeps their order and leaves a gap wherever there was one. So `contiguous` and `reshape`
- * copy a lookup just when they would copy the view. */
-static void pack(symbols *s, view_info *view) {
+/* The axis of `view` with the least stride among `axes`. */
+static int innermost(const symbols *s, const view_info *view, axis_set axes) {
+    int inner = NO_AXIS;
+    for (int i = 0; i < view->rank; i++)
+        if (has_axis(axes, i) &&
+            (inner == NO_AXIS || extent_hint(s, view->strides[i]) <= extent_hint(s, view->strides[inner])))
+            inner = i;
+    return inner;
+}
+
+/* Gives the view the strides of its copy. They keep the axes' order, and leave a gap wherever there was one, so that
+ * `contiguous` and `reshape` copy a lookup just when they would copy the view. A gap is a broadcast axis of size 2. */
+static bool lay_out(symbols *s, view_info *view, axis_map *layout) {
+    int sources[2 * LZ_MAX_RANK], count = 0;
     extent stride = extent_of(1), adjacent = extent_of(1);
     view->offset = extent_of(0);
     for (axis_set left = first_axes(view->rank); left;) {
-        int inner = NO_AXIS;
-        for (int i = 0; i < view->rank; i++)
-            if (has_axis(left, i) &&
-                (inner == NO_AXIS || extent_hint(s, view->strides[i]) <= extent_hint(s, view->strides[inner])))
-                inner = i;
-        left &= ~axis_bit(inner);
-        extent size = view->sizes[inner], was = view->strides[inner];
+        int axis = innermost(s, view, left);
+        left &= ~axis_bit(axis);
+        extent size = view->sizes[axis], was = view->strides[axis];
         if (!extent_is(size, 1)) {
-            if (!extent_equal(s, was, adjacent)) stride = extent_add(s, stride, 1);
+            if (!extent_equal(s, was, adjacent)) {
+                sources[count++] = NO_AXIS;
+                stride = extent_mul(s, stride, 2);
+            }
+            sources[count++] = axis;
             adjacent = extent_mul(s, was, size);
         }
-        view->strides[inner] = stride;
+        view->strides[axis] = stride;
         stride = extent_mul(s, stride, size);
     }
+    if (count > LZ_MAX_RANK) return fail(s->failure, LZ_ERROR_LIMIT, LOOKUP " has too many dimensions");
+    *layout = (axis_map){.source_rank = view->rank};
+    while (count--)
+        map_append_axis(layout, sources[count] == NO_AXIS ? extent_of(2) : view->sizes[sources[count]], sources[count],
+                        extent_of(1));
+    return true;
 }
 
 /* What the copy holds, given its parent's present value. */
 static node *gathered(const lookup *l) {
     builder *b = builder_of(&l->parent);
-    symbols *s = b->symbols;
-    const view_info *view = &l->view;
-    node *slice = ir_reshape(b, ir_gather(b, tensor_read(&l->parent), l->index, l->axis), view->rank, view->sizes);
-    if (view_is_contiguous(s, view)) return slice;
-    extent span = extent_of(1);
-    for (int i = 0; i < view->rank; i++)
-        span = extent_add(s, span, extent_mul(s, view->strides[i], extent_sub(s, view->sizes[i], 1)));
-    axis_map map;
-    view_resolve(s, view, 1, &span, &map);
-    return ir_update(b, ir_constant(b, l->parent.dtype, 1, &span, (number){0}), &map, slice);
+    node *slice = ir_gather(b, tensor_read(&l->parent), l->index, l->axis);
+    return ir_view(b, ir_reshape(b, slice, l->view.rank, l->view.sizes), &l->layout);
 }
 
 lz_tensor op_lookup(const tensor *source, const char *name, int axis, node *index) {
@@ -103,10 +112,7 @@ lz_tensor op_lookup(const tensor *source, const char *name, int axis, node *inde
     forget_unused(t);
     lookup l = {NULL, source_of(t, source->storage), index, *source, source->view, axis, ctx->level_count, ctx->epoch};
     drop_dimension(&l.view, axis);
-    if (extent_equal(&ctx->symbols, shape_volume(&ctx->symbols, l.view.rank, l.view.sizes), 0))
-        view_contiguous(&ctx->symbols, &l.view, l.view.rank, l.view.sizes);
-    else
-        pack(&ctx->symbols, &l.view);
+    if (!lay_out(&ctx->symbols, &l.view, &l.layout)) return op_failed(ctx, name);
     node_retain(index);
     lz_tensor result = op_result(ctx, name, gathered(&l), &(result_options){.like = source});
     tensor *made = lz_check(result) ? NULL : op_argument(result);

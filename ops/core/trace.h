@@ -30,6 +30,7 @@ typedef struct lookup {
     view_info view;         /* where the slice lies in the copy */
     int axis, level_count;
     uint64_t epoch;
+    axis_map layout; /* the copy as a view of the slice */
 } lookup;
 
 typedef struct traced_access {

@@ -109,6 +109,7 @@ def test_generated_keys_in_programs(saves, tmp_path):
         program = lazuli.load_program(tmp_path / "f.safetensors") if saves else lazuli.compile(f)
         assert program(x, *tensors_in(lazuli, key)).tolist() == f(expected, *tensors_in(torch, key)).tolist(), seed
         assert whole.tolist() == expected_whole.tolist(), seed
+        assert saves or program.plain_calls == 0, program.plain_reason
 
 
 def test_generated_keys_under_vmap():
@@ -255,12 +256,15 @@ def test_a_write_moves_only_what_it_indexes(how, statement, cache, tmp_path):
         assert counted("bytes_written", lambda: program(*args)) < FEW_BYTES
         f(*expected)
     assert np.array_equal(args[0].numpy(), expected[0].numpy())
+    assert how != "compiled" or program.plain_calls == 0
 
 
 @pytest.mark.parametrize("cache", CACHES)
 def test_a_lookup_moves_only_what_it_indexes(cache):
     x, b, p = CACHES[cache](), lazuli.tensor([0, -1]), lazuli.tensor([9, 3])
     assert counted("bytes_written", lambda: x[b, :, p]) < FEW_BYTES
+    at_positions = lazuli.compile(lambda x, h, d: x[:, h, :9, d] + 1)
+    assert counted("bytes_written", lambda: at_positions(x, b[1], p[0])) < FEW_BYTES
     assert counted("bytes_written", lambda: lazuli.vmap(lambda b, p: x[b, :, p])(b, p)) < FEW_BYTES
     assert (
         counted("bytes_written", lambda: lazuli.func.grad(lambda v: (x[b, :, p] * v).sum())(p * 1.0 @ p.float()))
@@ -299,8 +303,8 @@ def test_one_value_under_a_mask_needs_no_sync():
     def clear(x, i):
         x[i, x[0] > 0] = 0
 
-    lazuli.compile(clear)(x, lazuli.tensor(1))
-    assert x.tolist() == [[0, 1, 2], [7, 0, 0]]
+    (compiled := lazuli.compile(clear))(x, lazuli.tensor(1))
+    assert x.tolist() == [[0, 1, 2], [7, 0, 0]] and compiled.plain_calls == 0
 
 
 def test_a_mask_is_searched_without_sorting():
@@ -316,6 +320,8 @@ ALIASING = [
     "x[i][j] -= 5",
     "x[i, 1:, j] += x[j, :-1, i] * 2",
     "x[i][1:].zero_()",
+    "x[:, :0, i].add_(1)",
+    "x[:, i][1:, ::2].mul_(3)",
     "x[i].t()[j][[0, 2]] = -1",
     "row = x[i]; x.mul_(2); y = row + 1",
     "a, b = x[i], x[j]; a += 1; b *= 2; y = a + b",
@@ -336,7 +342,9 @@ def test_a_slice_at_a_tensor_acts_as_a_view(statement):
         names = {"t": t}
         exec(f"def f(x, i, j): y = x * 1; {statement}; return y", names)
         f, x = compile(names["f"]), t.arange(27.0).view(3, 3, 3)
-        return [(f(x, t.tensor(i), t.tensor(j)).tolist(), x.tolist()) for i, j in [(0, 1), (-1, 2), (1, -3)]]
+        seen = [(f(x, t.tensor(i), t.tensor(j)).tolist(), x.tolist()) for i, j in [(0, 1), (-1, 2), (1, -3)]]
+        assert t is torch or f.plain_calls == 0
+        return seen
 
     assert run(lazuli, lazuli.compile) == run(torch, lambda f: f)
 
