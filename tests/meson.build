@@ -6,6 +6,7 @@ endif
 # Each name is a cmocka program, unit/NAME.c.
 unit_tests = [
     'handles',
+    'indexing',
     'loans',
     'plan_cache',
     'programs',
