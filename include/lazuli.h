@@ -648,6 +648,9 @@ typedef struct lz_program lz_program;
 LZ_API lz_program *lz_compile(lz_context *ctx, lz_function f);
 LZ_API void lz_program_destroy(lz_program *program);
 
+/* Whether ops are now being traced into a program. They are not when a run simply calls its function. */
+LZ_API bool lz_is_tracing(const lz_context *ctx);
+
 /* A sync point. Numbers among `args` may change freely, and integers may serve as positions. Many
  * threads may run one program at once, each with its own context. */
 LZ_API int lz_run(lz_context *ctx, lz_program *program, const lz_tensor *args, int count, lz_tensor *results,

@@ -13,6 +13,10 @@ lz_program *lz_compile(lz_context *ctx, lz_function f) {
     return ctx->programs = program;
 }
 
+bool lz_is_tracing(const lz_context *ctx) {
+    return ctx && ctx->trace;
+}
+
 static void free_variants(lz_context *home, variant **list) {
     for (variant *v; (v = *list);) {
         *list = v->next;

@@ -22,17 +22,17 @@ typedef struct compiled_object {
 
 /* ---- Programs ---- */
 
-/* A program is traced only while it has a recorder. At other times, a run that needs a trace just says so. */
+/* A program is traced only while it has a recorder. At other times, a run that needs its function just says so. */
 typedef struct recordable {
     lz_program *program;
     PyObject *recorder;
-    bool needs_trace;
+    enum { NEEDS_NOTHING, NEEDS_TRACE, NEEDS_PLAIN_CALL } need;
 } recordable;
 
 static int record(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *user) {
     recordable *r = user;
-    r->needs_trace = !r->recorder;
-    return r->recorder ? call_flat(ctx, args, count, results, r->recorder) : -1;
+    r->need = !lz_is_tracing(ctx) ? NEEDS_PLAIN_CALL : r->recorder ? NEEDS_NOTHING : NEEDS_TRACE;
+    return r->need ? -1 : call_flat(ctx, args, count, results, r->recorder);
 }
 
 static void free_recordable(void *r) {
@@ -99,56 +99,65 @@ static PyObject *choose_ending(PyObject *endings, const lz_tensor *results, int 
     return PyTuple_GET_ITEM(PyList_GET_ITEM(endings, index), 0);
 }
 
-static tape_outcome run_program(machine *m, PyObject *variant, PyObject *recorder) {
+/* What came of offering a call to a variant. An answer without a value is an exception. */
+typedef struct answer {
+    enum { MISSED, RETURNED, DECLINED } kind;
+    PyObject *value; /* the result, or why the function must be called plainly */
+} answer;
+
+static answer decline(const char *reason) {
+    return (answer){DECLINED, PyUnicode_FromString(reason)};
+}
+
+/* A bad index or divisor fails the run, which has then changed nothing. The function might have caught that. */
+static answer explain_failed_run(const recordable *r, PyObject *variant) {
+    if (r->need == NEEDS_TRACE) return (answer){MISSED};
+    if (r->need == NEEDS_PLAIN_CALL) return decline("it writes to shared memory that overlaps another of its tensors");
+    raise_failure();
+    bool is_about_values = PyErr_ExceptionMatches(PyExc_IndexError) || PyErr_ExceptionMatches(PyExc_ZeroDivisionError);
+    if (!is_about_values || field(variant, CATCHES_OP_ERRORS) != Py_True) return (answer){RETURNED};
+    PyErr_Clear();
+    return decline("an op failed inside a try");
+}
+
+static answer run_program(machine *m, PyObject *variant, PyObject *recorder) {
     recordable *r = PyCapsule_GetPointer(field(variant, PROGRAM), NULL);
     lz_tensor results[LZ_MAX_RESULTS];
     *r = (recordable){r->program, recorder};
     int count = lz_run(context, r->program, m->inputs.values, m->inputs.count, results, LZ_MAX_RESULTS);
     r->recorder = NULL;
-    if (count < 0 && r->needs_trace) return TAPE_MISSED;
-    PyObject *ending = count < 0 ? raise_failure() : choose_ending(field(variant, ENDINGS), results, count);
+    if (count < 0) return explain_failed_run(r, variant);
+    PyObject *ending = choose_ending(field(variant, ENDINGS), results, count);
     m->results = results;
-    tape_outcome outcome = ending ? run_tape(m, ending) : TAPE_FAILED;
+    if (ending) run_tape(m, ending);
     m->results = NULL;
-    return outcome;
+    return (answer){RETURNED, m->returned};
 }
 
-static bool is_plain(PyObject *variant) {
-    return PyUnicode_CheckExact(field(variant, PROGRAM));
-}
-
-/* A bad index or divisor fails the run, which has then changed nothing. The function may have caught that. */
-static bool might_catch_error(PyObject *variant) {
-    return field(variant, CATCHES_OP_ERRORS) == Py_True &&
-           (PyErr_ExceptionMatches(PyExc_IndexError) || PyErr_ExceptionMatches(PyExc_ZeroDivisionError));
-}
-
-/* `*result` is what the function returns, or for a plain variant its reason. */
-static tape_outcome run_variant(PyObject *variant, PyObject *const *args, Py_ssize_t count, PyObject *recorder,
-                                PyObject **result) {
+static answer run_variant(PyObject *variant, PyObject *const *args, Py_ssize_t count, PyObject *recorder) {
     machine m;
-    tape_outcome outcome = machine_start(&m, args, count) ? check_guards(&m, variant) : TAPE_FAILED;
-    if (outcome == TAPE_DONE && is_plain(variant))
-        m.returned = Py_NewRef(field(variant, PROGRAM));
-    else if (outcome == TAPE_DONE)
-        outcome = run_program(&m, variant, recorder);
-    *result = m.returned;
+    tape_outcome guards = machine_start(&m, args, count) ? check_guards(&m, variant) : TAPE_FAILED;
+    PyObject *program = field(variant, PROGRAM);
+    answer a = {guards == TAPE_MISSED ? MISSED : RETURNED};
+    if (guards == TAPE_DONE)
+        a = PyUnicode_CheckExact(program) ? (answer){DECLINED, Py_NewRef(program)} : run_program(&m, variant, recorder);
     machine_free(&m);
-    return outcome;
+    return a;
 }
 
-/* Returns (True, the result), or if no trace could be made (False, the error or None). A failed run raises. */
+/* Returns ("returned", the result), ("declined", the reason), or where no trace could be made ("refused", the
+ * exception or None). A failed run raises. */
 static PyObject *record_and_run(PyObject *variant, PyObject *args, PyObject *recorder) {
     int64_t traces = lz_counter(context, "traces");
-    PyObject *result, *type, *error, *traceback;
-    tape_outcome outcome = run_variant(variant, &PyTuple_GET_ITEM(args, 0), PyTuple_GET_SIZE(args), recorder, &result);
-    if (outcome == TAPE_DONE) return Py_BuildValue("ON", Py_True, result);
-    if (outcome == TAPE_FAILED && lz_counter(context, "traces") > traces && !might_catch_error(variant)) return NULL;
+    answer a = run_variant(variant, &PyTuple_GET_ITEM(args, 0), PyTuple_GET_SIZE(args), recorder);
+    if (a.value) return Py_BuildValue("sN", a.kind == RETURNED ? "returned" : "declined", a.value);
+    if (a.kind != MISSED && lz_counter(context, "traces") > traces) return NULL;
+    PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
     PyErr_NormalizeException(&type, &error, &traceback);
     Py_XDECREF(type);
     Py_XDECREF(traceback);
-    return Py_BuildValue("ON", Py_False, error ? error : Py_NewRef(Py_None));
+    return Py_BuildValue("sN", "refused", error ? error : Py_NewRef(Py_None));
 }
 
 static void move_forward(PyObject *variants, Py_ssize_t index) {
@@ -184,25 +193,19 @@ static PyObject *compiled_call(PyObject *o, PyObject *const *args, size_t positi
     }
     Py_ssize_t count = PyVectorcall_NARGS(positional) + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
     if (!keywords) keywords = Py_None;
-    tape_outcome outcome = TAPE_MISSED;
-    PyObject *result = NULL, *variants = self->variants;
-    bool is_reason = false;
-    for (Py_ssize_t i = 0; outcome == TAPE_MISSED && i < PyList_GET_SIZE(variants); i++) {
+    answer a = {MISSED};
+    PyObject *variants = self->variants;
+    for (Py_ssize_t i = 0; a.kind == MISSED && i < PyList_GET_SIZE(variants); i++) {
         PyObject *variant = Py_NewRef(PyList_GET_ITEM(variants, i));
-        if (takes_call(variant, count, keywords)) outcome = run_variant(variant, args, count, NULL, &result);
-        is_reason = is_plain(variant);
-        if (i && outcome == TAPE_DONE && !is_reason && i < PyList_GET_SIZE(variants)) move_forward(variants, i);
-        if (outcome == TAPE_FAILED && might_catch_error(variant)) {
-            PyErr_Clear();
-            is_reason = (result = PyUnicode_FromString("an op failed inside a try"));
-        }
+        if (takes_call(variant, count, keywords)) a = run_variant(variant, args, count, NULL);
+        if (i && a.kind == RETURNED && i < PyList_GET_SIZE(variants)) move_forward(variants, i);
         Py_DECREF(variant);
     }
     leave(scope);
-    if (outcome == TAPE_MISSED) return dispatch(self, args, count, keywords);
+    if (a.kind == MISSED) return dispatch(self, args, count, keywords);
     self->runs++;
-    if (result && is_reason) Py_SETREF(result, call_plainly(self, result, args, count, keywords));
-    return result;
+    if (a.kind == DECLINED && a.value) Py_SETREF(a.value, call_plainly(self, a.value, args, count, keywords));
+    return a.value;
 }
 
 static PyObject *compiled_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {

@@ -287,6 +287,20 @@ def test_arrays_are_read_on_each_call():
     compare(make, calls, traces=1)
 
 
+def test_a_write_to_overlapping_arrays_is_made_once():
+    def f(x, y, log):
+        log.append("called")
+        x += 1
+        return y * 2
+
+    def calls(array, log):
+        for start in (4, 2, 2, 4, 2):
+            yield lz.from_numpy(array[:4]), lz.from_numpy(array[start : start + 4]), log
+
+    counted = compare(lambda: (f, np.zeros(8), []), calls)
+    assert (counted.traces, counted.plain_calls) == (1, 3) and "overlaps" in counted.compiled.plain_reason
+
+
 def test_a_replaced_weight_is_not_kept_alive():
     class Weights(np.ndarray):
         pass
@@ -462,7 +476,14 @@ def test_a_saved_programs_numbers_stay_free(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "f", [lambda x, r: x * math.gamma(r), lambda x, r: x * r if r > 0 else x, lambda x, r: x * np.full(4, r)]
+    "f",
+    [
+        lambda x, r: x * math.gamma(r),
+        lambda x, r: x * r if r > 0 else x,
+        lambda x, r: x * np.full(4, r),
+        lambda x, r: x * TABLE.get(2 * r, 9),
+        lambda x, r: x * RATES[int(2 * r)],
+    ],
 )
 def test_a_saved_program_refuses_other_values_of_what_it_could_not_leave_free(f, tmp_path):
     program = saved(f, (vector(), 0.5), tmp_path)

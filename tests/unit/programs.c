@@ -33,6 +33,19 @@ FUNCTION(multiply) {
     return 1;
 }
 
+FUNCTION(note_tracing) {
+    *(bool *)user = lz_is_tracing(ctx);
+    return 0;
+}
+
+TEST(a_function_can_tell_that_it_is_traced) {
+    bool is_tracing = false;
+    compile(note_tracing, &is_tracing);
+    assert_int_equal(try_run(NULL, 0), LZ_OK);
+    assert_true(is_tracing);
+    assert_false(lz_is_tracing(context) || lz_is_tracing(NULL));
+}
+
 TEST(only_new_types_are_traced) {
     compile(multiply, NULL);
     assert_floats(RUN(FLOATS(1, 2), lz_float(context, 3)), 3, 6);
@@ -366,6 +379,7 @@ TEST(other_contexts_bring_their_own_lengths) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         WITH_CONTEXT(only_new_types_are_traced),
+        WITH_CONTEXT(a_function_can_tell_that_it_is_traced),
         WITH_CONTEXT(a_warm_run_on_a_new_position_allocates_nothing),
         WITH_CONTEXT(a_pending_reader_keeps_what_a_run_overwrites),
         WITH_CONTEXT(aliasing_chooses_the_variant),

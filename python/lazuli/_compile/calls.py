@@ -16,7 +16,7 @@ from typing import Any
 
 from lazuli import _native
 from lazuli._compile import containers, frames, objects, operators, tensors
-from lazuli._compile.tape import ABSENT, Untraceable
+from lazuli._compile.tape import ABSENT, Untraceable, constant
 from lazuli._compile.trace import NATIVE_METHODS, OP, Trace
 from lazuli._compile.values import (
     CONTAINERS,
@@ -130,6 +130,8 @@ def _call_method(t: Trace, method: Any, args: Args, kwargs: Kwargs) -> Any:
         return containers.contents(t, objects.attributes(t, receiver)).update(kwargs)
     if method is vars(type)["__repr__"]:
         return repr(receiver.real)
+    if name == "__format__" and type(receiver) is Shadow and not args[1]:
+        return _format_object(t, *args)
     if owner in (str, bytes, int, float, complex, range) or name == "item" and is_scalar(receiver):
         if name == "join":
             args = (receiver, list(args[1]))
@@ -180,7 +182,15 @@ def is_subclass(t: Trace, kind: type, classes: Any) -> bool:
     if not all(type(one) in (type, ABCMeta, EnumMeta) for one in getattr(real, "__args__", None) or [real]):
         if getattr(real, "_is_protocol", False) or getattr(real, "__origin__", None) is None:
             raise Untraceable(f"it asks whether something is a {real!r}")
+    if type(real) is ABCMeta and not issubclass(kind, real):  # it can be registered later
+        return operators.truth(t, t.adopt(t.guards.call(issubclass, constant(kind), constant(real))))
     return issubclass(kind, real)
+
+
+def _isinstance(t: Trace, value: Any, classes: Any, /) -> bool:
+    if _native._lookup(kind_of(value), "__class__") is not vars(object)["__class__"]:
+        raise Untraceable(f"it asks for the class of a {kind_of(value).__name__}, which has its own answer")
+    return is_subclass(t, kind_of(value), classes)
 
 
 def _getattr(t: Trace, value: Any, name: Any, default: Any = ABSENT, /) -> Any:
@@ -198,6 +208,17 @@ def _id(t: Trace, value: Any, /) -> Any:
     if id(value) not in t.origins or is_scalar(value):
         raise Untraceable(f"it takes the id of a new {kind_of(value).__name__}")
     return t.adopt(t.guards.call(id, t.origins[id(value)][1]))
+
+
+def _hash(t: Trace, value: Any, /) -> Any:
+    def check(item: Any) -> None:
+        if not is_scalar(item) and kind_of(item).__hash__ in (object.__hash__, Tensor.__hash__):
+            raise Untraceable(f"it takes the hash of a {kind_of(item).__name__}, which comes from its address")
+        for part in item if issubclass(kind_of(item), tuple) else ():
+            check(part)
+
+    check(value)
+    return t.native(hash, value)
 
 
 def _sum(t: Trace, items: Any, /, start: Any = 0) -> Any:
@@ -238,7 +259,7 @@ _OPERATOR_NAMES = "add sub mul truediv floordiv mod pow matmul and or xor lt le 
 
 _BUILTINS: dict[Any, Callable[..., Any]] = {
     type: lambda t, value, /: t.constant(kind_of(value)),
-    isinstance: lambda t, value, classes, /: is_subclass(t, kind_of(value), classes),
+    isinstance: _isinstance,
     issubclass: lambda t, kind, classes, /: is_subclass(t, kind.real, classes),
     callable: lambda t, value, /: objects.lookup(t, kind_of(value), "__call__") is not ABSENT,
     getattr: _getattr,
@@ -257,7 +278,7 @@ _BUILTINS: dict[Any, Callable[..., Any]] = {
     str: lambda t, value="", /: operators.to_text(t, str, value),
     repr: lambda t, value, /: operators.to_text(t, repr, value),
     format: lambda t, value, spec="", /: operators.to_text(t, format, value, spec),
-    hash: lambda t, value, /: t.native(hash, containers.plain(t, value)),
+    hash: _hash,
     pow: _binary("pow"),
     operator.neg: lambda t, value, /: operators.unary(t, "neg", value),
     operator.getitem: lambda t, owner, key, /: operators.subscript(t, owner, key),

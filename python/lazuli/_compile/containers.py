@@ -19,7 +19,16 @@ from lazuli._native import Tensor
 DICTS = (dict, OrderedDict, defaultdict)
 
 # Native code goes round an override of one of these in some places, and through it in others.
-_PROTOCOL = ("__getitem__", "__setitem__", "__delitem__", "__iter__", "__len__", "__contains__", "keys")
+_PROTOCOL: tuple[str, ...] = (
+    "__getitem__",
+    "__setitem__",
+    "__delitem__",
+    "__iter__",
+    "__len__",
+    "__contains__",
+    "keys",
+)
+_PROTOCOL += ("__int__", "__float__", "__index__", "__round__", "__floor__", "__ceil__", "__trunc__")
 
 # These keep their arguments, or compare them with items, and so must get them as they are.
 _TAKE_ITEMS = frozenset(
@@ -92,7 +101,7 @@ def _is_closed(value: Any) -> bool:
 def get_entry(t: Trace, table: Any, key: Any) -> Any:
     """What a dict holds for `key`, or ABSENT."""
     if _is_closed(table):
-        if type(key) is Free and not table.written:
+        if type(key) is Free and not table.written and t.has_tapes:
             return _read_item(t, table.ref, key.on_tape())
         if ref := _key_ref(t, key := pinned(key)):
             return table.written[key] if key in table.written else _read_item(t, table.ref, ref)
@@ -135,7 +144,7 @@ def _closed_method(t: Trace, shadow: Shadow, name: str, args: tuple[Any, ...]) -
         length = t.adopt(t.guards.call(shadow.base.__len__, ref))
         return t.compute(operator.add, length, len(shadow.appended)) if shadow.appended else length
     if name == "__getitem__" and is_sequence and kind_of(args[0]) is int and not shadow.appended:
-        index = args[0].on_tape() if type(args[0]) is Free else constant(args[0])
+        index = args[0].on_tape() if type(args[0]) is Free and t.has_tapes else constant(pinned(args[0]))
         if -len(ref.value) <= index.value < len(ref.value):
             item = t.guards.call(operator.getitem, ref, index)
             item.is_argument = ref.is_argument

@@ -77,10 +77,10 @@ class Dispatcher:
         variant = _native._rehearse(lambda: self._find_variant(args, keywords))
         reason = variant.program if isinstance(variant.program, str) else None
         if reason is None:
-            has_run, result = _native._run_variant(variant, args, lambda *given: self._record(variant, args, given))
-            if has_run:
+            outcome, result = _native._run_variant(variant, args, lambda *given: self._record(variant, args, given))
+            if outcome != "refused":
                 self._keep(variant)
-                return result
+                return result if outcome == "returned" else compiled._call_plainly(result, args, keywords)
             if not isinstance(result, Untraceable | Exception | None):
                 raise result
             reason = describe(result) if result else "its guards do not hold for the call that they were made from"

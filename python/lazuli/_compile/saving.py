@@ -123,7 +123,7 @@ _DTYPES = {bool: _native.bool, int: _native.int64, float: _native.float64, compl
 
 
 class _SavedTrace(Trace):
-    keeps_numbers_free = True
+    has_tapes = False
 
     def __init__(self) -> None:
         super().__init__(History(), ())

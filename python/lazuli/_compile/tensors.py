@@ -139,7 +139,7 @@ def _is_within(number: Any, least: float, most: float) -> bool:
 def _number(t: Trace, family: str, value: Any, others: tuple[Any, ...]) -> Any:
     if not _is_free_number(value):
         return containers.plain(t, value)
-    if family not in _ARITHMETIC and not t.keeps_numbers_free:
+    if family not in _ARITHMETIC and t.has_tapes:
         dtypes = [o.dtype if type(o) is Tensor else o for o in others if type(o) in (Tensor, _native.dtype)]
         ranges = [_range_of(dtype) for dtype in (*dtypes, _native.float32) if dtype is not _native.bool]
         least, most = max(least for least, _ in ranges), min(most for _, most in ranges)
@@ -154,7 +154,7 @@ def _has_formula(exponent: Any) -> bool:
 
 
 def _exponent(t: Trace, value: Any) -> Any:
-    if _is_free_number(value) and (t.keeps_numbers_free or not t.compute(_has_formula, value)):
+    if _is_free_number(value) and not (t.has_tapes and t.compute(_has_formula, value)):
         return t.operand(value)
     return containers.plain(t, value)
 

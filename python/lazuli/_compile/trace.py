@@ -54,7 +54,7 @@ class History:
 class Trace:
     """Nothing outside a trace is changed by it, so it can be dropped at any point, or made twice."""
 
-    keeps_numbers_free = False  # even where the op could have checked them, or chosen by them
+    has_tapes = True  # a saved program runs without them, so nothing can look at its numbers before it runs
 
     def __init__(self, history: History, arguments: Sequence[Any], stand_ins: Sequence[Tensor] | None = None) -> None:
         """With `stand_ins`, which the library made for the inputs that an earlier pass found, it records a program."""
@@ -257,12 +257,15 @@ class Trace:
         """The object itself, for native code."""
         raise Untraceable(f"it hands a {shadow.kind.__name__} to native code")
 
-    def lend(self, array: Shadow) -> Tensor:
+    def lend(self, array: Shadow) -> Any:
         """A tensor on a NumPy array from outside. Each call makes one, as an input of the program."""
         assert array.ref is not None
-        ref = self.guards.call(_native.from_numpy, array.ref)
-        ref.is_argument = True
-        return self.adopt(ref)
+        ref = self.guards.read(Step.CALL, None, constant(_native.from_numpy), array.ref)
+        if ref.value is None:
+            # The program must not hold a loan of its own, so the second pass makes none.
+            ref.value = _native.from_numpy(array.real) if self.stand_ins is None else None
+            ref.value = self._new_input(ref)
+        return ref.value
 
     # ---- Errors ----
 
