@@ -117,7 +117,8 @@ def everything():
 # In a form, each capital letter after a $ is filled with a random expression of that sort: Tensor, Integer, Float,
 # Number, Condition, String, Object (a layer) or Value.
 FORMS = {
-    "T": """BIASES[1] ; x ; y ; u ; u ; WEIGHT ; SHARED ; $O.weight ; SLOTS.tensor ; state["mean"] ; CACHE[i % 8] ; $O.table
+    "T": """BIASES[1] ; x ; y ; u ; u ; WEIGHT ; SHARED ; $O.weight ; SLOTS.tensor ; state["mean"] ;
+        CACHE[i % 8] ; $O.table
         --- ($T + $N) ; ($N * $T) ; ($N - $T) ; ($T - $T) ; ($T / 4) ; $T.clamp(min=$F) ; $O($T) ; helper($T) ;
         TICK($T) ; helper($T, $N) ; PARTIAL($T) ; METHOD($T) ; Layer.shifted($T, by=$N) ; CACHE[$I % 8] ;
         CACHE[: $I % 8 + 1].sum(0) ; ($T if $C else $T) ; sum(halves($T)) ; sum(Box($T)) ; (Box($T) + $N).item ;
