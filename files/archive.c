@@ -80,8 +80,10 @@ bool archive_check_places(lz_archive *a, uint64_t start, bool must_fill) {
 
 bool entry_array(const entry *e, lz_dtype dtype, stored_array *array, failure *f) {
     *array = (stored_array){.dtype = dtype, .offset = e->offset};
+    failure cause = {0};
     for (size_t i = 0; i < e->rank; i++)
-        if (!array_add_axis(array, e->shape[i], f)) return false;
+        if (!array_add_axis(array, e->shape[i], &cause))
+            return fail(f, cause.status, "'%.100s': %.300s", e->name, cause.message);
     return true;
 }
 

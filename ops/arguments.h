@@ -107,8 +107,8 @@ bool check_kinds(builder *b, lz_dtype dtype, int kinds);
 bool check_same_dtype(const tensor *x, const tensor *y);
 bool check_mask(const tensor *mask);
 
-/* For an op that orders, divides or shifts in `dtype`. PyTorch has none for uint16, uint32 and uint64, so there an
- * operand that would wrap is refused. */
+/* For an op that orders, chooses, divides or shifts in `dtype`. Refuses an operand that would wrap into uint16,
+ * uint32 or uint64, for which PyTorch has few such ops, and a number above int64 that would wrap at all. */
 bool check_unsigned_operands(const tensor *const *tensors, int count, lz_dtype dtype);
 
 /* ---- Layouts. An order lists the axes from outermost to innermost; NULL means row-major. ---- */

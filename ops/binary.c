@@ -262,8 +262,9 @@ lz_tensor lz_where(lz_tensor condition, lz_tensor if_true, lz_tensor if_false) {
     builder *b = in.builder;
     extents shape;
     if (!b || !broadcast_shape(b, in.at, 3, &shape) || !check_mask(in.at[0])) return op_failed(in.context, "where");
+    lz_dtype dtype = result_dtype(in.at + 1, 2);
+    if (!check_unsigned_operands(in.at + 1, 2, dtype)) return op_failed(in.context, "where");
     node *values[3];
-    for (int i = 0; i < 3; i++)
-        values[i] = read_expanded(in.at[i], i ? result_dtype(in.at + 1, 2) : LZ_BOOL, extents_outline(&shape));
+    for (int i = 0; i < 3; i++) values[i] = read_expanded(in.at[i], i ? dtype : LZ_BOOL, extents_outline(&shape));
     return pointwise_result("where", ir_where(b, values[0], values[1], values[2]), in.at, 3, false);
 }

@@ -54,11 +54,15 @@ static bool is_within_range(const tensor *t, lz_dtype dtype) {
            (dtype == LZ_UINT64 || extent_at_most(s, value, (int64_t)greatest_integer(dtype)));
 }
 
+static bool is_wide_unsigned(lz_dtype dtype) {
+    return is_unsigned(dtype) && dtype != LZ_UINT8;
+}
+
 bool check_unsigned_operands(const tensor *const *tensors, int count, lz_dtype dtype) {
-    if (!is_unsigned(dtype) || dtype == LZ_UINT8) return true;
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < count && kind_of(dtype) == KIND_INTEGER; i++) {
         const tensor *t = tensors[i];
-        if (!t || is_within_range(t, dtype)) continue;
+        bool is_above_int64 = t && t->is_number && t->dtype == LZ_UINT64;
+        if (!t || !(is_wide_unsigned(dtype) || is_above_int64) || is_within_range(t, dtype)) continue;
         if (t->is_number)
             return BAD_ARGUMENT(builder_of(t), "the number is outside the range of %s", lz_dtype_name(dtype));
         return BAD_ARGUMENT(builder_of(t), "a 0-d %s may be outside the range of %s; convert one of them",

@@ -45,14 +45,16 @@ static PyObject *open_archive(PyObject *given) {
     return NULL;
 }
 
-/* An entry of a type that Lazuli lacks has an exception of its own, so that a loader can go on to the next. */
+/* An entry whose type or shape Lazuli cannot hold has an exception of its own, so that a loader can go on to the next.
+ */
 static PyObject *read_entry(const argument *a) {
     lz_archive *archive = archive_in(OBJECT(0));
     const char *name = archive ? PyBytes_AsString(OBJECT(1)) : NULL;
     if (!name) return NULL;
     lz_tensor t = (BOOL(2) ? lz_archive_bytes : lz_archive_tensor)(archive, name);
-    if (lz_check(t) == LZ_ERROR_UNSUPPORTED) return PyErr_Format(PyExc_NotImplementedError, "%s", lz_error(context));
-    return wrap(t);
+    lz_status status = lz_check(t);
+    if (status != LZ_ERROR_UNSUPPORTED && status != LZ_ERROR_LIMIT) return wrap(t);
+    return PyErr_Format(PyExc_NotImplementedError, "%s", lz_error(context));
 }
 
 static PyObject *object_of(lz_value value);

@@ -53,6 +53,25 @@ def maps():
 
 
 @case
+def unsigned_integers():
+    for dtype in "uint16", "uint32", "uint64":
+        (a, x), (b, y) = (integers(-(2**63), 2**63, 70, dtype=dtype) for _ in range(2))
+        yield lz.where(x < y, x >> 3, x // ((y >> 2) + 1)), np.where(a < b, a >> 3, a // ((b >> 2) + 1))
+        yield x.float() - x.amax().float(), a.astype("float32") - a.max().astype("float32")
+        yield x.sort().values, np.sort(a)
+
+
+@case
+def views_as_other_dtypes():
+    a, x = integers(0, 2**16, 6, 8, dtype="uint16")
+    yield x.view(lz.float16).T.contiguous().view(lz.uint8) + 1, a.T.copy().view("uint8") + 1
+    yield (x & 0xBFFF).view(lz.float16).float(), (a & 0xBFFF).view("float16").astype("float32")
+    x.view(lz.int32)[:, 1] += 1
+    a.view("int32")[:, 1] += 1
+    yield x, a
+
+
+@case
 def ops_that_widen_where_they_can():
     yield lz.arange(0.5, 9, 0.25), np.arange(0.5, 9, 0.25, dtype="float32")
     yield lz.logspace(0, 2, 5), np.logspace(0, 2, 5, dtype="float32")

@@ -62,8 +62,9 @@ def test_every_8_bit_float_widens_exactly(tmp_path, code, name):
 
 
 def test_an_unsupported_entry_blocks_only_itself(tmp_path):
-    path = write_safetensors(tmp_path / "a", {"tiny": ("F4", [4], b"\1\2"), "plain": ("U8", [1], b"\3")})
-    with pytest.warns(UserWarning, match="1 of 2 tensors were left out.*'tiny' is F4"):
+    entries = {"tiny": ("F4", [4], b"\1\2"), "deep": ("U8", [1] * 17, b"\0"), "plain": ("U8", [1], b"\3")}
+    path = write_safetensors(tmp_path / "a", entries)
+    with pytest.warns(UserWarning, match="2 of 3 tensors were left out.*'tiny' is F4"):
         loaded = lazuli.load_safetensors(path)
     assert_holds(loaded, {"plain": np.array([3], "uint8")})
     with pytest.raises(KeyError, match="is F4, a dtype that Lazuli lacks"):

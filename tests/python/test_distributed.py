@@ -41,6 +41,13 @@ def be_a_rank():
         dist.all_reduce(x, op)
         np.testing.assert_array_equal(x.numpy(), expected)
 
+    for bits in 16, 32, 64:
+        top = 2 ** (bits - 1)
+        for op, expected in {"sum": [top + 6, 0], "max": [top + 1, top], "min": [5, top]}.items():
+            x = lz.tensor([[5, top + 1][rank], top], dtype=getattr(lz, f"uint{bits}"))
+            dist.all_reduce(x, op)
+            assert x.tolist() == expected
+
     stacks = dist.all_gather([lz.tensor(rank), lz.full((1, 2), rank + 0.5), lz.tensor([rank + 7])])
     assert [t.tolist() for t in stacks] == [[0, 1], [[[0.5, 0.5]], [[1.5, 1.5]]], [[7], [8]]]
     x = lz.full((2,), rank + 3)

@@ -79,7 +79,7 @@ def test_reductions_sorting_and_indexing(dtype):
 
 
 def test_compiled_kernels_give_the_same():
-    command = [sys.executable, "-m", "pytest", "-qx", __file__, "-k", "pointwise or casts or reductions"]
+    command = [sys.executable, "-m", "pytest", "-qx", __file__, "-k", "uint64 and (pointwise or casts)"]
     subprocess.run(command, env=os.environ | {"LAZULI_JIT": "always"}, check=True)
 
 
@@ -124,6 +124,11 @@ def test_numbers_above_int64():
     for refused in lambda: lazuli.full((), 2**63, dtype=lazuli.int64), lambda: x.narrow(0, x[0], 1):
         with pytest.raises(RuntimeError, match="does not fit"):
             refused()
+    for refused in lambda: x.long() < 2**63, lambda: lazuli.where(x > 1, large, 1):
+        with pytest.raises(RuntimeError, match="outside the range of int64"):
+            refused()
+    with pytest.raises(IndexError, match="uint64 index"):
+        lazuli.ones(3)[x]
     for refused in lambda: x + 2**64, lambda: x + (-(2**63) - 1), lambda: lazuli.tensor([-1], dtype=lazuli.uint64):
         with pytest.raises(OverflowError):
             refused()

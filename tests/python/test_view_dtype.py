@@ -72,7 +72,7 @@ def test_every_16_bit_float_is_computed_with(dtype):
 
 
 def test_compiled_kernels_give_the_same():
-    command = [sys.executable, "-m", "pytest", "-qx", __file__, "-k", "every_16_bit or fuses or programs"]
+    command = [sys.executable, "-m", "pytest", "-qx", __file__, "-k", "every_16_bit or fuses"]
     subprocess.run(command, env=os.environ | {"LAZULI_JIT": "always"}, check=True)
 
 
