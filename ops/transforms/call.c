@@ -112,20 +112,34 @@ static bool merge_strides(symbols *s, const view_info *view, axis_set joined, ex
     return true;
 }
 
-bool view_outside(const argument *a, const tensor *like, tensor *t) {
-    if (like->is_nested || like->dtype != t->dtype) return false;
-    symbols *s = symbols_of(t);
-    view_info in_memory_order = {.rank = like->view.rank};
-    for (int i = 0; i < like->view.rank; i++) {
-        in_memory_order.sizes[i] = like->view.sizes[a->layout.order[i]];
-        in_memory_order.strides[i] = like->view.strides[a->layout.order[i]];
+/* The view that the fresh storage is a compact copy of, in its order. For real or imaginary parts, it counts those. */
+static view_info in_memory_order(const argument *a, const tensor *like, bool counts_parts) {
+    symbols *s = symbols_of(like);
+    int scale = counts_parts ? 2 : 1;
+    view_info view = {.rank = like->view.rank, .offset = extent_mul(s, like->view.offset, scale)};
+    for (int i = 0; i < view.rank; i++) {
+        view.sizes[i] = like->view.sizes[a->layout.order[i]];
+        view.strides[i] = extent_mul(s, like->view.strides[a->layout.order[i]], scale);
     }
-    axis_map map;
-    extent strides[LZ_MAX_RANK];
-    axis_set joined = view_resolve(s, &t->view, in_memory_order.rank, in_memory_order.sizes, &map);
-    if (!merge_strides(s, &in_memory_order, joined, strides)) return false;
-    map_addresses(s, &map, strides, &t->view);
-    t->view.offset = extent_add(s, t->view.offset, like->view.offset);
+    if (counts_parts) add_dimension(&view, view.rank, extent_of(2), extent_of(1));
+    return view;
+}
+
+bool view_outside(const argument *a, const tensor *like, tensor *t) {
+    symbols *s = symbols_of(t);
+    bool counts_parts = like->dtype != t->dtype;
+    if (counts_parts && (real_dtype(like->dtype) != t->dtype || like->is_conjugated || like->view.rank == LZ_MAX_RANK))
+        return false;
+    view_info outside = in_memory_order(a, like, counts_parts);
+    if (!view_is_contiguous(s, &outside)) {
+        if (like->is_nested) return false;
+        axis_map map;
+        extent strides[LZ_MAX_RANK];
+        if (!merge_strides(s, &outside, view_resolve(s, &t->view, outside.rank, outside.sizes, &map), strides))
+            return false;
+        map_addresses(s, &map, strides, &t->view);
+    }
+    t->view.offset = extent_add(s, t->view.offset, outside.offset);
     t->storage = like->storage;
     t->is_conjugated ^= like->is_conjugated;
     t->is_negated ^= like->is_negated;

@@ -124,3 +124,16 @@ def test_a_loaded_program_sees_the_aliases_of_each_call(tmp_path, saved, run):
         return [loaded(a, b) for _ in range(2)]
 
     agree(program)
+
+
+def test_parts_of_a_complex_argument_and_nested_results_are_views():
+    def program(t, x):
+        z = (x * (1 + 2j))[1:, ::2]
+        t.func.vjp(lambda z: z.imag[1], z)[0].zero_()
+        t.vmap(lambda z: z.real)(z)[2:].add_(1)
+        return [z.real, z.imag]
+
+    agree(program)
+    nested = lz.nested.nested_tensor([lz.ones(2, 2), lz.ones(1, 2)])
+    lz.func.vjp(lambda n: n.transpose(1, 2), nested)[0].add_(1)
+    assert nested.values().tolist() == [[2, 2]] * 3

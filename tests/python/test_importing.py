@@ -37,7 +37,7 @@ def in_records(values):
 
 SHARED = [np.asarray, np.asfortranarray, memoryview, torch.from_numpy, OnlyDlpack, OnlyArray, OnlyInterface]
 COPIED = [unaligned, in_records, lambda a: a.astype(a.dtype.newbyteorder()), lambda a: a[::-1].copy()[::-1]]
-CODES = "bool uint8 int8 int16 int32 int64 float16 float32 float64 complex64 complex128".split()
+CODES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64 complex64 complex128".split()
 
 
 def assert_same(ours, expected):
