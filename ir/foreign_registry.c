@@ -3,6 +3,7 @@
 
 #include "ir/foreign.h"
 #include "ir/scanner.h"
+#include "support/forks.h"
 
 enum { MAX_SIGNATURE_BYTES = 4096, RESULT_PLACE = -1 /* until the operands are counted */ };
 
@@ -131,11 +132,13 @@ static bool take_description(lz_foreign_op *op, failure *f) {
 }
 
 static bool publish(lz_foreign_op *op, failure *f) {
+    forks_postpone();
     pthread_mutex_lock(&writer_lock);
     bool has_room = (op->number = registration_count) < LZ_MAX_FOREIGN_OPS;
     if (has_room) registrations[op->number] = op;
     registration_count += has_room;
     pthread_mutex_unlock(&writer_lock);
+    forks_allow();
     return has_room || fail(f, LZ_ERROR_LIMIT, "a process may register at most %d foreign ops", LZ_MAX_FOREIGN_OPS);
 }
 

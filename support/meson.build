@@ -1,1 +1,1 @@
-sources += files('dtype.c', 'failure.c', 'intervals.c', 'memory.c', 'reasons.c', 'settings.c', 'table.c', 'text.c')
+sources += files('dtype.c', 'failure.c', 'forks.c', 'intervals.c', 'memory.c', 'reasons.c', 'settings.c', 'table.c', 'text.c')
