@@ -286,7 +286,7 @@ static bool read_source(lz_context *ctx, loading *l, source *s, const char *name
 
 static lz_program *load(lz_context *ctx, source *s, const char *name) {
     failure *f = &ctx->failure;
-    if (ctx->trace || ctx->level_count)
+    if (ctx->tracing.trace || ctx->level_count)
         fail(f, LZ_ERROR_ARGUMENT, "a program cannot be loaded inside a traced function");
     lz_scope scope = f->status ? (lz_scope){0} : lz_scope_begin(ctx);
     loading l = {f->status ? NULL : portable_create(ctx), f};

@@ -27,9 +27,8 @@ static void call_rule(lz_context *ctx, lz_function rule, node *const *arguments,
 static void run_rule(builder *b, const lz_foreign_op *op, lz_function rule, node *const *arguments, int count,
                      const node_parts *likes, int result_count, node **results) {
     lz_context *ctx = builder_context(b);
-    traced *fresh = ctx->nodes.fresh;
+    traced *fresh = nodes_begin_nested(ctx);
     jmp_buf *escape = ctx->failure.escape;
-    ctx->nodes.fresh = NULL;
     ctx->failure.escape = NULL;
     ctx->composite_depth++;
     lz_scope scope = lz_scope_begin(ctx);
@@ -39,7 +38,7 @@ static void run_rule(builder *b, const lz_foreign_op *op, lz_function rule, node
     nodes_drop_fresh(ctx);
     lz_scope_end(scope);
     ctx->composite_depth--;
-    ctx->nodes.fresh = fresh;
+    nodes_end_nested(ctx, fresh);
     for (int i = 0; i < result_count; i++) {
         results[i] = node_copy(ctx, held[i]);
         node_release(ctx, held[i]);

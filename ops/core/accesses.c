@@ -21,7 +21,7 @@ static bool add_access(trace *t, const traced_storage *entry, bool is_write, nod
 }
 
 bool accesses_note_use(lz_context *ctx, storage *s) {
-    trace *t = ctx->trace;
+    trace *t = ctx->tracing.trace;
     traced_storage *entry = argument_entry(t, s);
     if (!entry || entry->writes_seen == t->accesses.write_count) return true;
     node *read = node_copy(ctx, s->value);
@@ -33,7 +33,7 @@ bool accesses_note_use(lz_context *ctx, storage *s) {
 
 /* A transform gives its own arguments storages apart, so the order of a write inside one is not known. */
 bool accesses_note_write(lz_context *ctx, const storage *s, node *value) {
-    trace *t = ctx->trace;
+    trace *t = ctx->tracing.trace;
     access_log *log = &t->accesses;
     traced_storage *entry = argument_entry(t, s);
     log->is_incomplete |= ctx->level_count && (entry || s->stands_for);

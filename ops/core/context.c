@@ -125,14 +125,14 @@ static void sweep_symbols(lz_context *ctx) {
 }
 
 void context_tidy(lz_context *ctx) {
-    if (ctx->composite_depth || ctx->level_count || ctx->trace || ctx->failure.status) return;
+    if (ctx->composite_depth || ctx->level_count || ctx->tracing.trace || ctx->failure.status) return;
     if (ctx->symbol_credit < 0) sweep_symbols(ctx);
     return_loans(ctx);
 }
 
 lz_status lz_set_device(lz_context *ctx, const char *name) {
-    if (ctx && ctx->trace) fail(&ctx->failure, LZ_ERROR_UNSUPPORTED, "a compiled program runs on one device");
-    device *d = ctx && !ctx->trace ? device_find(name ? name : "", &ctx->failure) : NULL;
+    if (ctx && ctx->tracing.trace) fail(&ctx->failure, LZ_ERROR_UNSUPPORTED, "a compiled program runs on one device");
+    device *d = ctx && !ctx->tracing.trace ? device_find(name ? name : "", &ctx->failure) : NULL;
     int place = d ? device_number(ctx, d) : 0;
     if (place) {
         ctx->device = place;
@@ -142,17 +142,17 @@ lz_status lz_set_device(lz_context *ctx, const char *name) {
 }
 
 const char *lz_device(lz_context *ctx) {
-    return ctx ? ctx->devices[ctx->device]->executor.device->name : NULL;
+    return ctx ? ctx->devices[default_device(ctx)]->executor.device->name : NULL;
 }
 
 lz_dtype precise_dtype(lz_context *ctx, const node *x, lz_dtype dtype) {
-    device *d = ctx->devices[x ? device_of(ctx, x) : ctx->device]->executor.device;
+    device *d = ctx->devices[x ? device_of(ctx, x) : default_device(ctx)]->executor.device;
     if (real_dtype(dtype) != LZ_FLOAT64 || d->ops->describe(d).has_float64) return dtype;
     return dtype == LZ_FLOAT64 ? LZ_FLOAT32 : LZ_COMPLEX64;
 }
 
 void lz_manual_seed(lz_context *ctx, uint64_t seed) {
-    if (ctx && ctx->trace) {
+    if (ctx && ctx->tracing.trace) {
         trace_reseed(ctx, seed);
     } else if (ctx) {
         ctx->is_seeded = true;
@@ -173,7 +173,7 @@ uint64_t lz_initial_seed(lz_context *ctx) {
 }
 
 bool take_random_counters(lz_context *ctx, extent count, node **seed, node **first) {
-    if (ctx->trace) return trace_random_counters(ctx, count, seed, first);
+    if (ctx->tracing.trace) return trace_random_counters(ctx, count, seed, first);
     *seed = ir_scalar(&ctx->builder, LZ_INT64, 0, NULL, (number){.integer = (int64_t)ctx->seed});
     *first = ir_scalar(&ctx->builder, LZ_INT64, 0, NULL, (number){.integer = (int64_t)ctx->random_counter});
     if (!*seed || !*first) return false;

@@ -91,6 +91,11 @@ typedef struct node_heap {
 
 void nodes_start(lz_context *ctx);
 void nodes_drop_fresh(lz_context *ctx);
+
+/* For a nested piece of work, whose endings must not drop the fresh nodes of the op under way. */
+traced *nodes_begin_nested(lz_context *ctx);
+void nodes_end_nested(lz_context *ctx, traced *outer_fresh);
+
 void nodes_trim(lz_context *ctx);
 void nodes_free(lz_context *ctx);
 
@@ -326,6 +331,15 @@ enum { WATCH_ALIASES = 1, WATCH_ACCESSES = 2 };
 typedef struct trace trace;
 typedef struct run_state run_state;
 
+/* What holds only while a program is traced, and is all zeros otherwise. The rest of the context stays as it was. */
+typedef struct tracing_state {
+    trace *trace;
+    uint64_t epoch;  /* a handle from an earlier one is captured */
+    int first_scope; /* the function cannot end those before it */
+    int device;      /* the default device of the context that runs the program */
+    error_record deferred_error;
+} tracing_state;
+
 struct lz_context {
     union {
         recorder head;
@@ -344,17 +358,17 @@ struct lz_context {
     int slot_count, slot_capacity;
     slot *unused_slots, *scoped_handles;
     open_scope *scopes;
-    int scope_count, scope_capacity, scopes_outside_trace;
+    int scope_count, scope_capacity;
     uint64_t scope_serial;
     storage *unused_storages, due; /* `due` heads a ring */
     buffer *returned_loans;        /* whose owners have yet to be told */
 
     /* A new epoch starts whenever a transform or a trace opens. */
-    uint64_t epoch, trace_epoch, level_epochs[MAX_LEVELS];
+    uint64_t epoch, level_epochs[MAX_LEVELS];
     uint32_t batched_levels;
     struct invocation *innermost_call; /* of the transforms whose functions are running */
     unsigned watches;                  /* who must hear of each use of a tensor */
-    trace *trace;
+    tracing_state tracing;
     int composite_depth;
     const char *composite_name;
 
@@ -413,8 +427,12 @@ void seed_from_system(lz_context *ctx);
 /* The context's number for a device, or 0 on a failure. */
 int device_number(lz_context *ctx, device *d);
 
+static inline int default_device(const lz_context *ctx) {
+    return ctx->tracing.trace ? ctx->tracing.device : ctx->device;
+}
+
 static inline int device_of(const lz_context *ctx, const node *n) {
-    return n->device ? n->device : ctx->device;
+    return n->device ? n->device : default_device(ctx);
 }
 
 /* Whether the environment's settings were understood. If not, that becomes the held failure. */
@@ -442,6 +460,9 @@ void aliases_note_write(lz_context *ctx, const storage *written);
 bool aliases_prepare_use(lz_context *ctx, const storage *s);
 
 /* ---- What the rest needs of compiled programs ---- */
+
+/* Leaves tracing, whether or not the traced function returned. */
+void tracing_end(lz_context *ctx);
 
 /* The tensor that stands in the trace for a handle from before it. */
 tensor *trace_capture(lz_context *ctx, slot *outside);

@@ -76,7 +76,7 @@ lz_tensor op_filled(lz_context *ctx, const char *name, lz_ints shape, lz_dtype d
     if (!ctx || !is_valid_type(ctx, shape, dtype)) return op_failed(ctx, name);
     extent sizes[LZ_MAX_RANK];
     extents_of(shape.count, shape.values, sizes);
-    slot *s = slot_for(ctx, filled(ctx, ctx->device, dtype, shape.count, sizes, fill, user));
+    slot *s = slot_for(ctx, filled(ctx, default_device(ctx), dtype, shape.count, sizes, fill, user));
     return s ? op_finish(ctx, handle_of(s)) : op_failed(ctx, name);
 }
 
@@ -205,7 +205,7 @@ static number number_of(element e, lz_dtype dtype) {
 static bool is_at_hand(const tensor *t, number *value) {
     extent integer;
     if (tensor_known_number(t, value)) return true;
-    if (!t->context->trace) return false;
+    if (!t->context->tracing.trace) return false;
     if (!tensor_known_extent(t, &integer))
         return t->is_number && trace_pin_number(t->context, t->storage->value, value);
     *value = (number){.integer = extent_pin(symbols_of(t), integer)};

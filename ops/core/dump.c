@@ -28,7 +28,7 @@ static void copy_graph(void *state) {
 }
 
 static int place_of_outputs(lz_context *ctx) {
-    int place = ctx->device;
+    int place = default_device(ctx);
     for (const graph_output *o = ctx->sync.outputs; o < ctx->sync.outputs + ctx->sync.output_count; o++) {
         place = device_of(ctx, o->value);
         if (o->value->traits & ctx->batched_levels)
@@ -80,7 +80,7 @@ const char *lz_program_dump(lz_program *program, const lz_tensor *args, int coun
     lz_context *ctx = program ? program->home : NULL;
     if (!ctx) return NULL;
     variant *v = trace_alone(program, args, count);
-    int place = v && v->device ? device_number(ctx, v->device) : ctx->device;
+    int place = v && v->device ? device_number(ctx, v->device) : default_device(ctx);
     text_clear(&ctx->text);
     if (v && stage == LZ_STAGE_GRAPH)
         graph_print(&ctx->text, &v->body.graph);

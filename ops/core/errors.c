@@ -44,8 +44,13 @@ lz_tensor error_take(lz_context *ctx, const char *name) {
     return error;
 }
 
+/* A traced function neither sees nor reports an error that was waiting before it. */
+static error_record *deferred(lz_context *ctx) {
+    return ctx->tracing.trace ? &ctx->tracing.deferred_error : &ctx->deferred_error;
+}
+
 void error_defer(lz_context *ctx, lz_tensor error) {
-    if (!ctx->deferred_error.status) ctx->deferred_error = *record_of(ctx, error.generation);
+    if (!deferred(ctx)->status) *deferred(ctx) = *record_of(ctx, error.generation);
 }
 
 static int notice_for(const lz_context *ctx, uint32_t caller, bool waits_for_sync) {
@@ -79,8 +84,8 @@ void error_notify_sync(lz_context *ctx, uint32_t caller, const failure *cause) {
 
 void lz_set_caller(lz_context *ctx, uint32_t caller) {
     if (!ctx || caller == ctx->caller) return;
-    if (ctx->deferred_error.status) add_notice(ctx, ctx->caller, false, &ctx->deferred_error);
-    ctx->deferred_error.status = LZ_OK;
+    if (deferred(ctx)->status) add_notice(ctx, ctx->caller, false, deferred(ctx));
+    deferred(ctx)->status = LZ_OK;
     ctx->caller = caller;
 }
 
@@ -101,7 +106,7 @@ static bool raise_notice(lz_context *ctx, bool waits_for_sync) {
 }
 
 bool error_raise_deferred(lz_context *ctx) {
-    if (UNLIKELY(ctx->deferred_error.status)) return raise_again(ctx, &ctx->deferred_error);
+    if (UNLIKELY(deferred(ctx)->status)) return raise_again(ctx, deferred(ctx));
     return LIKELY(!ctx->notice_count) || raise_notice(ctx, false);
 }
 
@@ -149,7 +154,7 @@ lz_status lz_check(lz_tensor t) {
 }
 
 lz_status lz_check_writes(lz_context *ctx) {
-    if (ctx && !ctx->deferred_error.status) return LZ_OK;
-    if (ctx) raise_again(ctx, &ctx->deferred_error);
+    if (ctx && !deferred(ctx)->status) return LZ_OK;
+    if (ctx) raise_again(ctx, deferred(ctx));
     return report(ctx, NULL);
 }

@@ -27,7 +27,7 @@ void flatten_storage_for(const tensor *t) {
     lz_context *ctx = t->context;
     storage *s = t->storage;
     node *old = s->value;
-    if (old != s->memory || ctx->trace || loan_of(s) || !is_part_of(t, old)) return;
+    if (old != s->memory || ctx->tracing.trace || loan_of(s) || !is_part_of(t, old)) return;
     extent volume = node_volume(ctx, old);
     if (!sums_over_components(&ctx->symbols, volume)) return;
     volume = extent_of(extent_hint(&ctx->symbols, volume));

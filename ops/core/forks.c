@@ -60,11 +60,7 @@ void context_leave_process(lz_context *ctx) {
 void lz_reclaim(lz_context *ctx) {
     if (!ctx) return;
     ctx->is_abandoned = ctx->is_held_alone = false;
-    ctx->trace = NULL;
-    ctx->trace_epoch = 0;
-    ctx->scopes_outside_trace = 0;
-    ctx->symbols.records_guards = false;
-    ctx->symbols.guard_count = 0;
+    tracing_end(ctx);
     ctx->level_count = ctx->composite_depth = 0;
     ctx->batched_levels = 0;
     ctx->innermost_call = NULL;

@@ -85,7 +85,7 @@ bool traits_are_in_reach(const lz_context *ctx, uint32_t traits, uint64_t epoch)
     if (innermost >= ctx->level_count || (levels && epoch < ctx->level_epochs[innermost]))
         return fail(ctx->builder.failure, LZ_ERROR_ARGUMENT,
                     "a tensor has escaped from the function of a vmap, jvp or grad; return it instead");
-    if (traits & TRAIT_PLACEHOLDER && (!ctx->trace || epoch < ctx->trace_epoch))
+    if (traits & TRAIT_PLACEHOLDER && (!ctx->tracing.trace || epoch < ctx->tracing.epoch))
         return fail(ctx->builder.failure, LZ_ERROR_ARGUMENT,
                     "a tensor has escaped from the function of a compiled program; return it instead");
     return true;
@@ -110,14 +110,14 @@ __attribute__((noinline)) static tensor *unusual_argument(lz_tensor t, slot *s) 
     else if (!s->tensor.storage->value)
         error_pass_on(ctx, s->tensor.storage->error);
     else if (is_in_reach(ctx, s->tensor.storage))
-        return watched(ctx, s->made_in < ctx->trace_epoch ? trace_capture(ctx, s) : &s->tensor);
+        return watched(ctx, s->made_in < ctx->tracing.epoch ? trace_capture(ctx, s) : &s->tensor);
     return NULL;
 }
 
 tensor *op_argument(lz_tensor t) {
     slot *s = live_slot(t);
     const node *value = s && s->tensor.storage ? s->tensor.storage->value : NULL;
-    if (LIKELY(value && !(value->traits & TRAIT_TRANSIENT) && s->made_in >= t.context->trace_epoch &&
+    if (LIKELY(value && !(value->traits & TRAIT_TRANSIENT) && s->made_in >= t.context->tracing.epoch &&
                !t.context->watches))
         return &s->tensor;
     return unusual_argument(t, s);
@@ -151,7 +151,7 @@ void scopes_unwind(lz_context *ctx, int scope_count, const slot *outer_handles) 
 static void end_scope(lz_context *ctx, uint64_t serial) {
     int at = ctx->scope_count - 1;
     while (at >= 0 && ctx->scopes[at].serial > serial) at--;
-    if (at >= ctx->scopes_outside_trace && ctx->scopes[at].serial == serial)
+    if (at >= ctx->tracing.first_scope && ctx->scopes[at].serial == serial)
         scopes_unwind(ctx, at, ctx->scopes[at].outer_handles);
 }
 
@@ -219,7 +219,7 @@ int level_open(lz_context *ctx, level description) {
         fail(&ctx->failure, LZ_ERROR_LIMIT, "transforms may nest at most %d deep", MAX_LEVELS);
         return -1;
     }
-    if (!ctx->trace && !ctx->level_count) ctx->nodes.pending_outside = ctx->nodes.pending;
+    if (!ctx->tracing.trace && !ctx->level_count) ctx->nodes.pending_outside = ctx->nodes.pending;
     ctx->levels[ctx->level_count] = description;
     ctx->level_epochs[ctx->level_count] = ++ctx->epoch;
     ctx->batched_levels |= (uint32_t)description.is_vmap << ctx->level_count;

@@ -9,7 +9,7 @@ static bool has_constant_view(const tensor *t) {
 
 const void *tensor_host_data(const tensor *t) {
     const storage *s = t->storage;
-    bool is_in_memory = s->value == s->memory && s->memory->device == HOST && !t->context->trace;
+    bool is_in_memory = s->value == s->memory && s->memory->device == HOST && !t->context->tracing.trace;
     if (!is_in_memory || t->dtype != s->memory->dtype || t->is_conjugated || t->is_negated || !has_constant_view(t))
         return NULL;
     if (shape_is_empty(t->view.rank, t->view.sizes)) return "";

@@ -28,13 +28,12 @@ static void take_workings(loan_state *to, const loan_state *from) {
 bool interruption_passes(lz_context *ctx) {
     if (lz_clear_interrupt(ctx)) return false;
     failure held = ctx->failure;
-    traced *fresh = ctx->nodes.fresh;
+    traced *fresh = nodes_begin_nested(ctx);
     run_state *run = ctx->run;
     loan_state loans = ctx->loans;
     const char *name = ctx->composite_name;
     int depth = ctx->composite_depth, credit = ctx->symbol_credit;
     ctx->failure = (failure){0};
-    ctx->nodes.fresh = NULL;
     ctx->run = NULL;
     ctx->composite_name = NULL;
     ctx->composite_depth = 0;
@@ -51,8 +50,7 @@ bool interruption_passes(lz_context *ctx) {
     ctx->composite_name = name;
     run_state_free(ctx->run);
     ctx->run = run;
-    nodes_drop_fresh(ctx);
-    ctx->nodes.fresh = fresh;
+    nodes_end_nested(ctx, fresh);
     ctx->failure = held;
     if (resumes) ctx->failure.status = LZ_OK;
     return resumes;

@@ -182,7 +182,8 @@ static slot *lend(lz_context *ctx, char *data, lz_ints shape, lz_ints strides, l
     slot *s = slot_create(ctx, storage_create(ctx, n), dtype);
     if (!s) return NULL;
     view_copy(&s->tensor.view, &view);
-    if (ctx->trace) s->made_in = 0; /* a program reads it on every run, as it does a tensor that it closes over */
+    if (ctx->tracing.trace)
+        s->made_in = 0; /* a program reads it on every run, as it does a tensor that it closes over */
     return s;
 }
 
@@ -233,7 +234,8 @@ static const char *obstacle_to_sharing(const tensor *t) {
     if (t->is_nested) return "is nested";
     if (t->is_number) return "is a number";
     if (t->is_conjugated || t->is_negated) return "is a conjugated or negated view";
-    if (t->context->trace || value->traits & TRAIT_TRANSIENT) return "belongs to a transform or a compiled program";
+    if (t->context->tracing.trace || value->traits & TRAIT_TRANSIENT)
+        return "belongs to a transform or a compiled program";
     return device_of(t->context, value) == HOST ? NULL : "is not on the CPU";
 }
 

@@ -51,11 +51,11 @@ static bool remember(trace *t, const lookup *l) {
 }
 
 storage *lookup_source(lz_context *ctx, storage *s) {
-    return ctx->trace ? source_of(ctx->trace, s) : s;
+    return ctx->tracing.trace ? source_of(ctx->tracing.trace, s) : s;
 }
 
 bool lookup_add(lz_context *ctx, storage *copy, storage *source) {
-    trace *t = ctx->trace;
+    trace *t = ctx->tracing.trace;
     return lookup_in(t, copy) || remember(t, &(lookup){copy, source_of(t, source)});
 }
 
@@ -107,7 +107,7 @@ static node *gathered(const lookup *l) {
 
 lz_tensor op_lookup(const tensor *source, const char *name, int axis, node *index) {
     lz_context *ctx = source->context;
-    trace *t = ctx->trace;
+    trace *t = ctx->tracing.trace;
     if (!index) return op_failed(ctx, name);
     forget_unused(t);
     lookup l = {NULL, source_of(t, source->storage), index, *source, source->view, axis, ctx->level_count, ctx->epoch};
@@ -164,7 +164,7 @@ static bool write_to_parent(lz_context *ctx, const lookup *l, node *value) {
 }
 
 bool trace_write(lz_context *ctx, storage *s, node *value) {
-    trace *t = ctx->trace;
+    trace *t = ctx->tracing.trace;
     const lookup *own = lookup_in(t, s);
     if (own) return write_to_parent(ctx, own, value);
     if (!storage_write(ctx, s, value)) return false;

@@ -15,7 +15,7 @@ static bool refuse_more_nodes(lz_context *ctx) {
 __attribute__((noinline)) static traced *grow_heap(lz_context *ctx, int size_class) {
     node_heap *heap = &ctx->nodes;
     traced *t = NULL;
-    if ((ctx->trace || ctx->level_count) && heap->pending - heap->pending_outside >= MAX_GRAPH_NODES)
+    if ((ctx->tracing.trace || ctx->level_count) && heap->pending - heap->pending_outside >= MAX_GRAPH_NODES)
         return refuse_more_nodes(ctx), NULL;
     if (RESERVE(heap->all, heap->capacity, heap->count + 1))
         t = memory_zeroed(offsetof(traced, node) + body_bytes(size_class));
@@ -106,6 +106,17 @@ void nodes_drop_fresh(lz_context *ctx) {
         ctx->nodes.fresh = t->next;
         if (UNLIKELY(!--t->references)) destroy(ctx, t);
     }
+}
+
+traced *nodes_begin_nested(lz_context *ctx) {
+    traced *outer_fresh = ctx->nodes.fresh;
+    ctx->nodes.fresh = NULL;
+    return outer_fresh;
+}
+
+void nodes_end_nested(lz_context *ctx, traced *outer_fresh) {
+    nodes_drop_fresh(ctx);
+    ctx->nodes.fresh = outer_fresh;
 }
 
 static void free_block(traced *t) {

@@ -14,7 +14,7 @@ lz_program *lz_compile(lz_context *ctx, lz_function f) {
 }
 
 bool lz_is_tracing(const lz_context *ctx) {
-    return ctx && ctx->trace;
+    return ctx && ctx->tracing.trace;
 }
 
 static void free_variants(lz_context *home, variant **list) {
@@ -106,7 +106,7 @@ bool check_arguments(lz_context *ctx, const lz_tensor *args, int count) {
 
 variant *trace_alone(lz_program *program, const lz_tensor *args, int count) {
     lz_context *ctx = program->home;
-    if (ctx->trace || ctx->level_count)
+    if (ctx->tracing.trace || ctx->level_count)
         fail(&ctx->failure, LZ_ERROR_ARGUMENT, "this cannot be done inside a traced function");
     if (ctx->failure.status || !check_arguments(ctx, args, count) || !describe_call(ctx, args, count, false))
         return NULL;
@@ -195,7 +195,8 @@ int lz_run(lz_context *ctx, lz_program *program, const lz_tensor *args, int coun
     else if (capacity < 0 || (capacity && !results))
         fail(f, LZ_ERROR_ARGUMENT, "the results are not a list");
     else if (check_arguments(ctx, args, count))
-        returned = ctx->trace || ctx->level_count ? record_inline(ctx, program, args, count, results, capacity)
-                                                  : run_to_the_end(ctx, program, args, count, results, capacity);
+        returned = ctx->tracing.trace || ctx->level_count
+                       ? record_inline(ctx, program, args, count, results, capacity)
+                       : run_to_the_end(ctx, program, args, count, results, capacity);
     return report(ctx, "run") ? -1 : returned;
 }

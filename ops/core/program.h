@@ -101,7 +101,7 @@ typedef struct variant {
     bool reseeds;
     uint64_t seed;
 
-    bool is_exact, has_general_plan;
+    bool is_exact;
     _Atomic int64_t general_runs_left; /* before it becomes exact */
     int plan_count;
     variant_plan plans[MAX_VARIANT_PLANS];

@@ -105,7 +105,7 @@ static bool run_one_by_one(lz_context *ctx, sync_request *q, int place, bool tak
 }
 
 static bool sync_device(lz_context *ctx, sync_request *q, int place) {
-    bool takes_due = !q->is_narrow && !ctx->trace;
+    bool takes_due = !q->is_narrow && !ctx->tracing.trace;
     if (LIKELY(run_past_faults(ctx, q, place)))
         return !takes_due || !q->asks_for_own || run_one_by_one(ctx, q, place, false);
     if (!takes_due || !lacks_room(ctx)) return false;

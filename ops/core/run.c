@@ -161,6 +161,12 @@ static run_result try_plan(lz_context *ctx, const variant *v, const variant_plan
     return result;
 }
 
+static bool has_general_plan(const variant *v) {
+    for (int i = 0; i < v->plan_count; i++)
+        if (v->plans[i].plan->pattern.generality == ANY_SIZES) return true;
+    return false;
+}
+
 /* Takes over from the variant's key the sizes that the cache has bound. */
 static const variant_plan *adopt_plan(variant *v, cached_plan *p, failure *f) {
     size_t bytes = sizeof(binding) * (size_t)p->pattern.class_count;
@@ -175,10 +181,8 @@ static const variant_plan *adopt_plan(variant *v, cached_plan *p, failure *f) {
         memory_free(v->plans[0].classes);
         memmove(v->plans, v->plans + 1, sizeof *v->plans * (size_t)--v->plan_count);
     }
-    if (p->pattern.generality == ANY_SIZES && !v->has_general_plan) {
-        v->has_general_plan = true;
+    if (p->pattern.generality == ANY_SIZES && !has_general_plan(v))
         v->general_runs_left = runs_repaying_a_plan(p->plan, &v->body.graph) - 1;
-    }
     cached_plan_retain(p);
     v->plans[v->plan_count] = (variant_plan){p, classes};
     return &v->plans[v->plan_count++];
@@ -204,7 +208,7 @@ static run_result run_new_plan(lz_context *ctx, variant *v, device_state *d) {
 }
 
 static outcome run_on_memory(lz_context *ctx, variant *v, int place, bool is_exclusive) {
-    if (v->has_general_plan && --v->general_runs_left < 0) {
+    if (has_general_plan(v) && --v->general_runs_left < 0) {
         if (!is_exclusive) return NEEDS_EXCLUSION;
         variant_drop_plans(v);
         v->is_exact = true;

@@ -87,7 +87,7 @@ bool describe_call(lz_context *ctx, const lz_tensor *args, int count, bool frees
     plan_key *key = &r->signature;
     key_start(key, &ctx->symbols);
     key_add(key, count);
-    key_add(key, (int64_t)(intptr_t)ctx->devices[ctx->device]->executor.device);
+    key_add(key, (int64_t)(intptr_t)ctx->devices[default_device(ctx)]->executor.device);
     for (int i = 0; i < count; i++) {
         tensor *t = op_argument_in(ctx, args[i]);
         if (!t) return false;

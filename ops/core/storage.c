@@ -122,7 +122,7 @@ bool storage_write(lz_context *ctx, storage *s, node *value) {
     if (value == s->value) return true;
     if (UNLIKELY(loan_of(s)) && !admit_write_to_loan(ctx, s, value)) return false;
     if (!(value = storage_claim(ctx, value, s->value->device))) return false;
-    if (UNLIKELY(value->traits & (TRAIT_FALLIBLE | TRAIT_SHARED)) && s->value != s->memory && !ctx->trace) {
+    if (UNLIKELY(value->traits & (TRAIT_FALLIBLE | TRAIT_SHARED)) && s->value != s->memory && !ctx->tracing.trace) {
         if (!RESERVE(s->history, s->history_capacity, s->history_count + 1)) return fail_memory(&ctx->failure);
         node_retain(s->history[s->history_count++] = s->value);
     }

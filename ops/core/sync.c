@@ -48,7 +48,7 @@ static bool add_due_on_the_way(lz_context *ctx) {
 
 static bool add_roots(lz_context *ctx, const sync_request *q, int place) {
     bool leaves_due = q->is_narrow;
-    for (const storage *s = ctx->due.next; s != &ctx->due && !ctx->trace && !q->is_narrow; s = s->next) {
+    for (const storage *s = ctx->due.next; s != &ctx->due && !ctx->tracing.trace && !q->is_narrow; s = s->next) {
         if (s->value->traits & TRAIT_TRANSIENT || device_of(ctx, s->value) != place) continue;
         if (!takes_along(ctx, q, s))
             leaves_due = true;
@@ -110,7 +110,8 @@ static run_result run_cached(lz_context *ctx, device_state *d, reason why, index
     sync_state *s = &ctx->sync;
     graph g = sync_graph(ctx);
     if (!key_of_graph(&s->key, &g, &ctx->failure)) return RUN_FAILED;
-    for (int i = 0; ctx->trace && i < s->key.atom_count; i++) /* the result becomes one of the trace's constants */
+    for (int i = 0; ctx->tracing.trace && i < s->key.atom_count;
+         i++) /* the result becomes one of the trace's constants */
         extent_pin(&ctx->symbols, ctx->symbols.atoms[s->key.atoms[i]].self);
 
     for (cached_plan *p = NULL;;) {
@@ -226,7 +227,7 @@ bool sync_all_or_nothing(lz_context *ctx, storage *const *asked, int count, reas
 }
 
 bool tensor_compute_alone(const tensor *t) {
-    if (!t || !t->storage->is_due || t->context->trace) return t;
+    if (!t || !t->storage->is_due || t->context->tracing.trace) return t;
     return error_raise_deferred(t->context) && sync_alone(t->context, &t->storage, 1, REASON_SYNC_READ);
 }
 
@@ -274,7 +275,7 @@ static bool flush_past_budget(lz_context *ctx) {
 /* Only a fault and lz_interrupt are reported, by the next sync point. Any other failure has lost nothing, and recurs
  * when its work is asked for. */
 lz_tensor sync_flush(lz_context *ctx, lz_tensor result) {
-    if (ctx->composite_depth || ctx->level_count || ctx->trace || result.slot > FIRST_ERROR_SLOT) return result;
+    if (ctx->composite_depth || ctx->level_count || ctx->tracing.trace || result.slot > FIRST_ERROR_SLOT) return result;
     uint32_t latest_error = ctx->latest_error;
     bool is_done;
     if (ctx->is_eager) {

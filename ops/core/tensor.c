@@ -225,7 +225,7 @@ __attribute__((noinline)) static lz_tensor result_with(lz_context *ctx, const ch
     if (is_permuted) value = ir_permute(&ctx->builder, value, options->order);
     if (UNLIKELY(!is_fit_to_hold(value))) {
         const node *like = options->like ? options->like->storage->value : NULL;
-        value = storage_claim(ctx, value, options->is_number ? 0 : like ? device_of(ctx, like) : ctx->device);
+        value = storage_claim(ctx, value, options->is_number ? 0 : like ? device_of(ctx, like) : default_device(ctx));
     }
     slot *s = slot_for(ctx, value);
     if (!s) return op_failed(ctx, name);

@@ -36,7 +36,7 @@ static node *placeholder(node *n, int place) {
 static int add_placeholder(trace *t, storage *outer, int place, lz_dtype dtype, int rank, const extent *shape) {
     node *input = placeholder(ir_input(&t->home->builder, dtype, rank, shape), place);
     traced_storage entry = {storage_create(t->home, input), outer, input};
-    if (entry.inner) entry.inner->made_in = t->home->trace_epoch;
+    if (entry.inner) entry.inner->made_in = t->home->tracing.epoch;
     if (outer) outer->references++;
     return trace_add_storage(t, entry);
 }
@@ -79,7 +79,7 @@ static bool has_symbols(const tensor *t) {
 }
 
 tensor *trace_capture(lz_context *ctx, slot *outside) {
-    trace *t = ctx->trace;
+    trace *t = ctx->tracing.trace;
     const tensor *real = &outside->tensor;
     number known;
     if (tensor_known_number(real, &known)) return &outside->tensor;
@@ -102,7 +102,8 @@ tensor *trace_capture(lz_context *ctx, slot *outside) {
 }
 
 bool trace_pin_number(lz_context *ctx, const node *n, number *value) {
-    for (stand_in *s = ctx->trace->stand_ins; s && s < ctx->trace->stand_ins + ctx->trace->stand_in_count; s++)
+    for (stand_in *s = ctx->tracing.trace->stand_ins;
+         s && s < ctx->tracing.trace->stand_ins + ctx->tracing.trace->stand_in_count; s++)
         if (s->scalar == n) {
             *value = n->value;
             return s->is_pinned = true;
@@ -111,7 +112,7 @@ bool trace_pin_number(lz_context *ctx, const node *n, number *value) {
 }
 
 bool trace_random_counters(lz_context *ctx, extent count, node **seed, node **first) {
-    trace *t = ctx->trace;
+    trace *t = ctx->tracing.trace;
     builder *b = &ctx->builder;
     *first = ir_extent(b, 0, NULL, t->random_words);
     if (t->reseeds) {
@@ -127,9 +128,9 @@ bool trace_random_counters(lz_context *ctx, extent count, node **seed, node **fi
 }
 
 void trace_reseed(lz_context *ctx, uint64_t seed) {
-    ctx->trace->reseeds = true;
-    ctx->trace->new_seed = seed;
-    ctx->trace->random_words = extent_of(0);
+    ctx->tracing.trace->reseeds = true;
+    ctx->tracing.trace->new_seed = seed;
+    ctx->tracing.trace->random_words = extent_of(0);
 }
 
 /* Gives the home an atom for each of the call's, and fills `map` for importing the caller's extents. */
@@ -243,35 +244,33 @@ static void trace_free(trace *t) {
     nodes_drop_fresh(home);
 }
 
+static void tracing_begin(trace *t, int device_id) {
+    lz_context *home = t->home;
+    home->tracing = (tracing_state){t, ++home->epoch, home->scope_count, device_id};
+    home->nodes.pending_outside = home->nodes.pending;
+}
+
+void tracing_end(lz_context *ctx) {
+    ctx->tracing = (tracing_state){0};
+    ctx->symbols.records_guards = false;
+    ctx->symbols.guard_count = 0;
+}
+
 variant *trace_variant(lz_context *ctx, lz_program *program) {
     lz_context *home = program->home;
-    int usual_device = home->device, place = device_number(home, ctx->devices[ctx->device]->executor.device);
-    if (home->trace || home->level_count)
+    int device_id = device_number(home, ctx->devices[ctx->device]->executor.device);
+    if (home->tracing.trace || home->level_count)
         fail(&home->failure, LZ_ERROR_ARGUMENT, "the program must be traced, but its own context is in use");
     if (home->failure.status) return NULL;
-    error_record unreported = home->deferred_error;
-    home->deferred_error.status = LZ_OK;
     trace t = {home, ctx->run, .accesses.is_kept = program->logs_accesses && ctx->run->storage_count > 1};
     arena scratch = {.failure = &home->failure};
-    slot *outer_handles = home->scoped_handles;
-    home->scopes_outside_trace = home->scope_count;
-    home->device = place;
-    home->trace = &t;
-    home->nodes.pending_outside = home->nodes.pending;
-    home->trace_epoch = ++home->epoch;
-
+    const slot *outer_handles = home->scoped_handles;
+    tracing_begin(&t, device_id);
     variant *v = record(&t, ctx, program->function, &scratch);
     if (v) ctx->counts.traces++;
-
     trace_free(&t);
     arena_free(&scratch);
-    scopes_unwind(home, home->scopes_outside_trace, outer_handles);
-    home->scopes_outside_trace = 0;
-    home->trace = NULL;
-    home->trace_epoch = 0;
-    home->symbols.records_guards = false;
-    home->symbols.guard_count = 0;
-    home->device = usual_device;
-    home->deferred_error = unreported;
+    scopes_unwind(home, home->tracing.first_scope, outer_handles);
+    tracing_end(home);
     return v;
 }

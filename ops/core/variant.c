@@ -197,7 +197,6 @@ void variant_drop_plans(variant *v) {
         memory_free(v->plans[i].classes);
     }
     v->plan_count = 0;
-    v->has_general_plan = false;
 }
 
 void variant_free(lz_context *home, variant *v) {

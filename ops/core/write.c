@@ -83,7 +83,7 @@ bool tensor_write(const tensor *t, node *value, bool is_fill) {
     value = apply_signs(t, value);
     if (value) value = next_value(t, value, is_fill);
     return value && !ctx->failure.status &&
-           (UNLIKELY(ctx->trace) ? trace_write : storage_write)(ctx, t->storage, value);
+           (UNLIKELY(ctx->tracing.trace) ? trace_write : storage_write)(ctx, t->storage, value);
 }
 
 static lz_tensor end_write(lz_tensor handle, const char *name, bool is_written) {

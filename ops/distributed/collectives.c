@@ -53,7 +53,7 @@ static parcel *parcel_for(exchange *e, lz_tensor t) {
 /* Checks the call, and hashes all of it that must be the same on every rank. */
 static bool describe(exchange *e, uint64_t *signature) {
     if (e->count < 0 || (e->count && !e->tensors)) return refuse(e, LZ_ERROR_ARGUMENT, "the list is invalid");
-    if (e->context->level_count || e->context->trace)
+    if (e->context->level_count || e->context->tracing.trace)
         return refuse(e, LZ_ERROR_UNSUPPORTED, "a collective cannot run inside a transform or a compiled program");
     if (e->kind == ALL_REDUCE && (e->option < LZ_COMBINE_SUM || e->option > LZ_COMBINE_MIN))
         return refuse(e, LZ_ERROR_ARGUMENT, "the way to combine is not one of lz_combine");

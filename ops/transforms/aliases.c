@@ -130,12 +130,10 @@ bool aliases_prepare_use(lz_context *ctx, const storage *s) {
     bool is_temporary =
         !s->stands_for && !s->memory && s->made_in >= ctx->level_epochs[ctx->innermost_call->tape.level];
     if (is_temporary || ctx->failure.status) return true;
-    traced *of_the_op = ctx->nodes.fresh;
-    ctx->nodes.fresh = NULL;
+    traced *of_the_op = nodes_begin_nested(ctx);
     bool is_done = write_aliases(ctx, s);
     nodes_drop_fresh(ctx);
     is_done = is_done && finish_urgent_writes(ctx) && refresh(ctx->innermost_call, s);
-    nodes_drop_fresh(ctx);
-    ctx->nodes.fresh = of_the_op;
+    nodes_end_nested(ctx, of_the_op);
     return is_done;
 }
