@@ -90,7 +90,7 @@ bool entry_array(const entry *e, lz_dtype dtype, stored_array *array, failure *f
 lz_tensor entry_load_bytes(const entry *e, failure *f) {
     stored_array bytes = {.dtype = LZ_UINT8, .offset = e->offset};
     if (!array_add_axis(&bytes, (int64_t)e->bytes, f)) return LZ_NONE;
-    return array_load(e->home->context, &e->home->source, &bytes, f);
+    return array_load(e->owner->context, &e->owner->source, &bytes, f);
 }
 
 /* ---- Opening ---- */
@@ -214,8 +214,8 @@ static lz_tensor load_entry(lz_archive *a, const char *call, const char *name, b
     const entry *e = archive_entry(a, name);
     if (!name) fail(&f, LZ_ERROR_ARGUMENT, "the name is NULL");
     if (name && !e) fail(&f, LZ_ERROR_ARGUMENT, "it has no tensor named '%.100s'", name);
-    lz_tensor t = e ? e->home->load(e, wants_bytes, &f) : LZ_NONE;
-    return f.status ? file_error_tensor(a->context, call, e ? e->home->path : a->path, &f) : t;
+    lz_tensor t = e ? e->owner->load(e, wants_bytes, &f) : LZ_NONE;
+    return f.status ? file_error_tensor(a->context, call, e ? e->owner->path : a->path, &f) : t;
 }
 
 lz_tensor lz_archive_tensor(lz_archive *archive, const char *name) {

@@ -9,7 +9,7 @@
 
 typedef struct entry {
     const char *name, *type; /* the type as the format spells it */
-    lz_archive *home;        /* whose source holds it: this archive, or a shard */
+    lz_archive *owner;       /* whose source holds it: this archive, or a shard */
     uint64_t offset, bytes;  /* in an .npz, the offset is the member's number */
     size_t rank;
     const int64_t *shape;

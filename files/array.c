@@ -24,7 +24,7 @@ uint64_t array_bytes(const stored_array *a) {
     return bytes;
 }
 
-/* Turns the stored byte order into the host's, or back. */
+/* Turns the stored byte order into this machine's, or back. */
 static void convert_byte_order(uint8_t *data, const stored_array *a) {
     if (a->is_big_endian == HOST_IS_BIG_ENDIAN) return;
     int width = dtype_bytes(real_dtype(a->dtype));

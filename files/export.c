@@ -162,7 +162,7 @@ static bool export_variant(lz_context *ctx, portable *p, const variant *v) {
 }
 
 bool portable_export(portable *p, lz_program *program, const lz_tensor *args, int count) {
-    lz_context *ctx = program->home;
+    lz_context *ctx = program->owner;
     lz_tensor *copies = ARENA_NEW(&p->body.arena, lz_tensor, count);
     for (int i = 0; i < count && !ctx->failure.status; i++) {
         const tensor *t = op_argument_in(ctx, args[i]);

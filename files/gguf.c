@@ -25,14 +25,14 @@ static lz_tensor load_entry(const entry *e, bool wants_bytes, failure *f) {
     if (!type || !(wants_bytes || is_plain || type->unpack))
         fail(f, LZ_ERROR_UNSUPPORTED, "'%.100s' is %s, a GGUF type that Lazuli lacks", e->name, e->type);
     if (!type || f->status || !entry_array(e, type->dtype, &a, f)) return LZ_NONE;
-    lz_context *ctx = e->home->context;
-    if (is_plain && !wants_bytes) return array_load(ctx, &e->home->source, &a, f);
+    lz_context *ctx = e->owner->context;
+    if (is_plain && !wants_bytes) return array_load(ctx, &e->owner->source, &a, f);
 
     if (!a.rank) a.shape[a.rank++] = 1;
     a.dtype = LZ_UINT8;
     a.shape[a.rank - 1] = a.shape[a.rank - 1] / type->elements * type->bytes;
     lz_scope scope = lz_scope_begin(ctx);
-    lz_tensor bytes = array_load(ctx, &e->home->source, &a, f);
+    lz_tensor bytes = array_load(ctx, &e->owner->source, &a, f);
     if (!f->status) return lz_scope_return(scope, wants_bytes ? bytes : lz_dequantize_blocks(bytes, e->type));
     lz_scope_end(scope);
     return LZ_NONE;
@@ -155,7 +155,7 @@ static uint64_t read_shape(reader *r, entry *e) {
 
 /* Its offset still counts from the start of the data. */
 static entry read_entry(reader *r, uint64_t alignment) {
-    entry e = {read_name(r), .home = r->archive};
+    entry e = {read_name(r), .owner = r->archive};
     uint64_t elements = read_shape(r, &e), code = read_unsigned(r, 4);
     e.offset = read_unsigned(r, 8);
     if (e.offset % alignment || e.offset > INT64_MAX / 2)

@@ -64,7 +64,7 @@ static bool fail_zip(npz *z, zip_error_t *error, failure *f) {
 /* ---- A member, as a source ---- */
 
 typedef struct member {
-    npz *home;
+    npz *owner;
     uint64_t number, size, position;
     zip_file_t *file;
 } member;
@@ -72,7 +72,7 @@ typedef struct member {
 static bool read_onwards(member *m, char *to, uint64_t bytes, failure *f) {
     for (uint64_t done = 0; done < bytes;) {
         zip_int64_t count = zip_fread(m->file, to + done, bytes - done);
-        if (count < 0) return fail_zip(m->home, zip_file_get_error(m->file), f);
+        if (count < 0) return fail_zip(m->owner, zip_file_get_error(m->file), f);
         if (count == 0) return fail(f, LZ_ERROR_FORMAT, "it is a damaged zip archive: a member is cut short");
         done += (uint64_t)count;
     }
@@ -89,8 +89,8 @@ static void close_member(member *m) {
 /* Compressed data can only be read in order, so going back starts again. Only the header is read twice. */
 static bool move_to(member *m, uint64_t offset, failure *f) {
     if (offset < m->position) close_member(m);
-    if (!m->file && !(m->file = zip_fopen_index(m->home->zip, m->number, 0)))
-        return fail_zip(m->home, zip_get_error(m->home->zip), f);
+    if (!m->file && !(m->file = zip_fopen_index(m->owner->zip, m->number, 0)))
+        return fail_zip(m->owner, zip_get_error(m->owner->zip), f);
     char skipped[SKIPPED_BYTES];
     while (m->position < offset)
         if (!read_onwards(m, skipped, (uint64_t)smaller((int64_t)(offset - m->position), sizeof skipped), f))
@@ -106,20 +106,20 @@ static bool read_member(void *user, uint64_t offset, void *to, size_t bytes, fai
 static bool check_member(member *m, failure *f) {
     if (!move_to(m, m->size, f)) return false;
     zip_int64_t count = zip_fread(m->file, &(char){0}, 1);
-    if (count < 0) return fail_zip(m->home, zip_file_get_error(m->file), f);
+    if (count < 0) return fail_zip(m->owner, zip_file_get_error(m->file), f);
     return !count || fail(f, LZ_ERROR_FORMAT, "it is a damaged zip archive: a member is longer than it says");
 }
 
 /* ---- Entries ---- */
 
 static lz_tensor load_member(const entry *e, bool wants_bytes, failure *f) {
-    member m = {e->home->npz, e->offset, e->bytes};
+    member m = {e->owner->npz, e->offset, e->bytes};
     source s = {.descriptor = -1, .size = e->bytes, .read = read_member, .user = &m};
     stored_array array = {0};
     failure cause = {0};
     zip_stat_t about;
-    if (zip_stat_index(m.home->zip, m.number, 0, &about))
-        fail_zip(m.home, zip_get_error(m.home->zip), &cause);
+    if (zip_stat_index(m.owner->zip, m.number, 0, &about))
+        fail_zip(m.owner, zip_get_error(m.owner->zip), &cause);
     else if (about.encryption_method != ZIP_EM_NONE)
         fail(&cause, LZ_ERROR_UNSUPPORTED, "it is encrypted");
     else if (about.comp_method != ZIP_CM_STORE && about.comp_method != ZIP_CM_DEFLATE)
@@ -131,8 +131,8 @@ static lz_tensor load_member(const entry *e, bool wants_bytes, failure *f) {
     else
         npy_read_header(&s, &array, &cause);
 
-    lz_scope scope = lz_scope_begin(e->home->context);
-    lz_tensor t = cause.status ? LZ_NONE : array_load(e->home->context, &s, &array, &cause);
+    lz_scope scope = lz_scope_begin(e->owner->context);
+    lz_tensor t = cause.status ? LZ_NONE : array_load(e->owner->context, &s, &array, &cause);
     bool is_whole = !cause.status && check_member(&m, &cause);
     close_member(&m);
     if (is_whole) return lz_scope_return(scope, t);

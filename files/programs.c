@@ -88,7 +88,7 @@ static void write_program(lz_context *ctx, portable *p, const char *path) {
 }
 
 lz_status lz_program_save(lz_program *program, const lz_tensor *args, int count, const char *path) {
-    lz_context *ctx = program ? program->home : NULL;
+    lz_context *ctx = program ? program->owner : NULL;
     if (!ctx) return LZ_ERROR_ARGUMENT;
     lz_scope scope = lz_scope_begin(ctx);
     portable *p = check_arguments(ctx, args, count) ? portable_create(ctx) : NULL;
@@ -320,12 +320,12 @@ lz_program *lz_program_load_bytes(lz_context *ctx, const void *data, size_t byte
 
 static const portable *portable_of(const lz_program *program) {
     if (program->function.call == portable_replay) return program->function.user;
-    fail(&program->home->failure, LZ_ERROR_ARGUMENT, "the program was compiled, not loaded");
+    fail(&program->owner->failure, LZ_ERROR_ARGUMENT, "the program was compiled, not loaded");
     return NULL;
 }
 
 const char *lz_program_text(lz_program *program) {
-    lz_context *ctx = program ? program->home : NULL;
+    lz_context *ctx = program ? program->owner : NULL;
     if (!ctx) return NULL;
     const portable *p = portable_of(program);
     text_clear(&ctx->text);
@@ -346,7 +346,7 @@ static lz_tensor example_of(lz_context *ctx, const portable *p, port a, extent *
 }
 
 int lz_program_examples(lz_program *program, lz_tensor *args, int capacity) {
-    lz_context *ctx = program ? program->home : NULL;
+    lz_context *ctx = program ? program->owner : NULL;
     if (!ctx) return -1;
     failure *f = &ctx->failure;
     const portable *p = portable_of(program);

@@ -242,7 +242,7 @@ static bool follow_accesses(replay *r, int alias) {
         if (!a->is_write) r->targets[a->node] = r->args[a->argument];
         if (!replay_nodes(&r->base, a->node + 1)) return false;
         if (a->is_write &&
-            !(write_node(r, r->args[a->argument], p->body.graph.nodes[a->node]) && finish_urgent_writes(r->context)))
+            !(write_node(r, r->args[a->argument], p->body.graph.nodes[a->node]) && finish_immediate_writes(r->context)))
             return false;
     }
     return true;

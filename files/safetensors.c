@@ -33,7 +33,7 @@ static bool describe_entry(const entry *e, stored_array *a, failure *f) {
 static lz_tensor load_entry(const entry *e, bool wants_bytes, failure *f) {
     if (wants_bytes) return entry_load_bytes(e, f);
     stored_array a;
-    return describe_entry(e, &a, f) ? array_load(e->home->context, &e->home->source, &a, f) : LZ_NONE;
+    return describe_entry(e, &a, f) ? array_load(e->owner->context, &e->owner->source, &a, f) : LZ_NONE;
 }
 
 static bool read_shape(lz_archive *a, const json_t *list, entry *e) {

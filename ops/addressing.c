@@ -31,15 +31,15 @@ static void sort_by_spacing(const tensor *t, axis_order order) {
 }
 
 static axis_set with_axes_between(const tensor *t, const int *order, axis_set indexed) {
-    axis_set merged = indexed, passed = 0;
+    axis_set merged = indexed, between = 0;
     bool is_inside = false;
     for (int k = 0; k < t->view.rank; k++) {
         if (!spacing(t, order[k])) continue;
         if (has_axis(indexed, order[k])) {
-            merged |= passed;
+            merged |= between;
             is_inside = true;
         } else if (is_inside) {
-            passed |= axis_bit(order[k]);
+            between |= axis_bit(order[k]);
         }
     }
     return merged;

@@ -50,7 +50,7 @@ lz_tensor lz_from_dlpack_with(lz_context *ctx, DLManagedTensorVersioned *m, int 
                                is_read_only ? flags : flags & ~if_read_only, give_back, m);
     bool is_taken = !lz_check(t);
     if (is_taken && must_copy && lz_end_loan(t)) {
-        error_pass_on(ctx, (lz_tensor){ctx, FIRST_ERROR_SLOT + lz_error_status(ctx), ctx->latest_error});
+        error_propagate(ctx, (lz_tensor){ctx, FIRST_ERROR_SLOT + lz_error_status(ctx), ctx->latest_error});
         t = op_failed(ctx, NULL);
     }
     t = composite_end(c, t);

@@ -1,4 +1,4 @@
-/* Registering the host's C functions, recording calls to them, and running the host's rules for them. */
+/* Registering the user's C functions, recording calls to them, and running the user's rules for them. */
 #include "ir/foreign.h"
 
 #include "ops/arguments.h"
@@ -8,10 +8,11 @@
 static void call_rule(lz_context *ctx, lz_function rule, node *const *arguments, int count, const node_parts *likes,
                       int result_count, node **results) {
     builder *b = &ctx->builder;
-    lz_tensor passed[2 * MAX_OPERANDS + 1], *given = memory_allocate(sizeof *given * LZ_MAX_RESULTS);
+    lz_tensor rule_args[2 * MAX_OPERANDS + 1], *given = memory_allocate(sizeof *given * LZ_MAX_RESULTS);
     bool is_well = given || fail_memory(b->failure);
-    for (int i = 0; is_well && i < count; i++) is_well = op_argument(passed[i] = plain_result(ctx, NULL, arguments[i]));
-    int given_count = is_well ? call_function(ctx, rule, passed, count, given) : -1;
+    for (int i = 0; is_well && i < count; i++)
+        is_well = op_argument(rule_args[i] = plain_result(ctx, NULL, arguments[i]));
+    int given_count = is_well ? call_function(ctx, rule, rule_args, count, given) : -1;
     if (given_count >= 0 && given_count != result_count)
         fail(b->failure, LZ_ERROR_ARGUMENT, "it gave %d results, not %d", given_count, result_count);
     for (int i = 0; i < given_count && !b->failure->status; i++) {

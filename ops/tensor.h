@@ -103,7 +103,7 @@ bool needs_lookup(const tensor *position);
 /* For an op that addresses a tensor's storage, which a lookup does not share. */
 bool check_not_lookup(const tensor *t);
 
-/* Computes a kept tensor, and of the other work that is due only what that passes through. */
+/* Computes a kept tensor, and of the sync roots only those that it depends on. */
 bool tensor_compute_alone(const tensor *t);
 
 /* Its first element, if its values are in host memory as they stand and its view is constant; otherwise NULL. */

@@ -14,7 +14,7 @@ static traced_storage *argument_entry(const trace *t, const storage *s) {
 static bool add_access(trace *t, const traced_storage *entry, bool is_write, node *value) {
     access_log *log = &t->accesses;
     if (!value) return false;
-    if (!RESERVE(log->items, log->capacity, log->count + 1)) return fail_memory(&t->home->failure);
+    if (!RESERVE(log->items, log->capacity, log->count + 1)) return fail_memory(&t->owner->failure);
     node_retain(value);
     log->items[log->count++] = (traced_access){is_write, t->call->forms[entry - t->storages].first_argument, value};
     return true;
@@ -36,7 +36,7 @@ bool accesses_note_write(lz_context *ctx, const storage *s, node *value) {
     trace *t = ctx->tracing.trace;
     access_log *log = &t->accesses;
     traced_storage *entry = argument_entry(t, s);
-    log->is_incomplete |= ctx->level_count && (entry || s->stands_for);
+    log->is_incomplete |= ctx->level_count && (entry || s->outer_storage);
     if (!entry) return true;
     bool follows_own_write =
         entry->is_written && entry->writes_seen == log->write_count && log->items[log->count - 1].is_write;
@@ -47,6 +47,6 @@ bool accesses_note_write(lz_context *ctx, const storage *s, node *value) {
 }
 
 void accesses_free(trace *t) {
-    for (int i = 0; i < t->accesses.count; i++) node_release(t->home, t->accesses.items[i].value);
+    for (int i = 0; i < t->accesses.count; i++) node_release(t->owner, t->accesses.items[i].value);
     memory_free(t->accesses.items);
 }

@@ -55,7 +55,7 @@ lz_context *lz_context_create(void) {
         return NULL;
     }
     ctx->symbols.failure = &ctx->failure;
-    ctx->due.next = ctx->due.previous = &ctx->due;
+    ctx->sync_roots.next = ctx->sync_roots.previous = &ctx->sync_roots;
     ctx->journal.label = &ctx->label;
     nodes_start(ctx);
     seed_from_system(ctx);
@@ -73,7 +73,7 @@ static void return_loans(lz_context *ctx) {
 }
 
 static bool has_lent_writes(const lz_context *ctx) {
-    for (const storage *s = ctx->due.next; s != &ctx->due; s = s->next)
+    for (const storage *s = ctx->sync_roots.next; s != &ctx->sync_roots; s = s->next)
         if (is_lent(s)) return true;
     return false;
 }
@@ -133,9 +133,9 @@ void context_tidy(lz_context *ctx) {
 lz_status lz_set_device(lz_context *ctx, const char *name) {
     if (ctx && ctx->tracing.trace) fail(&ctx->failure, LZ_ERROR_UNSUPPORTED, "a compiled program runs on one device");
     device *d = ctx && !ctx->tracing.trace ? device_find(name ? name : "", &ctx->failure) : NULL;
-    int place = d ? device_number(ctx, d) : 0;
-    if (place) {
-        ctx->device = place;
+    int device_id = d ? device_number(ctx, d) : 0;
+    if (device_id) {
+        ctx->device = device_id;
         ctx->bad_device.status = LZ_OK;
     }
     return report(ctx, "set_device");

@@ -34,7 +34,7 @@ enum { FIRST_ERROR_SLOT = INT32_MAX - 64, REMEMBERED_ERRORS = 32, MAX_NOTICES = 
 lz_tensor error_take(lz_context *ctx, const char *name);
 
 /* Makes an error tensor's error the held failure, unless there is one. Returns false. */
-bool error_pass_on(lz_context *ctx, lz_tensor error);
+bool error_propagate(lz_context *ctx, lz_tensor error);
 
 /* Leaves an op's error for the next sync point or lz_check_writes to report, unless one is waiting. */
 void error_defer(lz_context *ctx, lz_tensor error);
@@ -61,10 +61,10 @@ typedef struct traced {
     uint32_t references;
     int32_t output; /* its place among a sync's outputs; good if that list agrees */
     uint8_t size_class;
-    bool was_passed;  /* a sync computed it without keeping it */
-    bool is_poisoned; /* it depends on a check that failed */
-    uint8_t standing; /* see recovery.h */
-    uint32_t caller;  /* who made it */
+    bool was_computed; /* a sync computed it without keeping it */
+    bool is_poisoned;  /* it depends on a check that failed */
+    uint8_t standing;  /* see recovery.h */
+    uint32_t caller;   /* who made it */
     storage *holder;
     struct traced *next; /* in the fresh list, a free list or the list being released */
     union {
@@ -103,12 +103,12 @@ void nodes_free(lz_context *ctx);
 node *node_copy(lz_context *ctx, node *x);
 
 /* A new input with memory of undefined content. */
-node *node_with_memory(lz_context *ctx, int place, lz_dtype dtype, int rank, const extent *shape);
+node *node_with_memory(lz_context *ctx, int device_id, lz_dtype dtype, int rank, const extent *shape);
 extent node_volume(lz_context *ctx, const node *n);
 int64_t node_bytes(lz_context *ctx, const node *n);
 
 /* These change a node in place, so that everything that refers to it follows. */
-void node_become_input(lz_context *ctx, node *n, int place, buffer *b);
+void node_become_input(lz_context *ctx, node *n, int device_id, buffer *b);
 buffer *node_take_buffer(lz_context *ctx, node *input);
 void node_become_copy(node *emptied_input, node *of);
 
@@ -117,12 +117,12 @@ typedef struct walk {
     node **nodes;
     struct walk_frame *stack;
     int count, capacity, stack_capacity;
-    bool met_passed;
+    bool met_computed;
 } walk;
 
 static inline void walk_start(walk *w) {
     w->count = 0;
-    w->met_passed = false;
+    w->met_computed = false;
 }
 
 static inline bool walk_has(const walk *w, const node *n) {
@@ -138,16 +138,16 @@ struct storage {
     node *memory; /* the input whose buffer it owns, or NULL; the same as `value` unless a write is pending */
     uint32_t references, kept_handles;
     uint64_t made_in, set_in; /* epochs */
-    bool is_number, is_due, was_passed;
+    bool is_number, is_sync_root, was_computed;
     int argument;             /* its index among a call's argument storages or a trace's results; good if they agree */
-    int stand_in;             /* while a program is traced: its place among the trace's inputs; good if they agree */
-    storage *previous, *next; /* among the due; `next` also links the unused */
+    int trace_index;          /* while a program is traced: its place among the trace's inputs; good if they agree */
+    storage *previous, *next; /* among the sync roots; `next` also links the unused */
     node **history;           /* the values that it had before each write that may yet fail */
     int history_count, history_capacity;
     lz_tensor error;
-    bool is_urgent;
-    storage *next_urgent;
-    storage *stands_for; /* for a transformed argument, while its function runs: the caller's storage */
+    bool is_immediate;
+    storage *next_immediate;
+    storage *outer_storage; /* for a transformed argument, while its function runs: the caller's storage */
 };
 
 /* A storage with one reference, for a node that no other storage holds. */
@@ -155,8 +155,8 @@ storage *storage_create(lz_context *ctx, node *value);
 void storage_release(lz_context *ctx, storage *s);
 void storages_free(lz_context *ctx);
 
-/* `value` or a copy of it, such that a storage may hold it, and on `place` unless it has one. */
-node *storage_claim(lz_context *ctx, node *value, int place);
+/* `value` or a copy of it, such that a storage may hold it, and on `device_id` unless it has one. */
+node *storage_claim(lz_context *ctx, node *value, int device_id);
 
 bool storage_write(lz_context *ctx, storage *s, node *value);
 
@@ -167,16 +167,17 @@ void storage_set_value(lz_context *ctx, storage *s, node *value);
 void storage_move_memory(lz_context *ctx, storage *s, node *input);
 
 /* Counts the buffer of an input that only pending work holds from now on. */
-void note_orphan(lz_context *ctx, const node *input);
+void count_pending_bytes(lz_context *ctx, const node *input);
 
 /* Follows the storage's node having become an input. */
-void storage_settle(lz_context *ctx, storage *s);
+void storage_materialize(lz_context *ctx, storage *s);
 
 /* Goes back to the last value that is not poisoned, or becomes `error` if there is none. */
 bool storage_roll_back(lz_context *ctx, storage *s, lz_tensor error);
 
-/* Puts it on the list of storages that every sync computes, or takes it off. */
-void storage_update_due(lz_context *ctx, storage *s);
+/* A sync root is a storage that every sync computes: a kept one, or one in memory with a pending write. This puts
+ * `s` on their list, or takes it off. */
+void storage_update_sync_root(lz_context *ctx, storage *s);
 
 static inline bool is_pending(const storage *s) {
     return s->value->op != OP_INPUT;
@@ -194,7 +195,7 @@ static inline bool is_lent(const storage *s) {
 
 typedef struct loan_state {
     interval *addresses; /* of every loan */
-    storage *urgent;     /* those that may have work which must be done before the op returns; some may have died */
+    storage *immediate;  /* those that may have work which must be done before the op returns; some may have died */
     struct snapshot {
         const struct loan *loan;
         node *copy; /* with a reference */
@@ -204,11 +205,11 @@ typedef struct loan_state {
     int snapshot_count, snapshot_capacity, asked_capacity;
 } loan_state;
 
-/* Does the urgent work, and returns the op's result, or its error if that fails. */
-lz_tensor finish_urgent(lz_context *ctx, lz_tensor result);
+/* Does the immediate work, and returns the op's result, or its error if that fails. */
+lz_tensor finish_immediate(lz_context *ctx, lz_tensor result);
 
 /* Only the writes. It ends the life of fresh nodes. */
-bool finish_urgent_writes(lz_context *ctx);
+bool finish_immediate_writes(lz_context *ctx);
 
 /* Makes retained `values`, of which some may be NULL, independent of later changes to the lent memory that they read,
  * or only to that which is shared. It may sync, and ends the life of fresh nodes. */
@@ -222,7 +223,7 @@ typedef struct slot {
     uint32_t index, generation;
     uint32_t keeps;
     bool is_in_scope;
-    int stand_in; /* as in a storage, but among the trace's captured handles */
+    int trace_index; /* as in a storage, but among the trace's captured handles */
     uint64_t made_in;
     storage *shared;   /* whose memory lz_share has handed out for as long as this lives; with a reference */
     struct slot *next; /* in its scope, or among the unused */
@@ -274,11 +275,11 @@ typedef struct sync_state {
     int output_capacity, restoration_capacity, use_capacity, input_capacity, memory_capacity, scalar_capacity;
 } sync_state;
 
-/* Computes `asked` and everything that is due, but fails only for `asked`: see recovery.h. No asked storage may hold
+/* Computes `asked` and every sync root, but fails only for `asked`: see recovery.h. No asked storage may hold
  * a batched value or a placeholder. */
 bool sync_storages(lz_context *ctx, storage *const *asked, int count, reason why);
 
-/* Computes `asked`, and of what is due only what that passes through. */
+/* Computes `asked`, and of the sync roots only those that it depends on. */
 bool sync_alone(lz_context *ctx, storage *const *asked, int count, reason why);
 
 /* The same in one run. If that fails, nothing has been computed or taken back. */
@@ -304,7 +305,7 @@ static inline bool is_output(const sync_state *s, const node *n) {
 }
 
 /* Adds the outputs that pending nodes outside the sync call for. */
-bool provide_for_survivors(lz_context *ctx);
+bool preserve_live_values(lz_context *ctx);
 
 /* The node of `g` that failed in its run. */
 node *failed_check(const graph *g, const index_fault *fault);
@@ -323,7 +324,7 @@ typedef struct device_state {
     plan_cache cache;
 } device_state;
 
-enum { HOST = 1, MAX_DEVICES = 16 }; /* a `place` is a context's number for a device, from 1 */
+enum { HOST = 1, MAX_DEVICES = 16 }; /* a `device_id` is a context's number for a device, from 1 */
 enum { NODE_BUDGET = 1 << 14, BYTE_BUDGET = 1 << 28 };
 
 enum { WATCH_ALIASES = 1, WATCH_ACCESSES = 2 };
@@ -360,8 +361,8 @@ struct lz_context {
     open_scope *scopes;
     int scope_count, scope_capacity;
     uint64_t scope_serial;
-    storage *unused_storages, due; /* `due` heads a ring */
-    buffer *returned_loans;        /* whose owners have yet to be told */
+    storage *unused_storages, sync_roots; /* `sync_roots` heads a ring */
+    buffer *returned_loans;               /* whose owners have yet to be told */
 
     /* A new epoch starts whenever a transform or a trace opens. */
     uint64_t epoch, level_epochs[MAX_LEVELS];
@@ -372,9 +373,9 @@ struct lz_context {
     int composite_depth;
     const char *composite_name;
 
-    int64_t flush_at;       /* the number of pending nodes past which an op syncs */
-    int64_t orphaned_bytes; /* that only pending nodes have come to hold since the last sync */
-    int symbol_credit;      /* symbolic results that may be made before the symbols are swept */
+    int64_t flush_at;      /* the number of pending nodes past which an op syncs */
+    int64_t pending_bytes; /* that only pending nodes have come to hold since the last sync */
+    int symbol_credit;     /* symbolic results that may be made before the symbols are swept */
     sync_state sync;
     loan_state loans;
 
@@ -396,7 +397,7 @@ struct lz_context {
     lz_context *next_in_process, **link_in_process;
     watch watch;
 
-    lz_tensor passed_error; /* the earlier error that the held failure stands for, if any */
+    lz_tensor propagated_error; /* the earlier error that the held failure stands for, if any */
     uint32_t error_serial, latest_error;
     error_record errors[REMEMBERED_ERRORS], deferred_error;
     uint32_t caller;
@@ -448,7 +449,7 @@ static inline void tidy_if_needed(lz_context *ctx) {
 /* The last step of an op that succeeded. */
 static inline lz_tensor op_finish(lz_context *ctx, lz_tensor result) {
     nodes_drop_fresh(ctx);
-    if (UNLIKELY(ctx->loans.urgent) && !ctx->composite_depth) result = finish_urgent(ctx, result);
+    if (UNLIKELY(ctx->loans.immediate) && !ctx->composite_depth) result = finish_immediate(ctx, result);
     return UNLIKELY(ctx->nodes.pending > ctx->flush_at) ? sync_flush(ctx, result) : result;
 }
 
@@ -464,7 +465,7 @@ bool aliases_prepare_use(lz_context *ctx, const storage *s);
 /* Leaves tracing, whether or not the traced function returned. */
 void tracing_end(lz_context *ctx);
 
-/* The tensor that stands in the trace for a handle from before it. */
+/* The trace's proxy for a handle from before it. */
 tensor *trace_capture(lz_context *ctx, slot *outside);
 
 /* If `n` is a number argument, sets `value` and ties the trace to it. */

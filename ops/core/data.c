@@ -58,8 +58,8 @@ static bool download(lz_context *ctx, const storage *from, size_t offset, void *
     return !bytes || d->ops->download(d, buffer_of(from)->memory.data, offset, to, bytes, &ctx->failure);
 }
 
-/* A new input on `place`, which `fill` writes through host memory. */
-static node *filled(lz_context *ctx, int place, lz_dtype dtype, int rank, const extent *shape, data_source fill,
+/* A new input on `device_id`, which `fill` writes through host memory. */
+static node *filled(lz_context *ctx, int device_id, lz_dtype dtype, int rank, const extent *shape, data_source fill,
                     void *user) {
     node *on_host = node_with_memory(ctx, HOST, dtype, rank, shape);
     if (!on_host) return NULL;
@@ -67,8 +67,8 @@ static node *filled(lz_context *ctx, int place, lz_dtype dtype, int rank, const 
     if (!fill(m->data, m->bytes, user, &ctx->failure)) return NULL;
     /* Kernels count on a bool being 0 or 1. */
     for (uint8_t *at = m->data, *end = at + m->bytes; dtype == LZ_BOOL && at < end; at++) *at = *at != 0;
-    if (place == HOST) return on_host;
-    node *n = node_with_memory(ctx, place, dtype, rank, shape);
+    if (device_id == HOST) return on_host;
+    node *n = node_with_memory(ctx, device_id, dtype, rank, shape);
     return n && upload(ctx, n, m->data) ? n : NULL;
 }
 
@@ -94,19 +94,19 @@ static bool copy_from_storage(void *data, size_t bytes, void *from, failure *f) 
     return download((lz_context *)((char *)f - offsetof(lz_context, failure)), from, 0, data, bytes);
 }
 
-static node *copy_of_memory(lz_context *ctx, storage *from, int place) {
+static node *copy_of_memory(lz_context *ctx, storage *from, int device_id) {
     const node *n = from->memory;
-    return filled(ctx, place, n->dtype, n->rank, shape_of(n), copy_from_storage, from);
+    return filled(ctx, device_id, n->dtype, n->rank, shape_of(n), copy_from_storage, from);
 }
 
-/* A new input on `place` that holds what `value` does. It ends the life of fresh nodes. */
-static node *transfer(lz_context *ctx, node *value, int place) {
+/* A new input on `device_id` that holds what `value` does. It ends the life of fresh nodes. */
+static node *transfer(lz_context *ctx, node *value, int device_id) {
     if (value && value->traits & TRAIT_TRANSIENT)
         fail(&ctx->failure, LZ_ERROR_UNSUPPORTED,
              "a value cannot change device inside a transform or a compiled program");
     storage *from = sync_copy(ctx, value, REASON_SYNC_TRANSFER);
     if (!from) return NULL;
-    node *moved = copy_of_memory(ctx, from, place);
+    node *moved = copy_of_memory(ctx, from, device_id);
     storage_release(ctx, from);
     return moved;
 }
@@ -116,13 +116,13 @@ lz_tensor lz_to_device(lz_tensor t, const char *name) {
     lz_context *ctx = t.context;
     const tensor *x = op_argument(t);
     device *d = x ? device_find(name ? name : "", &ctx->failure) : NULL;
-    int place = d ? device_number(ctx, d) : 0;
-    if (!place) return op_failed(ctx, "to_device");
-    if (x->is_number || device_of(ctx, x->storage->value) == place) return op_view("to_device", x);
+    int device_id = d ? device_number(ctx, d) : 0;
+    if (!device_id) return op_failed(ctx, "to_device");
+    if (x->is_number || device_of(ctx, x->storage->value) == device_id) return op_view("to_device", x);
     symbols *table = &ctx->symbols;
     bool is_dense = extent_equal(table, shape_volume(table, x->view.rank, x->view.sizes), tensor_storage_volume(x)) &&
                     !view_overlaps_itself(table, &x->view);
-    slot *s = slot_for(ctx, transfer(ctx, is_dense ? x->storage->value : tensor_read(x), place));
+    slot *s = slot_for(ctx, transfer(ctx, is_dense ? x->storage->value : tensor_read(x), device_id));
     if (!s) return op_failed(ctx, "to_device");
     if (is_dense) tensor_describe(&s->tensor, x);
     s->tensor.is_nested = x->is_nested;

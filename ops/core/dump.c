@@ -27,20 +27,20 @@ static void copy_graph(void *state) {
     owned_graph_copy(&d->copy, &g);
 }
 
-static int place_of_outputs(lz_context *ctx) {
-    int place = default_device(ctx);
+static int device_of_outputs(lz_context *ctx) {
+    int device_id = default_device(ctx);
     for (const graph_output *o = ctx->sync.outputs; o < ctx->sync.outputs + ctx->sync.output_count; o++) {
-        place = device_of(ctx, o->value);
+        device_id = device_of(ctx, o->value);
         if (o->value->traits & ctx->batched_levels)
             fail(&ctx->failure, LZ_ERROR_ARGUMENT, "a batched value has no plan until its vmap returns");
-        if (place != device_of(ctx, ctx->sync.outputs->value))
+        if (device_id != device_of(ctx, ctx->sync.outputs->value))
             fail(&ctx->failure, LZ_ERROR_ARGUMENT, "the tensors are on different devices");
     }
-    return place;
+    return device_id;
 }
 
-static void print_lowered(lz_context *ctx, const graph *g, int place, lz_stage stage) {
-    const executor *e = &ctx->devices[place]->executor;
+static void print_lowered(lz_context *ctx, const graph *g, int device_id, lz_stage stage) {
+    const executor *e = &ctx->devices[device_id]->executor;
     plan *p = ctx->failure.status ? NULL : executor_lower(e, g, &ctx->failure);
     if (!p) return;
     switch (stage) {
@@ -69,7 +69,7 @@ const char *lz_dump(lz_context *ctx, const lz_tensor *tensors, int count, lz_sta
         if (stage == LZ_STAGE_GRAPH)
             graph_print(&ctx->text, &d.copy.graph);
         else
-            print_lowered(ctx, &d.copy.graph, place_of_outputs(ctx), stage);
+            print_lowered(ctx, &d.copy.graph, device_of_outputs(ctx), stage);
     }
     owned_graph_free(&d.copy);
     sync_forget(ctx);
@@ -77,15 +77,15 @@ const char *lz_dump(lz_context *ctx, const lz_tensor *tensors, int count, lz_sta
 }
 
 const char *lz_program_dump(lz_program *program, const lz_tensor *args, int count, lz_stage stage) {
-    lz_context *ctx = program ? program->home : NULL;
+    lz_context *ctx = program ? program->owner : NULL;
     if (!ctx) return NULL;
     variant *v = trace_alone(program, args, count);
-    int place = v && v->device ? device_number(ctx, v->device) : default_device(ctx);
+    int device_id = v && v->device ? device_number(ctx, v->device) : default_device(ctx);
     text_clear(&ctx->text);
     if (v && stage == LZ_STAGE_GRAPH)
         graph_print(&ctx->text, &v->body.graph);
-    else if (v && place)
-        print_lowered(ctx, &v->body.graph, place, stage);
+    else if (v && device_id)
+        print_lowered(ctx, &v->body.graph, device_id, stage);
     if (v) variant_free(ctx, v);
     return report_text(ctx, "program_dump");
 }

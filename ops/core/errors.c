@@ -18,16 +18,16 @@ static lz_tensor error_tensor(lz_context *ctx, const error_record *r) {
     return (lz_tensor){ctx, FIRST_ERROR_SLOT + (uint32_t)r->status, r->serial};
 }
 
-bool error_pass_on(lz_context *ctx, lz_tensor error) {
+bool error_propagate(lz_context *ctx, lz_tensor error) {
     const error_record *r = record_of(ctx, error.generation);
-    if (r && !ctx->failure.status) ctx->passed_error = error;
+    if (r && !ctx->failure.status) ctx->propagated_error = error;
     return fail(&ctx->failure, (lz_status)(error.slot - FIRST_ERROR_SLOT), "%s",
                 r ? r->message : "an argument comes from an op that failed long ago");
 }
 
 lz_tensor error_take(lz_context *ctx, const char *name) {
     if (!ctx->failure.status) fail(&ctx->failure, LZ_ERROR_ARGUMENT, "a tensor that is required is LZ_NONE");
-    lz_tensor error = ctx->passed_error;
+    lz_tensor error = ctx->propagated_error;
     if (is_none(error)) {
         if (ctx->composite_name) name = ctx->composite_name;
         error_record *r = new_record(ctx);
@@ -39,7 +39,7 @@ lz_tensor error_take(lz_context *ctx, const char *name) {
         error = error_tensor(ctx, r);
     }
     ctx->failure.status = LZ_OK;
-    ctx->passed_error = LZ_NONE;
+    ctx->propagated_error = LZ_NONE;
     ctx->latest_error = error.generation;
     return error;
 }
@@ -94,7 +94,7 @@ static bool raise_again(lz_context *ctx, error_record *waiting) {
     waiting->serial = r->serial;
     *r = *waiting;
     waiting->status = LZ_OK;
-    return error_pass_on(ctx, error_tensor(ctx, r));
+    return error_propagate(ctx, error_tensor(ctx, r));
 }
 
 static bool raise_notice(lz_context *ctx, bool waits_for_sync) {

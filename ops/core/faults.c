@@ -97,13 +97,13 @@ static storage *spoiled_at(const lz_context *ctx, int index) {
 static bool is_wanted(const lz_context *ctx, const sync_request *q) {
     for (int i = 0; i < q->count; i++)
         if (is_spoiled(q->asked[i])) return true;
-    for (const storage *s = ctx->due.next; s != &ctx->due; s = s->next)
+    for (const storage *s = ctx->sync_roots.next; s != &ctx->sync_roots; s = s->next)
         if (is_spoiled(s) && (q->asks_for_own || is_lent(s)) && is_own(ctx, s->value)) return true;
     return false;
 }
 
 static bool spoils_a_loan(const lz_context *ctx) {
-    for (const storage *s = ctx->due.next; s != &ctx->due; s = s->next)
+    for (const storage *s = ctx->sync_roots.next; s != &ctx->sync_roots; s = s->next)
         if (is_spoiled(s) && is_lent(s)) return true;
     return false;
 }

@@ -53,7 +53,7 @@ static void slot_destroy(lz_context *ctx, slot *s) {
 
 static void count_kept(lz_context *ctx, storage *s, int change) {
     s->kept_handles += (uint32_t)change;
-    storage_update_due(ctx, s);
+    storage_update_sync_root(ctx, s);
 }
 
 void slot_set_storage(slot *s, storage *to) {
@@ -104,11 +104,11 @@ __attribute__((noinline)) static tensor *unusual_argument(lz_tensor t, slot *s) 
     lz_context *ctx = t.context;
     if (!ctx) return NULL;
     if (t.slot > FIRST_ERROR_SLOT && t.slot <= FIRST_ERROR_SLOT + LZ_ERROR_INTERRUPTED)
-        error_pass_on(ctx, t);
+        error_propagate(ctx, t);
     else if (!s || !s->tensor.storage)
         fail(&ctx->failure, LZ_ERROR_ARGUMENT, "a handle is stale: its scope has ended, or it was released");
     else if (!s->tensor.storage->value)
-        error_pass_on(ctx, s->tensor.storage->error);
+        error_propagate(ctx, s->tensor.storage->error);
     else if (is_in_reach(ctx, s->tensor.storage))
         return watched(ctx, s->made_in < ctx->tracing.epoch ? trace_capture(ctx, s) : &s->tensor);
     return NULL;

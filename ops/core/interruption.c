@@ -1,4 +1,5 @@
-/* The host's part in long work: hearing of it, and stopping it. runtime/progress.h has the stopping itself. */
+/* The embedding process's part in long work: hearing of it, and stopping it. runtime/progress.h has the stopping
+ * itself. */
 #include "ops/core/program.h"
 
 _Static_assert(ATOMIC_BOOL_LOCK_FREE == 2, "a signal handler sets the flag");
@@ -18,7 +19,7 @@ void lz_set_watcher(lz_context *ctx, lz_watcher watcher, void *user) {
 }
 
 static void take_workings(loan_state *to, const loan_state *from) {
-    to->urgent = from->urgent;
+    to->immediate = from->immediate;
     to->reads = from->reads;
     to->asked = from->asked;
     to->asked_capacity = from->asked_capacity;

@@ -22,9 +22,9 @@ typedef struct label_store {
     int64_t clock; /* counts the labels that were new */
 } label_store;
 
-static uint64_t hash_text(const char *text) {
+static uint64_t hash_text(const char *label) {
     uint64_t hash = 0;
-    for (; *text; text++) hash = hash_word(hash, (unsigned char)*text);
+    for (; *label; label++) hash = hash_word(hash, (unsigned char)*label);
     return hash;
 }
 

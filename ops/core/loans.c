@@ -46,14 +46,14 @@ bool storages_overlap(const storage *a, const storage *b) {
 
 /* Gives the loan's node a copy of the memory. The loan goes to a fresh node. */
 static bool swap_for_copy(lz_context *ctx, loan *l) {
-    node *old = l->input, *fresh = node_with_memory(ctx, HOST, old->dtype, old->rank, shape_of(old));
-    if (!fresh) return false;
-    buffer *lent = traced_of(old)->buffer, *copy = traced_of(fresh)->buffer;
+    node *old = l->input, *moved = node_with_memory(ctx, HOST, old->dtype, old->rank, shape_of(old));
+    if (!moved) return false;
+    buffer *lent = traced_of(old)->buffer, *copy = traced_of(moved)->buffer;
     if (copy->memory.bytes) memcpy(copy->memory.data, lent->memory.data, copy->memory.bytes);
     traced_of(old)->buffer = copy;
-    traced_of(fresh)->buffer = lent;
+    traced_of(moved)->buffer = lent;
     old->traits = 0;
-    loan_attach(l, fresh);
+    loan_attach(l, moved);
     return true;
 }
 
@@ -69,9 +69,9 @@ static node *unchanged_snapshot(const lz_context *ctx, const loan *l) {
 }
 
 static bool reuse_snapshot(lz_context *ctx, loan *l, node *snapshot) {
-    node *old = l->input, *fresh = ir_input(&ctx->builder, old->dtype, old->rank, shape_of(old));
-    if (!fresh) return false;
-    node_become_input(ctx, fresh, HOST, node_take_buffer(ctx, old));
+    node *old = l->input, *moved = ir_input(&ctx->builder, old->dtype, old->rank, shape_of(old));
+    if (!moved) return false;
+    node_become_input(ctx, moved, HOST, node_take_buffer(ctx, old));
     node_become_copy(old, snapshot);
     old->traits = 0;
     return true;
@@ -82,7 +82,7 @@ static bool take_snapshot(lz_context *ctx, loan *l) {
     node *old = l->input;
     if (!RESERVE(all->snapshots, all->snapshot_capacity, all->snapshot_count + 1)) return fail_memory(&ctx->failure);
     if (!swap_for_copy(ctx, l)) return false;
-    note_orphan(ctx, old);
+    count_pending_bytes(ctx, old);
     if (!ctx->level_count) return true;
     node_retain(old);
     all->snapshots[l->snapshot = all->snapshot_count++] = (struct snapshot){l, old};
@@ -145,7 +145,8 @@ static bool has_pending_write(const interval *addresses) {
 /* A new loan must see what has been written through the others. */
 static bool finish_overlapping_writes(lz_context *ctx, const char *data, size_t bytes) {
     interval range = {(uintptr_t)data, (uintptr_t)data + bytes}, *other;
-    while (ctx->due.next != &ctx->due && (other = interval_find(ctx->loans.addresses, &range, has_pending_write))) {
+    while (ctx->sync_roots.next != &ctx->sync_roots &&
+           (other = interval_find(ctx->loans.addresses, &range, has_pending_write))) {
         storage *written = ((loan *)other)->storage;
         written->references++;
         bool is_done = sync_storages(ctx, &written, 1, REASON_SYNC_LOAN);

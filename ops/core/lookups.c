@@ -28,10 +28,10 @@ static storage *source_of(const trace *t, storage *s) {
 /* The rest stay in order, each after its parent. */
 static void forget(trace *t, int index) {
     lookup *l = &t->lookups[index];
-    storage_release(t->home, l->copy);
-    storage_release(t->home, l->source);
-    if (l->index) storage_release(t->home, l->parent.storage);
-    node_release(t->home, l->index);
+    storage_release(t->owner, l->copy);
+    storage_release(t->owner, l->source);
+    if (l->index) storage_release(t->owner, l->parent.storage);
+    node_release(t->owner, l->index);
     memmove(l, l + 1, sizeof *l * (size_t)(--t->lookup_count - index));
 }
 
@@ -41,7 +41,7 @@ static void forget_unused(trace *t) {
 }
 
 static bool remember(trace *t, const lookup *l) {
-    if (!RESERVE(t->lookups, t->lookup_capacity, t->lookup_count + 1)) return fail_memory(&t->home->failure);
+    if (!RESERVE(t->lookups, t->lookup_capacity, t->lookup_count + 1)) return fail_memory(&t->owner->failure);
     t->lookups[t->lookup_count++] = *l;
     l->copy->references++;
     l->source->references++;
@@ -182,7 +182,7 @@ bool lookups_stay_inside(const trace *t, const tensor *const *results, int count
         for (int k = 0; k < count; k++)
             is_seen |= results[k]->storage != results[i]->storage && source_of(t, results[k]->storage) == source;
         if (is_seen)
-            return fail(&t->home->failure, LZ_ERROR_UNSUPPORTED,
+            return fail(&t->owner->failure, LZ_ERROR_UNSUPPORTED,
                         "result %d is " LOOKUP ", which cannot leave it as a view; return a clone", i);
     }
     return true;

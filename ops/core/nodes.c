@@ -45,7 +45,7 @@ static node *finish(builder *b, node *n) {
     node_heap *heap = &((lz_context *)b)->nodes;
     traced *t = traced_of(n);
     t->references = 1;
-    t->was_passed = t->is_poisoned = false;
+    t->was_computed = t->is_poisoned = false;
     t->standing = 0;
     t->caller = ((lz_context *)b)->caller;
     t->buffer = NULL;
@@ -61,9 +61,9 @@ void nodes_start(lz_context *ctx) {
 }
 
 /* A lender's callback may call the library, so it waits until no op is under way. */
-static void drop_buffer(lz_context *ctx, int place, buffer *b) {
+static void drop_buffer(lz_context *ctx, int device_id, buffer *b) {
     if (!b->memory.is_lent) {
-        buffer_release(&ctx->devices[place]->pool, b);
+        buffer_release(&ctx->devices[device_id]->pool, b);
         return;
     }
     loan_forget(ctx, b);
@@ -167,23 +167,23 @@ int64_t node_bytes(lz_context *ctx, const node *n) {
     return volume * dtype_bytes(n->dtype);
 }
 
-node *node_with_memory(lz_context *ctx, int place, lz_dtype dtype, int rank, const extent *shape) {
+node *node_with_memory(lz_context *ctx, int device_id, lz_dtype dtype, int rank, const extent *shape) {
     node *n = ir_input(&ctx->builder, dtype, rank, shape);
     size_t bytes = n ? (size_t)node_bytes(ctx, n) : 0;
-    buffer *b = ctx->failure.status ? NULL : buffer_acquire(&ctx->devices[place]->pool, bytes, &ctx->failure);
+    buffer *b = ctx->failure.status ? NULL : buffer_acquire(&ctx->devices[device_id]->pool, bytes, &ctx->failure);
     if (!b) return NULL;
-    node_become_input(ctx, n, place, b);
+    node_become_input(ctx, n, device_id, b);
     return n;
 }
 
-void node_become_input(lz_context *ctx, node *n, int place, buffer *b) {
+void node_become_input(lz_context *ctx, node *n, int device_id, buffer *b) {
     for (int i = 0; i < n->arity; i++) node_release(ctx, n->operands[i]);
     n->op = OP_INPUT;
     n->arity = n->attribute_count = 0;
     n->extent_count = n->rank;
-    n->device = (uint8_t)place;
+    n->device = (uint8_t)device_id;
     n->traits = 0;
-    traced_of(n)->was_passed = false;
+    traced_of(n)->was_computed = false;
     traced_of(n)->buffer = b;
     if (UNLIKELY(b->loan)) loan_attach(b->loan, n);
     ctx->nodes.pending--;
@@ -217,7 +217,7 @@ bool walk_from(lz_context *ctx, walk *w, node *root) {
     node **nodes = w->nodes;
     struct walk_frame *bottom = w->stack, *top = bottom, at = {root, root->operands, root->operands + root->arity};
     uint32_t count = (uint32_t)w->count;
-    bool met_passed = w->met_passed;
+    bool met_computed = w->met_computed;
     for (;;) {
         while (at.next_operand < at.end) {
             node *next = *at.next_operand++;
@@ -225,13 +225,13 @@ bool walk_from(lz_context *ctx, walk *w, node *root) {
             *top++ = at;
             at = (struct walk_frame){next, next->operands, next->operands + next->arity};
         }
-        met_passed |= traced_of(at.node)->was_passed;
+        met_computed |= traced_of(at.node)->was_computed;
         at.node->id = (int32_t)count;
         nodes[count++] = at.node;
         if (top == bottom) break;
         at = *--top;
     }
     w->count = (int)count;
-    w->met_passed = met_passed;
+    w->met_computed = met_computed;
     return count <= MAX_GRAPH_NODES || refuse_more_nodes(ctx);
 }

@@ -17,26 +17,26 @@ bool lz_is_tracing(const lz_context *ctx) {
     return ctx && ctx->tracing.trace;
 }
 
-static void free_variants(lz_context *home, variant **list) {
+static void free_variants(lz_context *owner, variant **list) {
     for (variant *v; (v = *list);) {
         *list = v->next;
-        variant_free(home, v);
+        variant_free(owner, v);
     }
 }
 
 static void empty_program(lz_program *program) {
-    free_variants(program->home, &program->variants);
+    free_variants(program->owner, &program->variants);
     if (program->release) program->release(program->function.user);
 }
 
 void lz_program_destroy(lz_program *program) {
-    lz_context *home = program ? program->home : NULL;
-    if (home) {
-        lz_program **link = &home->programs;
+    lz_context *owner = program ? program->owner : NULL;
+    if (owner) {
+        lz_program **link = &owner->programs;
         while (*link != program) link = &(*link)->next;
         *link = program->next;
         empty_program(program);
-        tidy_if_needed(home);
+        tidy_if_needed(owner);
     }
     memory_free(program);
 }
@@ -44,7 +44,7 @@ void lz_program_destroy(lz_program *program) {
 void programs_free(lz_context *ctx) {
     for (lz_program *program = ctx->programs; program; program = program->next) {
         empty_program(program);
-        program->home = NULL;
+        program->owner = NULL;
     }
     run_state_free(ctx->run);
 }
@@ -57,11 +57,11 @@ void run_state_free(run_state *r) {
     for (int i = 0; i < COUNT_OF(arrays); i++) memory_free(arrays[i]);
 }
 
-bool take_failure_from(lz_context *ctx, lz_context *home) {
-    if (ctx == home) return false;
-    fail(&ctx->failure, home->failure.status, "%s", home->failure.message);
-    home->failure.status = LZ_OK;
-    home->passed_error = LZ_NONE;
+bool take_failure_from(lz_context *ctx, lz_context *owner) {
+    if (ctx == owner) return false;
+    fail(&ctx->failure, owner->failure.status, "%s", owner->failure.message);
+    owner->failure.status = LZ_OK;
+    owner->propagated_error = LZ_NONE;
     return false;
 }
 
@@ -93,7 +93,7 @@ static int record_inline(lz_context *ctx, const lz_program *program, const lz_te
     memory_free(all);
     if (returned >= 0 && !ctx->failure.status) {
         lz_tensor error = op_finish(ctx, LZ_NONE); /* a loaded program is one op, which ends here */
-        if (!is_none(error)) error_pass_on(ctx, error);
+        if (!is_none(error)) error_propagate(ctx, error);
     }
     return returned;
 }
@@ -105,7 +105,7 @@ bool check_arguments(lz_context *ctx, const lz_tensor *args, int count) {
 }
 
 variant *trace_alone(lz_program *program, const lz_tensor *args, int count) {
-    lz_context *ctx = program->home;
+    lz_context *ctx = program->owner;
     if (ctx->tracing.trace || ctx->level_count)
         fail(&ctx->failure, LZ_ERROR_ARGUMENT, "this cannot be done inside a traced function");
     if (ctx->failure.status || !check_arguments(ctx, args, count) || !describe_call(ctx, args, count, false))
@@ -125,7 +125,7 @@ static variant *find_variant(lz_context *ctx, const lz_program *program) {
 static variant *add_variant(lz_context *ctx, lz_program *program) {
     variant *v = trace_variant(ctx, program);
     if (!v) {
-        take_failure_from(ctx, program->home);
+        take_failure_from(ctx, program->owner);
         return NULL;
     }
     v->is_exact = program->trace_count < EXACT_VARIANTS;
@@ -134,7 +134,7 @@ static variant *add_variant(lz_context *ctx, lz_program *program) {
     program->variants = v;
     variant **past_limit = &program->variants;
     for (int i = 0; *past_limit && i < MAX_VARIANTS; i++) past_limit = &(*past_limit)->next;
-    free_variants(program->home, past_limit);
+    free_variants(program->owner, past_limit);
     return v;
 }
 
@@ -160,19 +160,19 @@ static int run_program(lz_context *ctx, lz_program *program, const lz_tensor *ar
     bool frees_offsets = program->trace_count == EXACT_VARIANTS;
     if (!error_raise_deferred(ctx) || !settings_are_good(ctx) || !describe_call(ctx, args, count, frees_offsets))
         return -1;
-    lz_context *home = program->home;
-    if (UNLIKELY(home->is_abandoned))
+    lz_context *owner = program->owner;
+    if (UNLIKELY(owner->is_abandoned))
         return fail(&ctx->failure, LZ_ERROR_ARGUMENT,
                     "another thread was using the program's context when the process forked");
-    pthread_rwlock_t *lock = &home->program_lock;
+    pthread_rwlock_t *lock = &owner->program_lock;
     int returned = -1;
     outcome o = NEEDS_EXCLUSION;
     for (bool is_exclusive = false; o == NEEDS_EXCLUSION; is_exclusive = true) {
         if (is_exclusive ? pthread_rwlock_wrlock(lock) : pthread_rwlock_rdlock(lock))
             return fail(&ctx->failure, LZ_ERROR_ARGUMENT, "the program's own context is tracing on this thread");
-        if (is_exclusive) home->holder = pthread_self(), home->is_held_alone = true;
+        if (is_exclusive) owner->holder = pthread_self(), owner->is_held_alone = true;
         o = run_locked(ctx, program, args, is_exclusive, results, capacity, &returned);
-        if (is_exclusive) home->is_held_alone = false;
+        if (is_exclusive) owner->is_held_alone = false;
         pthread_rwlock_unlock(lock);
     }
     return o == NEEDS_PLAIN_CALL ? record_inline(ctx, program, args, count, results, capacity) : returned;
@@ -190,7 +190,7 @@ int lz_run(lz_context *ctx, lz_program *program, const lz_tensor *args, int coun
     if (!ctx) return -1;
     failure *f = &ctx->failure;
     int returned = -1;
-    if (!program || !program->home)
+    if (!program || !program->owner)
         fail(f, LZ_ERROR_ARGUMENT, program ? "the program's context has been destroyed" : "the program is NULL");
     else if (capacity < 0 || (capacity && !results))
         fail(f, LZ_ERROR_ARGUMENT, "the results are not a list");

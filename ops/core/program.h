@@ -108,7 +108,7 @@ typedef struct variant {
 } variant;
 
 struct lz_program {
-    lz_context *home; /* NULL once that has been destroyed */
+    lz_context *owner; /* NULL once that has been destroyed */
     lz_function function;
     lz_program *next;
     variant *variants;           /* the newest first */
@@ -129,9 +129,9 @@ extent atom_with_content(symbols *to, const symbols *from, int index);
 /* Applies extent_import to every extent of a view. */
 void view_import(symbols *to, const symbols *from, view_info *view, extent *atom_map);
 
-/* Traces the call that `ctx->run` describes. A failure is left in the program's home. */
+/* Traces the call that `ctx->run` describes. A failure is left in the program's owner. */
 variant *trace_variant(lz_context *ctx, lz_program *program);
-void variant_free(lz_context *home, variant *v);
+void variant_free(lz_context *owner, variant *v);
 void variant_drop_plans(variant *v);
 
 /* Whether `args` is a list that a program could take. */
@@ -150,7 +150,7 @@ typedef enum outcome {
 /* Without `is_exclusive` it changes nothing that other threads see, or else says that it must. */
 outcome variant_run(lz_context *ctx, lz_program *program, variant *v, bool is_exclusive, lz_tensor *results);
 
-/* Moves a failure held by the program's home to the context that runs it. Returns false. */
-bool take_failure_from(lz_context *ctx, lz_context *home);
+/* Moves a failure held by the program's owner to the context that runs it. Returns false. */
+bool take_failure_from(lz_context *ctx, lz_context *owner);
 
 #endif

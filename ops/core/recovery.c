@@ -2,10 +2,10 @@
 #include "ops/core/recovery.h"
 
 /* After each fault it runs what is left. */
-static bool run_past_faults(lz_context *ctx, sync_request *q, int place) {
+static bool run_past_faults(lz_context *ctx, sync_request *q, int device_id) {
     for (;;) {
         node *culprit = NULL;
-        if (sync_attempt(ctx, q, place, &culprit)) return true;
+        if (sync_attempt(ctx, q, device_id, &culprit)) return true;
         bool goes_on = culprit && !q->is_atomic && contain_fault(ctx, q, culprit);
         node_release(ctx, culprit);
         if (!goes_on) return false;
@@ -42,7 +42,7 @@ static bool reads_a_loan(lz_context *ctx, storage *s) {
     return is_lent(s) || !is_known || traced_of(s->value)->is_poisoned;
 }
 
-/* For a due storage that nobody asked for by name, and that did not fit even alone. */
+/* For a sync root that nobody asked for by name, and that did not fit even alone. */
 static bool leave_behind(lz_context *ctx, sync_request *q, storage *s) {
     node *value = s->value;
     traced *t = traced_of(value);
@@ -64,11 +64,11 @@ static bool leave_behind(lz_context *ctx, sync_request *q, storage *s) {
     return is_contained;
 }
 
-static bool run_alone(lz_context *ctx, sync_request *q, storage *s, int place) {
-    while (s->is_due) {
+static bool run_alone(lz_context *ctx, sync_request *q, storage *s, int device_id) {
+    while (s->is_sync_root) {
         node *culprit = NULL;
         sync_request alone = {&s, 1, q->why, .is_narrow = true};
-        bool is_done = sync_attempt(ctx, &alone, place, &culprit);
+        bool is_done = sync_attempt(ctx, &alone, device_id, &culprit);
         q->has_work |= alone.has_work;
         if (is_done) break;
         if (!culprit) return lacks_room(ctx) && leave_behind(ctx, q, s);
@@ -85,45 +85,46 @@ static bool is_retried(const lz_context *ctx, const sync_request *q, const stora
 }
 
 /* Those that the request retries and, with `takes_all`, those that it takes along. */
-static bool run_one_by_one(lz_context *ctx, sync_request *q, int place, bool takes_all) {
+static bool run_one_by_one(lz_context *ctx, sync_request *q, int device_id, bool takes_all) {
     storage **list = NULL;
     int count = 0, capacity = 0;
     bool is_done = true;
-    for (storage *s = ctx->due.next; is_done && s != &ctx->due; s = s->next) {
-        if (s->value->traits & TRAIT_TRANSIENT || device_of(ctx, s->value) != place ||
+    for (storage *s = ctx->sync_roots.next; is_done && s != &ctx->sync_roots; s = s->next) {
+        if (s->value->traits & TRAIT_TRANSIENT || device_of(ctx, s->value) != device_id ||
             !(is_retried(ctx, q, s) || (takes_all && takes_along(ctx, q, s))))
             continue;
         is_done = RESERVE(list, capacity, count + 1) || fail_memory(&ctx->failure);
         if (is_done) (list[count++] = s)->references++;
     }
     for (int i = 0; i < count; i++) {
-        is_done = is_done && run_alone(ctx, q, list[i], place);
+        is_done = is_done && run_alone(ctx, q, list[i], device_id);
         storage_release(ctx, list[i]);
     }
     memory_free(list);
     return is_done;
 }
 
-static bool sync_device(lz_context *ctx, sync_request *q, int place) {
-    bool takes_due = !q->is_narrow && !ctx->tracing.trace;
-    if (LIKELY(run_past_faults(ctx, q, place)))
-        return !takes_due || !q->asks_for_own || run_one_by_one(ctx, q, place, false);
-    if (!takes_due || !lacks_room(ctx)) return false;
+static bool sync_device(lz_context *ctx, sync_request *q, int device_id) {
+    bool takes_roots = !q->is_narrow && !ctx->tracing.trace;
+    if (LIKELY(run_past_faults(ctx, q, device_id)))
+        return !takes_roots || !q->asks_for_own || run_one_by_one(ctx, q, device_id, false);
+    if (!takes_roots || !lacks_room(ctx)) return false;
     ctx->failure.status = LZ_OK;
     q->is_narrow = true;
-    bool has_asked = run_past_faults(ctx, q, place);
+    bool has_asked = run_past_faults(ctx, q, device_id);
     q->is_narrow = false;
     if (!has_asked && lacks_room(ctx)) note_lack_reported(ctx, q);
-    return has_asked && run_one_by_one(ctx, q, place, true);
+    return has_asked && run_one_by_one(ctx, q, device_id, true);
 }
 
 /* Or the next read of anything at all would start the interrupted work again. */
-static void set_aside_what_is_due(lz_context *ctx) {
+static void set_aside_roots(lz_context *ctx) {
     bool is_known = true;
-    for (storage *s = ctx->due.next; is_known && s != &ctx->due; s = s->next) is_known = walk_quietly(ctx, &s, 1);
+    for (storage *s = ctx->sync_roots.next; is_known && s != &ctx->sync_roots; s = s->next)
+        is_known = walk_quietly(ctx, &s, 1);
     if (is_known) mark_readers_of_loans(ctx);
     walk_start(&ctx->sync.walk);
-    for (const storage *s = ctx->due.next; is_known && s != &ctx->due; s = s->next)
+    for (const storage *s = ctx->sync_roots.next; is_known && s != &ctx->sync_roots; s = s->next)
         if (!is_lent(s) && !traced_of(s->value)->is_poisoned) traced_of(s->value)->standing |= SET_ASIDE;
 }
 
@@ -133,15 +134,15 @@ static bool may_resume(const sync_request *q) {
 }
 
 bool sync_devices(lz_context *ctx, sync_request *q) {
-    for (int place = HOST; place <= ctx->device_count;) {
-        if (LIKELY(sync_device(ctx, q, place))) {
-            place++;
+    for (int device_id = HOST; device_id <= ctx->device_count;) {
+        if (LIKELY(sync_device(ctx, q, device_id))) {
+            device_id++;
         } else if (ctx->failure.status != LZ_ERROR_INTERRUPTED) {
             return false;
         } else if (may_resume(q) && interruption_passes(ctx)) {
-            place = HOST;
+            device_id = HOST;
         } else {
-            set_aside_what_is_due(ctx);
+            set_aside_roots(ctx);
             return false;
         }
     }

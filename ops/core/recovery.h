@@ -1,6 +1,6 @@
 /* How a sync keeps a failure to the work that caused it.
  *
- * A sync computes what it is asked for and, in passing, whatever else is due. It fails only for the first. Other work
+ * A sync computes what it is asked for and also the other sync roots. It fails only for the first. Other work
  * that fails is *set aside*: it stays pending, and later syncs leave it out until one is asked for it. That one meets
  * the same failure, and reports it.
  *
@@ -22,8 +22,8 @@ typedef struct sync_request {
     storage *const *asked;
     int count;
     reason why;
-    bool asks_for_own; /* it also asks for all that is due and that the current caller made */
-    bool is_narrow;    /* it leaves out what is due, unless the asked work passes through that */
+    bool asks_for_own; /* it also asks for all the sync roots that the current caller made */
+    bool is_narrow;    /* it leaves out the sync roots, unless the asked work depends on them */
     bool is_atomic;    /* it ends at the first failure, and takes no write back */
 
     bool has_work;
@@ -34,7 +34,7 @@ static inline bool is_own(const lz_context *ctx, const node *n) {
     return traced_of(n)->caller == ctx->caller;
 }
 
-/* Whether a request that is not narrow takes a due storage along. */
+/* Whether a request that is not narrow takes a sync root along. */
 static inline bool takes_along(const lz_context *ctx, const sync_request *q, const storage *s) {
     int standing = traced_of(s->value)->standing;
     return LIKELY(!(standing & SET_ASIDE)) || (q->asks_for_own && !(standing & TOO_LARGE) && is_own(ctx, s->value));
@@ -43,7 +43,7 @@ static inline bool takes_along(const lz_context *ctx, const sync_request *q, con
 /* ---- sync.c ---- */
 
 /* One run on one device. If a node of the graph is to blame for a failure, `culprit` gets a reference to it. */
-bool sync_attempt(lz_context *ctx, sync_request *q, int place, node **culprit);
+bool sync_attempt(lz_context *ctx, sync_request *q, int device_id, node **culprit);
 
 /* ---- recovery.c ---- */
 

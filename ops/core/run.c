@@ -4,29 +4,29 @@
 #include "ops/core/program.h"
 
 static lz_context *owner_of(lz_context *ctx, const lz_program *program, const variant *v, int entry) {
-    return entry < v->argument_storage_count ? ctx : program->home;
+    return entry < v->argument_storage_count ? ctx : program->owner;
 }
 
-/* Brings the inputs into memory. Like any sync point, a run also computes what is due. */
+/* Brings the inputs into memory. Like any sync point, a run also computes the sync roots. */
 static outcome prepare_inputs(lz_context *ctx, lz_program *program, const variant *v, bool is_exclusive) {
     run_state *r = ctx->run;
-    lz_context *home = program->home;
-    int own = ctx == home ? v->old_storage_count : v->argument_storage_count;
-    bool own_wait = ctx->due.next != &ctx->due, others_wait = false;
+    lz_context *owner = program->owner;
+    int own = ctx == owner ? v->old_storage_count : v->argument_storage_count;
+    bool own_wait = ctx->sync_roots.next != &ctx->sync_roots, others_wait = false;
     for (int i = 0; i < v->input_count; i++) {
         const storage *s = r->storages[v->input_storages[i]];
         if (UNLIKELY(s->value != s->memory || !s->value))
             *(v->input_storages[i] < own ? &own_wait : &others_wait) = true;
     }
-    if (ctx != home && !is_exclusive && (others_wait || v->writes_captured)) return NEEDS_EXCLUSION;
+    if (ctx != owner && !is_exclusive && (others_wait || v->writes_captured)) return NEEDS_EXCLUSION;
     if (own_wait && !sync_storages(ctx, r->storages, own, REASON_SYNC_PROGRAM)) return FAILED;
-    if (others_wait && !sync_storages(home, r->storages + own, v->old_storage_count - own, REASON_SYNC_PROGRAM)) {
-        take_failure_from(ctx, home);
+    if (others_wait && !sync_storages(owner, r->storages + own, v->old_storage_count - own, REASON_SYNC_PROGRAM)) {
+        take_failure_from(ctx, owner);
         return FAILED;
     }
     if (own_wait || others_wait) {
         nodes_drop_fresh(ctx);
-        if (others_wait) nodes_drop_fresh(home);
+        if (others_wait) nodes_drop_fresh(owner);
     }
     return RAN;
 }
@@ -44,7 +44,7 @@ static bool overwrites_what_is_needed(const run_state *r, const variant *v) {
 }
 
 /* Rewriting a storage with its own value makes the sync give its readers the old memory. */
-static bool part_from_readers(lz_context *ctx, const lz_program *program, const variant *v) {
+static bool copy_for_readers(lz_context *ctx, const lz_program *program, const variant *v) {
     for (int i = 0; i < v->body.graph.output_count && v->output_storages[i] < v->old_storage_count; i++) {
         lz_context *owner = owner_of(ctx, program, v, v->output_storages[i]);
         storage *s = ctx->run->storages[v->output_storages[i]];
@@ -75,7 +75,7 @@ static outcome prepare_loans(lz_context *ctx, const lz_program *program, const v
         bool is_ready = loan_make_writable(owner, s);
         nodes_drop_fresh(owner);
         const loan *l = is_ready ? loan_of(s) : NULL;
-        if (l && (ctx != program->home || loan_overlaps_another(owner, l)) &&
+        if (l && (ctx != program->owner || loan_overlaps_another(owner, l)) &&
             overlaps_another_entry(ctx->run, v, entry))
             return NEEDS_PLAIN_CALL;
         if (is_ready && (!l || loan_snapshot_overlapping(owner, l))) continue;
@@ -127,7 +127,7 @@ static variant_replay replay_of(lz_context *ctx, const variant *v) {
 
 /* ---- Running on memory ---- */
 
-static bool allocate_outputs(lz_context *ctx, const variant *v, int place) {
+static bool allocate_outputs(lz_context *ctx, const variant *v, int device_id) {
     run_state *r = ctx->run;
     const graph *g = &v->body.graph;
     if (!RESERVE(r->memory, r->memory_capacity, v->input_count + g->output_count)) return fail_memory(&ctx->failure);
@@ -139,7 +139,7 @@ static bool allocate_outputs(lz_context *ctx, const variant *v, int place) {
         const node *like = g->outputs[i].value;
         extent shape[LZ_MAX_RANK];
         replay_shape(&into_context.base, like, shape);
-        storage *s = storage_create(ctx, node_with_memory(ctx, place, like->dtype, like->rank, shape));
+        storage *s = storage_create(ctx, node_with_memory(ctx, device_id, like->dtype, like->rank, shape));
         if (!(r->storages[v->output_storages[i]] = s)) return false;
         r->memory[v->input_count + i] = &buffer_of(s)->memory;
     }
@@ -207,7 +207,7 @@ static run_result run_new_plan(lz_context *ctx, variant *v, device_state *d) {
     return result == RUN_UNFIT ? fail_unfit(&ctx->failure) : result;
 }
 
-static outcome run_on_memory(lz_context *ctx, variant *v, int place, bool is_exclusive) {
+static outcome run_on_memory(lz_context *ctx, variant *v, int device_id, bool is_exclusive) {
     if (has_general_plan(v) && --v->general_runs_left < 0) {
         if (!is_exclusive) return NEEDS_EXCLUSION;
         variant_drop_plans(v);
@@ -215,9 +215,9 @@ static outcome run_on_memory(lz_context *ctx, variant *v, int place, bool is_exc
     }
     run_result result = RUN_UNFIT;
     for (int i = 0; i < v->plan_count && result == RUN_UNFIT; i++)
-        result = try_plan(ctx, v, &v->plans[i], &ctx->devices[place]->executor);
+        result = try_plan(ctx, v, &v->plans[i], &ctx->devices[device_id]->executor);
     if (result == RUN_UNFIT && !is_exclusive) return NEEDS_EXCLUSION;
-    if (result == RUN_UNFIT) result = run_new_plan(ctx, v, ctx->devices[place]);
+    if (result == RUN_UNFIT) result = run_new_plan(ctx, v, ctx->devices[device_id]);
     ctx->counts.syncs++;
     return result == RUN_DONE ? RAN : FAILED;
 }
@@ -238,7 +238,7 @@ static node *with_values_of_run(graph_replay *replay, const node *n, int ordinal
 }
 
 /* Records the graph as pending work and makes the new storages. It leaves the outputs behind the nodes. */
-static bool replay(lz_context *ctx, const variant *v, int place) {
+static bool replay(lz_context *ctx, const variant *v, int device_id) {
     run_state *r = ctx->run;
     const graph *g = &v->body.graph;
     if (!RESERVE(r->nodes, r->node_capacity, g->node_count + g->output_count)) return fail_memory(&ctx->failure);
@@ -246,7 +246,7 @@ static bool replay(lz_context *ctx, const variant *v, int place) {
     into_context.base.substitute = with_values_of_run;
     if (!replay_nodes(&into_context.base, g->node_count)) return false;
     for (int i = 0; i < g->output_count; i++) {
-        node *value = r->nodes[g->node_count + i] = storage_claim(ctx, r->nodes[g->outputs[i].value->id], place);
+        node *value = r->nodes[g->node_count + i] = storage_claim(ctx, r->nodes[g->outputs[i].value->id], device_id);
         if (!value || (!g->outputs[i].overwrites && !(r->storages[v->output_storages[i]] = storage_create(ctx, value))))
             return false;
     }
@@ -283,7 +283,7 @@ static bool make_handles(lz_context *ctx, const variant *v) {
 }
 
 /* The handles are the scope's newest, the first result on top. */
-static void hand_over(lz_context *ctx, const variant *v, lz_tensor *results) {
+static void return_results(lz_context *ctx, const variant *v, lz_tensor *results) {
     slot *s = ctx->scoped_handles;
     for (int i = 0; i < v->result_count; i++, s = s->next) {
         if (i < v->returned_count) {
@@ -307,7 +307,7 @@ static bool returns_captured(const variant *v) {
 
 outcome variant_run(lz_context *ctx, lz_program *program, variant *v, bool is_exclusive, lz_tensor *results) {
     run_state *r = ctx->run;
-    bool is_all_ours = ctx == program->home || v->old_storage_count == v->argument_storage_count;
+    bool is_all_ours = ctx == program->owner || v->old_storage_count == v->argument_storage_count;
     if (!is_all_ours && returns_captured(v)) {
         fail(&ctx->failure, LZ_ERROR_ARGUMENT,
              "the program returns a view of a tensor that it closes over, which belongs to another context; clone it");
@@ -322,19 +322,19 @@ outcome variant_run(lz_context *ctx, lz_program *program, variant *v, bool is_ex
     }
     if (o != RAN) return o;
     bool has_work = v->body.graph.output_count, replays = overwrites_what_is_needed(r, v);
-    if (replays && !is_all_ours && !part_from_readers(ctx, program, v)) return FAILED;
+    if (replays && !is_all_ours && !copy_for_readers(ctx, program, v)) return FAILED;
     replays &= is_all_ours;
-    int place = has_work ? device_number(ctx, v->device) : HOST;
-    if (!place || !gather_scalars(ctx, v) || (v->body.symbols.atom_count && !map_atoms_back(ctx, v))) return FAILED;
+    int device_id = has_work ? device_number(ctx, v->device) : HOST;
+    if (!device_id || !gather_scalars(ctx, v) || (v->body.symbols.atom_count && !map_atoms_back(ctx, v))) return FAILED;
 
     slot *outer_handles = ctx->scoped_handles;
     for (int i = v->old_storage_count; i < v->storage_count; i++) r->storages[i] = NULL;
-    if (!(replays ? replay(ctx, v, place) : allocate_outputs(ctx, v, place)) || !make_handles(ctx, v))
+    if (!(replays ? replay(ctx, v, device_id) : allocate_outputs(ctx, v, device_id)) || !make_handles(ctx, v))
         o = FAILED;
     else if (has_work)
-        o = replays ? sync_replay(ctx, v) : run_on_memory(ctx, v, place, is_exclusive);
+        o = replays ? sync_replay(ctx, v) : run_on_memory(ctx, v, device_id, is_exclusive);
     if (o == RAN)
-        hand_over(ctx, v, results);
+        return_results(ctx, v, results);
     else
         scopes_unwind(ctx, ctx->scope_count, outer_handles);
     for (int i = v->old_storage_count; i < v->storage_count && r->storages[i]; i++)

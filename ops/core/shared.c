@@ -82,11 +82,11 @@ static bool reads_shared_memory(const storage *s) {
     return s->references && s->value && is_pending(s) && s->value->traits & TRAIT_SHARED;
 }
 
-/* Lists what the urgent storages read. Returns whether a snapshot serves them better than being computed. */
+/* Lists what the immediate storages read. Returns whether a snapshot serves them better than being computed. */
 static bool prefers_snapshot(lz_context *ctx) {
     int64_t result_bytes = 0;
     bool can_compute = true;
-    for (const storage *s = ctx->loans.urgent; s; s = s->next_urgent) {
+    for (const storage *s = ctx->loans.immediate; s; s = s->next_immediate) {
         if (!reads_shared_memory(s)) continue;
         add_read(&ctx->loans.reads, s->value, TRAIT_SHARED);
         can_compute &= !(s->value->traits & TRAIT_TRANSIENT);
@@ -100,7 +100,7 @@ static bool finish_reads(lz_context *ctx) {
     if (!start_reads(ctx)) return false;
     if (prefers_snapshot(ctx)) return snapshot_reads(ctx);
     int count = 0;
-    for (storage *s = ctx->loans.urgent; s; s = s->next_urgent)
+    for (storage *s = ctx->loans.immediate; s; s = s->next_immediate)
         if (reads_shared_memory(s)) (ctx->loans.asked[count++] = s)->references++;
     return compute_asked(ctx, count);
 }
@@ -132,7 +132,7 @@ bool snapshot_loans(lz_context *ctx, node *const *values, int count, bool only_s
 
 /* ---- Writes ---- */
 
-static bool has_urgent_write(lz_context *ctx, const storage *s) {
+static bool has_immediate_write(lz_context *ctx, const storage *s) {
     const loan *l = s->references && s->value && is_pending(s) ? loan_of(s) : NULL;
     return l && (is_shared(l) || loan_overlaps_another(ctx, l));
 }
@@ -148,9 +148,9 @@ static bool finish_write(lz_context *ctx, storage *s) {
     return is_done;
 }
 
-bool finish_urgent_writes(lz_context *ctx) {
-    for (storage *s = ctx->loans.urgent; s; s = s->next_urgent)
-        if (has_urgent_write(ctx, s) && !finish_write(ctx, s)) return false;
+bool finish_immediate_writes(lz_context *ctx) {
+    for (storage *s = ctx->loans.immediate; s; s = s->next_immediate)
+        if (has_immediate_write(ctx, s) && !finish_write(ctx, s)) return false;
     return true;
 }
 
@@ -158,16 +158,16 @@ bool finish_urgent_writes(lz_context *ctx) {
 
 /* What could not be finished is taken back, since it would otherwise see or make a later change. */
 static void take_back_unfinished(lz_context *ctx, lz_tensor error) {
-    for (storage *s = ctx->loans.urgent; s; s = s->next_urgent) {
-        if (!has_urgent_write(ctx, s) && !reads_shared_memory(s)) continue;
+    for (storage *s = ctx->loans.immediate; s; s = s->next_immediate) {
+        if (!has_immediate_write(ctx, s) && !reads_shared_memory(s)) continue;
         while (s->history_count && (loan_of(s) || s->history[s->history_count - 1]->traits & TRAIT_SHARED))
             node_release(ctx, s->history[--s->history_count]);
         if (!storage_roll_back(ctx, s, error)) error_take(ctx, NULL);
     }
 }
 
-static void clear_urgent(lz_context *ctx) {
-    for (storage *s; (s = ctx->loans.urgent); ctx->loans.urgent = s->next_urgent) s->is_urgent = false;
+static void clear_immediate(lz_context *ctx) {
+    for (storage *s; (s = ctx->loans.immediate); ctx->loans.immediate = s->next_immediate) s->is_immediate = false;
 }
 
 static bool still_has_value(const lz_context *ctx, lz_tensor t) {
@@ -175,15 +175,15 @@ static bool still_has_value(const lz_context *ctx, lz_tensor t) {
     return s && s->value;
 }
 
-lz_tensor finish_urgent(lz_context *ctx, lz_tensor result) {
-    if (!finish_urgent_writes(ctx) || !finish_reads(ctx)) {
+lz_tensor finish_immediate(lz_context *ctx, lz_tensor result) {
+    if (!finish_immediate_writes(ctx) || !finish_reads(ctx)) {
         lz_tensor error = error_take(ctx, NULL);
         take_back_unfinished(ctx, error);
         bool was_write = still_has_value(ctx, result); /* a result that could not be made has become the error */
         if (was_write) error_defer(ctx, error);
         result = error;
     }
-    clear_urgent(ctx);
+    clear_immediate(ctx);
     nodes_drop_fresh(ctx);
     return result;
 }

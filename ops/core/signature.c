@@ -141,7 +141,7 @@ bool variant_fits(lz_context *ctx, const lz_program *program, const variant *v) 
     for (int i = 0; i < v->argument_storage_count; i++)
         if (v->captured[i] && v->captured[i] != r->storages[i]) return false;
     for (int i = v->argument_storage_count; i < v->old_storage_count; i++) {
-        if (ctx == program->home && is_argument_storage(r, v->captured[i])) return false;
+        if (ctx == program->owner && is_argument_storage(r, v->captured[i])) return false;
         r->storages[i] = v->captured[i];
     }
     return true;

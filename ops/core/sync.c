@@ -1,4 +1,4 @@
-/* Sync points: from the storages that are asked for or due, to one run on each device. */
+/* Sync points: from the storages that are asked for and the sync roots, to one run on each device. */
 #include <inttypes.h>
 
 #include "ops/core/recovery.h"
@@ -37,33 +37,35 @@ void sync_free(sync_state *s) {
     for (int i = 0; i < COUNT_OF(arrays); i++) memory_free(arrays[i]);
 }
 
-static bool add_due_on_the_way(lz_context *ctx) {
+static bool add_roots_on_the_way(lz_context *ctx) {
     const walk *w = &ctx->sync.walk;
     for (int i = 0; i < w->count; i++) {
         const storage *s = traced_of(w->nodes[i])->holder;
-        if (s && s->is_due && !sync_add_storage(ctx, s)) return false;
+        if (s && s->is_sync_root && !sync_add_storage(ctx, s)) return false;
     }
     return true;
 }
 
-static bool add_roots(lz_context *ctx, const sync_request *q, int place) {
-    bool leaves_due = q->is_narrow;
-    for (const storage *s = ctx->due.next; s != &ctx->due && !ctx->tracing.trace && !q->is_narrow; s = s->next) {
-        if (s->value->traits & TRAIT_TRANSIENT || device_of(ctx, s->value) != place) continue;
+static bool add_outputs(lz_context *ctx, const sync_request *q, int device_id) {
+    bool leaves_roots = q->is_narrow;
+    for (const storage *s = ctx->sync_roots.next; s != &ctx->sync_roots && !ctx->tracing.trace && !q->is_narrow;
+         s = s->next) {
+        if (s->value->traits & TRAIT_TRANSIENT || device_of(ctx, s->value) != device_id) continue;
         if (!takes_along(ctx, q, s))
-            leaves_due = true;
+            leaves_roots = true;
         else if (!sync_add_storage(ctx, s))
             return false;
     }
     for (int i = 0; i < q->count; i++) {
         const storage *s = q->asked[i];
-        if (s->value && is_pending(s) && device_of(ctx, s->value) == place && !sync_add_storage(ctx, s)) return false;
+        if (s->value && is_pending(s) && device_of(ctx, s->value) == device_id && !sync_add_storage(ctx, s))
+            return false;
     }
-    return LIKELY(!leaves_due) || add_due_on_the_way(ctx);
+    return LIKELY(!leaves_roots) || add_roots_on_the_way(ctx);
 }
 
 /* Lists the run's inputs and scalars, and notes that the other nodes have been computed once. */
-static bool gather_arguments(lz_context *ctx, int place) {
+static bool gather_arguments(lz_context *ctx, int device_id) {
     sync_state *s = &ctx->sync;
     if (!RESERVE(s->inputs, s->input_capacity, s->walk.count) ||
         !RESERVE(s->scalars, s->scalar_capacity, s->walk.count))
@@ -73,12 +75,12 @@ static bool gather_arguments(lz_context *ctx, int place) {
     for (node **at = s->walk.nodes, **end = at + s->walk.count; at < end; at++) {
         traced *t = traced_of(*at);
         if (t->node.arity) {
-            t->was_passed = true;
-            if (t->holder) t->holder->was_passed = true;
+            t->was_computed = true;
+            if (t->holder) t->holder->was_computed = true;
         } else if (t->node.op == OP_SCALAR) {
             *scalar++ = t->node.value;
         } else if (t->node.op == OP_INPUT) {
-            if (t->node.device != place)
+            if (t->node.device != device_id)
                 return fail(&ctx->failure, LZ_ERROR_ARGUMENT, "the tensors are on different devices");
             *input++ = &t->buffer->memory;
         }
@@ -134,17 +136,17 @@ static run_result run_cached(lz_context *ctx, device_state *d, reason why, index
 }
 
 /* Nothing here can fail. */
-static void commit(lz_context *ctx, int place) {
+static void commit(lz_context *ctx, int device_id) {
     sync_state *s = &ctx->sync;
     for (int i = 0; i < s->output_count; i++) {
         graph_output o = s->outputs[i];
-        node_become_input(ctx, o.value, place,
+        node_become_input(ctx, o.value, device_id,
                           o.overwrites ? node_take_buffer(ctx, o.overwrites) : (buffer *)s->memory[i]);
     }
     for (int i = 0; i < s->restoration_count; i++) node_become_copy(s->restorations[i].old, s->restorations[i].value);
     for (int i = 0; i < s->output_count; i++) {
         storage *holder = traced_of(s->outputs[i].value)->holder;
-        if (holder) storage_settle(ctx, holder);
+        if (holder) storage_materialize(ctx, holder);
     }
 }
 
@@ -168,14 +170,14 @@ bool fail_bad_index(lz_context *ctx, const index_fault *fault, const node *check
                 fault->index, fault->bound);
 }
 
-static bool run_gathered(lz_context *ctx, int place, reason why, node **culprit) {
-    device_state *d = ctx->devices[place];
-    if (!provide_for_survivors(ctx) || !gather_arguments(ctx, place) || !acquire_output_memory(ctx, &d->pool))
+static bool run_gathered(lz_context *ctx, int device_id, reason why, node **culprit) {
+    device_state *d = ctx->devices[device_id];
+    if (!preserve_live_values(ctx) || !gather_arguments(ctx, device_id) || !acquire_output_memory(ctx, &d->pool))
         return false;
     index_fault fault;
     run_result result = run_cached(ctx, d, why, &fault);
     if (result == RUN_DONE) {
-        commit(ctx, place);
+        commit(ctx, device_id);
         return true;
     }
     release_output_memory(&ctx->sync, &d->pool, ctx->sync.output_count);
@@ -183,11 +185,11 @@ static bool run_gathered(lz_context *ctx, int place, reason why, node **culprit)
     return result == RUN_BAD_INDEX && fail_bad_index(ctx, &fault, *culprit = failed_check(&ran, &fault));
 }
 
-bool sync_attempt(lz_context *ctx, sync_request *q, int place, node **culprit) {
-    if (add_roots(ctx, q, place) && !ctx->sync.output_count) return true;
+bool sync_attempt(lz_context *ctx, sync_request *q, int device_id, node **culprit) {
+    if (add_outputs(ctx, q, device_id) && !ctx->sync.output_count) return true;
     q->has_work = true;
     if (UNLIKELY(ctx->faults) && !ctx->failure.status) *culprit = known_culprit(ctx);
-    bool is_done = !ctx->failure.status && run_gathered(ctx, place, q->why, culprit);
+    bool is_done = !ctx->failure.status && run_gathered(ctx, device_id, q->why, culprit);
     node_retain(*culprit);
     sync_forget(ctx);
     return is_done;
@@ -197,16 +199,16 @@ static bool sync_as_requested(lz_context *ctx, sync_request q) {
     if (ctx->failure.status || !settings_are_good(ctx)) return false;
     bool is_done = sync_devices(ctx, &q);
     ctx->counts.syncs += q.has_work;
-    ctx->orphaned_bytes = 0;
+    ctx->pending_bytes = 0;
     ctx->flush_at = ctx->is_eager ? -1 : smaller(larger(ctx->flush_at, NODE_BUDGET), ctx->nodes.pending + NODE_BUDGET);
     if (UNLIKELY(ctx->faults)) faults_prune(ctx, false);
     nodes_trim(ctx);
     if (!is_none(q.first_error)) {
         if (!is_done) error_notify(ctx, ctx->caller, q.first_error);
-        return error_pass_on(ctx, q.first_error);
+        return error_propagate(ctx, q.first_error);
     }
     for (int i = 0; is_done && i < q.count; i++)
-        if (!q.asked[i]->value) return error_pass_on(ctx, q.asked[i]->error);
+        if (!q.asked[i]->value) return error_propagate(ctx, q.asked[i]->error);
     return is_done;
 }
 
@@ -227,7 +229,7 @@ bool sync_all_or_nothing(lz_context *ctx, storage *const *asked, int count, reas
 }
 
 bool tensor_compute_alone(const tensor *t) {
-    if (!t || !t->storage->is_due || t->context->tracing.trace) return t;
+    if (!t || !t->storage->is_sync_root || t->context->tracing.trace) return t;
     return error_raise_deferred(t->context) && sync_alone(t->context, &t->storage, 1, REASON_SYNC_READ);
 }
 
@@ -246,30 +248,30 @@ storage *sync_copy(lz_context *ctx, node *value, reason why) {
 
 /* Computes the pending tensors that nothing builds on; the others stay computable from those that do. Work that was
  * set aside can wait no longer either. */
-static bool sync_loose_ends(lz_context *ctx) {
-    storage **ends = memory_allocate(sizeof *ends * (size_t)ctx->nodes.count);
-    if (!ends) return fail_memory(&ctx->failure);
+static bool sync_frontier(lz_context *ctx) {
+    storage **frontier = memory_allocate(sizeof *frontier * (size_t)ctx->nodes.count);
+    if (!frontier) return fail_memory(&ctx->failure);
     int count = 0;
     for (slot *at = ctx->scoped_handles; at; at = at->next) {
         storage *s = at->tensor.storage;
         if (s->value && s->value->arity && !(s->value->traits & TRAIT_TRANSIENT) &&
             traced_of(s->value)->references == 1 && count < ctx->nodes.count)
-            ends[count++] = s;
+            frontier[count++] = s;
     }
-    bool is_done = sync_as_requested(ctx, (sync_request){ends, count, REASON_SYNC_BUDGET, .asks_for_own = true});
-    memory_free(ends);
+    bool is_done = sync_as_requested(ctx, (sync_request){frontier, count, REASON_SYNC_BUDGET, .asks_for_own = true});
+    memory_free(frontier);
     return is_done;
 }
 
 static bool flush_past_budget(lz_context *ctx) {
-    bool holds_bytes = ctx->orphaned_bytes > BYTE_BUDGET && ctx->counts.live_bytes > BYTE_BUDGET;
+    bool holds_bytes = ctx->pending_bytes > BYTE_BUDGET && ctx->counts.live_bytes > BYTE_BUDGET;
     int64_t bytes = ctx->counts.live_bytes;
-    ctx->orphaned_bytes = 0;
+    ctx->pending_bytes = 0;
     if (!holds_bytes && ctx->nodes.pending <= NODE_BUDGET) return true;
     if (!sync_storages(ctx, NULL, 0, REASON_SYNC_BUDGET)) return false;
     bool is_relieved =
         holds_bytes ? ctx->counts.live_bytes < bytes - BYTE_BUDGET / 2 : ctx->nodes.pending < NODE_BUDGET / 2;
-    return is_relieved || sync_loose_ends(ctx);
+    return is_relieved || sync_frontier(ctx);
 }
 
 /* Only a fault and lz_interrupt are reported, by the next sync point. Any other failure has lost nothing, and recurs

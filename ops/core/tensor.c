@@ -12,7 +12,7 @@ __attribute__((noinline)) static node *read_through_view(const tensor *t) {
     if (b->symbols->atom_count && t->storage->value) flatten_storage_for(t);
     node *value = t->storage->value;
     if (!value) {
-        error_pass_on(t->context, t->storage->error);
+        error_propagate(t->context, t->storage->error);
         return NULL;
     }
     if (t->detached_levels & value->traits & TRAIT_LEVELS & ~t->context->batched_levels)

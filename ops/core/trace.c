@@ -1,69 +1,69 @@
-/* Running a program's function on stand-ins. */
+/* Running a program's function on proxies. */
 #include "ops/core/trace.h"
 
-static void drop_entry(lz_context *home, traced_storage entry) {
-    if (entry.inner) storage_release(home, entry.inner);
-    if (entry.outer) storage_release(home, entry.outer);
-    node_release(home, entry.placeholder);
+static void drop_entry(lz_context *owner, traced_storage entry) {
+    if (entry.inner) storage_release(owner, entry.inner);
+    if (entry.outer) storage_release(owner, entry.outer);
+    node_release(owner, entry.placeholder);
 }
 
 int trace_add_storage(trace *t, traced_storage entry) {
-    if (t->home->failure.status || !RESERVE(t->storages, t->storage_capacity, t->storage_count + 1)) {
-        drop_entry(t->home, entry);
-        fail_memory(&t->home->failure);
+    if (t->owner->failure.status || !RESERVE(t->storages, t->storage_capacity, t->storage_count + 1)) {
+        drop_entry(t->owner, entry);
+        fail_memory(&t->owner->failure);
         return -1;
     }
-    if (entry.inner) entry.inner->stand_in = t->storage_count;
-    if (entry.outer) entry.outer->stand_in = t->storage_count;
+    if (entry.inner) entry.inner->trace_index = t->storage_count;
+    if (entry.outer) entry.outer->trace_index = t->storage_count;
     t->storages[t->storage_count] = entry;
     return t->storage_count++;
 }
 
 int trace_find_storage(const trace *t, const storage *s) {
-    bool is_there =
-        s->stand_in < t->storage_count && (t->storages[s->stand_in].inner == s || t->storages[s->stand_in].outer == s);
-    return is_there ? s->stand_in : -1;
+    bool is_there = s->trace_index < t->storage_count &&
+                    (t->storages[s->trace_index].inner == s || t->storages[s->trace_index].outer == s);
+    return is_there ? s->trace_index : -1;
 }
 
-static node *placeholder(node *n, int place) {
+static node *placeholder(node *n, int device_id) {
     if (!n) return NULL;
     n->traits |= TRAIT_PLACEHOLDER;
-    n->device = (uint8_t)place;
+    n->device = (uint8_t)device_id;
     node_retain(n);
     return n;
 }
 
-static int add_placeholder(trace *t, storage *outer, int place, lz_dtype dtype, int rank, const extent *shape) {
-    node *input = placeholder(ir_input(&t->home->builder, dtype, rank, shape), place);
-    traced_storage entry = {storage_create(t->home, input), outer, input};
-    if (entry.inner) entry.inner->made_in = t->home->tracing.epoch;
+static int add_placeholder(trace *t, storage *outer, int device_id, lz_dtype dtype, int rank, const extent *shape) {
+    node *input = placeholder(ir_input(&t->owner->builder, dtype, rank, shape), device_id);
+    traced_storage entry = {storage_create(t->owner, input), outer, input};
+    if (entry.inner) entry.inner->made_in = t->owner->tracing.epoch;
     if (outer) outer->references++;
     return trace_add_storage(t, entry);
 }
 
 /* It takes over a reference to `inner`. */
-static stand_in *add_stand_in(trace *t, storage *inner, const tensor *description) {
-    slot *s = slot_create(t->home, inner, description->dtype);
+static proxy *add_proxy(trace *t, storage *inner, const tensor *description) {
+    slot *s = slot_create(t->owner, inner, description->dtype);
     if (!s) return NULL;
     tensor_describe(&s->tensor, description);
-    if (!RESERVE(t->stand_ins, t->stand_in_capacity, t->stand_in_count + 1)) {
-        fail_memory(&t->home->failure);
+    if (!RESERVE(t->proxies, t->proxy_capacity, t->proxy_count + 1)) {
+        fail_memory(&t->owner->failure);
         return NULL;
     }
-    t->stand_ins[t->stand_in_count] = (stand_in){.inner = lz_keep(handle_of(s)), .as_given = s->tensor};
-    return &t->stand_ins[t->stand_in_count++];
+    t->proxies[t->proxy_count] = (proxy){.inner = lz_keep(handle_of(s)), .as_given = s->tensor};
+    return &t->proxies[t->proxy_count++];
 }
 
-static stand_in *add_view(trace *t, int entry, const tensor *description) {
+static proxy *add_view(trace *t, int entry, const tensor *description) {
     t->storages[entry].inner->references++;
-    return add_stand_in(t, t->storages[entry].inner, description);
+    return add_proxy(t, t->storages[entry].inner, description);
 }
 
-static tensor *inner_tensor(const stand_in *s) {
+static tensor *inner_tensor(const proxy *s) {
     return &s->inner.context->slots[s->inner.slot]->tensor;
 }
 
-bool is_redescribed(const stand_in *s) {
+bool is_redescribed(const proxy *s) {
     const tensor *now = inner_tensor(s);
     const view_info *a = &now->view, *b = &s->as_given.view;
     size_t bytes = sizeof(extent) * (size_t)a->rank;
@@ -84,26 +84,26 @@ tensor *trace_capture(lz_context *ctx, slot *outside) {
     number known;
     if (tensor_known_number(real, &known)) return &outside->tensor;
     lz_tensor handle = handle_of(outside);
-    if (outside->stand_in < t->stand_in_count &&
-        !memcmp(&t->stand_ins[outside->stand_in].outer, &handle, sizeof handle))
-        return op_argument(t->stand_ins[outside->stand_in].inner);
+    if (outside->trace_index < t->proxy_count &&
+        !memcmp(&t->proxies[outside->trace_index].outer, &handle, sizeof handle))
+        return op_argument(t->proxies[outside->trace_index].inner);
 
     const node *value = real->storage->value;
     int entry = trace_find_storage(t, real->storage);
     if (entry < 0)
         entry = add_placeholder(t, real->storage, device_of(ctx, value), value->dtype, value->rank, shape_of(value));
-    stand_in *s = entry < 0 ? NULL : add_view(t, entry, real);
+    proxy *s = entry < 0 ? NULL : add_view(t, entry, real);
     if (!s) return NULL;
     t->storages[entry].is_captured = true;
     s->outer = handle;
-    outside->stand_in = t->stand_in_count - 1;
+    outside->trace_index = t->proxy_count - 1;
     ctx->symbols.read_components |= has_symbols(real); /* its atoms may be an argument's only by chance */
     return inner_tensor(s);
 }
 
 bool trace_pin_number(lz_context *ctx, const node *n, number *value) {
-    for (stand_in *s = ctx->tracing.trace->stand_ins;
-         s && s < ctx->tracing.trace->stand_ins + ctx->tracing.trace->stand_in_count; s++)
+    for (proxy *s = ctx->tracing.trace->proxies; s && s < ctx->tracing.trace->proxies + ctx->tracing.trace->proxy_count;
+         s++)
         if (s->scalar == n) {
             *value = n->value;
             return s->is_pinned = true;
@@ -133,15 +133,15 @@ void trace_reseed(lz_context *ctx, uint64_t seed) {
     ctx->tracing.trace->random_words = extent_of(0);
 }
 
-/* Gives the home an atom for each of the call's, and fills `map` for importing the caller's extents. */
+/* Gives the owner an atom for each of the call's, and fills `map` for importing the caller's extents. */
 static void add_atoms(trace *t, const lz_context *caller, extent *map) {
-    symbols *s = &t->home->symbols;
+    symbols *s = &t->owner->symbols;
     const run_state *r = t->call;
     int shaped = r->signature.atom_count;
     for (int i = 0; i < shaped; i++) {
         int index = r->signature.atoms[i];
         atom a = caller->symbols.atoms[index];
-        map[index] = caller == t->home      ? a.self
+        map[index] = caller == t->owner     ? a.self
                      : a.kind >= ATOM_COUNT ? atom_with_content(s, &caller->symbols, index)
                                             : extent_variable(s, a.kind, r->signature.bindings[i].value);
         t->atoms[i] = extent_atom(s, map[index]);
@@ -156,22 +156,22 @@ static void add_atoms(trace *t, const lz_context *caller, extent *map) {
             if (variables[k] != NO_VARIABLE)
                 t->atoms[shaped + variables[k]] = extent_atom(s, extent_variable(s, kind, r->variables[variables[k]]));
     }
-    t->home->symbol_credit -= 8 * t->atom_count;
+    t->owner->symbol_credit -= 8 * t->atom_count;
 }
 
 static extent variable_of(const trace *t, int variable) {
-    return t->home->symbols.atoms[t->atoms[t->call->signature.atom_count + variable]].self;
+    return t->owner->symbols.atoms[t->atoms[t->call->signature.atom_count + variable]].self;
 }
 
 static bool add_number(trace *t, const argument *a) {
-    builder *b = &t->home->builder;
+    builder *b = &t->owner->builder;
     const node *given = a->tensor->storage->value;
     node *n = placeholder(a->variable == NO_VARIABLE ? ir_scalar(b, given->dtype, 0, NULL, given->value)
                                                      : ir_extent(b, 0, NULL, variable_of(t, a->variable)),
                           0);
-    stand_in *s = add_stand_in(t, storage_create(t->home, n), a->tensor);
+    proxy *s = add_proxy(t, storage_create(t->owner, n), a->tensor);
     if (!s) {
-        node_release(t->home, n);
+        node_release(t->owner, n);
         return false;
     }
     s->scalar = n;
@@ -180,7 +180,7 @@ static bool add_number(trace *t, const argument *a) {
 
 static bool add_argument(trace *t, lz_context *caller, const argument *a, extent *map) {
     if (a->storage == NO_STORAGE) return add_number(t, a);
-    symbols *s = &t->home->symbols;
+    symbols *s = &t->owner->symbols;
     tensor description = *a->tensor;
     view_import(s, &caller->symbols, &description.view, map);
     description.detached_levels = 0;
@@ -197,57 +197,57 @@ static bool add_argument(trace *t, lz_context *caller, const argument *a, extent
                 shape.sizes[i] = form->form == FORM_FIXED ? extent_of(extent_hint(&caller->symbols, shape_of(value)[i]))
                                                           : extent_import(s, &caller->symbols, shape_of(value)[i], map);
         }
-        int place = device_number(t->home, caller->devices[device_of(caller, value)]->executor.device);
-        storage *outer = caller == t->home ? a->tensor->storage : NULL;
-        if (add_placeholder(t, outer, place, value->dtype, shape.rank, shape.sizes) < 0) return false;
+        int device_id = device_number(t->owner, caller->devices[device_of(caller, value)]->executor.device);
+        storage *outer = caller == t->owner ? a->tensor->storage : NULL;
+        if (add_placeholder(t, outer, device_id, value->dtype, shape.rank, shape.sizes) < 0) return false;
     }
     return add_view(t, a->storage, &description);
 }
 
 static variant *record(trace *t, lz_context *caller, lz_function f, arena *scratch) {
-    lz_context *home = t->home;
+    lz_context *owner = t->owner;
     int count = t->call->argument_count;
     t->atom_count = t->call->signature.atom_count + t->call->variable_count;
     t->atoms = ARENA_NEW(scratch, int, t->atom_count);
     t->results = ARENA_NEW(scratch, lz_tensor, LZ_MAX_RESULTS);
     lz_tensor *args = ARENA_NEW(scratch, lz_tensor, count);
     extent *map = empty_atom_map(scratch, &caller->symbols);
-    if (home->failure.status) return NULL;
+    if (owner->failure.status) return NULL;
     add_atoms(t, caller, map);
-    home->symbols.records_guards = true;
-    home->symbols.read_components = false;
+    owner->symbols.records_guards = true;
+    owner->symbols.read_components = false;
     for (int i = 0; i < count; i++) {
-        if (home->failure.status || !add_argument(t, caller, &t->call->arguments[i], map)) return NULL;
-        args[i] = t->stand_ins[i].inner;
+        if (owner->failure.status || !add_argument(t, caller, &t->call->arguments[i], map)) return NULL;
+        args[i] = t->proxies[i].inner;
     }
-    nodes_drop_fresh(home);
-    if (t->accesses.is_kept) home->watches |= WATCH_ACCESSES;
-    t->result_count = home->failure.status ? -1 : call_function(home, f, args, count, t->results);
-    home->watches &= ~WATCH_ACCESSES;
-    return t->result_count >= 0 && error_raise_deferred(home) ? variant_of_trace(t) : NULL;
+    nodes_drop_fresh(owner);
+    if (t->accesses.is_kept) owner->watches |= WATCH_ACCESSES;
+    t->result_count = owner->failure.status ? -1 : call_function(owner, f, args, count, t->results);
+    owner->watches &= ~WATCH_ACCESSES;
+    return t->result_count >= 0 && error_raise_deferred(owner) ? variant_of_trace(t) : NULL;
 }
 
 static void trace_free(trace *t) {
-    lz_context *home = t->home;
-    for (int i = 0; i < t->stand_in_count; i++) {
-        node_release(home, t->stand_ins[i].scalar);
-        lz_release(t->stand_ins[i].inner);
+    lz_context *owner = t->owner;
+    for (int i = 0; i < t->proxy_count; i++) {
+        node_release(owner, t->proxies[i].scalar);
+        lz_release(t->proxies[i].inner);
     }
-    for (int i = 0; i < t->storage_count; i++) drop_entry(home, t->storages[i]);
+    for (int i = 0; i < t->storage_count; i++) drop_entry(owner, t->storages[i]);
     lookups_free(t);
     accesses_free(t);
-    node_release(home, t->seed);
-    node_release(home, t->first_counter);
-    memory_free(t->stand_ins);
+    node_release(owner, t->seed);
+    node_release(owner, t->first_counter);
+    memory_free(t->proxies);
     memory_free(t->storages);
-    sync_forget(home);
-    nodes_drop_fresh(home);
+    sync_forget(owner);
+    nodes_drop_fresh(owner);
 }
 
 static void tracing_begin(trace *t, int device_id) {
-    lz_context *home = t->home;
-    home->tracing = (tracing_state){t, ++home->epoch, home->scope_count, device_id};
-    home->nodes.pending_outside = home->nodes.pending;
+    lz_context *owner = t->owner;
+    owner->tracing = (tracing_state){t, ++owner->epoch, owner->scope_count, device_id};
+    owner->nodes.pending_outside = owner->nodes.pending;
 }
 
 void tracing_end(lz_context *ctx) {
@@ -257,20 +257,20 @@ void tracing_end(lz_context *ctx) {
 }
 
 variant *trace_variant(lz_context *ctx, lz_program *program) {
-    lz_context *home = program->home;
-    int device_id = device_number(home, ctx->devices[ctx->device]->executor.device);
-    if (home->tracing.trace || home->level_count)
-        fail(&home->failure, LZ_ERROR_ARGUMENT, "the program must be traced, but its own context is in use");
-    if (home->failure.status) return NULL;
-    trace t = {home, ctx->run, .accesses.is_kept = program->logs_accesses && ctx->run->storage_count > 1};
-    arena scratch = {.failure = &home->failure};
-    const slot *outer_handles = home->scoped_handles;
+    lz_context *owner = program->owner;
+    int device_id = device_number(owner, ctx->devices[ctx->device]->executor.device);
+    if (owner->tracing.trace || owner->level_count)
+        fail(&owner->failure, LZ_ERROR_ARGUMENT, "the program must be traced, but its own context is in use");
+    if (owner->failure.status) return NULL;
+    trace t = {owner, ctx->run, .accesses.is_kept = program->logs_accesses && ctx->run->storage_count > 1};
+    arena scratch = {.failure = &owner->failure};
+    const slot *outer_handles = owner->scoped_handles;
     tracing_begin(&t, device_id);
     variant *v = record(&t, ctx, program->function, &scratch);
     if (v) ctx->counts.traces++;
     trace_free(&t);
     arena_free(&scratch);
-    scopes_unwind(home, home->tracing.first_scope, outer_handles);
-    tracing_end(home);
+    scopes_unwind(owner, owner->tracing.first_scope, outer_handles);
+    tracing_end(owner);
     return v;
 }

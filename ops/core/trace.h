@@ -1,4 +1,4 @@
-/* A program being traced. The function sees only stand-ins, whose storages hold placeholders, so
+/* A program being traced. The function sees only proxies, whose storages hold placeholders, so
  * tracing leaves every real tensor as it was. */
 #ifndef OPS_CORE_TRACE_H
 #define OPS_CORE_TRACE_H
@@ -15,12 +15,12 @@ typedef struct traced_storage {
 } traced_storage;
 
 /* A handle that the function was given or closes over. */
-typedef struct stand_in {
+typedef struct proxy {
     lz_tensor outer, inner; /* `inner` is kept */
     tensor as_given;
     node *scalar; /* the placeholder of a number argument */
     bool is_pinned;
-} stand_in;
+} proxy;
 
 /* It holds a reference to each of its storages and to its index. */
 typedef struct lookup {
@@ -46,12 +46,12 @@ typedef struct access_log {
 } access_log;
 
 struct trace {
-    lz_context *home;
+    lz_context *owner;
     const run_state *call;
-    int *atoms; /* for each atom of the call, the home's */
+    int *atoms; /* for each atom of the call, the owner's */
     traced_storage *storages;
-    stand_in *stand_ins; /* the arguments first */
-    int atom_count, storage_count, storage_capacity, stand_in_count, stand_in_capacity;
+    proxy *proxies; /* the arguments first */
+    int atom_count, storage_count, storage_capacity, proxy_count, proxy_capacity;
     lz_tensor *results;
     int result_count;
     lookup *lookups;
@@ -70,8 +70,8 @@ int trace_add_storage(trace *t, traced_storage entry);
 /* The index of the entry whose inner or outer storage is `s`, or -1. */
 int trace_find_storage(const trace *t, const storage *s);
 
-/* Whether the function changed a stand-in's shape or storage in place. */
-bool is_redescribed(const stand_in *s);
+/* Whether the function changed a proxy's shape or storage in place. */
+bool is_redescribed(const proxy *s);
 
 /* Refuses a result that is a lookup, if the caller could also reach its source. */
 bool lookups_stay_inside(const trace *t, const tensor *const *results, int count);

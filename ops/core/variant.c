@@ -1,61 +1,63 @@
 /* Turning a finished trace into a variant, which refers to none of the trace's nodes or symbols. */
 #include "ops/core/trace.h"
 
-typedef struct making {
+typedef struct variant_builder {
     trace *trace;
     variant *variant;
     const tensor **results; /* what was returned, and then the arguments that were redescribed */
     int *redescribed;
-    storage **fresh; /* the results' storages that were made in the trace */
-    int fresh_count;
+    storage **new_storages; /* the results' storages that were made in the trace */
+    int new_storage_count;
     binding *atom_values;
-} making;
+} variant_builder;
 
 /* Everything that the function wrote is an output, in the order of the storage table. */
-static bool add_outputs(making *m) {
+static bool add_outputs(variant_builder *m) {
     trace *t = m->trace;
-    lz_context *home = t->home;
+    lz_context *owner = t->owner;
     for (int i = 0; i < t->accesses.count; i++) /* so that their nodes stand in the order of the accesses */
-        if (!walk_from(home, &home->sync.walk, t->accesses.items[i].value)) return false;
+        if (!walk_from(owner, &owner->sync.walk, t->accesses.items[i].value)) return false;
     for (const traced_storage *s = t->storages; s && s < t->storages + t->storage_count; s++) {
-        if (!s->inner->value) return error_pass_on(home, s->inner->error);
+        if (!s->inner->value) return error_propagate(owner, s->inner->error);
         bool is_logged = t->accesses.is_kept && s < t->storages + t->call->storage_count;
         bool is_written = is_logged ? s->is_written : s->inner->value != s->placeholder;
-        if (is_written && !sync_add_output(home, s->inner->value, s->placeholder)) return false;
+        if (is_written && !sync_add_output(owner, s->inner->value, s->placeholder)) return false;
     }
     for (int i = 0; i < m->variant->result_count; i++) {
         storage *s = m->results[i]->storage;
-        if (trace_find_storage(t, s) >= 0 || (s->argument < m->fresh_count && m->fresh[s->argument] == s)) continue;
-        m->fresh[s->argument = m->fresh_count++] = s;
-        if (!sync_add_output(home, is_pending(s) ? s->value : node_copy(home, s->value), NULL)) return false;
+        if (trace_find_storage(t, s) >= 0 || (s->argument < m->new_storage_count && m->new_storages[s->argument] == s))
+            continue;
+        m->new_storages[s->argument = m->new_storage_count++] = s;
+        if (!sync_add_output(owner, is_pending(s) ? s->value : node_copy(owner, s->value), NULL)) return false;
     }
     return true;
 }
 
 /* Data made inside the function is captured too, as a copy that nothing else can write. */
 static bool capture_constants(trace *t) {
-    const walk *w = &t->home->sync.walk;
+    const walk *w = &t->owner->sync.walk;
     for (node **n = w->nodes; n && n < w->nodes + w->count; n++) {
         if ((*n)->op != OP_INPUT || (*n)->traits & TRAIT_PLACEHOLDER) continue;
         node_retain(*n);
-        if (trace_add_storage(t, (traced_storage){NULL, storage_create(t->home, node_copy(t->home, *n)), *n, true}) < 0)
+        if (trace_add_storage(t, (traced_storage){NULL, storage_create(t->owner, node_copy(t->owner, *n)), *n, true}) <
+            0)
             return false;
     }
     return true;
 }
 
-static void copy_graph(making *m) {
+static void copy_graph(variant_builder *m) {
     const trace *t = m->trace;
-    lz_context *home = t->home;
+    lz_context *owner = t->owner;
     variant *v = m->variant;
     const run_state *r = t->call;
     binding *values = m->atom_values;
-    for (int i = 0; i < t->atom_count; i++) values[i] = home->symbols.bindings[t->atoms[i]];
-    graph traced_graph = sync_graph(home);
-    owned_graph_start(&v->body, &home->symbols, t->atoms, values, t->atom_count, &home->failure);
+    for (int i = 0; i < t->atom_count; i++) values[i] = owner->symbols.bindings[t->atoms[i]];
+    graph traced_graph = sync_graph(owner);
+    owned_graph_start(&v->body, &owner->symbols, t->atoms, values, t->atom_count, &owner->failure);
     owned_graph_copy(&v->body, &traced_graph);
-    symbols_import_guards(&v->body.symbols, &home->symbols, v->body.atom_map);
-    v->random_words = extent_import(&v->body.symbols, &home->symbols, t->random_words, v->body.atom_map);
+    symbols_import_guards(&v->body.symbols, &owner->symbols, v->body.atom_map);
+    v->random_words = extent_import(&v->body.symbols, &owner->symbols, t->random_words, v->body.atom_map);
     v->reseeds = t->reseeds;
     v->seed = t->new_seed;
     v->signature = arena_copy(&v->body.arena, r->signature.words, sizeof(int64_t) * (size_t)r->signature.word_count);
@@ -63,11 +65,11 @@ static void copy_graph(making *m) {
     v->call_atom_count = t->atom_count;
 }
 
-static void list_sources(making *m) {
+static void list_sources(variant_builder *m) {
     const trace *t = m->trace;
     variant *v = m->variant;
     arena *a = &v->body.arena;
-    const walk *w = &t->home->sync.walk;
+    const walk *w = &t->owner->sync.walk;
     int *sources = ARENA_NEW(a, int, w->count);
     for (int i = 0; i < w->count; i++) sources[i] = FROM_TRACE;
     for (int i = 0; i < t->storage_count; i++)
@@ -76,7 +78,7 @@ static void list_sources(making *m) {
     if (t->first_counter && walk_has(w, t->first_counter)) sources[t->first_counter->id] = FROM_COUNTER;
     v->pins = ARENA_NEW(a, variant_scalar, t->call->argument_count);
     for (int i = 0; i < t->call->argument_count; i++) {
-        const stand_in *s = &t->stand_ins[i];
+        const proxy *s = &t->proxies[i];
         if (s->scalar && walk_has(w, s->scalar)) sources[s->scalar->id] = i;
         if (s->is_pinned) v->pins[v->pin_count++] = (variant_scalar){i, s->scalar->value};
     }
@@ -92,20 +94,20 @@ static void list_sources(making *m) {
     v->scalar_count = scalars.count;
 }
 
-static void list_results(making *m) {
+static void list_results(variant_builder *m) {
     const trace *t = m->trace;
-    lz_context *home = t->home;
+    lz_context *owner = t->owner;
     variant *v = m->variant;
     v->argument_storage_count = t->call->storage_count;
     v->storage_count = t->storage_count;
-    v->output_storages = ARENA_NEW(&v->body.arena, int, home->sync.output_count);
-    for (int i = 0; i < home->sync.output_count; i++) {
-        const graph_output *o = &home->sync.outputs[i];
+    v->output_storages = ARENA_NEW(&v->body.arena, int, owner->sync.output_count);
+    for (int i = 0; i < owner->sync.output_count; i++) {
+        const graph_output *o = &owner->sync.outputs[i];
         v->output_storages[i] = o->overwrites ? trace_find_storage(t, traced_of(o->value)->holder) : v->storage_count++;
         v->writes_captured |= o->overwrites && v->output_storages[i] >= v->argument_storage_count;
-        device *d = home->devices[device_of(home, o->value)]->executor.device;
+        device *d = owner->devices[device_of(owner, o->value)]->executor.device;
         if (v->device && v->device != d)
-            fail(&home->failure, LZ_ERROR_UNSUPPORTED, "a compiled program runs on one device");
+            fail(&owner->failure, LZ_ERROR_UNSUPPORTED, "a compiled program runs on one device");
         v->device = d;
     }
     v->results = ARENA_NEW(&v->body.arena, variant_result, v->result_count);
@@ -114,7 +116,7 @@ static void list_results(making *m) {
         const storage *s = m->results[i]->storage;
         tensor_describe(&result->description, m->results[i]);
         result->description.detached_levels = 0;
-        view_import(&v->body.symbols, &home->symbols, &result->description.view, v->body.atom_map);
+        view_import(&v->body.symbols, &owner->symbols, &result->description.view, v->body.atom_map);
         result->storage = trace_find_storage(t, s);
         if (result->storage < 0) result->storage = t->storage_count + s->argument;
         result->argument = i < v->returned_count ? -1 : m->redescribed[i];
@@ -132,7 +134,7 @@ static void list_accesses(const access_log *log, variant *v) {
  * the others in ways that no guard says. */
 static bool has_unguarded_atoms(const trace *t, const variant *v) {
     const symbols *s = &v->body.symbols;
-    bool found = t->home->symbols.read_components;
+    bool found = t->owner->symbols.read_components;
     for (int i = 0; i < s->atom_count; i++)
         found |= i < t->atom_count ? !extent_is(v->body.atom_map[t->atoms[i]], s->atoms[i].self)
                                    : s->atoms[i].kind < ATOM_TOTAL;
@@ -140,7 +142,7 @@ static bool has_unguarded_atoms(const trace *t, const variant *v) {
 }
 
 static void fill_variant(void *state) {
-    making *m = state;
+    variant_builder *m = state;
     const trace *t = m->trace;
     variant *v = m->variant;
     copy_graph(m);
@@ -148,46 +150,46 @@ static void fill_variant(void *state) {
     list_results(m);
     list_accesses(&t->accesses, v);
     v->pins_atoms = has_unguarded_atoms(t, v);
-    key_of_graph(&v->key, &v->body.graph, &t->home->failure);
+    key_of_graph(&v->key, &v->body.graph, &t->owner->failure);
     v->captured = ARENA_NEW(&v->body.arena, storage *, t->storage_count);
     v->old_storage_count = t->storage_count;
     for (int i = 0; i < t->storage_count; i++)
         if (t->storages[i].is_captured) (v->captured[i] = t->storages[i].outer)->references++;
 }
 
-static bool gather_results(making *m, arena *scratch) {
+static bool gather_results(variant_builder *m, arena *scratch) {
     trace *t = m->trace;
-    lz_context *home = t->home;
+    lz_context *owner = t->owner;
     variant *v = m->variant;
     int argument_count = t->call->argument_count, most = t->result_count + argument_count;
     m->results = ARENA_NEW(scratch, const tensor *, most);
     m->redescribed = ARENA_NEW(scratch, int, most);
-    m->fresh = ARENA_NEW(scratch, storage *, most);
-    if (home->failure.status) return false;
+    m->new_storages = ARENA_NEW(scratch, storage *, most);
+    if (owner->failure.status) return false;
     for (; v->result_count < t->result_count; v->result_count++)
-        if (!(m->results[v->result_count] = op_argument_in(home, t->results[v->result_count]))) return false;
+        if (!(m->results[v->result_count] = op_argument_in(owner, t->results[v->result_count]))) return false;
     v->returned_count = v->result_count;
-    for (int i = 0; i < t->stand_in_count; i++) {
-        if (!is_redescribed(&t->stand_ins[i])) continue;
+    for (int i = 0; i < t->proxy_count; i++) {
+        if (!is_redescribed(&t->proxies[i])) continue;
         if (i >= argument_count)
-            return fail(&home->failure, LZ_ERROR_UNSUPPORTED,
+            return fail(&owner->failure, LZ_ERROR_UNSUPPORTED,
                         "a compiled program cannot change the shape of a tensor that it closes over");
         m->redescribed[v->result_count] = i;
-        if (!(m->results[v->result_count++] = op_argument(t->stand_ins[i].inner))) return false;
+        if (!(m->results[v->result_count++] = op_argument(t->proxies[i].inner))) return false;
     }
     return lookups_stay_inside(t, m->results, v->result_count);
 }
 
 variant *variant_of_trace(trace *t) {
-    failure *f = &t->home->failure;
+    failure *f = &t->owner->failure;
     arena scratch = {.failure = f};
-    making m = {t, memory_zeroed(sizeof(variant))};
+    variant_builder m = {t, memory_zeroed(sizeof(variant))};
     m.atom_values = ARENA_NEW(&scratch, binding, t->atom_count);
     bool is_made = (m.variant || fail_memory(f)) && gather_results(&m, &scratch) && add_outputs(&m) &&
                    capture_constants(t) && attempt(f, fill_variant, &m);
     arena_free(&scratch);
     if (is_made) return m.variant;
-    if (m.variant) variant_free(t->home, m.variant);
+    if (m.variant) variant_free(t->owner, m.variant);
     return NULL;
 }
 
@@ -199,10 +201,10 @@ void variant_drop_plans(variant *v) {
     v->plan_count = 0;
 }
 
-void variant_free(lz_context *home, variant *v) {
+void variant_free(lz_context *owner, variant *v) {
     variant_drop_plans(v);
     for (int i = 0; i < v->old_storage_count; i++)
-        if (v->captured[i]) storage_release(home, v->captured[i]);
+        if (v->captured[i]) storage_release(owner, v->captured[i]);
     key_free(&v->key);
     owned_graph_free(&v->body);
     memory_free(v);

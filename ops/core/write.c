@@ -77,8 +77,8 @@ bool tensor_write(const tensor *t, node *value, bool is_fill) {
     lz_context *ctx = t->context;
     if (!value || ctx->failure.status || !may_hold(ctx, t->storage, value)) return false;
     if (shape_is_empty(t->view.rank, t->view.sizes)) return true;
-    int place = t->storage->value->device;
-    if (UNLIKELY(place && value->device && value->device != place))
+    int device_id = t->storage->value->device;
+    if (UNLIKELY(device_id && value->device && value->device != device_id))
         return fail(&ctx->failure, LZ_ERROR_ARGUMENT, "the tensors are on different devices");
     value = apply_signs(t, value);
     if (value) value = next_value(t, value, is_fill);

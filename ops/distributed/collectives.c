@@ -7,12 +7,12 @@
 
 typedef enum collective { ALL_REDUCE, ALL_GATHER, BROADCAST } collective;
 
-typedef struct parcel {
+typedef struct bucket {
     bool is_used;
     lz_dtype dtype;
     int64_t volume;
     char *own, *received; /* the same memory, unless every rank's values arrive */
-} parcel;
+} bucket;
 
 typedef struct exchange {
     lz_context *context;
@@ -21,7 +21,7 @@ typedef struct exchange {
     int option; /* the way to combine, or the root */
     const lz_tensor *tensors;
     int count, rank, rank_count;
-    parcel parcels[DTYPE_COUNT];
+    bucket buckets[DTYPE_COUNT];
 } exchange;
 
 static bool failed(lz_context *ctx, const char *name) {
@@ -43,11 +43,11 @@ static bool is_summed(const exchange *e) {
     return e->kind == ALL_REDUCE && !is_gathered(e);
 }
 
-static parcel *parcel_for(exchange *e, lz_tensor t) {
+static bucket *bucket_for(exchange *e, lz_tensor t) {
     lz_dtype dtype = lz_dtype_of(t);
     if (is_summed(e)) dtype = kind_of(dtype) <= KIND_INTEGER ? LZ_INT64 : widened(dtype);
-    e->parcels[dtype].dtype = dtype;
-    return &e->parcels[dtype];
+    e->buckets[dtype].dtype = dtype;
+    return &e->buckets[dtype];
 }
 
 /* Checks the call, and hashes all of it that must be the same on every rank. */
@@ -73,21 +73,21 @@ static bool describe(exchange *e, uint64_t *signature) {
         *signature = hash_word(hash_word(*signature, (uint64_t)t->dtype), (uint64_t)t->view.rank);
         for (int axis = 0; axis < t->view.rank; axis++)
             *signature = hash_word(*signature, (uint64_t)lz_size(e->tensors[i], axis));
-        parcel_for(e, e->tensors[i])->is_used = true;
+        bucket_for(e, e->tensors[i])->is_used = true;
     }
     return true;
 }
 
-static int64_t bytes_of(const parcel *p) {
+static int64_t bytes_of(const bucket *p) {
     return p->volume * dtype_bytes(p->dtype);
 }
 
-static bool pack(exchange *e, parcel *p) {
+static bool pack(exchange *e, bucket *p) {
     lz_tensor *parts = memory_allocate(sizeof *parts * (size_t)e->count);
     if (!parts) return refuse(e, LZ_ERROR_MEMORY, "out of memory");
     int count = 0;
     for (const lz_tensor *t = e->tensors; t < e->tensors + e->count; t++)
-        if (parcel_for(e, *t) == p) parts[count++] = lz_to(lz_reshape(*t, LZ_INTS(lz_numel(*t))), p->dtype);
+        if (bucket_for(e, *t) == p) parts[count++] = lz_to(lz_reshape(*t, LZ_INTS(lz_numel(*t))), p->dtype);
     lz_tensor packed = lz_cat(parts, count, 0);
     memory_free(parts);
     if (lz_check(packed)) return false;
@@ -113,7 +113,7 @@ static bool all_agree(exchange *e, bool is_ready, uint64_t signature) {
            refuse(e, LZ_ERROR_ARGUMENT, "the ranks differ in their calls, or in their tensors' shapes or dtypes");
 }
 
-static bool exchange_parcel(exchange *e, parcel *p) {
+static bool exchange_bucket(exchange *e, bucket *p) {
     failure *f = &e->context->failure;
     lz_dtype part = real_dtype(p->dtype);
     watch_begin(&e->context->watch);
@@ -125,7 +125,7 @@ static bool exchange_parcel(exchange *e, parcel *p) {
 }
 
 /* A row for each rank in a gather, and otherwise the one row of results. */
-static lz_tensor received_rows(const exchange *e, const parcel *p) {
+static lz_tensor received_rows(const exchange *e, const bucket *p) {
     lz_tensor rows =
         lz_from_data(e->context, p->received, LZ_INTS(is_gathered(e) ? e->rank_count : 1, p->volume), p->dtype);
     if (e->kind != ALL_REDUCE || e->option == LZ_COMBINE_SUM) return rows;
@@ -133,12 +133,12 @@ static lz_tensor received_rows(const exchange *e, const parcel *p) {
     return (e->option == LZ_COMBINE_MAX ? lz_amax : lz_amin)(rows, LZ_INTS(0), true);
 }
 
-static bool unpack(exchange *e, const parcel *p, lz_tensor *results) {
+static bool unpack(exchange *e, const bucket *p, lz_tensor *results) {
     lz_tensor rows = received_rows(e, p);
     int64_t start = 0;
     for (int i = 0; i < e->count; i++) {
         lz_tensor t = e->tensors[i];
-        if (parcel_for(e, t) != p) continue;
+        if (bucket_for(e, t) != p) continue;
         int64_t shape[LZ_MAX_RANK + 1] = {e->rank_count};
         int rank = lz_dim(t);
         for (int axis = 0; axis < rank; axis++) shape[axis + 1] = lz_size(t, axis);
@@ -155,18 +155,18 @@ static lz_status run(exchange e, lz_tensor *results) {
     if (!e.context) return LZ_ERROR_ARGUMENT;
     if (!ranks_place(&e.context->failure, &e.rank, &e.rank_count)) return report(e.context, e.name);
     lz_scope scope = lz_scope_begin(e.context);
-    parcel *const end = e.parcels + DTYPE_COUNT;
+    bucket *const end = e.buckets + DTYPE_COUNT;
     uint64_t signature = 0;
     bool is_well = describe(&e, &signature);
     if (is_well && e.kind == ALL_GATHER && e.count && !results)
         is_well = refuse(&e, LZ_ERROR_ARGUMENT, "the list of results is NULL");
-    for (parcel *p = e.parcels; p < end; p++) is_well = is_well && (!p->is_used || pack(&e, p));
+    for (bucket *p = e.buckets; p < end; p++) is_well = is_well && (!p->is_used || pack(&e, p));
     lz_scope_end(scope);
     is_well = all_agree(&e, is_well, signature);
-    for (parcel *p = e.parcels; p < end; p++) is_well = is_well && (!p->is_used || exchange_parcel(&e, p));
+    for (bucket *p = e.buckets; p < end; p++) is_well = is_well && (!p->is_used || exchange_bucket(&e, p));
 
     if (!results) scope = lz_scope_begin(e.context);
-    for (parcel *p = e.parcels; p < end; p++) {
+    for (bucket *p = e.buckets; p < end; p++) {
         is_well = is_well && (!p->is_used || unpack(&e, p, results));
         if (p->received != p->own) memory_free(p->received);
         memory_free(p->own);

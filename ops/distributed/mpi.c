@@ -29,7 +29,7 @@ static struct {
 #undef X
     bool is_loaded, has_joined, started_it, is_forked;
     int rank, rank_count;
-    MPI_Comm group; /* a copy of the world, so that our messages never meet the host's */
+    MPI_Comm group; /* a copy of the world, so that our messages never meet the embedding process's */
 } mpi;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -112,7 +112,7 @@ bool ranks_join(failure *f) {
     return unlocked(join(f));
 }
 
-/* Nothing is left to give back once the host has ended MPI, and a forked child has nothing of its own. */
+/* Nothing is left to give back once the embedding process has ended MPI, and a forked child has nothing of its own. */
 bool ranks_leave(failure *f) {
     if (!locked_as_member(f)) return unlocked(false);
     bool is_over = mpi.is_forked || has_ended();

@@ -7,12 +7,12 @@
 #include "ops/transforms/call.h"
 
 static const storage *root_of(const storage *s) {
-    while (s->stands_for) s = s->stands_for;
+    while (s->outer_storage) s = s->outer_storage;
     return s;
 }
 
 static bool descends_from(const storage *s, const storage *ancestor) {
-    while (s && s != ancestor) s = s->stands_for;
+    while (s && s != ancestor) s = s->outer_storage;
     return s;
 }
 
@@ -34,7 +34,7 @@ void aliases_begin(invocation *c) {
     ctx->innermost_call = c;
     for (argument *a = c->arguments; a < c->arguments + c->count; a++) {
         if (!a->fresh) continue;
-        a->fresh->stands_for = a->given;
+        a->fresh->outer_storage = a->given;
         a->fresh->references++;
         a->given->references++;
     }
@@ -46,14 +46,14 @@ void aliases_end(invocation *c) {
     if (!c->outer) ctx->watches &= ~WATCH_ALIASES;
     for (argument *a = c->arguments; a < c->arguments + c->count; a++) {
         if (!a->fresh) continue;
-        a->fresh->stands_for = NULL;
+        a->fresh->outer_storage = NULL;
         storage_release(ctx, a->fresh);
         storage_release(ctx, a->given);
     }
 }
 
 void aliases_note_write(lz_context *ctx, const storage *written) {
-    if (written->stands_for) ctx->watches |= WATCH_ALIASES;
+    if (written->outer_storage) ctx->watches |= WATCH_ALIASES;
     for (invocation *c = ctx->innermost_call; c; c = c->outer)
         for (argument *a = c->arguments; a < c->arguments + c->count; a++) {
             if (!a->fresh || !storages_overlap(a->given, written)) continue;
@@ -128,12 +128,12 @@ static bool write_aliases(lz_context *ctx, const storage *s) {
 /* The op under way may have made nodes already, which must outlive the writes to overlapping loans. */
 bool aliases_prepare_use(lz_context *ctx, const storage *s) {
     bool is_temporary =
-        !s->stands_for && !s->memory && s->made_in >= ctx->level_epochs[ctx->innermost_call->tape.level];
+        !s->outer_storage && !s->memory && s->made_in >= ctx->level_epochs[ctx->innermost_call->tape.level];
     if (is_temporary || ctx->failure.status) return true;
     traced *of_the_op = nodes_begin_nested(ctx);
     bool is_done = write_aliases(ctx, s);
     nodes_drop_fresh(ctx);
-    is_done = is_done && finish_urgent_writes(ctx) && refresh(ctx->innermost_call, s);
+    is_done = is_done && finish_immediate_writes(ctx) && refresh(ctx->innermost_call, s);
     nodes_end_nested(ctx, of_the_op);
     return is_done;
 }

@@ -1,4 +1,4 @@
-/* Pending nodes that outlive a sync: those that it should keep, and those that need what it overwrites. */
+/* Pending nodes that stay live after a sync: those that it should store, and those that need what it overwrites. */
 #include "ir/writes.h"
 #include "ops/core/context.h"
 
@@ -24,25 +24,25 @@ static bool count_outside_uses(lz_context *ctx) {
     return true;
 }
 
-/* Whether a surviving node would otherwise be computed for ever: new work builds on it, or its
- * storage has been written since a sync last passed through it. */
+/* Whether a node that stays live would otherwise be computed for ever: new work builds on it, or its
+ * storage has been written since a sync last computed it. */
 static bool is_worth_keeping(const node *n, bool has_new_user) {
     const traced *t = traced_of(n);
     if (!n->arity || n->traits & TRAIT_TRANSIENT || (t->holder && t->holder->memory)) return false;
-    return t->was_passed ? has_new_user && !only_moves(n) : t->holder && t->holder->was_passed;
+    return t->was_computed ? has_new_user && !only_moves(n) : t->holder && t->holder->was_computed;
 }
 
-/* Going from users to operands: what survives keeps its operands alive, unless it becomes an output. */
-static bool follow_survivors(lz_context *ctx) {
+/* Going from users to operands: a live node keeps its operands live, unless it becomes an output. */
+static bool propagate_liveness(lz_context *ctx) {
     sync_state *s = &ctx->sync;
     int *uses = s->outside_uses, *has_new_user = memset(uses + s->walk.count, 0, sizeof *uses * (size_t)s->walk.count);
-    bool met_passed = s->walk.met_passed;
+    bool met_computed = s->walk.met_computed;
     for (int i = s->walk.count; i--;) {
         node *n = s->walk.nodes[i];
-        if (met_passed && (!traced_of(n)->was_passed || (has_new_user[i] && only_moves(n))))
+        if (met_computed && (!traced_of(n)->was_computed || (has_new_user[i] && only_moves(n))))
             for (int k = 0; k < n->arity; k++) has_new_user[n->operands[k]->id] = true;
         if (!uses[i] || is_output(s, n)) continue;
-        if (met_passed && is_worth_keeping(n, has_new_user[i])) {
+        if (met_computed && is_worth_keeping(n, has_new_user[i])) {
             if (!sync_add_output(ctx, n, NULL)) return false;
         } else {
             for (int k = 0; k < n->arity; k++) uses[n->operands[k]->id]++;
@@ -112,9 +112,9 @@ static node *with_regions_put_back(lz_context *ctx, node *value, node *old) {
         axis_map map;
         node_map(n, &map);
         const node *scatter = scatter_of(ctx, n);
-        node *region = ir_view(b, before, &map);
-        region = scatter ? with_hits_put_back(ctx, scatter, region, ir_view(b, restored, &map)) : saved(ctx, region);
-        restored = ir_update(b, restored, &map, region);
+        node *part = ir_view(b, before, &map);
+        part = scatter ? with_hits_put_back(ctx, scatter, part, ir_view(b, restored, &map)) : saved(ctx, part);
+        restored = ir_update(b, restored, &map, part);
     }
     return shaped_like(b, restored, old);
 }
@@ -136,13 +136,13 @@ static bool preserve(lz_context *ctx, int output) {
     return true;
 }
 
-bool provide_for_survivors(lz_context *ctx) {
+bool preserve_live_values(lz_context *ctx) {
     sync_state *s = &ctx->sync;
     int roots = s->output_count;
-    bool may_matter = s->walk.met_passed;
+    bool may_matter = s->walk.met_computed;
     for (int i = 0; i < roots && !may_matter; i++) may_matter = s->outputs[i].overwrites;
     if (!may_matter) return true;
-    if (!count_outside_uses(ctx) || !follow_survivors(ctx)) return false;
+    if (!count_outside_uses(ctx) || !propagate_liveness(ctx)) return false;
     for (int i = 0; i < roots; i++) {
         const node *old = s->outputs[i].overwrites;
         if (old && s->outside_uses[old->id] && !preserve(ctx, i)) return false;
