@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-#include "ops/arguments.h"
+#include "ops/formulas.h"
 
 /* ---- Fields of a block ---- */
 
@@ -24,33 +24,42 @@ static lz_tensor split(lz_tensor t, lz_ints sizes) {
     return lz_unflatten(t, -1, sizes);
 }
 
-/* The `width` bits of each integer from bit `first` on. */
-static lz_tensor bits_from(lz_tensor t, lz_tensor first, int width) {
-    return lz_bitwise_and(lz_bitwise_right_shift(t, first), lz_int(t.context, (1 << width) - 1));
+/* `first`, `first + step` and so on in row-major order, with the dtype and the device of `like`. Unlike those of lz_int
+ * and lz_arange, these numbers are part of the plan, so its kernels shift and mask by constants. */
+static lz_tensor constants(lz_tensor like, int first, int step, lz_ints shape) {
+    const tensor *t = op_argument(like);
+    if (!t) return op_failed(like.context, NULL);
+    builder *b = builder_of(t);
+    extent sizes[LZ_MAX_RANK];
+    extents_of(shape.count, shape.values, sizes);
+    node *index = row_major_index(b, LZ_INT32, (outline){shape.count, sizes}, first_axes(shape.count));
+    node *values = with_constant(b, OP_ADD, with_constant(b, OP_MUL, index, step), first);
+    return op_result(t->context, NULL, ir_cast(b, values, t->dtype), &(result_options){.like = t});
+}
+
+static lz_tensor with_integer(lz_tensor (*op)(lz_tensor, lz_tensor), lz_tensor t, int value) {
+    return op(t, constants(t, value, 0, LZ_NO_INTS));
+}
+
+static lz_tensor lowest_bits(lz_tensor t, int width) {
+    return with_integer(lz_bitwise_and, t, (1 << width) - 1);
 }
 
 static lz_tensor bits_at(lz_tensor t, int first, int width) {
-    return bits_from(t, lz_int(t.context, first), width);
-}
-
-/* Multiples of `step` from zero, in row-major order. */
-static lz_tensor multiples(lz_context *ctx, int64_t step, lz_ints shape, lz_dtype dtype) {
-    int64_t end = step;
-    for (int i = 0; i < shape.count; i++) end *= shape.values[i];
-    return lz_view(lz_arange(lz_int(ctx, 0), lz_int(ctx, end), lz_int(ctx, step), dtype), shape);
+    return lowest_bits(with_integer(lz_bitwise_right_shift, t, first), width);
 }
 
 /* Each integer's fields of `width` bits, lowest first, along the axes that `shape` has and `t` lacks. */
 static lz_tensor fields(lz_tensor t, int width, lz_ints shape) {
-    return bits_from(t, multiples(t.context, width, shape, lz_dtype_of(t)), width);
+    return lowest_bits(lz_bitwise_right_shift(t, constants(t, 0, width, shape)), width);
 }
 
 static lz_tensor above_four_bits(lz_tensor low, lz_tensor high) {
-    return lz_bitwise_or(low, lz_bitwise_left_shift(lz_to(high, LZ_UINT8), lz_int(low.context, 4)));
+    return lz_bitwise_or(low, with_integer(lz_bitwise_left_shift, lz_to(high, LZ_UINT8), 4));
 }
 
 static lz_tensor centred(lz_tensor t, int zero) {
-    return lz_sub(lz_to(t, LZ_INT8), lz_int(t.context, zero));
+    return with_integer(lz_sub, lz_to(t, LZ_INT8), zero);
 }
 
 /* ---- Blocks of 32, whose integers are [..., 2, 16] unless they are whole bytes ---- */
@@ -96,7 +105,7 @@ static lz_quantized unpack_q5_1(lz_tensor blocks) {
 static lz_tensor six_bits(lz_tensor blocks, int which) {
     lz_tensor own = split(bytes_at(blocks, 4 + 4 * which, 4), LZ_INTS(1, 2, 2));
     lz_tensor shared = split(bytes_at(blocks, 12, 4), LZ_INTS(1, 2, 2));
-    lz_tensor is_later = lz_to(multiples(blocks.context, 1, LZ_INTS(2, 1, 1), LZ_UINT8), LZ_BOOL);
+    lz_tensor is_later = lz_to(constants(blocks, 0, 1, LZ_INTS(2, 1, 1)), LZ_BOOL);
     return lz_where(is_later, above_four_bits(bits_at(shared, 4 * which, 4), bits_at(own, 6, 2)), bits_at(own, 0, 6));
 }
 
