@@ -112,25 +112,41 @@ static bool merge_strides(symbols *s, const view_info *view, axis_set joined, ex
     return true;
 }
 
-/* The view that the fresh storage is a compact copy of, in its order. For real or imaginary parts, it counts those. */
-static view_info in_memory_order(const argument *a, const tensor *like, bool counts_parts) {
-    symbols *s = symbols_of(like);
-    int scale = counts_parts ? 2 : 1;
-    view_info view = {.rank = like->view.rank, .offset = extent_mul(s, like->view.offset, scale)};
+bool recount_exactly(symbols *s, extent *count, lz_dtype from, lz_dtype to) {
+    if (dtype_bytes(from) == dtype_bytes(to)) return true;
+    return extent_divide(s, extent_mul(s, *count, dtype_bytes(from)), extent_of(dtype_bytes(to)), count);
+}
+
+/* Makes `view` address the same bytes in elements of another dtype, if it can. Narrower ones get an axis of their own,
+ * and wider ones must make up whole rows. */
+static bool recount_view(symbols *s, view_info *view, lz_dtype from, lz_dtype to) {
+    if (dtype_bytes(from) == dtype_bytes(to)) return true;
+    if (dtype_bytes(from) > dtype_bytes(to)) {
+        if (view->rank == LZ_MAX_RANK) return false;
+        add_dimension(view, view->rank, extent_of(1), extent_of(1));
+    }
+    int last = view->rank - 1;
+    bool fits = last >= 0 && extent_is(view->strides[last], 1) && recount_exactly(s, &view->sizes[last], from, to) &&
+                recount_exactly(s, &view->offset, from, to);
+    for (int i = 0; fits && i < last; i++) fits = recount_exactly(s, &view->strides[i], from, to);
+    return fits;
+}
+
+/* The view that the fresh storage is a compact copy of, in its order. */
+static view_info in_memory_order(const argument *a, const tensor *like) {
+    view_info view = {.rank = like->view.rank, .offset = like->view.offset};
     for (int i = 0; i < view.rank; i++) {
         view.sizes[i] = like->view.sizes[a->layout.order[i]];
-        view.strides[i] = extent_mul(s, like->view.strides[a->layout.order[i]], scale);
+        view.strides[i] = like->view.strides[a->layout.order[i]];
     }
-    if (counts_parts) add_dimension(&view, view.rank, extent_of(2), extent_of(1));
     return view;
 }
 
 bool view_outside(const argument *a, const tensor *like, tensor *t) {
     symbols *s = symbols_of(t);
-    bool counts_parts = like->dtype != t->dtype;
-    if (counts_parts && (real_dtype(like->dtype) != t->dtype || like->is_conjugated || like->view.rank == LZ_MAX_RANK))
-        return false;
-    view_info outside = in_memory_order(a, like, counts_parts);
+    if (like->dtype != t->dtype && (like->is_conjugated || like->is_negated)) return false;
+    view_info outside = in_memory_order(a, like);
+    if (!recount_view(s, &outside, like->dtype, t->dtype)) return false;
     if (!view_is_contiguous(s, &outside)) {
         if (like->is_nested) return false;
         axis_map map;

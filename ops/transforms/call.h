@@ -103,6 +103,9 @@ int viewed_argument(const invocation *c, const tensor *t);
  * any batch. Returns false if no strides describe that. */
 bool view_outside(const argument *a, const tensor *like, tensor *t);
 
+/* Turns a count of elements of one dtype into the count of another's that has the same bytes, if there is one. */
+bool recount_exactly(symbols *s, extent *count, lz_dtype from, lz_dtype to);
+
 /* Runs `f`, checks its results, and fills the tape. */
 bool call_invoke(invocation *c, lz_function f, int capacity);
 void call_close(invocation *c);

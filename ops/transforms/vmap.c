@@ -125,8 +125,11 @@ static bool view_of_argument(const invocation *c, tensor *t, extent *stride) {
     const argument *a = &c->arguments[index];
     tensor first_example = a->source;
     drop_dimension(&first_example.view, 0);
-    if (a->source.is_nested || !view_outside(a, &first_example, t)) return false;
-    *stride = extent_mul(symbols_of(t), a->source.view.strides[0], t->dtype == a->source.dtype ? 1 : 2);
+    extent step = a->source.view.strides[0];
+    if (a->source.is_nested || !recount_exactly(symbols_of(t), &step, a->source.dtype, t->dtype) ||
+        !view_outside(a, &first_example, t))
+        return false;
+    *stride = step;
     return true;
 }
 

@@ -135,6 +135,17 @@ def test_transforms():
         lazuli.vmap(lambda row: (row * 2)[:2].view(lazuli.int64))(lazuli.ones(2, 3))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "int64", "complex64"])
+def test_a_mapped_view_still_aliases_the_argument(dtype):
+    def result(t):
+        x = t.arange(48.0).view(2, 3, 8)
+        view = t.vmap(lambda block: block.view(getattr(t, dtype))[1:, 1], in_dims=1)(x[:, 1:, 2:6])
+        view.fill_(3)
+        return x.tolist(), view.shape, view.storage_offset()
+
+    assert result(lazuli) == result(torch)
+
+
 def test_what_pytorch_refuses_is_refused():
     for words, make in [
         ("stride 1", lambda t, x: x.T.view(t.uint8)),
