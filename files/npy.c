@@ -113,9 +113,18 @@ static bool parse_header(char *header, stored_array *a, failure *f) {
 
 /* ---- Loading ---- */
 
-bool npy_read_header(source *s, stored_array *a, failure *f) {
+/* Only another kind of file is read further, so that a small array in a pipe does not wait for the pipe to close. */
+static bool check_signature(source *s, failure *f) {
+    char start[SIGNATURE_BYTES];
+    if (source_reaches(s, sizeof start, f) && source_read(s, 0, start, sizeof start, "the signature", f) &&
+        memcmp(start, signature, sizeof start) == 0)
+        return true;
     identity found = identify(s, f);
-    if (found.kind != FILE_NPY) return refuse_file(&found, "a .npy file", f);
+    return refuse_file(&found, "a .npy file", f);
+}
+
+bool npy_read_header(source *s, stored_array *a, failure *f) {
+    if (!check_signature(s, f)) return false;
     uint8_t start[LENGTH_OFFSET];
     if (!source_read(s, 0, start, sizeof start, "the signature", f)) return false;
     int version = start[SIGNATURE_BYTES], length_bytes = version == 1 ? 2 : 4;

@@ -86,7 +86,7 @@ static void close_member(member *m) {
     m->position = 0;
 }
 
-/* Compressed data can only be read in order, so going back starts again. Only the header is read twice. */
+/* Compressed data can only be read in order, so going back starts again. Only a signature is read twice. */
 static bool move_to(member *m, uint64_t offset, failure *f) {
     if (offset < m->position) close_member(m);
     if (!m->file && !(m->file = zip_fopen_index(m->owner->zip, m->number, 0)))

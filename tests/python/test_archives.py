@@ -225,6 +225,19 @@ def test_a_file_that_changes_later_changes_no_tensor(tmp_path, kind):
     assert_holds({"x": pending}, arrays)
 
 
+@pytest.mark.parametrize("kind", [*WRITERS, "npy"])
+def test_a_pipe_carries_any_format(tmp_path, kind):
+    path, arrays = tmp_path / f"a.{kind}", {"x": np.arange(3, dtype="f4")}
+    WRITERS.get(kind, lambda path, arrays: np.save(path, arrays["x"]))(path, arrays)
+    reading, writing = os.pipe()
+    with open(reading, "rb"), open(writing, "wb", buffering=0) as pipe:
+        pipe.write(path.read_bytes())
+        if kind != "npy":  # which says how long it is, and so loads while the pipe is open
+            pipe.close()
+        name = f"/dev/fd/{reading}"
+        assert_holds({"x": lazuli.load_npy(name)} if kind == "npy" else lazuli.Archive(name), arrays)
+
+
 def test_large_files_are_not_held_twice(tmp_path):
     megabytes = 64
     for kind, write in WRITERS.items():
