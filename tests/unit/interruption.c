@@ -6,6 +6,12 @@
 
 enum { SIDE = 256, TURNS = 120 };
 
+/* AddressSanitizer would otherwise end the process on an allocation that is meant to fail. */
+const char *__asan_default_options(void);
+const char *__asan_default_options(void) {
+    return "allocator_may_return_null=1";
+}
+
 typedef struct listener {
     int polls, stops_at, begins, ends, stops;
     bool resumes;
