@@ -82,7 +82,9 @@ def save_program(function: Callable[..., Any], args: tuple[Any, ...], path: str 
         raise TypeError("a program's arguments must be a tuple")
 
     def save(place: str | os.PathLike[str]) -> None:
-        saving.with_flat_function(lambda flat, leaves: _native._program_save(flat, leaves, place), function, args)
+        saving.with_flat_function(
+            lambda flat, leaves: _native._program_save(flat, leaves, place), function, args, is_saved=True
+        )
 
     if all(map(saving.is_leaf, args)):
         return save(path)
@@ -96,7 +98,9 @@ def save_program(function: Callable[..., Any], args: tuple[Any, ...], path: str 
 def dump_program(function: Callable[..., Any], *args: Any, stage: str = "graph") -> str:
     """One stage of the program that `save_program` would save. Nothing runs."""
     return str(
-        saving.with_flat_function(lambda flat, leaves: _native._program_dump(flat, leaves, stage), function, args)
+        saving.with_flat_function(
+            lambda flat, leaves: _native._program_dump(flat, leaves, stage), function, args, is_saved=False
+        )
     )
 
 

@@ -512,3 +512,27 @@ def test_a_function_that_cannot_be_followed_is_saved_with_its_numbers_fixed(tmp_
     assert program(vector(2, 4, 6, 8), 0.5).tolist() == [1, 2, 3, 4]
     with pytest.raises(RuntimeError, match="argument 1 must have the value that it had"):
         program(vector(), 2.0)
+
+
+def test_a_function_that_replaces_its_state_is_not_saved(tmp_path):
+    def accumulate(state, x):
+        state["total"] = state["total"] + x
+
+    def advance(x):
+        cache.position += 1
+        return x[cache.position]
+
+    def remember(x):
+        cache.latest = x * cache.position
+        return cache.latest
+
+    cache = types.SimpleNamespace(position=2, latest=vector())
+    for f, args, name in [(accumulate, ({"total": vector()}, vector()), "total"), (advance, (vector(),), "position")]:
+        with pytest.raises(RuntimeError, match=f"gives '{name}' a new value"):
+            saved(f, args, tmp_path)
+    assert saved(remember, (vector(),), tmp_path)(vector(1, 2, 3, 4)).tolist() == [2, 4, 6, 8]
+
+
+def test_a_loaded_program_is_traced_into_a_compiled_function(tmp_path):
+    program = saved(lambda x, n: x * n, (vector(), 2), tmp_path)
+    compare(lambda: lambda x, n: program(x, n + 1) + 1, with_each(1, 2, 3), traces=1)

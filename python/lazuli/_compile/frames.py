@@ -9,7 +9,7 @@ from functools import lru_cache
 from types import CellType, CodeType, GeneratorType
 from typing import Any
 
-from lazuli._compile import containers, instructions
+from lazuli._compile import containers, control, instructions
 from lazuli._compile.tape import ABSENT, Step, Untraceable
 from lazuli._compile.trace import Trace
 from lazuli._compile.values import Shadow, pinned
@@ -117,7 +117,7 @@ class Frame:
                 if t.fuel < 0:
                     raise Untraceable("it runs too much Python code")
                 try:
-                    if instruction.run(self, instruction) is instructions.LEAVE:
+                    if instruction.run(self, instruction) is control.LEAVE:
                         return self.stack.pop()
                 except Exception as error:
                     self._unwind(error)

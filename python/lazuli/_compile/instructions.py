@@ -1,26 +1,25 @@
-"""What each bytecode instruction of CPython 3.11 to 3.14 does to a frame. One that is not here ends the trace."""
+"""The bytecode instructions of CPython 3.11 to 3.14 that work on data. control.py adds the others to HANDLERS."""
 
 import operator
 import sys
 from collections.abc import Callable
-from types import CellType, FunctionType
+from types import CellType
 from typing import TYPE_CHECKING, Any
 
 from lazuli._compile import calls, containers, objects, operators
 from lazuli._compile.tape import ABSENT, Untraceable
-from lazuli._compile.values import Shadow, kind_of, pinned
+from lazuli._compile.values import Shadow, pinned
 
 if TYPE_CHECKING:
     from lazuli._compile.frames import Frame, Instruction
 
 Handler = Callable[["Frame", "Instruction"], Any]
 
-HANDLERS: dict[str, Handler] = {}
-LEAVE = object()  # returned by an instruction that leaves the frame with the top of its stack
-_VERSION = sys.version_info[:2]
+HANDLERS: dict[str, Handler] = {}  # an instruction without one ends the trace
+VERSION = sys.version_info[:2]
 
 
-def _handles(names: str) -> Callable[[Handler], Handler]:
+def handles(names: str) -> Callable[[Handler], Handler]:
     def register(handler: Handler) -> Handler:
         HANDLERS.update(dict.fromkeys(names.split(), handler))
         return handler
@@ -28,10 +27,10 @@ def _handles(names: str) -> Callable[[Handler], Handler]:
     return register
 
 
-def _computes(names: str, count: int, compute: Callable[..., Any], pushes: bool = True) -> None:
+def computes(names: str, count: int, compute: Callable[..., Any], pushes: bool = True) -> None:
     """Defines instructions that replace `count` items of the stack by compute(trace, *items), or by nothing."""
 
-    @_handles(names)
+    @handles(names)
     def handler(f: "Frame", i: "Instruction") -> None:
         result = compute(f.trace, *f.pop(count))
         if pushes:
@@ -39,13 +38,13 @@ def _computes(names: str, count: int, compute: Callable[..., Any], pushes: bool 
 
 
 def _builds(names: str, build: Callable[[list[Any]], Any], width: int = 1) -> None:
-    _handles(names)(lambda f, i: f.stack.append(f.trace.native(build, f.pop(width * i.number))))
+    handles(names)(lambda f, i: f.stack.append(f.trace.native(build, f.pop(width * i.number))))
 
 
 def _adds(names: str, add: Callable[..., Any], count: int = 1) -> None:
     """Defines instructions that add the top items to a container further down."""
 
-    @_handles(names)
+    @handles(names)
     def handler(f: "Frame", i: "Instruction") -> None:
         items = f.pop(count)
         f.trace.native(add, f.stack[-i.number], *items)
@@ -53,18 +52,18 @@ def _adds(names: str, add: Callable[..., Any], count: int = 1) -> None:
 
 # ---- The stack ----
 
-_handles("NOP RESUME PRECALL EXTENDED_ARG NOT_TAKEN")(lambda f, i: None)
-_handles("POP_TOP POP_ITER")(lambda f, i: f.pop(1))
-_handles("END_FOR")(lambda f, i: f.pop(2 if _VERSION == (3, 12) else 1))
-_handles("PUSH_NULL")(lambda f, i: f.stack.append(ABSENT))
-_handles("COPY")(lambda f, i: f.stack.append(f.stack[-i.number]))
-_handles("LOAD_CONST LOAD_SMALL_INT")(lambda f, i: f.stack.append(i.value))
-_computes("LOAD_ASSERTION_ERROR", 0, lambda t: t.constant(AssertionError))
+handles("NOP RESUME PRECALL EXTENDED_ARG NOT_TAKEN")(lambda f, i: None)
+handles("POP_TOP POP_ITER")(lambda f, i: f.pop(1))
+handles("END_FOR")(lambda f, i: f.pop(2 if VERSION == (3, 12) else 1))
+handles("PUSH_NULL")(lambda f, i: f.stack.append(ABSENT))
+handles("COPY")(lambda f, i: f.stack.append(f.stack[-i.number]))
+handles("LOAD_CONST LOAD_SMALL_INT")(lambda f, i: f.stack.append(i.value))
+computes("LOAD_ASSERTION_ERROR", 0, lambda t: t.constant(AssertionError))
 _COMMON_CONSTANTS = (AssertionError, NotImplementedError, tuple, all, any)
-_handles("LOAD_COMMON_CONSTANT")(lambda f, i: f.stack.append(f.trace.constant(_COMMON_CONSTANTS[i.number])))
+handles("LOAD_COMMON_CONSTANT")(lambda f, i: f.stack.append(f.trace.constant(_COMMON_CONSTANTS[i.number])))
 
 
-@_handles("SWAP")
+@handles("SWAP")
 def _swap(f: "Frame", i: "Instruction") -> None:
     f.stack[-1], f.stack[-i.number] = f.stack[-i.number], f.stack[-1]
 
@@ -72,23 +71,23 @@ def _swap(f: "Frame", i: "Instruction") -> None:
 # ---- Variables ----
 
 
-def _bound(value: Any, name: Any) -> Any:
+def bound(value: Any, name: Any) -> Any:
     if value is ABSENT:
         raise Untraceable(f"it reads {name}, which has no value")
     return value
 
 
-@_handles("LOAD_FAST LOAD_FAST_CHECK LOAD_FAST_BORROW LOAD_CLOSURE")
+@handles("LOAD_FAST LOAD_FAST_CHECK LOAD_FAST_BORROW LOAD_CLOSURE")
 def _load_fast(f: "Frame", i: "Instruction") -> None:
-    f.stack.append(_bound(f.locals[i.number], i.value))
+    f.stack.append(bound(f.locals[i.number], i.value))
 
 
-@_handles("STORE_FAST")
+@handles("STORE_FAST")
 def _store_fast(f: "Frame", i: "Instruction") -> None:
     f.locals[i.number] = f.stack.pop()
 
 
-@_handles("LOAD_FAST_LOAD_FAST LOAD_FAST_BORROW_LOAD_FAST_BORROW STORE_FAST_LOAD_FAST STORE_FAST_STORE_FAST")
+@handles("LOAD_FAST_LOAD_FAST LOAD_FAST_BORROW_LOAD_FAST_BORROW STORE_FAST_LOAD_FAST STORE_FAST_STORE_FAST")
 def _two_fast(f: "Frame", i: "Instruction") -> None:
     stores = i.name.count("STORE")
     for k, index in enumerate(divmod(i.number, 16)):
@@ -98,44 +97,44 @@ def _two_fast(f: "Frame", i: "Instruction") -> None:
             f.stack.append(f.locals[index])
 
 
-@_handles("LOAD_FAST_AND_CLEAR")
+@handles("LOAD_FAST_AND_CLEAR")
 def _load_and_clear(f: "Frame", i: "Instruction") -> None:
     f.stack.append(f.locals[i.number])
     f.locals[i.number] = ABSENT
 
 
-@_handles("DELETE_FAST")
+@handles("DELETE_FAST")
 def _delete_fast(f: "Frame", i: "Instruction") -> None:
-    _bound(f.locals[i.number], i.value)
+    bound(f.locals[i.number], i.value)
     f.locals[i.number] = ABSENT
 
 
-@_handles("MAKE_CELL")
+@handles("MAKE_CELL")
 def _make_cell(f: "Frame", i: "Instruction") -> None:
     f.locals[i.number] = f.trace.new(CellType, cell_contents=f.locals[i.number])
 
 
-@_handles("COPY_FREE_VARS")
+@handles("COPY_FREE_VARS")
 def _copy_free_variables(f: "Frame", i: "Instruction") -> None:
     f.locals[-i.number :] = f.closure()
 
 
-@_handles("LOAD_DEREF")
+@handles("LOAD_DEREF")
 def _load_cell(f: "Frame", i: "Instruction") -> None:
-    f.stack.append(_bound(f.trace.field(f.locals[i.number], "cell_contents"), i.value))
+    f.stack.append(bound(f.trace.field(f.locals[i.number], "cell_contents"), i.value))
 
 
-@_handles("STORE_DEREF")
+@handles("STORE_DEREF")
 def _store_cell(f: "Frame", i: "Instruction") -> None:
     f.locals[i.number].fields["cell_contents"] = f.stack.pop()
 
 
-def _push_callable(f: "Frame", value: Any) -> None:
+def push_callable(f: "Frame", value: Any) -> None:
     """A call takes a callable and a receiver. Methods are always bound here, so the receiver is left empty."""
-    f.stack += (ABSENT, value) if _VERSION < (3, 13) else (value, ABSENT)
+    f.stack += (ABSENT, value) if VERSION < (3, 13) else (value, ABSENT)
 
 
-@_handles("LOAD_GLOBAL")
+@handles("LOAD_GLOBAL")
 def _load_global(f: "Frame", i: "Instruction") -> None:
     t, builtins = f.trace, f.globals.get("__builtins__", __builtins__)
     for table in (f.globals, builtins if type(builtins) is dict else vars(builtins)):
@@ -147,19 +146,19 @@ def _load_global(f: "Frame", i: "Instruction") -> None:
             value = containers.get_entry(t, t.constant(table), i.value)
         if value is not ABSENT:
             break
-    (_push_callable if i.number & 1 else _push)(f, _bound(value, i.value))
+    (push_callable if i.number & 1 else _push)(f, bound(value, i.value))
 
 
 def _push(f: "Frame", value: Any) -> None:
     f.stack.append(value)
 
 
-@_handles("STORE_GLOBAL")
+@handles("STORE_GLOBAL")
 def _store_global(f: "Frame", i: "Instruction") -> None:
     containers.set_entry(f.trace, f.trace.constant(f.globals), i.value, f.stack.pop())
 
 
-@_handles("IMPORT_NAME")
+@handles("IMPORT_NAME")
 def _import(f: "Frame", i: "Instruction") -> None:
     level, names = f.pop(2)
     t, modules = f.trace, f.trace.constant(sys.modules)
@@ -168,46 +167,46 @@ def _import(f: "Frame", i: "Instruction") -> None:
     f.stack.append(containers.get_entry(t, modules, i.value if names else i.value.partition(".")[0]))
 
 
-@_handles("IMPORT_FROM")
+@handles("IMPORT_FROM")
 def _import_from(f: "Frame", i: "Instruction") -> None:
-    f.stack.append(_bound(objects.find_attribute(f.trace, f.stack[-1], i.value), i.value))
+    f.stack.append(bound(objects.find_attribute(f.trace, f.stack[-1], i.value), i.value))
 
 
 # ---- Attributes and items ----
 
 
-@_handles("LOAD_ATTR LOAD_METHOD")
+@handles("LOAD_ATTR LOAD_METHOD")
 def _load_attribute(f: "Frame", i: "Instruction") -> None:
-    is_method = i.name == "LOAD_METHOD" or _VERSION >= (3, 12) and i.number & 1
-    (_push_callable if is_method else _push)(f, objects.get_attribute(f.trace, f.stack.pop(), i.value))
+    is_method = i.name == "LOAD_METHOD" or VERSION >= (3, 12) and i.number & 1
+    (push_callable if is_method else _push)(f, objects.get_attribute(f.trace, f.stack.pop(), i.value))
 
 
-@_handles("LOAD_SUPER_ATTR")
+@handles("LOAD_SUPER_ATTR")
 def _load_from_super(f: "Frame", i: "Instruction") -> None:
     function, *args = f.pop(3)
     proxy = calls.call(f.trace, function, tuple(args), {})
-    (_push_callable if i.number & 1 else _push)(f, objects.get_attribute(f.trace, proxy, i.value))
+    (push_callable if i.number & 1 else _push)(f, objects.get_attribute(f.trace, proxy, i.value))
 
 
-_handles("STORE_ATTR")(lambda f, i: objects.set_attribute(f.trace, f.stack.pop(), i.value, f.stack.pop()))
-_handles("DELETE_ATTR")(lambda f, i: objects.set_attribute(f.trace, f.stack.pop(), i.value))
-_computes("BINARY_SUBSCR", 2, lambda t, owner, key: operators.subscript(t, owner, key))
-_computes("BINARY_SLICE", 3, lambda t, owner, *bounds: operators.subscript(t, owner, slice(*bounds)))
-_computes("STORE_SUBSCR", 3, lambda t, value, owner, key: operators.set_subscript(t, owner, key, value), False)
-_computes("STORE_SLICE", 4, lambda t, value, owner, *at: operators.set_subscript(t, owner, slice(*at), value), False)
-_computes("DELETE_SUBSCR", 2, lambda t, owner, key: t.native(operator.delitem, owner, key), False)
+handles("STORE_ATTR")(lambda f, i: objects.set_attribute(f.trace, f.stack.pop(), i.value, f.stack.pop()))
+handles("DELETE_ATTR")(lambda f, i: objects.set_attribute(f.trace, f.stack.pop(), i.value))
+computes("BINARY_SUBSCR", 2, lambda t, owner, key: operators.subscript(t, owner, key))
+computes("BINARY_SLICE", 3, lambda t, owner, *bounds: operators.subscript(t, owner, slice(*bounds)))
+computes("STORE_SUBSCR", 3, lambda t, value, owner, key: operators.set_subscript(t, owner, key, value), False)
+computes("STORE_SLICE", 4, lambda t, value, owner, *at: operators.set_subscript(t, owner, slice(*at), value), False)
+computes("DELETE_SUBSCR", 2, lambda t, owner, key: t.native(operator.delitem, owner, key), False)
 
 # ---- Operators ----
 
-_computes("UNARY_NEGATIVE", 1, lambda t, value: operators.unary(t, "neg", value))
-_computes("UNARY_POSITIVE", 1, lambda t, value: operators.unary(t, "pos", value))
-_computes("UNARY_INVERT", 1, lambda t, value: operators.unary(t, "invert", value))
-_computes("UNARY_NOT", 1, lambda t, value: not operators.truth(t, value))
-_computes("TO_BOOL", 1, lambda t, value: operators.truth(t, value))
-_computes("LIST_TO_TUPLE", 1, lambda t, items: tuple(items))
+computes("UNARY_NEGATIVE", 1, lambda t, value: operators.unary(t, "neg", value))
+computes("UNARY_POSITIVE", 1, lambda t, value: operators.unary(t, "pos", value))
+computes("UNARY_INVERT", 1, lambda t, value: operators.unary(t, "invert", value))
+computes("UNARY_NOT", 1, lambda t, value: not operators.truth(t, value))
+computes("TO_BOOL", 1, lambda t, value: operators.truth(t, value))
+computes("LIST_TO_TUPLE", 1, lambda t, items: tuple(items))
 
 
-@_handles("BINARY_OP")
+@handles("BINARY_OP")
 def _binary(f: "Frame", i: "Instruction") -> None:
     a, b = f.pop(2)
     if i.text == "[]":
@@ -216,20 +215,20 @@ def _binary(f: "Frame", i: "Instruction") -> None:
         f.stack.append(operators.binary(f.trace, operators.ARITHMETIC[i.text.rstrip("=")], a, b, i.text[-1] == "="))
 
 
-@_handles("COMPARE_OP")
+@handles("COMPARE_OP")
 def _compare(f: "Frame", i: "Instruction") -> None:
     result = operators.binary(f.trace, operators.COMPARISONS[i.value], *f.pop(2))
     f.stack.append(operators.truth(f.trace, result) if i.text.startswith("bool") else result)
 
 
-@_handles("IS_OP CONTAINS_OP")
+@handles("IS_OP CONTAINS_OP")
 def _test(f: "Frame", i: "Instruction") -> None:
     a, b = f.pop(2)
     holds = operators.is_same(f.trace, a, b) if i.name == "IS_OP" else pinned(operators.contains(f.trace, b, a))
     f.stack.append(holds != bool(i.number))
 
 
-@_handles("CALL_INTRINSIC_1")
+@handles("CALL_INTRINSIC_1")
 def _intrinsic(f: "Frame", i: "Instruction") -> None:
     names = {"INTRINSIC_LIST_TO_TUPLE": "LIST_TO_TUPLE", "INTRINSIC_UNARY_POSITIVE": "UNARY_POSITIVE"}
     if i.text in names:
@@ -252,13 +251,13 @@ _adds("SET_UPDATE", set.update)
 _adds("MAP_ADD", dict.__setitem__, 2)
 
 
-@_handles("BUILD_CONST_KEY_MAP")
+@handles("BUILD_CONST_KEY_MAP")
 def _build_map(f: "Frame", i: "Instruction") -> None:
     *values, keys = f.pop(i.number + 1)
     f.stack.append(dict(zip(keys, values)))
 
 
-@_handles("DICT_UPDATE DICT_MERGE")
+@handles("DICT_UPDATE DICT_MERGE")
 def _update(f: "Frame", i: "Instruction") -> None:
     added = {**containers.mapping(f.trace, f.stack.pop())}
     if i.name == "DICT_MERGE" and added.keys() & f.stack[-i.number].keys():
@@ -266,7 +265,7 @@ def _update(f: "Frame", i: "Instruction") -> None:
     f.stack[-i.number].update(added)
 
 
-@_handles("UNPACK_SEQUENCE UNPACK_EX")
+@handles("UNPACK_SEQUENCE UNPACK_EX")
 def _unpack(f: "Frame", i: "Instruction") -> None:
     iterator = operators.iterate(f.trace, f.stack.pop())
     if i.name == "UNPACK_SEQUENCE":
@@ -290,169 +289,14 @@ def _convert(f: "Frame", conversion: int) -> None:
         f.stack[-1] = operators.to_text(f.trace, (str, repr, ascii)[conversion - 1], f.stack[-1])
 
 
-_handles("BUILD_STRING")(lambda f, i: f.stack.append(f.trace.compute(_concatenate, *f.pop(i.number))))
-_handles("CONVERT_VALUE")(lambda f, i: _convert(f, i.number))
-_computes("FORMAT_SIMPLE", 1, lambda t, value: operators.to_text(t, format, value))
-_computes("FORMAT_WITH_SPEC", 2, lambda t, value, spec: operators.to_text(t, format, value, spec))
+handles("BUILD_STRING")(lambda f, i: f.stack.append(f.trace.compute(_concatenate, *f.pop(i.number))))
+handles("CONVERT_VALUE")(lambda f, i: _convert(f, i.number))
+computes("FORMAT_SIMPLE", 1, lambda t, value: operators.to_text(t, format, value))
+computes("FORMAT_WITH_SPEC", 2, lambda t, value, spec: operators.to_text(t, format, value, spec))
 
 
-@_handles("FORMAT_VALUE")
+@handles("FORMAT_VALUE")
 def _format(f: "Frame", i: "Instruction") -> None:
     spec = f.pop(1 if i.number & 4 else 0)
     _convert(f, i.number & 3)
     f.stack[-1] = operators.to_text(f.trace, format, f.stack[-1], *spec)
-
-
-# ---- Jumps and loops ----
-
-
-@_handles("JUMP_FORWARD JUMP_BACKWARD JUMP_BACKWARD_NO_INTERRUPT")
-def _jump(f: "Frame", i: "Instruction") -> None:
-    f.next = i.value
-
-
-_CONDITIONS = ("TRUE", "FALSE", "NONE", "NOT_NONE")
-
-
-@_handles(" ".join(f"POP_JUMP_{way}IF_{when}" for way in ("", "FORWARD_", "BACKWARD_") for when in _CONDITIONS))
-def _branch(f: "Frame", i: "Instruction") -> None:
-    value = f.stack.pop()
-    holds = value is None if i.name.endswith("NONE") else operators.truth(f.trace, value)
-    if holds != i.name.endswith(("FALSE", "NOT_NONE")):
-        f.next = i.value
-
-
-@_handles("JUMP_IF_TRUE_OR_POP JUMP_IF_FALSE_OR_POP")
-def _branch_or_pop(f: "Frame", i: "Instruction") -> None:
-    if operators.truth(f.trace, f.stack[-1]) == ("TRUE" in i.name):
-        f.next = i.value
-    else:
-        f.stack.pop()
-
-
-_computes("GET_ITER GET_YIELD_FROM_ITER", 1, lambda t, value: operators.iterate(t, value))
-
-
-@_handles("FOR_ITER")
-def _for(f: "Frame", i: "Instruction") -> None:
-    f.stack.append(f.trace.native(next, f.stack[-1], ABSENT))
-    if f.stack[-1] is ABSENT:
-        f.pop(2 if _VERSION < (3, 12) else 0)
-        f.next = i.value
-
-
-# ---- Functions ----
-
-
-def _call(f: "Frame", args: list[Any], kwargs: dict[str, Any]) -> None:
-    function, *receiver = [item for item in f.pop(2) if item is not ABSENT]
-    f.stack.append(calls.call(f.trace, function, (*receiver, *args), kwargs))
-
-
-@_handles("KW_NAMES")
-def _name_keywords(f: "Frame", i: "Instruction") -> None:
-    f.keywords = f.code.co_consts[i.number]
-
-
-@_handles("CALL CALL_KW")
-def _call_with_listed(f: "Frame", i: "Instruction") -> None:
-    names, f.keywords = f.stack.pop() if i.name == "CALL_KW" else f.keywords, ()
-    kwargs = dict(zip(names, f.pop(len(names))))
-    _call(f, f.pop(i.number - len(names)), kwargs)
-
-
-@_handles("CALL_FUNCTION_EX")
-def _call_with_unpacked(f: "Frame", i: "Instruction") -> None:
-    kwargs = f.stack.pop() if i.number & 1 or _VERSION >= (3, 14) else ABSENT
-    _call(f, list(f.stack.pop()), {} if kwargs is ABSENT else {pinned(key): kwargs[key] for key in kwargs})
-
-
-_FUNCTION_PARTS = {8: "__closure__", 4: "annotations", 2: "__kwdefaults__", 1: "__defaults__", 16: "annotate"}
-
-
-@_handles("MAKE_FUNCTION")
-def _make_function(f: "Frame", i: "Instruction") -> None:
-    code = f.stack.pop()
-    names = {"__name__": code.co_name, "__qualname__": code.co_qualname}
-    parts = {"__defaults__": None, "__kwdefaults__": None}
-    parts |= {name: f.stack.pop() for flag, name in _FUNCTION_PARTS.items() if i.number & flag}
-    f.stack.append(f.trace.new(FunctionType, __code__=code, namespace=f.globals, **names, **parts))
-
-
-@_handles("SET_FUNCTION_ATTRIBUTE")
-def _set_function_part(f: "Frame", i: "Instruction") -> None:
-    f.stack[-1].fields[_FUNCTION_PARTS[i.number]] = f.stack.pop(-2)
-
-
-@_handles("RETURN_VALUE RETURN_CONST")
-def _return(f: "Frame", i: "Instruction") -> object:
-    if i.name == "RETURN_CONST":
-        f.stack.append(i.value)
-    f.has_returned = True
-    return LEAVE
-
-
-# ---- Generators ----
-
-_handles("YIELD_VALUE")(lambda f, i: LEAVE)
-_handles("END_SEND")(lambda f, i: f.stack.pop(-2))
-
-
-@_handles("RETURN_GENERATOR")
-def _start_generator(f: "Frame", i: "Instruction") -> object:
-    f.stack.append(None)
-    return LEAVE
-
-
-@_handles("SEND")
-def _send(f: "Frame", i: "Instruction") -> None:
-    f.stack.pop()  # None, since nothing else is ever sent
-    try:
-        f.stack.append(next(f.stack[-1]))
-    except StopIteration as stop:
-        f.pop(1 if _VERSION < (3, 12) else 0)
-        f.stack.append(stop.value)
-        f.next = i.value
-
-
-# ---- Exceptions ----
-
-
-@_handles("RAISE_VARARGS RERAISE")
-def _raise(f: "Frame", i: "Instruction") -> None:
-    error = f.stack.pop() if i.name == "RERAISE" else f.pop(i.number)[0] if i.number else f.trace.handling
-    if type(error) is Shadow:
-        error = calls.call(f.trace, error, (), {})
-    if not isinstance(error, Exception):
-        raise Untraceable(f"it raises a {kind_of(error).__name__}")
-    raise f.trace.error(error)
-
-
-@_handles("PUSH_EXC_INFO")
-def _start_handling(f: "Frame", i: "Instruction") -> None:
-    f.stack.insert(-1, f.trace.handling)
-    f.trace.handling = f.stack[-1]
-
-
-@_handles("POP_EXCEPT")
-def _end_handling(f: "Frame", i: "Instruction") -> None:
-    f.trace.handling = f.stack.pop()
-
-
-@_handles("CHECK_EXC_MATCH")
-def _match_exception(f: "Frame", i: "Instruction") -> None:
-    f.stack[-1] = calls.is_subclass(f.trace, type(f.stack[-2]), f.stack[-1])
-
-
-def _special(f: "Frame", value: Any, name: str) -> Any:
-    return _bound(objects.special(f.trace, value, name), name)
-
-
-@_handles("BEFORE_WITH")
-def _enter(f: "Frame", i: "Instruction") -> None:
-    manager = f.stack.pop()
-    f.stack.append(_special(f, manager, "__exit__"))
-    f.stack.append(calls.call(f.trace, _special(f, manager, "__enter__"), (), {}))
-
-
-_handles("LOAD_SPECIAL")(lambda f, i: _push_callable(f, _special(f, f.stack.pop(), i.text)))

@@ -2,6 +2,7 @@ compile_sources = files(
     '__init__.py',
     'calls.py',
     'containers.py',
+    'control.py',
     'dispatch.py',
     'endings.py',
     'frames.py',

@@ -10,7 +10,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
-from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
+from types import CellType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
 from lazuli import _native
@@ -122,6 +122,13 @@ _AS_OPS: dict[Any, Callable[..., Any]] = {
 _DTYPES = {bool: _native.bool, int: _native.int64, float: _native.float64, complex: _native.complex128}
 
 
+def _old_field(owner: Any, name: str) -> Any:
+    try:
+        return getattr(owner, name)
+    except (AttributeError, ValueError):  # an empty slot or cell
+        return None
+
+
 class _SavedTrace(Trace):
     has_tapes = False
 
@@ -197,6 +204,20 @@ class _SavedTrace(Trace):
             except RuntimeError:
                 self._read_arguments(ref)
 
+    def find_replaced_state(self) -> Iterator[str]:
+        """The tensors and numbers that the function read and then replaced, which its next call would depend on."""
+        for shadow in self.outside:
+            real, now = shadow.real, shadow.contents
+            changes: list[Any] = [(name, _old_field(real, name), value) for name, value in shadow.fields.items()]
+            if shadow.base in containers.DICTS:
+                changes += [(key, dict.get(real, key), value) for key, value in (now or shadow.written).items()]
+            elif shadow.base is list and now is not None:
+                changes += zip(range(len(real)), real, now)
+            for name, old, new in changes:
+                was_read = type(old) is Free or is_leaf(old) and id(old) in self.origins
+                if was_read and old is not new:
+                    yield "a variable" if shadow.kind is CellType else repr(name)
+
     def results(self, value: Any) -> Iterator[Any]:
         """The leaves of what the function returned."""
         opened = containers.contents(self, value)
@@ -228,8 +249,10 @@ def _plain_results(value: Any) -> Iterator[Any]:
         raise TypeError(f"a program returns tensors and numbers, not a {type(value).__name__}")
 
 
-def flat_function(function: Callable[..., Any], args: tuple[Any, ...], plainly: bool) -> Callable[..., list[Any]]:
-    """`function` on stand-ins for leaves(args). Called plainly, it gets the real numbers, which become fixed."""
+def with_flat_function(
+    action: Callable[..., Any], function: Callable[..., Any], args: tuple[Any, ...], is_saved: bool
+) -> Any:
+    """action(`function` on stand-ins for the leaves, the leaves)."""
 
     def fill(stand_ins: Sequence[Tensor], for_number: Callable[[Any, Tensor], Any]) -> Any:
         remaining = iter(stand_ins)
@@ -246,18 +269,22 @@ def flat_function(function: Callable[..., Any], args: tuple[Any, ...], plainly: 
             given = t.constant(fill(stand_ins, t.argument))
             results = list(t.results(calls.call(t, t.constant(function), given, {})))
             t.require_pinned()
+            for name in t.find_replaced_state() if is_saved else ():
+                raise RuntimeError(
+                    f"the function gives {name} a new value, which a saved program cannot do; "
+                    "write to a tensor in place, or return the value"
+                )
             return results
 
+    def fix(number: Any, stand_in: Tensor) -> Any:
+        stand_in.item()
+        return number
+
     def call(*stand_ins: Tensor) -> list[Any]:
-        return list(_plain_results(function(*fill(stand_ins, lambda number, stand_in: (stand_in.item(), number)[1]))))
+        return list(_plain_results(function(*fill(stand_ins, fix))))
 
-    return call if plainly else interpret
-
-
-def with_flat_function(action: Callable[..., Any], function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-    """action(flat function, leaves)."""
     try:
-        return action(flat_function(function, args, False), leaves(args))
+        return action(interpret, leaves(args))
     except Untraceable:
         pass
-    return action(flat_function(function, args, True), leaves(args))
+    return action(call, leaves(args))
