@@ -199,20 +199,26 @@ static bool write_node(replay *r, lz_tensor handle, const node *n) {
 
 /* ---- Arguments that share memory ---- */
 
-/* It may say yes when it cannot tell. */
+/* Whether the two are seen to share no element when their storage is taken to have this shape. */
+static bool are_apart_in(const tensor *a, const tensor *b, int rank, const extent *shape) {
+    symbols *s = symbols_of(a);
+    axis_map first, second;
+    return view_resolve(s, &a->view, rank, shape, &first) == view_resolve(s, &b->view, rank, shape, &second) &&
+           maps_are_disjoint(s, &first, &second);
+}
+
+/* It may say yes when it cannot tell. Blocks of columns are told apart in rows as long as one of their strides. */
 static bool may_overlap(const tensor *a, const tensor *b) {
     if (a->storage != b->storage) return storages_overlap(a->storage, b->storage);
-    if (a->dtype != b->dtype || a->dtype != storage_value(a)->dtype) return true;
-    symbols *s = symbols_of(a);
-    const node *all = storage_value(a);
-    axis_map first, second;
-    if (view_resolve(s, &a->view, all->rank, shape_of(all), &first) !=
-        view_resolve(s, &b->view, all->rank, shape_of(all), &second)) {
-        extent volume = tensor_storage_volume(a);
-        view_resolve(s, &a->view, 1, &volume, &first);
-        view_resolve(s, &b->view, 1, &volume, &second);
+    if (a->dtype != b->dtype) return true;
+    extent volume = tensor_storage_volume(a);
+    for (int i = 0; i < a->view.rank && is_constant(volume); i++) {
+        if (!is_constant_in(a->view.strides[i], 2, LZ_MAX_ELEMENTS)) continue;
+        int64_t row = constant_of(a->view.strides[i]);
+        if (are_apart_in(a, b, 2, (extent[]){extent_of(constant_of(volume) / row + 1), extent_of(row)})) return false;
     }
-    return !maps_are_disjoint(s, &first, &second);
+    const node *all = storage_value(a);
+    return !are_apart_in(a, b, 1, &volume) && !(a->dtype == all->dtype && are_apart_in(a, b, all->rank, shape_of(all)));
 }
 
 /* An argument that shares memory with another which the program writes, or -1. */

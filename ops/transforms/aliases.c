@@ -17,13 +17,13 @@ static bool descends_from(const storage *s, const storage *ancestor) {
 }
 
 static bool is_written(const argument *a) {
-    return a->fresh && a->fresh->value && a->fresh->value != a->agreed_value;
+    return a->inner_storage && a->inner_storage->value && a->inner_storage->value != a->agreed_value;
 }
 
 static void note_agreement(lz_context *ctx, argument *a) {
-    node_retain(a->fresh->value);
+    node_retain(a->inner_storage->value);
     node_release(ctx, a->agreed_value);
-    a->agreed_value = a->fresh->value;
+    a->agreed_value = a->inner_storage->value;
     a->is_changed = true;
     a->is_stale = false;
 }
@@ -33,10 +33,10 @@ void aliases_begin(invocation *c) {
     c->outer = ctx->innermost_call;
     ctx->innermost_call = c;
     for (argument *a = c->arguments; a < c->arguments + c->count; a++) {
-        if (!a->fresh) continue;
-        a->fresh->outer_storage = a->given;
-        a->fresh->references++;
-        a->given->references++;
+        if (!a->inner_storage) continue;
+        a->inner_storage->outer_storage = a->outer_storage;
+        a->inner_storage->references++;
+        a->outer_storage->references++;
     }
 }
 
@@ -45,10 +45,10 @@ void aliases_end(invocation *c) {
     ctx->innermost_call = c->outer;
     if (!c->outer) ctx->watches &= ~WATCH_ALIASES;
     for (argument *a = c->arguments; a < c->arguments + c->count; a++) {
-        if (!a->fresh) continue;
-        a->fresh->outer_storage = NULL;
-        storage_release(ctx, a->fresh);
-        storage_release(ctx, a->given);
+        if (!a->inner_storage) continue;
+        a->inner_storage->outer_storage = NULL;
+        storage_release(ctx, a->inner_storage);
+        storage_release(ctx, a->outer_storage);
     }
 }
 
@@ -56,7 +56,7 @@ void aliases_note_write(lz_context *ctx, const storage *written) {
     if (written->outer_storage) ctx->watches |= WATCH_ALIASES;
     for (invocation *c = ctx->innermost_call; c; c = c->outer)
         for (argument *a = c->arguments; a < c->arguments + c->count; a++) {
-            if (!a->fresh || !storages_overlap(a->given, written)) continue;
+            if (!a->inner_storage || !storages_overlap(a->outer_storage, written)) continue;
             a->is_stale = true;
             ctx->watches |= WATCH_ALIASES;
         }
@@ -69,7 +69,7 @@ typedef struct update {
 
 /* What `value` is outside the call: for every example under vmap, in which case `is_batched` may be set. */
 static node *outside(invocation *c, node *value, bool *is_batched) {
-    builder *b = workspace_builder(&c->work);
+    builder *b = build_scope_runer(&c->work);
     level *l = &c->work.context->levels[c->tape.level];
     tape t = {&c->work.arena, c->tape.level};
     int entry = tape_add(&t, value);
@@ -88,7 +88,7 @@ static void write_to_caller(void *state) {
 
 /* The value of `now` with the derivative of `old`, as when PyTorch's tensor is written through another. */
 static node *with_derivative_of(invocation *c, node *now, node *old) {
-    builder *b = workspace_builder(&c->work);
+    builder *b = build_scope_runer(&c->work);
     node *held_still = ir_marker(b, outside(c, old, &(bool){0}), c->tape.level, false);
     node *difference = ir_binary(b, OP_SUB, held_still, old), *zero = ir_constant_like(b, old, 0);
     return ir_binary(b, OP_SUB, now, ir_where(b, ir_binary(b, OP_EQ, difference, zero), difference, zero));
@@ -99,7 +99,7 @@ static void read_from_caller(void *state) {
     invocation *c = u->call;
     argument *a = u->argument;
     bool is_vmap = a->batch_dim != NO_AXIS;
-    node *now = ir_marker(workspace_builder(&c->work), tensor_read(&a->source), c->tape.level, is_vmap);
+    node *now = ir_marker(build_scope_runer(&c->work), tensor_read(&a->source), c->tape.level, is_vmap);
     tensor_write(&a->target, is_vmap ? now : with_derivative_of(c, now, tensor_read(&a->target)), false);
     note_agreement(c->work.context, a);
 }
@@ -109,7 +109,7 @@ static bool refresh(invocation *c, const storage *s) {
     if (!c) return true;
     if (!refresh(c->outer, s)) return false;
     for (argument *a = c->arguments; a < c->arguments + c->count; a++)
-        if (a->is_stale && descends_from(s, a->fresh))
+        if (a->is_stale && descends_from(s, a->inner_storage))
             return attempt(c->work.arena.failure, read_from_caller, &(update){c, a});
     return true;
 }
@@ -119,8 +119,9 @@ static bool write_aliases(lz_context *ctx, const storage *s) {
     const storage *root = root_of(s);
     for (invocation *c = ctx->innermost_call; c; c = c->outer)
         for (argument *a = c->arguments; a < c->arguments + c->count; a++) {
-            bool has_news = is_written(a) && storages_overlap(root_of(a->given), root) && !descends_from(s, a->fresh);
-            if (has_news && !attempt(&ctx->failure, write_to_caller, &(update){c, a})) return false;
+            bool is_newer_alias = is_written(a) && storages_overlap(root_of(a->outer_storage), root) &&
+                                  !descends_from(s, a->inner_storage);
+            if (is_newer_alias && !attempt(&ctx->failure, write_to_caller, &(update){c, a})) return false;
         }
     return true;
 }

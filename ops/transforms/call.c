@@ -2,25 +2,25 @@
 
 #include "ops/arguments.h"
 
-workspace workspace_begin(lz_context *ctx, const char *name) {
-    return (workspace){ctx, name, {.failure = &recorder_of(ctx)->failure}};
+build_scope build_scope_begin(lz_context *ctx, const char *name) {
+    return (build_scope){ctx, name, {.failure = &recorder_of(ctx)->failure}};
 }
 
-void workspace_end(workspace *w) {
+void build_scope_end(build_scope *w) {
     for (int i = 0; i < w->held.count; i++) node_release(w->context, w->held.items[i]);
     arena_free(&w->arena);
 }
 
-bool workspace_failed(workspace *w) {
+bool build_scope_failed(build_scope *w) {
     op_failed(w->context, w->name);
     return false;
 }
 
-bool workspace_build(workspace *w, void (*body)(void *state), void *state) {
-    return attempt(w->arena.failure, body, state) || workspace_failed(w);
+bool build_scope_run(build_scope *w, void (*body)(void *state), void *state) {
+    return attempt(w->arena.failure, body, state) || build_scope_failed(w);
 }
 
-node *workspace_hold(workspace *w, node *n) {
+node *build_scope_hold(build_scope *w, node *n) {
     LIST_PUSH(&w->arena, w->held, n);
     node_retain(n);
     return n;
@@ -33,24 +33,25 @@ layout layout_of(const tensor *t) {
     return l;
 }
 
-lz_tensor layout_result(workspace *w, const layout *l, node *value) {
+lz_tensor layout_result(build_scope *w, const layout *l, node *value) {
     return op_result(w->context, w->name, value,
                      &(result_options){l->order, .is_nested = l->is_nested, .is_number = l->is_number});
 }
 
 bool call_begin(invocation *c, lz_context *ctx, const char *name, lz_function f, const lz_tensor *args, int count) {
-    *c = (invocation){workspace_begin(ctx, name), lz_scope_begin(ctx)};
-    workspace *w = &c->work;
+    *c = (invocation){build_scope_begin(ctx, name), lz_scope_begin(ctx)};
+    build_scope *w = &c->work;
     if (!f.call) return REFUSE(w, LZ_ERROR_ARGUMENT, "the function is NULL");
     if (count < 0 || (count && !args)) return REFUSE(w, LZ_ERROR_ARGUMENT, "the list of arguments is invalid");
     c->arguments = ARENA_NEW(&w->arena, argument, count);
     c->handles = ARENA_NEW(&w->arena, lz_tensor, LZ_MAX_RESULTS);
-    if (!c->arguments || !c->handles) return workspace_failed(w);
+    if (!c->arguments || !c->handles) return build_scope_failed(w);
     for (; c->count < count; c->count++) {
         const tensor *t = op_argument_in(ctx, args[c->count]);
-        if (!t) return workspace_failed(w);
-        c->arguments[c->count] = (argument){op_view(name, t),     .given = t->storage, .layout = layout_of(t),
-                                            .batch_dim = NO_AXIS, .outer_view = *t,    .written = NO_ENTRY};
+        if (!t) return build_scope_failed(w);
+        c->arguments[c->count] =
+            (argument){op_view(name, t), .outer_storage = t->storage, .layout = layout_of(t), .batch_dim = NO_AXIS,
+                       .outer_view = *t, .written = NO_ENTRY};
         if (lz_check(c->arguments[c->count].outer)) return false;
     }
     return true;
@@ -59,7 +60,7 @@ bool call_begin(invocation *c, lz_context *ctx, const char *name, lz_function f,
 bool call_open(invocation *c, level description) {
     c->tape = (tape){&c->work.arena, level_open(c->work.context, description)};
     c->is_open = c->tape.level >= 0;
-    return c->is_open || workspace_failed(&c->work);
+    return c->is_open || build_scope_failed(&c->work);
 }
 
 void call_close(invocation *c) {
@@ -70,20 +71,20 @@ void call_close(invocation *c) {
 bool call_mark(invocation *c, int i, const tensor *source) {
     argument *a = &c->arguments[i];
     a->source = *source;
-    a->marker = ir_marker(workspace_builder(&c->work), tensor_read(source), c->tape.level, a->batch_dim != NO_AXIS);
-    if (!a->marker) return workspace_failed(&c->work);
+    a->marker = ir_marker(build_scope_runer(&c->work), tensor_read(source), c->tape.level, a->batch_dim != NO_AXIS);
+    if (!a->marker) return build_scope_failed(&c->work);
     node_retain(a->marker);
     a->inner = layout_result(&c->work, &a->layout, a->marker);
     if (lz_check(a->inner)) return false;
     a->inner_view = a->target = *op_argument(a->inner);
-    a->fresh = a->target.storage;
+    a->inner_storage = a->target.storage;
     node_retain(a->agreed_value = storage_value(&a->target));
     return true;
 }
 
 node *argument_update(invocation *c, const argument *a, node *value, bool is_batched) {
     if (a->batch_dim == NO_AXIS) return value;
-    builder *b = workspace_builder(&c->work);
+    builder *b = build_scope_runer(&c->work);
     const view_info *view = &a->outer_view.view;
     axis_set kept = first_axes(view->rank) & ~(is_batched ? 0 : axis_bit(a->batch_dim));
     return ir_broadcast(b, is_batched ? ir_move_axis(b, value, 0, a->batch_dim) : value, view->rank, view->sizes, kept);
@@ -91,7 +92,7 @@ node *argument_update(invocation *c, const argument *a, node *value, bool is_bat
 
 int viewed_argument(const invocation *c, const tensor *t) {
     for (int i = 0; i < c->count; i++)
-        if (c->arguments[i].fresh == t->storage) return i;
+        if (c->arguments[i].inner_storage == t->storage) return i;
     return -1;
 }
 
@@ -132,7 +133,7 @@ static bool recount_view(symbols *s, view_info *view, lz_dtype from, lz_dtype to
     return fits;
 }
 
-/* The view that the fresh storage is a compact copy of, in its order. */
+/* The view that the inner storage is a compact copy of, in its order. */
 static view_info in_memory_order(const argument *a, const tensor *like) {
     view_info view = {.rank = like->view.rank, .offset = like->view.offset};
     for (int i = 0; i < view.rank; i++) {
@@ -163,11 +164,12 @@ bool view_outside(const argument *a, const tensor *like, tensor *t) {
     return true;
 }
 
-/* A mapped argument's fresh storage may have gaps between its elements. Writing those back too keeps a small write
- * small, since the caller's storage then simply follows the fresh one; but no other argument may have written them. */
+/* A mapped argument's inner storage may have gaps between its elements. Writing those back too keeps a small write
+ * small, since the caller's storage then simply follows the inner one; but no other argument may have written them. */
 static bool may_write_all_back(const invocation *c, const argument *a) {
     for (const argument *other = c->arguments; other < c->arguments + c->count; other++)
-        if (other != a && other->fresh && storages_overlap(other->given, a->given)) return false;
+        if (other != a && other->inner_storage && storages_overlap(other->outer_storage, a->outer_storage))
+            return false;
     return a->batch_dim != NO_AXIS && !a->is_stale && !a->source.is_nested;
 }
 
@@ -176,7 +178,7 @@ static void collect(void *state) {
     c->results = ARENA_NEW(&c->work.arena, result, c->result_count);
     for (int i = 0; i < c->result_count; i++) {
         const tensor *t = op_argument(c->handles[i]);
-        c->results[i] = (result){*t, tape_add(&c->tape, workspace_hold(&c->work, storage_value(t)))};
+        c->results[i] = (result){*t, tape_add(&c->tape, build_scope_hold(&c->work, storage_value(t)))};
     }
     for (argument *a = c->arguments; a < c->arguments + c->count; a++) {
         const tensor *inner = is_none(a->inner) ? NULL : op_argument(a->inner);
@@ -186,30 +188,30 @@ static void collect(void *state) {
             a->outer_view = a->source;
             a->batch_dim = 0;
         }
-        a->written = tape_add(&c->tape, workspace_hold(&c->work, tensor_read(inner)));
+        a->written = tape_add(&c->tape, build_scope_hold(&c->work, tensor_read(inner)));
         a->is_changed = true;
     }
 }
 
 bool call_invoke(invocation *c, lz_function f, int capacity) {
-    workspace *w = &c->work;
-    lz_tensor *passed = ARENA_NEW(&w->arena, lz_tensor, c->count);
-    if (!passed) return workspace_failed(w);
+    build_scope *w = &c->work;
+    lz_tensor *inner_args = ARENA_NEW(&w->arena, lz_tensor, c->count);
+    if (!inner_args) return build_scope_failed(w);
     for (int i = 0; i < c->count; i++) {
         const argument *a = &c->arguments[i];
-        passed[i] = op_view(w->name, op_argument(is_none(a->inner) ? a->outer : a->inner));
-        if (lz_check(passed[i])) return false;
+        inner_args[i] = op_view(w->name, op_argument(is_none(a->inner) ? a->outer : a->inner));
+        if (lz_check(inner_args[i])) return false;
     }
 
     aliases_begin(c);
-    int count = call_function(w->context, f, passed, c->count, c->handles);
+    int count = call_function(w->context, f, inner_args, c->count, c->handles);
     aliases_end(c);
-    if (count < 0) return workspace_failed(w);
+    if (count < 0) return build_scope_failed(w);
     if (count > capacity) return REFUSE(w, LZ_ERROR_ARGUMENT, "there are %d results, but room for %d", count, capacity);
     for (const argument *a = c->arguments; a < c->arguments + c->count; a++)
-        if (!op_argument(a->outer) || (!is_none(a->inner) && !op_argument(a->inner))) return workspace_failed(w);
+        if (!op_argument(a->outer) || (!is_none(a->inner) && !op_argument(a->inner))) return build_scope_failed(w);
     c->result_count = count;
-    return workspace_build(w, collect, c);
+    return build_scope_run(w, collect, c);
 }
 
 bool call_replace_result(invocation *c, int i, tensor description, node *value) {
@@ -217,9 +219,9 @@ bool call_replace_result(invocation *c, int i, tensor description, node *value) 
     for (const result *earlier = c->results; value && !r->new_storage && earlier < r; earlier++)
         if (earlier->storage == r->storage) r->new_storage = earlier->new_storage;
     if (value && !r->new_storage) {
-        lz_tensor home = op_result(c->work.context, c->work.name, value, NULL);
-        if (lz_check(home)) return false;
-        r->new_storage = op_argument(home)->storage;
+        lz_tensor holder = op_result(c->work.context, c->work.name, value, NULL);
+        if (lz_check(holder)) return false;
+        r->new_storage = op_argument(holder)->storage;
     }
     if (value) description.storage = r->new_storage;
     description.detached_levels &= first_axes(c->tape.level);
@@ -239,26 +241,26 @@ static bool write_back(invocation *c) {
 /* What stands for a storage of the function's once the call is over. */
 static storage *storage_outside(const invocation *c, storage *inside) {
     for (const argument *a = c->arguments; a < c->arguments + c->count; a++)
-        if (a->fresh == inside) return a->given;
+        if (a->inner_storage == inside) return a->outer_storage;
     for (const result *r = c->results; r < c->results + c->result_count; r++)
         if (r->description.storage == inside && r->new_storage) return r->new_storage;
     return inside;
 }
 
 /* A result that was a lookup stays one in its new storage. */
-static bool pass_on_lookups(invocation *c) {
+static bool forward_lookups(invocation *c) {
     lz_context *ctx = c->work.context;
     for (const result *r = c->results; r < c->results + c->result_count; r++) {
         storage *source = lookup_source(ctx, r->description.storage);
         if (!r->new_storage || source == r->description.storage) continue;
-        if (!lookup_add(ctx, r->new_storage, storage_outside(c, source))) return workspace_failed(&c->work);
+        if (!lookup_add(ctx, r->new_storage, storage_outside(c, source))) return build_scope_failed(&c->work);
     }
     return true;
 }
 
 int call_leave(invocation *c, bool is_well, lz_tensor *results) {
     call_close(c);
-    is_well = is_well && write_back(c) && pass_on_lookups(c);
+    is_well = is_well && write_back(c) && forward_lookups(c);
     for (argument *a = c->arguments; a && a < c->arguments + c->count; a++) {
         if (a->marker) node_release(c->work.context, a->marker);
         if (a->agreed_value) node_release(c->work.context, a->agreed_value);

@@ -1,6 +1,6 @@
 /* Calling a function inside a transform: what vmap and the derivatives share.
  *
- * Each transformed argument gets a fresh storage that holds a marker, so a tensor that the function also
+ * Each transformed argument gets an inner storage that holds a marker, so a tensor that the function also
  * closes over has no derivative or batch of its own; aliases.c keeps their values in step. Afterwards the nodes that
  * depend on the markers are on a tape. The transform rebuilds them, and gives the results and the written arguments
  * their new values.
@@ -14,25 +14,25 @@
 #include "ops/tensor.h"
 
 /* Memory and nodes that must outlive the endings of ops. */
-typedef struct workspace {
+typedef struct build_scope {
     lz_context *context;
     const char *name; /* starts error messages */
     arena arena;
     LIST(node *) held;
-} workspace;
+} build_scope;
 
-workspace workspace_begin(lz_context *ctx, const char *name);
-void workspace_end(workspace *w);
+build_scope build_scope_begin(lz_context *ctx, const char *name);
+void build_scope_end(build_scope *w);
 
 /* Ends the op under way with the failure that it holds, or with this one, and returns false. */
-bool workspace_failed(workspace *w);
-#define REFUSE(w, status, ...) (fail(&recorder_of((w)->context)->failure, (status), __VA_ARGS__), workspace_failed(w))
+bool build_scope_failed(build_scope *w);
+#define REFUSE(w, status, ...) (fail(&recorder_of((w)->context)->failure, (status), __VA_ARGS__), build_scope_failed(w))
 
-/* Runs `body`, which builds nodes and ends no op, with an escape. It passes those to keep to workspace_hold. */
-bool workspace_build(workspace *w, void (*body)(void *state), void *state);
-node *workspace_hold(workspace *w, node *n);
+/* Runs `body`, which builds nodes and ends no op, with an escape. It passes those to keep to build_scope_hold. */
+bool build_scope_run(build_scope *w, void (*body)(void *state), void *state);
+node *build_scope_hold(build_scope *w, node *n);
 
-static inline builder *workspace_builder(const workspace *w) {
+static inline builder *build_scope_runer(const build_scope *w) {
     return &recorder_of(w->context)->builder;
 }
 
@@ -45,20 +45,20 @@ typedef struct layout {
 layout layout_of(const tensor *t);
 
 /* A new tensor that holds `value`. */
-lz_tensor layout_result(workspace *w, const layout *l, node *value);
+lz_tensor layout_result(build_scope *w, const layout *l, node *value);
 
 enum { NO_ENTRY = -1 };
 
 typedef struct argument {
     lz_tensor outer, inner; /* the call's own handles; `inner` is none if the argument is not transformed */
-    storage *given, *fresh; /* their storages */
+    storage *outer_storage, *inner_storage; /* their storages */
     layout layout;
     int batch_dim;                 /* of `outer`; NO_AXIS unless it is mapped */
     tensor outer_view, inner_view; /* what those handles describe */
-    tensor source, target;         /* what the marker reads, with any batch first, and all of the fresh storage */
+    tensor source, target;         /* what the marker reads, with any batch first, and all of the inner storage */
     node *marker;
-    node *agreed_value; /* what the fresh storage held when it last agreed with the caller's */
-    bool is_changed;    /* the fresh storage no longer holds what it first did */
+    node *agreed_value; /* what the inner storage held when it last agreed with the caller's */
+    bool is_changed;    /* the inner storage no longer holds what it first did */
     bool is_stale;      /* the caller's has been written since */
     int written;        /* the entry of its final value, or NO_ENTRY if the caller has that already */
     node *update;       /* set by the transform: what to write to `outer` */
@@ -71,7 +71,7 @@ typedef struct result {
 } result;
 
 typedef struct invocation {
-    workspace work;
+    build_scope work;
     lz_scope scope;
     struct invocation *outer; /* the one whose function made this call */
     bool is_open;             /* whether the level is */
@@ -82,11 +82,11 @@ typedef struct invocation {
     lz_tensor *handles; /* of the results: at first the function's, which the transform then replaces */
 } invocation;
 
-/* Every call_begin is followed by call_leave and then by workspace_end, whatever it returns. */
+/* Every call_begin is followed by call_leave and then by build_scope_end, whatever it returns. */
 bool call_begin(invocation *c, lz_context *ctx, const char *name, lz_function f, const lz_tensor *args, int count);
 bool call_open(invocation *c, level description);
 
-/* Gives argument `i` its fresh storage, in its `layout`, with a marker on the value of `source`. */
+/* Gives argument `i` its inner storage, in its `layout`, with a marker on the value of `source`. */
 bool call_mark(invocation *c, int i, const tensor *source);
 
 /* Bracket the running of the function. */
@@ -96,10 +96,10 @@ void aliases_end(invocation *c);
 /* What to write to the caller's tensor, given the argument's value as it is outside the call. */
 node *argument_update(invocation *c, const argument *a, node *value, bool is_batched);
 
-/* The index of the argument whose fresh storage `t` is a view of, or -1. */
+/* The index of the argument whose inner storage `t` is a view of, or -1. */
 int viewed_argument(const invocation *c, const tensor *t);
 
-/* Makes `t`, a view of the argument's fresh storage, the same view of `like`, which has the shape of its source less
+/* Makes `t`, a view of the argument's inner storage, the same view of `like`, which has the shape of its source less
  * any batch. Returns false if no strides describe that. */
 bool view_outside(const argument *a, const tensor *like, tensor *t);
 

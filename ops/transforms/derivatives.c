@@ -4,7 +4,7 @@
 
 /* One propagation through a linearized function. */
 typedef struct pass {
-    workspace work;
+    build_scope work;
     const lz_pullback *function;
     node **seeds, **derivatives;
     node **tangent_storages; /* forward mode: what the storage of each given tangent held */
@@ -12,24 +12,24 @@ typedef struct pass {
 
 /* Reads tangents or cotangents, of which LZ_NONE is zero, into p->seeds. */
 static bool read_seeds(pass *p, const char *what, const lz_tensor *given, int count) {
-    workspace *w = &p->work;
+    build_scope *w = &p->work;
     if (count && !given) return REFUSE(w, LZ_ERROR_ARGUMENT, "the list of %ss is NULL", what);
     p->seeds = ARENA_NEW(&w->arena, node *, count);
     w->held.items = ARENA_NEW(&w->arena, node *, 2 * count);
-    if (!p->seeds || !w->held.items) return workspace_failed(w);
+    if (!p->seeds || !w->held.items) return build_scope_failed(w);
     w->held.capacity = 2 * count; /* so that holding the seeds and their storages' values cannot fail */
     for (int i = 0; i < count; i++) {
         if (is_none(given[i])) continue;
-        if (!(p->seeds[i] = tensor_read(op_argument_in(w->context, given[i])))) return workspace_failed(w);
-        workspace_hold(w, p->seeds[i]);
+        if (!(p->seeds[i] = tensor_read(op_argument_in(w->context, given[i])))) return build_scope_failed(w);
+        build_scope_hold(w, p->seeds[i]);
     }
-    return snapshot_loans(w->context, p->seeds, count, true) || workspace_failed(w);
+    return snapshot_loans(w->context, p->seeds, count, true) || build_scope_failed(w);
 }
 
-static bool seed_fits(workspace *w, const char *what, int i, const node *seed, lz_dtype dtype, int rank,
+static bool seed_fits(build_scope *w, const char *what, int i, const node *seed, lz_dtype dtype, int rank,
                       const extent *shape) {
     if (!seed) return true;
-    symbols *s = workspace_builder(w)->symbols;
+    symbols *s = build_scope_runer(w)->symbols;
     bool fits = seed->rank == rank && kind_of(seed->dtype) <= kind_of(dtype);
     for (int axis = 0; fits && axis < rank; axis++) fits = extent_equal(s, shape_of(seed)[axis], shape[axis]);
     return fits || REFUSE(w, LZ_ERROR_ARGUMENT, "%s %d is %s%s, but its value is %s%s", what, i,
@@ -69,7 +69,7 @@ static bool view_of_tangent(const pass *p, const lz_tensor *tangents, tensor *t)
 }
 
 static lz_tensor tangent_result(pass *p, int i, const lz_tensor *tangents) {
-    workspace *w = &p->work;
+    build_scope *w = &p->work;
     const invocation *c = &p->function->call;
     tensor description = c->results[i].description;
     layout compact = layout_of(&description);
@@ -86,12 +86,12 @@ static lz_tensor tangent_result(pass *p, int i, const lz_tensor *tangents) {
 static bool read_tangents(pass *p, const lz_tensor *args, const lz_tensor *tangents, int count) {
     if (count < 0 || (count && !args)) return REFUSE(&p->work, LZ_ERROR_ARGUMENT, "the list of arguments is invalid");
     if (!read_seeds(p, "tangent", tangents, count)) return false;
-    if (!(p->tangent_storages = ARENA_NEW(&p->work.arena, node *, count))) return workspace_failed(&p->work);
+    if (!(p->tangent_storages = ARENA_NEW(&p->work.arena, node *, count))) return build_scope_failed(&p->work);
     for (int i = 0; i < count; i++) {
         const tensor *given = p->seeds[i] ? op_argument(tangents[i]) : NULL;
-        if (given) p->tangent_storages[i] = workspace_hold(&p->work, storage_value(given));
+        if (given) p->tangent_storages[i] = build_scope_hold(&p->work, storage_value(given));
         const tensor *t = op_argument_in(p->work.context, args[i]);
-        if (!t) return workspace_failed(&p->work);
+        if (!t) return build_scope_failed(&p->work);
         if (kind_of(t->dtype) >= KIND_FLOAT &&
             !seed_fits(&p->work, "tangent", i, p->seeds[i], t->dtype, t->view.rank, t->view.sizes))
             return false;
@@ -103,16 +103,16 @@ int lz_jvp(lz_context *ctx, lz_function f, const lz_tensor *args, const lz_tenso
            lz_tensor *results, lz_tensor *result_tangents, int capacity) {
     if (!ctx) return -1;
     lz_pullback function = {0};
-    pass p = {workspace_begin(ctx, "jvp"), &function};
+    pass p = {build_scope_begin(ctx, "jvp"), &function};
     int result_count =
         read_tangents(&p, args, tangents, count)
             ? linearize(&function, ctx, "jvp", f, args, count, results, results && result_tangents ? capacity : 0)
             : -1;
-    bool is_well = result_count >= 0 && workspace_build(&p.work, build_tangents, &p);
+    bool is_well = result_count >= 0 && build_scope_run(&p.work, build_tangents, &p);
     for (int i = 0; is_well && i < result_count; i++)
         is_well = !lz_check(result_tangents[i] = tangent_result(&p, i, tangents));
-    workspace_end(&function.call.work);
-    workspace_end(&p.work);
+    build_scope_end(&function.call.work);
+    build_scope_end(&p.work);
     return is_well ? result_count : -1;
 }
 
@@ -132,7 +132,7 @@ static void build_gradients(void *state) {
 static bool give_gradients(pass *p, void (*build)(void *state), lz_tensor *gradients) {
     const invocation *c = &p->function->call;
     if (c->count && !gradients) return REFUSE(&p->work, LZ_ERROR_ARGUMENT, "the list of gradients is NULL");
-    if (!workspace_build(&p->work, build, p)) return false;
+    if (!build_scope_run(&p->work, build, p)) return false;
     for (int i = 0; i < c->count; i++)
         if (lz_check(gradients[i] = layout_result(&p->work, &c->arguments[i].layout, p->derivatives[i]))) return false;
     return true;
@@ -141,14 +141,14 @@ static bool give_gradients(pass *p, void (*build)(void *state), lz_tensor *gradi
 int lz_vjp(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_tensor *results, int capacity,
            lz_pullback **pullback) {
     if (!ctx) return -1;
-    workspace w = workspace_begin(ctx, "vjp");
+    build_scope w = build_scope_begin(ctx, "vjp");
     if (!pullback) return REFUSE(&w, LZ_ERROR_ARGUMENT, "the place for the pullback is NULL") - 1;
     if (!(*pullback = memory_zeroed(sizeof **pullback))) return REFUSE(&w, LZ_ERROR_MEMORY, "out of memory") - 1;
     int result_count = linearize(*pullback, ctx, "vjp", f, args, count, results, results ? capacity : 0);
     if (result_count >= 0) {
         const lz_pullback *made = *pullback;
         if (snapshot_loans(ctx, made->primals, made->call.tape.entries.count, false)) return result_count;
-        workspace_failed(&w);
+        build_scope_failed(&w);
     }
     lz_pullback_destroy(*pullback);
     *pullback = NULL;
@@ -158,25 +158,25 @@ int lz_vjp(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_
 lz_status lz_pull(lz_pullback *pullback, const lz_tensor *cotangents, lz_tensor *gradients) {
     if (!pullback) return LZ_ERROR_ARGUMENT;
     lz_context *ctx = pullback->call.work.context;
-    pass p = {workspace_begin(ctx, "vjp"), pullback};
+    pass p = {build_scope_begin(ctx, "vjp"), pullback};
     bool is_well = read_seeds(&p, "cotangent", cotangents, pullback->call.result_count);
     for (int i = 0; is_well && i < pullback->call.result_count; i++) {
         const node *value = value_at(pullback, pullback->outputs[i]);
         is_well = seed_fits(&p.work, "cotangent", i, p.seeds[i], value->dtype, value->rank, shape_of(value));
     }
     is_well = is_well && give_gradients(&p, build_gradients, gradients);
-    workspace_end(&p.work);
+    build_scope_end(&p.work);
     return is_well ? LZ_OK : lz_error_status(ctx);
 }
 
 void lz_pullback_destroy(lz_pullback *pullback) {
-    if (pullback) workspace_end(&pullback->call.work);
+    if (pullback) build_scope_end(&pullback->call.work);
     memory_free(pullback);
 }
 
 static void build_loss_gradients(void *state) {
     pass *p = state;
-    builder *b = workspace_builder(&p->work);
+    builder *b = build_scope_runer(&p->work);
     int result_count = p->function->call.result_count;
     if (!result_count) fail(b->failure, LZ_ERROR_ARGUMENT, "the function has no result");
     const node *loss = value_at(p->function, p->function->outputs[0]);
@@ -191,11 +191,11 @@ static void build_loss_gradients(void *state) {
 static int differentiate(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_tensor *gradients,
                          lz_tensor *results, int capacity) {
     lz_pullback function = {0};
-    pass p = {workspace_begin(ctx, "grad"), &function};
+    pass p = {build_scope_begin(ctx, "grad"), &function};
     int result_count = linearize(&function, ctx, "grad", f, args, count, results, capacity);
     if (result_count >= 0 && !give_gradients(&p, build_loss_gradients, gradients)) result_count = -1;
-    workspace_end(&p.work);
-    workspace_end(&function.call.work);
+    build_scope_end(&p.work);
+    build_scope_end(&function.call.work);
     return result_count;
 }
 

@@ -3,7 +3,7 @@
 #include "ops/transforms/linearize.h"
 
 typedef struct jacobians {
-    workspace work;
+    build_scope work;
     lz_pullback function;
     bool is_reverse;
     int level;
@@ -39,7 +39,7 @@ static node *zero_rows(builder *b, const node *value, extent count) {
 /* The blocks of one argument in forward mode, or of one result in reverse mode. */
 static void build_strip(jacobians *j, int seeded) {
     const lz_pullback *function = &j->function;
-    builder *b = workspace_builder(&j->work);
+    builder *b = build_scope_runer(&j->work);
     int arguments = function->call.count, results = j->result_count;
     int count = j->is_reverse ? arguments : results;
     const int *entries = j->is_reverse ? function->inputs : function->outputs;
@@ -74,7 +74,7 @@ static void require_plain(builder *b, const char *what, int i, const node *value
 static void build_blocks(void *state) {
     jacobians *j = state;
     const lz_pullback *function = &j->function;
-    builder *b = workspace_builder(&j->work);
+    builder *b = build_scope_runer(&j->work);
     int arguments = function->call.count, results = j->result_count;
     for (int i = 0; i < arguments; i++) require_plain(b, "argument", i, value_at(function, function->inputs[i]));
     for (int i = 0; i < results; i++) require_plain(b, "result", i, value_at(function, function->outputs[i]));
@@ -83,9 +83,9 @@ static void build_blocks(void *state) {
 }
 
 static bool give_blocks(jacobians *j, int count, lz_tensor *results) {
-    workspace *w = &j->work;
-    if ((j->level = level_open(w->context, (level){.is_vmap = true})) < 0) return workspace_failed(w);
-    bool is_well = workspace_build(w, build_blocks, j);
+    build_scope *w = &j->work;
+    if ((j->level = level_open(w->context, (level){.is_vmap = true})) < 0) return build_scope_failed(w);
+    bool is_well = build_scope_run(w, build_blocks, j);
     level_close(w->context);
     for (int i = 0; is_well && i < count; i++)
         is_well = !lz_check(results[i] = op_result(w->context, w->name, j->blocks[i], NULL));
@@ -111,12 +111,12 @@ static int give_results(jacobians *j, const lz_tensor *values, int aux_count, lz
 static int jacobian(lz_context *ctx, bool is_reverse, lz_function f, const lz_tensor *args, int count,
                     const int *aux_count, lz_tensor *results, int capacity) {
     if (!ctx) return -1;
-    jacobians j = {workspace_begin(ctx, is_reverse ? "jacrev" : "jacfwd"), .is_reverse = is_reverse};
+    jacobians j = {build_scope_begin(ctx, is_reverse ? "jacrev" : "jacfwd"), .is_reverse = is_reverse};
     lz_tensor values[LZ_MAX_RESULTS];
     int given = linearize(&j.function, ctx, j.work.name, f, args, count, aux_count ? values : NULL, LZ_MAX_RESULTS);
     if (given >= 0) given = give_results(&j, values, aux_count ? *aux_count : 0, results, results ? capacity : 0);
-    workspace_end(&j.work);
-    workspace_end(&j.function.call.work);
+    build_scope_end(&j.work);
+    build_scope_end(&j.function.call.work);
     return given;
 }
 

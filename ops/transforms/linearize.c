@@ -3,14 +3,14 @@
 static void replay(void *state) {
     lz_pullback *p = state;
     invocation *c = &p->call;
-    workspace *w = &c->work;
+    build_scope *w = &c->work;
     p->inputs = ARENA_NEW(&w->arena, int, c->count);
     p->outputs = ARENA_NEW(&w->arena, int, c->result_count);
-    for (int i = 0; i < c->count; i++) p->inputs[i] = tape_add(&c->tape, workspace_hold(w, c->arguments[i].marker));
+    for (int i = 0; i < c->count; i++) p->inputs[i] = tape_add(&c->tape, build_scope_hold(w, c->arguments[i].marker));
     for (int i = 0; i < c->result_count; i++)
-        p->outputs[i] = tape_add(&c->tape, workspace_hold(w, tensor_read(&c->results[i].description)));
-    p->primals = tape_replay(workspace_builder(w), &c->tape);
-    for (int i = 0; i < c->tape.entries.count; i++) p->traits |= workspace_hold(w, p->primals[i])->traits;
+        p->outputs[i] = tape_add(&c->tape, build_scope_hold(w, tensor_read(&c->results[i].description)));
+    p->primals = tape_replay(build_scope_runer(w), &c->tape);
+    for (int i = 0; i < c->tape.entries.count; i++) p->traits |= build_scope_hold(w, p->primals[i])->traits;
     p->epoch = current_epoch(w->context);
     for (argument *a = c->arguments; a < c->arguments + c->count; a++)
         if (a->written != NO_ENTRY) a->update = p->primals[a->written];
@@ -27,7 +27,7 @@ static bool record(lz_pullback *p, lz_function f, int capacity) {
                           lz_dtype_name(t->dtype));
         if (!call_mark(c, i, t)) return false;
     }
-    if (!call_invoke(c, f, capacity) || !workspace_build(&c->work, replay, p)) return false;
+    if (!call_invoke(c, f, capacity) || !build_scope_run(&c->work, replay, p)) return false;
     call_close(c);
     for (int i = 0; i < c->result_count; i++) {
         tensor t = c->results[i].description;
@@ -45,17 +45,17 @@ int linearize(lz_pullback *p, lz_context *ctx, const char *name, lz_function f, 
     return call_leave(&p->call, is_well, results);
 }
 
-node *hold_derivative(workspace *w, node *derivative, const node *value) {
-    node *n = derivative_value(workspace_builder(w), derivative, value);
+node *hold_derivative(build_scope *w, node *derivative, const node *value) {
+    node *n = derivative_value(build_scope_runer(w), derivative, value);
     if (!n->device) { /* it is made of constants alone */
-        n = ir_unary(workspace_builder(w), OP_COPY, n);
+        n = ir_unary(build_scope_runer(w), OP_COPY, n);
         n->device = value->device;
     }
-    return workspace_hold(w, n);
+    return build_scope_hold(w, n);
 }
 
-node **propagate(workspace *w, const lz_pullback *p, node *const *seeds, bool is_reverse) {
-    builder *b = workspace_builder(w);
+node **propagate(build_scope *w, const lz_pullback *p, node *const *seeds, bool is_reverse) {
+    builder *b = build_scope_runer(w);
     const tape *t = &p->call.tape;
     traits_are_in_reach(w->context, p->traits, p->epoch);
     node **derivatives = tape_values(t, &w->arena);

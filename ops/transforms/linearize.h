@@ -13,7 +13,7 @@ struct lz_pullback {
     int *outputs; /* the entry of each result's value */
 };
 
-/* Runs `f`, as lz_vjp does; `results` may be NULL. Whatever it returns, end the call's workspace. */
+/* Runs `f`, as lz_vjp does; `results` may be NULL. Whatever it returns, end the call's build_scope. */
 int linearize(lz_pullback *p, lz_context *ctx, const char *name, lz_function f, const lz_tensor *args, int count,
               lz_tensor *results, int capacity);
 
@@ -21,11 +21,11 @@ static inline const node *value_at(const lz_pullback *p, int entry) {
     return p->call.tape.entries.items[entry].node;
 }
 
-/* Inside workspace_build: holds `derivative`, or zeros, with the dtype and device of `value`. */
-node *hold_derivative(workspace *w, node *derivative, const node *value);
+/* Inside build_scope_run: holds `derivative`, or zeros, with the dtype and device of `value`. */
+node *hold_derivative(build_scope *w, node *derivative, const node *value);
 
-/* Inside workspace_build: the derivative at each entry, given one or NULL for each argument (forward
+/* Inside build_scope_run: the derivative at each entry, given one or NULL for each argument (forward
  * mode) or for each result (reverse mode). */
-node **propagate(workspace *w, const lz_pullback *p, node *const *seeds, bool is_reverse);
+node **propagate(build_scope *w, const lz_pullback *p, node *const *seeds, bool is_reverse);
 
 #endif

@@ -12,7 +12,7 @@ typedef struct mapping {
 } mapping;
 
 /* Sets `dim` to entry `i` of in_dims or out_dims, for a batch of this rank. */
-static bool choose_dim(workspace *w, const char *what, lz_ints dims, int i, int count, int rank, int *dim) {
+static bool choose_dim(build_scope *w, const char *what, lz_ints dims, int i, int count, int rank, int *dim) {
     if (dims.count < 0 || (dims.count > 1 && dims.count != count) || (dims.count && !dims.values))
         return REFUSE(w, LZ_ERROR_ARGUMENT, "there are %d %ss, but dimensions for %d", count, what, dims.count);
     int64_t given = dims.count ? dims.values[dims.count > 1 ? i : 0] : 0;
@@ -25,7 +25,7 @@ static bool choose_dim(workspace *w, const char *what, lz_ints dims, int i, int 
 
 static bool find_batch(mapping *m, lz_ints in_dims) {
     invocation *c = &m->call;
-    workspace *w = &c->work;
+    build_scope *w = &c->work;
     int first = -1;
     for (int i = 0; i < c->count; i++) {
         const tensor *t = op_argument(c->arguments[i].outer);
@@ -82,7 +82,7 @@ static bool mark_argument(mapping *m, int i) {
     invocation *c = &m->call;
     argument *a = &c->arguments[i];
     const tensor *outer = op_argument(a->outer);
-    if (!outer) return workspace_failed(&c->work);
+    if (!outer) return build_scope_failed(&c->work);
     tensor example = *outer, source = *outer;
     extent size = outer->view.sizes[a->batch_dim], stride = outer->view.strides[a->batch_dim];
     drop_dimension(&example.view, a->batch_dim);
@@ -99,21 +99,21 @@ static bool mark_argument(mapping *m, int i) {
 static void batch_tape(void *state) {
     mapping *m = state;
     invocation *c = &m->call;
-    builder *b = workspace_builder(&c->work);
+    builder *b = build_scope_runer(&c->work);
     node **values = tape_vmap(b, &c->tape, &m->size);
     m->storages = ARENA_NEW(&c->work.arena, node *, c->result_count);
     for (int i = 0; i < c->result_count; i++) {
         node *value = values[c->results[i].storage];
         if (result_is_inside(c, i))
-            m->storages[i] = workspace_hold(&c->work, value);
+            m->storages[i] = build_scope_hold(&c->work, value);
         else if (storage_is_from_inside(&c->results[i].description) && value->rank < LZ_MAX_RANK)
-            m->storages[i] = workspace_hold(&c->work, vmap_repeat(b, value, m->size));
+            m->storages[i] = build_scope_hold(&c->work, vmap_repeat(b, value, m->size));
     }
     for (int i = 0; i < c->count; i++) {
         argument *a = &c->arguments[i];
         if (a->written == NO_ENTRY) continue;
         bool is_batched = c->tape.entries.items[a->written].is_inside;
-        a->update = workspace_hold(&c->work, argument_update(c, a, values[a->written], is_batched));
+        a->update = build_scope_hold(&c->work, argument_update(c, a, values[a->written], is_batched));
     }
 }
 
@@ -143,7 +143,7 @@ static bool fills_storage(const tensor *t, extent count) {
 
 static bool batch_result(mapping *m, int i, lz_ints out_dims) {
     invocation *c = &m->call;
-    workspace *w = &c->work;
+    build_scope *w = &c->work;
     tensor t = c->results[i].description;
     node *value = m->storages[i];
     int dim;
@@ -172,7 +172,7 @@ static bool map_function(mapping *m, lz_function f, lz_vmap_options options, int
     if (!find_batch(m, options.in_dims) || !call_open(c, (level){true, options.randomness, m->size})) return false;
     for (int i = 0; i < c->count; i++)
         if (c->arguments[i].batch_dim != NO_AXIS && !mark_argument(m, i)) return false;
-    if (!call_invoke(c, f, capacity) || !workspace_build(&c->work, batch_tape, m)) return false;
+    if (!call_invoke(c, f, capacity) || !build_scope_run(&c->work, batch_tape, m)) return false;
     call_close(c);
     for (int i = 0; i < c->result_count; i++)
         if (!batch_result(m, i, options.out_dims)) return false;
@@ -186,6 +186,6 @@ int lz_vmap(lz_context *ctx, lz_function f, lz_vmap_options options, const lz_te
     bool is_well =
         call_begin(&m.call, ctx, "vmap", f, args, count) && map_function(&m, f, options, results ? capacity : 0);
     int result_count = call_leave(&m.call, is_well, results);
-    workspace_end(&m.call.work);
+    build_scope_end(&m.call.work);
     return result_count;
 }

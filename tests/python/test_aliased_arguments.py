@@ -1,6 +1,8 @@
 """Arguments that share memory, with each other or with tensors that the function closes over."""
 
 import itertools
+import json
+import random
 
 import lazuli as lz
 import numpy as np
@@ -137,3 +139,79 @@ def test_parts_of_a_complex_argument_and_nested_results_are_views():
     nested = lz.nested.nested_tensor([lz.ones(2, 2), lz.ones(1, 2)])
     lz.func.vjp(lambda n: n.transpose(1, 2), nested)[0].add_(1)
     assert nested.values().tolist() == [[2, 2]] * 3
+
+
+def with_signature(path, change):
+    """The saved program, after `change` has edited its signature."""
+    metadata = {
+        key: lz.safetensors_metadata(path, key) for key in ("lazuli.version", "lazuli.graph", "lazuli.signature")
+    }
+    signature = json.loads(metadata["lazuli.signature"])
+    change(signature)
+    lz.save_safetensors({}, path.with_suffix(".changed"), metadata | {"lazuli.signature": json.dumps(signature)})
+    return lz.load_program(path.with_suffix(".changed"))
+
+
+def test_a_program_that_does_not_know_its_order_refuses_only_overlapping_arguments(tmp_path):
+    examples = (lz.zeros(4, 2), lz.zeros(4, 2))
+    lz.save_program(take_turns, examples, tmp_path / "plain")
+    lz.save_program(lz.vmap(take_turns), examples, tmp_path / "mapped")
+    for loaded in (
+        with_signature(tmp_path / "plain", lambda s: s.pop("accesses")),
+        lz.load_program(tmp_path / "mapped"),
+    ):
+        x, y = lz.arange(20.0).view(5, 4), lz.arange(20.0).view(5, 4)
+        assert lz.equal(loaded(x[:4, :2], x[1:, 2:]), take_turns(y[:4, :2], y[1:, 2:]))
+        with pytest.raises(RuntimeError, match="shares memory with one that the program writes"):
+            loaded(x[:4, :2], x[1:, :2])
+        assert lz.equal(x, y)
+
+
+@pytest.mark.parametrize(
+    "access", [["read", 0, 0], ["write", 2, 0], ["write", 0, 10**6], ["peek", 0, 2], ["write", 0], 7]
+)
+def test_an_access_that_does_not_fit_the_graph_is_refused(tmp_path, access):
+    lz.save_program(take_turns, (lz.zeros(2), lz.zeros(2)), tmp_path / "f")
+    with pytest.raises(ValueError, match="does not fit the graph"):
+        with_signature(tmp_path / "f", lambda s: s["accesses"].append(access))
+
+
+def random_function(choose):
+    """Writes and reads of three tensors, in any order."""
+    steps = [(choose.randrange(5), choose.randrange(3), choose.randrange(3)) for _ in range(8)]
+
+    def f(*tensors):
+        total = tensors[0] * 0
+        for turn, (kind, i, k) in enumerate(steps):
+            a, b = tensors[i], tensors[k]
+            if kind == 0:
+                a.add_(b.flip(-1) * 1)
+            elif kind == 1:
+                a[..., 1:].fill_(turn)
+            elif kind == 2:
+                a.mul_(-2)
+            else:
+                total = total * 3 + a - b[..., :1]
+        return total
+
+    return f
+
+
+def test_random_functions_of_aliases_agree_with_torch(tmp_path):
+    for seed in range(30):
+        choose = random.Random(seed)
+        f, starts = random_function(choose), [(choose.randrange(3), choose.randrange(2)) for _ in range(3)]
+
+        def program(t, x, f=f, starts=starts):
+            a, b, c = (x[i : i + 3, k : k + 3] for i, k in starts)
+            loaded = f
+            if t is lz:
+                lz.save_program(f, (a, b, c), tmp_path / "f")
+                loaded = lz.load_program(tmp_path / "f")
+            return [
+                loaded(a, b, c),
+                t.vmap(f, (0, 1, 0))(a, b, c),
+                t.func.jvp(lambda a, b: t.vmap(f)(a, b, c.clone() + 0 * a), (a, b), (a * 0, b * 0))[0],
+            ]
+
+        agree(program)

@@ -174,8 +174,28 @@ static bool use_shared_memory(lz_context *ctx) {
     return added_all && added_one && doubled;
 }
 
+static int take_turns(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *user) {
+    (void)count, (void)user;
+    lz_add_(args[0], lz_int(ctx, 1));
+    lz_mul_(args[1], lz_int(ctx, 2));
+    results[0] = lz_sum_all(lz_mul(args[0], args[1]));
+    return lz_check_writes(ctx) ? -1 : 1;
+}
+
+static bool transform_overlapping_loans(lz_context *ctx) {
+    static float data[3];
+    memset(data, 0, sizeof data);
+    lz_tensor args[] = {lend_floats(ctx, data, 2, 0), lend_floats(ctx, data + 1, 2, 0)}, products, gradients[2];
+    float values[2];
+    if (lz_vmap(ctx, (lz_function){take_turns}, (lz_vmap_options){0}, args, 2, &products, 1) != 1 ||
+        lz_grad(ctx, (lz_function){take_turns}, args, 2, gradients) || lz_read(gradients[1], values, sizeof values))
+        return false;
+    assert_true(data[0] == 2 && data[1] == 6 && values[0] == 4 && values[1] == 12);
+    return true;
+}
+
 TEST(any_allocation_may_fail) {
-    bool (*const scenarios[])(lz_context *) = {use_shared_memory, pull_after_a_change};
+    bool (*const scenarios[])(lz_context *) = {use_shared_memory, pull_after_a_change, transform_overlapping_loans};
     for (int i = 0; i < COUNT_OF(scenarios); i++)
         for (int64_t nth = 1, has_failed = true; has_failed; nth++) {
             lz_context *ctx = lz_context_create();
