@@ -18,14 +18,15 @@ enum {
 
 bool is_working, has_worked_long;
 
-static PyThreadState *paused; /* of the thread that is working, if it has given up the GIL */
+static PyThreadState *paused;   /* of the thread that is working, if it has given up the GIL */
+static PyObject *set_wakeup_fd; /* the signal module's, since Python before 3.13 does not export its C function */
 static unsigned long main_thread;
 static int gil_keepers;
 static atomic_bool must_end; /* the process is exiting, and waits for another thread's work */
 
 static struct {
     int pipe[2], lent_from; /* -1 for none */
-    bool is_listening;
+    bool is_listening, child_owes_descriptor;
     int64_t next_poll;
     uint8_t restarts[NSIG];
 } signals = {{-1, -1}};
@@ -38,11 +39,29 @@ static int64_t now(void) {
     return t.tv_sec * 1000000000 + t.tv_nsec;
 }
 
+/* Runs no Python code, not even a finalizer, and leaves a pending exception alone. */
+static bool swap_wakeup_descriptor(int descriptor, int *previous) {
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    bool was_collecting = PyGC_Disable();
+    PyObject *old = PyObject_CallFunction(set_wakeup_fd, "i", descriptor);
+    if (was_collecting) PyGC_Enable();
+    bool is_swapped = old;
+    if (old && previous) *previous = (int)PyLong_AsLong(old);
+    Py_XDECREF(old);
+    PyErr_Restore(type, error, traceback);
+    return is_swapped;
+}
+
+/* Its owner may have closed it meanwhile. */
+static void return_wakeup_descriptor(void) {
+    if (!swap_wakeup_descriptor(signals.lent_from, NULL)) swap_wakeup_descriptor(signals.lent_from = -1, NULL);
+}
+
 static void start_listening(void) {
     if (signals.is_listening || PyThread_get_thread_ident() != main_thread) return;
     if (signals.pipe[0] < 0 && pipe2(signals.pipe, O_NONBLOCK | O_CLOEXEC)) return;
-    signals.lent_from = PySignal_SetWakeupFd(signals.pipe[1]);
-    signals.is_listening = true;
+    signals.is_listening = swap_wakeup_descriptor(signals.pipe[1], &signals.lent_from);
     signals.next_poll = now() + POLL_NANOSECONDS;
 }
 
@@ -64,7 +83,7 @@ static bool take_signals(void) {
 
 static void stop_listening(void) {
     if (!signals.is_listening) return;
-    PySignal_SetWakeupFd(signals.lent_from);
+    return_wakeup_descriptor();
     take_signals();
     signals.is_listening = false;
 }
@@ -145,13 +164,20 @@ static PyObject *end_work(PyObject *self, PyObject *nothing) {
 
 /* The pipe is shared with the parent, whose signals must stay there. */
 static void start_child(void) {
-    if (signals.is_listening) PySignal_SetWakeupFd(signals.lent_from);
+    signals.child_owes_descriptor = signals.is_listening;
     signals.is_listening = false;
     for (int i = 0; i < 2; signals.pipe[i++] = -1)
         if (signals.pipe[i] >= 0) close(signals.pipe[i]);
     main_thread = PyThread_get_thread_ident();
     gil_keepers = 0;
     turns_start_child();
+}
+
+/* start_child runs too early to call Python. */
+static PyObject *settle_child(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(nothing)) {
+    if (signals.child_owes_descriptor) return_wakeup_descriptor();
+    signals.child_owes_descriptor = false;
+    Py_RETURN_NONE;
 }
 
 static bool succeeded(PyObject *result) {
@@ -162,12 +188,14 @@ static bool succeeded(PyObject *result) {
 static bool register_hooks(void) {
     static PyMethodDef hooks[] = {{"await_work", await_work, METH_NOARGS},
                                   {"allow_work", allow_work, METH_NOARGS},
-                                  {"end_work", end_work, METH_NOARGS}};
+                                  {"end_work", end_work, METH_NOARGS},
+                                  {"settle_child", settle_child, METH_NOARGS}};
     PyObject *os = PyImport_ImportModule("os");
     PyObject *at_fork = os ? PyObject_GetAttrString(os, "register_at_fork") : NULL;
-    PyObject *keywords = at_fork ? Py_BuildValue("{sNsN}", "before", PyCFunction_New(&hooks[0], NULL),
-                                                 "after_in_parent", PyCFunction_New(&hooks[1], NULL))
-                                 : NULL;
+    PyObject *keywords =
+        at_fork ? Py_BuildValue("{sNsNsN}", "before", PyCFunction_New(&hooks[0], NULL), "after_in_parent",
+                                PyCFunction_New(&hooks[1], NULL), "after_in_child", PyCFunction_New(&hooks[3], NULL))
+                : NULL;
     bool is_done =
         keywords && succeeded(PyObject_VectorcallDict(at_fork, NULL, 0, keywords)) &&
         succeeded(call_package("atexit", "register", Py_BuildValue("(N)", PyCFunction_New(&hooks[2], NULL))));
@@ -183,7 +211,10 @@ bool watch_long_work(void) {
     main_thread = ident ? PyLong_AsUnsignedLong(ident) : 0;
     Py_XDECREF(ident);
     Py_XDECREF(thread);
-    if (PyErr_Occurred() || !register_hooks()) return false;
+    PyObject *module = PyErr_Occurred() ? NULL : PyImport_ImportModule("signal");
+    set_wakeup_fd = module ? PyObject_GetAttrString(module, "set_wakeup_fd") : NULL;
+    Py_XDECREF(module);
+    if (!set_wakeup_fd || !register_hooks()) return false;
     pthread_atfork(NULL, NULL, start_child);
     lz_set_watcher(context, watch, NULL);
     return true;
