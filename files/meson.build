@@ -4,6 +4,7 @@ sources += files(
     'export.c',
     'float8.c',
     'gguf.c',
+    'gguf_quantize.c',
     'gguf_types.c',
     'identify.c',
     'json_metadata.c',

@@ -1,4 +1,4 @@
-/* Open archives, and the blocks of quantized tensors. lazuli/_files.py gives them their manners. */
+/* Open archives. lazuli/_files.py gives them their manners. */
 #include "op.h"
 
 /* A file's text need not be UTF-8, and encodes back to the same bytes. */
@@ -89,17 +89,9 @@ static PyObject *read_metadata(PyObject *capsule) {
     return metadata;
 }
 
-static PyObject *wrap_parts(lz_quantized parts) {
-    PyObject *integers = wrap(parts.integers), *scales = integers ? wrap(parts.scales) : NULL;
-    PyObject *offsets = !scales ? NULL : is_none(parts.offsets) ? Py_NewRef(Py_None) : wrap(parts.offsets);
-    return Py_BuildValue("NNN", integers, scales, offsets);
-}
-
 #define ROWS(OP, QUERY) \
     QUERY(_archive_open, FUNCTION, "path: object", open_archive(OBJECT(0))) \
     QUERY(_archive_read, FUNCTION, "archive: object, name: object, wants_bytes: bool", read_entry(a)) \
-    QUERY(_archive_metadata, FUNCTION, "archive: object", read_metadata(OBJECT(0))) \
-    QUERY(unpack_blocks, FUNCTION, "input: Tensor, type: str", wrap_parts(lz_unpack_blocks(TENSOR(0), STR(1)))) \
-    OP(dequantize_blocks, FUNCTION, "input: Tensor, type: str", lz_dequantize_blocks(TENSOR(0), STR(1)))
+    QUERY(_archive_metadata, FUNCTION, "archive: object", read_metadata(OBJECT(0)))
 
 DEFINE_TABLE(archive_ops, ROWS);

@@ -19,6 +19,7 @@ native_sources = files(
     'operators.c',
     'pointwise.c',
     'products.c',
+    'quantization.c',
     'ranks.c',
     'reductions.c',
     'tape.c',

@@ -48,9 +48,9 @@ static PyObject *manual_seed(PyObject *seed) {
 DEFINE_TABLE(context_ops, ROWS);
 
 static const op_row *const tables[] = {
-    archive_ops,    compile_ops,   context_ops,   data_in_ops, data_out_ops,  factory_ops, file_ops,
-    inspection_ops, interop_ops,   layer_ops,     nested_ops,  pointwise_ops, product_ops, property_ops,
-    rank_ops,       reduction_ops, transform_ops, tree_ops,    view_ops,      write_ops,
+    archive_ops,      compile_ops, context_ops,   data_in_ops,   data_out_ops,  factory_ops, file_ops,
+    inspection_ops,   interop_ops, layer_ops,     nested_ops,    pointwise_ops, product_ops, property_ops,
+    quantization_ops, rank_ops,    reduction_ops, transform_ops, tree_ops,      view_ops,    write_ops,
 };
 
 /* PyTorch's other names for the same ops. */

@@ -130,7 +130,8 @@ typedef struct op_row {
 
 extern const op_row archive_ops[], compile_ops[], context_ops[], data_in_ops[], data_out_ops[], factory_ops[],
     file_ops[], inspection_ops[], interop_ops[], layer_ops[], nested_ops[], pointwise_ops[], product_ops[],
-    property_ops[], rank_ops[], reduction_ops[], transform_ops[], tree_ops[], view_ops[], write_ops[];
+    property_ops[], quantization_ops[], rank_ops[], reduction_ops[], transform_ops[], tree_ops[], view_ops[],
+    write_ops[];
 
 /* Whether the thread that has the context had it already, because the library has called back into Python. */
 bool is_inside_call(void);
