@@ -3,13 +3,14 @@
 #include <err.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <utf8proc.h>
 
-enum { EXIT_USAGE = 2, NAME_BYTES = 128, LARGEST_SETTING = 1 << 24 };
+enum { NAME_BYTES = 128, LARGEST_SETTING = 1 << 24 };
 
 void require(lz_context *ctx, bool succeeded) {
     if (!succeeded) errx(EXIT_FAILURE, "%s", lz_error(ctx));
@@ -28,6 +29,10 @@ void *allocate(size_t count, size_t item_bytes) {
     return allocated(calloc(count ? count : 1, item_bytes));
 }
 
+void *reallocate(void *block, size_t count, size_t item_bytes) {
+    return allocated(reallocarray(block, count, item_bytes));
+}
+
 void flush_output(void) {
     if (fflush(stdout) != 0 || ferror(stdout)) err(EXIT_FAILURE, "standard output");
 }
@@ -43,6 +48,14 @@ int parse_count(const char *option, const char *value, int least) {
     if (end == value || *end || count < least || count > INT_MAX)
         errx(EXIT_USAGE, "%s needs a whole number of at least %d, not '%s'", option, least, value);
     return (int)count;
+}
+
+string string_of(const char *text) {
+    return (string){text, strlen(text)};
+}
+
+char *copy_of(string text) {
+    return memcpy(allocate(text.length + 1, 1), text.bytes, text.length);
 }
 
 static void advance(string *text, size_t bytes) {
@@ -75,18 +88,19 @@ bool is_space(int32_t character) {
            (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
 }
 
-static char *read_all(const char *path, size_t *length) {
+string read_file(const char *path) {
     FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "rb");
     if (!file) err(EXIT_FAILURE, "%s", path);
     char *contents = NULL;
-    *length = 0;
-    for (size_t capacity = BUFSIZ; !feof(file); capacity *= 2) {
-        contents = allocated(realloc(contents, capacity));
-        *length += fread(contents + *length, 1, capacity - *length, file);
+    size_t length = 0, capacity = BUFSIZ;
+    do {
+        contents = reallocate(contents, capacity *= 2, 1);
+        length += fread(contents + length, 1, capacity - 1 - length, file);
         if (ferror(file)) err(EXIT_FAILURE, "%s", path);
-    }
+    } while (!feof(file));
     fclose(file);
-    return contents;
+    contents[length] = '\0';
+    return (string){contents, length};
 }
 
 static string take_line(string *text) {
@@ -98,9 +112,8 @@ static string take_line(string *text) {
 }
 
 text_file read_lines(const char *path) {
-    string text;
-    text_file file = {.contents = read_all(path, &text.length)};
-    text.bytes = file.contents;
+    string text = read_file(path);
+    text_file file = {.contents = (char *)text.bytes};
     take_prefix(&text, "\xEF\xBB\xBF");
     for (string rest = text; rest.length; take_line(&rest)) file.count++;
     file.lines = allocate(file.count, sizeof(string));
@@ -134,21 +147,58 @@ json_t *read_json(const char *folder, const char *name) {
 
 double setting_real(json_t *settings, const char *key) {
     double value = json_number_value(json_object_get(settings, key));
-    if (value <= 0 || value > LARGEST_SETTING) errx(EXIT_FAILURE, "the model's '%s' is missing or out of range", key);
+    if (value <= 0) errx(EXIT_FAILURE, "the model's '%s' is missing or out of range", key);
     return value;
 }
 
 int setting_count(json_t *settings, const char *key) {
     double value = setting_real(settings, key);
+    if (value > LARGEST_SETTING) errx(EXIT_FAILURE, "the model's '%s' is more than %d", key, LARGEST_SETTING);
     if (value != (int)value) errx(EXIT_FAILURE, "the model's '%s' is not a whole number", key);
     return (int)value;
 }
 
-void require_setting(json_t *settings, const char *key, const char *expected) {
+static bool has_setting(json_t *settings, const char *key) {
+    json_t *value = json_object_get(settings, key);
+    return value && !json_is_null(value);
+}
+
+int setting_count_or(json_t *settings, const char *key, int fallback) {
+    return has_setting(settings, key) ? setting_count(settings, key) : fallback;
+}
+
+double setting_real_or(json_t *settings, const char *key, double fallback) {
+    return has_setting(settings, key) ? setting_real(settings, key) : fallback;
+}
+
+const char *setting_text(json_t *settings, const char *key, const char *fallback) {
     const char *value = json_string_value(json_object_get(settings, key));
-    if (!value || strcmp(value, expected) != 0)
-        errx(EXIT_FAILURE, "the model's '%s' is %s, and this example needs %s", key, value ? value : "missing",
-             expected);
+    return value ? value : fallback;
+}
+
+/* What no setting can be becomes an empty list, so that it is refused and not taken as absent. */
+static json_t *as_setting(lz_value value) {
+    switch (value.kind) {
+    case LZ_VALUE_BOOL: return json_boolean(value.integer);
+    case LZ_VALUE_INT: return json_integer(value.integer);
+    case LZ_VALUE_FLOAT: return isfinite(value.real) ? json_real(value.real) : json_array();
+    case LZ_VALUE_STRING: return json_stringn_nocheck(value.string, value.length);
+    default: return json_array();
+    }
+}
+
+json_t *archive_settings(const lz_archive *archive) {
+    json_t *settings = allocated(json_object());
+    const char *key;
+    for (size_t i = 0; (key = lz_archive_key(archive, i)); i++)
+        json_object_set_new_nocheck(settings, key, allocated(as_setting(lz_archive_value(archive, key))));
+    return settings;
+}
+
+void require_setting(json_t *settings, const char *key, const char *expected) {
+    const char *value = setting_text(settings, key, "missing");
+    if (strcmp(value, expected) != 0)
+        errx(EXIT_FAILURE, "the model's '%s' is %s, and this example needs %s", key, value, expected);
 }
 
 int64_t look_up(json_t *vocabulary, string key) {

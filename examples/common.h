@@ -6,9 +6,12 @@
 
 #include "lazuli.h"
 
+enum { EXIT_USAGE = 2 };
+
 void require(lz_context *ctx, bool succeeded);
 lz_context *create_context(void);
 void *allocate(size_t count, size_t item_bytes); /* zeroed */
+void *reallocate(void *block, size_t count, size_t item_bytes);
 void flush_output(void);
 
 _Noreturn void exit_with_usage(const char *usage, bool was_asked_for);
@@ -19,6 +22,9 @@ typedef struct string {
     size_t length;
 } string;
 
+string string_of(const char *text);
+char *copy_of(string text); /* terminated, and the caller's to free */
+
 /* Consumes `prefix` if `text` starts with it. */
 bool take_prefix(string *text, const char *prefix);
 
@@ -27,6 +33,9 @@ int32_t take_character(string *text);
 
 bool is_utf8(string text);
 bool is_space(int32_t character);
+
+/* The bytes are terminated, and the caller's to free. "-" is standard input. */
+string read_file(const char *path);
 
 typedef struct text_file {
     char *contents;
@@ -47,6 +56,14 @@ json_t *read_json(const char *folder, const char *name);
 int setting_count(json_t *settings, const char *key);
 double setting_real(json_t *settings, const char *key);
 void require_setting(json_t *settings, const char *key, const char *expected);
+
+/* The same for settings that may be absent or null. */
+int setting_count_or(json_t *settings, const char *key, int fallback);
+double setting_real_or(json_t *settings, const char *key, double fallback);
+const char *setting_text(json_t *settings, const char *key, const char *fallback);
+
+/* An archive's metadata as settings, without its arrays' items. */
+json_t *archive_settings(const lz_archive *archive);
 
 /* A vocabulary is a JSON object from strings to numbers. Returns -1 for a string that it lacks. */
 int64_t look_up(json_t *vocabulary, string key);

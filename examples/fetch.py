@@ -8,6 +8,7 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 FILES = {
     "sentence-transformers/all-MiniLM-L6-v2": ["config.json", "sentence_bert_config.json", "vocab.txt"],
     "openai-community/gpt2": ["config.json", "vocab.json", "merges.txt"],
+    "HuggingFaceTB/SmolLM2-135M-Instruct": ["config.json", "tokenizer.json", "tokenizer_config.json"],
 }
 
 

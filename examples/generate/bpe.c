@@ -1,30 +1,23 @@
 #include "bpe.h"
 
 #include <err.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <utf8proc.h>
 
-static const char end_of_text[] = "<|endoftext|>";
-
-bpe bpe_load(const char *folder) {
-    bpe b = {.vocabulary = read_json(folder, "vocab.json"), .merge_ranks = json_object()};
-    b.end_of_text = look_up(b.vocabulary, (string){end_of_text, strlen(end_of_text)});
-    if (b.end_of_text < 0) errx(EXIT_FAILURE, "the vocabulary lacks %s", end_of_text);
-
-    size_t size = json_object_size(b.vocabulary);
-    b.spellings = allocate(size, sizeof(char *));
-    for (void *at = json_object_iter(b.vocabulary); at; at = json_object_iter_next(b.vocabulary, at)) {
-        size_t token = (size_t)json_integer_value(json_object_iter_value(at));
-        if (token >= size || b.spellings[token]) errx(EXIT_FAILURE, "the vocabulary does not number its tokens from 0");
-        b.spellings[token] = json_object_iter_key(at);
+void push_token(token_list *list, int64_t id) {
+    if (list->count == list->capacity) {
+        list->capacity = 2 * list->capacity + 1;
+        list->ids = reallocate(list->ids, (size_t)list->capacity, sizeof id);
     }
+    list->ids[list->count++] = id;
+}
 
-    text_file merges = read_lines(path_in(folder, "merges.txt"));
-    for (size_t i = 0; i < merges.count; i++)
-        json_object_setn_new(b.merge_ranks, merges.lines[i].bytes, merges.lines[i].length, json_integer((json_int_t)i));
-    free_lines(merges);
+/* ---- The vocabulary ---- */
 
+bpe bpe_create(int64_t count) {
+    bpe b = {allocate((size_t)count, sizeof(token)), count, json_object(), json_object(), .beginning = -1};
     for (int32_t byte = 0, spare = 256; byte < 256; byte++) {
         bool is_printable = (byte > ' ' && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
         b.stand_ins[byte] = is_printable ? byte : spare++;
@@ -32,92 +25,187 @@ bpe bpe_load(const char *folder) {
     return b;
 }
 
-void bpe_free(bpe *b) {
-    json_decref(b->vocabulary);
-    json_decref(b->merge_ranks);
-    free(b->spellings);
+static void set_number(json_t *table, string key, int64_t value) {
+    if (json_object_setn_new_nocheck(table, key.bytes, key.length, json_integer(value)) != 0)
+        errx(EXIT_FAILURE, "out of memory");
 }
 
-/* ---- Splitting text into words ---- */
-
-typedef enum kind { END, SPACE, LETTER, NUMBER, SYMBOL } kind;
-
-static kind next_kind(string text) {
-    if (!text.length || take_prefix(&text, end_of_text)) return END;
-    int32_t c = take_character(&text);
-    char category = utf8proc_category_string(c)[0];
-    return is_space(c) ? SPACE : category == 'L' ? LETTER : category == 'N' ? NUMBER : SYMBOL;
-}
-
-/* A word is an English contraction's ending, or a run of one kind of character after an optional space. */
-static void skip_word(string *text) {
-    static const char *const endings[] = {"'s", "'t", "'re", "'ve", "'m", "'ll", "'d"};
-    for (size_t i = 0; i < sizeof endings / sizeof *endings; i++)
-        if (take_prefix(text, endings[i])) return;
-
-    string after_space = *text;
-    if (take_prefix(&after_space, " ") && next_kind(after_space) > SPACE) *text = after_space;
-    kind run = next_kind(*text);
-    string first = *text, last = *text;
-    while (next_kind(*text) == run) {
-        last = *text;
-        take_character(text);
+void bpe_add_token(bpe *b, int64_t id, string spelling, token_kind kind) {
+    if (id < 0 || id >= b->count) errx(EXIT_FAILURE, "the vocabulary does not number its tokens from 0");
+    if (!is_utf8(spelling)) errx(EXIT_FAILURE, "the vocabulary's token %" PRId64 " is not UTF-8", id);
+    free((char *)b->tokens[id].spelling.bytes);
+    b->tokens[id] = (token){{copy_of(spelling), spelling.length}, kind};
+    if (kind == TOKEN_MERGED) {
+        set_number(b->ids, spelling, id);
+    } else if (spelling.length) {
+        push_token(&b->added, id);
+        b->starts_added[(uint8_t)spelling.bytes[0]] = true;
     }
-    /* A run of spaces leaves its last one to the word that follows. */
-    if (run == SPACE && next_kind(*text) != END && last.bytes != first.bytes) *text = last;
+}
+
+void bpe_add_merge(bpe *b, string pair) {
+    if (look_up(b->merge_ranks, pair) < 0) set_number(b->merge_ranks, pair, (int64_t)json_object_size(b->merge_ranks));
+}
+
+void bpe_free(bpe *b) {
+    for (int64_t i = 0; i < b->count; i++) free((char *)b->tokens[i].spelling.bytes);
+    free(b->tokens);
+    free(b->added.ids);
+    free(b->chat_template);
+    json_decref(b->ids);
+    json_decref(b->merge_ranks);
+}
+
+int64_t bpe_control(const bpe *b, const char *spelling) {
+    for (int64_t i = 0; i < b->added.count; i++)
+        if (strcmp(b->tokens[b->added.ids[i]].spelling.bytes, spelling) == 0) return b->added.ids[i];
+    return -1;
+}
+
+bool bpe_ends_text(const bpe *b, int64_t id) {
+    return id < b->count && b->tokens[id].ends_text;
 }
 
 /* ---- Merging a word's bytes ---- */
 
-/* The word is spelled as its parts with a space after each, so two neighbours are a key of `merge_ranks`.
- * Returns the space between the two that merge first, or NULL. */
-static char *best_merge(const bpe *b, char *parts) {
-    char *best = NULL;
-    int64_t best_rank = INT64_MAX;
-    for (char *left = parts, *gap = strchr(left, ' '); gap[1]; left = gap + 1, gap = strchr(left, ' ')) {
-        int64_t rank = look_up(b->merge_ranks, (string){left, (size_t)(strchr(gap + 1, ' ') - left)});
-        if (rank < 0 || rank >= best_rank) continue;
-        best = gap;
-        best_rank = rank;
-    }
-    return best;
+/* A part of a word is named by its first character. A tournament among the characters finds the next merge, so that a
+ * long word takes n log n steps. */
+typedef struct character {
+    size_t offset;         /* in the spelling */
+    size_t previous, next; /* parts, if it starts one */
+} character;
+
+typedef struct merge {
+    int64_t rank;
+    size_t left;
+} merge;
+
+static const merge no_merge = {INT64_MAX};
+
+typedef struct word {
+    char *spelling, *key;
+    size_t count;
+    character *characters; /* with one more for the end */
+    merge *best; /* best[count + i] is the merge of part i with the next, and best[i] the better of 2i, 2i + 1 */
+} word;
+
+static string part_at(const word *w, size_t i) {
+    const character *c = w->characters;
+    return (string){w->spelling + c[i].offset, c[c[i].next].offset - c[i].offset};
 }
 
-static size_t encode_word(const bpe *b, string word, int64_t *tokens) {
-    char *parts = allocate(word.length + 1, 3), *end = parts; /* a stand-in takes two bytes at most */
-    for (size_t i = 0; i < word.length; i++) {
-        end += utf8proc_encode_char(b->stand_ins[(uint8_t)word.bytes[i]], (uint8_t *)end);
-        *end++ = ' ';
-    }
-    for (char *gap; (gap = best_merge(b, parts));) memmove(gap, gap + 1, strlen(gap));
-
-    size_t count = 0;
-    for (char *rest = NULL, *part = strtok_r(parts, " ", &rest); part; part = strtok_r(NULL, " ", &rest)) {
-        tokens[count] = look_up(b->vocabulary, (string){part, strlen(part)});
-        if (tokens[count++] < 0) errx(EXIT_FAILURE, "the vocabulary lacks '%s'", part);
-    }
-    free(parts);
-    return count;
+static merge merge_after(const bpe *b, const word *w, size_t i) {
+    if (w->characters[i].next == w->count) return no_merge;
+    string left = part_at(w, i), right = part_at(w, w->characters[i].next);
+    char *gap = mempcpy(w->key, left.bytes, left.length);
+    *gap = ' ';
+    memcpy(gap + 1, right.bytes, right.length);
+    int64_t rank = look_up(b->merge_ranks, (string){w->key, left.length + 1 + right.length});
+    return rank < 0 ? no_merge : (merge){rank, i};
 }
 
-size_t bpe_encode(const bpe *b, string text, int64_t *tokens) {
-    size_t count = 0;
+static void set_merge(word *w, size_t i, merge m) {
+    w->best[w->count + i] = m;
+    for (size_t at = (w->count + i) / 2; at; at /= 2) {
+        merge x = w->best[2 * at], y = w->best[2 * at + 1];
+        w->best[at] = x.rank < y.rank || (x.rank == y.rank && x.left < y.left) ? x : y;
+    }
+}
+
+static void merge_parts(const bpe *b, word *w) {
+    character *c = w->characters;
+    for (size_t i = 0; i < w->count; i++) set_merge(w, i, merge_after(b, w, i));
+    while (w->best[1].rank != no_merge.rank) {
+        size_t left = w->best[1].left, right = c[left].next;
+        c[left].next = c[right].next;
+        c[c[right].next].previous = left;
+        set_merge(w, right, no_merge);
+        set_merge(w, left, merge_after(b, w, left));
+        if (left) set_merge(w, c[left].previous, merge_after(b, w, c[left].previous));
+    }
+}
+
+/* Some vocabularies lack the bytes that their training never met. Those are left out, as the reference leaves them. */
+static word spell(const bpe *b, string text) {
+    size_t room = 2 * text.length + 1; /* a stand-in takes two bytes at most */
+    word w = {allocate(room, 1), allocate(room, 1), 0, allocate(text.length + 1, sizeof(character)),
+              allocate(2 * text.length, sizeof(merge))};
+    size_t offset = 0;
+    for (size_t i = 0; i < text.length; i++) {
+        char *at = w.spelling + offset;
+        string stand_in = {at, (size_t)utf8proc_encode_char(b->stand_ins[(uint8_t)text.bytes[i]], (uint8_t *)at)};
+        if (look_up(b->ids, stand_in) < 0) continue;
+        w.characters[w.count] = (character){offset, w.count - 1, w.count + 1};
+        w.count++;
+        offset += stand_in.length;
+    }
+    w.characters[w.count].offset = offset;
+    return w;
+}
+
+static void encode_word(const bpe *b, string text, token_list *out) {
+    word w = spell(b, text);
+    string whole = {w.spelling, w.characters[w.count].offset};
+    if (b->prefers_whole_words && look_up(b->ids, whole) >= 0)
+        w.characters[0].next = w.count;
+    else if (w.count)
+        merge_parts(b, &w);
+    for (size_t i = 0; i < w.count; i = w.characters[i].next) {
+        string part = part_at(&w, i);
+        int64_t id = look_up(b->ids, part);
+        if (id < 0) errx(EXIT_FAILURE, "the vocabulary lacks '%.*s', which it merges", (int)part.length, part.bytes);
+        push_token(out, id);
+    }
+    free(w.spelling);
+    free(w.key);
+    free(w.characters);
+    free(w.best);
+}
+
+/* ---- Texts ---- */
+
+static void encode_words(const bpe *b, string text, token_list *out) {
     while (text.length) {
         const char *start = text.bytes;
-        if (take_prefix(&text, end_of_text)) {
-            tokens[count++] = b->end_of_text;
-        } else {
-            skip_word(&text);
-            count += encode_word(b, (string){start, (size_t)(text.bytes - start)}, tokens + count);
-        }
+        b->skip_word(&text);
+        encode_word(b, (string){start, (size_t)(text.bytes - start)}, out);
     }
-    return count;
 }
 
-void bpe_print(const bpe *b, int64_t token, FILE *out) {
-    if ((size_t)token >= json_object_size(b->vocabulary)) errx(EXIT_FAILURE, "the model is larger than its vocabulary");
-    string spelling = {b->spellings[token], strlen(b->spellings[token])};
-    while (spelling.length) {
+/* The longest added token that `text` starts with, or NULL. */
+static const token *added_at(const bpe *b, string text, bool finds_controls) {
+    const token *longest = NULL;
+    for (int64_t i = 0; b->starts_added[(uint8_t)text.bytes[0]] && i < b->added.count; i++) {
+        const token *t = &b->tokens[b->added.ids[i]];
+        size_t length = t->spelling.length;
+        bool matches = length && length <= text.length && memcmp(text.bytes, t->spelling.bytes, length) == 0;
+        bool is_wanted = finds_controls || t->kind != TOKEN_CONTROL;
+        if (matches && is_wanted && (!longest || length > longest->spelling.length)) longest = t;
+    }
+    return longest;
+}
+
+void bpe_encode(const bpe *b, string text, bool finds_controls, token_list *out) {
+    size_t start = 0;
+    for (size_t at = 0; at < text.length;) {
+        const token *added = added_at(b, (string){text.bytes + at, text.length - at}, finds_controls);
+        if (!added) {
+            at++;
+            continue;
+        }
+        encode_words(b, (string){text.bytes + start, at - start}, out);
+        push_token(out, added - b->tokens);
+        start = at += added->spelling.length;
+    }
+    encode_words(b, (string){text.bytes + start, text.length - start}, out);
+}
+
+/* A model may have more rows than its vocabulary has tokens. Those print nothing. */
+void bpe_print(const bpe *b, int64_t id, FILE *out) {
+    if (id >= b->count) return;
+    string spelling = b->tokens[id].spelling;
+    if (b->tokens[id].kind == TOKEN_ADDED) fwrite(spelling.bytes, 1, spelling.length, out);
+    while (b->tokens[id].kind == TOKEN_MERGED && spelling.length) {
         int32_t c = take_character(&spelling);
         for (int byte = 0; byte < 256; byte++)
             if (b->stand_ins[byte] == c) putc(byte, out);

@@ -1,99 +1,108 @@
-/* Continues a prompt with GPT-2, greedily. One compiled step serves the prompt and then every position. */
+/* Continues a prompt with a language model, or measures the model. */
 #include <err.h>
-#include <getopt.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "bpe.h"
-#include "gpt2.h"
+#include "measuring.h"
+#include "options.h"
 
-static const char usage[] = "usage: generate [OPTIONS] PROMPT\n"
-                            "Continues the prompt, always taking the likeliest token.\n\n"
-                            "  --model DIR  a folder with GPT-2 or a model like it\n"
-                            "  --tokens N   the most tokens to add (default: 100)\n"
-                            "  --ids        print the tokens' numbers instead of their text\n"
-                            "  --stats      print the time taken and Lazuli's counters on standard error\n";
+static const char usage[] =
+    "usage: generate [OPTIONS] PROMPT\n"
+    "       generate [OPTIONS] --bench PROMPT_TOKENS SINGLE_TOKENS\n"
+    "       generate [OPTIONS] --perplexity FILE [--logits FILE.npy]\n"
+    "Continues the prompt, prints tokens a second as JSON, or prints the perplexity of a text.\n\n"
+    "  --model PATH      a GGUF file of a Llama, or a folder with a Llama or GPT-2\n"
+    "  --tokens N        the most tokens to add (default: 100)\n"
+    "  --temperature T   0 takes the likeliest token (default: 0, or 1 with --top-k or --top-p)\n" SHARED_USAGE
+    "  --logits FILE     also save the logits after each token of the text but the last\n";
 
 typedef struct options {
-    const char *model;
+    shared_options shared;
     string prompt;
-    int tokens;
-    bool prints_ids, prints_statistics;
+    bool is_bench;
+    int bench_prompt, bench_singles;
+    const char *text_path, *logits_path;
 } options;
 
 static options parse_options(int argc, char **argv) {
     static const struct option names[] = {
-        {"model", required_argument, NULL, 'm'}, {"tokens", required_argument, NULL, 't'},
-        {"ids", no_argument, NULL, 'i'},         {"stats", no_argument, NULL, 's'},
-        {"help", no_argument, NULL, 'h'},        {0},
+        SHARED_OPTIONS,
+        {"bench", no_argument, NULL, 'B'},
+        {"perplexity", required_argument, NULL, 'P'},
+        {"logits", required_argument, NULL, 'L'},
+        {0},
     };
-    options o = {.tokens = 100};
+    options o = {.shared = {SHARED_DEFAULTS, .tokens = 100, .sampling = {.temperature = -1, .top_p = 1}}};
     for (int name; (name = getopt_long(argc, argv, "", names, NULL)) != -1;) {
         switch (name) {
-        case 'm': o.model = optarg; break;
-        case 't': o.tokens = parse_count("--tokens", optarg, 0); break;
-        case 'i': o.prints_ids = true; break;
-        case 's': o.prints_statistics = true; break;
-        default: exit_with_usage(usage, name == 'h');
+        case 'B': o.is_bench = true; break;
+        case 'P': o.text_path = optarg; break;
+        case 'L': o.logits_path = optarg; break;
+        default: take_shared_option(&o.shared, name, usage);
         }
     }
-    if (!o.model || optind != argc - 1) exit_with_usage(usage, false);
-    o.prompt = (string){argv[optind], strlen(argv[optind])};
-    if (!is_utf8(o.prompt)) errx(EXIT_FAILURE, "the prompt is not UTF-8");
+    sampling *s = &o.shared.sampling;
+    if (s->temperature < 0) s->temperature = s->top_k || s->top_p < 1 ? 1 : 0;
+
+    int operands = o.is_bench ? 2 : o.text_path ? 0 : 1;
+    bool has_conflict = o.text_path ? o.is_bench : o.logits_path != NULL;
+    if (!o.shared.load.path || argc - optind != operands || has_conflict) exit_with_usage(usage, false);
+    if (o.is_bench) {
+        o.bench_prompt = parse_count("--bench", argv[optind], 0);
+        o.bench_singles = parse_count("--bench", argv[optind + 1], 0);
+    } else if (!o.text_path) {
+        o.prompt = string_of(argv[optind]);
+        if (!is_utf8(o.prompt)) errx(EXIT_FAILURE, "the prompt is not UTF-8");
+    }
     return o;
 }
 
-static void print_token(const options *o, const bpe *tokenizer, int64_t token) {
-    if (o->prints_ids)
-        printf("%" PRId64 " ", token);
-    else if (token != tokenizer->end_of_text)
-        bpe_print(tokenizer, token, stdout);
-    flush_output();
+static token_list encode_prompt(const bpe *tokenizer, string prompt) {
+    token_list tokens = {0};
+    bool has_beginning = tokenizer->beginning >= 0;
+    if (has_beginning && tokenizer->adds_beginning) {
+        push_token(&tokens, tokenizer->beginning);
+        const char *spelling = tokenizer->tokens[tokenizer->beginning].spelling.bytes;
+        if (spelling) take_prefix(&prompt, spelling); /* a prompt that has it already does not get two */
+    }
+    bpe_encode(tokenizer, prompt, true, &tokens);
+    if (!tokens.count && !has_beginning) errx(EXIT_FAILURE, "the prompt is empty, and the model has no first token");
+    if (!tokens.count) push_token(&tokens, tokenizer->beginning);
+    return tokens;
 }
 
-/* Feeds the model tokens[start] to tokens[end - 1], and returns the one that should follow. */
-static int64_t next_token(lz_context *ctx, lz_program *step, const int64_t *tokens, int64_t start, int64_t end) {
-    lz_scope scope = lz_scope_begin(ctx);
-    lz_tensor fed = lz_from_data(ctx, tokens + start, LZ_INTS(end - start), LZ_INT64);
-    lz_tensor args[] = {fed, lz_int(ctx, start), lz_int(ctx, end)}, result;
-    int64_t token = 0;
-    require(ctx, lz_run(ctx, step, args, 3, &result, 1) == 1 && lz_item_int(result, &token) == LZ_OK);
-    lz_scope_end(scope);
-    return token;
+/* Returns how many tokens it added. */
+static int continue_prompt(decoder *d, const shared_options *o, string prompt) {
+    token_list tokens = encode_prompt(&d->tokenizer, prompt);
+    if (tokens.count + o->tokens > d->model.context)
+        errx(EXIT_FAILURE, "the prompt's %" PRId64 " tokens and %d more do not fit the model's %d; see --tokens",
+             tokens.count, o->tokens, d->model.context);
+    for (int64_t i = 0; i < tokens.count; i++) print_token(o, d, tokens.ids[i]);
+    int added = 0;
+    int64_t fed = 0;
+    for (bool has_ended = false; added < o->tokens && !has_ended; added++) {
+        int64_t id = extend(d, o->sampling, &tokens, &fed);
+        print_token(o, d, id);
+        has_ended = bpe_ends_text(&d->tokenizer, id);
+    }
+    putchar('\n');
+    free(tokens.ids);
+    return added;
 }
 
 int main(int argc, char **argv) {
     options o = parse_options(argc, argv);
-    lz_context *ctx = create_context();
-    gpt2 model = gpt2_load(ctx, o.model);
-    bpe tokenizer = bpe_load(o.model);
-
-    int64_t *tokens = allocate(o.prompt.length + (size_t)model.context + 1, sizeof(int64_t));
-    int64_t count = (int64_t)bpe_encode(&tokenizer, o.prompt, tokens);
-    if (!count) tokens[count++] = tokenizer.end_of_text;
-    if (count + o.tokens > model.context)
-        errx(EXIT_FAILURE, "the prompt's %" PRId64 " tokens and %d more do not fit the model's %d; see --tokens", count,
-             o.tokens, model.context);
-    for (int64_t i = 0; i < count; i++) print_token(&o, &tokenizer, tokens[i]);
-
+    decoder *d = open_decoder(&o.shared);
     double start = seconds_now();
-    lz_program *step = lz_compile(ctx, gpt2_step(&model));
-    require(ctx, step);
     int added = 0;
-    for (int64_t fed = 0; added < o.tokens && !(added && tokens[fed] == tokenizer.end_of_text); added++) {
-        tokens[count] = next_token(ctx, step, tokens, fed, count);
-        print_token(&o, &tokenizer, tokens[count]);
-        fed = count++;
-    }
-    putchar('\n');
+    if (o.is_bench)
+        print_speed(d, o.bench_prompt, o.bench_singles);
+    else if (o.text_path)
+        print_perplexity(d, o.text_path, o.logits_path);
+    else
+        added = continue_prompt(d, &o.shared, o.prompt);
     flush_output();
-    if (o.prints_statistics) print_statistics(ctx, (size_t)added, seconds_now() - start);
-
-    lz_program_destroy(step);
-    free(tokens);
-    bpe_free(&tokenizer);
-    gpt2_free(&model);
-    lz_context_destroy(ctx);
+    if (o.shared.prints_statistics) print_statistics(d->context, (size_t)added, seconds_now() - start);
+    decoder_close(d);
     return EXIT_SUCCESS;
 }

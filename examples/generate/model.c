@@ -1,0 +1,43 @@
+#include "model.h"
+
+#include <err.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+int context_size(load_options options, int longest) {
+    if (options.context > longest) errx(EXIT_FAILURE, "--context is more than the model's %d positions", longest);
+    return options.context ? options.context : longest;
+}
+
+typedef struct mapping {
+    void *address;
+    size_t bytes;
+} mapping;
+
+static void unmap(void *user) {
+    mapping *pages = user;
+    munmap(pages->address, pages->bytes);
+    free(pages);
+}
+
+lz_tensor new_cache(lz_context *ctx, int heads, int context, int width, lz_dtype dtype) {
+    mapping *pages = allocate(1, sizeof *pages);
+    pages->bytes = (size_t)heads * (size_t)context * (size_t)width * lz_dtype_size(dtype);
+    pages->address =
+        mmap(NULL, pages->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (pages->address == MAP_FAILED) err(EXIT_FAILURE, "a cache of %d positions (see --context)", context);
+    madvise(pages->address, pages->bytes, MADV_NOHUGEPAGE); /* or each head's first position would take 2 MB */
+    lz_tensor cache = lz_lend(ctx, pages->address, LZ_INTS(heads, context, width), LZ_NO_INTS, dtype, unmap, pages);
+    cache = lz_to_device(cache, lz_device(ctx));
+    require(ctx, lz_check(cache) == LZ_OK);
+    return cache;
+}
+
+lz_tensor append(lz_tensor cache, lz_tensor rows, window w) {
+    lz_copy_(lz_narrow_at(cache, 1, w.start, w.length), rows);
+    return lz_narrow_at(cache, 1, lz_int(cache.context, 0), w.end);
+}
+
+lz_tensor wanted_rows(lz_tensor x, window w) {
+    return w.wants_every_row ? x : lz_unsqueeze(lz_select(x, 0, -1), 0);
+}
