@@ -6,6 +6,7 @@ With no suite it runs them all. Each has its own --help.
   memory    their peak memory beside eager PyTorch
   degraded  their speed without a compiler, without AVX-512 and on one thread
   models    embed and generate beside sentence-transformers, ONNX Runtime and transformers
+  llm       generate beside llama.cpp, on a Llama in 16, 8 and 4 bits; only when named
   ops       every op alone beside eager PyTorch
   overhead  recording, syncing and planning, from C
   ragged    500 batches of lengths never seen before
@@ -27,6 +28,7 @@ SUITES = {
     "memory": "race/memory.py",
     "degraded": "race/degraded.py",
     "models": "models.py",
+    "llm": "llm.py",
     "ops": "single_ops.py",
     "overhead": "overhead.py",
     "ragged": "race/unseen_batches.py",
@@ -56,7 +58,7 @@ def main() -> int:
         return 0 if sys.argv[1] == "--help" else 2
     describe_machine()
     failures = 0
-    for suite in (name for name in SUITES if name != "opencl"):
+    for suite in (name for name in SUITES if name not in ("llm", "opencl")):
         print(f"\n== {suite} ==", flush=True)
         failures += run(suite, ["--bounds", "--cold"] if suite == "race" else []) != 0
     return min(failures, 1)
