@@ -211,6 +211,7 @@ bpe read_tokenizer_json(const char *folder, json_t *settings) {
         bpe_add_token(&b, token_in(&b, json_object_get(item, "id")), string_of(setting_text(item, "content", "")),
                       kind);
     }
+    while (b.count && !b.tokens[b.count - 1].spelling.bytes) b.count--; /* added tokens may also be in `vocabulary` */
     json_array_foreach(json_object_get(encoding, "merges"), i, item) {
         add_merge(&b, item);
     }
