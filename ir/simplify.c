@@ -93,6 +93,7 @@ static graph copy_live_nodes(const graph *g, arena *scratch, arena *home) {
         const graph_output *o = &g->outputs[i];
         live.outputs[i] = (graph_output){copies[o->value->id], o->overwrites ? copies[o->overwrites->id] : NULL};
     }
+    for (int i = 0; i < g->node_count; i++) g->nodes[i]->id = copies[i] ? copies[i]->id : -1; /* for kept_node */
     return live;
 }
 

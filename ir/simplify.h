@@ -13,6 +13,11 @@ typedef node *(*rewrite_rule)(builder *b, const node *n, node *const *operands, 
  * be NULL. The arenas' failure must have an escape. */
 graph simplify(const graph *g, rewrite_rule rule, void *user, arena *scratch, arena *home);
 
+/* What stands in simplify's `result` for a node that its rule made; or NULL if that node was dead. */
+static inline node *kept_node(const graph *result, const node *made) {
+    return made->id < 0 ? NULL : result->nodes[made->id];
+}
+
 /* For a rule: a copy that is not folded away, and that lowering therefore stores. */
 node *lasting_copy(builder *b, node *x);
 

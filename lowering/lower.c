@@ -1,70 +1,116 @@
-/* Graph to plan: the passes, in order. */
-#include "lowering/lowering.h"
+/* Graph to plan: every pass, in order. docs/architecture.md follows a small program through them. */
+#include "lowering/clusters/clusters.h"
+#include "lowering/graph/graph.h"
+#include "lowering/products/products.h"
+#include "lowering/regions/regions.h"
+#include "lowering/steps/steps.h"
 #include "support/float_state.h"
 
-enum { GROWTH_BEFORE_REPLANNING = 16 };
+typedef struct pass {
+    const char *name;
+    void (*run)(lowering *l);
+    void (*print)(text *out, const lowering *l);
+    void (*verify)(const lowering *l);
+} pass;
 
-void note(lowering *l, reason why, const node *subject, const node *other) {
-    LIST_PUSH(&l->arena, l->notes, (plan_note){why, subject, other});
-}
+/* Each pass takes what the one before it left. Its comment says what that is and what it becomes. */
+/* clang-format off */
+static const pass graph_passes[] = {
+    /* The traced graph -> one with views composed, equal nodes merged and dead ones dropped. */
+    {"simplify",   simplify_graph,     print_graph,      verify_graph},
+    /* -> one with tiny reductions unrolled, and long reductions and scatters cut into parts for threads. */
+    {"reductions", rewrite_reductions, print_graph,      verify_graph},
+    /* -> one whose contractions are inlined or in a call's form, and a record of who multiplies each. */
+    {"products",   choose_products,    print_products,   verify_products},
+};
 
-int64_t typical(const lowering *l, extent e) {
-    if (is_constant(e)) return constant_of(e);
-    for (int a = 0; a < LZ_MAX_RANK; a++)
-        if (extent_is(e, l->block_lengths[a])) return extent_hint(l->symbols, e);
-    return larger(extent_hint(l->symbols, e), LEAST_TYPICAL_SIZE);
-}
+static const pass program_passes[] = {
+    /* The final graph -> each node's consumers counted, and inputs, scalars and checks numbered. */
+    {"uses",       count_uses,         print_uses,       verify_uses},
+    /* The graph -> a stage for each node that is stored: loops around an expression of the others. */
+    {"stages",     build_stages,       print_stages,     verify_stages},
+    /* Stages -> the same in running order, with an allocation for each value, shared by writes in place. */
+    {"schedule",   schedule_stages,    print_schedule,   verify_schedule},
+    /* Row-major allocations -> those around a convolution with their channels last. */
+    {"layouts",    choose_layouts,     print_layouts,    verify_layouts},
+    /* Ordered stages -> clusters of stages that share axes. Each will be a step. */
+    {"clusters",   form_clusters,      print_clusters,   verify_clusters},
+};
 
-double typical_volume(const lowering *l, int rank, const extent *sizes) {
-    double volume = 1;
-    for (int i = 0; i < rank; i++) volume *= (double)typical(l, sizes[i]);
-    return volume;
-}
+/* These run on one cluster after another, so that their working memory is that of one step. */
+static const pass step_passes[] = {
+    /* A cluster's stages -> groups that each make one call. In a group, values pass in registers. */
+    {"merge",      merge_stages,       print_merged,     verify_merged},
+    /* Allocations -> those that only this step uses marked as tiles, which hold one block's part. */
+    {"tiles",      find_tiles,         print_tiles,      verify_tiles},
+    /* Shared axes -> the step's axes, with those joined that all accesses step through evenly. */
+    {"axes",       join_axes,          print_axes,       verify_axes},
+    /* Allocations that outlive the step -> each in the place of one that its block has finished reading. */
+    {"reuse",      reuse_allocations,  print_reuse,      verify_reuse},
+    /* Whole axes -> a block size for each, and the addresses of every access within a block. */
+    {"blocks",     choose_blocks,      print_blocks,     verify_blocks},
+    /* Groups of stages -> their loops ordered and joined, with one chosen for vectors. */
+    {"loops",      choose_loops,       print_loops,      verify_loops},
+    /* Groups -> the costliest with a list of what it prefetches for the others. */
+    {"prefetch",   plan_prefetches,    print_prefetches, verify_prefetches},
+    /* Groups -> the plan's step: its calls, their nests' instructions, and its costs. */
+    {"calls",      make_calls,         print_calls,      verify_calls},
+};
 
-/* The plan's choices suit sizes near today's, so one that outgrows them by far gets a new plan. */
-static void guard_growth(lowering *l) {
-    for (int i = 0; i < l->graph.node_count; i++) {
-        const node *n = l->graph.nodes[i];
-        for (int axis = 0; axis < n->rank; axis++) {
-            extent size = shape_of(n)[axis];
-            int index = extent_atom(l->symbols, size);
-            if (index >= 0 && l->symbols->atoms[index].kind == ATOM_SIZE)
-                extent_at_most(l->symbols, size, GROWTH_BEFORE_REPLANNING * larger(typical(l, size), 128));
-        }
-    }
-}
-
-static void count_nodes(lowering *l) {
-    plan *p = l->plan;
-    l->use_counts = ARENA_NEW(&l->arena, int, l->graph.node_count);
-    l->ordinals = ARENA_NEW(&l->arena, int, l->graph.node_count);
-    int check_count = 0;
-    for (int i = 0; i < l->graph.node_count; i++) {
-        const node *n = l->graph.nodes[i];
-        for (int k = 0; k < n->arity; k++) l->use_counts[n->operands[k]->id] += !k || n->operands[k] != n->operands[0];
-        if (n->op == OP_INPUT) l->ordinals[i] = p->input_count++;
-        if (n->op == OP_SCALAR) l->ordinals[i] = p->scalar_count++;
-        if (can_fail(n)) l->ordinals[i] = check_count++;
-    }
-    p->overwritten = ARENA_NEW(&p->arena, int, l->graph.output_count);
-    for (const graph_output *o = l->graph.outputs; o < l->graph.outputs + l->graph.output_count; o++) {
-        l->use_counts[o->value->id]++;
-        if (o->overwrites) p->overwritten[p->overwritten_count++] = l->ordinals[o->overwrites->id];
-    }
-    p->scalar_dtypes = ARENA_NEW(&p->arena, lz_dtype, p->scalar_count);
-    for (int i = 0; i < l->graph.node_count; i++)
-        if (l->graph.nodes[i]->op == OP_SCALAR) p->scalar_dtypes[l->ordinals[i]] = l->graph.nodes[i]->dtype;
-}
+static const pass memory_passes[] = {
+    /* Calls that point into allocations -> calls that point into regions, shared where lives are disjoint. */
+    {"regions",    assign_regions,     print_regions,    verify_regions},
+};
+/* clang-format on */
 
 typedef struct job {
     lowering lowering;
     const graph *traced;
-    const pass_observer *observer;
+    lowering_options options;
+    const char *verified_pass; /* while its verifier runs */
+    text listing, step_listings[COUNT_OF(step_passes)];
 } job;
 
-static void finish_graph_pass(job *j, const char *name, graph result) {
-    j->lowering.graph = result;
-    if (j->observer) j->observer->after(j->observer->user, name, &j->lowering.graph);
+void require(const lowering *l, bool condition, const node *subject, const char *complaint) {
+    if (!condition) fail(l->arena.failure, LZ_ERROR_FORMAT, "at %%%d, %s", subject ? subject->id : 0, complaint);
+}
+
+/* Neither a dump nor a verifier may leave a guard behind, or the plan would depend on them. */
+static void run_pass(job *j, const pass *p, text *listing) {
+    lowering *l = &j->lowering;
+    p->run(l);
+    l->symbols->records_guards = false;
+    if (j->options.dump) p->print(listing, l);
+    j->verified_pass = p->name;
+    if (j->options.verifies) p->verify(l);
+    j->verified_pass = NULL;
+    l->symbols->records_guards = true;
+}
+
+static void hand_over(const job *j, const pass *p, bool is_graph, text *listing) {
+    if (j->options.dump) j->options.dump(j->options.user, p->name, is_graph, listing);
+    text_clear(listing);
+}
+
+static void run_once(job *j, const pass *passes, int count) {
+    for (const pass *p = passes; p < passes + count; p++) {
+        run_pass(j, p, &j->listing);
+        hand_over(j, p, passes == graph_passes, &j->listing);
+        arena_free(&j->lowering.short_arena);
+    }
+}
+
+static void run_on_each_cluster(job *j) {
+    lowering *l = &j->lowering;
+    l->plan->steps = ARENA_NEW(&l->plan->arena, step, l->clusters.count);
+    for (; l->plan->step_count < l->clusters.count; l->plan->step_count++) {
+        l->step = ARENA_NEW(&l->short_arena, step_draft, 1);
+        l->step->index = l->plan->step_count;
+        l->step->cluster = l->clusters.items[l->step->index];
+        for (int i = 0; i < COUNT_OF(step_passes); i++) run_pass(j, &step_passes[i], &j->step_listings[i]);
+        arena_free(&l->short_arena);
+    }
+    for (int i = 0; i < COUNT_OF(step_passes); i++) hand_over(j, &step_passes[i], false, &j->step_listings[i]);
 }
 
 static void run_passes(void *state) {
@@ -73,19 +119,14 @@ static void run_passes(void *state) {
     plan *p = l->plan;
     symbols_copy(l->symbols, j->traced->symbols);
     l->symbols->records_guards = true;
+    l->inspection_arena = &l->short_arena;
     l->graph = *j->traced;
     l->graph.symbols = l->symbols;
 
-    finish_graph_pass(j, "simplify", simplify(&l->graph, NULL, NULL, &l->arena, &l->arena));
-    finish_graph_pass(j, "prepare", prepare(l, &l->graph));
-    guard_growth(l);
-    count_nodes(l);
-    build_stages(l);
-    schedule_stages(l);
-    choose_layouts(l);
-    form_clusters(l);
-    build_steps(l);
-    assign_regions(l);
+    run_once(j, graph_passes, COUNT_OF(graph_passes));
+    run_once(j, program_passes, COUNT_OF(program_passes));
+    run_on_each_cluster(j);
+    run_once(j, memory_passes, COUNT_OF(memory_passes));
 
     p->graph = l->graph;
     p->nest_count = l->nests.count;
@@ -94,24 +135,26 @@ static void run_passes(void *state) {
     p->notes = arena_copy(&p->arena, l->notes.items, sizeof(plan_note) * p->note_count);
 }
 
-plan *lower(const graph *g, const target *t, const pass_observer *observer, failure *f) {
+plan *lower(const graph *g, const target *t, lowering_options options, failure *f) {
     USE_DEFAULT_FLOAT_STATE;
     plan *p = memory_zeroed(sizeof *p);
-    if (!p) {
-        fail_memory(f);
-        return NULL;
-    }
+    if (!p) return fail_memory(f), NULL;
     failure problem = {0};
+    p->target = *t;
     p->arena.failure = p->symbols.failure = &problem;
-    job j = {
-        {.target = t, .plan = p, .symbols = &p->symbols, .arena = {&problem}, .step_arena = {&problem}}, g, observer};
+    job j = {{&p->target, t->tuning, p, &p->symbols, .arena = {&problem}, .short_arena = {&problem}}, g, options};
     bool succeeded = attempt(&problem, run_passes, &j);
     arena_discard(&j.lowering.arena);
-    arena_free(&j.lowering.step_arena);
+    arena_free(&j.lowering.short_arena);
+    text_free(&j.listing);
+    for (int i = 0; i < COUNT_OF(step_passes); i++) text_free(&j.step_listings[i]);
     p->arena.failure = p->symbols.failure = NULL;
     if (succeeded) return p;
     plan_destroy(p);
-    fail(f, problem.status, "%s", problem.message);
+    if (j.verified_pass && problem.status != LZ_ERROR_MEMORY)
+        fail(f, LZ_ERROR_FORMAT, "a fault in Lazuli's pass %s: %.400s", j.verified_pass, problem.message);
+    else
+        fail(f, problem.status, "%s", problem.message);
     return NULL;
 }
 

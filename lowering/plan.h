@@ -7,21 +7,10 @@
 #define LOWERING_PLAN_H
 
 #include "ir/foreign.h"
-#include "kernels/library/convolution.h"
-#include "kernels/library/gemm.h"
 #include "kernels/loop/nest.h"
-#include "support/reasons.h"
+#include "kernels/products/product.h"
 
-/* What lowering needs to know of a device. */
-typedef struct target {
-    bool blocks_steps; /* false: a step has one call, and no axis but a component axis */
-    int threads, vector_bytes;
-    int64_t l1_bytes, l2_bytes;
-    bool has_float64;
-    bool (*multiplies)(lz_dtype dtype); /* whether CALL_PRODUCT takes the dtype */
-    bool (*convolves)(const convolution_spec *spec);
-    reason (*routes)(const gemm_spec *spec); /* where a CALL_PRODUCT goes; NULL means oneDNN */
-} target;
+/* ---- Memory ---- */
 
 typedef enum region_kind {
     REGION_INPUT,   /* input `index`, which an output may overwrite */
@@ -43,10 +32,35 @@ typedef struct address {
     extent offset;
 } address;
 
-typedef enum call_kind { CALL_NEST, CALL_PRODUCT, CALL_CONVOLUTION, CALL_SORT, CALL_CHECK, CALL_FOREIGN } call_kind;
+/* ---- Products ---- */
 
-/* The parameters of the calls that are not nests, whose pointers are their operands and then their
- * result. A foreign call has one for each C parameter. It, a product or a sort repeats over `repeat_count` further
+/* A contraction's axes by what they are to a matrix product. The depth is what it sums over. */
+typedef struct product_axes {
+    axis_set batch, rows, columns, depth;
+} product_axes;
+
+typedef struct product_factor {
+    const node *node;
+    bool is_copied; /* a call cannot read it through the view that it is, so a nest copies it first */
+} product_factor;
+
+/* The record of one contraction or convolution. Only lowering/products writes it. */
+typedef struct product_record {
+    const node *node;    /* the contraction; or if it is inlined, the node that gives its result */
+    product_offer offer; /* who multiplies, and whether from a packed copy */
+    product_spec spec;   /* the whole product, and for a call, one block of it once that is known */
+    /* The rest are for calls. */
+    product_axes axes;
+    product_factor factors[2];
+    const node *bias, *biased; /* its epilogue, if any: `biased` is its result plus the row `bias` */
+} product_record;
+
+/* ---- Calls ---- */
+
+typedef enum call_kind { CALL_NEST, CALL_PRODUCT, CALL_SORT, CALL_CHECK, CALL_FOREIGN } call_kind;
+
+/* The parameters of the calls that are not nests, whose pointers are their operands and then their result. A
+ * convolution has none, and a foreign call one for each C parameter. A call repeats over `repeat_count` further
  * loops; for each, the parameters go on with its size and then each pointer's stride in bytes. */
 enum {
     PRODUCT_M,
@@ -75,20 +89,18 @@ typedef struct call {
     address *pointers;
     extent *parameters;
     int result_count;
-    const node **results; /* the stored nodes that it computes, in the plan's graph */
-    const node *origin;   /* the last of them */
-    reason route;         /* of a product, also one inlined in a nest; else REASON_NONE */
+    const node **results;  /* the stored nodes that it computes, in the plan's graph */
+    const node *origin;    /* the last of them */
+    struct call *fallback; /* a nest that does the same, if the product's implementation may refuse it; or NULL */
     union {
         struct {
             int nest; /* index in the plan's nests */
             bool is_copy;
         };
         struct {
-            gemm_spec product;
-            address whole_b; /* where B starts, when `may_pack` */
-            bool may_keep_b; /* it is an input that may well be the same on the next run */
+            const product_record *product;
+            address whole_b; /* where B starts, if all blocks share it */
         };
-        convolution_spec convolution;
         int check; /* which of the traced graph's nodes that can fail this is, in their order */
     };
 } call;
@@ -98,6 +110,13 @@ static inline extent call_extent(const call *c, nest_int x) {
     return is_fixed(x) ? extent_of(x.value) : c->parameters[x.parameter];
 }
 
+/* Which parameter is the size of a further loop. The pointers' strides follow it. */
+static inline int repeat_parameter(const call *c, int repeat) {
+    return c->parameter_count - (c->repeat_count - repeat) * (1 + c->pointer_count);
+}
+
+/* ---- Steps and plans ---- */
+
 /* Within a block, the atom `start` holds its first index on this axis and `length` its size there.
  * Ragged extents take the component that `start` names on the component axis, whose block is 1. */
 typedef struct step_axis {
@@ -106,18 +125,12 @@ typedef struct step_axis {
     int start, length;
 } step_axis;
 
-/* A run-time size that is small now may well grow, so choices of speed take it to be at least this. */
-enum { LEAST_TYPICAL_SIZE = 32 };
-
-/* Below this many lane operations, a step is not worth a second thread. */
-enum { SERIAL_WORK = 300000 };
-
 typedef struct step {
     int axis_count, call_count;
     int component_axis; /* or NO_AXIS */
     step_axis *axes;
     call *calls;
-    extent work;                      /* rough vector-lane operations; if ragged, in each component */
+    extent work;                      /* in lane operations; if ragged, in each component */
     extent flops;                     /* likewise */
     extent bytes_read, bytes_written; /* in all, outside scratch */
     int in_place_writes;
@@ -129,35 +142,70 @@ typedef struct plan_note {
 } plan_note;
 
 typedef struct plan {
+    target target;
     arena arena;
     symbols symbols; /* starts with the atoms of the graph that was lowered, and holds the guards */
     graph graph;     /* after the graph passes */
     int input_count, scalar_count;
     lz_dtype *scalar_dtypes;
     int overwritten_count, *overwritten; /* the inputs that outputs overwrite */
-    int region_count, step_count, nest_count, note_count;
+    int region_count, step_count, nest_count, product_count, note_count;
     region *regions;
     step *steps;
     const nest **nests; /* all different */
+    product_record *products;
     plan_note *notes;
 } plan;
 
-/* Called with the graph after each pass. */
-typedef struct pass_observer {
-    void (*after)(void *user, const char *pass, const graph *g);
+/* What a size is likely to be, for choices of speed. */
+static inline int64_t typical_size(const symbols *s, const tuning *t, extent size) {
+    return is_constant(size) ? constant_of(size) : larger(extent_hint(s, size), t->least_typical_size);
+}
+
+/* ---- lower.c ---- */
+
+typedef struct lowering_options {
+    bool verifies; /* the output of every pass; a fault there is LZ_ERROR_FORMAT */
+    /* If not NULL, it gets what each pass made: IR text if `is_graph`, and otherwise a listing for people. */
+    void (*dump)(void *user, const char *pass, bool is_graph, const text *contents);
     void *user;
-} pass_observer;
+} lowering_options;
 
 /* Lowers a graph that has no batched marker and whose symbols were never swept. Every check runs
  * before the first write to an input. The plan holds for all bindings that pass its guards and under
- * which the graph is well formed. `observer` may be NULL. Returns NULL on a failure. */
-plan *lower(const graph *g, const target *t, const pass_observer *observer, failure *f);
+ * which the graph is well formed. Returns NULL on a failure. */
+plan *lower(const graph *g, const target *t, lowering_options options, failure *f);
 void plan_destroy(plan *p);
+
+/* ---- plan/work.c ---- */
+
+/* The values of all of a plan's atoms in one run. Start one as {0}. */
+typedef struct plan_bindings {
+    binding *atoms;
+    int64_t *tables; /* of the derived ragged atoms */
+    int atom_capacity, table_capacity;
+} plan_bindings;
+
+/* `given` is for the plan's first `count` atoms. Returns false if memory ran out. */
+bool plan_bind(plan_bindings *b, const plan *p, const binding *given, int count);
+void plan_bindings_free(plan_bindings *b);
+
+/* A step's `work` or `flops`, over all its components. */
+double step_total(const plan *p, const step *s, extent each, const binding *atoms);
+double plan_work(const plan *p, const binding *atoms);
+
+/* ---- plan/print.c and plan/dot.c ---- */
 
 void plan_print(text *out, const plan *p);
 void plan_explain(text *out, const plan *p);
 
-/* What runs a call, such as "loops" or "oneDNN". */
+/* Such as "step 2 over 4096 in blocks of 64". */
+void step_print_heading(text *out, const plan *p, const step *s);
+
+/* What a call does, such as "%7 exp: nest 0 [64, vector 512]". */
+void call_print(text *out, const plan *p, const nest *const *nests, const call *c);
+
+/* What runs a call, such as "loops" or the name of a product's implementation. */
 const char *call_runner(const call *c);
 
 /* A Graphviz picture. `step_nanoseconds` may be NULL. */

@@ -291,9 +291,9 @@ static node *binned(builder *b, node *x, int axis, extent count) {
 
     /* Every bin gathers as many elements as the longest has. The places are the same for all the other axes. */
     extent bins[] = {count, extent_of(extent_pin(s, size) / constant_of(count) + 2)};
-    node *number = ir_iota(b, LZ_INT64, 1, bins, 0), *divisor = extent_like(b, number, count);
-    node *scaled = product(b, number, extent_like(b, number, size)), *start = ratio(b, scaled, divisor);
-    node *last = plus(b, scaled, extent_like(b, number, extent_add(s, size, constant_of(count) - 1)));
+    node *which = ir_iota(b, LZ_INT64, 1, bins, 0), *divisor = extent_like(b, which, count);
+    node *scaled = product(b, which, extent_like(b, which, size)), *start = ratio(b, scaled, divisor);
+    node *last = plus(b, scaled, extent_like(b, which, extent_add(s, size, constant_of(count) - 1)));
     node *length = minus(b, ratio(b, last, divisor), start), *offset = ir_iota(b, LZ_INT64, 2, bins, 1);
     node *places = ir_merge(b, plus(b, spread(b, start, offset, axis_bit(1)), offset), axis_bit(0));
     memcpy(sizes, shape_of(x), sizeof(extent) * x->rank);

@@ -19,7 +19,7 @@ static void write_stage(dumper *d, const char *name, const char *extension) {
     if (d->contents.failed) fail_memory(d->failure);
     if (d->failure->status) return;
     char path[PATH_MAX + 128]; /* one that is cut short is still too long to open */
-    (void)snprintf(path, sizeof path, "%s/%d-%04d-%d-%s.%s", d->folder, (int)getpid(), d->serial, d->stage++, name,
+    (void)snprintf(path, sizeof path, "%s/%d-%04d-%02d-%s.%s", d->folder, (int)getpid(), d->serial, d->stage++, name,
                    extension);
     FILE *file = fopen(path, "we");
     bool is_written = file && (!d->contents.length || fputs(d->contents.data, file) >= 0);
@@ -28,10 +28,11 @@ static void write_stage(dumper *d, const char *name, const char *extension) {
     text_clear(&d->contents);
 }
 
-static void write_graph(void *user, const char *pass, const graph *g) {
+static void write_pass(void *user, const char *pass, bool is_graph, const text *contents) {
     dumper *d = user;
-    graph_print(&d->contents, g);
-    write_stage(d, pass, "lz");
+    text_add_bytes(&d->contents, contents->data, (size_t)contents->length);
+    d->contents.failed |= contents->failed;
+    write_stage(d, pass, is_graph ? "lz" : "txt");
 }
 
 plan *lower_and_dump(const executor *e, const graph *g, const target *t, failure *f) {
@@ -40,8 +41,11 @@ plan *lower_and_dump(const executor *e, const graph *g, const target *t, failure
     dumper d = {e->journal->dump_folder, ++serial, .failure = &writing};
     if (mkdir(d.folder, 0777) && errno != EEXIST)
         fail(&writing, LZ_ERROR_FILE, "LAZULI_DUMP: cannot make %.300s: %m", d.folder);
-    write_graph(&d, "traced", g);
-    plan *p = lower(g, t, &(pass_observer){write_graph, &d}, f);
+    target_print(&d.contents, t);
+    write_stage(&d, "target", "txt");
+    graph_print(&d.contents, g);
+    write_stage(&d, "traced", "lz");
+    plan *p = lower(g, t, (lowering_options){e->journal->verifies, write_pass, &d}, f);
     if (p) {
         plan_print(&d.contents, p);
         write_stage(&d, "plan", "txt");

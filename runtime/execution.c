@@ -43,10 +43,22 @@ void owned_graph_free(owned_graph *g) {
     arena_free(&g->arena);
 }
 
-plan *executor_lower(const executor *e, const graph *g, failure *f) {
+static target target_of(const executor *e) {
     target t = e->device->ops->describe(e->device);
+    const pretended_machine *m = &e->journal->pretended;
+    if (!t.uses_blocks) return t;
+    if (m->threads) t.threads = (int)m->threads;
+    if (m->vector_bytes) t.vector_bytes = (int)m->vector_bytes;
+    if (m->l1_bytes) t.l1_bytes = m->l1_bytes;
+    if (m->l2_bytes) t.l2_bytes = m->l2_bytes;
+    return t;
+}
+
+plan *executor_lower(const executor *e, const graph *g, failure *f) {
+    target t = target_of(e);
     watch_begin(e->watch);
-    plan *p = e->journal->dump_folder ? lower_and_dump(e, g, &t, f) : lower(g, &t, NULL, f);
+    plan *p = e->journal->dump_folder ? lower_and_dump(e, g, &t, f)
+                                      : lower(g, &t, (lowering_options){e->journal->verifies}, f);
     watch_end(e->watch);
     return p;
 }

@@ -24,7 +24,9 @@ typedef struct journal {
     int64_t entry_count, forgotten_runs;
     bool is_profiling;
     profile profile;
-    char *dump_folder;     /* or NULL */
+    char *dump_folder; /* or NULL */
+    bool verifies;     /* each pass of lowering */
+    pretended_machine pretended;
     char miss[MISS_BYTES]; /* for the next entry */
     journal_entry entries[JOURNAL_ENTRIES];
 } journal;

@@ -130,7 +130,8 @@ cached_plan *plan_cache_add(plan_cache *cache, plan_key *key, const graph *g, co
     int64_t start = nanoseconds();
     attempted_plan a = {cache, key, g, most, f};
     cached_plan *p = make_plan(&a, key, e);
-    if (!p && f->status != LZ_ERROR_MEMORY && a.pattern.variable_count) { /* such as a product of too many atoms */
+    bool would_fail_again = f->status == LZ_ERROR_MEMORY || f->status == LZ_ERROR_FORMAT;
+    if (!p && !would_fail_again && a.pattern.variable_count) { /* such as a product of too many atoms */
         f->status = LZ_OK;
         a.most = EXACT;
         p = make_plan(&a, key, e);

@@ -8,7 +8,8 @@ void profile_clear(profile *p) {
         cached_plan_release(p->plans[i].plan);
         memory_free(p->plans[i].totals);
     }
-    void *arrays[] = {p->plans, p->events, p->step_nanoseconds, p->tables, p->bindings};
+    void *arrays[] = {p->plans, p->events, p->step_nanoseconds};
+    plan_bindings_free(&p->bindings);
     for (int i = 0; i < COUNT_OF(arrays); i++) memory_free(arrays[i]);
     *p = (profile){0};
 }
@@ -24,32 +25,19 @@ static profiled_plan *record_of(profile *p, cached_plan *c) {
     return &p->plans[p->plan_count++];
 }
 
-static bool bind(profile *p, const symbols *s, const run_arguments *a) {
-    if (!RESERVE(p->bindings, p->binding_capacity, s->atom_count)) return false;
-    for (int i = 0; i < s->atom_count; i++) p->bindings[i] = i < a->atom_count ? a->atoms[i] : s->bindings[i];
-    if (!RESERVE(p->tables, p->table_capacity, (int)smaller(symbols_table_words(s, p->bindings), INT32_MAX)))
-        return false;
-    symbols_derive(s, p->bindings, p->tables);
-    return true;
-}
-
 static step_cost cost_of(const profile *p, const plan *source, int index) {
-    const symbols *y = &source->symbols;
     const step *s = &source->steps[index];
-    step_cost cost = {p->step_nanoseconds[index], 0,
-                      (double)extent_largest(y, p->bindings, s->bytes_read) +
-                          (double)extent_largest(y, p->bindings, s->bytes_written)};
-    extent components = s->component_axis == NO_AXIS ? extent_of(1) : s->axes[s->component_axis].size;
-    for (int64_t c = 0, count = extent_evaluate(y, p->bindings, components, 0); c < count; c++)
-        cost.flops += (double)extent_evaluate(y, p->bindings, s->flops, c);
-    return cost;
+    const binding *atoms = p->bindings.atoms;
+    return (step_cost){p->step_nanoseconds[index], step_total(source, s, s->flops, atoms),
+                       (double)extent_largest(&source->symbols, atoms, s->bytes_read) +
+                           (double)extent_largest(&source->symbols, atoms, s->bytes_written)};
 }
 
 run_result profile_run(profile *p, executor *e, cached_plan *c, run_arguments *a, index_fault *fault, failure *f) {
     int step_count = c->plan->step_count, events = (int)smaller(p->event_count + step_count, MAX_PROFILE_EVENTS);
     profiled_plan *record = record_of(p, c);
     if (!record || !RESERVE(p->step_nanoseconds, p->step_capacity, step_count) ||
-        !RESERVE(p->events, p->event_capacity, events) || !bind(p, &c->plan->symbols, a)) {
+        !RESERVE(p->events, p->event_capacity, events) || !plan_bind(&p->bindings, c->plan, a->atoms, a->atom_count)) {
         fail_memory(f);
         return RUN_FAILED;
     }

@@ -28,10 +28,10 @@ typedef struct profile_event {
 typedef struct profile {
     profiled_plan *plans; /* in the order of their first runs */
     profile_event *events;
-    int64_t *step_nanoseconds, *tables; /* for the run under way */
-    binding *bindings;
+    int64_t *step_nanoseconds; /* for the run under way, as are the bindings */
+    plan_bindings bindings;
     int plan_count, event_count;
-    int plan_capacity, event_capacity, step_capacity, table_capacity, binding_capacity;
+    int plan_capacity, event_capacity, step_capacity;
 } profile;
 
 /* Runs a plan as its device would, and adds the run to the profile. */

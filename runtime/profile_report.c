@@ -20,7 +20,7 @@ static void describe_step(text *out, const plan *p, const step *s) {
         }
         text_add(out, "%s%s", k ? ", " : "",
                  c->kind == CALL_NEST && c->is_copy ? "copy" : op_table[c->origin->op].name);
-        if (c->kind == CALL_PRODUCT || c->kind == CALL_CONVOLUTION) text_add(out, " by %s", call_runner(c));
+        if (c->kind == CALL_PRODUCT) text_add(out, " by %s", call_runner(c));
     }
     text_add(out, " ");
     if (s->call_count) node_print_type(out, &p->symbols, s->calls[s->call_count - 1].origin);

@@ -16,14 +16,9 @@ static int64_t largest(const plan *p, const binding *bindings, extent e) {
     return LIKELY(is_constant(e)) ? constant_of(e) : extent_largest(&p->symbols, bindings, e);
 }
 
-double step_work(const plan *p, const binding *bindings, const step *s) {
-    double work = (double)largest(p, bindings, s->work);
-    return s->component_axis == NO_AXIS ? work : work * (double)largest(p, bindings, s->axes[s->component_axis].size);
-}
-
 /* Nothing says how long a foreign function takes. */
 static double feared_work(const progress *p, const step *s) {
-    double work = step_work(p->plan, p->bindings, s);
+    double work = step_total(p->plan, s, s->work, p->bindings);
     for (const call *c = s->calls; c < s->calls + s->call_count; c++)
         if (UNLIKELY(c->kind == CALL_FOREIGN)) return work + WORK_WORTH_UNDOING;
     return work;

@@ -19,9 +19,6 @@ typedef struct progress {
     size_t saved_bytes;
 } progress;
 
-/* Rough vector-lane operations, in all components. */
-double step_work(const plan *p, const binding *bindings, const step *s);
-
 /* Tells the watch if the run is long. */
 progress progress_start(device *d, const plan *p, const binding *bindings, const run_arguments *a);
 

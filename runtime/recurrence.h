@@ -3,26 +3,34 @@
 #ifndef RUNTIME_RECURRENCE_H
 #define RUNTIME_RECURRENCE_H
 
-#include "lowering/plan.h"
+#include "runtime/device.h"
 #include "runtime/pattern.h"
 
-/* How many runs of `general` on `g` take about as long as making and compiling another plan. */
-int64_t runs_repaying_a_plan(const plan *general, const graph *g);
+/* The runs of general plans on one set of sizes. Many threads may count them. Start one as {0}. */
+typedef struct recurrence {
+    _Atomic int64_t runs, wanted_runs;
+} recurrence;
+
+void count_general_run(recurrence *r, const plan *general, const run_arguments *a);
+
+/* Whether those runs have done about as much work as making and compiling another plan takes. */
+static inline bool sizes_have_settled(const recurrence *r) {
+    return r->wanted_runs && r->runs >= r->wanted_runs;
+}
 
 /* The sizes that general plans have lately run on. There are few places, so that of sizes that wander over a wide
  * range, such as a sequence's length, none is counted for long. Start one as {0}. */
 enum { RECENT_SIZES = 16 };
 
 typedef struct recent_sizes {
-    struct size_count {
+    struct recent_size {
         uint64_t hash, last_used;
-        int64_t runs, wanted_runs;
-    } counts[RECENT_SIZES];
+        recurrence recurrence;
+    } sizes[RECENT_SIZES];
     uint64_t clock;
 } recent_sizes;
 
-/* Counts a run of `general` on `g`, whose key has just matched its pattern. Returns whether to plan again instead. */
-bool sizes_have_settled(recent_sizes *recent, const plan *general, const pattern *p, const plan_key *key,
-                        const graph *g);
+/* That of the sizes in `key`, which has just matched the pattern. */
+recurrence *recurrence_of(recent_sizes *recent, const pattern *p, const plan_key *key);
 
 #endif

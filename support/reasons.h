@@ -1,4 +1,5 @@
-/* Every explanation that Lazuli gives, and every counter that it keeps. */
+/* Every explanation that Lazuli gives, but for those of products, which come with their offers; and every counter that
+ * it keeps. */
 #ifndef SUPPORT_REASONS_H
 #define SUPPORT_REASONS_H
 
@@ -32,15 +33,7 @@
     X(COPY_LAYOUT, "copy", "its reader needs it in another layout") \
     X(COPY_OVERLAP, "copy", "the write overlaps what it reads") \
     X(COPY_OLD_VALUE, "copy", "the old value is still needed after the write") \
-    X(COPY_RESULT, "copy", "a result needs memory of its own") \
-    X(PRODUCT_SMALL, "product", "it is too small or thin to repay a library call, so it is inlined") \
-    X(PRODUCT_INTEGER, "product", "no library multiplies integers exactly, so it is inlined") \
-    X(PRODUCT_BLAS_DTYPE, "product", "oneDNN lacks the dtype, so it goes to BLAS") \
-    X(PRODUCT_BLAS_SHAPE, "product", "its blocks are small or vary in shape, so it goes to BLAS") \
-    X(PRODUCT_ONEDNN, "product", "it is large, so it goes to oneDNN") \
-    X(PRODUCT_PACKED, "product", "one factor repays a packed copy, so it goes to oneDNN with that") \
-    X(PRODUCT_CONVOLUTION, "product", "it slides a window, so it goes to oneDNN's convolution") \
-    X(PRODUCT_DEVICE, "product", "it runs on the device's own product kernel")
+    X(COPY_RESULT, "copy", "a result needs memory of its own")
 
 typedef enum reason {
 #define X(name, topic, sentence) REASON_##name,

@@ -56,19 +56,46 @@ static double leading_number(const char *value, const char **unit) {
     return end == value ? NAN : number;
 }
 
-/* K, KB and KiB all mean 1,024 bytes, and likewise M, G and T. */
-static int64_t read_bytes(settings *s, const char *name, int64_t otherwise) {
+/* K, KB and KiB all mean 1,024 bytes, and likewise M, G and T. Returns -1 unless the first `length` characters are a
+ * size. */
+static int64_t parse_bytes(const char *value, size_t length) {
     static const vocabulary endings = {NULL, {"", "B", "iB"}};
     static const char prefixes[] = "kKmMgGtT";
     const char *unit;
-    if (!setting(name)) return otherwise;
-    double bytes = leading_number(setting(name), &unit);
+    double bytes = leading_number(value, &unit);
     const char *prefix = *unit ? strchr(prefixes, *unit) : NULL;
     if (prefix) bytes = ldexp(bytes, 10 * (int)((prefix - prefixes) / 2 + 1));
     unit += prefix != NULL;
-    if (bytes >= 0 && find_word(&endings, unit, strlen(unit)) >= 0) return (int64_t)fmin(bytes, 0x1p62);
-    refuse(s, name, "a size such as 500M or 1.5G");
-    return otherwise;
+    bool has_an_ending = unit <= value + length && find_word(&endings, unit, (size_t)(value + length - unit)) >= 0;
+    return bytes >= 0 && has_an_ending ? (int64_t)fmin(bytes, 0x1p62) : -1;
+}
+
+static int64_t read_bytes(settings *s, const char *name, int64_t otherwise) {
+    int64_t bytes = setting(name) ? parse_bytes(setting(name), strlen(setting(name))) : otherwise;
+    if (bytes < 0) refuse(s, name, "a size such as 500M or 1.5G");
+    return bytes < 0 ? otherwise : bytes;
+}
+
+static bool is_plausible(const pretended_machine *m) {
+    enum { MOST_THREADS = 1 << 16, LARGEST_CACHE = 1 << 30 };
+    bool has_such_vectors = !m->vector_bytes || m->vector_bytes == 16 || m->vector_bytes == 32 || m->vector_bytes == 64;
+    return has_such_vectors && m->threads <= MOST_THREADS && m->l1_bytes <= LARGEST_CACHE &&
+           m->l2_bytes <= LARGEST_CACHE;
+}
+
+static pretended_machine read_machine(settings *s, const char *name) {
+    static const vocabulary names = {NULL, {"threads", "vector_bytes", "l1_bytes", "l2_bytes"}};
+    pretended_machine m = {0};
+    int64_t *fields[] = {&m.threads, &m.vector_bytes, &m.l1_bytes, &m.l2_bytes};
+    bool is_good = true;
+    for (const char *at = setting(name); is_good && at && *(at += strspn(at, ", ")); at += strcspn(at, ",")) {
+        const char *value = at + strcspn(at, "=,");
+        int field = *value == '=' ? find_word(&names, at, strcspn(at, "= ")) : -1;
+        is_good = field >= 0 && (*fields[field] = parse_bytes(value + 1, strcspn(value + 1, ","))) > 0;
+    }
+    if (is_good && is_plausible(&m)) return m;
+    refuse(s, name, "such as threads=64,vector_bytes=32,l1_bytes=48K,l2_bytes=2M");
+    return (pretended_machine){0};
 }
 
 static int64_t read_seconds(settings *s, const char *name, int64_t otherwise) {
@@ -85,6 +112,8 @@ settings read_settings(void) {
     settings s = {0};
     s.jit = (jit_mode)read_choice(&s, "LAZULI_JIT", &jit_modes, JIT_AUTO);
     s.is_eager = read_choice(&s, "LAZULI_EAGER", &switches, 0);
+    s.verifies = read_choice(&s, "LAZULI_VERIFY", &switches, 0);
+    s.target = read_machine(&s, "LAZULI_TARGET");
     s.max_isa = (cpu_isa)read_choice(&s, "LAZULI_MAX_ISA", &isas, ISA_AVX512);
     s.cache_bytes = read_bytes(&s, "LAZULI_CACHE_BYTES", DEFAULT_CACHE_BYTES);
     s.compiler_timeout_seconds = read_seconds(&s, "LAZULI_CC_TIMEOUT", DEFAULT_TIMEOUT_SECONDS);

@@ -22,10 +22,16 @@ typedef enum opencl_feature {
     FEATURE_COUNT
 } opencl_feature;
 
+/* A machine to plan for in place of this one. A field that is 0 keeps this one's value. */
+typedef struct pretended_machine {
+    int64_t threads, vector_bytes, l1_bytes, l2_bytes;
+} pretended_machine;
+
 /* The settings that are more than a name or a path. */
 typedef struct settings {
     jit_mode jit;
-    bool is_eager;
+    bool is_eager, verifies;
+    pretended_machine target;
     cpu_isa max_isa;
     int64_t cache_bytes, compiler_timeout_seconds;
     bool opencl_goes_without[FEATURE_COUNT];

@@ -2,7 +2,8 @@
 #ifndef KERNELS_LIBRARY_BLAS_H
 #define KERNELS_LIBRARY_BLAS_H
 
-#include "kernels/library/gemm.h"
+#include "kernels/library/shapes.h"
+#include "support/failure.h"
 
 enum { BLAS_SCRATCH_BYTES = 128 << 10 };
 

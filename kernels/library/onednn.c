@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "support/dtype.h"
+#include "support/forks.h"
 #include "support/numbers.h"
 
 static const int argument_codes[ONEDNN_ROLES] = {
@@ -119,6 +120,7 @@ typedef struct draft {
 #define STEP(d, call) ((d)->status = (d)->status == dnnl_success ? (call) : (d)->status)
 
 static draft draft_begin(dnnl_engine_t engine) {
+    forks_postpone(); /* until draft_end, for the lock of oneDNN's cache */
     draft d = {engine ? dnnl_success : dnnl_runtime_error};
     STEP(&d, dnnl_primitive_attr_create(&d.attributes));
     STEP(&d, dnnl_primitive_attr_set_scratchpad_mode(d.attributes, dnnl_scratchpad_mode_user));
@@ -155,6 +157,7 @@ static dnnl_status_t draft_end(draft *d, onednn_primitive *p) {
     dnnl_post_ops_destroy(d->post_ops);
     dnnl_primitive_attr_destroy(d->attributes);
     dnnl_primitive_desc_destroy(d->choice);
+    forks_allow();
     return d->status;
 }
 

@@ -4,8 +4,17 @@
 
 #include <dnnl.h>
 
-#include "kernels/library/convolution.h"
-#include "kernels/library/gemm.h"
+#include "kernels/library/shapes.h"
+#include "support/failure.h"
+#include "support/reasons.h"
+
+/* How pictures and explanations show oneDNN's calls, on any device. */
+#define ONEDNN_COLOUR "#fdd9a8"
+#define ONEDNN_CONVOLVES "it slides a window, so it goes to oneDNN's convolution"
+
+static inline void onednn_count_call(counters *counts) {
+    counts->onednn_calls++;
+}
 
 enum { ONEDNN_MAX_BATCH_AXES = 4 };
 

@@ -27,13 +27,13 @@ uint64_t hash_instruction(uint64_t hash, const nest_instruction *in) {
 }
 
 typedef struct outline {
-    int fields[9], guest_rates[NEST_MAX_GUESTS];
+    int fields[9], prefetch_rates[NEST_MAX_PREFETCHES];
 } outline;
 
 static outline outline_of(const nest *n) {
     outline o = {{n->loop_count, n->parallel_count, n->vector_loop, n->partials, n->cascades, n->access_count,
                   n->instruction_count, n->pointer_count, n->parameter_count}};
-    memcpy(o.guest_rates, n->guest_rates, sizeof o.guest_rates);
+    memcpy(o.prefetch_rates, n->prefetch_rates, sizeof o.prefetch_rates);
     return o;
 }
 

@@ -27,8 +27,8 @@ enum {
     NEST_MAX_ACCESSES = 64,
     NEST_MAX_PARAMETERS = 64,
     NEST_MAX_PARTIALS = 64,
-    NEST_MAX_GUESTS = 4,
-    GUEST_ITERATIONS = 1024,
+    NEST_MAX_PREFETCHES = 4,
+    PREFETCH_ITERATIONS = 1024,
     CASCADE_STEPS = 128,
     NO_LOOP = -1,
     NO_INSTRUCTION = -1,
@@ -184,9 +184,9 @@ typedef struct nest {
     bool cascades;
     nest_int sizes[NEST_MAX_LOOPS]; /* a parameter's may be 0 */
     int access_count, instruction_count, pointer_count, parameter_count;
-    /* A hint. After its own pointers come those of guests: memory that it may prefetch for later nests, at so many
-     * bytes for every GUEST_ITERATIONS. */
-    int guest_count, guest_rates[NEST_MAX_GUESTS];
+    /* A hint. After its own pointers come those of memory that it may prefetch for later nests, at so many
+     * bytes for every PREFETCH_ITERATIONS. */
+    int prefetch_count, prefetch_rates[NEST_MAX_PREFETCHES];
     nest_access *accesses;
     nest_instruction *instructions;
 } nest;

@@ -5,6 +5,7 @@ sources += files(
     'indices.c',
     'interop.c',
     'loops.c',
+    'products.c',
     'programs.c',
     'schedule.c',
     'source.c',

@@ -29,6 +29,8 @@ int device_number(lz_context *ctx, device *d) {
 static void read_environment(lz_context *ctx) {
     const char *device_name = setting("LAZULI_DEVICE");
     settings given = read_settings();
+    ctx->journal.verifies = given.verifies;
+    ctx->journal.pretended = given.target;
     ctx->bad_setting = given.problem;
     ctx->jit = given.jit;
     ctx->is_eager = given.is_eager;

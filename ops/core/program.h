@@ -102,7 +102,7 @@ typedef struct variant {
     uint64_t seed;
 
     bool is_exact;
-    _Atomic int64_t general_runs_left; /* before it becomes exact */
+    recurrence general_runs; /* once its sizes have settled, it becomes exact */
     int plan_count;
     variant_plan plans[MAX_VARIANT_PLANS];
 } variant;

@@ -146,7 +146,7 @@ static bool allocate_outputs(lz_context *ctx, const variant *v, int device_id) {
     return true;
 }
 
-static run_result try_plan(lz_context *ctx, const variant *v, const variant_plan *p, executor *e) {
+static run_result try_plan(lz_context *ctx, variant *v, const variant_plan *p, executor *e) {
     run_state *r = ctx->run;
     int own = v->key.atom_count, count = own + p->plan->pattern.class_count;
     if (!RESERVE(r->plan_bindings, r->plan_binding_capacity, count)) {
@@ -157,14 +157,10 @@ static run_result try_plan(lz_context *ctx, const variant *v, const variant_plan
     run_arguments a = {r->memory, r->memory + v->input_count, r->scalars, r->plan_bindings, count, ctx->jit};
     index_fault fault;
     run_result result = executor_run(e, p->plan, &a, REASON_SYNC_PROGRAM, &fault, &ctx->failure);
+    if (result == RUN_DONE && p->plan->pattern.generality == ANY_SIZES)
+        count_general_run(&v->general_runs, p->plan->plan, &a);
     if (result == RUN_BAD_INDEX) fail_bad_index(ctx, &fault, failed_check(&v->body.graph, &fault));
     return result;
-}
-
-static bool has_general_plan(const variant *v) {
-    for (int i = 0; i < v->plan_count; i++)
-        if (v->plans[i].plan->pattern.generality == ANY_SIZES) return true;
-    return false;
 }
 
 /* Takes over from the variant's key the sizes that the cache has bound. */
@@ -181,8 +177,6 @@ static const variant_plan *adopt_plan(variant *v, cached_plan *p, failure *f) {
         memory_free(v->plans[0].classes);
         memmove(v->plans, v->plans + 1, sizeof *v->plans * (size_t)--v->plan_count);
     }
-    if (p->pattern.generality == ANY_SIZES && !has_general_plan(v))
-        v->general_runs_left = runs_repaying_a_plan(p->plan, &v->body.graph) - 1;
     cached_plan_retain(p);
     v->plans[v->plan_count] = (variant_plan){p, classes};
     return &v->plans[v->plan_count++];
@@ -208,7 +202,7 @@ static run_result run_new_plan(lz_context *ctx, variant *v, device_state *d) {
 }
 
 static outcome run_on_memory(lz_context *ctx, variant *v, int device_id, bool is_exclusive) {
-    if (has_general_plan(v) && --v->general_runs_left < 0) {
+    if (sizes_have_settled(&v->general_runs)) {
         if (!is_exclusive) return NEEDS_EXCLUSION;
         variant_drop_plans(v);
         v->is_exact = true;

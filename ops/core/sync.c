@@ -118,8 +118,9 @@ static run_result run_cached(lz_context *ctx, device_state *d, reason why, index
 
     for (cached_plan *p = NULL;;) {
         p = plan_cache_find(&d->cache, &s->key, p);
-        bool has_settled = p && p->pattern.generality == ANY_SIZES &&
-                           sizes_have_settled(&d->cache.recent, p->plan, &p->pattern, &s->key, &g);
+        bool is_general = p && p->pattern.generality == ANY_SIZES;
+        recurrence *sizes = is_general ? recurrence_of(&d->cache.recent, &p->pattern, &s->key) : NULL;
+        bool has_settled = sizes && sizes_have_settled(sizes);
         bool is_hit = p && !has_settled;
         generality most = has_settled ? ANY_STARTS : ANY_SIZES;
         if (!is_hit && !(p = plan_cache_add(&d->cache, &s->key, &g, &d->executor, most, &ctx->failure)))
@@ -129,6 +130,7 @@ static run_result run_cached(lz_context *ctx, device_state *d, reason why, index
         run_result result = executor_run(&d->executor, p, &a, why, fault, &ctx->failure);
         if (result != RUN_UNFIT) {
             ctx->counts.plan_hits += is_hit;
+            if (is_hit && sizes) count_general_run(sizes, p->plan, &a);
             return result;
         }
         if (!is_hit) return fail_unfit(&ctx->failure);

@@ -199,6 +199,7 @@ void variant_drop_plans(variant *v) {
         memory_free(v->plans[i].classes);
     }
     v->plan_count = 0;
+    v->general_runs = (recurrence){0};
 }
 
 void variant_free(lz_context *owner, variant *v) {

@@ -10,33 +10,29 @@
 typedef struct ready_call {
     const call *call;
     loop_kernel *kernel;
-    convolution *convolution;
     int product; /* index in the executable's products */
     int pack;    /* index among the calls that read a packed factor, or -1 */
 } ready_call;
 
-/* One run's oneDNN objects: a worker for each thread and product. */
-typedef struct crew {
-    struct crew *next;
+/* What one run's threads need for themselves: a worker, or NULL, for each thread and product. */
+typedef struct worker_set {
+    struct worker_set *next;
     int threads;
-    gemm_worker *workers[];
-} crew;
+    void *workers[];
+} worker_set;
 
 /* A product's second factor or a convolution's weights. */
 typedef struct ready_pack {
     const ready_call *call;
     int step;
-    address source;
-    uint64_t key;
-    size_t bytes;
-    bool may_keep;
+    const product_kernel *kernel;
 } ready_pack;
 
 typedef struct cpu_executable {
     const plan *plan;
     ready_call *calls; /* of all steps, in order */
     loop_kernel **kernels;
-    gemm **products;
+    product_kernel *products;
     ready_pack *packs;
     int call_count, nest_call_count, product_count, pack_count;
     size_t call_scratch_bytes;  /* for each thread */
@@ -47,8 +43,8 @@ typedef struct cpu_executable {
     _Atomic int64_t interpreted_nanoseconds;
     _Atomic bool has_awaited;
     _Atomic bool is_native;
-    pthread_mutex_t lock; /* of `idle_crews` */
-    crew *idle_crews;
+    pthread_mutex_t lock; /* of `idle_workers` */
+    worker_set *idle_workers;
 } cpu_executable;
 
 /* Memory that only grows, unless it has long been far more than runs need. */
@@ -87,7 +83,7 @@ typedef struct cpu_run {
     char **packed;         /* for each pack */
     char *whole_scratch, *pack_scratch;
     size_t pack_scratch_bytes;
-    crew *crew;
+    worker_set *workers;
     _Atomic int outcome; /* a run_result */
     index_fault *fault;
     failure *failure;
@@ -107,8 +103,8 @@ executable *cpu_prepare(device *d, const plan *p, counters *counts, failure *f);
 void cpu_executable_destroy(executable *e);
 
 /* Returns NULL on a failure. */
-crew *crew_take(cpu_executable *e, int threads, failure *f);
-void crew_return(cpu_executable *e, crew *c);
+worker_set *workers_take(cpu_executable *e, int threads, failure *f);
+void workers_return(cpu_executable *e, worker_set *set);
 
 run_result cpu_run_plan(executable *e, workspace *w, const run_arguments *a, index_fault *fault, failure *f);
 

@@ -10,15 +10,14 @@ enum { HUGE_PAGE = 2 << 20 };
 static target describe(device *d) {
     (void)d;
     const cpu_machine *m = this_machine();
-    return (target){.blocks_steps = true,
+    return (target){.uses_blocks = true,
                     .threads = omp_get_max_threads(),
                     .vector_bytes = m->vector_bytes,
                     .l1_bytes = m->l1_bytes,
                     .l2_bytes = m->l2_bytes,
                     .has_float64 = true,
-                    .multiplies = gemm_supports,
-                    .routes = gemm_preferred_route,
-                    .convolves = convolution_is_fast};
+                    .tuning = &default_tuning,
+                    .products = cpu_products};
 }
 
 static size_t largest_allocation(device *d) {

@@ -2,51 +2,26 @@
 #include "kernels/cpu/machine.h"
 #include "runtime/cpu/cpu.h"
 #include "support/float_state.h"
-
-static bool specs_equal(const gemm_spec *a, const gemm_spec *b) {
-    return a->dtype == b->dtype && !memcmp(&a->shape, &b->shape, sizeof a->shape) && a->last_m == b->last_m &&
-           a->total_n == b->total_n && a->rows_vary == b->rows_vary && a->varies == b->varies &&
-           a->may_pack == b->may_pack;
-}
+#include "support/forks.h"
 
 static void need_scratch(size_t *most, size_t bytes) {
     if (bytes > *most) *most = bytes;
 }
 
-/* `specs` has the spec of each product so far. */
-static bool ready_product(cpu_executable *e, ready_call *c, int step_index, const gemm_spec **specs, failure *f) {
-    while (c->product < e->product_count && !specs_equal(specs[c->product], &c->call->product)) c->product++;
+static bool ready_product(cpu_executable *e, ready_call *c, int step_index, failure *f) {
+    const product_record *record = c->call->product;
+    while (c->product < e->product_count && !products_are_alike(&e->products[c->product].spec, &record->spec))
+        c->product++;
+    product_kernel *k = &e->products[c->product];
     if (c->product == e->product_count) {
-        specs[c->product] = &c->call->product;
-        e->products[c->product] = gemm_create(&c->call->product, f);
-        if (!e->products[c->product]) return false;
+        if (!product_kernel_prepare(k, &record->spec, record->offer, &e->plan->target, f)) return false;
         e->product_count++;
     }
-    const gemm *g = e->products[c->product];
-    need_scratch(&e->call_scratch_bytes, gemm_scratch_bytes(g));
-    reason route = gemm_route(g);
-    *(route == REASON_PRODUCT_PACKED || route == REASON_PRODUCT_ONEDNN ? &e->each_run.onednn_calls
-                                                                       : &e->each_run.blas_calls) += 1;
-    if (route != REASON_PRODUCT_PACKED) return true;
+    need_scratch(k->spec.is_convolution ? &e->whole_scratch_bytes : &e->call_scratch_bytes, k->scratch_bytes);
+    if (k->offer.implementation->count_call) k->offer.implementation->count_call(&e->each_run);
+    if (!k->packed_bytes) return true;
     c->pack = e->pack_count++;
-    e->packs[c->pack] =
-        (ready_pack){c, step_index, c->call->whole_b, gemm_packed_key(g), gemm_packed_bytes(g), c->call->may_keep_b};
-    return true;
-}
-
-static bool ready_convolution(cpu_executable *e, ready_call *c, int step_index, failure *f) {
-    const convolution *made = c->convolution = convolution_create(&c->call->convolution, f);
-    if (!made) return false;
-    need_scratch(&e->whole_scratch_bytes, convolution_scratch_bytes(made));
-    e->each_run.onednn_calls++;
-    if (!convolution_packed_bytes(made)) return true;
-    c->pack = e->pack_count++;
-    e->packs[c->pack] = (ready_pack){c,
-                                     step_index,
-                                     c->call->pointers[1],
-                                     convolution_packed_key(made),
-                                     convolution_packed_bytes(made),
-                                     c->call->convolution.may_keep_weights};
+    e->packs[c->pack] = (ready_pack){c, step_index, k};
     return true;
 }
 
@@ -61,7 +36,7 @@ static void ready_nest(cpu_executable *e, ready_call *c) {
     e->each_run.vector_tails += is_fixed(size) && size.value % (this_machine()->vector_bytes / 8);
 }
 
-static bool ready_calls(cpu_executable *e, const gemm_spec **specs, failure *f) {
+static bool ready_calls(cpu_executable *e, failure *f) {
     const plan *p = e->plan;
     for (int i = 0; i < p->nest_count; i++)
         if (!(e->kernels[i] = loop_kernel_acquire(p->nests[i], f))) return false;
@@ -73,8 +48,7 @@ static bool ready_calls(cpu_executable *e, const gemm_spec **specs, failure *f) 
             ready_call *c = &e->calls[e->call_count++];
             *c = (ready_call){source, .pack = -1};
             if (source->kind == CALL_NEST) ready_nest(e, c);
-            if (source->kind == CALL_PRODUCT && !ready_product(e, c, index, specs, f)) return false;
-            if (source->kind == CALL_CONVOLUTION && !ready_convolution(e, c, index, f)) return false;
+            if (source->kind == CALL_PRODUCT && !ready_product(e, c, index, f)) return false;
         }
     }
     return true;
@@ -85,10 +59,9 @@ executable *cpu_prepare(device *d, const plan *p, counters *counts, failure *f) 
     (void)d, (void)counts;
     size_t calls = 0, products = 0;
     for (const step *s = p->steps; s < p->steps + p->step_count; s++)
-        for (int k = 0; k < s->call_count; k++, calls++)
-            products += s->calls[k].kind == CALL_PRODUCT || s->calls[k].kind == CALL_CONVOLUTION;
+        for (int k = 0; k < s->call_count; k++, calls++) products += s->calls[k].kind == CALL_PRODUCT;
     cpu_executable *e = memory_zeroed(sizeof *e + calls * sizeof(ready_call) + p->nest_count * sizeof(loop_kernel *) +
-                                      products * (sizeof(gemm *) + sizeof(ready_pack) + sizeof(gemm_spec *)));
+                                      products * (sizeof(product_kernel) + sizeof(ready_pack)));
     if (!e) {
         fail_memory(f);
         return NULL;
@@ -96,61 +69,66 @@ executable *cpu_prepare(device *d, const plan *p, counters *counts, failure *f) 
     e->plan = p;
     e->calls = (ready_call *)(e + 1);
     e->kernels = (loop_kernel **)(e->calls + calls);
-    e->products = (gemm **)(e->kernels + p->nest_count);
+    e->products = (product_kernel *)(e->kernels + p->nest_count);
     e->packs = (ready_pack *)(e->products + products);
     e->is_serial = true;
     e->is_native = !p->nest_count;
     pthread_mutex_init(&e->lock, NULL);
-    if (ready_calls(e, (const gemm_spec **)(e->packs + products), f)) return (executable *)e;
+    if (ready_calls(e, f)) return (executable *)e;
     cpu_executable_destroy((executable *)e);
     return NULL;
 }
 
-static void crew_destroy(const cpu_executable *e, crew *c) {
-    for (int i = 0; c && i < c->threads * e->product_count; i++)
-        if (c->workers[i]) gemm_worker_destroy(c->workers[i]);
-    memory_free(c);
+static void destroy_workers(const cpu_executable *e, worker_set *set) {
+    for (int i = 0; set && i < set->threads * e->product_count; i++)
+        if (set->workers[i]) e->products[i % e->product_count].offer.implementation->destroy_worker(set->workers[i]);
+    memory_free(set);
 }
 
 void cpu_executable_destroy(executable *opaque) {
     cpu_executable *e = (cpu_executable *)opaque;
     if (!e) return;
-    for (crew *c = e->idle_crews, *next; c; c = next) {
-        next = c->next;
-        crew_destroy(e, c);
+    for (worker_set *set = e->idle_workers, *next; set; set = next) {
+        next = set->next;
+        destroy_workers(e, set);
     }
-    for (int i = 0; i < e->call_count; i++)
-        if (e->calls[i].convolution) convolution_destroy(e->calls[i].convolution);
-    for (int i = 0; i < e->product_count; i++) gemm_destroy(e->products[i]);
+    for (int i = 0; i < e->product_count; i++) product_kernel_release(&e->products[i]);
     for (int i = 0; i < e->plan->nest_count && e->kernels[i]; i++) loop_kernel_release(e->kernels[i]);
     pthread_mutex_destroy(&e->lock);
     memory_free(e);
 }
 
-crew *crew_take(cpu_executable *e, int threads, failure *f) {
-    pthread_mutex_lock(&e->lock);
-    crew *c = e->idle_crews;
-    if (c) e->idle_crews = c->next;
-    pthread_mutex_unlock(&e->lock);
-    if (c && c->threads >= threads) return c;
-    crew_destroy(e, c);
-    c = memory_zeroed(sizeof *c + sizeof(gemm_worker *) * threads * e->product_count);
-    if (!c) {
-        fail_memory(f);
-        return NULL;
-    }
-    c->threads = threads;
+static worker_set *create_workers(const cpu_executable *e, int threads, failure *f) {
+    worker_set *set = memory_zeroed(sizeof *set + sizeof(void *) * threads * e->product_count);
+    if (!set) return fail_memory(f), NULL;
+    set->threads = threads;
     for (int i = 0; i < threads * e->product_count; i++) {
-        if ((c->workers[i] = gemm_worker_create(e->products[i % e->product_count], f))) continue;
-        crew_destroy(e, c);
+        const product_kernel *k = &e->products[i % e->product_count];
+        if (!k->offer.implementation->create_worker) continue;
+        if ((set->workers[i] = k->offer.implementation->create_worker(k, f))) continue;
+        destroy_workers(e, set);
         return NULL;
     }
-    return c;
+    return set;
 }
 
-void crew_return(cpu_executable *e, crew *c) {
+worker_set *workers_take(cpu_executable *e, int threads, failure *f) {
+    forks_postpone();
     pthread_mutex_lock(&e->lock);
-    c->next = e->idle_crews;
-    e->idle_crews = c;
+    worker_set *set = e->idle_workers;
+    if (set) e->idle_workers = set->next;
     pthread_mutex_unlock(&e->lock);
+    forks_allow();
+    if (set && set->threads >= threads) return set;
+    destroy_workers(e, set);
+    return create_workers(e, threads, f);
+}
+
+void workers_return(cpu_executable *e, worker_set *set) {
+    forks_postpone();
+    pthread_mutex_lock(&e->lock);
+    set->next = e->idle_workers;
+    e->idle_workers = set;
+    pthread_mutex_unlock(&e->lock);
+    forks_allow();
 }

@@ -12,10 +12,6 @@ enum {
     SHRINK_ABOVE_BYTES = 16 << 20,
 };
 
-/* A first run with this much work has its kernels compiled; any other plan waits for a second run. */
-#define WORK_WORTH_COMPILING 2e7
-#define WORK_OUTLASTING_A_COMPILE 4e9
-
 /* A hot loop and the compiler slow each other down. So a plan that has been interpreted for about as long as a
  * compile takes stops, once, to let its own finish. The bits are the same either way. */
 enum { INTERPRETING_PATIENCE_NANOSECONDS = 40000000, COMPILER_PATIENCE_MILLISECONDS = 1000 };
@@ -111,13 +107,6 @@ static bool place_regions(cpu_run *r, cpu_workspace *w, const run_arguments *a) 
     return true;
 }
 
-static double plan_work(const cpu_run *r) {
-    const plan *p = r->executable->plan;
-    double work = 0;
-    for (const step *s = p->steps; s < p->steps + p->step_count; s++) work += step_work(p, r->bindings, s);
-    return work;
-}
-
 static int count_native_calls(const cpu_executable *e) {
     int count = 0;
     for (const ready_call *c = e->calls; c < e->calls + e->call_count; c++)
@@ -179,10 +168,11 @@ run_result cpu_run_plan(executable *opaque, workspace *space, const run_argument
     bool compiles_after = false;
     if (r.may_be_native && !atomic_load_explicit(&e->is_native, memory_order_relaxed)) {
         int earlier_runs = e->runs < 2 ? e->runs++ : 2;
-        double work = earlier_runs ? 0 : plan_work(&r);
-        if ((a->jit == JIT_ALWAYS || earlier_runs == 1 || work > WORK_OUTLASTING_A_COMPILE) && !compile(e, a, f))
+        const tuning *tuned = e->plan->target.tuning;
+        double work = earlier_runs ? 0 : plan_work(e->plan, r.bindings);
+        if ((a->jit == JIT_ALWAYS || earlier_runs == 1 || work > tuned->work_outlasting_a_compile) && !compile(e, a, f))
             return RUN_FAILED;
-        compiles_after = work > WORK_WORTH_COMPILING;
+        compiles_after = work > tuned->work_worth_compiling;
         if (earlier_runs && e->interpreted_nanoseconds > INTERPRETING_PATIENCE_NANOSECONDS &&
             !atomic_exchange(&e->has_awaited, true)) {
             watch_begin(a->watch);
@@ -191,14 +181,14 @@ run_result cpu_run_plan(executable *opaque, workspace *space, const run_argument
         native_calls = count_native_calls(e);
         e->is_native = native_calls == e->nest_call_count;
     }
-    if (e->product_count && !(r.crew = crew_take(e, r.threads, f))) return RUN_FAILED;
+    if (e->product_count && !(r.workers = workers_take(e, r.threads, f))) return RUN_FAILED;
 
     bool awaits_code = r.may_be_native && native_calls < e->nest_call_count && !e->has_awaited;
     int64_t start = awaits_code ? nanoseconds() : 0;
     run_steps(&r, a);
     if (awaits_code) e->interpreted_nanoseconds += nanoseconds() - start;
-    if (r.crew) crew_return(e, r.crew);
-    if (r.outcome == RUN_FAILED) fail(f, LZ_ERROR_DEVICE, "a oneDNN primitive failed");
+    if (r.workers) workers_return(e, r.workers);
+    if (r.outcome == RUN_FAILED) fail(f, LZ_ERROR_DEVICE, "a library failed to run a product");
     if (r.outcome) return r.outcome;
     for (int i = 0; i < e->plan->overwritten_count; i++) device_memory_changed(a->inputs[e->plan->overwritten[i]]);
     count_run(e, a, native_calls);

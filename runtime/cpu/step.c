@@ -32,20 +32,25 @@ static char *pointer_at(const cursor *at, address a) {
     return (char *)((uintptr_t)place->base + at->thread * place->thread_stride + (uintptr_t)value_at(at, a.offset));
 }
 
-static gemm_worker *worker_at(const cursor *at, const ready_call *c) {
-    return at->run->crew->workers[at->thread * at->run->executable->product_count + c->product];
+static void *worker_at(const cursor *at, const ready_call *c) {
+    return at->run->workers->workers[at->thread * at->run->executable->product_count + c->product];
 }
 
-static const char *second_factor(const cpu_run *r, const ready_call *c, char *const *pointers) {
-    return c->pack < 0 ? pointers[1] : r->packed[c->pack];
+static char *scratch_for(const cursor *at, const product_kernel *k) {
+    return k->spec.is_convolution ? at->run->whole_scratch : at->scratch;
 }
 
 static void run_product(const cursor *at, const ready_call *c, char *const *pointers, const int64_t *parameters) {
-    gemm_shape shape = product_shape(parameters);
-    const char *b = second_factor(at->run, c, pointers);
-    int64_t panel = parameters[PRODUCT_FIRST_COLUMN] / c->call->product.shape.n;
-    if (!gemm_run(worker_at(at, c), &shape, pointers[0], b, panel, pointers[2], at->scratch))
-        at->run->outcome = RUN_FAILED;
+    const product_kernel *k = &at->run->executable->products[c->product];
+    product_operands operands = {.a = pointers[0],
+                                 .b = c->pack < 0 ? pointers[1] : at->run->packed[c->pack],
+                                 .c = pointers[2],
+                                 .scratch = scratch_for(at, k)};
+    if (!k->spec.is_convolution) {
+        operands.shape = product_shape(parameters);
+        operands.panel = parameters[PRODUCT_FIRST_COLUMN] / k->spec.shape.n;
+    }
+    if (!k->offer.implementation->run(k, worker_at(at, c), &operands)) at->run->outcome = RUN_FAILED;
 }
 
 static void run_sort(const cursor *at, const ready_call *c, char *const *pointers, const int64_t *parameters) {
@@ -55,19 +60,19 @@ static void run_sort(const cursor *at, const ready_call *c, char *const *pointer
     sort_run(&row, pointers[0], (int64_t *)pointers[1], at->scratch);
 }
 
-/* Makes a product or sort once for each index of its `count` further loops. */
+/* Makes a product or sort once for each index of its further loops, from `repeat` on. */
 static void run_repeated(const cursor *at, const ready_call *c, char *const *pointers, const int64_t *parameters,
-                         int count) {
-    if (!count) {
+                         int repeat) {
+    if (repeat == c->call->repeat_count) {
         (c->call->kind == CALL_PRODUCT ? run_product : run_sort)(at, c, pointers, parameters);
         return;
     }
     int pointer_count = c->call->pointer_count;
-    const int64_t *loop = parameters + c->call->parameter_count - (ptrdiff_t)count * (pointer_count + 1);
+    const int64_t *loop = parameters + repeat_parameter(c->call, repeat);
     for (int64_t i = 0; i < loop[0]; i++) {
         char *moved[3] = {0};
         for (int k = 0; k < pointer_count; k++) moved[k] = pointers[k] + i * loop[1 + k];
-        run_repeated(at, c, moved, parameters, count - 1);
+        run_repeated(at, c, moved, parameters, repeat + 1);
     }
 }
 
@@ -116,11 +121,8 @@ static void run_calls(const cursor *at, const ready_call *calls, int count) {
             run_check(at, c, (const int64_t *)pointers[0], parameters);
         else if (source->kind == CALL_FOREIGN)
             run_foreign(at, source, pointers, parameters);
-        else if (source->kind != CALL_CONVOLUTION)
-            run_repeated(at, c, pointers, parameters, source->repeat_count);
-        else if (!convolution_run(c->convolution, pointers[0], second_factor(r, c, pointers), pointers[2],
-                                  r->whole_scratch, r->failure))
-            r->outcome = RUN_FAILED;
+        else
+            run_repeated(at, c, pointers, parameters, 0);
     }
 }
 
@@ -188,7 +190,7 @@ bool cpu_run_step(cpu_run *r, const step *s, const ready_call *calls) {
     }
     at.component = 0;
     if (s->component_axis != NO_AXIS) r->first_blocks[components] = blocks;
-    int64_t worthwhile = work < SERIAL_WORK ? 1 : 1 + (int64_t)(work / SERIAL_WORK);
+    int64_t worthwhile = 1 + (int64_t)(work / r->executable->plan->target.tuning->serial_work);
     int threads = (int)smaller(smaller(blocks, worthwhile), r->threads);
     if (s->calls->kind == CALL_FOREIGN && !foreign_of(s->calls->origin)->host.is_thread_safe) threads = 1;
     if (threads > 1)
@@ -198,17 +200,21 @@ bool cpu_run_step(cpu_run *r, const step *s, const ready_call *calls) {
     return threads > 1;
 }
 
+static void pack_panel(cpu_run *r, int thread, const ready_pack *pack, char *packed, int64_t panel) {
+    const product_kernel *k = pack->kernel;
+    cursor at = cursor_for(r, thread);
+    if (!k->offer.implementation->pack(k, worker_at(&at, pack->call), pointer_at(&at, pack->call->call->whole_b),
+                                       packed, panel, scratch_for(&at, k)))
+        r->outcome = RUN_FAILED;
+}
+
+/* A lone panel is packed outside any parallel region, since a convolution's may use the threads itself. */
 void cpu_run_pack(cpu_run *r, const ready_pack *pack, char *packed) {
-    const ready_call *c = pack->call;
-    const char *source = pointer_at((cursor[]){cursor_for(r, 0)}, pack->source);
-    if (c->convolution) {
-        if (!convolution_pack(c->convolution, source, packed, r->whole_scratch, r->failure)) r->outcome = RUN_FAILED;
+    int64_t panels = panel_count(&pack->kernel->spec);
+    if (panels == 1) {
+        pack_panel(r, 0, pack, packed, 0);
         return;
     }
-    int64_t panels = divide_up(c->call->product.total_n, c->call->product.shape.n);
-#pragma omp parallel for num_threads(r->threads) if (panels > 1)
-    for (int64_t panel = 0; panel < panels; panel++) {
-        cursor at = cursor_for(r, omp_get_thread_num());
-        if (!gemm_pack(worker_at(&at, c), source, packed, panel, at.scratch)) r->outcome = RUN_FAILED;
-    }
+#pragma omp parallel for num_threads(r->threads)
+    for (int64_t panel = 0; panel < panels; panel++) pack_panel(r, omp_get_thread_num(), pack, packed, panel);
 }

@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <stdio.h>
 
+#include "kernels/opencl/products.h"
 #include "runtime/opencl/opencl.h"
 
 static opencl_device devices[MAX_OPENCL_DEVICES];
@@ -21,19 +22,6 @@ void device_unlock(opencl_device *d) {
     pthread_mutex_unlock(&d->lock);
 }
 
-static bool onednn_multiplies(lz_dtype dtype) {
-    return widened(dtype) == LZ_FLOAT32;
-}
-
-static bool nothing_multiplies(lz_dtype dtype) {
-    (void)dtype;
-    return false;
-}
-
-static bool onednn_convolves(const convolution_spec *spec) {
-    return spec->batch && spec->groups && spec->inputs && spec->outputs && spec->source[0] && spec->source[1];
-}
-
 /* Without oneDNN, products stay in nests, where they fuse with what comes before and after. */
 static target describe(device *base) {
     const opencl_device *d = (opencl_device *)base;
@@ -42,8 +30,8 @@ static target describe(device *base) {
                     .l1_bytes = 32 << 10,
                     .l2_bytes = 1 << 20,
                     .has_float64 = d->hardware.traits.has_float64,
-                    .multiplies = d->library.engine ? onednn_multiplies : nothing_multiplies,
-                    .convolves = d->library.engine ? onednn_convolves : NULL};
+                    .tuning = &default_tuning,
+                    .products = d->library.engine ? opencl_products_with_onednn : opencl_products};
 }
 
 static size_t largest_allocation(device *base) {

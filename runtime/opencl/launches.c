@@ -29,10 +29,7 @@ static void schedule_launch(opencl_executable *e, launch *l) {
     const symbols *s = &e->plan->symbols;
     const call *c = l->call;
     int64_t *typical = ARENA_NEW(&e->arena, int64_t, c->parameter_count + 1);
-    for (int i = 0; i < c->parameter_count; i++)
-        typical[i] = is_constant(c->parameters[i]) ? constant_of(c->parameters[i])
-                                                   : larger(extent_hint(s, c->parameters[i]), LEAST_TYPICAL_SIZE);
-    strides_in_elements(c, typical);
+    for (int i = 0; i < c->parameter_count; i++) typical[i] = typical_size(s, e->plan->target.tuning, c->parameters[i]);
     int64_t copies = l->form.is_ragged ? extent_hint(s, l->step->axes[l->step->component_axis].size) : 1;
     l->schedule = schedule_nest(l->nest, typical, copies, &e->device->hardware.traits);
 }
@@ -43,13 +40,9 @@ static void prepare_launches(void *state) {
     e->launches = ARENA_NEW(&e->arena, launch, p->step_count);
     for (int index = 0; index < p->step_count; index++) {
         const step *s = &p->steps[index];
-        const call *c = s->calls;
+        const call *c = s->calls->fallback ? s->calls->fallback : s->calls;
         launch *l = &e->launches[index];
-        bool is_library_call = c->kind == CALL_PRODUCT || c->kind == CALL_CONVOLUTION;
-        *l = (launch){s, c,
-                      c->kind == CALL_NEST ? p->nests[c->nest]
-                      : is_library_call    ? library_nest(&e->arena, c)
-                                           : NULL};
+        *l = (launch){s, c, c->kind == CALL_NEST ? p->nests[c->nest] : NULL};
         l->form = (kernel_form){c->pointer_count, c->parameter_count, .is_ragged = s->component_axis != NO_AXIS,
                                 .is_guarded = e->has_checks && writes_input(p, l)};
         e->has_checks |= c->kind == CALL_CHECK;
@@ -57,9 +50,9 @@ static void prepare_launches(void *state) {
         if (l->nest) schedule_launch(e, l);
 
         /* A primitive has one shape, and cannot look at the fault. */
-        if (is_library_call && !l->form.is_ragged && !l->form.is_guarded)
-            l->library_parameters = ARENA_NEW(&e->arena, int64_t, c->parameter_count + 1);
-        if (index && l[-1].library_parameters && !l->form.is_guarded) l[-1].next = find_bias_step(p, index - 1);
+        if (s->calls->kind != CALL_PRODUCT || l->form.is_ragged || l->form.is_guarded) continue;
+        l->product = s->calls;
+        l->library_parameters = ARENA_NEW(&e->arena, int64_t, l->product->parameter_count + 1);
     }
 }
 

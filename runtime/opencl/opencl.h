@@ -22,13 +22,7 @@ typedef struct opencl_device {
     kernel_store kernels;
 } opencl_device;
 
-/* A product's next step may add a row to its result, which oneDNN can do as a post-op. */
-typedef struct bias_step {
-    bool is_fusable;
-    address bias, result;
-} bias_step;
-
-/* One step. A product or a convolution has a nest too, which runs whenever oneDNN does not. */
+/* One step. For a product, `call` is its fallback, which runs whenever oneDNN does not. */
 typedef struct launch {
     const step *step;
     const call *call;
@@ -37,15 +31,15 @@ typedef struct launch {
     kernel_form form;
     device_kernel *kernels[2][2]; /* by is_wide and stage, each made when first needed */
 
-    bias_step next;
+    const call *product; /* NULL if oneDNN is not asked */
     interop_call library;
-    int64_t *library_parameters; /* for which it was last made or refused; NULL if oneDNN is not asked */
-    bool library_was_asked, library_adds_bias;
+    int64_t *library_parameters; /* for which it was last made or refused */
+    bool library_was_asked;
 
     /* The run under way. */
     int64_t first_record, record_count, groups;
     int passes;
-    bool uses_library, is_absorbed;
+    bool uses_library;
 } launch;
 
 typedef struct opencl_executable {
@@ -79,15 +73,14 @@ void release_unbuilt_kernels(opencl_executable *e);
 
 /* ---- library_calls.c ---- */
 
-/* The nest that does what a product or convolution call does. It has the call's pointers, and the call's parameters
- * once strides_in_elements has been through them. The arena's failure must have an escape. */
-const nest *library_nest(arena *a, const call *c);
-void strides_in_elements(const call *c, int64_t *parameters);
+/* A product's pointers are its factors, its bias if it has one, and its result. */
+static inline onednn_role role_of_pointer(const call *product, int pointer) {
+    if (pointer == product->pointer_count - 1) return ONEDNN_RESULT;
+    return pointer == 0 ? ONEDNN_SOURCE : pointer == 1 ? ONEDNN_WEIGHTS : ONEDNN_BIAS;
+}
 
-bias_step find_bias_step(const plan *p, int product_step);
-
-/* Whether oneDNN has a primitive for these parameters, which is then in `l->library`. */
-bool prepare_library_call(opencl_device *d, launch *l, const int64_t *parameters);
+/* Whether oneDNN has a primitive for the launch's product at these sizes, which is then in `l->library`. */
+bool prepare_library_call(opencl_device *d, launch *l, const symbols *s, const binding *atoms);
 
 /* ---- run.c ---- */
 

@@ -11,11 +11,10 @@ enum { IDLE_SHARE = 8, BUFFERS_OF_ANY_RUN = 3 };
 #define MOST_QUEUED_WORK 2e9 /* what is queued cannot be stopped */
 
 typedef struct opencl_workspace {
-    binding *bindings;
-    int64_t *derived; /* the values of derived ragged atoms */
-    int64_t *table;   /* the scalars, and then every launch's records */
+    plan_bindings bindings;
+    int64_t *table; /* the scalars, and then every launch's records */
     cl_mem *regions;
-    int binding_capacity, derived_capacity, table_capacity, region_capacity;
+    int table_capacity, region_capacity;
     buffer_pool pool;
     buffer **taken; /* by the run under way */
     int taken_count, taken_capacity;
@@ -52,33 +51,26 @@ void opencl_workspace_destroy(workspace *opaque, counters *counts) {
     if (!w) return;
     buffer_pool_drain(&w->pool);
     memory_free(w->taken);
-    memory_free(w->bindings);
-    memory_free(w->derived);
+    plan_bindings_free(&w->bindings);
     memory_free(w->table);
     memory_free(w->regions);
     memory_free(w);
 }
 
 static int64_t evaluate(const run *r, extent e, int64_t component) {
-    return extent_evaluate(&r->plan->symbols, r->space->bindings, e, component);
+    return extent_evaluate(&r->plan->symbols, r->space->bindings.atoms, e, component);
 }
 
 static int64_t largest(const run *r, extent e) {
-    return is_constant(e) ? constant_of(e) : extent_largest(&r->plan->symbols, r->space->bindings, e);
+    return is_constant(e) ? constant_of(e) : extent_largest(&r->plan->symbols, r->space->bindings.atoms, e);
 }
 
 static bool bind(run *r) {
-    const symbols *s = &r->plan->symbols;
-    const run_arguments *a = r->arguments;
     opencl_workspace *w = r->space;
-    if (!RESERVE(w->bindings, w->binding_capacity, s->atom_count) ||
+    if (!plan_bind(&w->bindings, r->plan, r->arguments->atoms, r->arguments->atom_count) ||
         !RESERVE(w->regions, w->region_capacity, r->plan->region_count) ||
         !RESERVE(w->taken, w->taken_capacity, r->plan->region_count + BUFFERS_OF_ANY_RUN))
         return fail_memory(r->failure);
-    for (int i = 0; i < s->atom_count; i++) w->bindings[i] = i < a->atom_count ? a->atoms[i] : (binding){0};
-    int words = (int)smaller(symbols_table_words(s, w->bindings) + 1, INT32_MAX);
-    if (!RESERVE(w->derived, w->derived_capacity, words)) return fail_memory(r->failure);
-    symbols_derive(s, w->bindings, w->derived);
     return true;
 }
 
@@ -124,7 +116,6 @@ static bool add_record(run *r, launch *l, int64_t component) {
     record[0] = l->groups;
     for (int i = 0; i < c->pointer_count; i++) record[1 + i] = evaluate(r, c->pointers[i].offset, component);
     for (int i = 0; i < c->parameter_count; i++) parameters[i] = evaluate(r, c->parameters[i], component);
-    strides_in_elements(c, parameters);
     int64_t groups = count_groups(l, parameters);
     l->groups += groups;
     l->record_count += groups > 0;
@@ -148,9 +139,10 @@ static bool add_records(run *r, launch *l) {
     l->first_record = r->table_words;
     l->record_count = l->groups = 0;
     l->passes = 1;
-    l->form.is_wide = l->uses_library = l->is_absorbed = false;
+    l->form.is_wide = l->uses_library = false;
     for (int64_t component = 0, count = axis ? evaluate(r, axis->size, 0) : 1; component < count; component++) {
-        if (axis) r->space->bindings[axis->start].value = component, r->space->bindings[axis->length].value = 1;
+        if (axis)
+            r->space->bindings.atoms[axis->start].value = component, r->space->bindings.atoms[axis->length].value = 1;
         if (!add_record(r, l, component)) return false;
     }
     l->form.is_wide |= l->groups > INT32_MAX;
@@ -164,9 +156,8 @@ static bool add_records(run *r, launch *l) {
     if (l->call->kind == CALL_FOREIGN)
         r->staging_bytes =
             (size_t)larger((int64_t)r->staging_bytes, (int64_t)staging_offset(r, l->call, l->call->pointer_count));
-    if (!l->groups || !l->library_parameters) return true;
-    l->uses_library =
-        prepare_library_call(r->device, l, r->space->table + l->first_record + 1 + l->call->pointer_count);
+    if (!l->groups || !l->product) return true;
+    l->uses_library = prepare_library_call(r->device, l, &r->plan->symbols, r->space->bindings.atoms);
     r->temporary_bytes =
         (size_t)larger((int64_t)r->temporary_bytes, (int64_t)onednn_bytes(&l->library.primitive, ONEDNN_SCRATCH));
     return true;
@@ -212,11 +203,8 @@ static interop_place place_of(const run *r, address a) {
 
 static bool bind_library_call(run *r, launch *l) {
     interop_place places[ONEDNN_ROLES] = {[ONEDNN_SCRATCH] = {r->temporary}};
-    for (int role = ONEDNN_SOURCE; role <= ONEDNN_RESULT; role++) places[role] = place_of(r, l->call->pointers[role]);
-    if (l->library_adds_bias) {
-        places[ONEDNN_BIAS] = place_of(r, l->next.bias);
-        places[ONEDNN_RESULT] = place_of(r, l->next.result);
-    }
+    for (int i = 0; i < l->product->pointer_count; i++)
+        places[role_of_pointer(l->product, i)] = place_of(r, l->product->pointers[i]);
     for (int role = 0; role < ONEDNN_ROLES; role++)
         if (places[role].offset % r->device->hardware.alignment) return false;
     return interop_bind(&l->library, places);
@@ -226,10 +214,9 @@ static bool get_code(run *r) {
     bool has_all = true, lacks_code = false;
     for (launch *l = r->executable->launches; has_all && l < r->executable->launches + r->plan->step_count; l++) {
         l->uses_library = l->uses_library && bind_library_call(r, l);
-        if (l->uses_library && l->library_adds_bias) l[1].is_absorbed = true;
         device_kernel **kernels = l->kernels[l->form.is_wide];
         if (l->call->kind == CALL_FOREIGN) continue;
-        if (!l->groups || l->uses_library || l->is_absorbed || (kernels[0] && kernels[stage_count(l) - 1])) continue;
+        if (!l->groups || l->uses_library || (kernels[0] && kernels[stage_count(l) - 1])) continue;
         has_all = acquire_kernels(r->device, l, r->failure);
         lacks_code = true;
     }
@@ -316,7 +303,6 @@ static bool enqueue_launch(run *r, const launch *l) {
     counters *counts = r->arguments->counts;
     counts->bytes_written += largest(r, l->step->bytes_written);
     counts->in_place_writes += l->step->in_place_writes;
-    if (l->is_absorbed) return true;
     counts->kernels++;
     if (!l->groups) return true;
     if (l->call->kind == CALL_FOREIGN) return run_on_host(r, l);
@@ -340,18 +326,14 @@ static bool wait_for_queue(const run *r) {
     return opencl_check(cl.Finish(r->device->hardware.queue), "run a plan", r->failure);
 }
 
-/* A launch that absorbs the next one also does that one's writes. */
-static bool may_enqueue(run *r, int index) {
-    const launch *l = &r->executable->launches[index];
-    if (l->is_absorbed || !r->progress.can_stop) return true;
+static bool may_enqueue(run *r, const step *s) {
+    if (!r->progress.can_stop) return true;
     if (r->queued_work > MOST_QUEUED_WORK) {
         if (!wait_for_queue(r)) return false;
         r->queued_work = 0;
     }
-    r->queued_work += step_work(r->plan, r->space->bindings, l->step);
-    bool absorbs = index + 1 < r->plan->step_count && l[1].is_absorbed;
-    return progress_allows(&r->progress, l->step, r->failure) &&
-           (!absorbs || progress_allows(&r->progress, l[1].step, r->failure));
+    r->queued_work += step_total(r->plan, s, s->work, r->space->bindings.atoms);
+    return progress_allows(&r->progress, s, r->failure);
 }
 
 static bool enqueue_steps(run *r, device_fault *found) {
@@ -362,7 +344,7 @@ static bool enqueue_steps(run *r, device_fault *found) {
         !enqueue_write(r, r->fault, &none, has_checks ? sizeof none : 0))
         return false;
     for (int i = 0; i < r->plan->step_count && !r->foreign_fault.foreign; i++) {
-        if (!may_enqueue(r, i)) return false;
+        if (!may_enqueue(r, &r->plan->steps[i])) return false;
         int64_t start = times ? nanoseconds() : 0;
         if (!enqueue_launch(r, &r->executable->launches[i]) || (times && !wait_for_queue(r))) return false;
         if (times) times[i] = nanoseconds() - start;
@@ -376,9 +358,9 @@ run_result opencl_run(executable *opaque, workspace *w, const run_arguments *a, 
     opencl_executable *e = (opencl_executable *)opaque;
     run r = {e, e->device, e->plan, (opencl_workspace *)w, a, f};
     if (!bind(&r)) return RUN_FAILED;
-    if (!symbols_guards_hold(&e->plan->symbols, r.space->bindings)) return RUN_UNFIT;
+    if (!symbols_guards_hold(&e->plan->symbols, r.space->bindings.atoms)) return RUN_UNFIT;
     watch_begin(a->watch); /* even a short run waits for the device */
-    r.progress = progress_start(&e->device->base, e->plan, r.space->bindings, a);
+    r.progress = progress_start(&e->device->base, e->plan, r.space->bindings.atoms, a);
     if (!device_lock(e->device, f)) return RUN_FAILED;
 
     device_fault found = {0};

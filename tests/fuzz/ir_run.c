@@ -84,7 +84,7 @@ static bool run(const graph *lowered, const graph *g, const target *t, device_me
                 device_memory **outputs) {
     device *cpu = cpu_device();
     failure f = {0};
-    plan *p = lower(lowered, t, NULL, &f);
+    plan *p = lower(lowered, t, (lowering_options){.verifies = true}, &f);
     REQUIRE(p || f.status == LZ_ERROR_LIMIT, "%s\n", f.message);
     if (!p) return false;
     number scalars[MOST_NODES];

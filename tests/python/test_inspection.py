@@ -15,7 +15,17 @@ import pytest
 F = lz.nn.functional
 REASONS = dict(
     re.findall(r'X\((\w+), "[^"]+", "(.+)"\)', (Path(__file__).parents[2] / "support/reasons.h").read_text())
-)
+) | {
+    "PRODUCT_SMALL": "it is too small or thin to repay a library call, so it is inlined",
+    "PRODUCT_INTEGER": "no library multiplies integers exactly, so it is inlined",
+    "PRODUCT_BLAS_DTYPE": "oneDNN lacks the dtype, so it goes to BLAS",
+    "PRODUCT_BLAS_SHAPE": "its blocks are small or vary in shape, so it goes to BLAS",
+    "PRODUCT_ONEDNN": "it is large, so it goes to oneDNN",
+    "PRODUCT_PACKED": "one factor repays a packed copy, so it goes to oneDNN with that",
+    "PRODUCT_CONVOLUTION": "it slides a window, so it goes to oneDNN's convolution",
+    "PRODUCT_DEVICE": "it runs on the device's own product kernel",
+}
+PASSES = re.findall(r'^    \{"(\w+)",', (Path(__file__).parents[2] / "lowering/lower.c").read_text(), re.MULTILINE)
 
 
 def explain(function, *shapes, dtype=lz.float32):
@@ -167,8 +177,10 @@ def test_labels_name_nodes_syncs_and_index_errors():
 def test_lazuli_dump_writes_every_stage(tmp_path):
     in_a_new_process("lz.tensor([1.0, 4]).sqrt().tolist()", LAZULI_DUMP=str(tmp_path / "dumps"))
     files = {path.name.split("-", 3)[3]: path for path in (tmp_path / "dumps").iterdir()}
-    assert set(files) == {"traced.lz", "simplify.lz", "prepare.lz", "plan.txt", "explain.txt", "plan.dot", "kernels.c"}
-    for stage in ("traced.lz", "simplify.lz", "prepare.lz"):
+    in_order = [path.name.split("-", 3)[3].partition(".")[0] for path in sorted(files.values())]
+    assert len(PASSES) == 17 and in_order == ["target", "traced", *PASSES, "plan", "explain", "plan", "kernels"]
+    assert {"plan.txt", "explain.txt", "plan.dot", "kernels.c"} <= set(files)
+    for stage in ("traced.lz", "simplify.lz", "reductions.lz", "products.lz"):
         assert lz.load_program(files[stage])(lz.tensor([9.0, 16])).tolist() == [3, 4]
     assert "LAZULI_DUMP: cannot write" in in_a_new_process("lz.ones(1).item()", LAZULI_DUMP=str(files["plan.txt"]))
 

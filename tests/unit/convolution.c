@@ -1,6 +1,4 @@
-#include "kernels/library/convolution.h"
-#include "support/memory.h"
-#include "support/numbers.h"
+#include "kernels/products/product.h"
 
 #include <stdarg.h>
 
@@ -29,6 +27,12 @@ static float expected(const convolution_spec *s, const float *source, const floa
     return sum;
 }
 
+static const target cpu = {.tuning = &default_tuning, .products = cpu_products};
+
+static product_spec spec_of(convolution_spec s) {
+    return (product_spec){LZ_FLOAT32, .is_convolution = true, .convolution = s};
+}
+
 static void check(convolution_spec s) {
     for (int i = 0; i < 2; i++)
         s.result[i] = (s.source[i] + 2 * s.padding[i] - (s.window[i] - 1) * s.dilation[i] - 1) / s.stride[i] + 1;
@@ -36,16 +40,18 @@ static void check(convolution_spec s) {
     float *source = samples(s.batch * s.groups * s.inputs * s.source[0] * s.source[1], 1), *result = samples(count, 2);
     float *weights = samples(s.groups * s.outputs * s.inputs * s.window[0] * s.window[1], 3);
     failure f = {0};
-    assert_true(convolution_is_fast(&s));
-    convolution *c = convolution_create(&s, &f);
+    product_spec spec = spec_of(s);
+    product_kernel k;
+    product_kernel_prepare(&k, &spec, choose_product(&spec, &cpu, AS_CALL), &cpu, &f);
     assert_string_equal(f.message, "");
-    void *scratch = memory_aligned(convolution_scratch_bytes(c));
-    void *packed = convolution_packed_bytes(c) ? memory_aligned(convolution_packed_bytes(c)) : NULL;
-    assert_true(!packed || convolution_pack(c, weights, packed, scratch, &f));
-    assert_true(convolution_run(c, source, packed ? packed : weights, result, scratch, &f));
+    void *scratch = memory_aligned(k.scratch_bytes);
+    void *packed = k.packed_bytes ? memory_aligned(k.packed_bytes) : NULL;
+    assert_true(!packed || k.offer.implementation->pack(&k, NULL, weights, packed, 0, scratch));
+    product_operands operands = {.a = source, .b = packed ? packed : weights, .c = result, .scratch = scratch};
+    assert_true(k.offer.implementation->run(&k, NULL, &operands));
     memory_free(packed);
     for (int64_t at = 0; at < count; at++) assert_true(result[at] == expected(&s, source, weights, at));
-    convolution_destroy(c);
+    product_kernel_release(&k);
     memory_free(source), memory_free(weights), memory_free(result), memory_free(scratch);
 }
 
@@ -67,10 +73,8 @@ static void refuses_what_onednn_cannot_take(void **state) {
     (void)state;
     convolution_spec empty = {0, 1, 3, 4, {5, 5}, {1, 1}, {5, 5}, {1, 1}, {1, 1}, {0, 0}};
     convolution_spec huge = {1, 1, 3, 4, {1 << 16, 1 << 16}, {1, 1}, {1 << 16, 1 << 16}, {1, 1}, {1, 1}, {0, 0}};
-    assert_false(convolution_is_fast(&empty) || convolution_is_fast(&huge));
-    failure f = {0};
-    assert_null(convolution_create(&huge, &f));
-    assert_int_equal(f.status, LZ_ERROR_LIMIT);
+    product_spec specs[] = {spec_of(empty), spec_of(huge)};
+    for (int i = 0; i < COUNT_OF(specs); i++) assert_null(choose_product(&specs[i], &cpu, AS_CALL).explanation);
 }
 
 int main(void) {

@@ -1,4 +1,4 @@
-#include "kernels/library/gemm.h"
+#include "kernels/products/product.h"
 #include "support/dtype.h"
 #include "support/memory.h"
 #include "support/numbers.h"
@@ -55,23 +55,26 @@ static mapping map_matrix(lz_dtype dtype, int64_t rows, int64_t columns, int64_t
 }
 
 /* Runs `s`, whose n is all the columns, a panel at a time, and counts the wrong elements. */
-static int errors_of(const gemm *g, const gemm_spec *spec, gemm_shape s) {
+static int errors_of(const product_kernel *g, gemm_shape s) {
+    const product_spec *spec = &g->spec;
+    const product_implementation *way = g->offer.implementation;
     lz_dtype dtype = spec->dtype, wide = widened(dtype);
     mapping a = map_matrix(dtype, s.m, s.k, s.a_row, s.a_column, 1),
             b = map_matrix(dtype, s.k, s.n, s.b_row, s.b_column, 3);
     mapping c = map_matrix(wide, s.m, s.n, s.c_row, 1, 0);
     failure f = {0};
-    gemm_worker *w = gemm_worker_create(g, &f);
-    void *scratch = memory_aligned(gemm_scratch_bytes(g)), *packed = memory_aligned(gemm_packed_bytes(g));
-    bool packs = gemm_route(g) == REASON_PRODUCT_PACKED;
+    void *w = way->create_worker ? way->create_worker(g, &f) : NULL;
+    void *scratch = memory_aligned(g->scratch_bytes), *packed = memory_aligned(g->packed_bytes);
+    bool packs = g->packed_bytes;
     int errors = 0;
-    int64_t width = spec->varies ? s.n : spec->shape.n;
+    int64_t width = spec->columns_vary ? s.n : spec->shape.n;
     for (int64_t first = 0, panel = 0; first < s.n; first += width, panel++) {
         gemm_shape block = s;
         block.n = smaller(width, s.n - first);
-        errors += packs && !gemm_pack(w, b.data, packed, panel, scratch);
-        errors += !gemm_run(w, &block, a.data, packs ? packed : b.data + first * s.b_column * dtype_bytes(dtype), panel,
-                            c.data + first * dtype_bytes(wide), scratch);
+        errors += packs && !way->pack(g, w, b.data, packed, panel, scratch);
+        const void *factor = packs ? packed : b.data + first * s.b_column * dtype_bytes(dtype);
+        errors += !way->run(
+            g, w, &(product_operands){block, a.data, factor, c.data + first * dtype_bytes(wide), panel, scratch});
     }
     for (int64_t i = 0; i < s.m; i++) {
         for (int64_t j = (s.n - 1) % 5; j >= 0 && j < s.n; j += 5) {
@@ -86,7 +89,7 @@ static int errors_of(const gemm *g, const gemm_spec *spec, gemm_shape s) {
         for (int64_t j = 0; j < s.n; j++) errors += isnan(get(wide, c.data, i * s.c_row + j, 0)) != 0;
         errors += s.n > 0 && s.c_row > s.n && get(wide, c.data, i * s.c_row + s.n, 0) != 0;
     }
-    gemm_worker_destroy(w);
+    if (w) way->destroy_worker(w);
     memory_free(scratch), memory_free(packed);
     munmap(a.data, a.bytes), munmap(b.data, b.bytes), munmap(c.data, c.bytes);
     return errors;
@@ -103,19 +106,35 @@ static gemm_shape shape_of(int64_t m, int64_t k, int64_t n, int layout) {
     return s;
 }
 
-static gemm *create(const gemm_spec *spec) {
+static const target cpu = {.tuning = &default_tuning, .products = cpu_products};
+
+static bool prepare(product_kernel *g, const product_spec *spec, failure *f) {
+    return product_kernel_prepare(g, spec, choose_product(spec, &cpu, AS_CALL), &cpu, f);
+}
+
+static product_kernel *create(const product_spec *spec) {
     failure f = {0};
-    gemm *g = gemm_create(spec, &f);
+    product_kernel *g = test_malloc(sizeof *g);
+    prepare(g, spec, &f);
     assert_string_equal(f.message, "");
     return g;
 }
 
-static reason check_fixed(lz_dtype dtype, gemm_shape s, bool may_pack) {
-    gemm_spec spec = {dtype, s, .total_n = s.n, .may_pack = may_pack};
-    gemm *g = create(&spec);
-    assert_int_equal(errors_of(g, &spec, s), 0);
-    reason route = gemm_route(g);
-    gemm_destroy(g);
+static void destroy(product_kernel *g) {
+    product_kernel_release(g);
+    test_free(g);
+}
+
+static const char *route_of(const product_kernel *g) {
+    return g->packed_bytes ? "packed" : g->offer.implementation->name;
+}
+
+static const char *check_fixed(lz_dtype dtype, gemm_shape s, bool is_weight) {
+    product_spec spec = {dtype, s, .total_n = s.n, .b_is_shared = is_weight, .b_is_constant = is_weight};
+    product_kernel *g = create(&spec);
+    assert_int_equal(errors_of(g, s), 0);
+    const char *route = route_of(g);
+    destroy(g);
     return route;
 }
 
@@ -124,52 +143,53 @@ static void every_dtype_layout_and_edge(void **state) {
     const lz_dtype dtypes[] = {LZ_FLOAT32, LZ_FLOAT64, LZ_COMPLEX64, LZ_COMPLEX128, LZ_BFLOAT16};
     const int sizes[] = {0, 1, 5, 67};
     for (int d = 0; d < COUNT_OF(dtypes); d++) {
-        gemm_spec spec = {dtypes[d], shape_of(8, 8, 8, 0), .total_n = 8, .varies = true};
-        gemm *g = create(&spec);
+        product_spec spec = {dtypes[d],           shape_of(8, 8, 8, 0), .total_n = 8,
+                             .rows_vary = true,   .columns_vary = true, .depth_varies = true,
+                             .strides_vary = true};
+        product_kernel *g = create(&spec);
         for (int i = 0; i < 256; i++)
-            assert_int_equal(errors_of(g, &spec, shape_of(sizes[i & 3], sizes[i >> 2 & 3], sizes[i >> 4 & 3], i >> 6)),
-                             0);
-        for (int layout = 0; layout < 4; layout++)
-            assert_int_equal(errors_of(g, &spec, shape_of(203, 33, 190, layout)), 0);
-        gemm_destroy(g);
+            assert_int_equal(errors_of(g, shape_of(sizes[i & 3], sizes[i >> 2 & 3], sizes[i >> 4 & 3], i >> 6)), 0);
+        for (int layout = 0; layout < 4; layout++) assert_int_equal(errors_of(g, shape_of(203, 33, 190, layout)), 0);
+        destroy(g);
     }
 }
 
 static void routes_go_by_size(void **state) {
     (void)state;
     for (int layout = 0; layout < 4; layout++) {
-        assert_int_equal(check_fixed(LZ_FLOAT32, shape_of(37, 32, 37, layout), true), REASON_PRODUCT_BLAS_SHAPE);
-        assert_int_equal(check_fixed(LZ_FLOAT32, shape_of(70, 130, 129, layout), false), REASON_PRODUCT_ONEDNN);
-        assert_int_equal(check_fixed(LZ_FLOAT32, shape_of(70, 130, 129, layout), true), REASON_PRODUCT_PACKED);
-        assert_int_equal(check_fixed(LZ_FLOAT32, shape_of(70, 0, 99, layout), true), REASON_PRODUCT_BLAS_SHAPE);
-        assert_int_equal(check_fixed(LZ_FLOAT64, shape_of(70, 130, 99, layout), true), REASON_PRODUCT_BLAS_DTYPE);
+        assert_string_equal(check_fixed(LZ_FLOAT32, shape_of(37, 32, 37, layout), true), "BLAS");
+        assert_string_equal(check_fixed(LZ_FLOAT32, shape_of(70, 130, 129, layout), false), "oneDNN");
+        assert_string_equal(check_fixed(LZ_FLOAT32, shape_of(70, 130, 129, layout), true), "packed");
+        assert_string_equal(check_fixed(LZ_FLOAT32, shape_of(70, 0, 99, layout), true), "BLAS");
+        assert_string_equal(check_fixed(LZ_FLOAT64, shape_of(70, 130, 99, layout), true), "BLAS");
         check_fixed(LZ_FLOAT32, shape_of(1, 700, 900, layout), true);
         check_fixed(LZ_FLOAT32, shape_of(800, 1, 700, layout), layout & 1);
         check_fixed(LZ_BFLOAT16, shape_of(9, 35, 70, layout), layout & 1);
     }
-    assert_true(gemm_supports(LZ_COMPLEX64));
-    assert_false(gemm_supports(LZ_INT32) || gemm_supports(LZ_FLOAT16));
+    assert_true(target_multiplies(&cpu, LZ_COMPLEX64));
+    assert_false(target_multiplies(&cpu, LZ_INT32) || target_multiplies(&cpu, LZ_FLOAT16));
 }
 
 static void any_rows_share_one_packed_copy(void **state) {
     (void)state;
     for (int packs = 0; packs < 2; packs++) {
         gemm_shape whole = shape_of(96, 70, 513, 2);
-        gemm_spec spec = {LZ_FLOAT32, whole, .total_n = whole.n, .rows_vary = true, .may_pack = packs};
+        product_spec spec = {
+            LZ_FLOAT32, whole, .total_n = whole.n, .rows_vary = true, .b_is_shared = packs, .b_is_constant = packs};
         spec.shape.n = 256;
-        gemm *g = create(&spec);
-        assert_int_equal(gemm_route(g), packs ? REASON_PRODUCT_PACKED : REASON_PRODUCT_ONEDNN);
-        for (whole.m = 0; whole.m < 220; whole.m += 1 + whole.m / 6) assert_int_equal(errors_of(g, &spec, whole), 0);
+        product_kernel *g = create(&spec);
+        assert_string_equal(route_of(g), packs ? "packed" : "oneDNN");
+        for (whole.m = 0; whole.m < 220; whole.m += 1 + whole.m / 6) assert_int_equal(errors_of(g, whole), 0);
 
         spec.rows_vary = false, spec.shape.m = 40, spec.last_m = whole.m = 7;
-        gemm *fixed = create(&spec);
-        assert_int_equal(errors_of(fixed, &spec, whole), 0);
-        assert_int_equal(gemm_packed_key(fixed), gemm_packed_key(g));
-        assert_int_equal(gemm_packed_bytes(fixed), gemm_packed_bytes(g));
+        product_kernel *fixed = create(&spec);
+        assert_int_equal(errors_of(fixed, whole), 0);
+        assert_int_equal(fixed->packed_key, g->packed_key);
+        assert_int_equal(fixed->packed_bytes, g->packed_bytes);
         spec.shape.b_row = whole.n, spec.shape.b_column = 1;
-        gemm *transposed = create(&spec);
-        assert_int_not_equal(gemm_packed_key(transposed), gemm_packed_key(g));
-        gemm_destroy(g), gemm_destroy(fixed), gemm_destroy(transposed);
+        product_kernel *transposed = create(&spec);
+        assert_int_equal(transposed->packed_key != g->packed_key, packs);
+        destroy(g), destroy(fixed), destroy(transposed);
     }
 }
 
@@ -177,25 +197,25 @@ static void a_crowded_factor_is_packed_by_each_call(void **state) {
     (void)state;
     gemm_shape whole = shape_of(64, 512, 200, 0);
     whole.b_row = 1024;
-    gemm_spec spec = {LZ_FLOAT32, whole, .total_n = whole.n, .rows_vary = true};
+    product_spec spec = {LZ_FLOAT32, whole, .total_n = whole.n, .rows_vary = true};
     spec.shape.n = 128;
-    gemm *g = create(&spec);
-    assert_int_equal(gemm_packed_bytes(g), 0);
-    assert_true(gemm_scratch_bytes(g) >= sizeof(float) * 512 * 128);
-    for (whole.m = 1; whole.m < 100; whole.m += 35) assert_int_equal(errors_of(g, &spec, whole), 0);
-    gemm_destroy(g);
+    product_kernel *g = create(&spec);
+    assert_int_equal(g->packed_bytes, 0);
+    assert_true(g->scratch_bytes >= sizeof(float) * 512 * 128);
+    for (whole.m = 1; whole.m < 100; whole.m += 35) assert_int_equal(errors_of(g, whole), 0);
+    destroy(g);
 }
 
 static void threads_share_a_product(void **state) {
     (void)state;
     int threads = omp_get_max_threads(), errors = 0;
-    gemm_spec spec = {LZ_FLOAT32, shape_of(64, 100, 128, 2), .total_n = 128};
-    gemm *g = create(&spec);
+    product_spec spec = {LZ_FLOAT32, shape_of(64, 100, 128, 2), .total_n = 128};
+    product_kernel *g = create(&spec);
 #pragma omp parallel for num_threads(2) reduction(+ : errors)
-    for (int i = 0; i < 16; i++) errors += errors_of(g, &spec, spec.shape);
-    assert_int_equal(errors + errors_of(g, &spec, spec.shape), 0);
+    for (int i = 0; i < 16; i++) errors += errors_of(g, spec.shape);
+    assert_int_equal(errors + errors_of(g, spec.shape), 0);
     assert_int_equal(omp_get_max_threads(), threads);
-    gemm_destroy(g);
+    destroy(g);
 }
 
 static void strides_past_32_bits(void **state) {
@@ -208,15 +228,42 @@ static void strides_past_32_bits(void **state) {
 
 static void allocation_failures_are_reported(void **state) {
     (void)state;
-    gemm_spec spec = {LZ_FLOAT32, shape_of(70, 130, 99, 0), .total_n = 99, .may_pack = true};
+    product_spec spec = {LZ_FLOAT32, shape_of(70, 130, 129, 0), .total_n = 129, .b_is_shared = true,
+                         .b_is_constant = true};
     failure f = {0};
     memory_fail_at(memory_allocation_count() + 1);
-    assert_null(gemm_create(&spec, &f));
+    assert_false(prepare(&(product_kernel){0}, &spec, &f));
     assert_int_equal(f.status, LZ_ERROR_MEMORY);
-    gemm *g = create(&spec);
+    product_kernel *g = create(&spec);
     memory_fail_at(memory_allocation_count() + 1);
-    assert_null(gemm_worker_create(g, &f));
-    gemm_destroy(g);
+    assert_null(g->offer.implementation->create_worker(g, &f));
+    destroy(g);
+}
+
+static bool withdraws(product_kernel *k, failure *f) {
+    (void)k;
+    return (fail)(f, LZ_ERROR_UNSUPPORTED, "on second thoughts, no");
+}
+
+static product_offer for_nothing(const product_spec *spec, const target *t) {
+    (void)spec, (void)t;
+    return (product_offer){"it is free"};
+}
+
+static void a_withdrawn_offer_gives_way_to_the_next(void **state) {
+    (void)state;
+    const product_implementation fickle = {"fickle", .offer = for_nothing, .prepare = withdraws};
+    const product_implementation *ways[16] = {&fickle};
+    for (int i = 0; cpu_products[i]; i++) ways[i + 1] = cpu_products[i];
+    target t = {.tuning = &default_tuning, .products = ways};
+    product_spec spec = {LZ_FLOAT64, shape_of(20, 30, 40, 0), .total_n = 40};
+    product_offer offer = choose_product(&spec, &t, AS_CALL);
+    assert_ptr_equal(offer.implementation, &fickle);
+    product_kernel g;
+    assert_true(product_kernel_prepare(&g, &spec, offer, &t, &(failure){0}));
+    assert_string_equal(route_of(&g), "BLAS");
+    assert_int_equal(errors_of(&g, spec.shape), 0);
+    product_kernel_release(&g);
 }
 
 int main(void) {
@@ -224,7 +271,7 @@ int main(void) {
         cmocka_unit_test(every_dtype_layout_and_edge),      cmocka_unit_test(routes_go_by_size),
         cmocka_unit_test(any_rows_share_one_packed_copy),   cmocka_unit_test(a_crowded_factor_is_packed_by_each_call),
         cmocka_unit_test(threads_share_a_product),          cmocka_unit_test(strides_past_32_bits),
-        cmocka_unit_test(allocation_failures_are_reported),
+        cmocka_unit_test(allocation_failures_are_reported), cmocka_unit_test(a_withdrawn_offer_gives_way_to_the_next),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -81,8 +81,8 @@ TEST(a_stopped_sync_leaves_its_work_until_it_is_asked_for) {
     assert_floats(lz_sum_all(args[0]), TURNS);
 }
 
-static void interrupt_context(int number) {
-    (void)number;
+static void interrupt_context(int signal_number) {
+    (void)signal_number;
     lz_interrupt(context); /* NOLINT(bugprone-signal-handler,cert-sig30-c): it only sets an atomic flag */
 }
 
@@ -90,8 +90,8 @@ TEST(a_signal_handler_stops_one_sync) {
     signal(SIGUSR1, interrupt_context);
     const lz_foreign_op *send =
         lz_foreign_register(context, &(lz_foreign){"raise", "int32(int32)", (void (*)(void))raise});
-    lz_tensor number = lz_to(INDICES(SIGUSR1), LZ_INT32);
-    lz_tensor result = lz_add_scalar(lz_foreign_call(context, send, &number, 1), 2.5);
+    lz_tensor which = lz_to(INDICES(SIGUSR1), LZ_INT32);
+    lz_tensor result = lz_add_scalar(lz_foreign_call(context, send, &which, 1), 2.5);
     assert_error(lz_eval(result), LZ_ERROR_INTERRUPTED, "interrupted");
     assert_false(lz_clear_interrupt(context));
     signal(SIGUSR1, SIG_IGN);

@@ -1,5 +1,6 @@
 /* The passes, on graphs written as IR text, for a fixed imaginary CPU. */
 #include "ir/print.h"
+#include "kernels/opencl/products.h"
 #include "lowering/plan.h"
 #include "tests/unit/support/parsed.h"
 
@@ -7,22 +8,19 @@
 
 #include <cmocka.h>
 
-static bool multiplies(lz_dtype dtype) {
-    return kind_of(dtype) >= KIND_FLOAT && !is_half(dtype);
-}
-
-static bool convolves(const convolution_spec *spec) {
-    (void)spec;
-    return true;
-}
-
-static plan *lowered(const char *source) {
-    static const target cpu = {true, 2, 64, 48 << 10, 1 << 20, true, multiplies, convolves};
+static plan *lowered_for(const target *t, const char *source) {
     parsed in;
-    plan *p = parse(&in, source, strlen(source)) ? lower(&in.graph, &cpu, NULL, &in.failure) : NULL;
+    plan *p = parse(&in, source, strlen(source))
+                  ? lower(&in.graph, t, (lowering_options){.verifies = true}, &in.failure)
+                  : NULL;
     discard(&in);
     assert_string_equal(in.failure.message, "");
     return p;
+}
+
+static plan *lowered(const char *source) {
+    static const target cpu = {true, true, 2, 64, 48 << 10, 1 << 20, &default_tuning, cpu_products};
+    return lowered_for(&cpu, source);
 }
 
 static int64_t bytes_in(const plan *p, region_kind kind) {
@@ -161,7 +159,7 @@ static void a_shared_matrix_meets_all_components_as_one_run_of_rows(void **state
                       "output %y\n");
     assert_int_equal(p->step_count, 1);
     assert_int_equal(p->steps[0].component_axis, NO_AXIS);
-    assert_true(p->steps[0].calls[0].product.may_pack && p->steps[0].calls[0].product.rows_vary);
+    assert_true(p->steps[0].calls[0].product->offer.packs_b && p->steps[0].calls[0].product->spec.rows_vary);
     plan_destroy(p);
 }
 
@@ -176,8 +174,8 @@ static void a_sliding_window_is_a_convolution_with_its_padding(void **state) {
                       "%y: float32[2, 16, 15] = contract %windows[d0, d2, d3, d4], %w[d1, d3, d4] -> [d0, d1, d2]\n"
                       "output %y\n");
     assert_int_equal(p->step_count, 1);
-    const convolution_spec *spec = &p->steps[0].calls[0].convolution;
-    assert_int_equal(calls_of(p, CALL_CONVOLUTION), 1);
+    const convolution_spec *spec = &p->steps[0].calls[0].product->spec.convolution;
+    assert_int_equal(calls_of(p, CALL_PRODUCT), 1);
     assert_true(spec->padding[1] == 1 && spec->stride[1] == 2 && spec->source[1] == 30 && spec->outputs == 16);
     plan_destroy(p);
 }
@@ -194,7 +192,8 @@ static void an_image_between_convolutions_has_its_channels_last(void **state) {
                       "%z: float32[2, 16, 26] = contract %second[d0, d2, d3, d4], %w[d1, d3, d4] -> [d0, d1, d2]\n"
                       "output %z\n");
     assert_int_equal(p->step_count, 3);
-    const convolution_spec *first = &p->steps[0].calls[0].convolution, *second = &p->steps[2].calls[0].convolution;
+    const convolution_spec *first = &p->steps[0].calls[0].product->spec.convolution,
+                           *second = &p->steps[2].calls[0].product->spec.convolution;
     assert_true(!first->source_is_interleaved && first->result_is_interleaved);
     assert_true(second->source_is_interleaved && !second->result_is_interleaved);
     assert_int_equal(p->nests[p->steps[1].calls[0].nest]->loop_count, 1);
@@ -211,9 +210,27 @@ static void the_costliest_nest_prefetches_for_the_others(void **state) {
                       "%y: float32[4096, 512] = exp %shifted\n"
                       "output %y\n");
     assert_int_equal(p->nest_count, 2);
-    assert_true(p->nests[0]->accesses[0].streams && p->nests[0]->guest_count == 0);
-    assert_int_equal(p->nests[1]->guest_count, 1);
-    assert_int_equal(p->nests[1]->guest_rates[0], GUEST_ITERATIONS * sizeof(float));
+    assert_true(p->nests[0]->accesses[0].streams && p->nests[0]->prefetch_count == 0);
+    assert_int_equal(p->nests[1]->prefetch_count, 1);
+    assert_int_equal(p->nests[1]->prefetch_rates[0], PREFETCH_ITERATIONS * sizeof(float));
+    plan_destroy(p);
+}
+
+static void a_library_that_adds_a_bias_gets_it_and_a_nest_to_fall_back_on(void **state) {
+    (void)state;
+    static const target gpu = {false, false, 1, 64, 32 << 10, 1 << 20, &default_tuning, opencl_products_with_onednn};
+    plan *p = lowered_for(&gpu, "lazuli 1\n"
+                                "%x: float32[40, 48] = input\n"
+                                "%w: float32[96, 48] = input\n"
+                                "%b: float32[96] = input\n"
+                                "%h: float32[40, 96] = contract %x[d0, d2], %w[d1, d2] -> [d0, d1]\n"
+                                "%rows: float32[40, 96] = view %b[d1]\n"
+                                "%y: float32[40, 96] = add %rows, %h\n"
+                                "output %y\n");
+    const call *c = p->steps[0].calls;
+    assert_int_equal(p->step_count, 1);
+    assert_true(c->product->bias && c->pointer_count == 4 && c->fallback->pointer_count == 4);
+    assert_int_equal(p->regions[c->pointers[3].region].kind, REGION_OUTPUT);
     plan_destroy(p);
 }
 
@@ -229,6 +246,7 @@ int main(void) {
         cmocka_unit_test(a_sliding_window_is_a_convolution_with_its_padding),
         cmocka_unit_test(an_image_between_convolutions_has_its_channels_last),
         cmocka_unit_test(the_costliest_nest_prefetches_for_the_others),
+        cmocka_unit_test(a_library_that_adds_a_bias_gets_it_and_a_nest_to_fall_back_on),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

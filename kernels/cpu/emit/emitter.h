@@ -170,10 +170,10 @@ const char *spell_address(emitter *e, int id, copy c, int64_t elements);
 /* ---- prefetch.c ---- */
 
 void emit_prefetches(emitter *e, int id, copy c);
-void start_guests(emitter *e);
+void start_later_prefetches(emitter *e);
 
 /* For one pass through the innermost loop. */
-void prefetch_guests(emitter *e);
+void prefetch_for_later(emitter *e);
 
 /* ---- Reductions and scans (reduce.c) ---- */
 

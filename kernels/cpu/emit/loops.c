@@ -145,7 +145,7 @@ static void emit_ordered_loops(emitter *e) {
 }
 
 static void emit_body(emitter *e, int loop) {
-    if (loop + 1 == e->n->loop_count) prefetch_guests(e);
+    if (loop + 1 == e->n->loop_count) prefetch_for_later(e);
     emit_instructions(e, loop, false);
     if (loop + 1 < e->n->loop_count) {
         if (loop + 1 == e->n->parallel_count)
@@ -258,7 +258,7 @@ static void emit_whole(void *state) {
     for (int loop = 0; loop < n->parallel_count; loop++)
         if (!is_fixed(n->sizes[loop])) LINE(e, "if (p%d == 0) return;", n->sizes[loop].parameter);
     emit_pointers(e);
-    start_guests(e);
+    start_later_prefetches(e);
     emit_body(e, NO_LOOP);
     emit_line(e, "}");
 }

@@ -78,22 +78,22 @@ void emit_prefetches(emitter *e, int id, copy c) {
         LINE(e, "__builtin_prefetch(%s);", spell_address(e, id, c, distance + (at - start) / bytes));
 }
 
-void start_guests(emitter *e) {
-    for (int i = 0; i < e->n->guest_count; i++) LINE(e, "char *guest%d = pointers[%d];", i, e->n->pointer_count + i);
+void start_later_prefetches(emitter *e) {
+    for (int i = 0; i < e->n->prefetch_count; i++) LINE(e, "char *later%d = pointers[%d];", i, e->n->pointer_count + i);
 }
 
 /* They go only to the second cache, since the first is full of this block. */
-void prefetch_guests(emitter *e) {
+void prefetch_for_later(emitter *e) {
     int64_t iterations = 1;
     for (int loop = 0; loop < e->n->loop_count; loop++) {
         int lanes = loop == e->vector_loop ? e->plan.lanes : 1,
             last = lanes > 1 && e->last_lanes ? e->last_lanes : lanes;
         iterations *= (e->copies[loop] - 1) * lanes + last;
     }
-    for (int i = 0; i < e->n->guest_count; i++) {
-        int64_t bytes = divide_up(iterations * e->n->guest_rates[i], GUEST_ITERATIONS);
+    for (int i = 0; i < e->n->prefetch_count; i++) {
+        int64_t bytes = divide_up(iterations * e->n->prefetch_rates[i], PREFETCH_ITERATIONS);
         for (int64_t at = 0; at < bytes; at += CACHE_LINE)
-            LINE(e, "__builtin_prefetch(guest%d + %" PRId64 ", 0, 2);", i, at);
-        LINE(e, "guest%d += %" PRId64 ";", i, bytes);
+            LINE(e, "__builtin_prefetch(later%d + %" PRId64 ", 0, 2);", i, at);
+        LINE(e, "later%d += %" PRId64 ";", i, bytes);
     }
 }

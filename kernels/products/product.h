@@ -1,0 +1,137 @@
+/* The ways to run a matrix product or a convolution, and how one of them is chosen.
+ *
+ * Lowering describes a product in a product_spec and asks each of the target's implementations for an offer. The
+ * cheapest offer wins. It asks first about the whole product, which settles whether that is inlined as loops or becomes
+ * a call. For a call it asks again once fusion has fixed the blocks, and that answer is the one that runs.
+ *
+ * To add an implementation for the CPU, write NAME.c in this folder, define NAME_implementation in it, and add NAME to
+ * the list in meson.build. blas.c is the shortest example. */
+#ifndef KERNELS_PRODUCTS_PRODUCT_H
+#define KERNELS_PRODUCTS_PRODUCT_H
+
+#include "kernels/library/shapes.h"
+#include "kernels/target.h"
+#include "support/dtype.h"
+#include "support/memory.h"
+#include "support/numbers.h"
+#include "support/reasons.h"
+
+/* ---- Offers ---- */
+
+/* C = A B, whole or in one block. A size or stride that varies between calls has a typical value here. */
+typedef struct product_spec {
+    lz_dtype dtype; /* of A and B; C has widened(dtype) */
+    gemm_shape shape;
+    int64_t batch;            /* how many such products there are, each with a B of its own */
+    int64_t total_m, total_n; /* over all blocks. Blocks take shape.n columns each, a panel, and then the rest */
+    int64_t last_m;           /* the rows of the last block, if known and fewer than shape.m; else 0 */
+    bool rows_vary;           /* m may be anything, even more than shape.m */
+    bool columns_vary, depth_varies, strides_vary;
+    bool b_is_shared;   /* all blocks read one B, which is ready before they start, so it can be packed */
+    bool b_is_constant; /* B is an input that may well be the same on the next run, so a packed copy can be kept */
+
+    bool is_convolution; /* then B is the weights, and of `shape` only m, n and k mean anything */
+    convolution_spec convolution;
+} product_spec;
+
+static inline bool varies_beyond_rows(const product_spec *spec) {
+    return spec->columns_vary || spec->depth_varies || spec->strides_vary;
+}
+
+static inline double multiply_adds(const product_spec *spec) {
+    return (double)spec->shape.m * (double)spec->shape.n * (double)spec->shape.k;
+}
+
+/* What it costs, beyond the arithmetic, to read B as it lies rather than from a packed copy. */
+static inline double unpacked_cost(const product_spec *spec, const target *t) {
+    return t->tuning->unpacked_factor_cost * (double)spec->shape.n * (double)spec->shape.k;
+}
+
+typedef struct product_offer {
+    /* Why this way suits the product, for explanations: "it is large, so it goes to oneDNN". NULL declines. */
+    const char *explanation;
+    double cost;        /* of one call, in multiply-adds at the best speed */
+    bool packs_b;       /* it reads a packed copy, which needs `b_is_shared` */
+    bool blocks_itself; /* it blocks for the caches by itself, so it wants large blocks */
+    const struct product_implementation *implementation; /* filled in by choose_product */
+} product_offer;
+
+#define DECLINED ((product_offer){0})
+
+/* The cost of an offer that is right but slow. Lowering widens the factors rather than count on it. */
+#define LAST_RESORT 1e300
+
+/* ---- Running ---- */
+
+/* An offer that was taken, made ready. It is immutable then, so many threads may run it. */
+typedef struct product_kernel {
+    product_spec spec;
+    product_offer offer;
+    const tuning *tuning;
+    /* The rest start as zeros, and are for `prepare` to set. */
+    void *state;
+    size_t scratch_bytes; /* what each call needs */
+    size_t packed_bytes;  /* of B's packed copy, or 0 if B is read as it lies */
+    uint64_t packed_key;  /* kernels with equal keys can share a packed copy of one B */
+} product_kernel;
+
+/* One call. A convolution's is the whole of it, and may use every thread. Any other is one block, and must keep to the
+ * calling thread. */
+typedef struct product_operands {
+    gemm_shape shape; /* this call's own */
+    const void *a;
+    const void *b; /* the block's part of B, or all of the packed copy if there is one */
+    void *c;       /* to be overwritten, with zeros if k is 0 */
+    int64_t panel; /* which block of columns this is */
+    void *scratch; /* aligned to a cache line */
+} product_operands;
+
+/* Only `name`, `offer` and, on the CPU, `run` are needed. */
+typedef struct product_implementation {
+    const char *name;   /* as dumps and profiles show it */
+    const char *colour; /* of its boxes in pictures */
+    product_offer (*offer)(const product_spec *spec, const target *t);
+
+    bool inlines;    /* the product becomes a sum of products, in a nest with its neighbours; there is no call */
+    bool adds_bias;  /* it can add a row to its result, which saves a step */
+    bool may_refuse; /* it may yet refuse at run time, so the plan has a nest that does the same */
+
+    /* Does all that can fail. LZ_ERROR_UNSUPPORTED withdraws the offer, and the next cheapest is taken. */
+    bool (*prepare)(product_kernel *k, failure *f);
+    void (*release)(product_kernel *k);
+
+    /* What one thread needs for itself, made before a run. */
+    void *(*create_worker)(const product_kernel *k, failure *f);
+    void (*destroy_worker)(void *worker);
+
+    /* Packs one panel; `b` and `packed` are the whole of each. These two return false only if a library fails. */
+    bool (*pack)(const product_kernel *k, void *worker, const void *b, void *packed, int64_t panel, void *scratch);
+    bool (*run)(const product_kernel *k, void *worker, const product_operands *operands);
+
+    void (*count_call)(counters *counts);
+} product_implementation;
+
+/* ---- choose.c ---- */
+
+extern const product_implementation *const cpu_products[];
+
+typedef enum product_form { AS_CALL, AS_LOOPS } product_form;
+
+/* The cheapest offer to run it in this form, or DECLINED. Of equal ones, the first in the target's list wins. */
+product_offer choose_product(const product_spec *spec, const target *t, product_form form);
+
+/* Whether a call can multiply factors of this dtype at a good speed. */
+bool target_multiplies(const target *t, lz_dtype dtype);
+
+bool product_kernel_prepare(product_kernel *k, const product_spec *spec, product_offer offer, const target *t,
+                            failure *f);
+void product_kernel_release(product_kernel *k);
+
+/* Whether one kernel serves both. */
+bool products_are_alike(const product_spec *a, const product_spec *b);
+
+static inline int64_t panel_count(const product_spec *spec) {
+    return spec->is_convolution ? 1 : divide_up(spec->total_n, spec->shape.n);
+}
+
+#endif

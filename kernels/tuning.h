@@ -1,0 +1,160 @@
+/* Every number that steers a choice of speed when a graph is planned. None of them affects whether a result is right.
+ *
+ * Work is counted in lane operations: one cheap instruction on one element. Two cores do about a hundred in a
+ * nanosecond. A product's cost is counted in multiply-adds at the best speed, which take about as long. */
+#ifndef KERNELS_TUNING_H
+#define KERNELS_TUNING_H
+
+#include "support/text.h"
+
+/* X(type, name, value, unit, reason) */
+/* clang-format off */
+#define TUNING(X) \
+    /* ---- Sizes that are known only at run time ---- */ \
+    X(int64_t, least_typical_size, 32, "elements", "a size that is small now may well grow") \
+    X(int64_t, growth_before_replanning, 16, "times", "a plan's choices suit only sizes near its own") \
+    X(int64_t, least_outgrown_size, 128, "elements", "among smaller sizes a new plan gains too little") \
+    X(double, planning_work, 5e8, "lane operations", "making a plan, which is mostly the libraries' set-up") \
+    X(double, planning_work_a_node, 1.5e6, "lane operations", "lowering one node") \
+    X(double, compiling_work_a_nest, 5e9, "lane operations", "the C compiler's time for one nest") \
+    X(int64_t, least_settled_runs, 3, "runs", "sizes that came fewer times may never come again") \
+    \
+    /* ---- Compiling ---- */ \
+    X(double, work_worth_compiling, 2e7, "lane operations", "a smaller plan is compiled only once it runs again") \
+    X(double, work_outlasting_a_compile, 4e9, "lane operations", "machine code arrives before such a run ends") \
+    \
+    /* ---- Threads ---- */ \
+    X(double, serial_work, 3e5, "lane operations", "less does not repay waking another thread") \
+    X(int64_t, pieces_a_thread, 4, "pieces", "with so many, one more or less hardly matters") \
+    X(int64_t, balanced_blocks_a_thread, 8, "blocks", "with so many, threads even out by taking each other's") \
+    X(double, tolerated_imbalance, 1.06, "times an equal share", "other blocks would cost as much as they save") \
+    X(double, least_balance_gain, 0.04, "of an equal share", "a smaller gain does not repay a less aligned block") \
+    X(int64_t, least_balanced_granule, 8, "elements", "a finer block wastes lanes") \
+    \
+    /* ---- Memory ---- */ \
+    X(double, resident_share, 0.6, "of L2", "so much stays in the cache while other data goes by") \
+    X(int64_t, least_run_bytes, 256, "bytes", "shorter runs of adjacent elements waste cache lines and prefetches") \
+    X(int64_t, largest_padded_tile_bytes, 16 << 20, "bytes", "constant strides are not worth more scratch") \
+    X(int64_t, region_slack, 4, "times", "a small value in a far larger region keeps a large one out of it") \
+    \
+    /* ---- Reductions and scatters ---- */ \
+    X(int64_t, longest_unrolled_reduction, 4, "elements", "as pointwise ops it fuses with its consumers") \
+    X(double, least_split_volume, 1 << 16, "elements", "a shorter reduction does not repay a second thread") \
+    X(double, least_part_volume, 256, "elements", "a shorter part does not repay storing its result") \
+    X(int64_t, parts_a_thread, 16, "parts", "threads that finish early can take some") \
+    X(int64_t, part_granule, 64, "elements", "parts start on whole vectors and cache lines") \
+    X(int64_t, row_outputs_a_thread, 1024, "results", "with fewer of one row, a thread reads memory in short runs") \
+    X(int64_t, scatter_reuse, 8, "updates an element", "fewer do not repay a target for each thread") \
+    X(int64_t, long_row_vectors, 8, "vectors", "from here, one running sum would wait for its own latency") \
+    X(int64_t, interleaved_rows, 4, "rows", "so many rows at once hide most of that latency already") \
+    \
+    /* ---- Storing or recomputing ---- */ \
+    X(int, cheap_cost, 4, "operations and loads", "recomputing so little beats a store and a load") \
+    X(int, cheap_cost_without_memory, 12, "operations and loads", "the same where no load misses the cache") \
+    X(double, tiny_volume, 256, "elements", "such a tensor costs more in calls than in arithmetic") \
+    X(double, negligible_recomputation, 1.25, "times the volume", "such as the overlap at a stencil's edges") \
+    X(double, mild_recomputation, 4, "times the volume", "up to here, whatever is cheap is recomputed") \
+    X(double, heavy_recomputation, 64, "times the volume", "past this, even work without loads is stored") \
+    X(double, broadcast_ratio, 4, "times", "an operand so much smaller stays in cache, and is next to free") \
+    X(int, expansion_cost, 2, "operations", "so cheap an op on broadcasts is faster than loading its result") \
+    X(int64_t, longest_jammed_loop, 4, "iterations", "a kernel runs these together, and shares their common work") \
+    X(double, large_write_share, 0.125, "of a tensor", "around a smaller write, one pass over the whole is quicker") \
+    \
+    /* ---- The work of a stage ---- */ \
+    X(int, access_work, 3, "lane operations", "a load or store that moves in every loop") \
+    X(int, indirect_access_work, 12, "lane operations", "one whose index comes from data") \
+    X(int, scan_slowdown, 8, "times", "a running sum uses one lane") \
+    X(int, sort_slowdown, 64, "times", "a sort branches, and uses one lane") \
+    X(int, foreign_element_work, 16, "lane operations", "a guess at what a foreign op does with each element") \
+    \
+    /* ---- Fusing stages into steps ---- */ \
+    X(double, slice_share, 0.5, "of L2", "what one index of the shared axes touches must stay in cache") \
+    X(double, few_slices, 64, "slices", "more already cut a producer that is too large for the cache finely enough") \
+    X(double, minor_producer_share, 1.0 / 64, "of a step's work", "so small a stage is not worth a shared axis") \
+    X(double, minor_producer_serial_share, 0.125, "of serial_work", "and costs little as a step of its own") \
+    \
+    /* ---- Blocks ---- */ \
+    X(double, streaming_block_bytes, 1 << 17, "bytes", "with nothing to keep in cache, a block only repays its calls") \
+    X(double, tiled_block_share, 0.6, "of L1", "tiles stay there from one nest to the next") \
+    X(double, product_block_share, 2, "of L1", "a product gains more from longer calls than from that cache") \
+    X(double, streaming_tiles_share, 1.2, "of L2", "tiles may spill a little if that saves passes over a factor") \
+    X(double, minor_stage_share, 1.0 / 16, "of a step's work", "so small a stage has no say in the blocks") \
+    X(int64_t, column_run_factor, 8, "times least_run_bytes", "a sum down columns reads a run from many rows") \
+    X(double, little_reuse, 16, "iterations", "an access that more of them share is not what a nest waits for") \
+    X(int64_t, register_reuse, 32, "iterations", "so many that share an operand let a kernel block registers") \
+    X(int64_t, register_granule, 16, "rows", "kernels take rows in groups that divide this") \
+    X(double, whole_axis_slack, 1.25, "times a block", "an axis hardly longer than a block is not cut") \
+    X(double, block_slack, 1.5, "times", "a block may stray so far to cut evenly or to balance threads") \
+    X(double, power_of_two_rounding, 1.4, "times", "about the square root of two, which rounds to the nearest power") \
+    X(int64_t, transposed_block_vectors, 4, "vectors", "so many independent chains hide the latency of one") \
+    X(double, transposed_tiles_gain, 1.1, "times", "the estimate is too rough to trust a smaller gain") \
+    \
+    /* ---- The cost of a nest ---- */ \
+    X(double, nest_call_cost, 40, "vector instructions", "finding its pointers and calling it") \
+    X(double, broadcast_load_cost, 0.5, "vector instructions", "it often folds into another instruction") \
+    X(int64_t, longest_shuffled_stride, 4, "elements", "up to here, whole vectors are loaded and shuffled") \
+    X(double, shuffled_access_cost, 2, "vector instructions", "for each vector that such an access spans") \
+    X(double, transposed_access_cost, 8, "vector instructions", "a square that is transposed in registers") \
+    X(double, lane_load_cost, 2, "vector instructions", "gathering one lane") \
+    X(double, lane_store_cost, 3, "vector instructions", "scattering one lane") \
+    X(double, register_sharing, 8, "iterations", "registers let at most so many share one load") \
+    X(double, loop_tail_cost, 0.25, "vectors", "entering and leaving the vector loop") \
+    X(double, lane_fold_cost, 10, "vector instructions", "folding a vector's lanes into one result") \
+    \
+    /* ---- Prefetching ---- */ \
+    X(double, prefetching_share, 0.25, "of a step's work", "a shorter nest has no time to hide the others' loads") \
+    X(double, fastest_prefetch, 8, "bytes an iteration", "more would make the nest itself wait for memory") \
+    X(int64_t, largest_prefetch_bytes, 1 << 17, "bytes", "more would push this block out of the cache") \
+    \
+    /* ---- Products: their form ---- */ \
+    X(double, least_call_run, 16, "rows or columns", "fewer to a call are slower than a copy that joins them") \
+    X(double, least_repeated_run, 64, "columns or terms", "so many make a call worth repeating, to save a copy") \
+    X(double, least_rows_for_copy, 32, "rows", "they repay one copy of a small factor with adjacent columns") \
+    X(double, least_split_depth, 2048, "terms", "a shorter sum is not worth sharing out between threads") \
+    X(double, split_depth_a_column, 16, "terms", "with more columns, threads share those out instead") \
+    X(int64_t, least_vector_depth_a_thread, 32, "terms", "the same for a vector times a matrix") \
+    X(int64_t, least_part_depth, 8, "terms", "a shorter part of a sum costs more to add up than to compute") \
+    X(double, least_streamed_run_bytes, 16 << 10, "bytes", "a thread with less of each row streams it badly") \
+    \
+    /* ---- Products: their blocks ---- */ \
+    X(double, cached_factor_bytes, 1 << 16, "bytes", "such a factor stays in cache from one block to the next") \
+    X(double, large_factor_share, 0.4, "of L2", "a larger factor costs more to read again than the other does") \
+    X(int64_t, least_rows_a_thread, 24, "rows", "fewer do not repay reading all of a factor that is not cached") \
+    X(int64_t, least_block_rows, 32, "rows", "fewer reuse the second factor too little") \
+    X(int64_t, streaming_block_rows, 96, "rows", "with fewer, a factor that is past the cache waits for memory") \
+    X(int64_t, most_block_rows, 256, "rows", "more gain nothing, and push the panel out of the cache") \
+    X(int64_t, self_blocking_rows, 512, "rows", "they repay a library that copies both factors on each call") \
+    X(int64_t, panel_granule, 64, "columns", "the widest kernels take so many at once") \
+    X(double, narrow_panel_share, 0.45, "of L2", "it leaves room for a short block of rows and its results") \
+    X(int64_t, vector_panel_columns, 4096, "columns", "one row reuses nothing, and streams best in long runs") \
+    X(double, panel_element_bytes, 8, "bytes", "a result and what its consumer makes of it") \
+    X(double, brief_product_work, 1 << 20, "lane operations", "below it, a kernel for a last panel never pays") \
+    \
+    /* ---- Products: what the implementations cost ---- */ \
+    X(double, unpacked_factor_cost, 8, "multiply-adds an element", "reading or copying a factor as it lies") \
+    X(double, loops_slowdown, 2, "times", "loops that must reload a factor from beyond the first cache") \
+    X(double, longest_fused_sum, 4, "terms", "so short a sum waits for memory, and is best fused") \
+    X(double, cached_by_loops_share, 0.5, "of L1", "loops multiply by such a factor at full speed") \
+    X(double, most_streamed_rows, 8, "rows", "registers hold so many, so loops read the factor once") \
+    X(double, most_mixed_rows, 16, "rows", "loops can walk so many long rows side by side") \
+    X(double, largest_crossed_matrix_bytes, 1 << 19, "bytes", "loops cross the rows of a larger one too slowly") \
+    X(int64_t, thin_convolution_inputs, 4, "channels", "so few do not repay a change of layout") \
+    X(int64_t, thin_convolution_outputs, 8, "channels", "so few do not fill a vector of channels") \
+    X(double, library_call_cost, 12288, "multiply-adds", "a call, and the fusion that it prevents") \
+    X(double, blas_slowdown, 1.25, "times", "BLAS's kernels are not made for the shape at hand") \
+    X(double, onednn_call_cost, 143360, "multiply-adds", "about a microsecond") \
+    X(int64_t, onednn_least_columns, 16, "columns", "with fewer, BLAS wastes fewer lanes") \
+    X(int64_t, onednn_least_factor, 1 << 14, "elements", "a smaller factor is read fastest where it lies") \
+    X(int64_t, rows_repaying_a_call_copy, 64, "rows", "they repay packing a crowded factor in each call") \
+    X(int64_t, rows_repaying_a_run_copy, 768, "rows", "they repay packing all of it once in each run")
+/* clang-format on */
+
+typedef struct tuning {
+#define X(type, name, value, unit, reason) type name;
+    TUNING(X)
+#undef X
+} tuning;
+
+extern const tuning default_tuning;
+
+#endif

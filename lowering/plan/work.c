@@ -1,0 +1,32 @@
+/* What a plan's run costs, on any device. */
+#include "lowering/plan.h"
+
+bool plan_bind(plan_bindings *b, const plan *p, const binding *given, int count) {
+    const symbols *s = &p->symbols;
+    if (!RESERVE(b->atoms, b->atom_capacity, s->atom_count)) return false;
+    for (int i = 0; i < s->atom_count; i++) b->atoms[i] = i < count ? given[i] : (binding){0};
+    int words = (int)smaller(symbols_table_words(s, b->atoms) + 1, INT32_MAX);
+    if (!RESERVE(b->tables, b->table_capacity, words)) return false;
+    symbols_derive(s, b->atoms, b->tables);
+    return true;
+}
+
+void plan_bindings_free(plan_bindings *b) {
+    memory_free(b->atoms);
+    memory_free(b->tables);
+    *b = (plan_bindings){0};
+}
+
+double step_total(const plan *p, const step *s, extent each, const binding *atoms) {
+    int64_t components =
+        s->component_axis == NO_AXIS ? 1 : extent_evaluate(&p->symbols, atoms, s->axes[s->component_axis].size, 0);
+    double total = 0;
+    for (int64_t c = 0; c < components; c++) total += (double)extent_evaluate(&p->symbols, atoms, each, c);
+    return total;
+}
+
+double plan_work(const plan *p, const binding *atoms) {
+    double work = 0;
+    for (const step *s = p->steps; s < p->steps + p->step_count; s++) work += step_total(p, s, s->work, atoms);
+    return work;
+}

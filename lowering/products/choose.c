@@ -1,0 +1,142 @@
+/* The pass that decides each contraction and convolution, rewrites it to suit, and writes its record. */
+#include "lowering/products/rewrite.h"
+
+/* For each node, its consumer if it has just one. */
+static const node **find_sole_consumers(arena *a, const graph *g) {
+    const node **consumers = ARENA_NEW(a, const node *, g->node_count);
+    bool *is_used = ARENA_NEW(a, bool, g->node_count);
+    for (node **n = g->nodes; n < g->nodes + g->node_count; n++)
+        for (int k = 0; k < (*n)->arity; k++) {
+            int operand = (*n)->operands[k]->id;
+            consumers[operand] = is_used[operand] ? NULL : *n;
+            is_used[operand] = true;
+        }
+    return consumers;
+}
+
+/* ---- Deciding ---- */
+
+/* The last axis of the result, as `view` reads it if that is not NULL, that belongs to one factor alone. */
+static int last_own_axis(const contraction *c, const node *n, const node *view) {
+    int axes[LZ_MAX_RANK];
+    for (int i = 0, count = 0; i < c->rank; i++)
+        if (has_axis(c->result, i)) axes[count++] = i;
+    axis_map map;
+    if (view)
+        node_map(view, &map);
+    else
+        map_identity(&map, n->rank, shape_of(n));
+    for (int i = map.rank - 1; i >= 0; i--)
+        if (map.sources[i] != NO_AXIS && has_axis(c->a ^ c->b, axes[map.sources[i]])) return axes[map.sources[i]];
+    return view ? last_own_axis(c, n, NULL) : NO_AXIS;
+}
+
+/* The factor with the result's last axis gives the columns, so that the result needs no transposing. */
+static factors with_columns_second(factors f, const node *n, const node *consumer) {
+    int last = last_own_axis(&f.c, n, consumer && consumer->op == OP_VIEW ? consumer : NULL);
+    return last != NO_AXIS && has_axis(f.c.a, last) ? swapped_factors(&f) : f;
+}
+
+/* The cheapest of all offers. A call may widen the factors, so it is asked about those. Loops win a tie. */
+static product_offer best_offer(const lowering *l, const product_spec *spec) {
+    product_spec wide = *spec;
+    if (!spec->is_convolution) wide.dtype = widened(spec->dtype);
+    product_offer loops = choose_product(spec, l->target, AS_LOOPS), called = choose_product(&wide, l->target, AS_CALL);
+    return called.explanation && (!loops.explanation || called.cost < loops.cost) ? called : loops;
+}
+
+static node *record(product_rewrite *r, node *result, product_record p) {
+    p.node = result;
+    LIST_PUSH(&r->l->short_arena, r->records, p);
+    return result;
+}
+
+/* A convolution that nothing takes as one is a contraction like any other. */
+static node *rewrite(builder *b, const node *n, node *const *operands, void *user) {
+    product_rewrite *r = user;
+    if (n->op != OP_CONTRACT) return ir_remake(b, n, operands);
+    r->builder = b;
+    factors f = {.x = operands[0], .y = operands[1]};
+    node_contraction(n, &f.c);
+    product_record p = {0};
+    if (match_convolution(r->l, &f, &p) && (p.offer = best_offer(r->l, &p.spec)).explanation)
+        return record(r, p.offer.implementation->inlines ? as_sum_of_products(r, &f) : ir_remake(b, n, operands), p);
+
+    f = with_columns_second(f, n, r->sole_consumers[n->id]);
+    p = (product_record){.spec = describe_product(r->l, &f)};
+    p.offer = best_offer(r->l, &p.spec);
+    return p.offer.implementation->inlines ? record(r, as_loops(r, f, &p.spec), p) : as_calls(r, f, p.offer);
+}
+
+/* ---- Completing the records ---- */
+
+/* Whether `n` is an input's row, repeated for every row of a product that has these columns. */
+static bool is_bias(const lowering *l, const node *n, axis_set columns) {
+    if (n->op != OP_VIEW || n->operands[0]->op != OP_INPUT || columns != axis_bit(n->rank - 1)) return false;
+    contraction same = {n->rank};
+    memcpy(same.sizes, shape_of(n), sizeof(extent) * n->rank);
+    view_info view = factor_addresses(l, n, &same, first_axes(n->rank));
+    for (int i = 0; i < n->rank; i++)
+        if (!extent_is(view.strides[i], has_axis(columns, i))) return false;
+    return !is_nested_shape(l, n->operands[0]->rank, shape_of(n->operands[0]));
+}
+
+static bool is_output(const graph *g, const node *n) {
+    for (int i = 0; i < g->output_count; i++)
+        if (g->outputs[i].value == n) return true;
+    return false;
+}
+
+static void find_epilogue(const lowering *l, product_record *p, const node *consumer) {
+    if (!p->offer.implementation->adds_bias || !consumer || consumer->op != OP_ADD) return;
+    const node *other = consumer->operands[consumer->operands[0] == p->node];
+    if (!is_bias(l, other, p->axes.columns) || is_output(&l->graph, p->node)) return;
+    p->bias = other;
+    p->biased = consumer;
+    l->product_of[consumer->id] = p;
+}
+
+static void describe_call(const lowering *l, product_record *p, const node *consumer) {
+    factors f = {.x = p->node->operands[0], .y = p->node->operands[1]};
+    node_contraction(p->node, &f.c);
+    p->axes = classify_axes(&f.c);
+    p->spec = describe_product(l, &f);
+    for (int k = 0; k < 2; k++)
+        p->factors[k] = (product_factor){p->node->operands[k], !factor_is_addressable(l, p->node, k)};
+    find_epilogue(l, p, consumer);
+}
+
+/* A convolution reads whole tensors, so any view that is more than a change of shape is a copy. */
+static void describe_convolution(const lowering *l, product_record *p) {
+    for (product_factor *f = p->factors; f < p->factors + 2; f++) {
+        f->node = beneath_reshapes(l->symbols, kept_node(&l->graph, f->node));
+        f->is_copied = f->node->op == OP_VIEW;
+    }
+}
+
+void choose_products(lowering *l) {
+    plan *out = l->plan;
+    product_rewrite r = {l, .sole_consumers = find_sole_consumers(&l->short_arena, &l->graph)};
+    l->graph = simplify(&l->graph, rewrite, &r, &l->short_arena, &out->arena);
+
+    const node **consumers = find_sole_consumers(&l->short_arena, &l->graph);
+    l->product_of = ARENA_NEW(&l->arena, product_record *, l->graph.node_count);
+    out->products = ARENA_NEW(&out->arena, product_record, r.records.count);
+    for (int i = 0; i < r.records.count; i++) {
+        const node *n = kept_node(&l->graph, r.records.items[i].node);
+        bool inlines = r.records.items[i].offer.implementation->inlines;
+        if (!n || (!inlines && (n->op != OP_CONTRACT || l->product_of[n->id]))) continue; /* folded, or merged */
+        product_record *p = &out->products[out->product_count++];
+        *p = r.records.items[i];
+        p->node = n;
+        if (inlines) {
+            *p = (product_record){n, p->offer, p->spec};
+            continue;
+        }
+        l->product_of[n->id] = p;
+        if (p->spec.is_convolution)
+            describe_convolution(l, p);
+        else
+            describe_call(l, p, consumers[n->id]);
+    }
+}

@@ -1,0 +1,119 @@
+/* Recognises a contraction that slides a window over its source: a convolution. */
+#include "lowering/products/rewrite.h"
+
+/* A contraction whose axes are [batch..., groups..., outputs..., positions, input, window], and all constants. */
+typedef struct sliding {
+    const contraction *c;
+    int64_t sizes[LZ_MAX_RANK];
+    axis_set own; /* the axes of the factor that has the windows */
+    int spatial;  /* how many positions there are, and as many axes in the window */
+    int input;
+    const node *source;
+    axis_map map;   /* from the contraction's axes to the source's */
+    view_info view; /* the same as addresses */
+} sliding;
+
+static bool has_constant_extents(const node *n) {
+    for (int i = 0; i < n->extent_count; i++)
+        if (!is_constant(extent_in(n, i))) return false;
+    return true;
+}
+
+static bool has_constant_shape(int rank, const extent *sizes) {
+    for (int i = 0; i < rank; i++)
+        if (!is_constant(sizes[i])) return false;
+    return true;
+}
+
+static bool start_sliding(const lowering *l, const contraction *c, const node *windows, axis_set own, sliding *w) {
+    int input = count_axes(c->result), spatial = c->rank - input - 1;
+    bool has_the_axes = spatial >= 1 && spatial <= 2 && input >= spatial && c->result == first_axes(input);
+    if (windows->op != OP_VIEW || !has_the_axes) return false;
+    const node *source = windows->operands[0];
+    if (source->rank < spatial || !has_constant_extents(windows) ||
+        !has_constant_shape(source->rank, shape_of(source)) || !has_constant_shape(c->rank, c->sizes))
+        return false;
+    *w = (sliding){c, .own = own, spatial, input, source, .view = factor_addresses(l, windows, c, own)};
+    for (int i = 0; i < c->rank; i++) w->sizes[i] = constant_of(c->sizes[i]);
+    axis_map spread, own_map;
+    map_broadcast(&spread, c->rank, c->sizes, own);
+    node_map(windows, &own_map);
+    map_compose(l->symbols, &spread, &own_map, &w->map);
+    return true;
+}
+
+static bool walks_forwards_along(const sliding *w, int axis, int source_axis) {
+    return (w->sizes[axis] <= 1 || w->map.sources[axis] == source_axis) && constant_of(w->map.steps[axis]) >= 0;
+}
+
+/* `d` is 0 for the height and 1 for the width. */
+static bool match_spatial_axis(const sliding *w, int d, convolution_spec *spec) {
+    int position = w->input - 2 + d, tap = w->c->rank - 2 + d, source_axis = w->source->rank - 2 + d;
+    bool is_own_position = has_axis(w->own, position) && !has_axis(w->c->a & w->c->b, position);
+    if (!is_own_position || !extent_is(w->map.starts[source_axis], 0) ||
+        !walks_forwards_along(w, position, source_axis) || !walks_forwards_along(w, tap, source_axis))
+        return false;
+    spec->source[d] = constant_of(shape_of(w->source)[source_axis]);
+    spec->result[d] = w->sizes[position];
+    spec->window[d] = w->sizes[tap];
+    spec->stride[d] = w->sizes[position] > 1 ? constant_of(w->map.steps[position]) : spec->source[d];
+    spec->dilation[d] = larger(constant_of(w->map.steps[tap]), 1);
+    return true;
+}
+
+/* Going outwards, the axes before the positions are outputs, groups and the batch, and the source is dense in them. */
+static bool match_leading_axes(const sliding *w, convolution_spec *spec) {
+    enum { OUTPUTS, GROUPS, BATCH };
+    int64_t *counts[] = {&spec->outputs, &spec->groups, &spec->batch};
+    int64_t dense_stride = spec->source[0] * spec->source[1];
+    if (spec->inputs > 1 && !extent_is(w->view.strides[w->input], dense_stride)) return false;
+    dense_stride *= spec->inputs;
+    for (int i = w->input - w->spatial - 1, latest = OUTPUTS; i >= 0; i--) {
+        if (w->sizes[i] == 1) continue;
+        int kind = !has_axis(w->own, i) ? OUTPUTS : has_axis(w->c->a & w->c->b, i) ? GROUPS : BATCH;
+        if (kind < latest || (kind != OUTPUTS && !extent_is(w->view.strides[i], dense_stride))) return false;
+        *counts[kind] *= w->sizes[i];
+        if (kind != OUTPUTS) dense_stride *= w->sizes[i];
+        latest = kind;
+    }
+    return extent_is(w->view.offset, 0);
+}
+
+/* If `n` is a zero border around another node's last `spatial` axes, notes the border and returns that node. */
+static const node *without_padding(const node *n, int spatial, convolution_spec *spec) {
+    if (n->op != OP_UPDATE || n->operands[0]->op != OP_CONSTANT || attributes_of(n->operands[0])[0]) return n;
+    axis_map map;
+    node_map(n, &map);
+    if (map.rank != n->rank) return n;
+    for (int i = 0; i < map.rank; i++) {
+        if (!extent_is(map.sizes[i], 1) && (map.sources[i] != i || !extent_is(map.steps[i], 1))) return n;
+        if (!is_constant(map.starts[i]) || !is_constant(map.sizes[i])) return n;
+        if (i < map.rank - spatial && !extent_is(map.sizes[i], shape_of(n)[i])) return n;
+    }
+    for (int d = 2 - spatial; d < 2; d++) {
+        spec->padding[d] = constant_of(map.starts[map.rank - 2 + d]);
+        spec->source[d] = constant_of(map.sizes[map.rank - 2 + d]);
+    }
+    return n->operands[1];
+}
+
+static bool match_windows(const lowering *l, const factors *f, product_record *record) {
+    sliding w;
+    if (!start_sliding(l, &f->c, f->x, f->c.a, &w)) return false;
+    convolution_spec spec = {1, 1, w.sizes[w.input], 1, {1, 1}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
+    for (int d = 2 - w.spatial; d < 2; d++)
+        if (!match_spatial_axis(&w, d, &spec)) return false;
+    bool is_plain_product = spec.window[0] * spec.window[1] == 1;
+    if (is_plain_product || !match_leading_axes(&w, &spec)) return false;
+    record->factors[0].node = without_padding(w.source, w.spatial, &spec);
+    record->factors[1].node = f->y;
+    record->spec = describe_product(l, f);
+    record->spec.is_convolution = true;
+    record->spec.convolution = spec;
+    return true;
+}
+
+bool match_convolution(const lowering *l, const factors *f, product_record *record) {
+    factors other_way = swapped_factors(f);
+    return match_windows(l, f, record) || match_windows(l, &other_way, record);
+}

@@ -1,0 +1,48 @@
+/* How much work a stage is. */
+#include <math.h>
+
+#include "lowering/stages/stages.h"
+
+/* A guess from the size of its first buffer. */
+static int foreign_work(const lowering *l, const node *n) {
+    enum { MOST_COUNTED_ELEMENTS = 1000000 }; /* so that the work fits an int */
+    const node *x = n->operands[0];
+    int core = foreign_of(n)->places[0]->rank;
+    double volume = typical_volume(l, core, shape_of(x) + x->rank - core, ALL_AXES);
+    return op_table[OP_FOREIGN].cost + l->tuning->foreign_element_work * (int)fmin(volume, MOST_COUNTED_ELEMENTS);
+}
+
+/* An access that some loop does not move is hoisted or shared, and so is free. */
+static int expr_work(const lowering *l, const expr *e) {
+    if (!e->value) return op_table[e->node->op].cost;
+    if (is_indirect(e)) return l->tuning->indirect_access_work;
+    return moving_loops(e) == all_loops(e->stage) ? l->tuning->access_work : 0;
+}
+
+int estimate_iteration_work(const lowering *l, const stage *s) {
+    if (s->kind == STAGE_CONVOLUTION) return 1;
+    int work = 1;
+    if (s->kind == STAGE_SORT) work = l->tuning->sort_slowdown * op_table[OP_ARGSORT].cost;
+    if (s->kind == STAGE_FOREIGN) work = foreign_work(l, s->node);
+    for (int i = 0; i < expr_count(s); i++) work += expr_work(l, expr_at(s, i));
+    if (s->combiner == OP_CUMSUM) work *= l->tuning->scan_slowdown;
+    int lanes_an_element = s->store ? dtype_bytes(s->store->node->dtype) / (int)sizeof(float) : 1;
+    return work * (int)larger(lanes_an_element, 1);
+}
+
+iteration_space iterations_of(const stage *s) {
+    iteration_space space = {s->loop_count};
+    memcpy(space.sizes, s->sizes, sizeof space.sizes);
+    if (s->kind == STAGE_CONVOLUTION) {
+        contraction c;
+        node_contraction(s->node, &c);
+        space.rank = c.rank;
+        memcpy(space.sizes, c.sizes, sizeof(extent) * c.rank);
+    }
+    return space;
+}
+
+double stage_work(const lowering *l, const stage *s) {
+    iteration_space space = iterations_of(s);
+    return s->iteration_work * typical_volume(l, space.rank, space.sizes, ALL_AXES);
+}
