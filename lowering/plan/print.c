@@ -47,8 +47,8 @@ static void print_product(text *out, const plan *p, const call *c) {
     } else {
         print_sizes(out, p, "product", c->parameters, PRODUCT_K + 1);
     }
-    text_add(out, " by %s%s%s", call_runner(c), c->product->offer.packs_b ? ", packed," : "",
-             c->product->bias ? ", with a bias," : "");
+    text_add(out, " by %s%s%s", call_runner(c), c->product->offer.packs_b ? ", packed" : "",
+             c->product->bias ? ", with a bias" : "");
 }
 
 void call_print(text *out, const plan *p, const nest *const *nests, const call *c) {
@@ -64,6 +64,7 @@ void call_print(text *out, const plan *p, const nest *const *nests, const call *
 }
 
 static void print_regions_of(text *out, const plan *p, const call *c) {
+    if (c->kind == CALL_PRODUCT && (c->product->offer.packs_b || c->product->bias)) text_add(out, ",");
     for (int i = 0, shown = 0; i < c->pointer_count; i++) {
         int first = 0;
         while (c->pointers[first].region != c->pointers[i].region) first++;

@@ -9,7 +9,7 @@ static void print_record(text *out, const product_record *p) {
              p->node->id, spec->is_convolution ? "convolution" : "product", p->offer.implementation->name, spec->batch,
              spec->shape.m, spec->shape.n, spec->shape.k);
     for (const product_factor *f = p->factors; f < p->factors + 2 && f->node; f++)
-        text_add(out, ", %%%d %s", f->node->id, f->is_copied ? "copied" : "in place");
+        text_add(out, "%s %%%d%s", f == p->factors ? ", of" : " and", f->node->id, f->is_copied ? " (copied)" : "");
     if (p->bias) text_add(out, ", plus the bias %%%d", p->bias->id);
     text_add(out, "\n");
 }

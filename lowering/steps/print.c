@@ -47,12 +47,15 @@ void print_tiles(text *out, const lowering *l) {
 
 static void print_step_axes(text *out, const lowering *l, const blocking *b) {
     start_line(out, l);
-    if (!b->axis_count) text_add(out, "no axes");
+    text_add(out, "%s", !b->axis_count ? "no axes" : b->axis_count == 1 ? "an axis of " : "axes of ");
     for (const blocked_axis *axis = b->axes; axis < b->axes + b->axis_count; axis++) {
         text_add(out, "%s", axis == b->axes ? "" : ", ");
         extent_print(out, l->symbols, axis->size);
         if (axis->is_component) text_add(out, " components");
-        if (axis->block) text_add(out, " in blocks of %" PRId64, axis->block);
+        if (axis->block) {
+            text_add(out, " in blocks of %" PRId64 " that start at ", axis->block);
+            extent_print(out, l->symbols, l->block_starts[axis - b->axes]);
+        }
         if (b == l->step->whole && count_axes(axis->parts) > 1) text_add(out, " (joins %d)", count_axes(axis->parts));
     }
     text_add(out, "%s\n", b->transposes_tiles ? ", with transposed tiles" : "");
@@ -98,14 +101,13 @@ void print_loops(text *out, const lowering *l) {
     EACH_GROUP(g, l) {
         if (!is_nest(g)) continue;
         print_group_name(out, l, g);
-        text_add(out, " over ");
-        print_extents(out, l, g->loops.sizes, g->loops.parallel_count);
-        if (g->loops.count > g->loops.parallel_count) {
-            text_add(out, " and in order ");
-            print_extents(out, l, g->loops.sizes + g->loops.parallel_count, g->loops.count - g->loops.parallel_count);
+        text_add(out, " over [");
+        for (int i = 0; i < g->loops.count; i++) {
+            text_add(out, "%s%s%s", i ? ", " : "", i >= g->loops.parallel_count ? "ordered " : "",
+                     i == g->loops.vector_loop ? "vector " : "");
+            extent_print(out, l->symbols, g->loops.sizes[i]);
         }
-        if (g->loops.vector_loop != NO_LOOP) text_add(out, ", with vectors along loop %d", g->loops.vector_loop);
-        text_add(out, "\n");
+        text_add(out, "]\n");
     }
 }
 

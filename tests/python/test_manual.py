@@ -1,8 +1,9 @@
-"""Runs the code in README.md and docs/, and checks their links and the reference.
+"""Runs the code in README.md and docs/, and checks their links, the reference and the dumps of the passes.
 
 An HTML comment that starts with `given`, just before a block, holds code that the block takes for granted. A C block
 without `main` is the body of one, after its own `static` definitions; it has `ctx`, and must leave no error there.
-A `text` block right after a block is what that prints.
+A `text` block right after a block is what that prints. A C block that includes a header of `kernels/` is a file for
+the library, and is only compiled.
 """
 
 import os
@@ -51,11 +52,15 @@ def run(*command, cwd):
 
 
 def run_c(code, folder):
+    compiler = [os.environ.get("CC", "cc"), "block.c", "-Wall", "-Werror", f"-I{ROOT}/include"]
+    if '#include "kernels/' in code:
+        (folder / "block.c").write_text(code)
+        return run(*compiler, "-c", f"-I{ROOT}", cwd=folder)
     if "int main(" not in code:
         code = PROGRAM.format(definitions="\n".join(DEFINITION.findall(code)), statements=DEFINITION.sub("", code))
     (folder / "block.c").write_text(code)
-    flags = ["-Wall", "-Werror", "-Wno-unused-variable", f"-I{ROOT}/include", f"-Wl,-rpath,{ROOT}/build"]
-    run(os.environ.get("CC", "cc"), "block.c", *flags, f"-L{ROOT}/build", "-llazuli", "-lm", cwd=folder)
+    flags = ["-Wno-unused-variable", f"-Wl,-rpath,{ROOT}/build", f"-L{ROOT}/build"]
+    run(*compiler, *flags, "-llazuli", "-lm", cwd=folder)
     return run(folder / "a.out", cwd=folder)
 
 
@@ -81,3 +86,12 @@ def test_the_reference_follows_the_header():
     assert REFERENCE.read_text() == page, "run docs/make_reference.py"
     declared = re.findall(r"^LZ_API [^(]*\b(lz_\w+\()", (ROOT / "include/lazuli.h").read_text(), re.MULTILINE)
     assert [name for name in declared if name not in page] == []
+
+
+def test_the_architecture_shows_the_real_dump_of_every_pass():
+    script = runpy.run_path(str(ROOT / "docs/make_dumps.py"))
+    page = script["PAGE"].read_text()
+    dumps = script["dumps_of_example"](page)
+    shown = [place["name"] for place in script["PLACE"].finditer(page)]
+    assert shown == [name for name in dumps if name != "target"], "give each pass a section, in order"
+    assert page == script["with_dumps"](page, dumps), "run ./dev python docs/make_dumps.py, and read the text again"
