@@ -95,3 +95,9 @@ def test_the_architecture_shows_the_real_dump_of_every_pass():
     shown = [place["name"] for place in script["PLACE"].finditer(page)]
     assert shown == [name for name in dumps if name != "target"], "give each pass a section, in order"
     assert page == script["with_dumps"](page, dumps), "run ./dev python docs/make_dumps.py, and read the text again"
+
+
+def test_dev_has_every_command_that_the_pages_name():
+    named = {name for page in PAGES for name in re.findall(r"\./dev ([a-z]+)", page.read_text())}
+    listed = set(re.findall(r"^  ([a-z]+)", run(ROOT / "dev", "--help", cwd=ROOT), re.MULTILINE))
+    assert "demo" in named and named <= listed
