@@ -17,6 +17,15 @@ bool lz_is_tracing(const lz_context *ctx) {
     return ctx && ctx->tracing.trace;
 }
 
+void outdate_traces_of(const tensor *t) {
+    if (t->storage->references == 1) return; /* a variant would hold another */
+    lz_tensor handle = handle_of(slot_of(t));
+    for (const lz_program *program = t->context->programs; program; program = program->next)
+        for (variant *v = program->variants; v; v = v->next)
+            for (int i = 0; i < v->captured_handle_count; i++)
+                if (!memcmp(&v->captured_handles[i], &handle, sizeof handle)) v->is_outdated = true;
+}
+
 static void free_variants(lz_context *owner, variant **list) {
     for (variant *v; (v = *list);) {
         *list = v->next;

@@ -94,6 +94,9 @@ typedef struct variant {
     variant_result *results;
     int input_count, scalar_count, result_count, returned_count;
     bool writes_captured;
+    lz_tensor *captured_handles;
+    int captured_handle_count;
+    bool is_outdated;          /* one of those has been given another shape or storage since */
     argument_access *accesses; /* if the program logs them, and their order is known */
     int access_count;
 
@@ -116,6 +119,9 @@ struct lz_program {
     void (*release)(void *user); /* if the program owns what its function uses */
     bool logs_accesses;
 };
+
+/* Call it before a handle's shape or storage changes in place, so that traces that close over it are made again. */
+void outdate_traces_of(const tensor *t);
 
 /* Fills `ctx->run` from the arguments. */
 bool describe_call(lz_context *ctx, const lz_tensor *args, int count, bool frees_offsets);

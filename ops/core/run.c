@@ -285,6 +285,7 @@ static void return_results(lz_context *ctx, const variant *v, lz_tensor *results
             continue;
         }
         tensor *argument_tensor = ctx->run->arguments[v->results[i].argument].tensor;
+        outdate_traces_of(argument_tensor);
         tensor_describe(argument_tensor, &s->tensor);
         slot_set_storage(slot_of(argument_tensor), s->tensor.storage);
     }

@@ -130,7 +130,7 @@ static bool bind_atoms(lz_context *ctx, const variant *v) {
 bool variant_fits(lz_context *ctx, const lz_program *program, const variant *v) {
     run_state *r = ctx->run;
     const plan_key *key = &r->signature;
-    if (v->signature_length != key->word_count ||
+    if (v->is_outdated || v->signature_length != key->word_count ||
         memcmp(v->signature, key->words, sizeof *key->words * (size_t)key->word_count))
         return false;
     for (int i = 0; i < v->pin_count; i++)

@@ -1,5 +1,6 @@
 /* Reading tensors as nodes, and the endings that make handles. */
 #include "ops/core/access.h"
+#include "ops/core/program.h"
 #include "support/float_state.h"
 
 node *apply_signs(const tensor *t, node *value) {
@@ -268,6 +269,7 @@ lz_tensor op_redescribe(lz_tensor handle, const char *name, const tensor *descri
     lz_context *ctx = handle.context;
     tensor *t = op_argument(handle);
     if (!t || ctx->failure.status) return op_write_failed(ctx, name);
+    outdate_traces_of(t);
     tensor_describe(t, description);
     slot_set_storage(slot_of(t), description->storage);
     nodes_drop_fresh(ctx);

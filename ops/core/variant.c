@@ -123,6 +123,13 @@ static void list_results(variant_builder *m) {
     }
 }
 
+static void list_captured_handles(const trace *t, variant *v) {
+    v->captured_handle_count = t->proxy_count - t->call->argument_count;
+    v->captured_handles = ARENA_NEW(&v->body.arena, lz_tensor, v->captured_handle_count);
+    for (int i = 0; i < v->captured_handle_count; i++)
+        v->captured_handles[i] = t->proxies[t->call->argument_count + i].outer;
+}
+
 static void list_accesses(const access_log *log, variant *v) {
     v->access_count = log->is_incomplete ? 0 : log->count;
     v->accesses = ARENA_NEW(&v->body.arena, argument_access, v->access_count);
@@ -148,6 +155,7 @@ static void fill_variant(void *state) {
     copy_graph(m);
     list_sources(m);
     list_results(m);
+    list_captured_handles(t, v);
     list_accesses(&t->accesses, v);
     v->pins_atoms = has_unguarded_atoms(t, v);
     key_of_graph(&v->key, &v->body.graph, &t->owner->failure);

@@ -37,19 +37,25 @@ void aliases_begin(invocation *c) {
         a->inner_storage->outer_storage = a->outer_storage;
         a->inner_storage->references++;
         a->outer_storage->references++;
+        a->as_given = fingerprint_of(&a->outer_view);
     }
 }
 
-void aliases_end(invocation *c) {
+int aliases_end(invocation *c) {
     lz_context *ctx = c->work.context;
+    int changed_by_host = -1;
     ctx->innermost_call = c->outer;
     if (!c->outer) ctx->watches &= ~WATCH_ALIASES;
     for (argument *a = c->arguments; a < c->arguments + c->count; a++) {
         if (!a->inner_storage) continue;
+        bool was_written_by_ops = a->is_stale || a->is_changed;
+        if (!was_written_by_ops && fingerprint_has_changed(a->as_given, &a->outer_view))
+            changed_by_host = (int)(a - c->arguments);
         a->inner_storage->outer_storage = NULL;
         storage_release(ctx, a->inner_storage);
         storage_release(ctx, a->outer_storage);
     }
+    return changed_by_host;
 }
 
 void aliases_note_write(lz_context *ctx, const storage *written) {
@@ -69,7 +75,7 @@ typedef struct update {
 
 /* What `value` is outside the call: for every example under vmap, in which case `is_batched` may be set. */
 static node *outside(invocation *c, node *value, bool *is_batched) {
-    builder *b = build_scope_runer(&c->work);
+    builder *b = build_scope_builder(&c->work);
     level *l = &c->work.context->levels[c->tape.level];
     tape t = {&c->work.arena, c->tape.level};
     int entry = tape_add(&t, value);
@@ -88,7 +94,7 @@ static void write_to_caller(void *state) {
 
 /* The value of `now` with the derivative of `old`, as when PyTorch's tensor is written through another. */
 static node *with_derivative_of(invocation *c, node *now, node *old) {
-    builder *b = build_scope_runer(&c->work);
+    builder *b = build_scope_builder(&c->work);
     node *held_still = ir_marker(b, outside(c, old, &(bool){0}), c->tape.level, false);
     node *difference = ir_binary(b, OP_SUB, held_still, old), *zero = ir_constant_like(b, old, 0);
     return ir_binary(b, OP_SUB, now, ir_where(b, ir_binary(b, OP_EQ, difference, zero), difference, zero));
@@ -99,7 +105,7 @@ static void read_from_caller(void *state) {
     invocation *c = u->call;
     argument *a = u->argument;
     bool is_vmap = a->batch_dim != NO_AXIS;
-    node *now = ir_marker(build_scope_runer(&c->work), tensor_read(&a->source), c->tape.level, is_vmap);
+    node *now = ir_marker(build_scope_builder(&c->work), tensor_read(&a->source), c->tape.level, is_vmap);
     tensor_write(&a->target, is_vmap ? now : with_derivative_of(c, now, tensor_read(&a->target)), false);
     note_agreement(c->work.context, a);
 }

@@ -71,7 +71,7 @@ void call_close(invocation *c) {
 bool call_mark(invocation *c, int i, const tensor *source) {
     argument *a = &c->arguments[i];
     a->source = *source;
-    a->marker = ir_marker(build_scope_runer(&c->work), tensor_read(source), c->tape.level, a->batch_dim != NO_AXIS);
+    a->marker = ir_marker(build_scope_builder(&c->work), tensor_read(source), c->tape.level, a->batch_dim != NO_AXIS);
     if (!a->marker) return build_scope_failed(&c->work);
     node_retain(a->marker);
     a->inner = layout_result(&c->work, &a->layout, a->marker);
@@ -84,7 +84,7 @@ bool call_mark(invocation *c, int i, const tensor *source) {
 
 node *argument_update(invocation *c, const argument *a, node *value, bool is_batched) {
     if (a->batch_dim == NO_AXIS) return value;
-    builder *b = build_scope_runer(&c->work);
+    builder *b = build_scope_builder(&c->work);
     const view_info *view = &a->outer_view.view;
     axis_set kept = first_axes(view->rank) & ~(is_batched ? 0 : axis_bit(a->batch_dim));
     return ir_broadcast(b, is_batched ? ir_move_axis(b, value, 0, a->batch_dim) : value, view->rank, view->sizes, kept);
@@ -205,8 +205,13 @@ bool call_invoke(invocation *c, lz_function f, int capacity) {
 
     aliases_begin(c);
     int count = call_function(w->context, f, inner_args, c->count, c->handles);
-    aliases_end(c);
+    int changed = aliases_end(c);
     if (count < 0) return build_scope_failed(w);
+    if (changed >= 0)
+        return REFUSE(
+            w, LZ_ERROR_UNSUPPORTED,
+            "the memory that argument %d shares was changed while the function ran; write to the tensor instead",
+            changed);
     if (count > capacity) return REFUSE(w, LZ_ERROR_ARGUMENT, "there are %d results, but room for %d", count, capacity);
     for (const argument *a = c->arguments; a < c->arguments + c->count; a++)
         if (!op_argument(a->outer) || (!is_none(a->inner) && !op_argument(a->inner))) return build_scope_failed(w);

@@ -11,7 +11,7 @@
 #define OPS_TRANSFORMS_CALL_H
 
 #include "ir/tape.h"
-#include "ops/tensor.h"
+#include "ops/transforms/fingerprint.h"
 
 /* Memory and nodes that must outlive the endings of ops. */
 typedef struct build_scope {
@@ -32,7 +32,7 @@ bool build_scope_failed(build_scope *w);
 bool build_scope_run(build_scope *w, void (*body)(void *state), void *state);
 node *build_scope_hold(build_scope *w, node *n);
 
-static inline builder *build_scope_runer(const build_scope *w) {
+static inline builder *build_scope_builder(const build_scope *w) {
     return &recorder_of(w->context)->builder;
 }
 
@@ -57,11 +57,12 @@ typedef struct argument {
     tensor outer_view, inner_view; /* what those handles describe */
     tensor source, target;         /* what the marker reads, with any batch first, and all of the inner storage */
     node *marker;
-    node *agreed_value; /* what the inner storage held when it last agreed with the caller's */
-    bool is_changed;    /* the inner storage no longer holds what it first did */
-    bool is_stale;      /* the caller's has been written since */
-    int written;        /* the entry of its final value, or NO_ENTRY if the caller has that already */
-    node *update;       /* set by the transform: what to write to `outer` */
+    node *agreed_value;   /* what the inner storage held when it last agreed with the caller's */
+    bool is_changed;      /* the inner storage no longer holds what it first did */
+    bool is_stale;        /* the caller's has been written since */
+    fingerprint as_given; /* of the caller's tensor */
+    int written;          /* the entry of its final value, or NO_ENTRY if the caller has that already */
+    node *update;         /* set by the transform: what to write to `outer` */
 } argument;
 
 typedef struct result {
@@ -89,9 +90,10 @@ bool call_open(invocation *c, level description);
 /* Gives argument `i` its inner storage, in its `layout`, with a marker on the value of `source`. */
 bool call_mark(invocation *c, int i, const tensor *source);
 
-/* Bracket the running of the function. */
+/* Bracket the running of the function. The second returns the index of an argument whose shared memory was changed
+ * behind its copy, or -1. */
 void aliases_begin(invocation *c);
-void aliases_end(invocation *c);
+int aliases_end(invocation *c);
 
 /* What to write to the caller's tensor, given the argument's value as it is outside the call. */
 node *argument_update(invocation *c, const argument *a, node *value, bool is_batched);

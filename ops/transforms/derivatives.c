@@ -29,7 +29,7 @@ static bool read_seeds(pass *p, const char *what, const lz_tensor *given, int co
 static bool seed_fits(build_scope *w, const char *what, int i, const node *seed, lz_dtype dtype, int rank,
                       const extent *shape) {
     if (!seed) return true;
-    symbols *s = build_scope_runer(w)->symbols;
+    symbols *s = build_scope_builder(w)->symbols;
     bool fits = seed->rank == rank && kind_of(seed->dtype) <= kind_of(dtype);
     for (int axis = 0; fits && axis < rank; axis++) fits = extent_equal(s, shape_of(seed)[axis], shape[axis]);
     return fits || REFUSE(w, LZ_ERROR_ARGUMENT, "%s %d is %s%s, but its value is %s%s", what, i,
@@ -176,7 +176,7 @@ void lz_pullback_destroy(lz_pullback *pullback) {
 
 static void build_loss_gradients(void *state) {
     pass *p = state;
-    builder *b = build_scope_runer(&p->work);
+    builder *b = build_scope_builder(&p->work);
     int result_count = p->function->call.result_count;
     if (!result_count) fail(b->failure, LZ_ERROR_ARGUMENT, "the function has no result");
     const node *loss = value_at(p->function, p->function->outputs[0]);

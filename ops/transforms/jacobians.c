@@ -39,7 +39,7 @@ static node *zero_rows(builder *b, const node *value, extent count) {
 /* The blocks of one argument in forward mode, or of one result in reverse mode. */
 static void build_strip(jacobians *j, int seeded) {
     const lz_pullback *function = &j->function;
-    builder *b = build_scope_runer(&j->work);
+    builder *b = build_scope_builder(&j->work);
     int arguments = function->call.count, results = j->result_count;
     int count = j->is_reverse ? arguments : results;
     const int *entries = j->is_reverse ? function->inputs : function->outputs;
@@ -74,7 +74,7 @@ static void require_plain(builder *b, const char *what, int i, const node *value
 static void build_blocks(void *state) {
     jacobians *j = state;
     const lz_pullback *function = &j->function;
-    builder *b = build_scope_runer(&j->work);
+    builder *b = build_scope_builder(&j->work);
     int arguments = function->call.count, results = j->result_count;
     for (int i = 0; i < arguments; i++) require_plain(b, "argument", i, value_at(function, function->inputs[i]));
     for (int i = 0; i < results; i++) require_plain(b, "result", i, value_at(function, function->outputs[i]));

@@ -9,7 +9,7 @@ static void replay(void *state) {
     for (int i = 0; i < c->count; i++) p->inputs[i] = tape_add(&c->tape, build_scope_hold(w, c->arguments[i].marker));
     for (int i = 0; i < c->result_count; i++)
         p->outputs[i] = tape_add(&c->tape, build_scope_hold(w, tensor_read(&c->results[i].description)));
-    p->primals = tape_replay(build_scope_runer(w), &c->tape);
+    p->primals = tape_replay(build_scope_builder(w), &c->tape);
     for (int i = 0; i < c->tape.entries.count; i++) p->traits |= build_scope_hold(w, p->primals[i])->traits;
     p->epoch = current_epoch(w->context);
     for (argument *a = c->arguments; a < c->arguments + c->count; a++)
@@ -46,16 +46,16 @@ int linearize(lz_pullback *p, lz_context *ctx, const char *name, lz_function f, 
 }
 
 node *hold_derivative(build_scope *w, node *derivative, const node *value) {
-    node *n = derivative_value(build_scope_runer(w), derivative, value);
+    node *n = derivative_value(build_scope_builder(w), derivative, value);
     if (!n->device) { /* it is made of constants alone */
-        n = ir_unary(build_scope_runer(w), OP_COPY, n);
+        n = ir_unary(build_scope_builder(w), OP_COPY, n);
         n->device = value->device;
     }
     return build_scope_hold(w, n);
 }
 
 node **propagate(build_scope *w, const lz_pullback *p, node *const *seeds, bool is_reverse) {
-    builder *b = build_scope_runer(w);
+    builder *b = build_scope_builder(w);
     const tape *t = &p->call.tape;
     traits_are_in_reach(w->context, p->traits, p->epoch);
     node **derivatives = tape_values(t, &w->arena);

@@ -99,7 +99,7 @@ static bool mark_argument(mapping *m, int i) {
 static void batch_tape(void *state) {
     mapping *m = state;
     invocation *c = &m->call;
-    builder *b = build_scope_runer(&c->work);
+    builder *b = build_scope_builder(&c->work);
     node **values = tape_vmap(b, &c->tape, &m->size);
     m->storages = ARENA_NEW(&c->work.arena, node *, c->result_count);
     for (int i = 0; i < c->result_count; i++) {

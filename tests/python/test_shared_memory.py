@@ -128,6 +128,34 @@ def test_a_compiled_call_copies_nothing():
     assert growth("live_bytes", lambda: step(x)) == 4 and not step.plain_calls
 
 
+@pytest.mark.parametrize("transform", [lz.func.grad, lz.func.vmap, lz.func.jacfwd])
+@pytest.mark.parametrize("part", [np.s_[:], np.s_[1:3], np.s_[:, 1:4], np.s_[::2, ::2], np.s_[1, 2:]])
+def test_a_transform_refuses_a_change_to_the_array_beneath_its_argument(transform, part):
+    array, inside = np.ones((4, 5), "float32"), np.zeros((4, 5), bool)
+    inside[part] = True
+    x = lz.from_numpy(array)[part].t()
+    for place in np.ndindex(array.shape):
+
+        def changing(x, place=place):
+            array[place] += 1
+            return x.sum()
+
+        if inside[place]:
+            with pytest.raises(RuntimeError, match="the memory that argument 0 shares was changed"):
+                transform(changing)(x)
+        else:
+            assert transform(changing)(x).tolist() == transform(lz.sum)(x).tolist()
+    assert (array == 2).all()
+
+
+def test_a_compiled_function_follows_a_shape_that_changes_and_changes_back():
+    matrix = lz.tensor([[1, 2], [3, 4]])
+    first_row = lz.compile(lambda x: x * matrix[0])
+    for expected in [[1, 2], [1, 3]] * 3:
+        assert first_row(lz.tensor(1)).tolist() == expected
+        matrix.transpose_(0, 1)
+
+
 def test_a_loop_in_a_transform_keeps_one_snapshot_of_a_weight():
     weights = np.eye(128, dtype="float32")
     w = lz.from_numpy(weights)

@@ -33,6 +33,30 @@ FUNCTION(multiply) {
     return 1;
 }
 
+FUNCTION(unsqueeze_in_place) {
+    lz_unsqueeze_(args[0], 0);
+    return 0;
+}
+
+TEST(a_captured_tensor_that_changes_shape_is_traced_again) {
+    lz_tensor captured = lz_zeros(context, LZ_INTS(0), LZ_FLOAT32), two = FLOATS(2);
+    compile(multiply, &captured);
+    assert_int_equal(lz_numel(RUN(two)), 0);
+    lz_out_(captured, FLOATS(1, 2, 3, 4));
+    assert_floats(RUN(two), 2, 4, 6, 8);
+    lz_as_strided_(captured, LZ_INTS(2, 2), LZ_INTS(1, 2), 0);
+    assert_floats(RUN(two), 2, 6, 4, 8);
+
+    lz_transpose_(lz_narrow(captured, 0, 0, 1), 0, 1); /* another handle of that storage */
+    assert_floats(RUN(two), 2, 6, 4, 8);
+    assert_int_equal(counter("traces"), 3);
+
+    lz_program *other = lz_compile(context, (lz_function){unsqueeze_in_place});
+    assert_int_equal(lz_run(context, other, &captured, 1, NULL, 0), 0);
+    assert_int_equal(lz_dim(RUN(two)), 3);
+    lz_program_destroy(other);
+}
+
 FUNCTION(note_tracing) {
     *(bool *)user = lz_is_tracing(ctx);
     return 0;
@@ -384,6 +408,7 @@ int main(void) {
         WITH_CONTEXT(a_pending_reader_keeps_what_a_run_overwrites),
         WITH_CONTEXT(aliasing_chooses_the_variant),
         WITH_CONTEXT(captured_tensors_are_read_on_each_run),
+        WITH_CONTEXT(a_captured_tensor_that_changes_shape_is_traced_again),
         WITH_CONTEXT(a_run_has_the_effects_of_a_call),
         WITH_CONTEXT(random_counters_advance_as_they_do_outside),
         WITH_CONTEXT(reading_a_number_pins_it),
