@@ -3,13 +3,16 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
+#include <omp.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "support/memory.h"
+#include "support/numbers.h"
 
-enum { FIRST_STREAM_BYTES = 1 << 16 };
+enum { FIRST_STREAM_BYTES = 1 << 16, LEAST_BYTES_A_THREAD = 1 << 20, MOST_READING_THREADS = 8, FILE_ENDED = INT_MAX };
 
 static bool fail_reading(failure *f) {
     return fail(f, LZ_ERROR_FILE, "cannot read it: %m");
@@ -71,6 +74,31 @@ static bool check_unchanged(const source *s, failure *f) {
            fail(f, LZ_ERROR_FILE, "it has changed since it was opened");
 }
 
+/* These return 0, an errno or FILE_ENDED. */
+static int read_fully(int descriptor, uint64_t offset, char *to, size_t bytes) {
+    for (size_t done = 0; done < bytes;) {
+        ssize_t count = pread(descriptor, to + done, bytes - done, (off_t)(offset + done));
+        if (count == 0) return FILE_ENDED;
+        if (count < 0 && errno != EINTR) return errno;
+        if (count > 0) done += (size_t)count;
+    }
+    return 0;
+}
+
+/* From the page cache, the time goes to clearing new pages and copying, and threads can share both. */
+static int read_on_threads(int descriptor, uint64_t offset, char *to, size_t bytes) {
+    int64_t most = smaller(omp_get_max_threads(), MOST_READING_THREADS);
+    size_t parts = (size_t)smaller((int64_t)bytes / LEAST_BYTES_A_THREAD, most);
+    if (parts < 2) return read_fully(descriptor, offset, to, bytes);
+    int error = 0;
+#pragma omp parallel for reduction(max : error)
+    for (size_t part = 0; part < parts; part++) {
+        size_t start = bytes * part / parts, end = bytes * (part + 1) / parts;
+        error = (int)larger(error, read_fully(descriptor, offset + start, to + start, end - start));
+    }
+    return error;
+}
+
 bool source_read(source *s, uint64_t offset, void *to, size_t bytes, const char *what, failure *f) {
     if (!source_require(s, offset + bytes, what, f)) return false;
     if (!bytes) return true;
@@ -79,12 +107,9 @@ bool source_read(source *s, uint64_t offset, void *to, size_t bytes, const char 
         memcpy(to, s->data + offset, bytes);
         return true;
     }
-    for (size_t done = 0; done < bytes;) {
-        ssize_t count = pread(s->descriptor, (char *)to + done, bytes - done, (off_t)(offset + done));
-        if (count == 0) return fail(f, LZ_ERROR_FILE, "it has shrunk since it was opened");
-        if (count < 0 && errno != EINTR) return fail_reading(f);
-        if (count > 0) done += (size_t)count;
-    }
+    int error = read_on_threads(s->descriptor, offset, to, bytes);
+    if (error == FILE_ENDED) return fail(f, LZ_ERROR_FILE, "it has shrunk since it was opened");
+    if ((errno = error)) return fail_reading(f);
     return check_unchanged(s, f);
 }
 
