@@ -573,6 +573,12 @@ LZ_API lz_tensor lz_linear(lz_tensor input, lz_tensor weight, lz_tensor bias);
 LZ_API lz_tensor lz_tensordot(lz_tensor a, lz_tensor b, lz_ints a_dims, lz_ints b_dims);
 LZ_API lz_tensor lz_einsum(const char *equation, const lz_tensor *operands, int64_t count);
 
+/* "highest", the default, keeps float32 factors whole. "high" lets the matrix products that are called from now on
+ * round them to TF32, and "medium" to bfloat16, where that is faster. Sums stay float32, and convolutions are not
+ * affected. */
+LZ_API lz_status lz_set_float32_matmul_precision(lz_context *ctx, const char *precision);
+LZ_API const char *lz_get_float32_matmul_precision(lz_context *ctx);
+
 /* beta * t + alpha * (a @ b). A zero beta never reads `t`, and a zero alpha never reads the factors. */
 LZ_API lz_tensor lz_addmm(lz_tensor t, lz_tensor a, lz_tensor b, double beta, double alpha);
 LZ_API lz_tensor lz_addmv(lz_tensor t, lz_tensor a, lz_tensor b, double beta, double alpha);

@@ -58,7 +58,7 @@ static node *sum_over(builder *b, node *x, axis_set axes) {
     for (int i = 0, axis = 0; i < c.rank; i++)
         if (has_axis(c.result, i) && has_axis(axes, axis++)) summed |= axis_bit(i);
     if (summed & ~(c.a & c.b)) return ir_reduce(b, OP_SUM, x, axes);
-    return ir_contract(b, x->operands[0], c.a, x->operands[1], c.b, c.result & ~summed);
+    return ir_contract_at(b, precision_of(x), x->operands[0], c.a, x->operands[1], c.b, c.result & ~summed);
 }
 
 static void add_to_region(builder *b, node **sum, const node *source, const axis_map *map, node *term) {

@@ -284,6 +284,11 @@ node *ir_cumsum(builder *b, node *x, int axis) {
 }
 
 node *ir_contract(builder *b, node *x, axis_set x_axes, node *y, axis_set y_axes, axis_set result_axes) {
+    return ir_contract_at(b, PRECISION_HIGHEST, x, x_axes, y, y_axes, result_axes);
+}
+
+node *ir_contract_at(builder *b, matmul_precision precision, node *x, axis_set x_axes, node *y, axis_set y_axes,
+                     axis_set result_axes) {
     if (!x || !y) return NULL;
     extent shape[LZ_MAX_RANK];
     int rank = 0;
@@ -292,8 +297,9 @@ node *ir_contract(builder *b, node *x, axis_set x_axes, node *y, axis_set y_axes
         if (has_axis(x_axes, i) && in_x < x->rank) size = common_size(shape_of(x)[in_x++], size);
         if (has_axis(result_axes, i)) shape[rank++] = size;
     }
-    return ir_make(b, &(node_parts){OP_CONTRACT, widened(x->dtype), rank, 2, 3, shape, (node *[]){x, y},
-                                    (int64_t[]){x_axes, y_axes, result_axes}});
+    int attribute_count = precision != PRECISION_HIGHEST && x->dtype == LZ_FLOAT32 ? 4 : 3;
+    return ir_make(b, &(node_parts){OP_CONTRACT, widened(x->dtype), rank, 2, attribute_count, shape, (node *[]){x, y},
+                                    (int64_t[]){x_axes, y_axes, result_axes, precision}});
 }
 
 node *ir_argsort(builder *b, node *x, int axis, extent count, bool descending) {

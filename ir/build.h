@@ -8,6 +8,7 @@
 #define IR_BUILD_H
 
 #include "ir/graph.h"
+#include "support/precision.h"
 
 typedef struct builder {
     symbols *symbols;
@@ -17,6 +18,7 @@ typedef struct builder {
     node *(*allocate)(struct builder *b, int arity, int int_count);
     /* Takes the filled node, and returns it or an equivalent one. */
     node *(*finish)(struct builder *b, node *n);
+    matmul_precision precision; /* what the user's matrix products ask for */
 } builder;
 
 /* ---- Leaves ---- */
@@ -80,6 +82,15 @@ node *ir_cumsum(builder *b, node *x, int axis);
 
 /* The result's dtype is widened(x->dtype). The sizes come from the operands. */
 node *ir_contract(builder *b, node *x, axis_set x_axes, node *y, axis_set y_axes, axis_set result_axes);
+
+/* The same, permitted to round float32 factors. Other dtypes ignore `precision`. */
+node *ir_contract_at(builder *b, matmul_precision precision, node *x, axis_set x_axes, node *y, axis_set y_axes,
+                     axis_set result_axes);
+
+/* Of a contraction. */
+static inline matmul_precision precision_of(const node *n) {
+    return n->attribute_count > 3 ? (matmul_precision)attributes_of(n)[3] : PRECISION_HIGHEST;
+}
 
 /* The first `count` int64 indices of a stable sort along `axis`, with NaN greatest. Attributes: the
  * axis and `descending`. */

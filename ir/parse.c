@@ -104,7 +104,11 @@ static int parse_contraction(scanner *in, node **operands, int64_t *attributes) 
         scan_expect(in, k ? "->" : ",");
     }
     attributes[2] = parse_axes(in, true);
-    return 3;
+    if (!scan_accept(in, "precision")) return 3;
+    scan_expect(in, "=");
+    attributes[3] = scan_accept(in, precision_name(PRECISION_HIGH)) ? PRECISION_HIGH : PRECISION_MEDIUM;
+    if (attributes[3] == PRECISION_MEDIUM) scan_expect(in, precision_name(PRECISION_MEDIUM));
+    return 4;
 }
 
 /* An update's map has the axes of its value, which stands after it. */

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "ir/build.h"
 #include "ir/foreign.h"
 #include "ir/syntax.h"
 #include "support/float_state.h"
@@ -113,6 +114,7 @@ static void print_operands(printer *p, const node *n) {
     if (n->op == OP_CONTRACT) {
         text_add(p->out, " -> ");
         print_axes(p->out, "d", c.result);
+        if (precision_of(n) != PRECISION_HIGHEST) text_add(p->out, " precision=%s", precision_name(precision_of(n)));
     }
 }
 

@@ -89,6 +89,7 @@ static complaint check_contract(symbols *s, const node_parts *p) {
     if (count_axes(a) != x->rank || count_axes(b) != y->rank || count_axes(result) != p->rank)
         return "its axes do not match the ranks";
     if (x->dtype != y->dtype || p->dtype != widened(x->dtype)) return "the dtypes differ";
+    if (p->attribute_count > 3 && x->dtype != LZ_FLOAT32) return "only float32 has a precision";
     extent sizes[LZ_MAX_RANK];
     const extent *of_x = shape_of(x), *of_y = shape_of(y), *of_result = p->shape;
     for (int i = 0; i < rank; i++) {
@@ -185,7 +186,7 @@ static int attribute_count_of(const node_parts *p) {
     case OP_CHECK:
     case OP_ARGSORT:
     case OP_MARKER: return 2;
-    case OP_CONTRACT: return 3;
+    case OP_CONTRACT: return p->attribute_count == 4 ? 4 : 3;
     default: return !is_pointwise(p->op);
     }
 }

@@ -11,8 +11,9 @@ static node *contraction_cotangent(builder *b, const site *s, int operand, node 
     node_contraction(s->node, &c);
     node *other = ir_conjugate(b, s->operands[!operand]);
     cotangent = ir_cast(b, cotangent, other->dtype);
-    node *n = operand ? ir_contract(b, other, c.a, cotangent, c.result, c.b)
-                      : ir_contract(b, cotangent, c.result, other, c.b, c.a);
+    matmul_precision precision = precision_of(s->node);
+    node *n = operand ? ir_contract_at(b, precision, other, c.a, cotangent, c.result, c.b)
+                      : ir_contract_at(b, precision, cotangent, c.result, other, c.b, c.a);
     return as_convolution(b, with_recomputed_factor(b, n, least_copied));
 }
 

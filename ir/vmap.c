@@ -38,8 +38,8 @@ static node *batch_contraction(builder *b, const node *n, node *const *operands,
     contraction c;
     node_contraction(n, &c);
     require_room(b, c.rank);
-    return ir_contract(b, operands[0], c.a << 1 | is_batched[0], operands[1], c.b << 1 | is_batched[1],
-                       c.result << 1 | 1);
+    return ir_contract_at(b, precision_of(n), operands[0], c.a << 1 | is_batched[0], operands[1],
+                          c.b << 1 | is_batched[1], c.result << 1 | 1);
 }
 
 static node *batch_node(builder *b, const node *n, node **operands, const bool *is_batched, extent size) {

@@ -37,7 +37,7 @@ node *contract_labelled(builder *b, const labelled *x, const labelled *y, const 
     }
     axis_set x_axes, y_axes;
     node *left = arranged(b, x, &all, &x_axes), *right = arranged(b, y, &all, &y_axes);
-    return ir_contract(b, left, x_axes, right, y_axes, first_axes(result->rank));
+    return ir_contract_at(b, b->precision, left, x_axes, right, y_axes, first_axes(result->rank));
 }
 
 static bool refuse_factors(builder *b, const node *x, const node *y, extent of_x, extent of_y) {

@@ -147,6 +147,24 @@ const char *lz_device(lz_context *ctx) {
     return ctx ? ctx->devices[default_device(ctx)]->executor.device->name : NULL;
 }
 
+lz_status lz_set_float32_matmul_precision(lz_context *ctx, const char *precision) {
+    const char *name = precision ? precision : "";
+    matmul_precision named = PRECISION_HIGHEST;
+    while (named < PRECISION_COUNT && strcmp(name, precision_name(named)) != 0) named++;
+    if (ctx && ctx->tracing.trace)
+        fail(&ctx->failure, LZ_ERROR_UNSUPPORTED, "a compiled program takes its precision from its caller");
+    else if (ctx && named == PRECISION_COUNT)
+        fail(&ctx->failure, LZ_ERROR_ARGUMENT,
+             "the precision must be \"highest\", \"high\" or \"medium\", not \"%.40s\"", name);
+    else if (ctx)
+        ctx->builder.precision = named;
+    return report(ctx, "set_float32_matmul_precision");
+}
+
+const char *lz_get_float32_matmul_precision(lz_context *ctx) {
+    return ctx ? precision_name(ctx->builder.precision) : NULL;
+}
+
 lz_dtype precise_dtype(lz_context *ctx, const node *x, lz_dtype dtype) {
     device *d = ctx->devices[x ? device_of(ctx, x) : default_device(ctx)]->executor.device;
     if (real_dtype(dtype) != LZ_FLOAT64 || d->ops->describe(d).has_float64) return dtype;

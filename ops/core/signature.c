@@ -88,6 +88,7 @@ bool describe_call(lz_context *ctx, const lz_tensor *args, int count, bool frees
     key_start(key, &ctx->symbols);
     key_add(key, count);
     key_add(key, (int64_t)(intptr_t)ctx->devices[default_device(ctx)]->executor.device);
+    key_add(key, ctx->builder.precision);
     for (int i = 0; i < count; i++) {
         tensor *t = op_argument_in(ctx, args[i]);
         if (!t) return false;

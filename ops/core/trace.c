@@ -265,6 +265,8 @@ variant *trace_variant(lz_context *ctx, lz_program *program) {
     trace t = {owner, ctx->run, .accesses.is_kept = program->logs_accesses && ctx->run->storage_count > 1};
     arena scratch = {.failure = &owner->failure};
     const slot *outer_handles = owner->scoped_handles;
+    matmul_precision own_precision = owner->builder.precision;
+    owner->builder.precision = ctx->builder.precision;
     tracing_begin(&t, device_id);
     variant *v = record(&t, ctx, program->function, &scratch);
     if (v) ctx->counts.traces++;
@@ -272,5 +274,6 @@ variant *trace_variant(lz_context *ctx, lz_program *program) {
     arena_free(&scratch);
     scopes_unwind(owner, owner->tracing.first_scope, outer_handles);
     tracing_end(owner);
+    owner->builder.precision = own_precision;
     return v;
 }

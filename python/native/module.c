@@ -41,6 +41,9 @@ static PyObject *manual_seed(PyObject *seed) {
     QUERY(initial_seed, FUNCTION, "", PyLong_FromUnsignedLongLong(lz_initial_seed(context))) \
     QUERY(manual_seed, FUNCTION, "seed: object", manual_seed(OBJECT(0))) \
     QUERY(set_default_device, FUNCTION, "device: str", none_or_failure(lz_set_device(context, STR(0)))) \
+    QUERY(set_float32_matmul_precision, FUNCTION, "precision: str", \
+          none_or_failure(lz_set_float32_matmul_precision(context, STR(0)))) \
+    QUERY(get_float32_matmul_precision, FUNCTION, "", text_or_failure(lz_get_float32_matmul_precision(context))) \
     QUERY(get_default_device, FUNCTION, "", text_or_failure(lz_device(context))) \
     QUERY(dump, FUNCTION, "tensors: Tensors... = None, *, stage: graph|optimized|plan|kernels|explain|dot = graph", \
           text_or_failure(lz_dump(context, TENSORS(0), CHOICE(1))))

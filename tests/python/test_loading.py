@@ -37,12 +37,18 @@ def from_archive(load):
 # For each file, how to write it, and how to load it as a function from indices to rows.
 FILES = {
     "rows.npy": (np.save, lambda path: lazuli.load_npy(path).__getitem__),
-    "columns.npy": (lambda path, a: np.save(path, np.asfortranarray(a)), lambda path: lazuli.load_npy(path).__getitem__),
+    "columns.npy": (
+        lambda path, a: np.save(path, np.asfortranarray(a)),
+        lambda path: lazuli.load_npy(path).__getitem__,
+    ),
     "a.npz": (lambda path, a: np.savez(path, w=a), from_archive(lazuli.load_npz)),
-    "a.safetensors": (lambda path, a: safetensors.numpy.save_file({"w": a}, path), from_archive(lazuli.load_safetensors)),
+    "a.safetensors": (
+        lambda path, a: safetensors.numpy.save_file({"w": a}, path),
+        from_archive(lazuli.load_safetensors),
+    ),
     "a.gguf": (write_gguf, from_archive(lazuli.load_gguf)),
     "a.program": (write_program, lazuli.load_program),
-}  # fmt: skip
+}
 
 
 def load_and_spoil(folder):

@@ -18,6 +18,7 @@ from lazuli._native import Tensor
 # second set. The others touch files, ranks, foreign memory or the state of the context.
 _PURE = frozenset(
     "tensor as_tensor empty zeros ones rand randn full eye einsum is_tensor manual_seed get_default_device".split()
+    + ["get_float32_matmul_precision"]
     + "_vmap _jvp _grad _jacfwd _jacrev _vjp _pull _call_foreign _program_run _set_label sync".split()
 )
 _IMPURE = frozenset("save_npy numpy end_loan dump eval __array__ __dlpack__ __reduce__".split())
