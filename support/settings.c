@@ -83,6 +83,11 @@ static bool is_plausible(const pretended_machine *m) {
            m->l2_bytes <= LARGEST_CACHE;
 }
 
+/* Up to a comma or the end. */
+static bool is_whole_number(const char *value) {
+    return strspn(value, " 0123456789") == strcspn(value, ",");
+}
+
 static pretended_machine read_machine(settings *s, const char *name) {
     static const vocabulary names = {NULL, {"threads", "vector_bytes", "l1_bytes", "l2_bytes"}};
     pretended_machine m = {0};
@@ -92,6 +97,7 @@ static pretended_machine read_machine(settings *s, const char *name) {
         const char *value = at + strcspn(at, "=,");
         int field = *value == '=' ? find_word(&names, at, strcspn(at, "= ")) : -1;
         is_good = field >= 0 && (*fields[field] = parse_bytes(value + 1, strcspn(value + 1, ","))) > 0;
+        if (is_good && fields[field] == &m.threads) is_good = is_whole_number(value + 1);
     }
     if (is_good && is_plausible(&m)) return m;
     refuse(s, name, "such as threads=64,vector_bytes=32,l1_bytes=48K,l2_bytes=2M");

@@ -31,6 +31,15 @@ foreach name : unit_tests
     test(name, executable('test_' + name, 'unit' / name + '.c', dependencies: [internals_dep, cmocka]), timeout: 300)
 endforeach
 
+wrapped = []
+foreach verifier : [
+    'graph', 'products', 'uses', 'stages', 'schedule', 'layouts', 'clusters', 'merged',
+    'tiles', 'axes', 'reuse', 'blocks', 'loops', 'prefetches', 'calls', 'regions',
+]
+    wrapped += '-Wl,--wrap=verify_' + verifier
+endforeach
+test('verifiers', executable('test_verifiers', 'unit/verifiers.c', dependencies: [internals_dep, cmocka], link_args: wrapped))
+
 host = executable('test_host', 'unit/host.c', dependencies: [internals_dep, cmocka])
 test('host', host, env: {'OMP_NUM_THREADS': '2'}, timeout: 300)
 if cc.get_id() == 'gcc' and get_option('b_sanitize') == 'none'

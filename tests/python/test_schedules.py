@@ -1,7 +1,7 @@
-"""Programs large enough for the choices that only large plans make, against PyTorch and in both modes."""
+"""The schedule cases: against PyTorch in both modes, and each by the route that it was written for."""
 
 import os
-import pickle
+import re
 import subprocess
 import sys
 
@@ -9,112 +9,11 @@ import lazuli
 import numpy as np
 import pytest
 import torch
-from outcomes import compare, leaves
+from outcomes import compare
+from planner import SERVER, Machine, plan_for
+from schedule_cases import PROGRAMS, outcome, quotients, whole
 
-
-def whole(t, r, *shape, dtype="float32"):
-    """Small integers, so that sums are exact in any order."""
-    return t.tensor(r.integers(-2, 3, shape).astype(dtype))
-
-
-def residual_block(t, r):
-    F, x = t.nn.functional, whole(t, r, 2, 20, 13, 15)
-    y = t.relu(F.conv2d(x, whole(t, r, 24, 20, 3, 3), whole(t, r, 24), padding=1))
-    z = t.relu(F.conv2d(y, whole(t, r, 20, 24, 3, 3), padding=1) + x)
-    return F.conv2d(F.max_pool2d(z, 3, 2, 1).clamp(max=3), whole(t, r, 18, 20, 2, 2)).sum((2, 3))
-
-
-def images_that_other_steps_read(t, r):
-    F, x = t.nn.functional, whole(t, r, 3, 16, 9, 8)
-    first, grouped, last = (F.conv2d(x, whole(t, r, 32, 16 // g, 3, 3), groups=g).relu() for g in (1, 2, 1))
-    again = F.conv2d(grouped, whole(t, r, 12, 32, 2, 2))
-    return first.flatten(1) @ whole(t, r, 32 * 42, 40), again * 2, last.sort(1)[0], last.view(-1)[5::7] + 1
-
-
-def an_image_that_a_product_reads(t, r):
-    y = t.nn.functional.conv2d(whole(t, r, 2, 16, 10, 10), whole(t, r, 24, 16, 3, 3)) * 0.0625
-    return t.einsum("bchw,chwn->bn", t.softmax(y, 1), whole(t, r, 24, 8, 8, 40) + 3)
-
-
-def sequences(t, r):
-    F = t.nn.functional
-    a, b = F.conv1d(whole(t, r, 2, 18, 90), whole(t, r, 40, 18, 3), dilation=2).chunk(2, 1)
-    return F.conv1d(a.clamp(-2, 2) * b.clamp(-2, 2), whole(t, r, 17, 20, 4), stride=3, padding=2) + 1
-
-
-def thin_convolutions(t, r):
-    F, x = t.nn.functional, whole(t, r, 2, 3, 30, 41)
-    y = F.conv2d(x, whole(t, r, 24, 3, 3, 3), padding=1).relu()
-    y = F.conv2d(y, whole(t, r, 24, 1, 3, 3), stride=2, padding=1, groups=24)
-    return F.conv2d(y, whole(t, r, 2, 24, 3, 3))
-
-
-def streamed_rows(t, r):
-    x = t.tensor(r.standard_normal((1031, 777)).astype("float32"))
-    return t.softmax(x, -1), t.nn.functional.layer_norm(x.exp(), (777,))
-
-
-def few_rows_in_a_batch(t, r):
-    return whole(t, r, 6, 3, 70) @ whole(t, r, 6, 300, 70).mT @ whole(t, r, 6, 300, 50)
-
-
-def a_vector_times_a_matrix(t, r):
-    return whole(t, r, 1, 701) @ whole(t, r, 701, 333) + 1
-
-
-def a_few_long_rows_mixed(t, r):
-    return t.einsum("ai,eijk->eajk", whole(t, r, 7, 9), whole(t, r, 50, 9, 6, 11))
-
-
-def large_float64_products(t, r):
-    b = whole(t, r, 310, 530, dtype="float64")
-    return [whole(t, r, rows, 310, dtype="float64") @ b for rows in (30, 1100)]
-
-
-def histograms(t, r):
-    index = t.tensor(r.integers(0, 37, 100_003))
-    counts = whole(t, r, 37).scatter_add_(0, index, whole(t, r, 100_003))
-    return counts, whole(t, r, 3, 37, dtype="int64").index_add(1, index, whole(t, r, 3, 100_003, dtype="int64"))
-
-
-def attention_between_products(t, r):
-    x = whole(t, r, 3, 100, 128) * 0.125
-    q, k, v = ((x @ whole(t, r, 128, 128)).view(3, 100, 4, 32).transpose(1, 2) for _ in range(3))
-    return ((q @ k.mT).sign() @ v).transpose(1, 2).flatten(2) @ whole(t, r, 128, 130)
-
-
-def quotients(t, r):
-    """Every bit pattern is as likely as any other, so underflow, overflow, zeros and NaN all come up."""
-    results = []
-    for dtype, bits in ("float32", "uint32"), ("float64", "uint64"):
-        x = r.integers(0, np.iinfo(bits).max, (40, 500), dtype=bits).view(dtype)
-        x[:, 100:] = r.standard_normal((40, 400)) * (r.random((40, 400)) < 0.9)
-        edges = [0, -0.0, -3, np.inf, np.nan, 1e-40, 1e38, 2.0**-30, 2.0**30, np.nextafter(x.dtype.type(2), 0)]
-        divisors = np.array([*edges, *np.exp(r.uniform(-25, 25, 30))], dtype)
-        results.append(t.tensor(x) / t.tensor(divisors[:, None]))
-    x, d = whole(t, r, 64, 100), t.tensor(2.0 ** r.integers(0, 4, 64).astype("float32"))
-    return *results, (x / d[:, None]).sum(1) * d
-
-
-PROGRAMS = [
-    residual_block,
-    images_that_other_steps_read,
-    an_image_that_a_product_reads,
-    sequences,
-    thin_convolutions,
-    streamed_rows,
-    few_rows_in_a_batch,
-    a_vector_times_a_matrix,
-    a_few_long_rows_mixed,
-    large_float64_products,
-    histograms,
-    attention_between_products,
-    quotients,
-]
-
-
-def outcome(t, program):
-    return leaves(program(t, np.random.default_rng(0)))
+MACHINE = Machine(threads=3, **SERVER)
 
 
 def bits(array):
@@ -123,17 +22,105 @@ def bits(array):
 
 @pytest.fixture(scope="module")
 def compiled():
-    settings = {"LAZULI_JIT": "always", "OMP_NUM_THREADS": "3"}
-    return pickle.loads(subprocess.check_output([sys.executable, __file__], env=os.environ | settings))
+    return plan_for(MACHINE, "cases", LAZULI_JIT="always", OMP_NUM_THREADS="3")
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_agrees_with_pytorch(program, compiled):
     want = outcome(torch, program)
-    for got in outcome(lazuli, program), compiled[program.__name__]:
+    for got in outcome(lazuli, program), compiled[program.__name__].results:
         compare(got, want)
         if program is quotients:
             assert [bits(array) for _, array in got] == [bits(array) for _, array in want]
+
+
+def test_a_residual_block_keeps_its_channels_last_and_pools_from_a_tile(compiled):
+    plan = compiled["residual_block"]
+    assert plan.library_calls == ["convolution by oneDNN"] * 3
+    assert len(re.findall(r"contract stores \d+ channels last", plan.dumps["layouts"])) == 3
+    assert "copy" not in plan.kinds
+    pooling = plan.step_with("vector 20, ordered 3, ordered 3]")
+    assert "input0" in pooling.text and pooling.tiles  # the residual is added in that step
+
+
+def test_images_with_channels_last_are_read_by_a_product_a_convolution_and_a_sort(compiled):
+    plan = compiled["images_that_other_steps_read"]
+    assert plan.library_calls.count("convolution by oneDNN") == 4
+    assert plan.dumps["layouts"].count("channels last") >= 4
+    assert plan.step_with("product [3, 40, 1344]").kinds == ["nest", "product"]
+    assert plan.step_with("sort [32, 32]").kinds == ["nest", "sort"]
+
+
+def test_a_product_reads_a_tile_that_is_made_from_an_image_with_channels_last(compiled):
+    plan = compiled["an_image_that_a_product_reads"]
+    assert "channels last" in plan.dumps["layouts"]
+    softmax = plan.step_with("product [2, 40, 1536]")
+    assert "amax" in softmax.text and " on scratch" in softmax.calls[-1]
+
+
+def test_sequences_are_convolved_as_images_and_gated_in_one_nest(compiled):
+    plan = compiled["sequences"]
+    assert plan.library_calls == ["convolution by oneDNN"] * 2
+    assert plan.kinds == ["convolution", "nest", "convolution", "nest"]
+    assert "[172, vector 20]" in plan.steps[1].text
+
+
+def test_thin_convolutions_are_loops_along_rows_and_fuse(compiled):
+    plan = compiled["thin_convolutions"]
+    assert plan.library_calls == []
+    first = plan.step_with("vector 41, ordered 3, ordered 3, ordered 3]")
+    assert "vector 21, ordered 3, ordered 3]" in first.text and first.tiles
+
+
+def test_streamed_rows_pass_through_tiles_and_are_prefetched(compiled):
+    plan = compiled["streamed_rows"]
+    assert [[size for size, _ in step.axes] for step in plan.steps] == [["1031"], ["1031"]]
+    assert "arena" not in plan.dumps["plan"]
+    assert "prefetches input0" in plan.dumps["prefetch"] and "prefetches output0" in plan.dumps["prefetch"]
+
+
+def test_few_rows_in_a_batch_are_loops_with_a_tile_between_the_products(compiled):
+    (step,) = compiled["few_rows_in_a_batch"].steps
+    assert step.kinds == ["nest", "nest"] and step.axes == [("6", 1)] and len(step.tiles) == 1
+
+
+def test_threads_share_the_depth_of_a_vector_times_a_matrix(compiled):
+    parts, total = compiled["a_vector_times_a_matrix"].steps
+    assert parts.axes == [("3", 1)] and "product [1, 333, 233]" in parts.text
+    assert total.kinds == ["nest"]
+
+
+def test_a_few_long_rows_are_mixed_by_loops_along_them(compiled):
+    plan = compiled["a_few_long_rows_mixed"]
+    assert plan.library_calls == []
+    assert "vector 66, ordered 9]" in plan.dumps["plan"]
+
+
+def test_large_float64_products_are_cut_along_their_longer_side_for_blas(compiled):
+    plan = compiled["large_float64_products"]
+    assert plan.library_calls == ["product by BLAS"] * 2
+    assert [[size for size, _ in step.axes] for step in plan.steps] == [["530"], ["1100"]]
+
+
+def test_each_thread_counts_into_a_histogram_of_its_own(compiled):
+    plan = compiled["histograms"]
+    scatters = [step for step in plan.steps if "ordered 33334]" in step.text]
+    assert [step.axes for step in scatters] == [[("3", 1)]] * 2
+    assert sum("(in place)" in step.text for step in plan.steps) == 1
+
+
+def test_attention_is_one_step_between_packed_products(compiled):
+    plan = compiled["attention_between_products"]
+    assert plan.dumps["plan"].count(", packed,") == 3
+    attention = plan.step_with(", 100, 32] by")
+    assert [size for size, _ in attention.axes] == ["3", "4", "100"]
+    assert attention.kinds.count("product") == 2 and len(attention.tiles) == 2
+
+
+def test_quotients_have_vectors_along_which_the_divisor_stays_the_same(compiled):
+    plan = compiled["quotients"]
+    assert plan.kinds == ["nest"] * 3
+    assert plan.dumps["plan"].count(", vector 500]") == 2 and "[64, ordered vector 100]" in plan.dumps["plan"]
 
 
 def test_a_convolutions_packed_weights_are_kept_until_they_change():
@@ -173,7 +160,3 @@ print(target[:, -1].tolist(), bins.tolist())
 """
     printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"OMP_NUM_THREADS": threads})
     assert printed == b"[1000.0, -0.0] [100000.0, -0.0]\n"
-
-
-if __name__ == "__main__":
-    sys.stdout.buffer.write(pickle.dumps({program.__name__: outcome(lazuli, program) for program in PROGRAMS}))

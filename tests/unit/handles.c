@@ -135,6 +135,44 @@ TEST(a_setting_that_means_nothing_is_named) {
     assert_ok(lz_sync(context));
 }
 
+TEST(a_pretended_machine_must_be_a_possible_one) {
+    static const char *const bad[] = {"64",
+                                      "threads",
+                                      "threads=",
+                                      "threads=0",
+                                      "threads=-2",
+                                      "threads=many",
+                                      "threads=2.5",
+                                      "threads=100000",
+                                      "threads=2 l1_bytes=1K",
+                                      "cores=4",
+                                      "=4",
+                                      "vector_bytes=24",
+                                      "l1_bytes=nan",
+                                      "l2_bytes=1T",
+                                      "threads=4,l3_bytes=8M"};
+    for (int i = 0; i < COUNT_OF(bad); i++) {
+        reopen_with("LAZULI_TARGET", bad[i]);
+        assert_error(lz_sync(context), LZ_ERROR_ARGUMENT, "LAZULI_TARGET");
+    }
+}
+
+TEST(a_pretended_machine_sets_only_what_it_names) {
+    reopen_with("LAZULI_TARGET", "L2_bytes=1.5M, threads=64");
+    assert_ok(lz_sync(context));
+    pretended_machine m = context->journal.pretended;
+    assert_memory_equal(&m, (&(pretended_machine){.threads = 64, .l2_bytes = 3 << 19}), sizeof m);
+}
+
+TEST(verifying_is_a_switch) {
+    reopen_with("LAZULI_VERIFY", "yes");
+    assert_error(lz_sync(context), LZ_ERROR_ARGUMENT, "LAZULI_VERIFY");
+    reopen_with("LAZULI_VERIFY", "0");
+    assert_false(context->journal.verifies);
+    reopen_with("LAZULI_VERIFY", "1");
+    assert_true(context->journal.verifies);
+}
+
 TEST(settings_come_from_the_environment) {
     reopen_with("LAZULI_DEVICE", "abacus");
     assert_int_not_equal(lz_sync(context), LZ_OK);
@@ -218,6 +256,9 @@ int main(void) {
         WITH_CONTEXT(bad_data_is_refused),
         WITH_CONTEXT(items_come_in_every_dtype),
         WITH_CONTEXT(a_setting_that_means_nothing_is_named),
+        WITH_CONTEXT(a_pretended_machine_must_be_a_possible_one),
+        WITH_CONTEXT(a_pretended_machine_sets_only_what_it_names),
+        WITH_CONTEXT(verifying_is_a_switch),
         WITH_CONTEXT(settings_come_from_the_environment),
         WITH_CONTEXT(lent_memory_is_written_in_place),
         WITH_CONTEXT(ending_a_loan_moves_to_a_copy),
