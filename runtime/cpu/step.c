@@ -157,11 +157,42 @@ static void run_block(cursor *at, const step *s, const ready_call *calls, int64_
     run_calls(at, calls, s->call_count);
 }
 
+static int64_t share_start(int64_t blocks, int threads, int thread) {
+    return blocks * thread / threads;
+}
+
+enum { MOST_DEALT_BLOCKS = 2048 };
+
+/* Components differ in length. With few blocks to a thread, a long one that started last would keep all waiting. */
+static bool deals_long_blocks_first(const cpu_run *r, const step *s, int64_t blocks, int threads) {
+    int64_t plenty = r->executable->plan->target.tuning->balanced_blocks_a_thread * threads;
+    return s->component_axis != NO_AXIS && blocks > threads && blocks < smaller(plenty, MOST_DEALT_BLOCKS);
+}
+
+/* Deals the blocks into the threads' shares of `order` like cards, those with more than the mean work first. */
+static void deal_blocks(cpu_run *r, const step *s, int blocks, int threads, double mean_work, int *order) {
+    int deck[MOST_DEALT_BLOCKS], front = 0, back = blocks;
+    for (cursor at = cursor_for(r, 0); front < back; at.component++) {
+        int first = (int)r->first_blocks[at.component], end = (int)r->first_blocks[at.component + 1];
+        bool is_long = (double)value_at(&at, s->work) > mean_work * (end - first);
+        for (int block = first; block < end; block++) deck[is_long ? front++ : --back] = block;
+    }
+    for (int round = 0, dealt = 0; dealt < blocks; round++)
+        for (int t = 0; t < threads; t++) {
+            int64_t place = share_start(blocks, threads, t) + round;
+            if (place < share_start(blocks, threads, t + 1)) order[place] = deck[dealt++];
+        }
+}
+
 /* Each thread starts on the same part from step to step, so that it finds its data in its own cache. */
-static void run_in_parallel(cpu_run *r, const step *s, const ready_call *calls, int64_t blocks, int threads) {
+static void run_in_parallel(cpu_run *r, const step *s, const ready_call *calls, int64_t blocks, int threads,
+                            double work) {
+    int order[MOST_DEALT_BLOCKS];
+    bool is_dealt = deals_long_blocks_first(r, s, blocks, threads);
+    if (is_dealt) deal_blocks(r, s, (int)blocks, threads, work / (double)blocks, order);
     for (int t = 0; t < threads; t++) {
-        atomic_store_explicit(&r->shares[t].next, blocks * t / threads, memory_order_relaxed);
-        r->shares[t].end = blocks * (t + 1) / threads;
+        atomic_store_explicit(&r->shares[t].next, share_start(blocks, threads, t), memory_order_relaxed);
+        r->shares[t].end = share_start(blocks, threads, t + 1);
     }
 #pragma omp parallel num_threads(r->threads)
     {
@@ -169,8 +200,8 @@ static void run_in_parallel(cpu_run *r, const step *s, const ready_call *calls, 
         cursor at = cursor_for(r, omp_get_thread_num());
         for (int turn = 0; turn < threads && at.thread < threads; turn++) {
             share *from = &r->shares[(at.thread + turn) % threads];
-            for (int64_t block; (block = atomic_fetch_add_explicit(&from->next, 1, memory_order_relaxed)) < from->end;)
-                run_block(&at, s, calls, block);
+            for (int64_t place; (place = atomic_fetch_add_explicit(&from->next, 1, memory_order_relaxed)) < from->end;)
+                run_block(&at, s, calls, is_dealt ? order[place] : place);
         }
     }
 }
@@ -194,7 +225,7 @@ bool cpu_run_step(cpu_run *r, const step *s, const ready_call *calls) {
     int threads = (int)smaller(smaller(blocks, worthwhile), r->threads);
     if (s->calls->kind == CALL_FOREIGN && !foreign_of(s->calls->origin)->host.is_thread_safe) threads = 1;
     if (threads > 1)
-        run_in_parallel(r, s, calls, blocks, threads);
+        run_in_parallel(r, s, calls, blocks, threads, work);
     else
         for (int64_t block = 0; block < blocks; block++) run_block(&at, s, calls, block);
     return threads > 1;
