@@ -4,11 +4,11 @@
 #include "ir/shorthand.h"
 
 enum {
-    MOST_STORED = 1 << 22,      /* elements of all wide products together, since storing them is the quicker way */
-    LEAST_COPIED = 1 << 18,     /* elements of one of them, once there are more than that */
-    LEAST_GROWTH = 5,           /* of a wide product over its two factors together */
-    LEAST_READER_SHRINKAGE = 2, /* of a reader's other factor and result together, from what is copied for it */
-    LONGEST_SUM = 256,          /* which bounds the cost of making each element again */
+    MOST_STORED = 1 << 22,        /* elements of all wide products together, since storing them is the quicker way */
+    LEAST_COPIED = 1 << 18,       /* elements of one of them, once there are more than that */
+    LEAST_GROWTH = 5,             /* of a wide product over its two factors together */
+    LEAST_CONSUMER_SHRINKAGE = 2, /* of a consumer's other factor and result together, from what is copied for it */
+    LONGEST_SUM = 256,            /* which bounds the cost of making each element again */
     MOST_NODES = 128,
 };
 
@@ -151,7 +151,7 @@ node *recomputed_for_sum(builder *b, node *x, axis_set axes, double least) {
 }
 
 /* The contraction `c` with the axes that `large` alone has as its rows, and stored flat. That keeps it out of its
- * reader's step, whose blocks need not be blocks of those rows. */
+ * consumer's step, whose blocks need not be blocks of those rows. */
 static node *in_a_step_of_its_own(builder *b, const contraction *c, node *const *factors, axis_set large) {
     axis_set batch = c->a & c->b & c->result;
     axis_set groups[] = {batch, c->result & large & ~batch, c->result & ~large, ~c->result};
@@ -168,7 +168,7 @@ node *with_recomputed_factor(builder *b, node *n, double least) {
     int large = typical_elements(b->symbols, factors[1]) > typical_elements(b->symbols, factors[0]);
     node *x = factors[large];
     double rest = typical_elements(b->symbols, factors[!large]) + typical_elements(b->symbols, n);
-    if (typical_elements(b->symbols, x) < LEAST_READER_SHRINKAGE * rest) return n;
+    if (typical_elements(b->symbols, x) < LEAST_CONSUMER_SHRINKAGE * rest) return n;
     contraction c;
     node_contraction(n, &c);
     factors[large] = recomputed_for_sum(b, x, places_in(large ? c.b : c.a, ~c.result), least);

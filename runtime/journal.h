@@ -47,7 +47,7 @@ void journal_note_miss(journal *j, const plan_miss *miss, const graph *g);
 void journal_print(text *out, const journal *j);
 void journal_free(journal *j);
 
-/* Lowers `g` and writes every stage into the dump folder. */
+/* Lowers `g` and writes each of its forms into the dump folder. */
 plan *lower_and_dump(const executor *e, const graph *g, const target *t, failure *f);
 
 #endif
