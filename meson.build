@@ -86,6 +86,7 @@ lazuli_dep = declare_dependency(
 )
 meson.override_dependency('lazuli', lazuli_dep)
 install_headers('include/lazuli.h')
+install_subdir('include/lazuli', install_dir: get_option('includedir'), install_tag: 'devel')
 import('pkgconfig').generate(
     shared,
     description: 'A lazy tensor graph compiler',

@@ -90,7 +90,7 @@ def vmap(func: Function, in_dims: Any = 0, out_dims: Any = 0, randomness: str = 
 
         # The library can place the batch dimension only if its place is known before `func` has run.
         is_placed = isinstance(out_dims, int)
-        inputs, places = [leaves[i] for i in batched], [dims[i] for i in batched]
+        inputs, places = [leaves[i] for i in batched], [dim for dim in dims if dim is not None]
         results = iter(_native._vmap(flat, inputs, places, out_dims if is_placed else 0, randomness))
         return _unflatten(
             output_pattern,

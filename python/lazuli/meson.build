@@ -1,6 +1,7 @@
 py.extension_module(
     '_native',
     native_sources,
+    include_directories: native_includes,
     dependencies: [python_dep, lazuli_dep, dependency('threads')],
     install: true,
     install_tag: 'python-runtime',
@@ -10,12 +11,16 @@ py.extension_module(
 # The sources are copied beside the extension, so that the build tree's python/ folder can be imported.
 package_sources = files(
     '__init__.py',
+    '_fft.pyi',
     '_files.py',
+    '_functional.pyi',
     '_interop.py',
     '_inspection.py',
+    '_linalg.pyi',
     '_native.pyi',
     '_pickling.py',
     '_printing.py',
+    '_special.pyi',
     '_spellings.py',
     'distributed.py',
     'func.py',

@@ -129,6 +129,7 @@ static argument left_out(kind k) {
 
 static PyObject *literal(const char *text) {
     if (!strcmp(text, "True") || !strcmp(text, "False")) return PyBool_FromLong(*text == 'T');
+    if (!strcmp(text + (*text == '-'), "inf")) return PyFloat_FromDouble(*text == '-' ? -INFINITY : INFINITY);
     if (Py_ISALPHA(*text)) return PyUnicode_FromString(text);
     if (strpbrk(text, ".e")) return PyFloat_FromDouble(PyOS_string_to_double(text, NULL, NULL));
     return PyLong_FromString(text, NULL, 10);
@@ -140,8 +141,8 @@ static bool is_converted_by_call(const parameter *p) {
 }
 
 static bool parse_parameter(const char *text, signature *s) {
-    char name[32], type[64], fallback[32];
-    int fields = sscanf(text, "%31[^:]: %63[^ ,] = %31[^,]", name, type, fallback);
+    char name[32], type[128], fallback[32];
+    int fields = sscanf(text, "%31[^:]: %127[^ ,] = %31[^ ,]", name, type, fallback);
     if (fields < 2 || s->count == MAX_PARAMETERS) {
         PyErr_Format(PyExc_SystemError, "%s() has a bad signature at \"%s\"", s->name, text);
         return false;
@@ -163,7 +164,8 @@ static bool parse_parameter(const char *text, signature *s) {
 bool parse_signature(const char *name, const char *text, signature *parsed) {
     *parsed = (signature){.name = name, .device = -1};
     bool is_keyword_only = false;
-    for (; *text; text += strcspn(text, ","), text += strspn(text, ", ")) {
+    const char *end = strstr(text, "->") ?: strchr(text, '\0');
+    for (; text < end; text += strcspn(text, ","), text += strspn(text, ", ")) {
         if (*text == '*')
             is_keyword_only = true;
         else if (!parse_parameter(text, parsed))

@@ -136,12 +136,12 @@ static PyObject *are_equal(lz_tensor x, lz_tensor y) {
     QUERY(item, METHOD, "input: Tensor", read_item(TENSOR(0))) \
     QUERY(tolist, METHOD, "input: Tensor", to_list(TENSOR(0))) \
     QUERY(numpy, METHOD, "input: Tensor", to_numpy(OBJECT(0), Py_None)) \
-    QUERY(equal, BOTH, "input: Tensor, other: Tensor", are_equal(TENSOR(0), TENSOR(1))) \
-    QUERY(eval, BOTH, "input: Tensor", lz_eval(TENSOR(0)) == LZ_OK ? Py_NewRef(OBJECT(0)) : raise_failure()) \
+    QUERY(equal, BOTH, "input: Tensor, other: Tensor -> bool", are_equal(TENSOR(0), TENSOR(1))) \
+    QUERY(eval, BOTH, "input: Tensor -> Tensor", lz_eval(TENSOR(0)) == LZ_OK ? Py_NewRef(OBJECT(0)) : raise_failure()) \
     QUERY(__array__, METHOD, "input: Tensor, dtype: object = None, copy: object = None", \
           to_numpy(OBJECT(0), OBJECT(2))) \
     QUERY(__reduce__, METHOD, "input: Tensor", call_package("lazuli._pickling", "reduce", PyTuple_Pack(1, OBJECT(0)))) \
-    QUERY(__complex__, METHOD, "input: Tensor", to_complex(TENSOR(0))) \
-    QUERY(__format__, METHOD, "input: Tensor, format_spec: str", format_tensor(a))
+    QUERY(__complex__, METHOD, "input: Tensor -> complex", to_complex(TENSOR(0))) \
+    QUERY(__format__, METHOD, "input: Tensor, format_spec: str -> str", format_tensor(a))
 
 DEFINE_TABLE(data_out_ops, ROWS);

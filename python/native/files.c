@@ -51,9 +51,9 @@ static PyObject *save_safetensors(const char *path, const argument *a) {
 }
 
 #define ROWS(OP, QUERY) \
-    QUERY(load_npy, FUNCTION, "path: object", with_path(load_npy, a, 0)) \
-    QUERY(save_npy, FUNCTION, "input: Tensor, path: object", with_path(save_npy, a, 1)) \
-    QUERY(save_safetensors, FUNCTION, "tensors: object, path: object, metadata: object = None", \
+    QUERY(load_npy, FUNCTION, "path: object -> Tensor", with_path(load_npy, a, 0)) \
+    QUERY(save_npy, FUNCTION, "input: Tensor, path: object -> None", with_path(save_npy, a, 1)) \
+    QUERY(save_safetensors, FUNCTION, "tensors: object, path: object, metadata: object = None -> None", \
           with_path(save_safetensors, a, 1))
 
 DEFINE_TABLE(file_ops, ROWS);

@@ -98,7 +98,7 @@ static PyObject *with_program(PyObject *(*action)(lz_program *, const handles *,
 #define PROGRAM "program: object, args: object"
 #define ROWS(OP, QUERY) \
     OP(named, BOTH, "input: Tensor, name: str", lz_name(TENSOR(0), STR(1))) \
-    QUERY(sync_log, FUNCTION, "", text_or_failure(lz_sync_log(context))) \
+    QUERY(sync_log, FUNCTION, "-> str", text_or_failure(lz_sync_log(context))) \
     QUERY(_set_label, FUNCTION, "label: str = None, follows_lines: bool = False", set_label(STR(0), BOOL(1))) \
     QUERY(_profile_start, FUNCTION, "", (lz_profile_start(context), Py_NewRef(Py_None))) \
     QUERY(_profile_stop, FUNCTION, "", (lz_profile_stop(context), Py_NewRef(Py_None))) \

@@ -15,36 +15,38 @@ static lz_tensor attention(const argument *a) {
 #define POOL "input: Tensor, kernel_size: ints, stride: ints = None, padding: ints = 0, "
 
 #define ROWS(OP, QUERY) \
-    OP(gelu, FUNCTION, "input: Tensor, approximate: none|tanh = none", \
+    OP(gelu, FUNCTION | FUNCTIONAL, "input: Tensor, approximate: none|tanh = none", \
        (CHOICE(1) ? lz_gelu_tanh : lz_gelu)(TENSOR(0))) \
-    OP(silu, FUNCTION, "input: Tensor", lz_silu(TENSOR(0))) \
-    OP(softplus, FUNCTION, "input: Tensor", lz_softplus(TENSOR(0))) \
-    OP(leaky_relu, FUNCTION, "input: Tensor, negative_slope: float = 0.01", lz_leaky_relu(TENSOR(0), FLOAT(1))) \
-    OP(linear, FUNCTION, "input: Tensor, weight: Tensor, bias: Tensor = None", \
+    OP(softplus, FUNCTION | FUNCTIONAL, "input: Tensor", lz_softplus(TENSOR(0))) \
+    OP(linear, FUNCTION | FUNCTIONAL, "input: Tensor, weight: Tensor, bias: Tensor = None", \
        lz_linear(TENSOR(0), TENSOR(1), TENSOR(2))) \
-    OP(embedding, FUNCTION, "input: Tensor, weight: Tensor", lz_embedding(TENSOR(0), TENSOR(1))) \
-    OP(pad, FUNCTION, \
+    OP(embedding, FUNCTION | FUNCTIONAL, "input: Tensor, weight: Tensor", lz_embedding(TENSOR(0), TENSOR(1))) \
+    OP(pad, FUNCTION | FUNCTIONAL, \
        "input: Tensor, pad: ints, mode: constant|reflect|replicate|circular = constant, value: Tensor = None", \
        lz_pad(TENSOR(0), INTS(1), CHOICE(2), TENSOR(3))) \
-    OP(layer_norm, FUNCTION, \
+    OP(layer_norm, FUNCTION | FUNCTIONAL, \
        "input: Tensor, normalized_shape: ints, weight: Tensor = None, bias: Tensor = None, eps: float = None", \
        lz_layer_norm(TENSOR(0), INTS(1), TENSOR(2), TENSOR(3), FLOAT(4))) \
-    OP(rms_norm, FUNCTION, "input: Tensor, normalized_shape: ints, weight: Tensor = None, eps: float = None", \
+    OP(rms_norm, FUNCTION | FUNCTIONAL, \
+       "input: Tensor, normalized_shape: ints, weight: Tensor = None, eps: float = None", \
        lz_rms_norm(TENSOR(0), INTS(1), TENSOR(2), FLOAT(3))) \
-    OP(cross_entropy, FUNCTION, \
+    OP(cross_entropy, FUNCTION | FUNCTIONAL, \
        "input: Tensor, target: Tensor, weight: Tensor = None, *, ignore_index: int = -100, " \
        "reduction: mean|sum|none = mean, label_smoothing: float = 0.0", \
        lz_cross_entropy(TENSOR(0), TENSOR(1), TENSOR(2), INT(3), CHOICE(4), FLOAT(5))) \
-    OP(scaled_dot_product_attention, FUNCTION, \
+    OP(scaled_dot_product_attention, FUNCTION | FUNCTIONAL, \
        "query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor = None, dropout_p: float = 0.0, " \
        "is_causal: bool = False, scale: float = None, enable_gqa: bool = False", \
        attention(a)) \
-    OP(conv1d, FUNCTION, CONVOLUTION, lz_conv1d(TENSOR(0), TENSOR(1), TENSOR(2), INTS(3), INTS(4), INTS(5), INT(6))) \
-    OP(conv2d, FUNCTION, CONVOLUTION, lz_conv2d(TENSOR(0), TENSOR(1), TENSOR(2), INTS(3), INTS(4), INTS(5), INT(6))) \
-    OP(max_pool2d, FUNCTION, POOL "dilation: ints = 1, ceil_mode: bool = False", \
+    OP(conv1d, FUNCTION | FUNCTIONAL, CONVOLUTION, \
+       lz_conv1d(TENSOR(0), TENSOR(1), TENSOR(2), INTS(3), INTS(4), INTS(5), INT(6))) \
+    OP(conv2d, FUNCTION | FUNCTIONAL, CONVOLUTION, \
+       lz_conv2d(TENSOR(0), TENSOR(1), TENSOR(2), INTS(3), INTS(4), INTS(5), INT(6))) \
+    OP(max_pool2d, FUNCTION | FUNCTIONAL, POOL "dilation: ints = 1, ceil_mode: bool = False", \
        lz_max_pool2d(TENSOR(0), INTS(1), INTS(2), INTS(3), INTS(4), BOOL(5))) \
-    OP(avg_pool2d, FUNCTION, POOL "ceil_mode: bool = False, count_include_pad: bool = True", \
+    OP(avg_pool2d, FUNCTION | FUNCTIONAL, POOL "ceil_mode: bool = False, count_include_pad: bool = True", \
        lz_avg_pool2d(TENSOR(0), INTS(1), INTS(2), INTS(3), BOOL(4), BOOL(5))) \
-    OP(adaptive_avg_pool2d, FUNCTION, "input: Tensor, output_size: ints", lz_adaptive_avg_pool2d(TENSOR(0), INTS(1)))
+    OP(adaptive_avg_pool2d, FUNCTION | FUNCTIONAL, "input: Tensor, output_size: ints", \
+       lz_adaptive_avg_pool2d(TENSOR(0), INTS(1)))
 
 DEFINE_TABLE(layer_ops, ROWS);

@@ -22,6 +22,7 @@ native_sources = files(
     'quantization.c',
     'ranks.c',
     'reductions.c',
+    'results.c',
     'tape.c',
     'tensor.c',
     'transforms.c',
@@ -30,3 +31,11 @@ native_sources = files(
     'views.c',
     'writes.c',
 )
+
+native_sources += custom_target(
+    input: '../declarations.py',
+    output: 'declared_ops.c',
+    depfile: 'declared_ops.d',
+    command: [py, '@INPUT@', '@OUTPUT@', '@DEPFILE@'],
+)
+native_includes = include_directories('.')

@@ -36,46 +36,53 @@ static PyObject *manual_seed(PyObject *seed) {
 }
 
 #define ROWS(OP, QUERY) \
-    QUERY(counters, FUNCTION, "", counters()) \
-    QUERY(devices, FUNCTION, "", devices()) \
-    QUERY(initial_seed, FUNCTION, "", PyLong_FromUnsignedLongLong(lz_initial_seed(context))) \
-    QUERY(manual_seed, FUNCTION, "seed: object", manual_seed(OBJECT(0))) \
-    QUERY(set_default_device, FUNCTION, "device: str", none_or_failure(lz_set_device(context, STR(0)))) \
-    QUERY(set_float32_matmul_precision, FUNCTION, "precision: str", \
+    QUERY(counters, FUNCTION, "-> dict[str, int]", counters()) \
+    QUERY(devices, FUNCTION, "-> dict[str, str]", devices()) \
+    QUERY(initial_seed, FUNCTION, "-> int", PyLong_FromUnsignedLongLong(lz_initial_seed(context))) \
+    QUERY(manual_seed, FUNCTION, "seed: object -> None", manual_seed(OBJECT(0))) \
+    QUERY(set_default_device, FUNCTION, "device: str -> None", none_or_failure(lz_set_device(context, STR(0)))) \
+    QUERY(set_float32_matmul_precision, FUNCTION, "precision: str -> None", \
           none_or_failure(lz_set_float32_matmul_precision(context, STR(0)))) \
-    QUERY(get_float32_matmul_precision, FUNCTION, "", text_or_failure(lz_get_float32_matmul_precision(context))) \
-    QUERY(get_default_device, FUNCTION, "", text_or_failure(lz_device(context))) \
-    QUERY(dump, FUNCTION, "tensors: Tensors... = None, *, stage: graph|optimized|plan|kernels|explain|dot = graph", \
+    QUERY(get_float32_matmul_precision, FUNCTION, "-> str", text_or_failure(lz_get_float32_matmul_precision(context))) \
+    QUERY(get_default_device, FUNCTION, "-> str", text_or_failure(lz_device(context))) \
+    QUERY(dump, FUNCTION, \
+          "tensors: Tensors... = None, *, stage: graph|optimized|plan|kernels|explain|dot = graph -> str", \
           text_or_failure(lz_dump(context, TENSORS(0), CHOICE(1))))
 
 DEFINE_TABLE(context_ops, ROWS);
 
 static const op_row *const tables[] = {
-    archive_ops,      compile_ops, context_ops,   data_in_ops,   data_out_ops,  factory_ops, file_ops,
-    inspection_ops,   interop_ops, layer_ops,     nested_ops,    pointwise_ops, product_ops, property_ops,
-    quantization_ops, rank_ops,    reduction_ops, transform_ops, tree_ops,      view_ops,    write_ops,
+    archive_ops,   compile_ops, context_ops,    data_in_ops,      data_out_ops, declared_ops,
+    factory_ops,   file_ops,    inspection_ops, interop_ops,      layer_ops,    nested_ops,
+    pointwise_ops, product_ops, property_ops,   quantization_ops, rank_ops,     reduction_ops,
+    transform_ops, tree_ops,    view_ops,       write_ops,
 };
 
-/* PyTorch's other names for the same ops. */
+/* PyTorch's other names for the same ops, and for their in-place forms. */
 static const char *const synonyms[][2] = {
-    {"absolute", "abs"},       {"negative", "neg"},    {"subtract", "sub"},     {"multiply", "mul"},
-    {"divide", "div"},         {"true_divide", "div"}, {"clip", "clamp"},       {"clip_", "clamp_"},
-    {"concat", "cat"},         {"concatenate", "cat"}, {"moveaxis", "movedim"}, {"swapaxes", "transpose"},
-    {"swapdims", "transpose"}, {"ndimension", "dim"},  {"nelement", "numel"},   {"arcsin", "asin"},
-    {"arccos", "acos"},        {"arctan", "atan"},     {"arctan2", "atan2"},
+    {"absolute", "abs"},    {"negative", "neg"},     {"subtract", "sub"},       {"multiply", "mul"},
+    {"divide", "div"},      {"true_divide", "div"},  {"clip", "clamp"},         {"concat", "cat"},
+    {"concatenate", "cat"}, {"moveaxis", "movedim"}, {"swapaxes", "transpose"}, {"swapdims", "transpose"},
+    {"ndimension", "dim"},  {"nelement", "numel"},   {"arcsin", "asin"},        {"arccos", "acos"},
+    {"arctan", "atan"},     {"arctan2", "atan2"},
 };
 
 static bool add_synonyms(PyObject *names) {
     for (size_t i = 0; i < COUNT_OF(synonyms); i++) {
-        PyObject *op = PyDict_GetItemString(names, synonyms[i][1]);
-        if (op && PyDict_SetItemString(names, synonyms[i][0], op)) return false;
+        for (const char *const *suffix = (const char *[]){"", "_", NULL}; *suffix; suffix++) {
+            char synonym[64], name[64];
+            snprintf(synonym, sizeof synonym, "%s%s", synonyms[i][0], *suffix);
+            snprintf(name, sizeof name, "%s%s", synonyms[i][1], *suffix);
+            PyObject *op = PyDict_GetItemString(names, name);
+            if (op && PyDict_SetItemString(names, synonym, op)) return false;
+        }
     }
     return true;
 }
 
 static bool populate(PyObject *module) {
     if (!open_context() || !add_exceptions(module) || PyModule_AddType(module, &tensor_type) ||
-        PyModule_AddType(module, &compiled_type) || !add_dtypes(module) || !add_pair_type(module))
+        PyModule_AddType(module, &compiled_type) || !add_dtypes(module) || !add_named_results(module))
         return false;
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         if (!add_ops(module, tables[i])) return false;

@@ -53,10 +53,20 @@ static PyObject *get_name(PyObject *self, void *Py_UNUSED(closure)) {
 
 static PyObject *get_doc(PyObject *self, void *Py_UNUSED(closure)) {
     const op_object *op = (op_object *)self;
-    return PyUnicode_FromFormat("%U(%s)", op->name, op->row->signature);
+    const char *text = op->row->signature, *arrow = strstr(text, "->");
+    Py_ssize_t length = arrow ? arrow - text - (arrow > text) : (Py_ssize_t)strlen(text);
+    const char *result = arrow ? arrow + strlen("-> ") : op->row->record ? "Tensor" : "Any";
+    PyObject *parameters = PyUnicode_FromStringAndSize(text, length);
+    if (parameters) Py_SETREF(parameters, PyUnicode_FromFormat("%U(%U) -> %s", op->name, parameters, result));
+    return parameters;
 }
 
-static PyGetSetDef properties[] = {{"__name__", get_name}, {"__qualname__", get_name}, {"__doc__", get_doc}, {NULL}};
+static PyObject *get_takes_out(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyBool_FromLong(((op_object *)self)->takes_out);
+}
+
+static PyGetSetDef properties[] = {
+    {"__name__", get_name}, {"__qualname__", get_name}, {"__doc__", get_doc}, {"takes_out", get_takes_out}, {NULL}};
 
 static PyTypeObject op_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
@@ -70,6 +80,19 @@ static PyTypeObject op_type = {
     .tp_getset = properties,
 };
 
+/* The dict that a form goes in. A namespace is a module of its own, which the package's module of that name imports. */
+static PyObject *names_for(PyObject *module, int form) {
+    switch (form) {
+    case FUNCTION: break;
+    case FUNCTIONAL: module = PyImport_AddModule("lazuli._functional"); break;
+    case LINALG: module = PyImport_AddModule("lazuli._linalg"); break;
+    case FFT: module = PyImport_AddModule("lazuli._fft"); break;
+    case SPECIAL: module = PyImport_AddModule("lazuli._special"); break;
+    default: return tensor_type.tp_dict;
+    }
+    return module ? PyModule_GetDict(module) : NULL;
+}
+
 /* Ops last as long as the process, so what they hold is never released. */
 static bool add_form(PyObject *module, const op_row *row, int form, bool is_view) {
     op_object *op = PyObject_New(op_object, &op_type);
@@ -78,19 +101,20 @@ static bool add_form(PyObject *module, const op_row *row, int form, bool is_view
     op->row = row;
     op->assigns = form == IN_PLACE;
     op->redescribes = is_view && row->name[strlen(row->name) - 1] == '_';
-    op->takes_out = form == FUNCTION && row->record;
+    op->takes_out = !(form & (METHOD | IN_PLACE | PROPERTY)) && row->record;
     op->name = PyUnicode_FromFormat("%s%s", row->name, op->assigns ? "_" : "");
     const char *name = op->name ? PyUnicode_AsUTF8(op->name) : NULL;
     if (!name || !parse_signature(name, row->signature, &op->signature)) return false;
     PyObject *value = form == PROPERTY ? PyObject_CallOneArg((PyObject *)&PyProperty_Type, &op->ob_base) : &op->ob_base;
-    return value &&
-           !PyDict_SetItemString(form == FUNCTION ? PyModule_GetDict(module) : tensor_type.tp_dict, name, value);
+    PyObject *names = value ? names_for(module, form) : NULL;
+    if (names && PyDict_GetItemString(names, name)) return PyErr_Format(PyExc_SystemError, "%s has two rows", name);
+    return names && !PyDict_SetItemString(names, name, value);
 }
 
 bool add_ops(PyObject *module, const op_row *rows) {
     if (PyType_Ready(&op_type) < 0) return false;
     for (const op_row *row = rows; row->name; row++)
-        for (int form = FUNCTION; form <= PROPERTY; form <<= 1)
+        for (int form = FUNCTION; form <= SPECIAL; form <<= 1)
             if ((row->forms & form) && !add_form(module, row, form, rows == view_ops)) return false;
     PyType_Modified(&tensor_type);
     return true;

@@ -1,15 +1,17 @@
-/* Ops as rows of a table. A row gives a name, the forms that it takes, a signature and one C expression.
+/* Ops as rows of a table. Most rows follow from a header's `Python:` comment, by python/declarations.py; the tables
+ * here are for spellings that differ from C's. A row gives a name, the forms that it takes, a signature and one C
+ * expression.
  *
  * A signature reads like Python's: "input: Tensor, dim: int = 0, *, dtype: dtype = None". The expression finds
  * parameter i by the macro for its type, such as TENSOR(0) or INT(1). An OP's expression gives a handle, and
- * a QUERY's gives a Python object.
+ * a QUERY's gives a Python object, whose type the signature may end with for the stubs: " -> int".
  */
 #ifndef PYTHON_OP_H
 #define PYTHON_OP_H
 
 #include "binding.h"
 
-#define MAX_PARAMETERS 10
+#define MAX_PARAMETERS 14
 
 /* ---- Arguments ---- */
 
@@ -96,10 +98,14 @@ void release_call(call *c);
 /* ---- Rows ---- */
 
 enum {
-    FUNCTION = 1, /* lazuli.name(...), with `out=` if it is an OP */
-    METHOD = 2,   /* Tensor.name(...) */
-    IN_PLACE = 4, /* Tensor.name_(...), which assigns the result to its first argument */
-    PROPERTY = 8, /* Tensor.name */
+    FUNCTION = 1,    /* lazuli.name(...), with `out=` if it is an OP */
+    METHOD = 2,      /* Tensor.name(...) */
+    IN_PLACE = 4,    /* Tensor.name_(...), which assigns the result to its first argument */
+    PROPERTY = 8,    /* Tensor.name */
+    FUNCTIONAL = 16, /* as FUNCTION, in lazuli.nn.functional */
+    LINALG = 32,
+    FFT = 64,
+    SPECIAL = 128,
     BOTH = FUNCTION | METHOD,
     ALL_FORMS = BOTH | IN_PLACE,
 };
@@ -128,10 +134,10 @@ typedef struct op_row {
     ROWS(OP_BODY, QUERY_BODY) \
     const op_row table[] = {ROWS(OP_ROW, QUERY_ROW){NULL}}
 
-extern const op_row archive_ops[], compile_ops[], context_ops[], data_in_ops[], data_out_ops[], factory_ops[],
-    file_ops[], inspection_ops[], interop_ops[], layer_ops[], nested_ops[], pointwise_ops[], product_ops[],
-    property_ops[], quantization_ops[], rank_ops[], reduction_ops[], transform_ops[], tree_ops[], view_ops[],
-    write_ops[];
+extern const op_row archive_ops[], compile_ops[], context_ops[], data_in_ops[], data_out_ops[], declared_ops[],
+    factory_ops[], file_ops[], inspection_ops[], interop_ops[], layer_ops[], nested_ops[], pointwise_ops[],
+    product_ops[], property_ops[], quantization_ops[], rank_ops[], reduction_ops[], transform_ops[], tree_ops[],
+    view_ops[], write_ops[];
 
 /* Whether the thread that has the context had it already, because the library has called back into Python. */
 bool is_inside_call(void);
@@ -139,7 +145,22 @@ bool is_inside_call(void);
 /* Adds each row's forms to the module and to Tensor. */
 bool add_ops(PyObject *module, const op_row *rows);
 
-/* The named tuple (values, indices). */
-bool add_pair_type(PyObject *module);
+/* ---- results.c: ops that give several tensors ---- */
+
+/* The named tuple for one of the headers' structs of tensors. */
+typedef struct named_result {
+    PyStructSequence_Desc description;
+    PyTypeObject *type;
+} named_result;
+
+extern named_result result_lz_pair, *const named_results[];
+
+bool add_named_results(PyObject *module);
+PyObject *wrap_named(const named_result *result, const lz_tensor *fields);
+PyObject *wrap_pair(lz_pair pair);
+
+/* A tuple of what `split` gives, however many parts that is. */
+typedef int64_t (*splitter)(const argument *a, lz_tensor *parts, int64_t capacity);
+PyObject *parts_of(splitter split, const argument *a);
 
 #endif

@@ -1,22 +1,6 @@
 /* Reductions, scans and sorting. */
 #include "op.h"
 
-static PyTypeObject *pair_type;
-
-bool add_pair_type(PyObject *module) {
-    static PyStructSequence_Field fields[] = {{"values"}, {"indices"}, {NULL}};
-    static PyStructSequence_Desc description = {"lazuli.ValuesAndIndices", "What sort, topk, max and min return.",
-                                                fields, 2};
-    pair_type = PyStructSequence_NewType(&description);
-    return pair_type && !PyModule_AddType(module, pair_type);
-}
-
-static PyObject *wrap_pair(lz_pair pair) {
-    PyObject *both = wrap_all((lz_tensor[]){pair.values, pair.indices}, 2);
-    if (both) Py_SETREF(both, PyObject_CallOneArg((PyObject *)pair_type, both));
-    return both;
-}
-
 typedef lz_tensor (*reducer)(lz_tensor, lz_ints, bool);
 
 /* `dtype=` names the dtype of both the operand and the result. */
@@ -76,11 +60,12 @@ static PyObject *extreme(bool is_max, const argument *a) {
     QUERY(max, BOTH, EXTREME, extreme(true, a)) \
     QUERY(min, BOTH, EXTREME, extreme(false, a)) \
     OP(cumsum, BOTH, ALONG, scan_as(lz_cumsum, a)) \
-    OP(softmax, BOTH, ALONG, scan_as(lz_softmax, a)) \
-    OP(log_softmax, BOTH, ALONG, scan_as(lz_log_softmax, a)) \
-    QUERY(sort, BOTH, SORTED, wrap_pair(lz_sort(TENSOR(0), INT(1), BOOL(2)))) \
+    OP(softmax, BOTH | FUNCTIONAL, ALONG, scan_as(lz_softmax, a)) \
+    OP(log_softmax, BOTH | FUNCTIONAL, ALONG, scan_as(lz_log_softmax, a)) \
+    QUERY(sort, BOTH, SORTED " -> ValuesAndIndices", wrap_pair(lz_sort(TENSOR(0), INT(1), BOOL(2)))) \
     OP(argsort, BOTH, SORTED, lz_sort(TENSOR(0), INT(1), BOOL(2)).indices) \
-    QUERY(topk, BOTH, "input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True", \
+    QUERY(topk, BOTH, \
+          "input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True -> ValuesAndIndices", \
           wrap_pair(lz_topk(TENSOR(0), INT(1), INT(2), BOOL(3))))
 
 DEFINE_TABLE(reduction_ops, ROWS);

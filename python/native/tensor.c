@@ -117,24 +117,26 @@ static PyObject *extents(int64_t (*get)(lz_tensor, int64_t), lz_tensor t, int64_
 #define COUNT(count) count_or_failure(TENSOR(0), count)
 
 #define ROWS(OP, QUERY) \
-    QUERY(shape, PROPERTY, "input: Tensor", extents(lz_size, TENSOR(0), LZ_UNSET)) \
-    QUERY(ndim, PROPERTY, "input: Tensor", COUNT(lz_dim(TENSOR(0)))) \
-    QUERY(dtype, PROPERTY, "input: Tensor", IF_USABLE(wrap_dtype(lz_dtype_of(TENSOR(0))))) \
-    QUERY(device, PROPERTY, "input: Tensor", IF_USABLE(PyUnicode_FromString(lz_device_of(TENSOR(0))))) \
-    QUERY(is_nested, PROPERTY, "input: Tensor", TRUTH(lz_is_nested(TENSOR(0)))) \
+    QUERY(shape, PROPERTY, "input: Tensor -> tuple[Any, ...]", extents(lz_size, TENSOR(0), LZ_UNSET)) \
+    QUERY(ndim, PROPERTY, "input: Tensor -> int", COUNT(lz_dim(TENSOR(0)))) \
+    QUERY(dtype, PROPERTY, "input: Tensor -> dtype", IF_USABLE(wrap_dtype(lz_dtype_of(TENSOR(0))))) \
+    QUERY(device, PROPERTY, "input: Tensor -> str", IF_USABLE(PyUnicode_FromString(lz_device_of(TENSOR(0))))) \
+    QUERY(is_nested, PROPERTY, "input: Tensor -> bool", TRUTH(lz_is_nested(TENSOR(0)))) \
     QUERY(__array_priority__, PROPERTY, "input: Tensor", PyLong_FromLong(1000)) \
     QUERY(size, METHOD, "input: Tensor, dim: int = None", extents(lz_size, TENSOR(0), INT(1))) \
     QUERY(stride, METHOD, "input: Tensor, dim: int = None", extents(lz_stride, TENSOR(0), INT(1))) \
-    QUERY(dim, METHOD, "input: Tensor", COUNT(lz_dim(TENSOR(0)))) \
-    QUERY(numel, BOTH, "input: Tensor", COUNT(lz_numel(TENSOR(0)))) \
-    QUERY(storage_offset, METHOD, "input: Tensor", COUNT(lz_storage_offset(TENSOR(0)))) \
-    QUERY(element_size, METHOD, "input: Tensor", IF_USABLE(PyLong_FromSize_t(lz_dtype_size(lz_dtype_of(TENSOR(0)))))) \
-    QUERY(is_contiguous, METHOD, "input: Tensor", TRUTH(lz_is_contiguous(TENSOR(0)))) \
-    QUERY(is_floating_point, BOTH, "input: Tensor", TRUTH(is_floating(lz_dtype_of(TENSOR(0))))) \
-    QUERY(is_complex, BOTH, "input: Tensor", TRUTH(is_complex(lz_dtype_of(TENSOR(0))))) \
-    QUERY(is_tensor, FUNCTION, "obj: object", PyBool_FromLong(is_tensor(OBJECT(0)))) \
-    QUERY(shares_storage, BOTH, "input: Tensor, other: Tensor", TRUTH(lz_shares_storage(TENSOR(0), TENSOR(1)))) \
-    QUERY(component_size, METHOD, "input: Tensor, component: int, dim: int", \
+    QUERY(dim, METHOD, "input: Tensor -> int", COUNT(lz_dim(TENSOR(0)))) \
+    QUERY(numel, BOTH, "input: Tensor -> int", COUNT(lz_numel(TENSOR(0)))) \
+    QUERY(storage_offset, METHOD, "input: Tensor -> int", COUNT(lz_storage_offset(TENSOR(0)))) \
+    QUERY(element_size, METHOD, "input: Tensor -> int", \
+          IF_USABLE(PyLong_FromSize_t(lz_dtype_size(lz_dtype_of(TENSOR(0)))))) \
+    QUERY(is_contiguous, METHOD, "input: Tensor -> bool", TRUTH(lz_is_contiguous(TENSOR(0)))) \
+    QUERY(is_floating_point, BOTH, "input: Tensor -> bool", TRUTH(is_floating(lz_dtype_of(TENSOR(0))))) \
+    QUERY(is_complex, BOTH, "input: Tensor -> bool", TRUTH(is_complex(lz_dtype_of(TENSOR(0))))) \
+    QUERY(is_tensor, FUNCTION, "obj: object -> bool", PyBool_FromLong(is_tensor(OBJECT(0)))) \
+    QUERY(shares_storage, BOTH, "input: Tensor, other: Tensor -> bool", \
+          TRUTH(lz_shares_storage(TENSOR(0), TENSOR(1)))) \
+    QUERY(component_size, METHOD, "input: Tensor, component: int, dim: int -> int", \
           COUNT(lz_component_size(TENSOR(0), INT(1), INT(2))))
 
 DEFINE_TABLE(property_ops, ROWS);

@@ -80,18 +80,6 @@ static lz_tensor convert(const argument *a) {
 
 /* ---- Ops with many results ---- */
 
-typedef int64_t (*splitter)(const argument *a, lz_tensor *parts, int64_t capacity);
-
-static PyObject *parts_of(splitter split, const argument *a) {
-    lz_tensor few[16];
-    int64_t count = split(a, few, COUNT_OF(few));
-    if (count <= (int64_t)COUNT_OF(few)) return wrap_all(few, count);
-    lz_tensor *many = PyMem_Calloc((size_t)count, sizeof *many);
-    PyObject *parts = many ? wrap_all(many, split(a, many, count)) : PyErr_NoMemory();
-    PyMem_Free(many);
-    return parts;
-}
-
 static int64_t split_by_sizes(const argument *a, lz_tensor *parts, int64_t capacity) {
     return lz_split_with_sizes(TENSOR(0), INTS(1), INT(2), parts, capacity);
 }
@@ -110,6 +98,7 @@ static int64_t unbind(const argument *a, lz_tensor *parts, int64_t capacity) {
 }
 
 #define STRIDED "input: Tensor, size: ints, stride: ints, storage_offset: int = None"
+#define PARTS " -> tuple[Tensor, ...]"
 #define TWO_DIMS "input: Tensor, dim0: int, dim1: int"
 /* Python's empty list means none, where the library's means all. */
 static bool names_no_dimension(const argument *a) {
@@ -154,10 +143,10 @@ static bool names_no_dimension(const argument *a) {
     OP(real, FUNCTION | PROPERTY, "input: Tensor", lz_real(TENSOR(0))) \
     OP(imag, FUNCTION | PROPERTY, "input: Tensor", lz_imag(TENSOR(0))) \
     OP(conj, BOTH, "input: Tensor", lz_conj(TENSOR(0))) \
-    QUERY(split, BOTH, "input: Tensor, split_size_or_sections: ints, dim: int = 0", parts_of(split, a)) \
-    QUERY(split_with_sizes, BOTH, "input: Tensor, split_sizes: ints, dim: int = 0", parts_of(split_by_sizes, a)) \
-    QUERY(chunk, BOTH, "input: Tensor, chunks: int, dim: int = 0", parts_of(chunk, a)) \
-    QUERY(unbind, BOTH, "input: Tensor, dim: int = 0", parts_of(unbind, a)) \
+    QUERY(split, BOTH, "input: Tensor, split_size_or_sections: ints, dim: int = 0" PARTS, parts_of(split, a)) \
+    QUERY(split_with_sizes, BOTH, "input: Tensor, split_sizes: ints, dim: int = 0" PARTS, parts_of(split_by_sizes, a)) \
+    QUERY(chunk, BOTH, "input: Tensor, chunks: int, dim: int = 0" PARTS, parts_of(chunk, a)) \
+    QUERY(unbind, BOTH, "input: Tensor, dim: int = 0" PARTS, parts_of(unbind, a)) \
     OP(contiguous, METHOD, "input: Tensor", converted(TENSOR(0), lz_contiguous(TENSOR(0)))) \
     OP(to, METHOD, \
        "input: Tensor, target: object = None, dtype: dtype = None, *, device: device = None, " \

@@ -58,7 +58,8 @@ def test_demo():
 
 @pytest.mark.parametrize("name, flag", [("liblazuli.so", "--dynamic"), ("liblazuli.a", "--extern-only")])
 def test_a_library_exports_exactly_the_header(libraries, name, flag):
-    declared = set(re.findall(r"^LZ_API [^(]*\b(lz_\w+)\(", (ROOT / "include/lazuli.h").read_text(), re.MULTILINE))
+    headers = "".join(header.read_text() for header in (ROOT / "include/lazuli").iterdir())
+    declared = set(re.findall(r"^LZ_API [^(]*\b(lz_\w+)\(", headers, re.MULTILINE))
     exported = set(
         re.findall(r"^[0-9a-f]+ \w (\S+)", run("nm", flag, "--defined-only", libraries / name), re.MULTILINE)
     )

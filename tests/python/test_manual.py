@@ -16,7 +16,6 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-REFERENCE = ROOT / "docs/reference.md"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(
     r"(?:^<!-- given\s(?P<given>(?:(?!-->).)*)-->\s*)?^```(?P<language>c|python)\n(?P<code>.*?)^```$"
@@ -39,7 +38,7 @@ int main(void) {{
 
 def blocks():
     for page in PAGES:
-        text = "" if page == REFERENCE else page.read_text()
+        text = page.read_text()
         for block in BLOCK.finditer(text):
             line = text.count("\n", 0, block.start("code"))
             yield pytest.param(block, id=f"{page.name}:{line}")
@@ -81,11 +80,13 @@ def test_links_lead_somewhere(page):
     assert [link for link in re.findall(r"\]\(([\w./-]+)[#)]", text) if not (page.parent / link).exists()] == []
 
 
-def test_the_reference_follows_the_header():
-    page = runpy.run_path(str(ROOT / "docs/make_reference.py"))["reference"]()
-    assert REFERENCE.read_text() == page, "run docs/make_reference.py"
-    declared = re.findall(r"^LZ_API [^(]*\b(lz_\w+\()", (ROOT / "include/lazuli.h").read_text(), re.MULTILINE)
-    assert [name for name in declared if name not in page] == []
+def test_the_reference_and_the_stubs_follow_the_headers_and_the_module():
+    files = runpy.run_path(str(ROOT / "docs/make_reference.py"))["generated_files"]()
+    stale = [path.name for path, text in files.items() if not path.exists() or path.read_text() != text]
+    assert stale == [], "run ./dev python docs/make_reference.py"
+    for header in (ROOT / "include/lazuli").iterdir():
+        declared = re.findall(r"^LZ_API [^(]*\b(lz_\w+\()", header.read_text(), re.MULTILINE)
+        assert [name for name in declared if name not in files[ROOT / f"docs/reference/{header.stem}.md"]] == []
 
 
 def test_the_architecture_shows_the_real_dump_of_every_pass():

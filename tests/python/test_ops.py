@@ -13,7 +13,10 @@ from op_table import ALL, CASES
 from operands import LAYOUTS, alternatives, edge_values, lay_out, upload
 from outcomes import REFUSALS, agreement, assert_same, compare, dtype_name, flatten, leaves, to_array
 
-HEADER = Path(__file__).parents[2] / "include" / "lazuli.h"
+ROOT = Path(__file__).parents[2]
+NOT_OPS = """types contexts host properties sizes data files quantization devices functions foreign distributed
+    inspection""".split()
+SETTINGS = {"manual_seed", "set_float32_matmul_precision", "get_float32_matmul_precision"}
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -50,22 +53,28 @@ def shown(arrays):
 # ---- Coverage ----
 
 
-def declared(first_section=None, next_section=None):
-    text = HEADER.read_text()
-    if first_section:
-        text = text[text.index(f"---- {first_section}") : text.index(f"---- {next_section}")]
+def declared_ops():
+    text = "".join(header.read_text() for header in (ROOT / "include/lazuli").iterdir() if header.stem not in NOT_OPS)
     return set(re.findall(r"^LZ_API [^(]*\blz_(\w+)\(", text, re.MULTILINE))
 
 
-def test_the_table_has_every_op_of_the_header():
-    ops = declared("Factories", "Functions") - {"manual_seed"}
-    assert len(ops) > 200
-    assert {op for case in CASES for op in case.ops.split()} == ops
+def sampled_ops():
+    """The C names of the ops that the manual's table of PyTorch's ops says Lazuli has."""
+    present = re.findall(r"^\| `([\w.]+)`", (ROOT / "docs/pytorch-ops.md").read_text(), re.MULTILINE)
+    names = {name.removeprefix("nn.functional.").replace(".", "_") for name in present}
+    return names | {f"{name}_" for name in names} | {f"functional_{name}" for name in names}
+
+
+def test_every_op_of_the_headers_has_cases_in_the_table_or_samples_in_pytorch():
+    ops = declared_ops() - SETTINGS
+    in_table = {op for case in CASES for op in case.ops.split()}
+    assert len(ops) > 200 and in_table <= ops
+    assert ops - in_table - sampled_ops() == set()
 
 
 def test_the_module_calls_every_op_of_the_header():
     symbols = subprocess.run(["nm", "-D", lazuli._native.__file__], capture_output=True, text=True, check=True).stdout
-    assert declared("Factories", "Functions") - set(re.findall(r"\blz_(\w+)", symbols)) == set()
+    assert declared_ops() - set(re.findall(r"\blz_(\w+)", symbols)) == set()
 
 
 # ---- Values and layouts ----

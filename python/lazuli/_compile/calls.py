@@ -42,7 +42,7 @@ _OF_ATOMS = {
 # Functions that use their arguments only through special methods.
 _OF_OBJECTS = {
     *(list, tuple, set, frozenset, slice, zip, enumerate, reversed, map, filter, sorted, min, max, any, all, next),
-    *(collections.deque, functools.reduce, math.prod, _native.ValuesAndIndices),
+    *(collections.deque, functools.reduce, math.prod, *_native._named_results),
     *(f for name, f in vars(itertools).items() if isinstance(f, type) and not name.startswith("_")),
 }
 

@@ -60,7 +60,7 @@ class Ending:
             return self.tape.emit(Step.RESULT, len(self.tensors) - 1)
         if kind is tuple:
             return self._tuple(value)
-        if kind in (frozenset, set, _native.ValuesAndIndices):
+        if kind in (frozenset, set, *_native._named_results):
             return self._call(kind, self._tuple(value))
         if kind is slice:
             return self._call(slice, *map(self._express, (value.start, value.stop, value.step)))

@@ -14,10 +14,10 @@ from lazuli._compile.trace import Trace
 from lazuli._compile.values import NUMBERS, Free, Shadow, is_array, is_number_type, kind_of
 from lazuli._native import Tensor
 
-# An op whose first parameter is not a tensor must be named here to be traced, and one whose first is must not be in the
-# second set. The others touch files, ranks, foreign memory or the state of the context.
+# An op is traced if it is named here, if it makes a tensor from plain values, or if its first parameter is a tensor and
+# it is not in the second set. The others touch files, ranks, foreign memory or the state of the context.
 _PURE = frozenset(
-    "tensor as_tensor empty zeros ones rand randn full eye einsum is_tensor manual_seed get_default_device".split()
+    "tensor as_tensor is_tensor manual_seed get_default_device".split()
     + ["get_float32_matmul_precision"]
     + "_vmap _jvp _grad _jacfwd _jacrev _vjp _pull _call_foreign _program_run _set_label sync".split()
 )
@@ -37,7 +37,8 @@ def _parameters(op: Any) -> dict[str, str]:
 
 def is_traceable(op: Any) -> bool:
     takes_tensor = next(iter(_parameters(op).values()), None) in ("Tensor", "Tensors")
-    return op.__name__ in _PURE or takes_tensor and op.__name__ not in _IMPURE
+    is_factory = op.takes_out and "object" not in _parameters(op).values()
+    return op.__name__ in _PURE or is_factory or takes_tensor and op.__name__ not in _IMPURE
 
 
 def call(t: Trace, function: Callable[..., Any], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
