@@ -1,4 +1,4 @@
-/* Every number that steers a choice of speed when a graph is planned. None of them affects whether a result is right.
+/* Every number that steers a choice of speed in plans, kernels and runs. None affects whether a result is right.
  *
  * Work is counted in lane operations: one cheap instruction on one element. Two cores do about a hundred in a
  * nanosecond. A product's cost is counted in multiply-adds at the best speed, which take about as long. */
@@ -30,6 +30,7 @@
     X(double, tolerated_imbalance, 1.06, "times an equal share", "other blocks would cost as much as they save") \
     X(double, least_balance_gain, 0.04, "of an equal share", "a smaller gain does not repay a less aligned block") \
     X(int64_t, least_balanced_granule, 8, "elements", "a finer block wastes lanes") \
+    X(double, worst_imbalance, 1.25, "times an equal share", "idling is a sure loss, and thin blocks a likely one") \
     \
     /* ---- Memory ---- */ \
     X(double, resident_share, 0.6, "of L2", "so much stays in the cache while other data goes by") \
@@ -47,6 +48,8 @@
     X(int64_t, scatter_reuse, 8, "updates an element", "fewer do not repay a target for each thread") \
     X(int64_t, long_row_vectors, 8, "vectors", "from here, one running sum would wait for its own latency") \
     X(int64_t, interleaved_rows, 4, "rows", "so many rows at once hide most of that latency already") \
+    X(int, partial_vectors, 4, "vectors", "so many running sums along a long row hide that latency") \
+    X(int, partial_vectors_among_rows, 2, "vectors", "beside other rows, fewer do") \
     \
     /* ---- Storing or recomputing ---- */ \
     X(int, cheap_cost, 4, "operations and loads", "recomputing so little beats a store and a load") \
@@ -59,6 +62,7 @@
     X(int, expansion_cost, 2, "operations", "so cheap an op on broadcasts is faster than loading its result") \
     X(int64_t, longest_jammed_loop, 4, "iterations", "a kernel runs these together, and shares their common work") \
     X(double, large_write_share, 0.125, "of a tensor", "around a smaller write, one pass over the whole is quicker") \
+    X(double, saved_view_share, 0.5, "of a tensor", "up to here, a part that outlives a write is saved alone") \
     \
     /* ---- The work of a stage ---- */ \
     X(int, access_work, 3, "lane operations", "a load or store that moves in every loop") \
@@ -88,6 +92,7 @@
     X(double, power_of_two_rounding, 1.4, "times", "about the square root of two, which rounds to the nearest power") \
     X(int64_t, transposed_block_vectors, 4, "vectors", "so many independent chains hide the latency of one") \
     X(double, transposed_tiles_gain, 1.1, "times", "the estimate is too rough to trust a smaller gain") \
+    X(double, block_edge_cost, 0.25, "granules", "a block takes as long as if it were so much longer on each axis") \
     \
     /* ---- The cost of a nest ---- */ \
     X(double, nest_call_cost, 40, "vector instructions", "finding its pointers and calling it") \
@@ -146,7 +151,119 @@
     X(int64_t, onednn_least_columns, 16, "columns", "with fewer, BLAS wastes fewer lanes") \
     X(int64_t, onednn_least_factor, 1 << 14, "elements", "a smaller factor is read fastest where it lies") \
     X(int64_t, rows_repaying_a_call_copy, 64, "rows", "they repay packing a crowded factor in each call") \
-    X(int64_t, rows_repaying_a_run_copy, 768, "rows", "they repay packing all of it once in each run")
+    X(int64_t, rows_repaying_a_run_copy, 768, "rows", "they repay packing all of it once in each run") \
+    \
+    /* ---- Products: how the libraries run them ---- */ \
+    X(int64_t, blas_least_band_rows, 24, "rows", "fewer do not repay cutting a product up for BLAS's direct kernels") \
+    X(int64_t, blas_direct_factor_bytes, 512 << 10, "bytes", "a larger factor is faster once BLAS has packed it") \
+    X(int64_t, blas_slab_bytes, 32 << 10, "bytes", "a larger float64 factor goes through the first cache in slabs") \
+    X(int64_t, blas_slab_depth, 64, "terms", "such a slab fits there") \
+    X(int64_t, blas_untransposing_rows, 12, "rows", "they repay copying a transposed factor for those kernels") \
+    \
+    /* ---- CPU kernels: the model of a core ---- */ \
+    X(int, float_latency, 4, "cycles", "an addition or a multiplication") \
+    X(int, reorder_window, 96, "statements", "the core finds independent work among so many") \
+    X(double, slots_a_cycle, 2, "issue slots", "two vector units, and two ports for memory") \
+    X(double, statements_a_cycle, 4, "statements", "the width of the decoder") \
+    X(int, loop_statements, 3, "statements", "a loop counts, compares and branches") \
+    X(int, vector_access_slots, 2, "issue slots", "a vector often spans two cache lines") \
+    X(int, shuffle_slots, 2, "issue slots", "only one unit shuffles") \
+    X(int, division_slots, 12, "issue slots", "a division or a square root") \
+    X(int, math_call_slots, 100, "issue slots", "a call of a scalar function, for each lane") \
+    X(double, stall_a_memory_slot, 1.0 / 16, "cycles", "of two equal choices, the one with fewer accesses wins") \
+    X(double, stall_a_pass, 0.25, "cycles", "and then the one with fewer passes") \
+    X(double, accumulation_cycles, 5, "cycles", "an addition's latency, and a margin for scheduling") \
+    X(int, accumulator_setup_cycles, 4, "cycles", "entering and leaving the ordered loops") \
+    X(int, partials_setup_cycles, 16, "cycles", "the same where lanes must be folded") \
+    X(int, cycles_a_partial, 2, "cycles", "folding one more vector") \
+    X(int, row_result_slots, 2, "issue slots", "taking one row's result out of its vector") \
+    X(int, instructions_a_division, 14, "instructions", "with fewer beside it, a loop waits for the divider") \
+    X(int, trivial_chain, 2, "instructions", "the core overlaps such chains with no help") \
+    X(int, chain_registers, 3, "registers", "a longer one keeps so many values alive") \
+    X(int, long_chain, 8, "instructions", "beyond it, a chain is a polynomial or the like") \
+    X(int, long_chain_registers, 5, "registers", "and that keeps more alive") \
+    X(int, overlong_chain, 48, "instructions", "it lasts twice the window, so only interleaved copies overlap") \
+    \
+    /* ---- CPU kernels: unrolling ---- */ \
+    X(int64_t, guessed_loop_size, 100, "iterations", "code must not depend on the value of a parameter") \
+    X(int64_t, short_loop_size, 16, "iterations", "such a loop costs more in overhead than in work") \
+    X(int, most_copies, 16, "copies of a loop", "more would not fit the registers") \
+    X(int, most_pointwise_vectors, 4, "vectors", "more hide no further latency") \
+    X(int64_t, short_row_vectors, 2, "vectors", "a longer pointwise row is a stream of its own") \
+    X(int64_t, most_pointwise_rows, 2, "rows", "more such streams only burden the prefetcher") \
+    X(int64_t, short_reduced_row_vectors, 4, "vectors", "with fewer, folding dominates, and rows share it") \
+    X(int, most_reduced_rows, 8, "rows", "they hide the latency of both vector units") \
+    X(int, most_streamed_reduced_rows, 4, "rows", "more streams from beyond the first cache are slower") \
+    X(double, cached_rows_share, 0.5, "of L1", "rows that take more are streams") \
+    X(int, most_addressed_rows, 8, "rows", "with strides that are parameters, each takes a general register") \
+    X(int64_t, least_rows_across, 4, "rows", "fewer do not repay gathering their results into a vector") \
+    X(int, innermost_access_weight, 16, "times", "it runs about so much more often than an access outside") \
+    X(int64_t, least_aligned_row_vectors, 12, "vectors", "a shorter row does not repay a partial vector at its start") \
+    X(int, memory_bound_instructions, 32, "instructions", "a longer body hides accesses that straddle cache lines") \
+    X(int, aligned_pass_vectors, 2, "vectors", "memory is the limit there, so more gain nothing") \
+    X(int, least_rows_for_paired_tail, 6, "rows", "from here, rows that are left over first go in pairs") \
+    X(int, least_rows_for_fourfold_tail, 12, "rows", "and from here in fours") \
+    \
+    /* ---- CPU kernels: the size of the code ---- */ \
+    X(int, most_pass_statements, 384, "statements", "a longer pass compiles slowly and gains little") \
+    X(int, most_transposing_statements, 768, "statements", "a transpose saves enough to be worth twice that") \
+    X(int, most_short_loop_statements, 192, "statements", "unrolling a short loop saves less") \
+    X(int, most_epilogue_statements, 96, "statements", "more copies of an epilogue are better in a loop") \
+    X(int, short_epilogue, 6, "instructions", "it is cheaper than the spills that such a loop needs") \
+    X(double, statements_worth_a_doubling, 1500, "statements", "their compile time is worth halving the run time") \
+    X(double, overlong_chain_allowance, 2.5, "times", "such a chain gains most from copies, so it may have more code") \
+    X(int64_t, compiler_start_bytes, 6000, "bytes of source", "starting a compiler takes as long as compiling them") \
+    \
+    /* ---- CPU kernels: prefetching ---- */ \
+    X(int64_t, prefetch_distance, 1024, "bytes", "it covers the latency of memory at the rate that one core reads") \
+    X(int64_t, prefetch_rows, 8, "rows", "the same for a walk down a matrix") \
+    X(int64_t, long_run_bytes, 16 << 10, "bytes", "a shorter run ends before prefetching along it pays") \
+    X(int64_t, guessed_run_length, 1024, "iterations", "for a size that is a parameter") \
+    X(double, trailing_share, 0.125, "of L2", "what another access read so shortly before is still there") \
+    X(int, least_rows_sharing_a_prefetch, 4, "rows", "with fewer, the hardware keeps up") \
+    \
+    /* ---- The interpreter and sorting ---- */ \
+    X(int64_t, longest_merge_sort, 96, "elements", "with more, a radix sort repays its counters") \
+    X(int64_t, least_wide_radix_sort, 2048, "elements", "they repay more counters, which save a pass") \
+    \
+    /* ---- OpenCL kernels ---- */ \
+    X(double, busy_items, 1 << 14, "work-items", "so many fill a device") \
+    X(double, steps_a_lane, 4, "iterations", "a lane of a reduction with fewer does not repay being folded") \
+    X(double, steps_a_part, 32, "iterations", "the same for each lane of a part, which a second kernel folds") \
+    X(double, least_parts, 8, "parts", "fewer do not repay that kernel") \
+    X(int, most_parts, 256, "parts", "one group folds them all") \
+    X(double, parted_items_factor, 4, "times busy_items", "parts make so many work-items, so that they even out") \
+    X(double, idle_lanes_slack, 1.25, "times a loop", "a group that would round it up further is halved") \
+    X(int64_t, fold_bytes, 16 << 10, "bytes", "a group with more local memory leaves room for too few others") \
+    X(int64_t, longest_coalesced_stride, 4, "elements", "the lanes of a subgroup still share cache lines") \
+    X(double, coalesced_store_weight, 1.5, "times a load", "a scattered store costs more") \
+    X(double, transposing_share, 0.25, "of the first loop's", "a second loop so contiguous needs lanes too") \
+    X(double, least_tiled_size, 8, "rows, columns or terms", "a thinner product reuses too little to repay tiles") \
+    X(double, tiled_depth_a_result, 8, "terms", "with more, and few results, only sharing the sum fills the device") \
+    X(int, item_registers, 32, "32-bit accumulators", "a SIMD-16 thread holds so many without spilling") \
+    X(int, item_columns, 4, "columns", "one load from local memory brings so many") \
+    X(int, gpu_tile_depth, 16, "terms", "deeper tiles leave room for fewer groups") \
+    X(int, gpu_tile_items, 16, "work-items", "a subgroup lies along a row of the tile") \
+    X(int, tile_item_rows, 8, "work-items", "with more down a tile, a group grows past what devices run well") \
+    X(int, cpu_tile_items, 8, "work-items", "on a CPU each has whole vectors, so fewer make a row") \
+    X(int, least_cpu_tile_depth, 8, "terms", "a shallower tile does not repay its barriers") \
+    X(int, most_cpu_tile_depth, 64, "terms", "a deeper one leaves the first cache") \
+    \
+    /* ---- Running ---- */ \
+    X(int64_t, interpreting_patience, 40000000, "nanoseconds", "a plan interpreted so long waits for its code") \
+    X(int64_t, compiler_patience, 1000, "milliseconds", "it waits no longer, in case the compiler is starved") \
+    X(double, long_work, 2e7, "lane operations", "a shorter run, under a millisecond, need not tell the watcher") \
+    X(double, work_worth_undoing, 5e8, "lane operations", "with less left, a run that writes just finishes") \
+    X(double, work_a_saved_byte, 500, "lane operations", "copies for undoing then take a hundredth or two of the run") \
+    X(int64_t, saved_bytes_of_any_run, 256 << 20, "bytes", "more is saved only by a run whose own values take more") \
+    X(double, most_queued_work, 2e9, "lane operations", "what a device has queued cannot be stopped") \
+    \
+    /* ---- Keeping memory between runs ---- */ \
+    X(double, idle_device_share, 0.125, "of a device's memory", "it allocates slowly, so its pool keeps this too") \
+    X(size_t, least_shrunk_slab, 16 << 20, "bytes", "a smaller slab is not worth giving back") \
+    X(size_t, slab_shrink_ratio, 8, "times", "a slab so much larger than runs need is mostly idle") \
+    X(int, idle_runs_before_shrinking, 256, "runs", "sizes that vary may want it again before then") \
+    X(double, slab_headroom, 0.125, "of a slab", "sizes that vary soon stop growing it")
 /* clang-format on */
 
 typedef struct tuning {
@@ -156,5 +273,11 @@ typedef struct tuning {
 } tuning;
 
 extern const tuning default_tuning;
+
+/* How many of the threads a step with this much work wakes. */
+static inline int worthwhile_threads(const tuning *t, double work, int threads) {
+    double worthwhile = 1 + work / t->serial_work;
+    return worthwhile < threads ? (int)worthwhile : threads;
+}
 
 #endif

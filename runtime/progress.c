@@ -1,16 +1,14 @@
 #include "runtime/progress.h"
 
-#define LONG_WORK 2e7           /* about a millisecond */
-#define WORK_WORTH_UNDOING 5e8  /* with less than this left, a run that writes simply finishes */
-#define WORK_PER_SAVED_BYTE 500 /* keeps the copies to a hundredth or two of the run's time */
-
-enum { SAVED_BYTES_OF_ANY_RUN = 256 << 20 }; /* more is saved only by a run whose own values take more */
-
 typedef struct saved_input {
     struct saved_input *next;
     const device_memory *memory;
     char data[];
 } saved_input;
+
+static const tuning *tuning_of(const progress *p) {
+    return p->plan->target.tuning;
+}
 
 static int64_t largest(const plan *p, const binding *bindings, extent e) {
     return LIKELY(is_constant(e)) ? constant_of(e) : extent_largest(&p->symbols, bindings, e);
@@ -20,14 +18,14 @@ static int64_t largest(const plan *p, const binding *bindings, extent e) {
 static double feared_work(const progress *p, const step *s) {
     double work = step_total(p->plan, s, s->work, p->bindings);
     for (const call *c = s->calls; c < s->calls + s->call_count; c++)
-        if (UNLIKELY(c->kind == CALL_FOREIGN)) return work + WORK_WORTH_UNDOING;
+        if (UNLIKELY(c->kind == CALL_FOREIGN)) return work + tuning_of(p)->work_worth_undoing;
     return work;
 }
 
 progress progress_start(device *d, const plan *source, const binding *bindings, const run_arguments *a) {
     progress p = {d, source, bindings, a, a->watch != NULL};
     for (int i = 0; i < source->step_count; i++) p.work_left += feared_work(&p, &source->steps[i]);
-    if (p.work_left > LONG_WORK) watch_begin(a->watch);
+    if (p.work_left > source->target.tuning->long_work) watch_begin(a->watch);
     return p;
 }
 
@@ -35,7 +33,7 @@ static size_t most_saved_bytes(const progress *p) {
     int64_t own = 0;
     for (const region *r = p->plan->regions; r < p->plan->regions + p->plan->region_count; r++)
         if (r->kind == REGION_ARENA) own += largest(p->plan, p->bindings, r->bytes);
-    return (size_t)larger(own, SAVED_BYTES_OF_ANY_RUN);
+    return (size_t)larger(own, tuning_of(p)->saved_bytes_of_any_run);
 }
 
 /* Returns whether a write to `place` can be undone. */
@@ -46,7 +44,7 @@ static bool save(progress *p, address place) {
     for (const saved_input *s = p->saved; s; s = s->next)
         if (s->memory == m) return true;
     size_t total = p->saved_bytes + m->bytes;
-    if ((double)total * WORK_PER_SAVED_BYTE > p->work_left || total > most_saved_bytes(p)) return false;
+    if ((double)total * tuning_of(p)->work_a_saved_byte > p->work_left || total > most_saved_bytes(p)) return false;
     saved_input *s = memory_allocate(sizeof *s + m->bytes);
     if (!s || (m->bytes && !p->device->ops->download(p->device, m->data, 0, s->data, m->bytes, &(failure){0}))) {
         memory_free(s);
@@ -69,7 +67,7 @@ static bool save_what_call_writes(progress *p, const call *c) {
 
 static bool can_undo(progress *p, const step *s) {
     if (!p->plan->overwritten_count) return true;
-    if (p->work_left < WORK_WORTH_UNDOING) return false;
+    if (p->work_left < tuning_of(p)->work_worth_undoing) return false;
     for (const call *c = s->calls; c < s->calls + s->call_count; c++)
         if (!save_what_call_writes(p, c)) return false;
     return true;

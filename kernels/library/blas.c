@@ -6,6 +6,7 @@
 #include <pthread.h>
 
 #include "kernels/library/blas_gate.h"
+#include "kernels/tuning.h"
 #include "support/dtype.h"
 #include "support/numbers.h"
 
@@ -21,15 +22,10 @@
 
 enum {
     DIRECT_VOLUME = 100 * 100 * 100, /* up to this m n k, the AVX-512 kernels read the factors where they lie */
-    DIRECT_ROWS = 24,                /* they are worth cutting a product into bands of at least this many rows */
-    KERNEL_ROWS = 6,                 /* which they take this many at a time, */
-    DIRECT_BYTES = 512 << 10,        /* for a B of up to this size */
-    SLAB_BYTES = 32 << 10,           /* a larger float64 B goes through the first cache in slabs */
-    SLAB_DEPTH = 64,
-    TRANSPOSE_ROWS = 12,      /* from this many rows, those kernels are worth a transposed copy of B */
-    UNTHREADED_VOLUME = 4096, /* OpenBLAS starts no threads below this, for any routine */
+    KERNEL_ROWS = 6,                 /* which they take this many at a time */
+    UNTHREADED_VOLUME = 4096,        /* OpenBLAS starts no threads below this, for any routine */
     UNTHREADED_REAL_GEMM = 1 << 18,
-    TILE = 64, /* two such squares of complex128 fill the scratch */
+    SQUARE = 64, /* two such squares of complex128 fill the scratch */
 };
 
 static struct {
@@ -118,8 +114,8 @@ static void call_gemv(lz_dtype dtype, blasint rows, blasint columns, matrix a, c
 }
 
 /* Copies part of `x` into dense rows, widening bfloat16. */
-static matrix copy_tile(lz_dtype dtype, matrix x, int64_t row, int64_t column, int64_t rows, int64_t columns,
-                        char *to) {
+static matrix copy_square(lz_dtype dtype, matrix x, int64_t row, int64_t column, int64_t rows, int64_t columns,
+                          char *to) {
     int64_t bytes = dtype_bytes(dtype);
     for (int64_t i = 0; i < rows; i++) {
         const char *from = x.data + ((row + i) * row_stride(x) + column * column_stride(x)) * bytes;
@@ -134,17 +130,17 @@ static matrix copy_tile(lz_dtype dtype, matrix x, int64_t row, int64_t column, i
 }
 
 /* For what BLAS cannot take as it lies: bfloat16, and sizes or strides past 32 bits. */
-static void multiply_by_tiles(lz_dtype dtype, const gemm_shape *s, matrix a, matrix b, char *c, char *scratch) {
+static void multiply_by_squares(lz_dtype dtype, const gemm_shape *s, matrix a, matrix b, char *c, char *scratch) {
     lz_dtype wide = widened(dtype);
-    int64_t band = s->c_row > INT_MAX ? 1 : TILE;
-    for (int64_t j = 0; j < s->n; j += TILE) {
-        for (int64_t l = 0; l < s->k; l += TILE) {
-            int64_t n = smaller(TILE, s->n - j), k = smaller(TILE, s->k - l);
-            matrix b_tile = copy_tile(dtype, b, l, j, k, n, scratch);
+    int64_t band = s->c_row > INT_MAX ? 1 : SQUARE;
+    for (int64_t j = 0; j < s->n; j += SQUARE) {
+        for (int64_t l = 0; l < s->k; l += SQUARE) {
+            int64_t n = smaller(SQUARE, s->n - j), k = smaller(SQUARE, s->k - l);
+            matrix b_square = copy_square(dtype, b, l, j, k, n, scratch);
             for (int64_t i = 0; i < s->m; i += band) {
                 int64_t m = smaller(band, s->m - i);
-                matrix a_tile = copy_tile(dtype, a, i, l, m, k, scratch + BLAS_SCRATCH_BYTES / 2);
-                call_gemm(wide, (blasint)m, (blasint)n, (blasint)k, a_tile, b_tile, l > 0,
+                matrix a_square = copy_square(dtype, a, i, l, m, k, scratch + BLAS_SCRATCH_BYTES / 2);
+                call_gemm(wide, (blasint)m, (blasint)n, (blasint)k, a_square, b_square, l > 0,
                           c + (i * s->c_row + j) * dtype_bytes(wide), (blasint)(m > 1 ? s->c_row : n));
             }
         }
@@ -192,20 +188,27 @@ static bool fits_in_32_bits(const gemm_shape *s, matrix a, matrix b) {
 bool blas_needs_scratch(lz_dtype dtype, const gemm_shape *s) {
     matrix a = matrix_of(NULL, s->m, s->k, s->a_row, s->a_column),
            b = matrix_of(NULL, s->k, s->n, s->b_row, s->b_column);
-    return dtype == LZ_BFLOAT16 || !fits_in_32_bits(s, a, b) || (b.transposed && s->m >= TRANSPOSE_ROWS);
+    return dtype == LZ_BFLOAT16 || !fits_in_32_bits(s, a, b) ||
+           (b.transposed && s->m >= default_tuning.blas_untransposing_rows);
+}
+
+static bool repays_untransposing(lz_dtype dtype, const gemm_shape *s) {
+    enum { AVX512_FLOATS = 16, QUAD_FLOATS = 4 };
+    bool fills_vectors = s->n >= AVX512_FLOATS && s->k >= QUAD_FLOATS;
+    bool fits_scratch = s->k * padded_row(s->n) <= BLAS_SCRATCH_BYTES / (int)sizeof(float);
+    return dtype == LZ_FLOAT32 && s->m >= default_tuning.blas_untransposing_rows && fills_vectors && fits_scratch;
 }
 
 static void multiply_matrices(lz_dtype dtype, const gemm_shape *s, matrix a, matrix b, char *c, void *scratch) {
     int64_t band = s->m, depth = s->k, bytes = dtype_bytes(dtype);
     if (blas.has_direct_kernels && kind_of(dtype) == KIND_FLOAT) {
-        if (dtype == LZ_FLOAT32 && b.transposed && s->m >= TRANSPOSE_ROWS && s->n >= 16 && s->k >= 4 &&
-            s->k * padded_row(s->n) <= BLAS_SCRATCH_BYTES / bytes)
-            b = untranspose(b, s->k, s->n, scratch);
+        const tuning *t = &default_tuning;
+        if (b.transposed && repays_untransposing(dtype, s)) b = untranspose(b, s->k, s->n, scratch);
         int64_t b_bytes = s->n * s->k * bytes;
-        int64_t slab =
-            dtype == LZ_FLOAT64 && b_bytes > SLAB_BYTES ? divide_up(s->k, divide_up(s->k, SLAB_DEPTH)) : s->k;
+        bool has_slabs = dtype == LZ_FLOAT64 && b_bytes > t->blas_slab_bytes;
+        int64_t slab = has_slabs ? divide_up(s->k, divide_up(s->k, t->blas_slab_depth)) : s->k;
         int64_t most = DIRECT_VOLUME / (s->n * slab);
-        if (!b.transposed && most >= DIRECT_ROWS && b_bytes <= DIRECT_BYTES)
+        if (!b.transposed && most >= t->blas_least_band_rows && b_bytes <= t->blas_direct_factor_bytes)
             band = most / KERNEL_ROWS * KERNEL_ROWS, depth = slab;
     }
     for (int64_t i = 0; i < s->m; i += band) {
@@ -237,7 +240,7 @@ void blas_multiply(lz_dtype dtype, const gemm_shape *s, const void *a_data, cons
 
     blas_pass pass = blas_gate_enter(takes_buffer, may_thread);
     if (dtype == LZ_BFLOAT16 || !fits_in_32_bits(s, a, b))
-        multiply_by_tiles(dtype, s, a, b, c, scratch);
+        multiply_by_squares(dtype, s, a, b, c, scratch);
     else if (!is_vector)
         multiply_matrices(dtype, s, a, b, c, scratch);
     else if (s->m == 1)

@@ -7,13 +7,12 @@
  */
 #include "kernels/library/sort.h"
 
+#include "kernels/tuning.h"
 #include "support/dtype.h"
 #include "support/numbers.h"
 
 enum {
-    RANKED = 8,  /* runs of this many words are sorted by counting */
-    MERGED = 96, /* up to this many by merging those, and more by radix */
-    WIDE_RADIX_FROM = 2048,
+    RANKED = 8, /* runs of this many words are sorted by counting, and then merged */
     RADIX_BITS = 11,
     COUNTER_BYTES = (3 << RADIX_BITS) * sizeof(int64_t),
     LANES = 16, /* keys that the selection looks at together */
@@ -186,9 +185,11 @@ __attribute__((always_inline)) static inline uint64_t *radix_sort(const sorter *
 }
 
 static void sort_words(const sorter *s, uint64_t *words, uint64_t *spare, int64_t count) {
-    const uint64_t *sorted = count <= MERGED || s->index_bits > 32 ? merge_sort(words, spare, count)
-                             : count < WIDE_RADIX_FROM             ? radix_sort(s, words, spare, count, 8)
-                                                                   : radix_sort(s, words, spare, count, RADIX_BITS);
+    bool merges = count <= default_tuning.longest_merge_sort || s->index_bits > 32;
+    const uint64_t *sorted = merges ? merge_sort(words, spare, count)
+                             : count < default_tuning.least_wide_radix_sort
+                                 ? radix_sort(s, words, spare, count, 8)
+                                 : radix_sort(s, words, spare, count, RADIX_BITS);
     if (sorted != words) memcpy(words, sorted, (size_t)count * sizeof *words);
 }
 
@@ -256,7 +257,7 @@ static int64_t collect_words(const sorter *s, const int32_t *keys, int32_t thres
 
 size_t sort_scratch_bytes(int64_t length) {
     if ((uint64_t)length > SIZE_MAX / 32) return SIZE_MAX / 2;
-    return 2 * (size_t)length * sizeof(uint64_t) + (length > MERGED ? COUNTER_BYTES : 0);
+    return 2 * (size_t)length * sizeof(uint64_t) + (length > default_tuning.longest_merge_sort ? COUNTER_BYTES : 0);
 }
 
 void sort_run(const sort_row *row, const void *values, int64_t *indices, void *scratch) {

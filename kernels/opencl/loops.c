@@ -154,9 +154,9 @@ static void write_gathering(writer *w) {
     WRITE(w, "}");
 }
 
-void write_loops(writer *w, int stage) {
+void write_loops(writer *w, int position) {
     const schedule *s = w->s;
-    bool leaves_partials = s->parts > 1 && stage == 0, reduces = false;
+    bool leaves_partials = s->parts > 1 && position == 0, reduces = false;
     int ranks = rank_count(w), scan = NO_INSTRUCTION;
     begin_kernel(w, s->group, leaves_partials ? s->parts : 1);
     write_pointers(w);
@@ -172,7 +172,7 @@ void write_loops(writer *w, int stage) {
             WRITE(w, "local %s shared%d[%d][%d];", spell_type(x->type), id, slot_count(w), ranks);
     }
 
-    if (stage == 1)
+    if (position == 1)
         write_gathering(w);
     else if (scan != NO_INSTRUCTION && ranks > 1)
         write_shared_scan(w, scan);

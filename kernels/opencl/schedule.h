@@ -10,6 +10,8 @@
 #include "kernels/loop/nest.h"
 #include "support/memory.h"
 
+struct tuning;
+
 enum { SUBGROUP = 16, GROUP_DIMENSIONS = 3 };
 
 /* All that generated code depends on. */
@@ -26,7 +28,7 @@ typedef struct tiling {
     axis_set rows, columns;
     int row_count, column_count, depth, item_rows, width;
     bool is_for_cpu;
-    bool stages_along_depth[2]; /* for the factors with rows, and those with columns */
+    bool loads_along_depth[2]; /* for the factors with rows, and those with columns */
 } tiling;
 
 typedef struct schedule {
@@ -41,7 +43,8 @@ typedef struct schedule {
 } schedule;
 
 /* `parameters` are typical values, and `copies` is how many such nests are likely to share a launch. */
-schedule schedule_nest(const nest *n, const int64_t *parameters, int64_t copies, const device_traits *device);
+schedule schedule_nest(const nest *n, const int64_t *parameters, int64_t copies, const device_traits *device,
+                       const struct tuning *t);
 
 /* The number of groups for these parameters, not counting parts. */
 int64_t schedule_groups(const schedule *s, const nest *n, const int64_t *parameters);

@@ -66,11 +66,11 @@ const char *end_kernel(writer *w) {
     return whole;
 }
 
-const char *nest_source(arena *a, const nest *n, const schedule *s, kernel_form form, int stage) {
+const char *nest_source(arena *a, const nest *n, const schedule *s, kernel_form form, int position) {
     writer w = {a, form, n, s};
     if (s->is_tiled)
         write_tiles(&w);
     else
-        write_loops(&w, stage);
+        write_loops(&w, position);
     return end_kernel(&w);
 }

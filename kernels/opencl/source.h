@@ -32,8 +32,8 @@ typedef struct kernel_form {
 
 /* These return a kernel called KERNEL, allocated in the arena, whose failure must have an escape. */
 
-/* A schedule with parts has two kernels: stage 0 runs that many times the groups, and stage 1 finishes. */
-const char *nest_source(arena *a, const nest *n, const schedule *s, kernel_form form, int stage);
+/* A schedule with parts has two kernels, at positions 0 and 1. The first runs that many times the groups. */
+const char *nest_source(arena *a, const nest *n, const schedule *s, kernel_form form, int position);
 
 /* A work-item for each element of each row. The parameters are the length, the count, the strides of the values and of
  * the indices, and then for each loop over rows its size and those two strides in bytes. Pass 0 sorts runs of

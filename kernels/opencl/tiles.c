@@ -1,4 +1,4 @@
-/* The tiled product. Whatever computes a factor runs as its tile is staged in local memory, so views, casts and a
+/* The tiled product. Whatever computes a factor runs as its tile is loaded into local memory, so views, casts and a
  * convolution's windows cost no pass of their own. The results go back through local memory, so that one copy of the
  * epilogue serves them all and its stores are contiguous. */
 #include "kernels/opencl/writer.h"
@@ -51,8 +51,8 @@ static void write_indices(writer *w, axis_set loops, const char *joint) {
     }
 }
 
-/* Opens a loop in which the group's work-items go through a block, with `inner` changing fastest. */
-static void begin_block(writer *w, const char *outer, int outer_count, const char *inner, int inner_count) {
+/* Opens a loop in which the group's work-items share out a tile, with `inner` changing fastest. */
+static void begin_sharing(writer *w, const char *outer, int outer_count, const char *inner, int inner_count) {
     int items = w->s->group[0] * w->s->group[1];
     if (w->s->tiles.is_for_cpu) { /* each takes whole rows */
         WRITE(w, "for (i32 %s = item; %s < %d; %s += %d) for (i32 %s = 0; %s < %d; %s++) {", outer, outer, outer_count,
@@ -63,15 +63,15 @@ static void begin_block(writer *w, const char *outer, int outer_count, const cha
     WRITE(w, "i32 %s = at / %d, %s = at %% %d;", outer, inner_count, inner, inner_count);
 }
 
-static void write_staging(writer *w, int side) {
+static void write_tile_load(writer *w, int side) {
     const tiling *t = &w->s->tiles;
     const char *start = side ? "first_column" : "first_row", *size = side ? "n" : "m", *name = side_names[side];
     int count = side ? t->column_count : t->row_count;
     const bool *factors = factors_on(w, side);
-    if (t->stages_along_depth[side])
-        begin_block(w, "e", count, "d", t->depth);
+    if (t->loads_along_depth[side])
+        begin_sharing(w, "e", count, "d", t->depth);
     else
-        begin_block(w, "d", t->depth, "e", count);
+        begin_sharing(w, "d", t->depth, "e", count);
     EACH_INSTRUCTION(w, id, x) if (factors[id]) WRITE(w, "%s factor%d = 0;", element_type(x->type), id);
     WRITE(w, "if (%s + e < %s && first_step + d < k) {", start, size);
     write_indices(w, side ? t->columns : t->rows, spell(w->a, "(%s + e)", start));
@@ -113,7 +113,7 @@ static void write_results(writer *w) {
     for (int row = 0; row < t->item_rows; row++) EACH_DOT(w, id, x)
     WRITE(w, "vstore%d(sum%d_%d, 0, &tile.out.sum%d[row + %d][column]);", t->width, id, row, id, row);
     write_line(w, barrier);
-    begin_block(w, "r", t->row_count, "c", t->column_count);
+    begin_sharing(w, "r", t->row_count, "c", t->column_count);
     WRITE(w, "if (is_live && first_row + r < m && first_column + c < n) {");
     write_indices(w, t->rows, "(first_row + r)");
     write_indices(w, t->columns, "(first_column + c)");
@@ -141,8 +141,8 @@ void write_tiles(writer *w) {
         EACH_DOT(w, id, x) WRITE(w, "%s%d sum%d_%d = 0;", element_type(x->type), t->width, id, row);
 
     WRITE(w, "for (%s first_step = 0; first_step < k; first_step += %d) {", index_type(w), t->depth);
-    write_staging(w, 0);
-    write_staging(w, 1);
+    write_tile_load(w, 0);
+    write_tile_load(w, 1);
     write_line(w, barrier);
     write_multiplication(w);
     write_line(w, barrier);

@@ -60,7 +60,7 @@ void write_epilogue(writer *w);
 
 /* ---- loops.c and tiles.c ---- */
 
-void write_loops(writer *w, int stage);
+void write_loops(writer *w, int position);
 void write_tiles(writer *w);
 
 #define EACH_INSTRUCTION(w, id, x) \

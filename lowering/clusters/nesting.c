@@ -91,9 +91,9 @@ int count_mergeable(const lowering *l, stage *const *stages, int count, axis_set
     if (!is_mergeable(first)) return 1;
     for (int next = 1; next < count; next++) {
         const stage *s = stages[next];
-        if (!is_mergeable(s) || !fit_one_nest(stages, next + 1) || !find_place(s, first, ordered, &places[next]) ||
-            !agrees_on_shared_axes(s, places[next], first, shared))
-            return next;
+        if (!is_mergeable(s) || !fit_one_nest(stages, next + 1)) return next;
+        if (!find_place(s, first, ordered, &places[next])) return next;
+        if (!agrees_on_shared_axes(s, places[next], first, shared)) return next;
         for (int i = 0; i < next; i++)
             if (!can_follow(l, s, places[next], stages[i], places[i])) return next;
         ordered |= s->ordered;

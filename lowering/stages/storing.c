@@ -131,10 +131,11 @@ static bool needs_old_value(const lowering *l, const expr *e, const node *view, 
     return !map_equal(&read, e->stage->store->map) && !maps_are_disjoint(l->symbols, &read, e->stage->store->map);
 }
 
-/* A part of a value that is about to be written, up to half of it, is cheaper to save than the whole. */
+/* A small part of a value that is about to be written is cheaper to save than the whole. */
 static bool is_read_across_write(const walk *w, const node *view) {
     const node *source = view->operands[0], *write = w->updates[beneath_merge(source)->id];
-    if (!write || 2 * node_volume_hint(w->l, view) > node_volume_hint(w->l, source)) return false;
+    if (!write || node_volume_hint(w->l, view) > w->l->tuning->saved_view_share * node_volume_hint(w->l, source))
+        return false;
     for (const expr *e = w->exprs[view->id]; e; e = e->next)
         if (needs_old_value(w->l, e, view, write)) return true;
     return false;

@@ -199,14 +199,14 @@ static double typical_iterations(const nest_maker *m, int first, int end) {
 /* A long row needs several vectors of partial results, to hide the latency of one. Rows that run side by side hide it
  * too, so they need fewer, and only when they are longer still. */
 static int count_partials(const nest_maker *m) {
-    enum { LEAST_PARTIALS = 8, VECTORS_ALONE = 4, VECTORS_AMONG_ROWS = 2 };
+    enum { LEAST_PARTIALS = 8 };
     const tuning *t = m->l->tuning;
     const loop_order *o = &m->group->loops;
     int lanes = lanes_for(m->l, m->group);
     bool has_rows = typical_iterations(m, 0, o->parallel_count) >= (double)t->interleaved_rows;
     int64_t long_row = t->long_row_vectors * lanes * (has_rows ? t->interleaved_rows : 1);
     bool is_long = typical_in_block(m->l, m->blocks, o->sizes[o->vector_loop]) >= long_row;
-    int vectors = !is_long ? 1 : has_rows ? VECTORS_AMONG_ROWS : VECTORS_ALONE;
+    int vectors = !is_long ? 1 : has_rows ? t->partial_vectors_among_rows : t->partial_vectors;
     return (int)smaller(larger(lanes, LEAST_PARTIALS) * vectors, NEST_MAX_PARTIALS);
 }
 

@@ -76,9 +76,8 @@ static void consider(const lowering *l, group *prefetcher, const expr *access) {
     extent volume = block_volume(l, b, access->stage, moving_loops(access)), start = addresses_of(b, access)->offset;
     double rate = rate_in(b, prefetcher->stages[0], access);
     int64_t bytes = typical_in_block(l, b, volume) * dtype_bytes(access->node->dtype);
-    if (rate < 1 || rate > l->tuning->fastest_prefetch * PREFETCH_ITERATIONS ||
-        bytes > l->tuning->largest_prefetch_bytes)
-        return;
+    bool can_keep_pace = rate >= 1 && rate <= l->tuning->fastest_prefetch * PREFETCH_ITERATIONS;
+    if (!can_keep_pace || bytes > l->tuning->largest_prefetch_bytes) return;
     /* What comes before the prefetcher next comes in the following block. */
     if (access->stage->position < prefetcher->stages[0]->position) start = extent_add(l->symbols, start, volume);
     prefetcher->prefetches[prefetcher->prefetch_count++] = (prefetch){allocation_of(access), start, (int)rate};

@@ -46,8 +46,8 @@ static bool have_same_size(const lowering *l, const node *a, const node *b) {
 /* Whether each block has finished with its part of `a`, for good, before the group `g` makes the store. */
 static bool is_free_for(const lowering *l, const allocation *a, const group *g, const expr *store) {
     const cluster *c = l->step->cluster;
-    if (!is_in_arena(a) || a->last_user != c || a->is_reused || !have_same_size(l, a->node, allocation_of(store)->node))
-        return false;
+    bool ends_here = is_in_arena(a) && a->last_user == c && !a->is_reused;
+    if (!ends_here || !have_same_size(l, a->node, allocation_of(store)->node)) return false;
     for (int k = 0; k < c->stages.count; k++)
         for (int i = 0; i < access_count(c->stages.items[k]); i++) {
             const expr *access = access_at(c->stages.items[k], i);

@@ -12,8 +12,9 @@ static bool walks_whole_axes(const cluster *c, const expr *access) {
     for (axis_set left = c->shared; left; left &= left - 1) {
         const axis_map *map = access->map;
         int loop = access->stage->shared_loops[first_axis(left)], source = map->sources[loop];
-        if (source == NO_AXIS || !extent_is(map->steps[loop], 1) || !extent_is(map->starts[source], 0) ||
-            !extent_is(map->sizes[loop], shape_of(access->value->node)[source]))
+        bool goes_up_from_the_start =
+            source != NO_AXIS && extent_is(map->steps[loop], 1) && extent_is(map->starts[source], 0);
+        if (!goes_up_from_the_start || !extent_is(map->sizes[loop], shape_of(access->value->node)[source]))
             return false;
     }
     return true;

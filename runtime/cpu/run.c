@@ -7,19 +7,12 @@
 #include "support/clock.h"
 #include "support/float_state.h"
 
-enum {
-    SHRINK_AFTER_RUNS = 256,
-    SHRINK_ABOVE_BYTES = 16 << 20,
-};
-
-/* A hot loop and the compiler slow each other down. So a plan that has been interpreted for about as long as a
- * compile takes stops, once, to let its own finish. The bits are the same either way. */
-enum { INTERPRETING_PATIENCE_NANOSECONDS = 40000000, COMPILER_PATIENCE_MILLISECONDS = 1000 };
-
 static bool slab_reserve(slab *s, size_t bytes, counters *counts, failure *f) {
-    s->idle_runs = s->bytes > SHRINK_ABOVE_BYTES && s->bytes / 8 > bytes ? s->idle_runs + 1 : 0;
-    if (LIKELY(s->data && bytes <= s->bytes && s->idle_runs < SHRINK_AFTER_RUNS)) return true;
-    if (s->data && bytes > s->bytes) bytes += bytes / 8; /* sizes that vary soon stop growing it */
+    const tuning *t = &default_tuning;
+    bool is_mostly_idle = s->bytes > t->least_shrunk_slab && s->bytes / t->slab_shrink_ratio > bytes;
+    s->idle_runs = is_mostly_idle ? s->idle_runs + 1 : 0;
+    if (LIKELY(s->data && bytes <= s->bytes && s->idle_runs < t->idle_runs_before_shrinking)) return true;
+    if (s->data && bytes > s->bytes) bytes += (size_t)(t->slab_headroom * (double)bytes);
     memory_free(s->data);
     counts->live_bytes -= (int64_t)s->bytes;
     *s = (slab){cpu_allocate(NULL, bytes, f)};
@@ -173,10 +166,11 @@ run_result cpu_run_plan(executable *opaque, workspace *space, const run_argument
         if ((a->jit == JIT_ALWAYS || earlier_runs == 1 || work > tuned->work_outlasting_a_compile) && !compile(e, a, f))
             return RUN_FAILED;
         compiles_after = work > tuned->work_worth_compiling;
-        if (earlier_runs && e->interpreted_nanoseconds > INTERPRETING_PATIENCE_NANOSECONDS &&
+        /* A hot loop and the compiler slow each other down, so the loop stops, once. The bits do not change. */
+        if (earlier_runs && e->interpreted_nanoseconds > tuned->interpreting_patience &&
             !atomic_exchange(&e->has_awaited, true)) {
             watch_begin(a->watch);
-            loop_kernels_await(e->kernels, e->plan->nest_count, COMPILER_PATIENCE_MILLISECONDS);
+            loop_kernels_await(e->kernels, e->plan->nest_count, tuned->compiler_patience);
         }
         native_calls = count_native_calls(e);
         e->is_native = native_calls == e->nest_call_count;

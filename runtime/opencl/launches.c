@@ -31,7 +31,7 @@ static void schedule_launch(opencl_executable *e, launch *l) {
     int64_t *typical = ARENA_NEW(&e->arena, int64_t, c->parameter_count + 1);
     for (int i = 0; i < c->parameter_count; i++) typical[i] = typical_size(s, e->plan->target.tuning, c->parameters[i]);
     int64_t copies = l->form.is_ragged ? extent_hint(s, l->step->axes[l->step->component_axis].size) : 1;
-    l->schedule = schedule_nest(l->nest, typical, copies, &e->device->hardware.traits);
+    l->schedule = schedule_nest(l->nest, typical, copies, &e->device->hardware.traits, e->plan->target.tuning);
 }
 
 static void prepare_launches(void *state) {
@@ -97,9 +97,9 @@ void opencl_executable_destroy(executable *opaque) {
     memory_free(e);
 }
 
-static const char *launch_source(arena *a, const launch *l, int stage) {
+static const char *launch_source(arena *a, const launch *l, int position) {
     const node *origin = l->call->origin;
-    if (l->nest) return nest_source(a, l->nest, &l->schedule, l->form, stage);
+    if (l->nest) return nest_source(a, l->nest, &l->schedule, l->form, position);
     if (l->call->kind == CALL_CHECK) return check_source(a, l->form);
     return sort_source(a, origin->operands[0]->dtype, attributes_of(origin)[1], l->form);
 }
@@ -110,18 +110,18 @@ typedef struct acquisition {
     launch *launch;
 } acquisition;
 
-static void acquire_stages(void *state) {
+static void acquire_each(void *state) {
     acquisition *job = state;
     device_kernel **kernels = job->launch->kernels[job->launch->form.is_wide];
-    for (int stage = 0; stage < stage_count(job->launch); stage++)
-        if (!kernels[stage])
-            kernels[stage] = kernel_acquire(&job->device->kernels, launch_source(&job->arena, job->launch, stage),
-                                            job->arena.failure);
+    for (int position = 0; position < kernel_count(job->launch); position++)
+        if (!kernels[position])
+            kernels[position] = kernel_acquire(&job->device->kernels, launch_source(&job->arena, job->launch, position),
+                                               job->arena.failure);
 }
 
 bool acquire_kernels(opencl_device *d, launch *l, failure *f) {
     acquisition job = {{f}, d, l};
-    bool is_acquired = attempt(f, acquire_stages, &job);
+    bool is_acquired = attempt(f, acquire_each, &job);
     arena_free(&job.arena);
     return is_acquired;
 }
@@ -137,8 +137,8 @@ static void list_kernels(void *state) {
     prepare_launches(e);
     LIST(const char *) sources = {0};
     for (const launch *l = e->launches; l < e->launches + e->plan->step_count; l++) {
-        for (int stage = 0; stage < stage_count(l) && l->call->kind != CALL_FOREIGN; stage++) {
-            const char *source = launch_source(&e->arena, l, stage);
+        for (int position = 0; position < kernel_count(l) && l->call->kind != CALL_FOREIGN; position++) {
+            const char *source = launch_source(&e->arena, l, position);
             int known = 0;
             while (known < sources.count && strcmp(sources.items[known], source) != 0) known++;
             if (known == sources.count) LIST_PUSH(&e->arena, sources, source);

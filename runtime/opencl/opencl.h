@@ -29,7 +29,7 @@ typedef struct launch {
     const nest *nest; /* NULL for a sort or a check */
     schedule schedule;
     kernel_form form;
-    device_kernel *kernels[2][2]; /* by is_wide and stage, each made when first needed */
+    device_kernel *kernels[2][2]; /* by is_wide and position, each made when first needed */
 
     const call *product; /* NULL if oneDNN is not asked */
     interop_call library;
@@ -63,7 +63,7 @@ executable *opencl_prepare(device *d, const plan *p, counters *counts, failure *
 void opencl_executable_destroy(executable *e);
 void opencl_print_kernels(device *d, text *out, const plan *p);
 
-static inline int stage_count(const launch *l) {
+static inline int kernel_count(const launch *l) {
     return l->nest && l->schedule.parts > 1 ? 2 : 1;
 }
 

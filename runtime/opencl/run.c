@@ -1,4 +1,4 @@
-/* One run of a plan. The host fills in the table, builds kernels and takes buffers, all of which can fail. Then it
+/* One run of a plan. The CPU fills in the table, builds kernels and takes buffers, all of which can fail. Then it
  * queues the steps and waits: once, unless the run is long. */
 #include "kernels/foreign/call.h"
 #include "runtime/buffer.h"
@@ -6,9 +6,7 @@
 #include "runtime/progress.h"
 #include "support/clock.h"
 
-enum { IDLE_SHARE = 8, BUFFERS_OF_ANY_RUN = 3 };
-
-#define MOST_QUEUED_WORK 2e9 /* what is queued cannot be stopped */
+enum { BUFFERS_OF_ANY_RUN = 3 };
 
 typedef struct opencl_workspace {
     plan_bindings bindings;
@@ -30,8 +28,8 @@ typedef struct run {
     int table_words;
     size_t temporary_bytes;
     cl_mem table, fault, temporary;
-    size_t staging_bytes;
-    char *staging; /* host memory for a foreign call's buffers */
+    size_t cpu_copy_bytes;
+    char *cpu_copies; /* the CPU's memory for a foreign call's buffers */
     index_fault foreign_fault;
     progress progress;
     double queued_work;
@@ -41,7 +39,8 @@ workspace *opencl_workspace_create(device *d, failure *f) {
     opencl_workspace *w = memory_zeroed(sizeof *w);
     if (!w) return fail_memory(f), NULL;
     w->pool.device = d;
-    w->pool.extra_idle_bytes = ((opencl_device *)d)->hardware.memory_bytes / IDLE_SHARE;
+    w->pool.extra_idle_bytes =
+        (size_t)(default_tuning.idle_device_share * (double)((opencl_device *)d)->hardware.memory_bytes);
     return (workspace *)w;
 }
 
@@ -127,8 +126,8 @@ static size_t pointer_bytes(const run *r, const call *c, int pointer) {
     return (size_t)largest(r, r->plan->regions[c->pointers[pointer].region].bytes);
 }
 
-/* Where a foreign call's pointer has its region's copy in the staging memory. */
-static size_t staging_offset(const run *r, const call *c, int pointer) {
+/* Where a foreign call's pointer has its region's copy in the CPU's memory. */
+static size_t copy_offset(const run *r, const call *c, int pointer) {
     size_t offset = 0;
     for (int i = 0; i < pointer; i++) offset += (size_t)round_up((int64_t)pointer_bytes(r, c, i) + 1, CACHE_LINE);
     return offset;
@@ -154,8 +153,8 @@ static bool add_records(run *r, launch *l) {
                                   : 0;
     r->temporary_bytes = (size_t)larger((int64_t)r->temporary_bytes, (int64_t)each * l->groups);
     if (l->call->kind == CALL_FOREIGN)
-        r->staging_bytes =
-            (size_t)larger((int64_t)r->staging_bytes, (int64_t)staging_offset(r, l->call, l->call->pointer_count));
+        r->cpu_copy_bytes =
+            (size_t)larger((int64_t)r->cpu_copy_bytes, (int64_t)copy_offset(r, l->call, l->call->pointer_count));
     if (!l->groups || !l->product) return true;
     l->uses_library = prepare_library_call(r->device, l, &r->plan->symbols, r->space->bindings.atoms);
     r->temporary_bytes =
@@ -216,7 +215,7 @@ static bool get_code(run *r) {
         l->uses_library = l->uses_library && bind_library_call(r, l);
         device_kernel **kernels = l->kernels[l->form.is_wide];
         if (l->call->kind == CALL_FOREIGN) continue;
-        if (!l->groups || l->uses_library || (kernels[0] && kernels[stage_count(l) - 1])) continue;
+        if (!l->groups || l->uses_library || (kernels[0] && kernels[kernel_count(l) - 1])) continue;
         has_all = acquire_kernels(r->device, l, r->failure);
         lacks_code = true;
     }
@@ -231,15 +230,15 @@ static bool prepare_run(run *r) {
     if (!add_scalars(r)) return false;
     for (int i = 0; i < r->plan->step_count; i++)
         if (!add_records(r, &r->executable->launches[i])) return false;
-    if (r->staging_bytes && !(r->staging = memory_aligned(r->staging_bytes))) return fail_memory(r->failure);
+    if (r->cpu_copy_bytes && !(r->cpu_copies = memory_aligned(r->cpu_copy_bytes))) return fail_memory(r->failure);
     return take_buffers(r) && get_code(r);
 }
 
 /* ---- The queue ---- */
 
-static bool enqueue_kernel(const run *r, const launch *l, int stage, int64_t pass) {
+static bool enqueue_kernel(const run *r, const launch *l, int position, int64_t pass) {
     static const int plain[GROUP_DIMENSIONS] = {PLAIN_GROUP, 1, 1};
-    cl_kernel kernel = l->kernels[l->form.is_wide][stage]->handle;
+    cl_kernel kernel = l->kernels[l->form.is_wide][position]->handle;
     const struct {
         size_t bytes;
         const void *value;
@@ -259,7 +258,7 @@ static bool enqueue_kernel(const run *r, const launch *l, int stage, int64_t pas
                                  &r->space->regions[l->call->pointers[i].region]);
 
     const int *group = l->nest ? l->schedule.group : plain;
-    int64_t groups = l->groups * (l->nest && stage == 0 ? l->schedule.parts : 1);
+    int64_t groups = l->groups * (l->nest && position == 0 ? l->schedule.parts : 1);
     size_t local[] = {group[0], group[1], group[2]}, global[] = {local[0] * (size_t)groups, local[1], local[2]};
     if (!status)
         status = cl.EnqueueNDRangeKernel(r->device->hardware.queue, kernel, 3, NULL, global, local, 0, NULL, NULL);
@@ -274,15 +273,15 @@ static bool move_now(const run *r, bool to_device, cl_mem handle, void *data, si
                         "copy a foreign op's buffer", r->failure);
 }
 
-/* A foreign function works on copies in host memory, and not at all once a check has failed. */
-static bool run_on_host(run *r, const launch *l) {
+/* A foreign function works on copies in the CPU's memory, and not at all once a check has failed. */
+static bool run_on_cpu(run *r, const launch *l) {
     const call *c = l->call;
     device_fault earlier = {0};
     if (!move_now(r, false, r->fault, &earlier, r->executable->has_checks ? sizeof earlier : 0)) return false;
     if (earlier.is_raised) return true;
     int result = c->pointer_count - 1;
     char *copies[MAX_OPERANDS + 1], *pointers[MAX_OPERANDS + 1];
-    for (int i = 0; i <= result; i++) copies[i] = r->staging + staging_offset(r, c, i);
+    for (int i = 0; i <= result; i++) copies[i] = r->cpu_copies + copy_offset(r, c, i);
     for (int i = 0; i < result; i++)
         if (!move_now(r, false, r->space->regions[c->pointers[i].region], copies[i], pointer_bytes(r, c, i)))
             return false;
@@ -305,7 +304,7 @@ static bool enqueue_launch(run *r, const launch *l) {
     counts->in_place_writes += l->step->in_place_writes;
     counts->kernels++;
     if (!l->groups) return true;
-    if (l->call->kind == CALL_FOREIGN) return run_on_host(r, l);
+    if (l->call->kind == CALL_FOREIGN) return run_on_cpu(r, l);
     counts->onednn_calls += l->uses_library;
     if (l->uses_library) return interop_enqueue(&l->library, &r->device->library, r->failure);
     counts->native_loops += l->nest != NULL;
@@ -313,7 +312,7 @@ static bool enqueue_launch(run *r, const launch *l) {
     if (l->call->kind == CALL_CHECK) return enqueue_kernel(r, l, 0, l->call->check);
     for (int pass = 0; pass < l->passes; pass++)
         if (!enqueue_kernel(r, l, 0, pass)) return false;
-    return stage_count(l) == 1 || enqueue_kernel(r, l, 1, 0);
+    return kernel_count(l) == 1 || enqueue_kernel(r, l, 1, 0);
 }
 
 static bool enqueue_write(const run *r, cl_mem handle, const void *data, size_t bytes) {
@@ -328,7 +327,7 @@ static bool wait_for_queue(const run *r) {
 
 static bool may_enqueue(run *r, const step *s) {
     if (!r->progress.can_stop) return true;
-    if (r->queued_work > MOST_QUEUED_WORK) {
+    if (r->queued_work > r->progress.plan->target.tuning->most_queued_work) {
         if (!wait_for_queue(r)) return false;
         r->queued_work = 0;
     }
@@ -368,7 +367,7 @@ run_result opencl_run(executable *opaque, workspace *w, const run_arguments *a, 
     bool is_done = wait_for_queue(&r) && is_queued;
     give_back_buffers(&r);
     device_unlock(e->device);
-    memory_free(r.staging);
+    memory_free(r.cpu_copies);
     progress_free(&r.progress);
     if (!is_done) return RUN_FAILED;
     *fault = found.is_raised ? (index_fault){(int)found.check, found.index, found.bound} : r.foreign_fault;

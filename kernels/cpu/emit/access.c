@@ -53,7 +53,7 @@ static const char *address_of(const site *s, int64_t elements) {
     const char *address = spell(e->a, "at%d", s->id);
     for (int loop = 0; loop < e->n->loop_count; loop++) {
         if (!has_axis(e->n->instructions[s->id].loops, loop)) continue;
-        int64_t steps = (int64_t)s->c.of[loop] * (loop == e->vector_loop ? e->plan.lanes : 1);
+        int64_t steps = (int64_t)s->c.of[loop] * (loop == e->vector_loop ? e->unrolled.lanes : 1);
         if (is_fixed(s->access->strides[loop]))
             elements += steps * s->access->strides[loop].value;
         else
@@ -102,24 +102,25 @@ static const char *spell_lane(const site *s) {
     return spell(a, "(%s)[(i64)l * %s%s]", address_of(s, 0), spell_int(a, s->stride), index);
 }
 
-static bool has_small_stride(const site *s, int limit) {
+static bool has_small_stride(const site *s, int64_t limit) {
     return !s->is_indexed && s->count != LANES_VARY && is_fixed(s->stride) && s->stride.value >= 2 &&
            s->stride.value <= limit;
 }
 
-/* How many copies of the tile loop are moved together with this one, or 0. */
-static int tile_width(const site *s) {
+/* How many copies of the transposed loop are moved together with this one, or 0. */
+static int transposed_width(const site *s) {
     const emitter *e = s->e;
-    int loop = e->plan.tile_loop;
-    if (loop == NO_LOOP || e->copies[loop] == 1 || s->offset != NO_INSTRUCTION || s->count == LANES_VARY ||
-        !is_exactly(s->access->strides[loop], 1))
-        return 0;
-    bool is_near = is_fixed(s->stride) && s->stride.value >= -1 && s->stride.value <= SMALL_STRIDE;
+    int loop = e->unrolled.transposed_loop;
+    bool has_adjacent_copies = loop != NO_LOOP && e->copies[loop] > 1 && is_exactly(s->access->strides[loop], 1);
+    bool has_known_lanes = s->offset == NO_INSTRUCTION && s->count != LANES_VARY;
+    if (!has_adjacent_copies || !has_known_lanes) return 0;
+    bool is_near =
+        is_fixed(s->stride) && s->stride.value >= -1 && s->stride.value <= e->tuning->longest_shuffled_stride;
     return !is_near || s->stride.value == e->copies[loop] ? e->copies[loop] : 0;
 }
 
 static const char *spell_reversal(const site *s, const char *vector) {
-    int from[MAX_LANES], lanes = s->e->plan.lanes;
+    int from[MAX_LANES], lanes = s->e->unrolled.lanes;
     for (int l = 0; l < lanes; l++) from[l] = (s->count - 1 - l) & (lanes - 1);
     return spell_shuffle(s->e, vector, vector, from, lanes);
 }
@@ -127,7 +128,7 @@ static const char *spell_reversal(const site *s, const char *vector) {
 /* ---- Loads ---- */
 
 static const char *spell_run(const site *s, const char *address, int count) {
-    if (count == s->e->plan.lanes) return spell(s->e->a, "load_%s(%s)", s->stored, address);
+    if (count == s->e->unrolled.lanes) return spell(s->e->a, "load_%s(%s)", s->stored, address);
     return spell(s->e->a, "load_first_%s(%s, %s)", s->stored, address, spell_count(s, count));
 }
 
@@ -138,7 +139,7 @@ static const char *load_run(const site *s, const char *address, int count) {
 /* Picks `width` vectors, each one element further on, out of whole vectors that cover them. The last of those
  * starts early enough to end with the last element. */
 static void load_interleaved(const site *s, int width, const char **vectors) {
-    int lanes = s->e->plan.lanes, stride = (int)s->stride.value, span = (s->count - 1) * stride + width;
+    int lanes = s->e->unrolled.lanes, stride = (int)s->stride.value, span = (s->count - 1) * stride + width;
     int last = (span - 1) / lanes, last_start = (int)larger(span - lanes, 0), from[MAX_LANES];
     const char *pieces[MAX_LANES];
     for (int i = 0; i <= last; i++)
@@ -152,12 +153,12 @@ static void load_interleaved(const site *s, int width, const char **vectors) {
     }
 }
 
-static void load_tile(const site *s, int width, const char **vectors) {
-    if (has_small_stride(s, SMALL_STRIDE)) {
+static void load_transposed(const site *s, int width, const char **vectors) {
+    if (has_small_stride(s, s->e->tuning->longest_shuffled_stride)) {
         load_interleaved(s, width, vectors);
         return;
     }
-    int lanes = s->e->plan.lanes;
+    int lanes = s->e->unrolled.lanes;
     for (int row = 0; row < s->count; row++) {
         /* Where the rows that follow cover a whole vector, no mask is needed. */
         bool is_covered = is_fixed(s->stride) && (s->count - 1 - row) * s->stride.value + width >= lanes;
@@ -172,7 +173,7 @@ static const char *load_vector(const site *s) {
     if (s->is_indexed || s->count == LANES_VARY)
         return spell(e->a, "load_lanes_%s(%s, %s)", s->stored, spell_lane(s), spell_count(s, s->count));
     if (is_exactly(s->stride, -1)) return spell_reversal(s, load_run(s, address_of(s, 1 - s->count), s->count));
-    if (has_small_stride(s, (int)larger(SMALL_STRIDE, e->plan.lanes / 2))) {
+    if (has_small_stride(s, larger(e->tuning->longest_shuffled_stride, e->unrolled.lanes / 2))) {
         const char *vector;
         load_interleaved(s, 1, &vector);
         return vector;
@@ -201,14 +202,14 @@ void emit_load(emitter *e, int id, copy c) {
         define_value(e, id, c, decode(&s, spell(e->a, "*(%s)", address_of(&s, 0)), false));
         return;
     }
-    int width = tile_width(&s);
+    int width = transposed_width(&s);
     if (!width) {
         define_value(e, id, c, decode(&s, load_vector(&s), true));
-    } else if (c.of[e->plan.tile_loop] == 0) {
+    } else if (c.of[e->unrolled.transposed_loop] == 0) {
         const char *vectors[MAX_LANES];
-        load_tile(&s, width, vectors);
+        load_transposed(&s, width, vectors);
         for (int column = 0; column < width; column++) {
-            c.of[e->plan.tile_loop] = (uint8_t)column;
+            c.of[e->unrolled.transposed_loop] = (uint8_t)column;
             define_value(e, id, c, decode(&s, vectors[column], true));
         }
     }
@@ -232,7 +233,7 @@ static const char *encode(const site *s, copy c, bool as_vector) {
 }
 
 static void store_run(const site *s, const char *address, const char *vector, int count) {
-    if (count == s->e->plan.lanes)
+    if (count == s->e->unrolled.lanes)
         LINE(s->e, "store_%s(%s, %s);", s->stored, address, vector);
     else
         LINE(s->e, "store_first_%s(%s, %s, %s);", s->stored, address, vector, spell_count(s, count));
@@ -240,7 +241,7 @@ static void store_run(const site *s, const char *address, const char *vector, in
 
 /* The reverse of load_interleaved. If `width` is less than the stride, the gaps need masks of any shape. */
 static void store_interleaved(const site *s, int width, const char *const *vectors) {
-    int lanes = s->e->plan.lanes, stride = (int)s->stride.value, span = (s->count - 1) * stride + width;
+    int lanes = s->e->unrolled.lanes, stride = (int)s->stride.value, span = (s->count - 1) * stride + width;
     for (int start = 0; start < span; start += lanes) {
         int from[MAX_LANES];
         unsigned live = 0;
@@ -256,14 +257,14 @@ static void store_interleaved(const site *s, int width, const char *const *vecto
     }
 }
 
-static void store_tile(const site *s, int width) {
+static void store_transposed(const site *s, int width) {
     const char *vectors[MAX_LANES];
     copy c = s->c;
     for (int column = 0; column < width; column++) {
-        c.of[s->e->plan.tile_loop] = (uint8_t)column;
+        c.of[s->e->unrolled.transposed_loop] = (uint8_t)column;
         vectors[column] = encode(s, c, true);
     }
-    if (has_small_stride(s, SMALL_STRIDE)) {
+    if (has_small_stride(s, s->e->tuning->longest_shuffled_stride)) {
         store_interleaved(s, width, vectors);
         return;
     }
@@ -277,7 +278,7 @@ static void store_vector(const site *s, const char *vector) {
         store_run(s, address_of(s, 0), vector, s->count);
     else if (!s->is_indexed && is_exactly(s->stride, -1) && s->count != LANES_VARY)
         store_run(s, address_of(s, 1 - s->count), emit_temporary(s->e, s->raw, spell_reversal(s, vector)), s->count);
-    else if (s->e->machine->isa == ISA_AVX512 && has_small_stride(s, SMALL_STRIDE))
+    else if (s->e->machine->isa == ISA_AVX512 && has_small_stride(s, s->e->tuning->longest_shuffled_stride))
         store_interleaved(s, 1, &vector);
     else
         LINE(s->e, "store_lanes_%s(%s, %s, %s);", s->stored, spell_lane(s), vector, spell_count(s, s->count));
@@ -289,9 +290,9 @@ void emit_store(emitter *e, int id, copy c) {
         LINE(e, "*(%s) = %s;", address_of(&s, 0), encode(&s, c, false));
         return;
     }
-    int width = tile_width(&s);
+    int width = transposed_width(&s);
     if (!width)
         store_vector(&s, encode(&s, c, true));
-    else if (c.of[e->plan.tile_loop] == 0)
-        store_tile(&s, width);
+    else if (c.of[e->unrolled.transposed_loop] == 0)
+        store_transposed(&s, width);
 }

@@ -8,10 +8,10 @@
 
 #include "kernels/cpu/emit/emit.h"
 #include "kernels/loop/spelling.h"
+#include "kernels/tuning.h"
 
 enum {
     MAX_LANES = 16,
-    SMALL_STRIDE = 4, /* up to here, whole vectors and shuffles beat a transpose */
     LANES_VARY = 0,
     NO_ACCESS = -1,
 };
@@ -24,20 +24,20 @@ typedef enum epilogue_form {
 } epilogue_form;
 
 /* The choices that change speed and never bits. */
-typedef struct blocking {
+typedef struct unrolling {
     int lanes, lane_bytes;      /* only byte lanes, which are never shuffled, may pass MAX_LANES */
     int copies[NEST_MAX_LOOPS]; /* in a full pass */
-    int row_loop;               /* a parallel loop with copies, besides the vector loop and perhaps the tile loop */
-    int tile_loop;              /* its copies are contiguous in accesses that are strided along the vector loop */
+    int row_loop;               /* a parallel loop with copies, besides the vector loop and perhaps the next */
+    int transposed_loop;        /* its copies are contiguous in accesses that are strided along the vector loop */
     int aligned_access;         /* a short first vector aligns the rest of its rows; or NO_ACCESS */
     epilogue_form epilogue;
     bool interleaves_rows; /* for want of several vectors, to hide latency */
-} blocking;
+} unrolling;
 
 /* The nest, or one that gives the same bits with its vector loop moved inside the ordered ones (interchange.c). */
 const nest *interchanged(arena *a, const nest *n, const cpu_machine *machine);
 
-blocking choose_blocking(arena *a, const nest *n, const cpu_machine *machine);
+unrolling choose_unrolling(arena *a, const nest *n, const cpu_machine *machine, const tuning *t);
 
 typedef struct copy {
     uint8_t of[NEST_MAX_LOOPS];
@@ -50,10 +50,11 @@ static inline bool is_first_copy(copy c) {
 typedef struct emitter {
     const nest *n;
     const cpu_machine *machine;
+    const tuning *tuning;
     arena *a;
     text *out;
     int depth, temporary_count;
-    blocking plan;
+    unrolling unrolled;
     bool *in_loops, *in_epilogue; /* where each instruction is written, which may be both */
 
     bool *has_reciprocal;
@@ -120,11 +121,11 @@ static inline bool is_vector(const emitter *e, int id) {
 }
 
 static inline bool has_byte_lanes(const emitter *e) {
-    return e->plan.lane_bytes == 1;
+    return e->unrolled.lane_bytes == 1;
 }
 
 static inline int live_lanes(const emitter *e, copy c) {
-    return c.of[e->vector_loop] == e->copies[e->vector_loop] - 1 ? e->last_lanes : e->plan.lanes;
+    return c.of[e->vector_loop] == e->copies[e->vector_loop] - 1 ? e->last_lanes : e->unrolled.lanes;
 }
 
 /* `op` on the named operands, the first of which has type `from`. GREATEST and LEAST take two. */

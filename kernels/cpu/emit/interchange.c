@@ -12,7 +12,7 @@ static bool streams_rows(const nest *n, const cpu_machine *machine) {
         if (accumulates(x)) return false;
         if (!is_access(x) || (x->op == NEST_LOAD && !has_axis(x->loops, n->vector_loop))) continue;
         nest_int stride = n->accesses[x->immediate].strides[n->vector_loop];
-        bool is_near = is_fixed(stride) && stride.value >= -1 && stride.value <= SMALL_STRIDE;
+        bool is_near = is_fixed(stride) && stride.value >= -1 && stride.value <= default_tuning.longest_shuffled_stride;
         if (!is_near || (ordered | axis_bit(n->vector_loop)) & ~x->loops) return false;
     }
     return true;

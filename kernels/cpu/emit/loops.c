@@ -8,14 +8,14 @@ enum { EPILOGUE = NEST_MAX_LOOPS }; /* a place for instructions, as each loop an
 static void place_instructions(emitter *e) {
     const nest *n = e->n;
     bool may_wait = n->parallel_count < n->loop_count && !stores_in_order(n);
-    int first_waiting = e->plan.epilogue == EPILOGUE_COPIED ? n->parallel_count - 1 : e->plan.row_loop;
+    int first_waiting = e->unrolled.epilogue == EPILOGUE_COPIED ? n->parallel_count - 1 : e->unrolled.row_loop;
     e->in_loops = ARENA_NEW(e->a, bool, n->instruction_count);
     e->in_epilogue = ARENA_NEW(e->a, bool, n->instruction_count);
     for (int id = n->instruction_count - 1; id >= 0; id--) {
         const nest_instruction *x = &n->instructions[id];
         if (x->op == NEST_STORE) e->in_epilogue[id] = true;
-        if (accumulates(x) ||
-            (e->in_epilogue[id] && !x->is_after && !(may_wait && innermost(x->loops) >= first_waiting)))
+        bool can_be_in_epilogue = x->is_after || (may_wait && innermost(x->loops) >= first_waiting);
+        if (accumulates(x) || (e->in_epilogue[id] && !can_be_in_epilogue))
             e->in_loops[id] = true, e->in_epilogue[id] = false;
         for (int i = 0; i < 3; i++) {
             if (x->operands[i] == NO_INSTRUCTION) continue;
@@ -50,8 +50,8 @@ static void emit_instructions(emitter *e, int place, bool stores) {
     const nest *n = e->n;
     axis_set open = first_axes(place == EPILOGUE ? n->parallel_count : place + 1);
     axis_set interleaved = open & loop_bit(e->vector_loop);
-    if (!interleaved || (e->copies[e->vector_loop] == 1 && e->plan.interleaves_rows))
-        interleaved |= open & loop_bit(e->plan.row_loop);
+    if (!interleaved || (e->copies[e->vector_loop] == 1 && e->unrolled.interleaves_rows))
+        interleaved |= open & loop_bit(e->unrolled.row_loop);
     copy c = {0};
     do {
         axis_set moved = 0;
@@ -72,7 +72,7 @@ static void emit_epilogue(emitter *e) {
 }
 
 static void emit_rolled_epilogue(emitter *e) {
-    int loop = e->plan.row_loop, rows = e->copies[loop];
+    int loop = e->unrolled.row_loop, rows = e->copies[loop];
     LIST(const char *) reads = {0};
     for (int id = 0; id < e->n->instruction_count; id++) {
         const nest_instruction *x = &e->n->instructions[id];
@@ -100,7 +100,7 @@ static void start_across(emitter *e) {
     for (int id = 0; id < e->n->instruction_count; id++) {
         const nest_instruction *x = &e->n->instructions[id];
         if (is_reduction(x->op))
-            LINE(e, "%s across%d = {0};", type_name(e, x->type, has_axis(x->loops, e->plan.row_loop)), id);
+            LINE(e, "%s across%d = {0};", type_name(e, x->type, has_axis(x->loops, e->unrolled.row_loop)), id);
     }
 }
 
@@ -108,13 +108,13 @@ static void set_last_lanes(emitter *e, int loop, int lanes, const char *end) {
     e->last_lanes = lanes;
     if (lanes == LANES_VARY)
         LINE(e, "i32 rest = SMALLER(%s - i%d, L);", end, loop);
-    else if (lanes < e->plan.lanes)
+    else if (lanes < e->unrolled.lanes)
         LINE(e, "i32 rest = %d;", lanes);
 }
 
 /* For this long, the row loop is the vector loop. */
 static void emit_epilogue_across(emitter *e, const char *end) {
-    int loop = e->plan.row_loop, lanes = e->plan.lanes;
+    int loop = e->unrolled.row_loop, lanes = e->unrolled.lanes;
     nest_int size = e->n->sizes[loop];
     bool is_uniform = is_fixed(size) && (size.value < lanes || size.value % lanes == 0);
     emit_line(e, "{");
@@ -135,9 +135,9 @@ static void emit_ordered_loops(emitter *e) {
     start_accumulators(e);
     emit_loop(e, e->n->parallel_count);
     finish_accumulators(e);
-    if (e->plan.epilogue == EPILOGUE_ROLLED) {
+    if (e->unrolled.epilogue == EPILOGUE_ROLLED) {
         emit_rolled_epilogue(e);
-    } else if (e->plan.epilogue == EPILOGUE_COPIED) {
+    } else if (e->unrolled.epilogue == EPILOGUE_COPIED) {
         emit_line(e, "{");
         emit_epilogue(e);
         emit_line(e, "}");
@@ -156,9 +156,10 @@ static void emit_body(emitter *e, int loop) {
     emit_instructions(e, loop, true);
 }
 
-/* A block, opened by `head`, that covers `count` iterations; or, given LANES_VARY, up to a vector of them. */
+/* A braced statement, opened by `head`, that covers `count` iterations; or, given LANES_VARY, up to a vector of them.
+ */
 static void emit_pass(emitter *e, int loop, const char *head, int count, const char *end) {
-    int lanes = loop == e->vector_loop ? e->plan.lanes : 1;
+    int lanes = loop == e->vector_loop ? e->unrolled.lanes : 1;
     LINE(e, "%s{", head);
     e->copies[loop] = count == LANES_VARY ? 1 : (int)divide_up(count, lanes);
     if (loop == e->vector_loop) set_last_lanes(e, loop, count == LANES_VARY ? count : (count - 1) % lanes + 1, end);
@@ -172,10 +173,11 @@ static void emit_repeated_pass(emitter *e, int loop, int count, const char *end)
 }
 
 static void emit_run_time_tail(emitter *e, int loop, const char *end) {
-    int copies = e->plan.copies[loop];
+    int copies = e->unrolled.copies[loop];
     const char *if_any = spell(e->a, "if (i%d < %s) ", loop, end);
     if (loop != e->vector_loop) {
-        if (copies >= 6 && loop == e->plan.row_loop) emit_repeated_pass(e, loop, copies >= 12 ? 4 : 2, end);
+        if (loop == e->unrolled.row_loop && copies >= e->tuning->least_rows_for_paired_tail)
+            emit_repeated_pass(e, loop, copies >= e->tuning->least_rows_for_fourfold_tail ? 4 : 2, end);
         if (copies > 1) emit_repeated_pass(e, loop, 1, end);
     } else if (copies == 1) {
         emit_pass(e, loop, if_any, LANES_VARY, end);
@@ -196,17 +198,17 @@ static void emit_run_time_tail(emitter *e, int loop, const char *end) {
 static void emit_loop(emitter *e, int loop) {
     const nest *n = e->n;
     nest_int size = n->sizes[loop];
-    bool is_across = loop == e->plan.row_loop && e->plan.epilogue == EPILOGUE_ACROSS;
+    bool is_across = loop == e->unrolled.row_loop && e->unrolled.epilogue == EPILOGUE_ACROSS;
     bool flushes = n->cascades && loop == n->loop_count - 1 && loop >= n->parallel_count;
-    int strip = is_across ? e->plan.lanes : flushes ? CASCADE_STEPS * (has_partials(n) ? n->partials : 1) : 0;
-    int step = e->plan.copies[loop] * (loop == e->vector_loop ? e->plan.lanes : 1);
+    int strip = is_across ? e->unrolled.lanes : flushes ? CASCADE_STEPS * (has_partials(n) ? n->partials : 1) : 0;
+    int step = e->unrolled.copies[loop] * (loop == e->vector_loop ? e->unrolled.lanes : 1);
     bool has_strips = strip && !(is_fixed(size) && size.value <= strip);
     const char *end = spell_int(e->a, size);
 
     LINE(e, "i64 i%d = 0;", loop);
-    bool has_head = loop == e->vector_loop && e->plan.aligned_access != NO_ACCESS;
+    bool has_head = loop == e->vector_loop && e->unrolled.aligned_access != NO_ACCESS;
     if (has_head) {
-        LINE(e, "i64 head = -(u64)a%d / sizeof *a%d %% L;", e->plan.aligned_access, e->plan.aligned_access);
+        LINE(e, "i64 head = -(u64)a%d / sizeof *a%d %% L;", e->unrolled.aligned_access, e->unrolled.aligned_access);
         emit_pass(e, loop, "if (head) ", LANES_VARY, "head");
     }
     if (has_strips) {
@@ -232,12 +234,15 @@ static void emit_loop(emitter *e, int loop) {
 }
 
 static void emit_vector_types(emitter *e) {
-    int lanes = e->plan.lanes, total_lanes = (int)smaller(lanes, e->machine->vector_bytes / 8);
+    int lanes = e->unrolled.lanes, total_lanes = (int)smaller(lanes, e->machine->vector_bytes / 8);
     if (has_byte_lanes(e)) {
         LINE(e, "LANES(%d, vi8);", lanes);
         return;
     }
-    LINE(e, "LANES(%d, %s);", lanes, e->machine->isa == ISA_AVX512 ? "u16" : e->plan.lane_bytes == 8 ? "vi64" : "vi32");
+    LINE(e, "LANES(%d, %s);", lanes,
+         e->machine->isa == ISA_AVX512 ? "u16"
+         : e->unrolled.lane_bytes == 8 ? "vi64"
+                                       : "vi32");
     if (e->n->cascades)
         LINE(e, "typedef f64 vtotal VECTOR(f64, %d); typedef f32 vrounded VECTOR(f32, %d);", total_lanes, total_lanes);
     const char *list = "0";
@@ -249,7 +254,7 @@ static void emit_whole(void *state) {
     emitter *e = state;
     const nest *n = e->n = interchanged(e->a, e->n, e->machine);
     e->vector_loop = n->vector_loop;
-    e->plan = choose_blocking(e->a, n, e->machine);
+    e->unrolled = choose_unrolling(e->a, n, e->machine, e->tuning);
     place_instructions(e);
     choose_reciprocals(e);
     emit_line(e, "(char *const *pointers, const i64 *parameters, routine *const (*math)[2]) {");
@@ -266,7 +271,7 @@ static void emit_whole(void *state) {
 void emit_function(text *out, const nest *n, const cpu_machine *machine) {
     failure f = {0};
     arena a = {.failure = &f};
-    emitter e = {.n = n, .machine = machine, .a = &a, .out = out};
+    emitter e = {.n = n, .machine = machine, .tuning = &default_tuning, .a = &a, .out = out};
     if (!attempt(&f, emit_whole, &e)) out->failed = true;
     arena_free(&a);
 }

@@ -1,6 +1,5 @@
 sources += files(
     'access.c',
-    'blocking.c',
     'interchange.c',
     'loops.c',
     'prefetch.c',
@@ -8,5 +7,6 @@ sources += files(
     'quotients.c',
     'reduce.c',
     'shuffle.c',
+    'unrolling.c',
     'values.c',
 )

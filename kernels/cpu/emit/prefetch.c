@@ -4,16 +4,9 @@
 
 #include "kernels/cpu/emit/emitter.h"
 
-enum {
-    AHEAD_BYTES = 1024, /* covers the latency of memory at the rate that one core reads it */
-    LONG_RUN_BYTES = 16 << 10,
-    AHEAD_ROWS = 8,
-    USUAL_LENGTH = 1024, /* of a loop whose size is a parameter */
-};
-
 /* The iterations of `loop` that a full pass covers. */
 static int64_t pass_length(const emitter *e, int loop) {
-    return (int64_t)e->plan.copies[loop] * (loop == e->n->vector_loop ? e->plan.lanes : 1);
+    return (int64_t)e->unrolled.copies[loop] * (loop == e->n->vector_loop ? e->unrolled.lanes : 1);
 }
 
 /* The distance in elements to what the access will touch a little later, or 0 if that is unknown. It looks along
@@ -22,12 +15,16 @@ static int64_t distance_ahead(const emitter *e, const nest_access *a, axis_set l
     const nest *n = e->n;
     int64_t bytes = dtype_bytes(a->dtype), distance = 0;
     for (int loop = 0; loop < n->loop_count; loop++) bytes *= has_axis(loops, loop) ? pass_length(e, loop) : 1;
-    for (int loop = n->loop_count - 1; loop >= 0 && (!distance || bytes < LONG_RUN_BYTES); loop--) {
+    for (int loop = n->loop_count - 1; loop >= 0 && (!distance || bytes < e->tuning->long_run_bytes); loop--) {
         if (!has_axis(loops, loop)) continue;
         if (!is_fixed(a->strides[loop])) return 0;
-        int64_t step = a->strides[loop].value * pass_length(e, loop), passes = divide_up(AHEAD_BYTES, bytes);
-        distance = step * (loop < n->parallel_count || loop == n->vector_loop ? passes : larger(passes, AHEAD_ROWS));
-        bytes *= divide_up(is_fixed(n->sizes[loop]) ? n->sizes[loop].value : USUAL_LENGTH, pass_length(e, loop));
+        int64_t step = a->strides[loop].value * pass_length(e, loop),
+                passes = divide_up(e->tuning->prefetch_distance, bytes);
+        distance =
+            step *
+            (loop < n->parallel_count || loop == n->vector_loop ? passes : larger(passes, e->tuning->prefetch_rows));
+        bytes *= divide_up(is_fixed(n->sizes[loop]) ? n->sizes[loop].value : e->tuning->guessed_run_length,
+                           pass_length(e, loop));
     }
     return distance;
 }
@@ -41,22 +38,22 @@ static bool trails_another(const emitter *e, int id) {
         nest_access theirs = n->accesses[n->instructions[other].immediate];
         int64_t lead = (theirs.offset - mine->offset) * dtype_bytes(mine->dtype);
         theirs.offset = mine->offset;
-        if (accesses_equal(mine, &theirs, n->loop_count) && (lead ? lead > 0 : other < id) &&
-            lead < e->machine->l2_bytes / 8)
-            return true;
+        bool comes_first = lead ? lead > 0 : other < id;
+        bool is_still_cached = (double)lead < e->tuning->trailing_share * (double)e->machine->l2_bytes;
+        if (accesses_equal(mine, &theirs, n->loop_count) && comes_first && is_still_cached) return true;
     }
     return false;
 }
 
 /* Rows that follow each other and are read an element at a time share one prefetch, which runs through them all. */
 static void prefetch_scalar_rows(emitter *e, int id, const nest_access *a) {
-    int inner = innermost(e->n->instructions[id].loops), rows = e->plan.row_loop;
-    if (rows == NO_LOOP || rows == inner || !is_exactly(a->strides[inner], 1) || !is_fixed(a->strides[rows]) ||
-        !is_exactly(e->n->sizes[inner], a->strides[rows].value))
-        return;
+    int inner = innermost(e->n->instructions[id].loops), rows = e->unrolled.row_loop;
+    if (rows == NO_LOOP || rows == inner || !is_exactly(a->strides[inner], 1)) return;
+    bool rows_follow_each_other = is_fixed(a->strides[rows]) && is_exactly(e->n->sizes[inner], a->strides[rows].value);
+    if (!rows_follow_each_other) return;
     int64_t group = e->copies[rows] * a->strides[rows].value;
-    int64_t ahead = group * divide_up(AHEAD_BYTES, group * dtype_bytes(a->dtype));
-    if (e->copies[rows] >= 4)
+    int64_t ahead = group * divide_up(e->tuning->prefetch_distance, group * dtype_bytes(a->dtype));
+    if (e->copies[rows] >= e->tuning->least_rows_sharing_a_prefetch)
         LINE(e, "__builtin_prefetch(at%d + i%d * %d + %" PRId64 ");", id, inner, e->copies[rows] - 1, ahead);
 }
 
@@ -73,7 +70,7 @@ void emit_prefetches(emitter *e, int id, copy c) {
     if (!distance || stride.value < 1 || stride.value * bytes > CACHE_LINE) return;
     for (int loop = 0; loop < e->n->loop_count; loop++) /* copies that lie between the lanes share their lines */
         if (c.of[loop] && loop != e->vector_loop && a->strides[loop].value < stride.value) return;
-    int64_t span = e->plan.lanes * stride.value * bytes, start = c.of[e->vector_loop] * span;
+    int64_t span = e->unrolled.lanes * stride.value * bytes, start = c.of[e->vector_loop] * span;
     for (int64_t at = round_up(start, CACHE_LINE); at < start + span; at += CACHE_LINE)
         LINE(e, "__builtin_prefetch(%s);", spell_address(e, id, c, distance + (at - start) / bytes));
 }
@@ -86,7 +83,7 @@ void start_later_prefetches(emitter *e) {
 void prefetch_for_later(emitter *e) {
     int64_t iterations = 1;
     for (int loop = 0; loop < e->n->loop_count; loop++) {
-        int lanes = loop == e->vector_loop ? e->plan.lanes : 1,
+        int lanes = loop == e->vector_loop ? e->unrolled.lanes : 1,
             last = lanes > 1 && e->last_lanes ? e->last_lanes : lanes;
         iterations *= (e->copies[loop] - 1) * lanes + last;
     }

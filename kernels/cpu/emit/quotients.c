@@ -3,11 +3,9 @@
  * Muller and Raina, 2004), and a vector that comes near either is divided after all. */
 #include "kernels/cpu/emit/emitter.h"
 
-enum { INSTRUCTIONS_PER_DIVISION = 14 }; /* that a core gets through meanwhile */
-
 static bool has_steady_divisor(const nest *n, const nest_instruction *x) {
-    if (x->op != NEST_DIV || !is_float_lane(x->type) || x->is_after || !(x->loops & loop_bit(n->vector_loop)))
-        return false;
+    bool divides_float_vectors = x->op == NEST_DIV && is_float_lane(x->type) && x->loops & loop_bit(n->vector_loop);
+    if (!divides_float_vectors || x->is_after) return false;
     return innermost(x->loops) == n->loop_count - 1 &&
            innermost(n->instructions[x->operands[1]].loops) < n->vector_loop;
 }
@@ -16,11 +14,12 @@ void choose_reciprocals(emitter *e) {
     const nest *n = e->n;
     int room = 0;
     for (const nest_instruction *x = n->instructions; x < n->instructions + n->instruction_count; x++)
-        room += INSTRUCTIONS_PER_DIVISION * has_steady_divisor(n, x) - (innermost(x->loops) == n->loop_count - 1);
+        room +=
+            e->tuning->instructions_a_division * has_steady_divisor(n, x) - (innermost(x->loops) == n->loop_count - 1);
     e->has_reciprocal = ARENA_NEW(e->a, bool, n->instruction_count);
+    bool waits_for_divider = room > 0 && e->machine->isa == ISA_AVX512 && e->machine->divides_slowly;
     for (const nest_instruction *x = n->instructions; x < n->instructions + n->instruction_count; x++)
-        if (room > 0 && e->machine->isa == ISA_AVX512 && e->machine->divides_slowly && has_steady_divisor(n, x))
-            e->has_reciprocal[x->operands[1]] = true;
+        if (waits_for_divider && has_steady_divisor(n, x)) e->has_reciprocal[x->operands[1]] = true;
 }
 
 /* A negative divisor would lose the sign of a zero. NaN sends every vector to the divider. */

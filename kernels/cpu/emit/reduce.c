@@ -20,10 +20,10 @@ static axis_set parallel_loops(const emitter *e, int id) {
 static bank bank_of(emitter *e, int id, copy c) {
     const nest *n = e->n;
     const nest_instruction *x = &n->instructions[id];
-    bank b = {e, id, x, c, has_partials(n) ? e->plan.copies[n->vector_loop] : 1};
+    bank b = {e, id, x, c, has_partials(n) ? e->unrolled.copies[n->vector_loop] : 1};
     b.is_vector = has_partials(n) || is_vector(e, id);
     b.has_totals = n->cascades && is_float_lane(x->type) && (x->op == NEST_SUM || x->op == NEST_DOT);
-    b.halves = b.is_vector && e->plan.lanes * 8 > e->machine->vector_bytes ? 2 : 1;
+    b.halves = b.is_vector && e->unrolled.lanes * 8 > e->machine->vector_bytes ? 2 : 1;
     return b;
 }
 
@@ -87,7 +87,7 @@ void emit_accumulation(emitter *e, int id, copy c) {
                                (const char *[3]){operand, value_as(e, b.x->operands[1], c, b.is_vector), name});
     else
         next = spell_combination(&b, name, operand);
-    if (has_partials(e->n) && live_lanes(e, c) != e->plan.lanes)
+    if (has_partials(e->n) && live_lanes(e, c) != e->unrolled.lanes)
         next = spell(e->a, "vselect_%s(first_lanes(rest), %s, %s)", spell_type(b.x->type),
                      emit_temporary(e, type_name(e, b.x->type, true), next), name);
     LINE(e, "%s = %s;", name, next);
@@ -113,7 +113,7 @@ static const char *spell_lanes(const emitter *e, const char *a, const char *b, i
 static void flush_bank(const bank *b) {
     if (!b->has_totals) return;
     emitter *e = b->e;
-    int lanes = e->plan.lanes / b->halves;
+    int lanes = e->unrolled.lanes / b->halves;
     for (int i = 0; i < b->count * b->halves; i++) {
         const char *part = accumulator(b, i / b->halves);
         if (b->halves == 2) part = spell_lanes(e, part, part, i % 2 * lanes, lanes);
@@ -161,22 +161,22 @@ static const char *fold_lanes(const bank *b, const char **vectors, int rows, int
 
 /* Sets the lanes from that of `row` onwards; later rows overwrite those that are not theirs. */
 static void fill_across(const bank *b, int row, const char *vector) {
-    int loop = b->e->plan.row_loop;
+    int loop = b->e->unrolled.row_loop;
     LINE(b->e, "across%d = vselect_%s(first_lanes(i%d - first%d + %d), across%d, %s);", b->id, spell_type(b->x->type),
          loop, loop, row, b->id, vector);
 }
 
 static void finish_partials(const bank *b) {
     emitter *e = b->e;
-    int loop = e->plan.row_loop, lanes = e->plan.lanes;
-    bool has_rows = b->x->loops & loop_bit(loop), is_across = has_rows && e->plan.epilogue == EPILOGUE_ACROSS;
+    int loop = e->unrolled.row_loop, lanes = e->unrolled.lanes;
+    bool has_rows = b->x->loops & loop_bit(loop), is_across = has_rows && e->unrolled.epilogue == EPILOGUE_ACROSS;
     const char *vectors[MAX_LANES], *type = spell_type(b->x->type);
     if (b->has_totals || !has_rows) {
         vectors[0] = fold_vectors(b);
         const char *folded = fold_lanes(b, vectors, 1, 1, b->has_totals ? lanes / b->halves : lanes);
         if (is_across)
             fill_across(b, b->c.of[loop], spell(e->a, "splat_%s(%s[0])", type, folded));
-        else if (e->plan.epilogue == EPILOGUE_ACROSS)
+        else if (e->unrolled.epilogue == EPILOGUE_ACROSS)
             LINE(e, "across%d = %s[0];", b->id, folded);
         else
             define_value(e, b->id, b->c, spell(e->a, "%s[0]", folded));
@@ -203,7 +203,7 @@ static const char *spell_rounded_total(const bank *b) {
     if (!b->is_vector) return total(b, 0);
     if (b->halves == 1) return spell(e->a, "__builtin_convertvector(%s, v%s)", total(b, 0), spell_type(b->x->type));
     return spell_lanes(e, spell(e->a, "__builtin_convertvector(%s, vrounded)", total(b, 0)),
-                       spell(e->a, "__builtin_convertvector(%s, vrounded)", total(b, 1)), 0, e->plan.lanes);
+                       spell(e->a, "__builtin_convertvector(%s, vrounded)", total(b, 1)), 0, e->unrolled.lanes);
 }
 
 static void finish_bank(const bank *b) {

@@ -8,7 +8,7 @@ const char *spell_shuffle(const emitter *e, const char *a, const char *b, const 
 }
 
 const char *emit_pick(emitter *e, const char *type, const char *const *sources, const int *from) {
-    int lanes = e->plan.lanes, last = 0, held[MAX_LANES];
+    int lanes = e->unrolled.lanes, last = 0, held[MAX_LANES];
     for (int l = 0; l < lanes; l++) {
         last = (int)larger(last, from[l] / lanes);
         held[l] = from[l] >= 0 && from[l] < lanes ? from[l] : l;
@@ -33,7 +33,7 @@ const char *spell_exchange(const emitter *e, const char *a, const char *b, int b
 /* Each round trades one bit of the vector's number for that bit of the lane's. Bits that have been traded number
  * columns and the others rows, which tells the vectors that hold nothing and those that nobody needs. */
 void emit_transpose(emitter *e, const char *type, const char **vectors, int rows, int columns) {
-    int lanes = e->plan.lanes;
+    int lanes = e->unrolled.lanes;
     for (int bit = lanes / 2; bit; bit /= 2) {
         for (int first = 0; first < lanes; first++) {
             int row = first & (bit - 1), column = first - row;

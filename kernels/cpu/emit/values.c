@@ -25,7 +25,7 @@ bool next_copy(const emitter *e, copy *c, axis_set loops) {
 const char *copy_name(const emitter *e, const char *prefix, int id, axis_set loops, copy c) {
     const char *name = spell(e->a, "%s%d", prefix, id);
     for (int loop = 0; loop < e->n->loop_count; loop++)
-        if (has_axis(loops, loop) && e->plan.copies[loop] > 1) name = spell(e->a, "%s_%d", name, c.of[loop]);
+        if (has_axis(loops, loop) && e->unrolled.copies[loop] > 1) name = spell(e->a, "%s_%d", name, c.of[loop]);
     return name;
 }
 
@@ -58,7 +58,7 @@ static const char *spell_vector(const emitter *e, nest_op op, lane_type type, la
     case NEST_FMA:
         if (!is_float_lane(type)) return spell(e->a, "%s * %s + %s", x, y, z);
         if (e->machine->isa == ISA_BASELINE) return spell(e->a, "vfma_%s(%s, %s, %s)", name, x, y, z);
-        return spell(e->a, "vfma%d_%s(%s, %s, %s)", 8 * e->plan.lanes * lane_bytes(type), name, x, y, z);
+        return spell(e->a, "vfma%d_%s(%s, %s, %s)", 8 * e->unrolled.lanes * lane_bytes(type), name, x, y, z);
     case NEST_SHIFT_RIGHT_UNSIGNED: return spell(e->a, "(v%s)((vu%s)%s >> (vu%s)%s)", name, name + 1, x, name + 1, y);
     case NEST_SELECT: return spell(e->a, "vselect_%s(%s, %s, %s)", name, x, y, z);
     default:
@@ -78,7 +78,7 @@ static const char *spell_index(const emitter *e, const nest_instruction *x, copy
     if (loop != e->vector_loop) return spell(e->a, "i%d + %d", loop, c.of[loop]);
     const char *name = spell_type(x->type);
     return spell(e->a, "__builtin_convertvector(iota, v%s) + (%s)(i%d + %d)", name, name, loop,
-                 c.of[loop] * e->plan.lanes);
+                 c.of[loop] * e->unrolled.lanes);
 }
 
 static const char *spell_call(const emitter *e, const nest_instruction *x, bool as_vector, const char *first,
@@ -108,8 +108,8 @@ void emit_computation(emitter *e, int id, copy c) {
         if (x->operands[i] != NO_INSTRUCTION) operands[i] = value_as(e, x->operands[i], c, as_vector);
 
     /* A dead lane may hold any divisor, and dividing by zero traps. */
-    if (x->op == NEST_DIV && !is_float_lane(x->type) && as_vector && is_vector(e, x->operands[1]) &&
-        live_lanes(e, c) != e->plan.lanes)
+    bool divides_integers = x->op == NEST_DIV && !is_float_lane(x->type);
+    if (divides_integers && is_vector(e, x->operands[1]) && as_vector && live_lanes(e, c) != e->unrolled.lanes)
         operands[1] = spell(e->a, "vselect_%s(first_lanes(rest), %s, splat_%s(1))", spell_type(x->type), operands[1],
                             spell_type(x->type));
 

@@ -2,9 +2,7 @@
 
 #include "kernels/cpu/emit/emit.h"
 #include "kernels/cpu/jit/module.h"
-
-/* Starting a compiler takes about as long as compiling this much source. */
-enum { UNIT_OVERHEAD_BYTES = 6000 };
+#include "kernels/tuning.h"
 
 typedef struct preparation {
     build *b;
@@ -46,8 +44,8 @@ static void load_from_cache(preparation *p, int first) {
 
 static void deal_units(preparation *p, int64_t total_bytes) {
     build *b = p->b;
-    int count =
-        (int)smaller(smaller(p->most_units, MAX_UNITS), smaller(p->missing, 1 + total_bytes / UNIT_OVERHEAD_BYTES));
+    int64_t worthwhile = 1 + total_bytes / default_tuning.compiler_start_bytes;
+    int count = (int)smaller(smaller(p->most_units, MAX_UNITS), smaller(p->missing, worthwhile));
     int64_t bytes[MAX_UNITS] = {0};
     const char **functions[MAX_UNITS];
     for (int i = 0; i < count; i++) {
