@@ -1,5 +1,6 @@
 /* Sizes a step's blocks. Each axis starts at the least that the stages need of it. Blocks then grow, from the innermost
- * axis, until one fills its share of the cache. Last they are adjusted, so that the threads get equal work. */
+ * axis, until one fills its share of the cache. Last they are adjusted, so that the threads get equal work:
+ * along one axis if a small change there is enough, and otherwise by a search over all of them. */
 #include <math.h>
 
 #include "lowering/products/products.h"
@@ -180,9 +181,14 @@ static int64_t block_count(const lowering *l, const blocking *b) {
     return count;
 }
 
+static int threads_for_step(const lowering *l) {
+    return worthwhile_threads(l->tuning, l->step->cluster->work, l->target->threads);
+}
+
 /* The busiest thread's work, as a multiple of an equal share. */
 static double imbalance(const lowering *l, const blocking *b) {
-    double busiest = (double)divide_up(block_count(l, b), l->target->threads), equal_share = 1.0 / l->target->threads;
+    int threads = threads_for_step(l);
+    double busiest = (double)divide_up(block_count(l, b), threads), equal_share = 1.0 / threads;
     for (int a = 0; a < b->axis_count; a++) { /* both in full blocks */
         int64_t size = typical(l, b->axes[a].size);
         equal_share *= (double)size / (double)smaller(b->axes[a].block, size);
@@ -192,6 +198,14 @@ static double imbalance(const lowering *l, const blocking *b) {
 
 static bool is_balanced(const lowering *l, const blocking *b) {
     return imbalance(l, b) < l->tuning->tolerated_imbalance;
+}
+
+static int64_t plenty_of_blocks(const lowering *l) {
+    return l->tuning->balanced_blocks_a_thread * threads_for_step(l);
+}
+
+static bool needs_balancing(const lowering *l, const blocking *b) {
+    return !is_balanced(l, b) && block_count(l, b) < plenty_of_blocks(l);
 }
 
 /* The block that cuts the axis into about `count` parts. A narrower last panel needs a kernel of its own, which for
@@ -204,11 +218,14 @@ static int64_t block_for_count(const lowering *l, const blocked_axis *axis, cons
     return is_constant(axis->size) ? block : power_of_two_within(block);
 }
 
-/* Tries the multiples of the threads on either side of the axis's count of blocks, at ever finer alignments. */
+/* Tries the multiples of the threads on either side of the axis's count of blocks, at ever finer alignments. An axis
+ * with far fewer blocks than that is left alone, since cutting only it would make slivers. */
 static void balance_axis(const lowering *l, blocking *b, int a, const axis_demand *demand) {
     const tuning *t = l->tuning;
-    int threads = l->target->threads;
-    int64_t grown = b->axes[a].block, most = round_up(divide_up(typical(l, b->axes[a].size), grown), threads);
+    int threads = threads_for_step(l);
+    int64_t grown = b->axes[a].block, grown_count = divide_up(typical(l, b->axes[a].size), grown);
+    int64_t most = round_up(grown_count, threads);
+    if (most > 2 * grown_count) return;
     int64_t finest = smaller(demand->granule, t->least_balanced_granule);
     for (int64_t granule = demand->granule; granule >= finest && !is_balanced(l, b); granule /= 2)
         for (int64_t count = most; count >= larger(most - threads, threads); count -= threads) {
@@ -226,13 +243,54 @@ static bool cuts_columns_first(const lowering *l, const blocking *b, const deman
            b->axes[1].block > b->axes[0].block && b->axes[0].block > 1;
 }
 
+/* ---- Cutting several axes at once ---- */
+
+/* How long the step takes, as a multiple of what equal shares in one piece each would. The edges of a block cost loop
+ * tails and operands that are read again, the more so along an axis that wants a coarse granule. */
+static double slowdown(const lowering *l, const blocking *b, const demands *d) {
+    double edges = 0;
+    for (int a = 0; a < b->axis_count; a++)
+        edges += l->tuning->block_edge_cost * (double)(d->of[a].granule - 1) / (double)larger(b->axes[a].block, 1);
+    return imbalance(l, b) * (1 + edges);
+}
+
+/* The next smaller block that is worth trying. It is whole granules, or below one a power of two, and is no larger than
+ * its count of blocks needs. */
+static int64_t next_finer_block(const lowering *l, const blocked_axis *axis, int64_t granule) {
+    int64_t size = typical(l, axis->size), most = smaller(axis->block, size) - 1;
+    if (most < 1) return 0;
+    if (!is_constant(axis->size) || most < granule) return power_of_two_within(most);
+    return round_up(divide_up(size, divide_up(size, most / granule * granule)), granule);
+}
+
+static bool leaves_threads_idle(const lowering *l, const blocking *b) {
+    return imbalance(l, b) > l->tuning->worst_imbalance;
+}
+
+static bool is_better(const lowering *l, const blocking *b, const blocking *than, const demands *d) {
+    if (leaves_threads_idle(l, b) != leaves_threads_idle(l, than)) return leaves_threads_idle(l, than);
+    return slowdown(l, b, d) <= slowdown(l, than, d) - l->tuning->least_balance_gain;
+}
+
+/* Tries all finer blocks on the axes up to `a`, short of having too many. Outer axes are cut first, and win ties. */
+static void search_finer(const lowering *l, blocking b, int a, const demands *d, blocking *best) {
+    if (a < 0) {
+        if (is_better(l, &b, best, d)) *best = b;
+        return;
+    }
+    do {
+        search_finer(l, b, a - 1, d, best);
+        b.axes[a].block = next_finer_block(l, &b.axes[a], d->of[a].granule);
+    } while (b.axes[a].block && block_count(l, &b) <= plenty_of_blocks(l));
+}
+
 static void balance(const lowering *l, blocking *b, const demands *d) {
     bool goes_outwards = cuts_columns_first(l, b, d);
     for (int turn = 0; turn < b->axis_count; turn++) {
         int a = goes_outwards ? b->axis_count - 1 - turn : turn;
-        if (is_balanced(l, b) || block_count(l, b) >= l->tuning->balanced_blocks_a_thread * l->target->threads) return;
-        if (!b->axes[a].is_component) balance_axis(l, b, a, &d->of[a]);
+        if (needs_balancing(l, b) && !b->axes[a].is_component) balance_axis(l, b, a, &d->of[a]);
     }
+    if (needs_balancing(l, b)) search_finer(l, *b, b->axis_count - 1, d, b);
 }
 
 /* ---- Finishing ---- */
