@@ -26,6 +26,7 @@ typedef struct node {
     int32_t id; /* its index in the graph that lists it */
     struct node **operands;
     const char *label; /* a name or source location for dumps, or NULL; no part of a plan's key */
+    int64_t sequence;  /* greater in a node that was traced later, or 0; likewise only a hint */
     number value;      /* of an OP_SCALAR, by its dtype's kind */
     int64_t ints[];
 } node;

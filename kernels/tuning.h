@@ -22,6 +22,7 @@
     /* ---- Compiling ---- */ \
     X(double, work_worth_compiling, 2e7, "lane operations", "a smaller plan is compiled only once it runs again") \
     X(double, work_outlasting_a_compile, 4e9, "lane operations", "machine code arrives before such a run ends") \
+    X(int, most_nests_of_a_family, 8, "nests", "a network has fewer sizes of one layer, so more mean a growing loop") \
     \
     /* ---- Threads ---- */ \
     X(double, serial_work, 3e5, "lane operations", "less does not repay waking another thread") \
@@ -36,7 +37,11 @@
     X(double, resident_share, 0.6, "of L2", "so much stays in the cache while other data goes by") \
     X(int64_t, least_run_bytes, 256, "bytes", "shorter runs of adjacent elements waste cache lines and prefetches") \
     X(int64_t, largest_padded_tile_bytes, 16 << 20, "bytes", "constant strides are not worth more scratch") \
-    X(int64_t, region_slack, 4, "times", "a small value in a far larger region keeps a large one out of it") \
+    X(double, region_slack, 64, "times", "a device may move a whole region for the sake of one value in it") \
+    X(double, size_classes_an_octave, 4, "classes", "a region then grows by less than a fifth after its first value") \
+    X(double, idle_bytes, 4 << 20, "bytes", "so much may wait in memory for the sake of fusion or of locality") \
+    X(double, least_held_ratio, 2, "times a value", "to free less, storing the value is not worth its traffic") \
+    X(double, stranded_ratio, 8, "times a result", "so large an operand is better kept in tiles than the result is") \
     \
     /* ---- Reductions and scatters ---- */ \
     X(int64_t, longest_unrolled_reduction, 4, "elements", "as pointwise ops it fuses with its consumers") \

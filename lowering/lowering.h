@@ -25,8 +25,11 @@ typedef struct lowering {
     arena *inspection_arena; /* the same one, for verifiers, which may change nothing else */
     LIST(plan_note) notes;   /* for explanations; no pass reads them */
 
-    /* simplify, reductions and products each replace it */
+    /* order, simplify, reductions and products each replace it */
     graph graph;
+
+    /* order */
+    LIST(int) traced_checks; /* for each node that can fail, in order, which one it is in the traced graph */
 
     /* products */
     product_record **product_of; /* for each node, its record if it is a contraction */
@@ -54,7 +57,7 @@ typedef struct lowering {
     /* calls */
     LIST(allocation *) addressed; /* by provisional region, less one */
     LIST(const nest *) nests;
-    table known_nests;
+    table known_nests, nest_families;
 } lowering;
 
 static inline void note(lowering *l, reason why, const node *subject, const node *other) {
@@ -77,6 +80,10 @@ static inline double typical_volume(const lowering *l, int rank, const extent *s
 
 static inline double node_volume_hint(const lowering *l, const node *n) {
     return typical_volume(l, n->rank, shape_of(n), ALL_AXES);
+}
+
+static inline double node_bytes_hint(const lowering *l, const node *n) {
+    return node_volume_hint(l, n) * dtype_bytes(n->dtype);
 }
 
 static inline bool same_shape(const node *a, const node *b) {

@@ -24,7 +24,15 @@ typedef struct region {
     region_kind kind;
     int index;
     extent bytes;
+    int other_count; /* of the sizes that may exceed `bytes` in a run; the region has room for the largest */
+    const extent *other_bytes;
 } region;
+
+static inline int64_t region_bytes(const symbols *s, const binding *atoms, const region *r) {
+    int64_t bytes = LIKELY(is_constant(r->bytes)) ? constant_of(r->bytes) : extent_largest(s, atoms, r->bytes);
+    for (int i = 0; i < r->other_count; i++) bytes = larger(bytes, extent_largest(s, atoms, r->other_bytes[i]));
+    return bytes;
+}
 
 /* `offset` is in bytes, and may use the step's block atoms and ragged atoms. */
 typedef struct address {

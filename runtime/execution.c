@@ -29,7 +29,8 @@ void owned_graph_copy(owned_graph *to, const graph *from) {
         node *operands[MAX_OPERANDS];
         for (int k = 0; k < n->arity; k++) operands[k] = b.nodes.items[n->operands[k]->id];
         b.label = n->label;
-        ir_import(&b.base, n, operands, from->symbols, to->atom_map);
+        node *copy = ir_import(&b.base, n, operands, from->symbols, to->atom_map);
+        if (copy) copy->sequence = n->sequence;
     }
     for (const graph_output *o = from->outputs; o && o < from->outputs + from->output_count; o++) {
         node *overwrites = o->overwrites ? b.nodes.items[o->overwrites->id] : NULL;

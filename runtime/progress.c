@@ -10,10 +10,6 @@ static const tuning *tuning_of(const progress *p) {
     return p->plan->target.tuning;
 }
 
-static int64_t largest(const plan *p, const binding *bindings, extent e) {
-    return LIKELY(is_constant(e)) ? constant_of(e) : extent_largest(&p->symbols, bindings, e);
-}
-
 /* Nothing says how long a foreign function takes. */
 static double feared_work(const progress *p, const step *s) {
     double work = step_total(p->plan, s, s->work, p->bindings);
@@ -32,7 +28,7 @@ progress progress_start(device *d, const plan *source, const binding *bindings, 
 static size_t most_saved_bytes(const progress *p) {
     int64_t own = 0;
     for (const region *r = p->plan->regions; r < p->plan->regions + p->plan->region_count; r++)
-        if (r->kind == REGION_ARENA) own += largest(p->plan, p->bindings, r->bytes);
+        if (r->kind == REGION_ARENA) own += region_bytes(&p->plan->symbols, p->bindings, r);
     return (size_t)larger(own, tuning_of(p)->saved_bytes_of_any_run);
 }
 

@@ -24,12 +24,14 @@
     X(STORED_FOR_CALL, "stored", "a library call or an in-place write needs it in memory") \
     X(STORED_FOR_MERGE, "stored", "a reshape merges its axes") \
     X(STORED_LARGE_KERNEL, "stored", "its reader's kernel reached the size limit") \
+    X(STORED_TO_FREE, "stored", "computing it later would keep larger values in memory until then") \
     X(UNFUSED_AXES, "not fused", "its reader needs elements from other blocks") \
     X(UNFUSED_PARALLELISM, "not fused", "the shared axes are too short to keep every thread busy") \
     X(UNFUSED_CACHE, "not fused", "one block's intermediates would not fit in cache") \
     X(UNFUSED_PRODUCT, "not fused", "the blocks would be a poor shape for a product") \
     X(UNFUSED_WHOLE_CALL, "not fused", "the call works on whole tensors") \
     X(UNFUSED_LARGE_STEP, "not fused", "the step reached the size limit") \
+    X(UNFUSED_MEMORY, "not fused", "the larger values that it reads would have to stay in memory") \
     X(COPY_LAYOUT, "copy", "its reader needs it in another layout") \
     X(COPY_OVERLAP, "copy", "the write overlaps what it reads") \
     X(COPY_OLD_VALUE, "copy", "the old value is still needed after the write") \

@@ -18,13 +18,23 @@ static void grow(table *t, arena *a) {
     t->capacity = capacity;
 }
 
-void **table_place(table *t, arena *a, uint64_t hash, const void *key, bool (*equal)(const void *, const void *)) {
-    if (2 * t->count >= t->capacity) grow(t, a);
+/* The entry that holds the key, or the empty one where it would go. */
+static table_entry *entry_for(const table *t, uint64_t hash, const void *key,
+                              bool (*equal)(const void *, const void *)) {
     for (size_t at = hash;; at++) {
         table_entry *entry = &t->entries[at & (t->capacity - 1)];
-        if (entry->item && (entry->hash != hash || !equal(entry->item, key))) continue;
-        t->count += !entry->item;
-        entry->hash = hash;
-        return &entry->item;
+        if (!entry->item || (entry->hash == hash && equal(entry->item, key))) return entry;
     }
+}
+
+void *table_find(const table *t, uint64_t hash, const void *key, bool (*equal)(const void *, const void *)) {
+    return t->capacity ? entry_for(t, hash, key, equal)->item : NULL;
+}
+
+void **table_place(table *t, arena *a, uint64_t hash, const void *key, bool (*equal)(const void *, const void *)) {
+    if (2 * t->count >= t->capacity) grow(t, a);
+    table_entry *entry = entry_for(t, hash, key, equal);
+    t->count += !entry->item;
+    entry->hash = hash;
+    return &entry->item;
 }

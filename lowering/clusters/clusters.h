@@ -12,6 +12,8 @@ struct cluster {
     stage_list stages; /* in running order, which merge may change */
     axis_set shared;   /* indices into each stage's `shared_loops` */
     double work;
+    double stored_bytes; /* by its stages */
+    double stored_later; /* by all the stages that followed its last one in the schedule */
 };
 
 /* The stage's loops for these of its cluster's axes. */
@@ -24,6 +26,12 @@ static inline axis_set loops_along(const stage *s, axis_set axes) {
 /* ---- fuse.c ---- */
 
 void form_clusters(lowering *l);
+
+/* ---- holding.c ---- */
+
+/* The bytes that would wait long in memory if `s` ran as late as `c`, beyond those of its result. `stored_later` counts
+ * what the stages after `s` store. */
+double bytes_held_by_delay(const lowering *l, const stage *s, const cluster *c, double stored_later);
 
 /* ---- nesting.c: which stages can be one nest ---- */
 

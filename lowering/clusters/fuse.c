@@ -14,6 +14,12 @@ typedef struct proposal {
     stage *stages[MOST_CLUSTER_STAGES]; /* the newcomer first */
 } proposal;
 
+typedef struct fuser {
+    lowering *l;
+    double stored_later; /* the bytes that the stages so far store */
+    double idle_bytes;   /* in all, that stages were allowed to hold by running late */
+} fuser;
+
 /* ---- Matching axes ---- */
 
 /* The one loop that moves along this axis of an access, or NO_AXIS. */
@@ -215,6 +221,7 @@ static void add_member(lowering *l, cluster *c, stage *s) {
     memmove(c->stages.items + 1, c->stages.items, sizeof(stage *) * (c->stages.count - 1));
     c->stages.items[0] = s;
     c->work += stage_work(l, s);
+    c->stored_bytes += stored_bytes(l, s);
     for (int i = 0; i < access_count(s); i++) note_access(c, access_at(s, i));
 }
 
@@ -232,9 +239,19 @@ static reason try_to_join(lowering *l, cluster *c, stage *s, bool is_sibling) {
     return REASON_NONE;
 }
 
-static void start_cluster(lowering *l, stage *s) {
+/* All the stages together may hold a little memory for the sake of joining a follower. */
+static reason try_to_delay(fuser *f, cluster *follower, stage *s) {
+    double held = bytes_held_by_delay(f->l, s, follower, f->stored_later);
+    if (held && f->idle_bytes + held > f->l->tuning->idle_bytes) return REASON_UNFUSED_MEMORY;
+    reason why = try_to_join(f->l, follower, s, false);
+    if (!why) f->idle_bytes += held;
+    return why;
+}
+
+static void start_cluster(const fuser *f, stage *s) {
+    lowering *l = f->l;
     cluster *c = ARENA_NEW(&l->arena, cluster, 1);
-    *c = (cluster){l->clusters.count, .shared = parallel_loops(s)};
+    *c = (cluster){l->clusters.count, .shared = parallel_loops(s), .stored_later = f->stored_later};
     for (int i = 0; i < s->loop_count; i++) s->shared_loops[i] = (int8_t)i;
     add_member(l, c, s);
     LIST_PUSH(&l->arena, l->clusters, c);
@@ -256,16 +273,21 @@ static const stage *dependent_in(const cluster *c, const stage *s) {
 
 /* Only a stage that nothing must follow joins the cluster at hand, as a sibling. Any other would get in the way of its
  * own producers there. */
-static bool has_joined(lowering *l, stage *s) {
+static bool has_joined(fuser *f, stage *s) {
+    lowering *l = f->l;
     cluster *follower = first_follower(s);
     if (!follower) return l->clusters.count && !try_to_join(l, l->clusters.items[l->clusters.count - 1], s, true);
-    reason why = try_to_join(l, follower, s, false);
+    reason why = try_to_delay(f, follower, s);
     if (why && s->kind != STAGE_CHECK) note(l, why, s->node, dependent_in(follower, s)->node);
     return !why;
 }
 
 void form_clusters(lowering *l) {
-    for (int i = l->stages.count - 1; i >= 0; i--)
-        if (!has_joined(l, l->stages.items[i])) start_cluster(l, l->stages.items[i]);
+    fuser f = {l};
+    for (int i = l->stages.count - 1; i >= 0; i--) {
+        stage *s = l->stages.items[i];
+        if (!has_joined(&f, s)) start_cluster(&f, s);
+        f.stored_later += stored_bytes(l, s);
+    }
     LIST_REVERSE(l->clusters);
 }

@@ -5,6 +5,10 @@
 #include "ir/simplify.h"
 #include "lowering/lowering.h"
 
+/* ---- order.c ---- */
+
+void order_nodes(lowering *l);
+
 /* ---- reductions.c ---- */
 
 void simplify_graph(lowering *l);

@@ -13,16 +13,20 @@ void print_regions(text *out, const lowering *l) {
     }
 }
 
+static bool has_room(const region *r, extent bytes) {
+    for (int i = r->other_count - 1; i >= 0; i--)
+        if (extent_is(r->other_bytes[i], bytes)) return true;
+    return extent_is(r->bytes, bytes) || (is_constant(r->bytes) && is_constant_in(bytes, 0, constant_of(r->bytes)));
+}
+
 /* Allocations are listed in the order of their first calls. */
 void verify_regions(const lowering *l) {
     const allocation **latest = ARENA_NEW(l->inspection_arena, const allocation *, l->plan->region_count);
     for (int i = 0; i < l->addressed.count; i++) {
         const allocation *a = l->addressed.items[i], *before = latest[a->region];
         const region *r = &l->plan->regions[a->region];
-        extent bytes = allocation_bytes(l, a);
-        bool fits =
-            extent_is(r->bytes, bytes) || (is_constant(r->bytes) && is_constant_in(bytes, 0, constant_of(r->bytes)));
-        require(l, a->region != SCALARS_REGION && fits, a->node, "its region is too small");
+        require(l, a->region != SCALARS_REGION && has_room(r, allocation_bytes(l, a)), a->node,
+                "its region is too small");
         require(l, (r->kind == REGION_SCRATCH) == a->is_tile && (r->kind < REGION_ARENA) == is_argument(a), a->node,
                 "its region is of the wrong kind");
         require(l, !before || (!is_argument(a) && before->last_call < a->first_call), a->node,

@@ -4,6 +4,7 @@
  * expr on it. The node is then either stored, and its exprs become loads, or computed again in each of
  * those stages, and its exprs pass on to its operands.
  */
+#include "ir/writes.h"
 #include "lowering/stages/walk.h"
 
 enum { MOST_SIBLINGS = 64 }; /* bounds a search, so that lowering stays linear */
@@ -57,6 +58,7 @@ static expr *demand(walk *w, stage *s, const node *n, const axis_map *map) {
     expr *e = new_expr(w->l, s, n, map);
     e->next = w->exprs[n->id];
     w->exprs[n->id] = e;
+    w->needed_until[n->id] = (int)larger(w->needed_until[n->id], s->node->id);
     s->leaf_count += n->op != OP_CONSTANT;
     LIST_PUSH(&w->l->arena, s->exprs, e);
     return e;
@@ -183,23 +185,16 @@ static stage *product_stage(walk *w, product_record *p) {
     return s;
 }
 
-/* The scatter into a view that `n` only puts back, and so may do in its stead; otherwise `n`. */
-static const node *write_behind(const lowering *l, const node *n) {
-    const node *base = n->operands[0], *part = n->operands[1];
-    if (n->op != OP_UPDATE || (part->op != OP_SCATTER && part->op != OP_SCATTER_ADD)) return n;
-    const node *view = part->operands[0];
-    if (l->use_counts[part->id] > 1 || view->op != OP_VIEW || view->operands[0] != base ||
-        is_uniform(l->symbols, base) || shape_component_axis(l->symbols, base->rank, shape_of(base)) != NO_AXIS)
-        return n;
-    axis_map read, written;
-    node_map(view, &read);
-    node_map(n, &written);
-    return map_equal(&read, &written) ? part : n;
+/* Whether the update only puts back a scatter into a view, and so may do that scatter in its stead. */
+static bool scatters_itself(const lowering *l, const node *n) {
+    const node *scatter = scatter_behind(l->symbols, n);
+    return scatter && l->use_counts[scatter->id] == 1 && !is_uniform(l->symbols, n->operands[0]);
 }
 
 static stage *writing_stage(walk *w, const node *n) {
     lowering *l = w->l;
-    const node *write = write_behind(l, n), *base = n->operands[0], *part = write->operands[write->arity - 1];
+    const node *write = scatters_itself(l, n) ? n->operands[1] : n;
+    const node *base = n->operands[0], *part = write->operands[write->arity - 1];
     int axis = (int)attributes_of(write)[0];
     const axis_map *place;
     stage *s = new_stage(l, n, part->rank, shape_of(part), write->op == OP_UPDATE ? 0 : axis_bit(axis), &place);
@@ -377,32 +372,42 @@ static void read_part_from_whole(walk *w, const node *n) {
     }
 }
 
-static void store_or_expand(walk *w, const node *n) {
+/* All the nodes together may hold a little memory for the sake of being inlined. */
+static reason store_or_hold(walk *w, const node *n) {
+    double held = bytes_held_by_inlining(w, n);
+    if (held && w->idle_bytes + held > w->l->tuning->idle_bytes) return REASON_STORED_TO_FREE;
+    w->idle_bytes += held;
+    return REASON_NONE;
+}
+
+/* Returns the node's stage, if it gets one. */
+static stage *store_or_expand(walk *w, const node *n) {
     lowering *l = w->l;
     expr *wanted = w->exprs[n->id];
-    if (!wanted && !w->must_store[n->id]) return;
+    if (!wanted && !w->must_store[n->id]) return NULL;
     reason why = reason_to_store(w, n);
+    if (!why) why = store_or_hold(w, n);
     for (expr *e = wanted; e; e = e->next) /* a stored scalar may be empty or ragged, so nests read the argument */
         if (why && !(n->op == OP_SCALAR && e->stage->kind == STAGE_NEST))
             make_load(l, e, value_of(l, n));
         else
             expand(w, e);
-    if (!why) return;
+    if (!why) return NULL;
     value_of(l, n);
-    if (n->op == OP_MERGE) {
-        require_stored(w, n->operands[0], REASON_STORED_FOR_MERGE);
-    } else if (n->op != OP_INPUT && !shape_is_empty(n->rank, shape_of(n))) {
-        note(l, why, n, NULL);
-        w->exprs[n->id] = NULL;
-        add_stage(l, stage_for(w, n));
-    }
+    if (n->op == OP_MERGE) require_stored(w, n->operands[0], REASON_STORED_FOR_MERGE);
+    if (n->op == OP_MERGE || n->op == OP_INPUT || shape_is_empty(n->rank, shape_of(n))) return NULL;
+    note(l, why, n, NULL);
+    w->exprs[n->id] = NULL;
+    return stage_for(w, n);
 }
 
 /* Stages are listed backwards, so a check comes before the stage that stores the same node. */
 static void visit(walk *w, const node *n) {
     stage *check = n->op == OP_CHECK && !shape_is_empty(n->rank, shape_of(n)) ? check_stage(w, n) : NULL;
     if (n->op == OP_UPDATE && n->operands[0] != n->operands[1]) read_part_from_whole(w, n);
-    store_or_expand(w, n);
+    stage *own = store_or_expand(w, n);
+    note_visit(w, n, own);
+    if (own) add_stage(w->l, own);
     if (check) add_stage(w->l, check);
 }
 
@@ -412,6 +417,7 @@ void build_stages(lowering *l) {
               ARENA_NEW(&l->short_arena, estimate, count), ARENA_NEW(&l->short_arena, const node *, count)};
     l->values = ARENA_NEW(&l->arena, value *, count);
     estimate_nodes(&w);
+    start_holding(&w);
     for (const graph_output *o = l->graph.outputs; o < l->graph.outputs + l->graph.output_count; o++) {
         require_stored(&w, o->value, REASON_STORED_OUTPUT);
         if (o->overwrites) value_of(l, o->overwrites);

@@ -102,6 +102,9 @@ typedef struct iteration_space {
 iteration_space iterations_of(const stage *s);
 double stage_work(const lowering *l, const stage *s);
 
+/* The bytes that it stores, which for a write are only those of its part. */
+double stored_bytes(const lowering *l, const stage *s);
+
 /* ---- inspect.c ---- */
 
 void print_stages(text *out, const lowering *l);

@@ -20,10 +20,13 @@ static bool is_far_smaller(const lowering *l, const node *x, const node *than) {
     return l->tuning->broadcast_ratio * node_volume_hint(l, x) <= node_volume_hint(l, than);
 }
 
+bool is_likely_loaded(const walk *w, const node *n) {
+    return !can_be_inlined(w->l, n) || (w->l->use_counts[n->id] > 1 && !is_cheap(w, n));
+}
+
 /* What recomputing `n` spends on its operand `x`. */
 static estimate estimate_operand(const walk *w, const node *n, const node *x) {
-    bool is_loaded = !can_be_inlined(w->l, x) || (w->l->use_counts[x->id] > 1 && !is_cheap(w, x));
-    estimate e = is_loaded ? (estimate){.loads = 1} : w->estimates[x->id];
+    estimate e = is_likely_loaded(w, x) ? (estimate){.loads = 1} : w->estimates[x->id];
     /* What is broadcast will be stored, and is small enough to cost next to nothing. */
     bool is_broadcast = n->op == OP_VIEW && is_far_smaller(w->l, x, n);
     return is_broadcast && e.loads ? (estimate){0} : e;
@@ -121,23 +124,35 @@ static bool loses_its_components(const walk *w, const node *n) {
     return false;
 }
 
-/* Whether `e`, an expr of `view`, would keep `write` from being in place. */
-static bool needs_old_value(const lowering *l, const expr *e, const node *view, const node *write) {
+/* Whether `e`, an expr of a view or a gather, would keep `write` from being in place. */
+static bool needs_old_value(const lowering *l, const expr *e, const node *write) {
+    const node *part = e->node;
     if (e->stage->node->id < write->id) return false;
-    if (e->stage->node != write || write->op != OP_UPDATE || write->operands[0] != view->operands[0]) return true;
+    bool is_read_by_the_update =
+        e->stage->node == write && write->op == OP_UPDATE && write->operands[0] == part->operands[0];
+    if (part->op == OP_GATHER || !is_read_by_the_update) return true;
     axis_map own, read;
-    node_map(view, &own);
+    node_map(part, &own);
     map_compose(l->symbols, e->map, &own, &read);
     return !map_equal(&read, e->stage->store->map) && !maps_are_disjoint(l->symbols, &read, e->stage->store->map);
 }
 
+/* The value whose memory a view or a gather reads, through any other views and gathers. */
+static const node *source_of(const node *part) {
+    enum { DEEPEST = LZ_MAX_RANK }; /* bounds the search, so that lowering stays linear */
+    const node *source = part->operands[0];
+    for (int depth = 0; depth < DEEPEST && (source->op == OP_VIEW || source->op == OP_GATHER); depth++)
+        source = source->operands[0];
+    return beneath_merge(source);
+}
+
 /* A small part of a value that is about to be written is cheaper to save than the whole. */
-static bool is_read_across_write(const walk *w, const node *view) {
-    const node *source = view->operands[0], *write = w->updates[beneath_merge(source)->id];
-    if (!write || node_volume_hint(w->l, view) > w->l->tuning->saved_view_share * node_volume_hint(w->l, source))
+static bool is_read_across_write(const walk *w, const node *part) {
+    const node *source = source_of(part), *write = w->updates[source->id];
+    if (!write || node_volume_hint(w->l, part) > w->l->tuning->saved_view_share * node_volume_hint(w->l, source))
         return false;
-    for (const expr *e = w->exprs[view->id]; e; e = e->next)
-        if (needs_old_value(w->l, e, view, write)) return true;
+    for (const expr *e = w->exprs[part->id]; e; e = e->next)
+        if (needs_old_value(w->l, e, write)) return true;
     return false;
 }
 
@@ -160,8 +175,8 @@ reason reason_to_store(const walk *w, const node *n) {
     if (w->must_store[n->id]) return w->must_store[n->id];
     if (!can_be_inlined(w->l, n)) return n->op == OP_COPY ? REASON_COPY_LAYOUT : REASON_STORED_PRIMITIVE;
     if (loses_its_components(w, n)) return REASON_STORED_PRIMITIVE;
-    if (n->op == OP_VIEW) return is_read_across_write(w, n) ? REASON_COPY_OVERLAP : REASON_NONE;
-    if (!n->arity || n->op == OP_CHECK) return REASON_NONE;
+    if ((n->op == OP_VIEW || n->op == OP_GATHER) && is_read_across_write(w, n)) return REASON_COPY_OVERLAP;
+    if (!n->arity || n->op == OP_VIEW || n->op == OP_CHECK) return REASON_NONE;
     if (is_worth_storing(w, n)) return REASON_STORED_REUSED;
     return overfills_a_stage(w, n) ? REASON_STORED_LARGE_KERNEL : REASON_NONE;
 }

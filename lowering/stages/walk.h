@@ -20,12 +20,34 @@ typedef struct walk {
     reason *must_store;
     estimate *estimates;
     const node **updates; /* the first write that starts from it */
+
+    /* holding.c */
+    int *needed_until;    /* the latest node that is known to read it */
+    double *stored_later; /* the bytes that the stages of later nodes store; known back to the node at hand */
+    int *visited_for;     /* the node whose operands were last searched through it */
+    double idle_bytes;    /* in all, that nodes were allowed to hold */
 } walk;
+
+/* ---- storing.c ---- */
 
 /* Fills in `estimates` and `updates`. */
 void estimate_nodes(walk *w);
 
+/* Whether its consumers are likely to load it, as far as can be told before the walk reaches it. */
+bool is_likely_loaded(const walk *w, const node *n);
+
 /* Why a node that has all its exprs must be stored, or REASON_NONE if each stage may compute it. */
 reason reason_to_store(const walk *w, const node *n);
+
+/* ---- holding.c ---- */
+
+void start_holding(walk *w);
+
+/* Notes that the walk has passed `n`, and made `s` for it, which may be NULL. */
+void note_visit(walk *w, const node *n, const stage *s);
+
+/* The bytes that would wait long in memory only because the consumers of `n` compute it, beyond its own; or 0 if
+ * storing it would gain little. */
+double bytes_held_by_inlining(const walk *w, const node *n);
 
 #endif

@@ -46,3 +46,9 @@ double stage_work(const lowering *l, const stage *s) {
     iteration_space space = iterations_of(s);
     return s->iteration_work * typical_volume(l, space.rank, space.sizes, ALL_AXES);
 }
+
+double stored_bytes(const lowering *l, const stage *s) {
+    if (!s->store) return 0;
+    if (!is_write(s->node)) return node_bytes_hint(l, s->node);
+    return volume_along(l, s, ALL_AXES) * dtype_bytes(s->node->dtype);
+}

@@ -9,9 +9,7 @@ typedef struct nest_maker {
     nest_builder *builder;
     element
         *elements[MOST_CLUSTER_STAGES]; /* for each expr of each stage, by their positions; NO_ELEMENT until built */
-    int pointer_count, parameter_count;
-    address pointers[NEST_MAX_ACCESSES];
-    extent parameters[NEST_MAX_PARAMETERS];
+    nest_arguments arguments;
 } nest_maker;
 
 static element *element_of(const nest_maker *m, const expr *e) {
@@ -25,26 +23,26 @@ static extent stride_in_loop(const nest_maker *m, const expr *e, int loop) {
 static nest_int as_nest_int(nest_maker *m, extent size) {
     if (is_constant(size)) return fixed_int(constant_of(size));
     int index = 0;
-    while (index < m->parameter_count && !extent_is(m->parameters[index], size)) index++;
+    while (index < m->arguments.parameter_count && !extent_is(m->arguments.parameters[index], size)) index++;
     if (index == NEST_MAX_PARAMETERS) fail(m->l->arena.failure, LZ_ERROR_LIMIT, "a kernel has too many run-time sizes");
-    if (index == m->parameter_count) m->parameters[m->parameter_count++] = size;
+    if (index == m->arguments.parameter_count) m->arguments.parameters[m->arguments.parameter_count++] = size;
     return (nest_int){typical_in_block(m->l, m->blocks, size), index};
 }
 
 /* Accesses of one allocation at constant distances share a pointer. Scalars never do, so that a nest does
  * not depend on where its scalars stand among a graph's. */
 static void point_at(nest_maker *m, nest_access *access, address place) {
-    for (int i = 0; place.region != SCALARS_REGION && i < m->pointer_count; i++) {
-        extent distance = extent_sub(m->l->symbols, place.offset, m->pointers[i].offset);
-        if (m->pointers[i].region != place.region || !is_constant(distance)) continue;
+    for (int i = 0; place.region != SCALARS_REGION && i < m->arguments.pointer_count; i++) {
+        extent distance = extent_sub(m->l->symbols, place.offset, m->arguments.pointers[i].offset);
+        if (m->arguments.pointers[i].region != place.region || !is_constant(distance)) continue;
         access->pointer = i;
         access->offset = constant_of(distance) / dtype_bytes(access->dtype);
         return;
     }
-    if (m->pointer_count == NEST_MAX_ACCESSES)
+    if (m->arguments.pointer_count == NEST_MAX_ACCESSES)
         fail(m->l->arena.failure, LZ_ERROR_LIMIT, "a kernel has too many operands");
-    access->pointer = m->pointer_count;
-    m->pointers[m->pointer_count++] = place;
+    access->pointer = m->arguments.pointer_count;
+    m->arguments.pointers[m->arguments.pointer_count++] = place;
 }
 
 static nest_access access_of(nest_maker *m, const expr *e) {
@@ -231,17 +229,25 @@ static bool nests_equal(const void *a, const void *b) {
     return nest_equal(((const numbered_nest *)a)->nest, ((const numbered_nest *)b)->nest);
 }
 
+int find_nest(const lowering *l, const nest *n) {
+    const numbered_nest *found = table_find(&l->known_nests, nest_hash(n), &(numbered_nest){n}, nests_equal);
+    return found ? found->number : NO_NEST;
+}
+
+nest *copy_nest(arena *a, const nest *n) {
+    nest *copy = arena_copy(a, n, sizeof *n);
+    copy->accesses = arena_copy(a, n->accesses, sizeof *n->accesses * n->access_count);
+    copy->instructions = arena_copy(a, n->instructions, sizeof *n->instructions * n->instruction_count);
+    return copy;
+}
+
 int add_nest(lowering *l, const nest *n) {
     numbered_nest key = {n, l->nests.count};
     void **place = table_place(&l->known_nests, &l->arena, nest_hash(n), &key, nests_equal);
     if (*place) return ((numbered_nest *)*place)->number;
-    arena *lasting = &l->plan->arena;
-    nest *kept = arena_copy(lasting, n, sizeof *n);
-    kept->accesses = arena_copy(lasting, n->accesses, sizeof *n->accesses * n->access_count);
-    kept->instructions = arena_copy(lasting, n->instructions, sizeof *n->instructions * n->instruction_count);
-    key.nest = kept;
+    key.nest = copy_nest(&l->plan->arena, n);
     *place = arena_copy(&l->arena, &key, sizeof key);
-    LIST_PUSH(&l->arena, l->nests, kept);
+    LIST_PUSH(&l->arena, l->nests, key.nest);
     return key.number;
 }
 
@@ -252,10 +258,11 @@ static bool only_moves(const stage *s) {
 }
 
 static void add_prefetches(nest_maker *m, nest *n) {
-    for (; n->prefetch_count < m->group->prefetch_count && m->pointer_count < NEST_MAX_ACCESSES; n->prefetch_count++) {
+    for (; n->prefetch_count < m->group->prefetch_count && m->arguments.pointer_count < NEST_MAX_ACCESSES;
+         n->prefetch_count++) {
         const prefetch *p = &m->group->prefetches[n->prefetch_count];
         n->prefetch_rates[n->prefetch_count] = p->rate;
-        m->pointers[m->pointer_count++] = address_in(m->l, p->allocation, p->start);
+        m->arguments.pointers[m->arguments.pointer_count++] = address_in(m->l, p->allocation, p->start);
     }
 }
 
@@ -271,12 +278,12 @@ call nest_call(lowering *l, const group *g) {
         build_stage(&m, g->stages[k]);
         c.is_copy &= only_moves(g->stages[k]);
     }
-    nest *n = nest_end(m.builder, &l->short_arena, m.pointer_count, m.parameter_count);
+    nest *n = nest_end(m.builder, &l->short_arena, m.arguments.pointer_count, m.arguments.parameter_count);
     add_prefetches(&m, n);
-    c.nest = add_nest(l, n);
-    c.pointer_count = m.pointer_count;
-    c.pointers = arena_copy(&l->plan->arena, m.pointers, sizeof(address) * m.pointer_count);
-    c.parameter_count = m.parameter_count;
-    c.parameters = arena_copy(&l->plan->arena, m.parameters, sizeof(extent) * m.parameter_count);
+    c.nest = add_to_family(l, n, &m.arguments);
+    c.pointer_count = m.arguments.pointer_count;
+    c.pointers = arena_copy(&l->plan->arena, m.arguments.pointers, sizeof(address) * m.arguments.pointer_count);
+    c.parameter_count = m.arguments.parameter_count;
+    c.parameters = arena_copy(&l->plan->arena, m.arguments.parameters, sizeof(extent) * m.arguments.parameter_count);
     return c;
 }

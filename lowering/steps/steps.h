@@ -172,13 +172,27 @@ void plan_prefetches(lowering *l);
 /* Whether the access goes through more memory than is likely to stay in a core's own caches. */
 bool streams(const lowering *l, const expr *access);
 
-/* ---- calls.c and nests.c ---- */
+/* ---- calls.c, nests.c and families.c ---- */
 
 void make_calls(lowering *l);
 call nest_call(lowering *l, const group *g);
 
 /* The nest's index in the plan, which keeps one copy of each. */
 int add_nest(lowering *l, const nest *n);
+int find_nest(const lowering *l, const nest *n);
+enum { NO_NEST = -1 };
+
+nest *copy_nest(arena *a, const nest *n);
+
+/* What a call gives its nest. */
+typedef struct nest_arguments {
+    int pointer_count, parameter_count;
+    address pointers[NEST_MAX_ACCESSES];
+    extent parameters[NEST_MAX_PARAMETERS];
+} nest_arguments;
+
+/* As add_nest, but it may add a more general nest instead, and then extends the arguments to suit. */
+int add_to_family(lowering *l, const nest *n, nest_arguments *arguments);
 
 /* The address of an element. Its region is provisional until the regions pass. */
 address address_in(lowering *l, allocation *a, extent element);

@@ -85,6 +85,7 @@ typedef struct node_heap {
     traced *unused[NODE_CLASSES];
     traced **all; /* in use or not */
     int count, capacity;
+    int64_t made;            /* ever */
     int64_t pending;         /* those in use that hold no buffer */
     int64_t pending_outside; /* when the outermost transform or trace opened */
 } node_heap;

@@ -52,6 +52,7 @@ static node *finish(builder *b, node *n) {
     t->next = heap->fresh;
     heap->fresh = t;
     heap->pending++;
+    n->sequence = ++heap->made;
     for (int i = 0; i < n->arity; i++) traced_of(n->operands[i])->references++;
     return n;
 }

@@ -73,8 +73,8 @@ static bool place_regions(cpu_run *r, cpu_workspace *w, const run_arguments *a) 
     for (int i = 0; i < p->region_count; i++) { /* until the slab is placed, each stride holds an offset */
         const region *source = &p->regions[i];
         if (source->kind >= REGION_ARENA)
-            r->regions[i].thread_stride =
-                claim(source->kind == REGION_ARENA ? &shared : &each, (size_t)largest(r, source->bytes));
+            r->regions[i].thread_stride = claim(source->kind == REGION_ARENA ? &shared : &each,
+                                                (size_t)region_bytes(r->symbols, r->bindings, source));
     }
     each = each >> 50 ? SIZE_MAX >> 14 : (size_t)round_up((int64_t)each, r->threads > 1 ? PAGE : 1);
     size_t scratch = claim(&shared, each * r->threads);

@@ -60,6 +60,10 @@ static int64_t evaluate(const run *r, extent e, int64_t component) {
     return extent_evaluate(&r->plan->symbols, r->space->bindings.atoms, e, component);
 }
 
+static size_t bytes_of_region(const run *r, int index) {
+    return (size_t)region_bytes(&r->plan->symbols, r->space->bindings.atoms, &r->plan->regions[index]);
+}
+
 static int64_t largest(const run *r, extent e) {
     return is_constant(e) ? constant_of(e) : extent_largest(&r->plan->symbols, r->space->bindings.atoms, e);
 }
@@ -123,7 +127,7 @@ static bool add_record(run *r, launch *l, int64_t component) {
 }
 
 static size_t pointer_bytes(const run *r, const call *c, int pointer) {
-    return (size_t)largest(r, r->plan->regions[c->pointers[pointer].region].bytes);
+    return bytes_of_region(r, c->pointers[pointer].region);
 }
 
 /* Where a foreign call's pointer has its region's copy in the CPU's memory. */
@@ -146,7 +150,7 @@ static bool add_records(run *r, launch *l) {
     }
     l->form.is_wide |= l->groups > INT32_MAX;
     for (int i = 0; i < l->call->pointer_count; i++)
-        l->form.is_wide |= largest(r, r->plan->regions[l->call->pointers[i].region].bytes) > INT32_MAX;
+        l->form.is_wide |= bytes_of_region(r, l->call->pointers[i].region) > INT32_MAX;
 
     size_t each = l->nest         ? partial_bytes(&l->schedule, l->nest) * (size_t)l->schedule.parts
                   : l->passes > 1 ? PLAIN_GROUP * SORT_ITEM_BYTES
@@ -185,7 +189,7 @@ static bool take_buffers(run *r) {
         case REGION_INPUT: *handle = a->inputs[source->index]->data; break;
         case REGION_OUTPUT: *handle = a->outputs[source->index]->data; break;
         case REGION_SCALARS: *handle = r->table; break;
-        default: has_all = take(r, handle, (size_t)largest(r, source->bytes));
+        default: has_all = take(r, handle, bytes_of_region(r, i));
         }
     }
     return has_all;
