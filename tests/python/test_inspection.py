@@ -87,6 +87,10 @@ def write_two_ways(x):
 
 
 RANKS = "lz.distributed.init_process_group(); lz.distributed.all_reduce(lz.ones(2) + 1)"
+def running_sums(x):
+    return ((x := x.cumsum(turn % 2)) for turn in range(8))
+
+
 PLANTED = {
     "SYNC_ASKED": lambda: latest(lambda: (lz.ones(2) + 1, lz.sync())),
     "SYNC_READ": lambda: latest(lambda: lz.ones(2).sum().item()),
@@ -104,12 +108,14 @@ PLANTED = {
     "STORED_FOR_CALL": lambda: explain(lambda x, y: x.exp() @ y, (256, 256), (256, 256)),
     "STORED_FOR_MERGE": lambda: explain(lambda x, y: (x + y.t()).flatten()[3:50] + 1, (8, 9), (9, 8)),
     "STORED_LARGE_KERNEL": lambda: explain(lambda x: reduce(lambda y, _: y.sin(), range(400), x), (8,)),
+    "STORED_TO_FREE": lambda: explain(lambda x: sum(y[0, 0] for y in running_sums(x)), (1024, 1024)),
     "UNFUSED_AXES": lambda: explain(lambda x: x - x.sum(), (2048, 2048)),
     "UNFUSED_PARALLELISM": lambda: explain(lambda x: x - x.sum(1, keepdim=True), (3, 1 << 20)),
     "UNFUSED_CACHE": lambda: explain(lambda x: x.cumsum(1).exp().cumsum(1), (48, 1 << 22)),
     "UNFUSED_PRODUCT": lambda: explain(lambda x, w: (x @ w).softmax(1), (16, 2048), (2048, 2048)),
     "UNFUSED_WHOLE_CALL": lambda: explain(lambda x, w: F.conv2d(x.exp(), w).relu(), (2, 16, 32, 32), (32, 16, 3, 3)),
     "UNFUSED_LARGE_STEP": lambda: explain(lambda x: reduce(lambda y, _: y.cumsum(1), range(80), x), (8, 8)),
+    "UNFUSED_MEMORY": lambda: explain(lambda x: sum(y.amax(1) for y in running_sums(x)), (1024, 1024)),
     "COPY_LAYOUT": lambda: explain(lambda x, y: x[::2, ::2] @ y, (512, 512), (256, 256)),
     "COPY_OVERLAP": lambda: explain(shift, (100,)),
     "COPY_OLD_VALUE": lambda: explain(write_and_keep_both, (100,)),
@@ -178,7 +184,7 @@ def test_lazuli_dump_writes_every_stage(tmp_path):
     in_a_new_process("lz.tensor([1.0, 4]).sqrt().tolist()", LAZULI_DUMP=str(tmp_path / "dumps"))
     files = {path.name.split("-", 3)[3]: path for path in (tmp_path / "dumps").iterdir()}
     in_order = [path.name.split("-", 3)[3].partition(".")[0] for path in sorted(files.values())]
-    assert len(PASSES) == 17 and in_order == ["target", "traced", *PASSES, "plan", "explain", "plan", "kernels"]
+    assert len(PASSES) == 18 and in_order == ["target", "traced", *PASSES, "plan", "explain", "plan", "kernels"]
     assert {"plan.txt", "explain.txt", "plan.dot", "kernels.c"} <= set(files)
     for stage in ("traced.lz", "simplify.lz", "reductions.lz", "products.lz"):
         assert lz.load_program(files[stage])(lz.tensor([9.0, 16])).tolist() == [3, 4]
