@@ -1,4 +1,4 @@
-/* A family is the nests that differ only in sizes, strides, offsets and integer constants. A loop whose tensors grow
+/* A family is the nests that differ only in sizes, strides, offsets and whole constants. A loop whose tensors grow
  * makes a new member on each turn, and each would be compiled. So once a plan has several, the numbers that differ
  * between them become arguments of one general nest. */
 #include "lowering/steps/steps.h"
@@ -27,6 +27,21 @@ static bool may_vary(int64_t x) {
     return (x >= ERASED || x <= -ERASED) && is_small(extent_of(x));
 }
 
+/* The constant's value if it is a whole number, such as the count that a mean divides by; otherwise 0. */
+static int64_t whole_value(const nest_instruction *constant) {
+    if (constant->type == LANE_I64) return constant->immediate;
+    union {
+        int64_t bits;
+        double wide;
+    } f64 = {constant->immediate};
+    union {
+        uint32_t bits;
+        float narrow;
+    } f32 = {(uint32_t)constant->immediate};
+    double x = constant->type == LANE_F64 ? f64.wide : constant->type == LANE_F32 ? f32.narrow : 0;
+    return x > INT32_MIN && x < INT32_MAX && x == (int32_t)x ? (int32_t)x : 0;
+}
+
 static void add_if_variable(arena *a, variable_list *list, nest_int *x) {
     if (is_fixed(*x) && may_vary(x->value)) LIST_PUSH(a, *list, (variable){.size_or_stride = x});
 }
@@ -39,8 +54,7 @@ static variable_list variables_of(arena *a, nest *n) {
         if (may_vary(access->offset)) LIST_PUSH(a, list, (variable){.offset_of = access});
     }
     for (nest_instruction *x = n->instructions; x < n->instructions + n->instruction_count; x++)
-        if (x->op == NEST_CONSTANT && x->type == LANE_I64 && may_vary(x->immediate))
-            LIST_PUSH(a, list, (variable){.constant = x});
+        if (x->op == NEST_CONSTANT && may_vary(whole_value(x))) LIST_PUSH(a, list, (variable){.constant = x});
     return list;
 }
 
@@ -70,14 +84,14 @@ static family *family_of(lowering *l, const nest *n, variable_list own) {
 /* ---- Making a nest general. Each returns false if the nest has no room for another argument. ---- */
 
 static bool pass_as_parameter(nest *n, nest_arguments *given, variable v) {
-    int64_t current = *number_of(v);
+    int64_t current = v.constant ? whole_value(v.constant) : *number_of(v);
     int index = 0;
     while (index < given->parameter_count && !extent_is(given->parameters[index], current)) index++;
     if (index == NEST_MAX_PARAMETERS) return false;
     if (index == given->parameter_count) given->parameters[given->parameter_count++] = extent_of(current);
     n->parameter_count = given->parameter_count;
     if (v.constant) {
-        v.constant->op = NEST_PARAMETER;
+        v.constant->op = v.constant->type == LANE_I64 ? NEST_PARAMETER : NEST_CONVERT;
         v.constant->immediate = index;
     } else {
         v.size_or_stride->parameter = index;
@@ -99,7 +113,28 @@ static bool pass_as_pointer(symbols *s, nest *n, nest_arguments *given, nest_acc
     return true;
 }
 
-static bool generalize(const lowering *l, const family *f, nest *n, variable_list variables, nest_arguments *given) {
+/* A float constant has become a conversion with no operand yet. This puts its parameter before it. */
+static void insert_converted_parameters(arena *a, nest *n) {
+    nest_instruction *made = ARENA_NEW(a, nest_instruction, 2 * n->instruction_count);
+    int *places = ARENA_NEW(a, int, n->instruction_count), count = 0;
+    for (int i = 0; i < n->instruction_count; i++) {
+        nest_instruction x = n->instructions[i];
+        for (int k = 0; k < COUNT_OF(x.operands); k++)
+            if (x.operands[k] != NO_INSTRUCTION) x.operands[k] = places[x.operands[k]];
+        if (x.op == NEST_CONVERT && x.operands[0] == NO_INSTRUCTION) {
+            made[count] = x;
+            made[count].op = NEST_PARAMETER;
+            made[count].type = LANE_I64;
+            x.operands[0] = count++;
+            x.immediate = 0;
+        }
+        made[places[i] = count++] = x;
+    }
+    n->instructions = made;
+    n->instruction_count = count;
+}
+
+static bool generalize(lowering *l, const family *f, nest *n, variable_list variables, nest_arguments *given) {
     memcpy(n->prefetch_rates, f->prefetch_rates, sizeof n->prefetch_rates);
     for (int i = 0; i < variables.count; i++) {
         variable v = variables.items[i];
@@ -107,6 +142,7 @@ static bool generalize(const lowering *l, const family *f, nest *n, variable_lis
         if (!(v.offset_of ? pass_as_pointer(l->symbols, n, given, v.offset_of) : pass_as_parameter(n, given, v)))
             return false;
     }
+    insert_converted_parameters(&l->short_arena, n);
     return true;
 }
 

@@ -1,5 +1,7 @@
 """Ordinary loops whose tensors grow, or that visit each part of one: their plans, compiles and work stay in bounds."""
 
+import re
+
 import lazuli
 import numpy as np
 import pytest
@@ -139,3 +141,22 @@ def test_the_gradients_of_components_add_into_one_tensor():
     written, found = growth("bytes_written", lambda: slope(x).eval())
     assert [p.tolist() for p in found] == [(2 * p).tolist() for p in parts]
     assert written < 5 * 8 * x.numel()
+
+
+GROWING = {
+    "cat": lambda t, x, i: t.cat([x[:, :i], x[:, :1] * 2], 1).amax(),
+    "stencil": lambda t, x, i: ((y := x[:, : i + 3].cumsum(1))[1:] - y[:-1]).abs().amax(),
+    "gather": lambda t, x, i: x[:, : i + 3].cumsum(1)[:, t.tensor([-1, 2])].sum(),
+    "mean": lambda t, x, i: ((y := x[:, : i + 3].cumsum(1)) - y.mean()).amax(),
+}
+
+
+@pytest.mark.parametrize("turn", GROWING)
+def test_sizes_that_grow_within_one_plan_share_kernels(turn):
+    def run(t):
+        x = part(t, 0, 6, 400)
+        return t.stack([GROWING[turn](t, x, i) for i in range(100, 250)])
+
+    found = run(lazuli)
+    assert len(set(re.findall(r"(?:nest|copy) (\d+)", lazuli.dump(found, stage="plan")))) <= 60
+    assert found.tolist() == pytest.approx(run(torch).tolist(), rel=1e-5)

@@ -52,3 +52,28 @@ def test_a_bad_index_is_found_anywhere(position, bad):
     index[position] = bad
     with pytest.raises(IndexError, match=str(bad)):
         lazuli.zeros(7).index_add_(0, lazuli.tensor(index), lazuli.ones(100)).tolist()
+
+
+UPDATES = [
+    "x[i] += 1",
+    "x[:, i] *= 2",
+    "x[i, :, i] -= x[0, 0, 0].clone()",
+    "x[1:][i] += x[i]",
+    "x.view(-1)[i] += 1",
+    "x[i] = x[i.flip(0)]",
+    "old = x[i] * 2; x[i] = 0; x[i + 1] = old",
+]
+
+
+@pytest.mark.parametrize("statement", UPDATES)
+def test_updating_what_an_index_reads_moves_only_that(statement):
+    def run(t):
+        x, i = t.tensor(np.arange(200 * 200 * 20.0).reshape(200, 200, 20)), t.tensor([7, 2])
+        before = lazuli.counters()["bytes_written"]
+        for _ in range(3):
+            exec(statement, {"x": x, "i": i})
+        return x.numpy(), lazuli.counters()["bytes_written"] - before
+
+    (ours, written), (theirs, _) = run(lazuli), run(torch)
+    np.testing.assert_array_equal(ours, theirs)
+    assert written < ours.nbytes / 8

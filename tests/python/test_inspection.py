@@ -87,6 +87,8 @@ def write_two_ways(x):
 
 
 RANKS = "lz.distributed.init_process_group(); lz.distributed.all_reduce(lz.ones(2) + 1)"
+
+
 def running_sums(x):
     return ((x := x.cumsum(turn % 2)) for turn in range(8))
 
