@@ -3,8 +3,10 @@
  * between them become arguments of one general nest. */
 #include "lowering/steps/steps.h"
 
-/* A number in a nest that may differ within its family. One of the three is set. */
+/* A number in a nest that may differ within its family. */
 typedef struct variable {
+    int64_t *word;
+    /* What holds it: one of these. */
     nest_int *size_or_stride;
     nest_access *offset_of;
     nest_instruction *constant;
@@ -43,7 +45,7 @@ static int64_t whole_value(const nest_instruction *constant) {
 }
 
 static void add_if_variable(arena *a, variable_list *list, nest_int *x) {
-    if (is_fixed(*x) && may_vary(x->value)) LIST_PUSH(a, *list, (variable){.size_or_stride = x});
+    if (is_fixed(*x) && may_vary(x->value)) LIST_PUSH(a, *list, (variable){&x->value, .size_or_stride = x});
 }
 
 static variable_list variables_of(arena *a, nest *n) {
@@ -51,15 +53,12 @@ static variable_list variables_of(arena *a, nest *n) {
     for (int k = 0; k < n->loop_count; k++) add_if_variable(a, &list, &n->sizes[k]);
     for (nest_access *access = n->accesses; access < n->accesses + n->access_count; access++) {
         for (int k = 0; k < n->loop_count; k++) add_if_variable(a, &list, &access->strides[k]);
-        if (may_vary(access->offset)) LIST_PUSH(a, list, (variable){.offset_of = access});
+        if (may_vary(access->offset)) LIST_PUSH(a, list, (variable){&access->offset, .offset_of = access});
     }
     for (nest_instruction *x = n->instructions; x < n->instructions + n->instruction_count; x++)
-        if (x->op == NEST_CONSTANT && may_vary(whole_value(x))) LIST_PUSH(a, list, (variable){.constant = x});
+        if (x->op == NEST_CONSTANT && may_vary(whole_value(x)))
+            LIST_PUSH(a, list, (variable){&x->immediate, .constant = x});
     return list;
-}
-
-static int64_t *number_of(variable v) {
-    return v.size_or_stride ? &v.size_or_stride->value : v.offset_of ? &v.offset_of->offset : &v.constant->immediate;
 }
 
 static bool have_same_form(const void *a, const void *b) {
@@ -69,14 +68,14 @@ static bool have_same_form(const void *a, const void *b) {
 static family *family_of(lowering *l, const nest *n, variable_list own) {
     nest *form = copy_nest(&l->short_arena, n);
     variable_list erased = variables_of(&l->short_arena, form);
-    for (int i = 0; i < erased.count; i++) *number_of(erased.items[i]) = ERASED;
+    for (int i = 0; i < erased.count; i++) *erased.items[i].word = ERASED;
     memset(form->prefetch_rates, 0, sizeof form->prefetch_rates);
     void **place = table_place(&l->nest_families, &l->arena, nest_hash(form), &(family){form}, have_same_form);
     if (*place) return *place;
     family *f = *place = ARENA_NEW(&l->arena, family, 1);
     *f = (family){copy_nest(&l->arena, form), 0, ARENA_NEW(&l->arena, int64_t, own.count),
                   ARENA_NEW(&l->arena, bool, own.count)};
-    for (int i = 0; i < own.count; i++) f->first_values[i] = *number_of(own.items[i]);
+    for (int i = 0; i < own.count; i++) f->first_values[i] = *own.items[i].word;
     memcpy(f->prefetch_rates, n->prefetch_rates, sizeof f->prefetch_rates);
     return f;
 }
@@ -84,7 +83,7 @@ static family *family_of(lowering *l, const nest *n, variable_list own) {
 /* ---- Making a nest general. Each returns false if the nest has no room for another argument. ---- */
 
 static bool pass_as_parameter(nest *n, nest_arguments *given, variable v) {
-    int64_t current = v.constant ? whole_value(v.constant) : *number_of(v);
+    int64_t current = v.constant ? whole_value(v.constant) : *v.word;
     int index = 0;
     while (index < given->parameter_count && !extent_is(given->parameters[index], current)) index++;
     if (index == NEST_MAX_PARAMETERS) return false;
@@ -152,7 +151,7 @@ int add_to_family(lowering *l, const nest *n, nest_arguments *arguments) {
     nest *general = copy_nest(&l->short_arena, n);
     variable_list variables = variables_of(&l->short_arena, general);
     family *f = family_of(l, n, variables);
-    for (int i = 0; i < variables.count; i++) f->differs[i] |= *number_of(variables.items[i]) != f->first_values[i];
+    for (int i = 0; i < variables.count; i++) f->differs[i] |= *variables.items[i].word != f->first_values[i];
     nest_arguments extended = *arguments;
     if (++f->member_count <= l->tuning->most_nests_of_a_family || !generalize(l, f, general, variables, &extended))
         return add_nest(l, n);
