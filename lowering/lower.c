@@ -16,9 +16,7 @@ typedef struct pass {
 /* Each pass takes what the one before it left. Its comment says what that is and what it becomes. */
 /* clang-format off */
 static const pass graph_passes[] = {
-    /* The traced graph -> the same, in the order of its tracing if that needs much less memory. */
-    {"order",      order_nodes,        print_graph,      verify_graph},
-    /* -> one with views composed, equal nodes merged and dead ones dropped. */
+    /* The traced graph -> one with views composed, equal nodes merged and dead ones dropped. */
     {"simplify",   simplify_graph,     print_graph,      verify_graph},
     /* -> one with tiny reductions unrolled, and long reductions and scatters cut into parts for threads. */
     {"reductions", rewrite_reductions, print_graph,      verify_graph},
