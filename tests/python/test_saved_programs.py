@@ -1,5 +1,6 @@
 """Saved programs, and programs from IR text."""
 
+import functools
 import json
 from pathlib import Path
 
@@ -150,6 +151,67 @@ def test_a_failed_save_leaves_the_old_file(path):
         lz.save_program(lambda x: x * wide, (lz.zeros(1),), path)
     assert lz.load_program(path)(lz.ones(1)).tolist() == [-1]
     assert list(path.parent.iterdir()) == [path]
+
+
+STEPS = 0
+
+
+class Counter:
+    __slots__ = ("position", "history", "table")
+    calls = 0
+
+    def __init__(self):
+        self.position, self.history, self.table = 0, [], {"total": lz.zeros(2)}
+
+    def advance(self, x):
+        self.position += 1
+        return x * self.position
+
+    def remember(self, x):
+        self.history.append(x)
+        return lz.cat(self.history)
+
+    def accumulate(self, x):
+        self.table["total"] = self.table["total"] + x
+        return self.table["total"]
+
+    def count(self, x):
+        Counter.calls += 1
+        return x * Counter.calls
+
+    def step(self, x):
+        global STEPS
+        STEPS += 1
+        return x * STEPS
+
+
+def unfollowed(method):
+    def f(x):
+        class Body:
+            value = method(x)
+
+        return Body.value
+
+    return f
+
+
+@pytest.mark.parametrize("wrap", [unfollowed, functools.cache, lz.vmap])
+@pytest.mark.parametrize(
+    ("method", "name"),
+    [
+        ("advance", "'position'"),
+        ("remember", "a list"),
+        ("accumulate", "'total'"),
+        ("count", "'calls'"),
+        ("step", "'STEPS'"),
+    ],
+)
+def test_state_that_changes_out_of_the_tracers_sight_is_refused_and_kept(wrap, method, name, path):
+    counter = Counter()
+    with pytest.raises(RuntimeError, match=f"gives {name} a new value"):
+        lz.save_program(wrap(getattr(counter, method)), (lz.ones(2, 2),), path)
+    assert (counter.position, counter.history, counter.table["total"].tolist()) == (0, [], [0, 0])
+    assert (Counter.calls, STEPS, path.exists()) == (0, 0, False)
 
 
 def bits(t):

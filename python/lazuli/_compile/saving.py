@@ -8,24 +8,22 @@ import copy
 import dataclasses
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
 from types import CellType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
 from lazuli import _native
 from lazuli._compile import calls, containers, objects
-from lazuli._compile.dispatch import tracing
+from lazuli._compile.dispatch import describe, tracing
+from lazuli._compile.state import changes_undone, is_leaf
 from lazuli._compile.tape import Ref, Step, Untraceable
 from lazuli._compile.trace import History, Trace
 from lazuli._compile.values import CONTAINERS, Free, Shadow, is_immutable_type, is_number_type, kind_of
 from lazuli._native import Tensor
 
 # ---- Trees ----
-
-
-def is_leaf(value: Any) -> bool:
-    return type(value) is Tensor or is_number_type(type(value))
 
 
 def _attribute_names(value: Any) -> list[str]:
@@ -204,18 +202,26 @@ class _SavedTrace(Trace):
             except RuntimeError:
                 self._read_arguments(ref)
 
+    def _replaces(self, old: Any, new: Any) -> bool:
+        was_read = type(old) is Free or is_leaf(old) and id(old) in self.origins
+        return was_read and old is not new
+
     def find_replaced_state(self) -> Iterator[str]:
         """The tensors and numbers that the function read and then replaced, which its next call would depend on."""
+        for (kind, name), new in self.class_writes.items():
+            if self._replaces(getattr(kind, name, None), new):
+                yield repr(name)
         for shadow in self.outside:
             real, now = shadow.real, shadow.contents
             changes: list[Any] = [(name, _old_field(real, name), value) for name, value in shadow.fields.items()]
             if shadow.base in containers.DICTS:
                 changes += [(key, dict.get(real, key), value) for key, value in (now or shadow.written).items()]
-            elif shadow.base is list and now is not None:
+            elif shadow.base in (list, deque) and now is not None:
+                if len(now) != len(real):
+                    yield f"a {shadow.base.__name__}"
                 changes += zip(range(len(real)), real, now)
             for name, old, new in changes:
-                was_read = type(old) is Free or is_leaf(old) and id(old) in self.origins
-                if was_read and old is not new:
+                if self._replaces(old, new):
                     yield "a variable" if shadow.kind is CellType else repr(name)
 
     def results(self, value: Any) -> Iterator[Any]:
@@ -264,27 +270,36 @@ def with_flat_function(
 
         return map_leaves(args, replace)
 
+    def refuse(names: Iterable[str], why: str = "") -> None:
+        for name in names if is_saved else ():
+            raise RuntimeError(
+                f"the function gives {name} a new value, which a saved program cannot do; "
+                f"write to a tensor in place, or return the value{why}"
+            )
+
     def interpret(*stand_ins: Tensor) -> list[Any]:
-        with tracing(t := _SavedTrace()):
+        # Native code may call back into Python, where the tracer does not see what changes.
+        with changes_undone(function, args) as changed, tracing(t := _SavedTrace()):
             given = t.constant(fill(stand_ins, t.argument))
             results = list(t.results(calls.call(t, t.constant(function), given, {})))
             t.require_pinned()
-            for name in t.find_replaced_state() if is_saved else ():
-                raise RuntimeError(
-                    f"the function gives {name} a new value, which a saved program cannot do; "
-                    "write to a tensor in place, or return the value"
-                )
-            return results
+            refuse(t.find_replaced_state())
+        refuse(changed)
+        return results
 
     def fix(number: Any, stand_in: Tensor) -> Any:
         stand_in.item()
         return number
 
     def call(*stand_ins: Tensor) -> list[Any]:
-        return list(_plain_results(function(*fill(stand_ins, fix))))
+        given = fill(stand_ins, fix)
+        with changes_undone(function, given) as changed:
+            results = list(_plain_results(function(*given)))
+        refuse(changed, f" (it may have read the old one, since it cannot be followed: {reason})")
+        return results
 
     try:
         return action(interpret, leaves(args))
-    except Untraceable:
-        pass
+    except Untraceable as refusal:
+        reason = describe(refusal)
     return action(call, leaves(args))
