@@ -92,7 +92,8 @@ static bool number_fits(number value, lz_dtype from, lz_dtype to) {
 node *read_fill(const tensor *value, lz_dtype dtype, outline shape) {
     number known;
     if (!check_rank(value, "the value", 0)) return NULL;
-    if (tensor_known_number(value, &known) && !number_fits(known, value->dtype, dtype))
+    bool drops_imaginary = kind_of(value->dtype) == KIND_COMPLEX && kind_of(dtype) != KIND_COMPLEX && dtype != LZ_BOOL;
+    if (tensor_known_number(value, &known) ? !number_fits(known, value->dtype, dtype) : drops_imaginary)
         return NO_NODE(BAD_ARGUMENT(builder_of(value), "the value does not fit in %s", lz_dtype_name(dtype)));
     return read_expanded(value, dtype, shape);
 }

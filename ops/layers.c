@@ -27,10 +27,13 @@ static bool take_normalized_axes(const op_inputs *in, lz_ints list, int kinds, a
     return true;
 }
 
-/* `x` over its root mean square, times the weight and plus the bias. */
-static node *normalized(const op_inputs *in, node *x, axis_set axes, double eps) {
+static node *mean_square(builder *b, node *x, axis_set axes) {
+    return mean_over(b, product(b, x, x), axes);
+}
+
+/* `x` over the root of `power`, times the weight and plus the bias. */
+static node *normalized(const op_inputs *in, node *x, node *power, axis_set axes, double eps) {
     builder *b = in->builder;
-    node *power = mean_over(b, product(b, x, x), axes);
     node *scale = ir_unary(b, OP_RSQRT, plus(b, power, real_like(b, power, eps)));
     if (!scale) return NULL;
     node *y = product(b, x, spread(b, scale, x, axes));
@@ -45,7 +48,10 @@ lz_tensor lz_layer_norm(lz_tensor t, lz_ints shape, lz_tensor weight, lz_tensor 
     if (!take_normalized_axes(&in, shape, ON_FLOAT, &axes)) return op_failed(in.context, "layer_norm");
     builder *b = in.builder;
     node *x = widen(b, tensor_read(in.at[0])), *centred = minus(b, x, spread(b, mean_over(b, x, axes), x, axes));
-    return result_like(in.at[0], "layer_norm", normalized(&in, centred, axes, isnan(eps) ? 1e-5 : eps), NULL);
+    node *variance = mean_square(b, centred, axes);
+    /* A variance that overflows gives NaN, as in PyTorch, and not zeros that pass for an answer. */
+    variance = ir_where(b, with_constant(b, OP_EQ, variance, INFINITY), real_like(b, variance, NAN), variance);
+    return result_like(in.at[0], "layer_norm", normalized(&in, centred, variance, axes, isnan(eps) ? 1e-5 : eps), NULL);
 }
 
 lz_tensor lz_rms_norm(lz_tensor t, lz_ints shape, lz_tensor weight, double eps) {
@@ -55,7 +61,8 @@ lz_tensor lz_rms_norm(lz_tensor t, lz_ints shape, lz_tensor weight, double eps) 
     const tensor *x = in.at[0];
     if (isnan(eps)) eps = real_dtype(x->dtype) == LZ_FLOAT64 ? DBL_EPSILON : FLT_EPSILON;
     axis_order order;
-    return result_like(x, "rms_norm", normalized(&in, widen(in.builder, tensor_read(x)), axes, eps),
+    node *wide = widen(in.builder, tensor_read(x)), *power = mean_square(in.builder, wide, axes);
+    return result_like(x, "rms_norm", normalized(&in, wide, power, axes, eps),
                        pointwise_order(&x, 1, x->view.rank, order));
 }
 

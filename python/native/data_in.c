@@ -1,6 +1,8 @@
 /* Python's numbers and sequences as tensors. */
 #include "op.h"
 
+#include <math.h>
+
 /* ---- Numbers ---- */
 
 static bool is_builtin_number(PyObject *o) {
@@ -175,8 +177,40 @@ static bool read_leaves(const gathered *g, char *data, lz_dtype staging, lz_dtyp
     return ok;
 }
 
+/* Filling a tensor refuses a number that does not fit, where a cast would wrap it. */
+static bool fits(PyObject *number, lz_dtype dtype) {
+    lz_tensor value = builtin_number(number);
+    bool is_fit = !is_none(value) && lz_check(lz_full((lz_ints){0}, value, dtype)) == LZ_OK;
+    if (!is_fit && !PyErr_Occurred())
+        PyErr_Format(PyExc_RuntimeError, "tensor(): %R does not fit in %s", number, lz_dtype_name(dtype));
+    return is_fit;
+}
+
+/* The integers, and the floats, that fit an integer dtype form a range, so only the ends of each are tried. */
+static bool all_fit(const gathered *g, lz_dtype dtype) {
+    if (!g->number_dtypes || dtype == LZ_BOOL || is_complex(dtype)) return true;
+    if (is_complex(promoted(g->number_dtypes))) {
+        PyErr_Format(PyExc_TypeError, "tensor(): a complex number does not fit in %s", lz_dtype_name(dtype));
+        return false;
+    }
+    if (is_floating(dtype) || (dtype == LZ_INT64 && g->number_dtypes == UINT64_C(1) << LZ_INT64)) return true;
+    PyObject *least[2] = {0}, *greatest[2] = {0};
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(g->leaves); i++) {
+        PyObject *o = PyList_GET_ITEM(g->leaves, i);
+        if (is_tensor(o)) continue;
+        bool is_float = PyFloat_Check(o);
+        if (is_float && isnan(PyFloat_AS_DOUBLE(o))) return fits(o, dtype);
+        if (!least[is_float] || PyObject_RichCompareBool(o, least[is_float], Py_LT)) least[is_float] = o;
+        if (!greatest[is_float] || PyObject_RichCompareBool(o, greatest[is_float], Py_GT)) greatest[is_float] = o;
+    }
+    for (int i = 0; i < 2; i++)
+        if (least[i] && !(fits(least[i], dtype) && fits(greatest[i], dtype))) return false;
+    return true;
+}
+
 static lz_tensor store_leaves(const gathered *g, lz_dtype dtype) {
     if (dtype == LZ_INFER && (dtype = promoted(g->number_dtypes | g->tensor_dtypes)) == LZ_INFER) return LZ_NONE;
+    if (!all_fit(g, dtype)) return LZ_NONE;
     lz_ints shape = {g->sizes, g->rank};
     lz_dtype staging = g->number_dtypes ? staging_dtype(promoted(g->number_dtypes), dtype) : dtype;
     if (!g->tensor_dtypes) {

@@ -195,3 +195,16 @@ def test_complex_infinities(name):
     got, want = (getattr(t, name)(t.tensor(z)).numpy() for t in (lazuli, torch))
     is_defined = ~np.isnan(want)
     np.testing.assert_allclose(got[is_defined].view("float32"), want[is_defined].view("float32"), atol=1e-6)
+
+
+def test_layer_norm_is_nan_where_its_variance_overflows():
+    rows = [[1e20, 2e20, 4e20], [1.0, 2, 4]]
+    got, want = (t.nn.functional.layer_norm(t.tensor(rows), (3,)).tolist() for t in (lazuli, torch))
+    np.testing.assert_allclose(got, want, rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [lazuli.int32, lazuli.float32])
+def test_a_fill_does_not_drop_an_imaginary_part(dtype):
+    for value in (1j, lazuli.tensor(1j), lazuli.tensor([1j, 2j]).sum()):
+        with pytest.raises(RuntimeError, match="does not fit"):
+            lazuli.zeros(2, dtype=dtype).masked_fill(lazuli.tensor([True, False]), value)

@@ -150,3 +150,16 @@ def test_foreign_ops(dtype):
     function = ctypes.CFUNCTYPE(c_type, c_type)(lambda x: x - x // 3)
     op = lazuli.foreign(f"two_thirds_{dtype}", f"{dtype}({dtype})", function)
     assert_same([op(lazuli.tensor(edges(dtype)))], [edges(dtype) - edges(dtype) // 3])
+
+
+@pytest.mark.parametrize("dtype", [name for name in INTEGERS if name != "uint64"])
+def test_a_list_is_refused_where_pytorch_refuses_it(dtype):
+    def outcome(library, data):
+        try:
+            return library.tensor(data, dtype=getattr(library, dtype)).tolist()
+        except (RuntimeError, TypeError) as error:
+            return type(error)
+
+    for value in (-1, -200, -300, 300, 70000, 2**33, -(2**33), 300.0, -1.0, 1e30, float("nan"), float("inf"), 1j):
+        for data in (value, [[1, value], [2, 3]]):
+            assert outcome(lazuli, data) == outcome(torch, data), data
