@@ -68,7 +68,15 @@ def test_a_signal_stops_a_sync_and_nothing_is_lost(handle):
     assert (total.item(), state.tolist()) == (6, [1] * 6 + [0] * 2)
 
 
-def test_ctrl_c_stops_a_compiled_run_which_then_has_changed_nothing():
+@pytest.fixture
+def ctrl_c():
+    """A shell's background job starts with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_ctrl_c_stops_a_compiled_run_which_then_has_changed_nothing(ctrl_c):
     step, state = lz.compile(work), lz.zeros(8).eval()
     whole = kernels_of(lambda: step(state, lz.tensor(0, dtype=lz.int32)))
     interrupt = lz.tensor(int(signal.SIGINT), dtype=lz.int32)

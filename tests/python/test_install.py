@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -156,6 +157,24 @@ def test_pip_installs_a_wheel(sources, tmp_path):
 
 def test_pip_installs_from_a_git_url(sources, tmp_path):
     check_installed_module(tmp_path, QUICK_BUILD, f"git+{sources.as_uri()}")
+
+
+def test_the_module_compiles_for_the_oldest_python():
+    """It uses the headers of that Python where they are installed, as on Debian 12, and else those of this one."""
+    oldest = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["requires-python"].removeprefix(">=")
+    python = shutil.which(f"python{oldest}") or sys.executable
+    headers = run(python, "-c", "import sysconfig; print(sysconfig.get_path('include'), end='')")
+    commands = json.loads((ROOT / "build/compile_commands.json").read_text())
+    native = [entry for entry in commands if "/_native." in entry["output"]]
+    flags = [word for word in shlex.split(native[0]["command"]) if word.startswith(("-I", "-D", "-std"))]
+    strict = ["-fsyntax-only", "-Werror=implicit-function-declaration", f"-I{headers}", "-idirafter", "/usr/include"]
+    run(*COMPILER, *strict, *flags, *[entry["file"] for entry in native], cwd=ROOT / "build")
+    run(
+        python,
+        "-c",
+        "import sys; [compile(open(p, 'rb').read(), p, 'exec') for p in sys.argv[1:]]",
+        *ROOT.glob("python/**/*.py"),
+    )
 
 
 def test_the_module_gives_the_same_bits_beside_pytorch_in_either_order():
