@@ -29,4 +29,7 @@ void flatten_storage_for(const tensor *t);
 /* op_write without the ending. */
 bool tensor_write(const tensor *t, node *value, bool is_fill);
 
+/* Ends a write inside a transform. If it was to an argument on shared memory, it reaches that memory now. */
+bool aliases_finish_write(lz_context *ctx);
+
 #endif

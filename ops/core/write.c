@@ -73,6 +73,19 @@ static bool may_hold(lz_context *ctx, const storage *s, const node *value) {
     return true;
 }
 
+/* A write through a detached tensor changes the storage's values, and leaves their derivatives as they were. */
+static node *keeping_derivative(const tensor *t, node *value) {
+    node *old = t->storage->value;
+    if (!value || !(t->detached_levels & old->traits & TRAIT_LEVELS & ~t->context->batched_levels)) return value;
+    builder *b = builder_of(t);
+    old = ir_reshape(b, old, value->rank, shape_of(value));
+    if (kind_of(value->dtype) == KIND_FLOAT) return ir_binary(b, OP_SURROGATE, value, old);
+    if (kind_of(value->dtype) != KIND_COMPLEX) return value;
+    node *real = ir_binary(b, OP_SURROGATE, ir_unary(b, OP_REAL, value), ir_unary(b, OP_REAL, old));
+    node *imag = ir_binary(b, OP_SURROGATE, ir_unary(b, OP_IMAG, value), ir_unary(b, OP_IMAG, old));
+    return ir_binary(b, OP_COMPLEX, real, imag);
+}
+
 bool tensor_write(const tensor *t, node *value, bool is_fill) {
     lz_context *ctx = t->context;
     if (!value || ctx->failure.status || !may_hold(ctx, t->storage, value)) return false;
@@ -81,12 +94,13 @@ bool tensor_write(const tensor *t, node *value, bool is_fill) {
     if (UNLIKELY(device_id && value->device && value->device != device_id))
         return fail(&ctx->failure, LZ_ERROR_ARGUMENT, "the tensors are on different devices");
     value = apply_signs(t, value);
-    if (value) value = next_value(t, value, is_fill);
+    if (value) value = keeping_derivative(t, next_value(t, value, is_fill));
     return value && !ctx->failure.status &&
            (UNLIKELY(ctx->tracing.trace) ? trace_write : storage_write)(ctx, t->storage, value);
 }
 
 static lz_tensor end_write(lz_tensor handle, const char *name, bool is_written) {
+    if (is_written && UNLIKELY(handle.context->innermost_call)) is_written = aliases_finish_write(handle.context);
     return is_written ? op_finish(handle.context, handle) : op_write_failed(handle.context, name);
 }
 

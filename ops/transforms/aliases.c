@@ -2,8 +2,10 @@
  *
  * The argument has a storage of its own, which stands for a view of the caller's. A write to either leaves the other
  * behind, and that is made up only when it is next used. So a function whose tensors do not alias pays nothing.
+ * The host's use of shared memory cannot be seen coming, so a write to an argument on such memory is passed on at once.
  */
 #include "ops/core/access.h"
+#include "ops/core/loans.h"
 #include "ops/transforms/call.h"
 
 static const storage *root_of(const storage *s) {
@@ -37,7 +39,7 @@ void aliases_begin(invocation *c) {
         a->inner_storage->outer_storage = a->outer_storage;
         a->inner_storage->references++;
         a->outer_storage->references++;
-        a->as_given = fingerprint_of(&a->outer_view);
+        a->as_known = fingerprint_of(&a->outer_view);
     }
 }
 
@@ -48,8 +50,7 @@ int aliases_end(invocation *c) {
     if (!c->outer) ctx->watches &= ~WATCH_ALIASES;
     for (argument *a = c->arguments; a < c->arguments + c->count; a++) {
         if (!a->inner_storage) continue;
-        bool was_written_by_ops = a->is_stale || a->is_changed;
-        if (!was_written_by_ops && fingerprint_has_changed(a->as_given, &a->outer_view))
+        if (a->is_changed_by_host || fingerprint_has_changed(a->as_known, &a->outer_view))
             changed_by_host = (int)(a - c->arguments);
         a->inner_storage->outer_storage = NULL;
         storage_release(ctx, a->inner_storage);
@@ -63,6 +64,8 @@ void aliases_note_write(lz_context *ctx, const storage *written) {
     for (invocation *c = ctx->innermost_call; c; c = c->outer)
         for (argument *a = c->arguments; a < c->arguments + c->count; a++) {
             if (!a->inner_storage || !storages_overlap(a->outer_storage, written)) continue;
+            a->is_changed_by_host |= fingerprint_has_changed(a->as_known, &a->outer_view);
+            a->as_known = (fingerprint){0};
             a->is_stale = true;
             ctx->watches |= WATCH_ALIASES;
         }
@@ -143,4 +146,21 @@ bool aliases_prepare_use(lz_context *ctx, const storage *s) {
     is_done = is_done && finish_immediate_writes(ctx) && refresh(ctx->innermost_call, s);
     nodes_end_nested(ctx, of_the_op);
     return is_done;
+}
+
+static bool is_on_shared_memory(const argument *a) {
+    const loan *l = a->inner_storage ? loan_of(root_of(a->outer_storage)) : NULL;
+    return l && is_shared(l);
+}
+
+bool aliases_finish_write(lz_context *ctx) {
+    if (!ctx->loans.addresses || ctx->tracing.trace) return true;
+    for (invocation *c = ctx->innermost_call; c; c = c->outer)
+        for (argument *a = c->arguments; a < c->arguments + c->count; a++) {
+            bool is_out_of_step = is_written(a) || (!a->as_known.memory && (a->is_stale || a->is_changed));
+            if (!is_out_of_step || !is_on_shared_memory(a)) continue;
+            if (!aliases_prepare_use(ctx, root_of(a->outer_storage))) return false;
+            a->as_known = fingerprint_of(&a->outer_view);
+        }
+    return true;
 }

@@ -60,9 +60,10 @@ typedef struct argument {
     node *agreed_value;   /* what the inner storage held when it last agreed with the caller's */
     bool is_changed;      /* the inner storage no longer holds what it first did */
     bool is_stale;        /* the caller's has been written since */
-    fingerprint as_given; /* of the caller's tensor */
-    int written;          /* the entry of its final value, or NO_ENTRY if the caller has that already */
-    node *update;         /* set by the transform: what to write to `outer` */
+    fingerprint as_known; /* of the caller's tensor; void while an op's write to it is under way */
+    bool is_changed_by_host;
+    int written;  /* the entry of its final value, or NO_ENTRY if the caller has that already */
+    node *update; /* set by the transform: what to write to `outer` */
 } argument;
 
 typedef struct result {

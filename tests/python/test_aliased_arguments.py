@@ -215,3 +215,18 @@ def test_random_functions_of_aliases_agree_with_torch(tmp_path):
             ]
 
         agree(program)
+
+
+@pytest.mark.parametrize("part", [np.s_[:], np.s_[1], np.s_[:, ::2]])
+@pytest.mark.parametrize("factor", [3, 1 + 2j])
+def test_a_write_through_a_detached_tensor_keeps_the_derivative(part, factor):
+    def f(x):
+        y = x * factor
+        y.detach()[part].mul_(2)
+        return (y * y).sum().real
+
+    def outcome(t):
+        x = t.arange(6.0).reshape(2, 3)
+        return t.func.grad(f)(x).tolist(), t.func.jvp(f, (x,), (x + 1,))[1].tolist()
+
+    assert outcome(lz) == outcome(torch)

@@ -128,6 +128,46 @@ def test_a_compiled_call_copies_nothing():
     assert growth("live_bytes", lambda: step(x)) == 4 and not step.plain_calls
 
 
+TRANSFORMS = {
+    "grad": lambda t, f, x: t.func.grad(f)(x),
+    "vjp": lambda t, f, x: t.func.vjp(f, x)[1](t.tensor(1.0))[0],
+    "jvp": lambda t, f, x: t.func.jvp(f, (x,), (t.ones_like(x),))[1],
+    "vmap": lambda t, f, x: t.vmap(f)(x),
+    "vmap of grad": lambda t, f, x: t.vmap(t.func.grad(f))(x),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_a_write_to_a_transforms_argument_is_in_the_array_at_once(name):
+    def outcome(t):
+        array, seen = np.arange(6, dtype="float32").reshape(2, 3), []
+
+        def f(x):
+            for _ in range(2):
+                (x if name in ("jvp", "vmap") else x.detach()).add_(2)
+                seen.append(array.tolist())
+            return (x * x).sum() * float(array.sum())
+
+        return TRANSFORMS[name](t, f, t.from_numpy(array)).tolist(), seen, array.tolist()
+
+    assert outcome(lz) == outcome(torch)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("through_argument", [True, False])
+def test_a_write_by_an_op_does_not_hide_a_change_to_the_array(order, through_argument):
+    array = np.ones((2, 3), "float32")
+    given = lz.from_numpy(array)
+
+    def f(x):
+        for step in [lambda: (x if through_argument else given).add_(1), lambda: array.fill(7)][::order]:
+            step()
+        return x.sum()
+
+    with pytest.raises(RuntimeError, match="the memory that argument 0 shares was changed"):
+        lz.vmap(f)(given)
+
+
 @pytest.mark.parametrize("transform", [lz.func.grad, lz.func.vmap, lz.func.jacfwd])
 @pytest.mark.parametrize("part", [np.s_[:], np.s_[1:3], np.s_[:, 1:4], np.s_[::2, ::2], np.s_[1, 2:]])
 def test_a_transform_refuses_a_change_to_the_array_beneath_its_argument(transform, part):
