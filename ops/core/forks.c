@@ -1,4 +1,8 @@
 /* Contexts in the child of a fork, where every thread but one has vanished wherever it was. */
+#include <omp.h>
+#include <stdlib.h>
+#include <strings.h>
+
 #include "ops/core/loans.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -23,7 +27,18 @@ static void unlock_contexts(void) {
     pthread_mutex_unlock(&lock);
 }
 
+/* Only LLVM's and Intel's OpenMP have it. */
+extern int kmp_get_blocktime(void) __attribute__((weak)); /* NOLINT(readability-redundant-declaration) */
+
+/* Those runtimes can be told not to start afresh in a child, as scikit-learn tells them. A parallel region would then
+ * wait for ever for the parent's threads. */
+static bool openmp_keeps_dead_threads(void) {
+    const char *setting = kmp_get_blocktime ? getenv("KMP_INIT_AT_FORK") : NULL;
+    return setting && *setting && (strchr("0fFnN", *setting) || !strcasecmp(setting, "off"));
+}
+
 static void start_child(void) {
+    if (openmp_keeps_dead_threads()) omp_set_num_threads(1);
     for (lz_context *ctx = contexts; ctx; ctx = ctx->next_in_process) {
         if (!ctx->is_seeded) seed_from_system(ctx);
         start_program_lock(&ctx->program_lock);

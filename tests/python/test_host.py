@@ -179,7 +179,8 @@ BUSY_THREAD = """
 
 
 @pytest.mark.parametrize("task", ["lz.compile(wait)(x)", "lz.vmap(lz.func.grad(wait))(x)", "compute()"])
-def test_a_fork_while_another_thread_is_busy(task):
+@pytest.mark.parametrize("restarts_openmp", ["TRUE", "FALSE"])  # importing scikit-learn sets it to FALSE
+def test_a_fork_while_another_thread_is_busy(task, restarts_openmp):
     fork = """
     for _ in range(3):
         if not (child := os.fork()):
@@ -190,7 +191,8 @@ def test_a_fork_while_another_thread_is_busy(task):
     leave.set()
     thread.join()
     """
-    run(BUSY_THREAD.format(task) + fork, LAZULI_JIT="always" if task == "compute()" else "never")
+    jit = "always" if task == "compute()" else "never"
+    run(BUSY_THREAD.format(task) + fork, LAZULI_JIT=jit, KMP_INIT_AT_FORK=restarts_openmp)
 
 
 def test_exit_while_a_daemon_thread_computes():
