@@ -209,7 +209,8 @@ def test_conformance_cases_and_the_table_of_ops_agree_with_the_cpu(run, tmp_path
     for device in "cpu", "opencl:0":
         run(sys.executable, "../python/mode_runner.py", tmp_path / device, LAZULI_DEVICE=device, LAZULI_JIT="never")
     want, got = (pickle.loads((tmp_path / device).read_bytes()) for device in ("cpu", "opencl:0"))
-    assert got["counters"]["interpreted_loops"] == got["counters"]["blas_calls"] == 0
+    counters = got["counters_before_sharing"]
+    assert counters["interpreted_loops"] == counters["blas_calls"] == 0
     answers = [(name, *pair) for name in want["cases"] for pair in zip(got["cases"][name], want["cases"][name])]
     answers += zip((case.name for case in op_table.CASES), got["table"], want["table"], strict=True)
     wrong = []

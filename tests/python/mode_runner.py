@@ -8,6 +8,7 @@ process, so later runs meet the plans that earlier ones cached.
 import contextlib
 import inspect
 import pickle
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -39,6 +40,10 @@ def outcome_or_error(name, seed):
         return error.with_traceback(None)
 
 
+def case_outcomes(names):
+    return {name: [outcome_or_error(name, seed) for seed in SEEDS] for name in names}
+
+
 def record(case, number):
     """The case's pending results in its first dtype and in one other, with some edge values among the data."""
     r, operands, results = np.random.default_rng(0), alternatives(case.operands)[0], []
@@ -67,7 +72,9 @@ def table_outcomes():
 
 
 if __name__ == "__main__":
-    outcomes = {name: [outcome_or_error(name, seed) for seed in SEEDS] for name in CASES}
-    Path(sys.argv[1]).write_bytes(
-        pickle.dumps({"cases": outcomes, "table": table_outcomes(), "counters": lazuli.counters()})
-    )
+    # A tensor on an array's memory is on the CPU, whatever the context's device, so those cases come last.
+    sharing = [name for name, case in CASES.items() if re.search("from_numpy|as_tensor", inspect.getsource(case))]
+    found = {"cases": case_outcomes(name for name in CASES if name not in sharing), "table": table_outcomes()}
+    found["counters_before_sharing"] = lazuli.counters()
+    found["cases"] |= case_outcomes(sharing)
+    Path(sys.argv[1]).write_bytes(pickle.dumps(found | {"counters": lazuli.counters()}))
