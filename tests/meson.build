@@ -50,7 +50,7 @@ if cc.get_id() == 'gcc' and get_option('b_sanitize') == 'none'
 endif
 
 nest_support = files('unit/support/nest_reference.c', 'unit/support/random_nest.c', 'unit/support/typical_nests.c')
-foreach name : ['nest_builder', 'functions', 'interpreter']
+foreach name : ['nest_builder', 'functions', 'interpreter', 'tiled']
     program = executable('test_' + name, 'unit' / name + '.c', nest_support, dependencies: [internals_dep, cmocka])
     foreach isa : ['baseline', 'avx2', 'avx512']
         test(name + '_' + isa, program, env: {'LAZULI_MAX_ISA': isa}, timeout: 300)

@@ -2,6 +2,9 @@
 
 #include <pthread.h>
 #include <unistd.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 enum { USUAL_L1_BYTES = 32 << 10, USUAL_L2_BYTES = 1 << 20 };
 
@@ -17,6 +20,15 @@ static cpu_isa supported_isa(void) {
 #endif
 }
 
+#ifdef __x86_64__
+static bool supports_vnni(cpu_isa isa) {
+    enum { FEATURES_LEAF = 7, AVX_VNNI = 1 << 4 }; /* older compilers have no name for it */
+    unsigned eax, ebx, ecx, edx;
+    if (isa == ISA_AVX512) return __builtin_cpu_supports("avx512vnni");
+    return isa == ISA_AVX2 && __get_cpuid_count(FEATURES_LEAF, 1, &eax, &ebx, &ecx, &edx) && eax & AVX_VNNI;
+}
+#endif
+
 static cpu_machine machine = {.l1_bytes = USUAL_L1_BYTES, .l2_bytes = USUAL_L2_BYTES};
 
 static void examine_machine(void) {
@@ -25,6 +37,7 @@ static void examine_machine(void) {
     machine.vector_bytes = 16 << machine.isa;
 #ifdef __x86_64__
     machine.vector_registers = machine.isa == ISA_AVX512 ? 32 : 16;
+    machine.has_vnni = allowed == ISA_AVX512 && supports_vnni(machine.isa);
     machine.divides_slowly = __builtin_cpu_is("intel");
 #else
     machine.vector_registers = 32;

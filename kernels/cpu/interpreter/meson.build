@@ -4,14 +4,6 @@ sources += files(
     'translate.c',
 )
 
-isa_flags = {'baseline': []}
-if host_machine.cpu_family() == 'x86_64'
-    isa_flags += {
-        'avx2': ['-mavx2', '-mfma'],
-        'avx512': ['-mfma', '-mavx512f', '-mavx512vl', '-mavx512bw', '-mavx512dq', '-mprefer-vector-width=512'],
-    }
-endif
-
 # No result changes without trapping math, which lets selects and rounding be vectorized. A register holds
 # one type after another, so aliasing is not strict. Structs that SLP copies as vectors stall store forwarding.
 step_flags = ['-fopenmp-simd', '-fno-trapping-math', '-fno-strict-aliasing', '-fno-tree-slp-vectorize']

@@ -1,0 +1,208 @@
+/* Vectors of floats, loads that widen, and tiles of results. */
+#ifndef KERNELS_CPU_TILED_FLOATS_H
+#define KERNELS_CPU_TILED_FLOATS_H
+
+#include "kernels/cpu/tiled/tiled.h"
+#include "kernels/cpu/vectors.h"
+#include "kernels/loop/float_bits.h"
+#include "support/memory.h"
+
+typedef VECTOR_OF(float) floats;
+typedef VECTOR_OF(uint32_t) unsigned_words;
+
+enum { MOST_TILE_VECTORS = 24 };
+
+/* A loop that is unrolled whole, once its count is a constant. Clang would take GCC's pragma to mean that it should
+ * unroll a template before that. */
+#ifdef __clang__
+#define EACH(i, count) _Pragma("clang loop unroll(full)") for (int i = 0; i < (count); i++)
+#else
+#define EACH(i, count) _Pragma("GCC unroll 32") for (int i = 0; i < (count); i++)
+#endif
+
+/* Stops the compiler from loading a vector again for each use, and from reordering sums until they spill. */
+#if VECTOR_BYTES > 16
+#define KEEP_IN_REGISTER(x) __asm__("" : "+v"(x))
+#else
+#define KEEP_IN_REGISTER(x) (void)(x)
+#endif
+
+/* Stops it from keeping what it has loaded through `pointer`, where loading that again is cheaper than spilling it. */
+#define FORGET_LOADS(pointer) __asm__ volatile("" : "+r"(pointer))
+
+/* Calls `body` with `value` as a constant, which must be from 1 to `most`, and `most` at most 6. */
+#define WITH_CONSTANT(value, most, body, ...) \
+    switch (value) { \
+    case 1: body(1, __VA_ARGS__); break; \
+    case 2: body((most) < 2 ? (most) : 2, __VA_ARGS__); break; \
+    case 3: body((most) < 3 ? (most) : 3, __VA_ARGS__); break; \
+    case 4: body((most) < 4 ? (most) : 4, __VA_ARGS__); break; \
+    case 5: body((most) < 5 ? (most) : 5, __VA_ARGS__); break; \
+    default: body(most, __VA_ARGS__); \
+    }
+
+static inline floats splat(float x) {
+    return x - (floats){0};
+}
+
+/* Fused wherever the CPU can. */
+static inline floats multiply_add(floats x, floats y, floats z) {
+#if VECTOR_BYTES == 64
+    return (floats)_mm512_fmadd_ps((__m512)x, (__m512)y, (__m512)z);
+#elif VECTOR_BYTES == 32
+    return (floats)_mm256_fmadd_ps((__m256)x, (__m256)y, (__m256)z);
+#elif defined(__FP_FAST_FMAF) || defined(__ARM_FEATURE_FMA)
+    EACH (lane, VECTOR_WORDS) z[lane] = __builtin_fmaf(x[lane], y[lane], z[lane]);
+    return z;
+#else
+    return x * y + z;
+#endif
+}
+
+static inline floats to_floats(words x) {
+    return __builtin_convertvector(x, floats);
+}
+
+/* ---- Loads that widen ---- */
+
+TEMPLATE int element_bytes(lz_dtype dtype) {
+    return dtype == LZ_FLOAT32 ? 4 : dtype == LZ_FLOAT16 || dtype == LZ_BFLOAT16 ? 2 : 1;
+}
+
+TEMPLATE float widened_element(lz_dtype dtype, const char *from) {
+    uint32_t bits = 0;
+    memcpy(&bits, from, (size_t)element_bytes(dtype));
+    switch (dtype) {
+    case LZ_FLOAT32: return f32_of_bits(bits);
+    case LZ_FLOAT16: return f32_of_f16((uint16_t)bits);
+    case LZ_BFLOAT16: return f32_of_bf16((uint16_t)bits);
+    default: return dtype == LZ_INT8 ? (float)(int8_t)bits : (float)bits;
+    }
+}
+
+/* int8 or uint8. */
+TEMPLATE words load_bytes(lz_dtype dtype, const void *from) {
+#if VECTOR_BYTES == 64
+    __m128i bytes = _mm_loadu_si128(from);
+    return (words)(dtype == LZ_INT8 ? _mm512_cvtepi8_epi32(bytes) : _mm512_cvtepu8_epi32(bytes));
+#elif VECTOR_BYTES == 32
+    __m128i bytes = _mm_loadl_epi64(from);
+    return (words)(dtype == LZ_INT8 ? _mm256_cvtepi8_epi32(bytes) : _mm256_cvtepu8_epi32(bytes));
+#else
+    words x = {0};
+    EACH (lane, VECTOR_WORDS) x[lane] = dtype == LZ_INT8 ? ((const int8_t *)from)[lane] : ((const uint8_t *)from)[lane];
+    return x;
+#endif
+}
+
+TEMPLATE floats load_widened(lz_dtype dtype, const char *from) {
+    if (dtype == LZ_FLOAT32) return (floats)load_words(from);
+    if (element_bytes(dtype) == 1) return to_floats(load_bytes(dtype, from));
+#if VECTOR_BYTES == 64
+    if (dtype == LZ_FLOAT16) return (floats)_mm512_cvtph_ps(_mm256_loadu_si256((const void *)from));
+    return (floats)((unsigned_words)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)from)) << 16);
+#elif VECTOR_BYTES == 32
+    if (dtype == LZ_FLOAT16) return (floats)_mm256_cvtph_ps(_mm_loadu_si128((const void *)from));
+    /* One shuffle puts each pair of bytes at the top of a word. */
+    const words places = (words){0, 1, 2, 3, 4, 5, 6, 7} * 0x02020000 + 0x01008080;
+    return (floats)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)from)),
+                                       (__m256i)places);
+#else
+    floats x = {0};
+    EACH (lane, VECTOR_WORDS) x[lane] = widened_element(dtype, from + lane * element_bytes(dtype));
+    return x;
+#endif
+}
+
+/* The first `count` lanes, and zeros after them. */
+TEMPLATE floats load_first(lz_dtype dtype, const char *from, int64_t count) {
+    if (count >= VECTOR_WORDS) return load_widened(dtype, from);
+    char padded[VECTOR_BYTES] = {0};
+    if (count > 0) memcpy(padded, from, (size_t)(count * element_bytes(dtype)));
+    return load_widened(dtype, padded);
+}
+
+/* ---- Tiles ---- */
+
+/* The part of C that a tile covers: so many rows, and the tile's columns from `skipped` up to `end`. `c` is the first
+ * of those elements. */
+typedef struct tile_place {
+    int32_t *c;
+    int64_t c_row;
+    int rows, skipped, end;
+} tile_place;
+
+TEMPLATE bool is_whole(tile_place at, int rows, int vectors) {
+    return at.rows == rows && !at.skipped && at.end == vectors * VECTOR_WORDS;
+}
+
+static inline tile_place place_in(words *spare, int vectors) {
+    return (tile_place){(int32_t *)spare, (int64_t)vectors * VECTOR_WORDS};
+}
+
+static inline void copy_part_of_tile(tile_place at, words *spare, int vectors, bool is_store) {
+    for (int r = 0; r < at.rows; r++) {
+        int32_t *results = at.c + r * at.c_row, *copies = (int32_t *)(spare + r * vectors) + at.skipped;
+        memcpy(is_store ? results : copies, is_store ? copies : results,
+               sizeof *copies * (size_t)(at.end - at.skipped));
+    }
+}
+
+/* `sums` is [rows][vectors]. A tile at an edge goes through a spare one, so that the sums can stay in registers. */
+TEMPLATE void load_tile(words *sums, tile_place at, int rows, int vectors) {
+    words spare[MOST_TILE_VECTORS];
+    if (!is_whole(at, rows, vectors)) {
+        EACH (i, rows * vectors) spare[i] = (words){0};
+        copy_part_of_tile(at, spare, vectors, false);
+        at = place_in(spare, vectors);
+    }
+    EACH (r, rows)
+        EACH (v, vectors) sums[r * vectors + v] = load_words(at.c + r * at.c_row + v * VECTOR_WORDS);
+}
+
+TEMPLATE void store_tile(const words *sums, tile_place at, int rows, int vectors) {
+    words spare[MOST_TILE_VECTORS];
+    tile_place to = is_whole(at, rows, vectors) ? at : place_in(spare, vectors);
+    EACH (r, rows)
+        EACH (v, vectors) store_words(to.c + r * to.c_row + v * VECTOR_WORDS, sums[r * vectors + v]);
+    if (!is_whole(at, rows, vectors)) copy_part_of_tile(at, spare, vectors, true);
+}
+
+/* The size of the fewest equal parts of `total` that are at most `most`. */
+static inline int64_t even_part(int64_t total, int64_t most, int64_t granule) {
+    return round_up(divide_up(total, divide_up(total, most)), granule);
+}
+
+static inline void clear_results(const tiled_product *p) {
+    for (int64_t i = 0; i < p->shape.m; i++) memset((float *)p->c + i * p->shape.c_row, 0, sizeof(float) * p->shape.n);
+}
+
+/* ---- Prefetching ---- */
+
+/* By integers, since the address may lie past the end of B. */
+static inline void prefetch_past(const void *from, int64_t bytes) {
+    __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)bytes));
+}
+
+/* Runs of bytes, `stride` apart, that the next prologue will read. Tiles fetch a share each while they multiply. */
+typedef struct upcoming {
+    uintptr_t run; /* an integer, since it may lie past the end of B */
+    int64_t run_bytes, stride, runs, done_bytes;
+} upcoming;
+
+static inline int64_t lines_of(const upcoming *u) {
+    return u->runs * divide_up(u->run_bytes, CACHE_LINE);
+}
+
+static inline void prefetch_lines(upcoming *u, int64_t lines) {
+    for (; lines > 0 && u->runs > 0; lines--) {
+        __builtin_prefetch((const void *)(u->run + (uintptr_t)u->done_bytes), 0, 2);
+        u->done_bytes += CACHE_LINE;
+        if (u->done_bytes < u->run_bytes) continue;
+        u->run += (uintptr_t)u->stride;
+        u->runs--;
+        u->done_bytes = 0;
+    }
+}
+
+#endif

@@ -1,0 +1,24 @@
+sources += files('choose.c')
+
+integer_products = files('byte_product.c', 'quantized_product.c')
+tiled_builds = {}
+foreach isa, flags : isa_flags
+    tiled_builds += {isa: [flags, integer_products + files('float_product.c')]}
+endforeach
+if host_machine.cpu_family() == 'x86_64'
+    tiled_builds += {
+        'avx2_vnni': [isa_flags['avx2'] + ['-mavxvnni'], integer_products],
+        'avx512_vnni': [isa_flags['avx512'] + ['-mavx512vnni'], integer_products],
+    }
+endif
+
+foreach isa, build : tiled_builds
+    prebuilt += static_library(
+        'tiled_' + isa,
+        build[1],
+        c_args: build[0] + ['-fno-strict-aliasing', '-DISA_NAME=' + isa],
+        include_directories: internal_includes,
+        gnu_symbol_visibility: 'hidden',
+        pic: true,
+    )
+endforeach
