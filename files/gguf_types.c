@@ -248,12 +248,9 @@ lz_quantized lz_unpack_blocks(lz_tensor bytes, const char *type_name) {
         groups *= lz_size(parts.scales, i);
         length /= lz_size(parts.scales, i);
     }
-    bool has_offsets = !is_none(parts.offsets);
-    lz_tensor scales = lz_keep(in_groups(parts.scales, bytes, groups, 1));
-    lz_tensor offsets = has_offsets ? lz_keep(in_groups(parts.offsets, bytes, groups, 1)) : LZ_NONE;
-    lz_tensor integers = composite_end(c, in_groups(lz_to(parts.integers, LZ_INT8), bytes, groups, length));
-    lz_quantized result = {integers, lz_alias(scales), has_offsets ? lz_alias(offsets) : LZ_NONE};
-    lz_release(scales);
-    if (has_offsets) lz_release(offsets);
-    return result;
+    lz_tensor results[] = {in_groups(lz_to(parts.integers, LZ_INT8), bytes, groups, length),
+                           in_groups(parts.scales, bytes, groups, 1),
+                           is_none(parts.offsets) ? LZ_NONE : in_groups(parts.offsets, bytes, groups, 1)};
+    composite_end_all(c, results, COUNT_OF(results));
+    return (lz_quantized){results[0], results[1], results[2]};
 }

@@ -1,6 +1,7 @@
 /* Forward mode: the tangent of a linear op is that op on tangents. */
 #include "ir/derivatives.h"
 #include "ir/foreign.h"
+#include "ir/packed.h"
 
 /* Products keep their operands' dtype, which is what the libraries are fast in. */
 static node *contraction_tangent(builder *b, const site *s, int operand, node *tangent) {
@@ -43,6 +44,7 @@ static node *tangent_of(builder *b, const site *s, node *const *tangents) {
     case OP_PROD:
     case OP_AMAX:
     case OP_AMIN: return reduction_tangent(b, s, tangents[0]);
+    case OP_QUANTIZED_PRODUCT: return quantized_tangent(b, s, tangents);
     case OP_FOREIGN: return foreign_tangent(b, s, tangents);
     default: break;
     }

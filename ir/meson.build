@@ -7,6 +7,7 @@ sources += files(
     'graph.c',
     'simplify.c',
     'ops.c',
+    'packed.c',
     'recompute.c',
     'replay.c',
     'rules.c',

@@ -100,6 +100,7 @@ enum {
     X(AMAX, "amax", 1, REDUCE, ON_ORDERED, 2) /* of nothing: the dtype's least value */ \
     X(AMIN, "amin", 1, REDUCE, ON_ORDERED, 2) \
     X(CONTRACT, "contract", 2, STRUCTURE, ON_NUMBER, 1) \
+    X(QUANTIZED_PRODUCT, "quantized_product", 3, STRUCTURE, ON_FLOAT, 1) /* or 4; see ir/packed.h */ \
     X(CUMSUM, "cumsum", 1, STRUCTURE, ON_NUMBER, 1) \
     X(VIEW, "view", 1, STRUCTURE, ON_ANY, 0) \
     X(MERGE, "merge", 1, STRUCTURE, ON_ANY, 0) \

@@ -191,7 +191,8 @@ static void parse_node(scanner *in, graph_builder *g) {
             if (k) scan_expect(in, ",");
             operands[k] = parse_operand(in);
         }
-        while (parts.op == OP_FOREIGN && parts.arity < MAX_OPERANDS && scan_accept(in, ","))
+        bool may_have_more = parts.op == OP_FOREIGN || parts.op == OP_QUANTIZED_PRODUCT;
+        while (may_have_more && parts.arity < MAX_OPERANDS && scan_accept(in, ","))
             operands[parts.arity++] = parse_operand(in);
         parts.attribute_count = parse_fields(in, parts.op, attributes);
     }

@@ -1,6 +1,7 @@
 #include "ir/rules.h"
 
 #include "ir/foreign.h"
+#include "ir/packed.h"
 
 /* Each rule returns NULL, or what is wrong. */
 typedef const char *complaint;
@@ -198,6 +199,7 @@ static complaint check_parts(symbols *s, const node_parts *p) {
         complaint wrong = check_foreign(s, p);
         return wrong ? wrong : check_shape(s, p->rank, p->shape);
     }
+    if (p->op == OP_QUANTIZED_PRODUCT) return check_quantized_product(s, p);
     if (p->arity != info->arity) return "it has the wrong number of operands";
     if (p->attribute_count != attribute_count_of(p)) return "it has the wrong number of attributes";
     if (!(info->kinds >> kind_of(p->arity ? p->operands[0]->dtype : p->dtype) & 1))
@@ -234,8 +236,8 @@ static complaint check_parts(symbols *s, const node_parts *p) {
 
 /* Only these can have more elements than an operand. */
 static bool may_grow(ir_op op) {
-    return op == OP_VIEW || op == OP_CONTRACT || op == OP_FOREIGN || op_table[op].class == CLASS_LEAF ||
-           op_table[op].class == CLASS_REDUCE;
+    return op == OP_VIEW || op == OP_CONTRACT || op == OP_QUANTIZED_PRODUCT || op == OP_FOREIGN ||
+           op_table[op].class == CLASS_LEAF || op_table[op].class == CLASS_REDUCE;
 }
 
 /* Counts a size of 0 as 1, as strides do. */

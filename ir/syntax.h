@@ -37,6 +37,7 @@ static inline const field *fields_of(ir_op op) {
         [OP_PROD] = {{"axes", FIELD_AXES}},
         [OP_AMAX] = {{"axes", FIELD_AXES}},
         [OP_AMIN] = {{"axes", FIELD_AXES}},
+        [OP_QUANTIZED_PRODUCT] = {{"signed", FIELD_FLAG}},
         [OP_CUMSUM] = {{"axis", FIELD_INTEGER}},
         [OP_MERGE] = {{"joined", FIELD_AXES}},
         [OP_GATHER] = {{"axis", FIELD_INTEGER}},

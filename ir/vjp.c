@@ -1,6 +1,7 @@
 /* Reverse mode: one backward loop, in which each node adds to its operands' cotangents. */
 #include "ir/adjoints.h"
 #include "ir/foreign.h"
+#include "ir/packed.h"
 #include "ir/recompute.h"
 #include "ir/simplify.h"
 #include "ir/window_adjoints.h"
@@ -57,6 +58,7 @@ static node *cotangent_of(builder *b, const site *s, int operand, node *cotangen
         return ir_flip(b, ir_cumsum(b, ir_flip(b, cotangent, axis_bit(axis)), axis), axis_bit(axis));
     }
     case OP_MERGE: return ir_reshape(b, cotangent, s->operands[0]->rank, shape_of(s->operands[0]));
+    case OP_QUANTIZED_PRODUCT: return quantized_cotangent(b, s, operand, cotangent);
     case OP_UPDATE: return update_cotangent(b, s, operand, cotangent);
     case OP_SCATTER:
     case OP_SCATTER_ADD: return scatter_cotangent(b, s, operand, cotangent);

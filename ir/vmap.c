@@ -1,5 +1,6 @@
 /* vmap: each rule is the same primitive with one more axis in front, so nothing loops over the batch. */
 #include "ir/foreign.h"
+#include "ir/packed.h"
 #include "ir/tape.h"
 
 static void require_room(builder *b, int rank) {
@@ -45,7 +46,8 @@ static node *batch_contraction(builder *b, const node *n, node *const *operands,
 static node *batch_node(builder *b, const node *n, node **operands, const bool *is_batched, extent size) {
     if (n->op == OP_MARKER) return ir_slice(b, operands[0], 0, extent_of(0), size);
     if (n->op == OP_CONTRACT) return batch_contraction(b, n, operands, is_batched);
-    for (int k = 0; k < n->arity; k++)
+    bool has_more_rows = n->op == OP_QUANTIZED_PRODUCT && shares_its_weight(n, is_batched);
+    for (int k = 0; k < n->arity && !has_more_rows; k++)
         if (!is_batched[k]) operands[k] = vmap_repeat(b, operands[k], size);
     if (n->op == OP_VIEW || n->op == OP_UPDATE) {
         axis_map map = batch_map(b, n, size);
@@ -66,6 +68,7 @@ static node *batch_node(builder *b, const node *n, node **operands, const bool *
     case OP_SCATTER_ADD:
     case OP_ARGSORT: attributes[0]++; break;
     case OP_CHECK:
+    case OP_QUANTIZED_PRODUCT:
     case OP_FOREIGN: break;
     default:
         if (!is_pointwise(n->op)) fail(b->failure, LZ_ERROR_UNSUPPORTED, "%s has no vmap rule", op_table[n->op].name);

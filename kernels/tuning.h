@@ -72,6 +72,7 @@
     /* ---- The work of a stage ---- */ \
     X(int, access_work, 3, "lane operations", "a load or store that moves in every loop") \
     X(int, indirect_access_work, 12, "lane operations", "one whose index comes from data") \
+    X(int, streamed_weight_work, 2, "lane operations", "reading a packed weight's element for one row") \
     X(int, scan_slowdown, 8, "times", "a running sum uses one lane") \
     X(int, sort_slowdown, 64, "times", "a sort branches, and uses one lane") \
     X(int, foreign_element_work, 16, "lane operations", "a guess at what a foreign op does with each element") \
@@ -138,6 +139,7 @@
     X(double, narrow_panel_share, 0.45, "of L2", "it leaves room for a short block of rows and its results") \
     X(int64_t, vector_panel_columns, 4096, "columns", "one row reuses nothing, and streams best in long runs") \
     X(double, panel_element_bytes, 8, "bytes", "a result and what its consumer makes of it") \
+    X(double, least_prologue_expansion, 1.5, "times", "a factor so much larger than its sources is best never stored") \
     X(double, brief_product_work, 1 << 20, "lane operations", "below it, a kernel for a last panel never pays") \
     \
     /* ---- Products: what the implementations cost ---- */ \
@@ -152,6 +154,7 @@
     X(int64_t, thin_convolution_outputs, 8, "channels", "so few do not fill a vector of channels") \
     X(double, library_call_cost, 12288, "multiply-adds", "a call, and the fusion that it prevents") \
     X(double, blas_slowdown, 1.25, "times", "BLAS's kernels are not made for the shape at hand") \
+    X(double, tiled_slowdown, 1.1, "times", "the tiled kernels fill a strip again on each call") \
     X(double, onednn_call_cost, 143360, "multiply-adds", "about a microsecond") \
     X(int64_t, onednn_least_columns, 16, "columns", "with fewer, BLAS wastes fewer lanes") \
     X(int64_t, onednn_least_factor, 1 << 14, "elements", "a smaller factor is read fastest where it lies") \

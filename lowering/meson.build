@@ -11,6 +11,8 @@ sources += files(
     'products/convolution_nest.c',
     'products/inline.c',
     'products/inspect.c',
+    'products/narrow.c',
+    'products/quantized.c',
     'products/windows.c',
     'stages/build.c',
     'stages/holding.c',

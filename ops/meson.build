@@ -20,6 +20,7 @@ sources += files(
     'nonzero.c',
     'packing.c',
     'products.c',
+    'packed_weights.c',
     'quantize.c',
     'reductions.c',
     'reshape.c',

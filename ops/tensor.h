@@ -171,6 +171,9 @@ typedef struct composite {
 composite composite_begin(lz_context *ctx, const char *name);
 lz_tensor composite_end(composite c, lz_tensor result);
 
+/* The same for several results, which it replaces. Any but the first may be LZ_NONE. */
+void composite_end_all(composite c, lz_tensor *results, int count);
+
 /* ---- For transforms ---- */
 
 /* Calls `f`, checks what it returns, and puts that in `results`, which has room for LZ_MAX_RESULTS. */

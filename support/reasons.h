@@ -59,6 +59,7 @@ const char *reason_sentence(reason r);
     X(interpreted_loops) \
     X(vector_tails) /* loop nests run whose vector loop ends in a partial vector */ \
     X(blas_calls) \
+    X(tiled_calls) \
     X(onednn_calls) \
     X(weights_packed) \
     X(packed_reuses) \

@@ -2,12 +2,14 @@
 
 #include <math.h>
 
-static lz_tensor as_floats(lz_tensor rows, const matrix *of) {
-    return *of->type ? lz_dequantize_blocks(rows, of->type) : lz_to(rows, LZ_FLOAT32);
+static lz_tensor rows_at(lz_tensor indices, const matrix *weight) {
+    if (weight->is_quantized) return lz_quantized_embedding(indices, weight->packed);
+    return lz_to(lz_index_select(weight->floats, 0, indices), LZ_FLOAT32);
 }
 
 static lz_tensor linear(lz_tensor x, const matrix *weight) {
-    return lz_linear(x, as_floats(weight->rows, weight), weight->bias);
+    if (weight->is_quantized) return lz_quantized_linear(x, weight->packed, weight->bias);
+    return lz_linear(x, lz_to(weight->floats, LZ_FLOAT32), weight->bias);
 }
 
 static lz_tensor norm(const llama *m, lz_tensor x, lz_tensor weight) {
@@ -52,7 +54,7 @@ static lz_tensor mlp(const llama_layer *layer, lz_tensor x) {
 lz_tensor llama_logits(const void *weights, lz_tensor tokens, window w) {
     const llama *m = weights;
     rotation r = rotation_at(m, w.positions);
-    lz_tensor x = as_floats(lz_index_select(m->words.rows, 0, tokens), &m->words);
+    lz_tensor x = rows_at(tokens, &m->words);
     for (const llama_layer *layer = m->layers, *last = layer + m->layer_count - 1; layer <= last; layer++) {
         x = lz_add(x, attention(m, layer, norm(m, x, layer->attention_norm), w, r));
         if (layer == last) x = wanted_rows(x, w);

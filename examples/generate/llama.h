@@ -5,9 +5,11 @@
 #include "model.h"
 
 typedef struct matrix {
-    lz_tensor rows; /* floats, or the bytes of quantized blocks */
-    char type[8];   /* of the blocks, such as "Q4_K"; empty for floats */
-    lz_tensor bias; /* or LZ_NONE */
+    int64_t row_count;
+    bool is_quantized;
+    lz_packed_weight packed; /* if it is */
+    lz_tensor floats;        /* if not */
+    lz_tensor bias;          /* or LZ_NONE */
 } matrix;
 
 typedef struct llama_layer {

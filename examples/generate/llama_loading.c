@@ -134,23 +134,35 @@ static const char *type_to_quantize_to(const source *from, int layer, int64_t co
     return layer == NO_LAYER ? "Q8_0" : from->options.quantized_type;
 }
 
+/* The K types' scales are products that float16 holds only to three digits, which is far finer than their integers. */
+static lz_packed_weight packed(lz_scope scope, lz_tensor blocks, const char *type) {
+    lz_quantized parts = lz_unpack_blocks(blocks, type);
+    parts.scales = lz_to(parts.scales, LZ_FLOAT16);
+    if (parts.offsets.context) parts.offsets = lz_to(parts.offsets, LZ_FLOAT16);
+    lz_packed_weight weight = lz_pack_weight(parts);
+    require(scope.context, lz_check(weight.words) == LZ_OK);
+    lz_keep(weight.words);
+    lz_keep(weight.scales);
+    if (weight.offsets.context) lz_keep(weight.offsets);
+    lz_scope_end(scope);
+    require(scope.context, lz_sync(scope.context) == LZ_OK);
+    return weight;
+}
+
 static matrix load_matrix(const source *from, int layer, const char *module, int64_t rows, int64_t columns) {
     entry e = find_weight(from, layer, module);
     matrix m = {.bias = load_vector(from, find(from, layer, module, "bias"), rows)};
     lz_scope scope = lz_scope_begin(from->context);
-    const char *type;
-    if (is_stored_in_blocks(&e)) {
-        type = lz_archive_type(e.archive, e.name);
-        m.rows = lz_archive_bytes(e.archive, e.name);
-        require_shape(&e, lz_dequantize_blocks(m.rows, type), LZ_INTS(rows, columns));
-    } else {
-        type = type_to_quantize_to(from, layer, columns);
-        m.rows = lz_archive_tensor(e.archive, e.name);
-        require_shape(&e, m.rows, LZ_INTS(rows, columns));
-        if (type) m.rows = lz_quantize_blocks(m.rows, type);
-    }
-    if (type) snprintf(m.type, sizeof m.type, "%s", type);
-    m.rows = computed(scope, m.rows);
+    bool is_in_blocks = is_stored_in_blocks(&e);
+    const char *type = is_in_blocks ? lz_archive_type(e.archive, e.name) : type_to_quantize_to(from, layer, columns);
+    lz_tensor stored = (is_in_blocks ? lz_archive_bytes : lz_archive_tensor)(e.archive, e.name);
+    require_shape(&e, is_in_blocks ? lz_dequantize_blocks(stored, type) : stored, LZ_INTS(rows, columns));
+    m.row_count = lz_size(stored, 0);
+    m.is_quantized = type;
+    if (type)
+        m.packed = packed(scope, is_in_blocks ? stored : lz_quantize_blocks(stored, type), type);
+    else
+        m.floats = computed(scope, stored);
     return m;
 }
 
@@ -195,7 +207,7 @@ static model load(const source *from, bool is_tied) {
     if (!m->head_width || m->head_width % 2) errx(EXIT_FAILURE, "heads of width %d are not pairs", m->head_width);
 
     m->words = m->output = load_matrix(from, NO_LAYER, names->words, -1, m->width);
-    if (!is_tied) m->output = load_matrix(from, NO_LAYER, names->output, lz_size(m->words.rows, 0), m->width);
+    if (!is_tied) m->output = load_matrix(from, NO_LAYER, names->output, m->words.row_count, m->width);
     m->final_norm = load_vector(from, find_weight(from, NO_LAYER, names->final_norm), m->width);
     for (int i = 0; i < layer_count; i++) m->layers[i] = load_layer(from, m, context, i);
     return (model){context, llama_logits, m};

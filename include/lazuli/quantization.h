@@ -1,4 +1,4 @@
-/* Quantization. These are made of ordinary ops, so they fuse. docs/quantization.md has the rules. */
+/* Quantization. Quantized values are ordinary integer tensors. docs/quantization.md has the rules. */
 #ifndef LAZULI_QUANTIZATION_H
 #define LAZULI_QUANTIZATION_H
 
@@ -26,5 +26,23 @@ typedef struct lz_quantized {
 /* These take uint8 rows of one of GGUF's types, such as "Q4_K". */
 LZ_API lz_quantized lz_unpack_blocks(lz_tensor bytes, const char *type);
 LZ_API lz_tensor lz_dequantize_blocks(lz_tensor bytes, const char *type);
+
+/* A matrix of `rows` by `columns` in the one layout that products read. Its tensors are ordinary ones, and `offsets`
+ * may be LZ_NONE. */
+typedef struct lz_packed_weight {
+    lz_tensor words, scales, offsets;
+    int64_t rows, columns;
+    bool is_signed;
+} lz_packed_weight;
+
+/* The integers are [rows, ...] and may take up to 8 bits. Each row has as many groups as it has scales, and a group is
+ * 16 elements, a multiple of 32, or the whole row. It reads the values, to find the fewest bits that hold them. */
+LZ_API lz_packed_weight lz_pack_weight(lz_quantized parts);
+
+/* lz_linear, after each block of 32 of a row of `input` is rounded to 255 levels by its greatest magnitude. */
+LZ_API lz_tensor lz_quantized_linear(lz_tensor input, lz_packed_weight weight, lz_tensor bias);
+
+/* The weight's rows at these indices, as float32. */
+LZ_API lz_tensor lz_quantized_embedding(lz_tensor indices, lz_packed_weight weight);
 
 #endif

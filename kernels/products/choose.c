@@ -12,11 +12,16 @@ const product_implementation *const cpu_products[] = {CPU_PRODUCTS(X) NULL};
 
 typedef uint64_t implementation_set; /* by place in the target's list */
 
+static bool understands(const product_implementation *i, const product_spec *spec) {
+    return (i->widens || !spec->widens) && (i->takes_quantized || !spec->is_quantized);
+}
+
 static product_offer cheapest_offer(const product_spec *spec, const target *t, product_form form,
                                     implementation_set withdrawn) {
     product_offer best = DECLINED;
     for (int i = 0; t->products[i]; i++) {
         if (withdrawn >> i & 1 || t->products[i]->inlines != (form == AS_LOOPS)) continue;
+        if (!understands(t->products[i], spec)) continue;
         product_offer offer = t->products[i]->offer(spec, t);
         offer.implementation = t->products[i];
         if (offer.explanation && (!best.explanation || offer.cost < best.cost)) best = offer;
@@ -59,7 +64,13 @@ static bool convolutions_are_equal(const convolution_spec *a, const convolution_
            a->source_is_interleaved == b->source_is_interleaved && a->result_is_interleaved == b->result_is_interleaved;
 }
 
+static bool factors_are_stored_alike(const product_spec *a, const product_spec *b) {
+    if (stored_dtype(a, 0) != stored_dtype(b, 0) || stored_dtype(a, 1) != stored_dtype(b, 1)) return false;
+    return a->is_quantized == b->is_quantized && (!a->is_quantized || formats_are_equal(&a->packed, &b->packed));
+}
+
 bool products_are_alike(const product_spec *a, const product_spec *b) {
+    if (!factors_are_stored_alike(a, b)) return false;
     if (a->dtype != b->dtype || a->is_convolution != b->is_convolution || a->b_is_constant != b->b_is_constant)
         return false;
     if (a->is_convolution) return convolutions_are_equal(&a->convolution, &b->convolution);

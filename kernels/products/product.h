@@ -14,6 +14,7 @@
 #include "support/dtype.h"
 #include "support/memory.h"
 #include "support/numbers.h"
+#include "support/packed_format.h"
 #include "support/reasons.h"
 
 /* ---- Offers ---- */
@@ -32,7 +33,23 @@ typedef struct product_spec {
 
     bool is_convolution; /* then B is the weights, and of `shape` only m, n and k mean anything */
     convolution_spec convolution;
+
+    /* If it widens, A and B lie in memory as these dtypes, and `dtype` is what they are multiplied as: float32 from
+     * float16, bfloat16 or bytes, or int32 from bytes. */
+    bool widens;
+    lz_dtype narrow_dtypes[2];
+
+    bool is_quantized; /* then B is a packed weight, A is float32 with adjacent depths, and B's strides mean nothing */
+    packed_format packed;
 } product_spec;
+
+static inline lz_dtype stored_dtype(const product_spec *spec, int factor) {
+    return spec->widens ? spec->narrow_dtypes[factor] : spec->dtype;
+}
+
+static inline double b_element_bytes(const product_spec *spec) {
+    return spec->is_quantized ? spec->packed.bits / 8.0 : dtype_bytes(stored_dtype(spec, 1));
+}
 
 static inline bool varies_beyond_rows(const product_spec *spec) {
     return spec->columns_vary || spec->depth_varies || spec->strides_vary;
@@ -84,6 +101,9 @@ typedef struct product_operands {
     void *c;       /* to be overwritten, with zeros if k is 0 */
     int64_t panel; /* which block of columns this is */
     void *scratch; /* aligned to a cache line */
+    /* If it is quantized, `b` is all of the weight's words, and the block starts at this column. */
+    const void *scales, *offsets;
+    int64_t first_column;
 } product_operands;
 
 /* Only `name`, `offer` and, on the CPU, `run` are needed. */
@@ -95,6 +115,9 @@ typedef struct product_implementation {
     bool inlines;    /* the product becomes a sum of products, in a nest with its neighbours; there is no call */
     bool adds_bias;  /* it can add a row to its result, which saves a step */
     bool may_refuse; /* it may yet refuse at run time, so the plan has a nest that does the same */
+
+    /* Without these it is not asked about a product that `widens`, or that `is_quantized`. */
+    bool widens, takes_quantized;
 
     /* Does all that can fail. LZ_ERROR_UNSUPPORTED withdraws the offer, and the next cheapest is taken. */
     bool (*prepare)(product_kernel *k, failure *f);

@@ -173,7 +173,8 @@ static reason objection_of_a_stage(const lowering *l, const proposal *p) {
         const stage *s = p->stages[i];
         bool minds_its_slice = s == &p->newcomer ? has_few_slices : narrows_the_cluster(p);
         if (minds_its_slice && slice_overflows(l, s, p->shared)) return REASON_UNFUSED_CACHE;
-        if (s->kind == STAGE_PRODUCT && !product_suits_step(l, s, loops_along(s, p->shared), has_ragged_loop))
+        if (s->kind == STAGE_PRODUCT &&
+            !product_suits_step(l, s, loops_along(s, p->shared), has_ragged_loop, p->stages, p->count))
             return REASON_UNFUSED_PRODUCT;
     }
     return REASON_NONE;

@@ -57,19 +57,28 @@ static int64_t typical_stride(const lowering *l, const view_info *view, axis_set
 }
 
 /* A is taken to be dense, since it is copied if it is not. */
-product_spec describe_product(const lowering *l, const factors *f) {
-    const contraction *c = &f->c;
+product_spec describe_sizes(const lowering *l, const contraction *c, lz_dtype dtype) {
     product_axes axes = classify_axes(c);
     int64_t m = count_along(l, c, axes.rows), n = count_along(l, c, axes.columns), k = count_along(l, c, axes.depth);
-    view_info b = factor_addresses(l, f->y, c, c->b);
-    int64_t b_row = typical_stride(l, &b, axes.depth);
-    int64_t b_column = typical_stride(l, &b, last_run(l, axes.columns, c->sizes, &b, &b));
-    return (product_spec){.dtype = f->y->dtype,
-                          .shape = {m, n, k, .a_row = k, .a_column = 1, b_row, b_column, .c_row = n},
+    return (product_spec){.dtype = dtype,
+                          .shape = {m, n, k, .a_row = k, .a_column = 1, .c_row = n},
                           .batch = count_along(l, c, axes.batch),
                           .total_m = m,
                           .total_n = n,
                           .rows_vary = varies_along(c, axes.rows),
                           .columns_vary = varies_along(c, axes.columns),
                           .depth_varies = varies_along(c, axes.depth)};
+}
+
+product_spec describe_product(const lowering *l, const factors *f) {
+    const contraction *c = &f->c;
+    product_axes axes = classify_axes(c);
+    product_spec spec = describe_sizes(l, c, f->widens ? wide_dtype(f) : f->y->dtype);
+    view_info b = factor_addresses(l, f->y, c, c->b);
+    spec.shape.b_row = typical_stride(l, &b, axes.depth);
+    spec.shape.b_column = typical_stride(l, &b, last_run(l, axes.columns, c->sizes, &b, &b));
+    spec.widens = f->widens;
+    spec.narrow_dtypes[0] = f->x->dtype;
+    spec.narrow_dtypes[1] = f->y->dtype;
+    return spec;
 }

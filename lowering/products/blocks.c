@@ -6,17 +6,33 @@
 
 double factor_bytes(const lowering *l, const stage *s) {
     const product_axes *axes = &s->product->axes;
-    return volume_along(l, s, axes->columns | axes->depth) * dtype_bytes(s->product->spec.dtype);
+    return volume_along(l, s, axes->columns | axes->depth) * b_element_bytes(&s->product->spec);
 }
 
 static bool factor_is_past_cache(const lowering *l, const stage *s) {
     return factor_bytes(l, s) > (double)l->target->l2_bytes;
 }
 
-bool product_suits_step(const lowering *l, const stage *s, axis_set loops, bool has_ragged_neighbour) {
+/* Whether `producer` is a nest that makes the second factor out of far fewer bytes, as dequantizing does. */
+static bool is_prologue(const lowering *l, const stage *producer, const stage *s) {
+    if (producer->kind != STAGE_NEST || allocation_of(producer->store) != allocation_of(s->operands[1])) return false;
+    double source_bytes = 0;
+    for (int i = 0; i < producer->loads.count; i++) {
+        const expr *load = producer->loads.items[i];
+        source_bytes += volume_along(l, producer, moving_loops(load)) * dtype_bytes(load->node->dtype);
+    }
+    return l->tuning->least_prologue_expansion * source_bytes <= factor_bytes(l, s);
+}
+
+bool product_suits_step(const lowering *l, const stage *s, axis_set loops, bool has_ragged_neighbour,
+                        stage *const *stages, int count) {
     const product_axes *axes = &s->product->axes;
     if (axes->batch & ~loops) return false; /* a block would go through every second factor */
     if (factor_bytes(l, s) <= l->tuning->cached_factor_bytes) return true;
+
+    /* A block then makes one panel, and takes all the rows past it. */
+    for (int i = 0; i < count && axes->columns & loops && !has_ragged_neighbour; i++)
+        if (is_prologue(l, stages[i], s)) return true;
 
     /* Each block reads a large factor again, so it must bring enough rows, or read only a panel. Rows of different
      * components can share a block only if nothing else in the step is ragged. */
@@ -93,7 +109,8 @@ static call_loops choose_call_loops(const lowering *l, const blocking *blocks, c
                         last_run(l, axes->columns, sizes, addresses_of(blocks, b), result), axes->depth};
     /* Where blocks have cut the unit-stride axis down to one element, what is left cannot stand in for it. */
     bool a_is_readable = is_adjacent(blocks, a, loops.rows) || is_adjacent(blocks, a, loops.depth);
-    bool b_is_readable = is_adjacent(blocks, b, loops.columns) || is_adjacent(blocks, b, loops.depth);
+    bool b_is_readable =
+        s->product->spec.is_quantized || is_adjacent(blocks, b, loops.columns) || is_adjacent(blocks, b, loops.depth);
     if (!a_is_readable) loops.rows = 0;
     if (!b_is_readable || !is_adjacent(blocks, s->store, loops.columns)) loops.columns = 0;
     return loops;
@@ -131,6 +148,15 @@ static int panel_axis(const blocking *blocks, const stage *s, axis_set columns) 
     return NO_AXIS;
 }
 
+/* Where a block starts along the one loop of its columns. */
+static extent first_column(const lowering *l, const stage *s) {
+    const blocking *blocks = l->step->blocks;
+    for (int a = 0; a < blocks->axis_count; a++)
+        if (blocks->axes[a].block && role_of(s, loop_for(s, &blocks->axes[a])) == ROLE_COLUMNS)
+            return l->block_starts[a];
+    return extent_of(0);
+}
+
 static bool is_unwritten_input(const expr *e) {
     return is_input(allocation_of(e)) && !allocation_of(e)->is_written;
 }
@@ -154,8 +180,9 @@ static void describe_block(lowering *l, const stage *s, call_loops loops, call *
     extent *p = c->parameters, b_start = addresses_of(blocks, b)->offset;
     int64_t usual[PRODUCT_PARAMETERS];
     for (int i = 0; i < PRODUCT_PARAMETERS; i++) usual[i] = typical_in_block(l, blocks, p[i]);
-    *spec = (product_spec){spec->dtype,   product_shape(usual), spec->batch,
-                           spec->total_m, usual[PRODUCT_N],     .depth_varies = !is_constant(p[PRODUCT_K])};
+    spec->shape = product_shape(usual);
+    spec->total_n = usual[PRODUCT_N];
+    spec->depth_varies = !is_constant(p[PRODUCT_K]);
     for (int i = PRODUCT_A_ROW; i <= PRODUCT_C_ROW; i++) spec->strides_vary |= !is_constant(p[i]);
     describe_rows(l, blocks, p[PRODUCT_M], spec);
 
@@ -166,6 +193,10 @@ static void describe_block(lowering *l, const stage *s, call_loops loops, call *
         spec->total_n = constant_of(blocks->axes[panels].size);
         p[PRODUCT_FIRST_COLUMN] = l->block_starts[panels];
         b_start = extent_sub(l->symbols, b_start, extent_mul(l->symbols, p[PRODUCT_FIRST_COLUMN], p[PRODUCT_B_COLUMN]));
+    }
+    if (spec->is_quantized) {
+        p[PRODUCT_FIRST_COLUMN] = first_column(l, s);
+        return;
     }
     spec->b_is_constant = is_unwritten_input(b);
     spec->b_is_shared = !varies_beyond_rows(spec) && is_constant(b_start) && !repeats_move_b(c) &&

@@ -1,4 +1,5 @@
 /* Puts a contraction into the form that a call takes. */
+#include "ir/shorthand.h"
 #include "lowering/products/rewrite.h"
 
 /* ---- Reading a factor where it lies ---- */
@@ -10,11 +11,10 @@ static extent run_size(const lowering *l, const contraction *c, axis_set run) {
     return size;
 }
 
-bool factor_is_addressable(const lowering *l, const node *n, int factor) {
-    contraction c;
-    node_contraction(n, &c);
+bool factor_is_addressable(const lowering *l, const factors *f, int factor) {
+    const contraction c = f->c;
     product_axes axes = classify_axes(&c);
-    view_info view = factor_addresses(l, n->operands[factor], &c, factor ? c.b : c.a);
+    view_info view = factor_addresses(l, factor ? f->y : f->x, &c, factor ? c.b : c.a);
     axis_set own = factor ? axes.columns : axes.rows, run = last_run(l, own, c.sizes, &view, &view);
     if (last_run(l, axes.depth, c.sizes, &view, &view) != axes.depth) return false;
     if (run != own && volume_of(l, &c, run) < l->tuning->least_call_run) return false;
@@ -115,19 +115,22 @@ static node *packed_rows(builder *b, node *x, int depth_count) {
     return ir_move_axis(b, x, 0, x->rank - 1);
 }
 
+static node *inlined_after_all(product_rewrite *r, const factors *f) {
+    product_record inlined = {as_sum_of_products(r, f), .spec = describe_product(r->l, f)};
+    inlined.spec.widens = false;
+    inlined.offer = choose_product(&inlined.spec, r->l->target, AS_LOOPS);
+    LIST_PUSH(&r->l->short_arena, r->records, inlined);
+    return (node *)inlined.node;
+}
+
 static node *as_one_call(product_rewrite *r, const factors *f, product_offer offer) {
     lowering *l = r->l;
     builder *b = r->builder;
     const contraction *c = &f->c;
     call_order o = order_axes(l, f);
-    if (!keeps_components_first(l, c, &o)) {
-        product_record inlined = {as_sum_of_products(r, f), .spec = describe_product(l, f)};
-        inlined.offer = choose_product(&inlined.spec, l->target, AS_LOOPS);
-        LIST_PUSH(&l->short_arena, r->records, inlined);
-        return (node *)inlined.node;
-    }
-    lz_dtype dtype = target_multiplies(l->target, f->x->dtype) ? f->x->dtype : widened(f->x->dtype);
-    node *x = ir_cast(b, f->x, dtype), *y = ir_cast(b, f->y, dtype);
+    if (!keeps_components_first(l, c, &o)) return inlined_after_all(r, f);
+    bool keeps_dtypes = f->widens || target_multiplies(l->target, f->x->dtype);
+    node *x = keeps_dtypes ? f->x : widen(b, f->x), *y = keeps_dtypes ? f->y : widen(b, f->y);
     x = reordered(b, x, c->a, &o);
     y = reordered(b, y, c->b, &o);
     int component = shape_component_axis(l->symbols, c->rank, c->sizes), rank = o.count;
@@ -136,10 +139,16 @@ static node *as_one_call(product_rewrite *r, const factors *f, product_offer off
         y = packed_rows(b, y, o.count - o.columns_end);
         rank = o.columns_end + 1;
     }
+    if (f->widens) { /* last, so that the record finds the narrow factors just beneath */
+        x = ir_cast(b, x, wide_dtype(f));
+        y = ir_cast(b, y, wide_dtype(f));
+        if (wide_dtype(f) == LZ_INT32 && (x->op != OP_CAST || y->op != OP_CAST)) return inlined_after_all(r, f);
+    }
     axis_set all = first_axes(rank), rows = first_axes(o.rows_end) & ~first_axes(o.leading_end);
     axis_set columns = first_axes(o.columns_end) & ~first_axes(o.batch_end) & ~rows;
     node *result = ir_contract(b, x, all & ~columns, y, all & ~rows, first_axes(o.columns_end));
-    if (result->op == OP_CONTRACT) LIST_PUSH(&l->short_arena, r->records, (product_record){result, offer});
+    if (result->op == OP_CONTRACT)
+        LIST_PUSH(&l->short_arena, r->records, (product_record){result, offer, {.widens = f->widens}});
     return in_original_order(b, result, c, &o);
 }
 
@@ -174,7 +183,7 @@ static bool is_shared_by_depth(const lowering *l, const factors *f) {
     int threads = l->target->threads;
     bool can_be_cut = c->rank < LZ_MAX_RANK && !is_nested_shape(l, c->rank, c->sizes) &&
                       is_constant_in(c->sizes[first_axis(axes.depth)], t->least_part_depth * threads, INT64_MAX);
-    if (threads == 1 || volume_of(l, c, axes.batch) > 1 || !can_be_cut) return false;
+    if (threads == 1 || volume_of(l, c, axes.batch) > 1 || !can_be_cut || f->has_prologue) return false;
 
     double depth = volume_of(l, c, axes.depth), columns = volume_of(l, c, axes.columns);
     if (volume_of(l, c, axes.rows) == 1) {
@@ -194,12 +203,13 @@ static node *by_parts_of_the_depth(product_rewrite *r, const factors *f, product
     factors parts = {{c->rank + 1, c->a << 1 | 1, c->b << 1 | 1, c->result << 1 | 1, {extent_of(depth / part)}}};
     memcpy(parts.c.sizes + 1, c->sizes, sizeof(extent) * c->rank);
     parts.c.sizes[axis + 1] = extent_of(part);
+    parts.widens = f->widens;
     parts.x = cut_into_parts(b, f->x, in_x, part);
     parts.y = cut_into_parts(b, f->y, in_y, part);
     node *most = reduce_for_target(r->l, b, OP_SUM, as_one_call(r, &parts, offer), axis_bit(0));
     if (depth % part == 0) return most;
 
-    factors rest = {*c, after_parts(b, f->x, in_x, part)};
+    factors rest = {*c, after_parts(b, f->x, in_x, part), .widens = f->widens};
     rest.y = after_parts(b, f->y, in_y, part);
     rest.c.sizes[axis] = extent_of(depth % part);
     return ir_binary(b, OP_ADD, most, as_sum_of_products(r, &rest));

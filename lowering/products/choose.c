@@ -37,12 +37,16 @@ static factors with_columns_second(factors f, const node *n, const node *consume
     return last != NO_AXIS && has_axis(f.c.a, last) ? swapped_factors(&f) : f;
 }
 
-/* The cheapest of all offers. A call may widen the factors, so it is asked about those. Loops win a tie. */
+/* Loops win a tie. */
+static product_offer cheaper(product_offer loops, product_offer called) {
+    return called.explanation && (!loops.explanation || called.cost < loops.cost) ? called : loops;
+}
+
+/* The cheapest of all offers. A call may be given wide copies of the factors, so it is asked about those. */
 static product_offer best_offer(const lowering *l, const product_spec *spec) {
     product_spec wide = *spec;
     if (!spec->is_convolution) wide.dtype = widened(spec->dtype);
-    product_offer loops = choose_product(spec, l->target, AS_LOOPS), called = choose_product(&wide, l->target, AS_CALL);
-    return called.explanation && (!loops.explanation || called.cost < loops.cost) ? called : loops;
+    return cheaper(choose_product(spec, l->target, AS_LOOPS), choose_product(&wide, l->target, AS_CALL));
 }
 
 static node *record(product_rewrite *r, node *result, product_record p) {
@@ -51,21 +55,52 @@ static node *record(product_rewrite *r, node *result, product_record p) {
     return result;
 }
 
+/* A call that multiplies 16-bit floats as they are is the fastest. Failing that, one that widens narrow factors for
+ * itself saves storing wide ones. */
+static product_offer offer_to_widen(const lowering *l, const factors *given, const factors *narrow) {
+    if (!narrow->widens || (is_half(given->y->dtype) && target_multiplies(l->target, given->y->dtype))) return DECLINED;
+    product_spec spec = describe_product(l, narrow);
+    return choose_product(&spec, l->target, AS_CALL);
+}
+
+node *rewrite_matrix_product(product_rewrite *r, factors f, const node *n) {
+    const lowering *l = r->l;
+    if (n) f = with_columns_second(f, n, r->sole_consumers[n->id]);
+    node *unmerged = along_unmerged_axes(r, &f);
+    if (unmerged) return unmerged;
+
+    product_record p = {.spec = describe_product(l, &f)};
+    factors narrow = narrowed_factors(r->builder, &f);
+    product_offer widening = offer_to_widen(l, &f, &narrow);
+    p.offer =
+        widening.explanation ? cheaper(choose_product(&p.spec, l->target, AS_LOOPS), widening) : best_offer(l, &p.spec);
+    if (p.offer.implementation->inlines) return record(r, as_loops(r, f, &p.spec), p);
+    if (!widening.explanation) return as_calls(r, f, p.offer);
+    return ir_cast(r->builder, as_calls(r, narrow, p.offer), widened(f.y->dtype));
+}
+
+static node *rewrite_quantized_product(product_rewrite *r, node *x, packed_weight w) {
+    node *called = as_quantized_call(r, x, &w);
+    if (called) return called;
+    node *composed = composed_quantized_product(r->builder, x, &w);
+    if (composed->op != OP_CONTRACT) return composed;
+    factors f = {.x = composed->operands[0], .y = composed->operands[1]};
+    node_contraction(composed, &f.c);
+    return rewrite_matrix_product(r, f, NULL);
+}
+
 /* A convolution that nothing takes as one is a contraction like any other. */
 static node *rewrite(builder *b, const node *n, node *const *operands, void *user) {
     product_rewrite *r = user;
-    if (n->op != OP_CONTRACT) return ir_remake(b, n, operands);
     r->builder = b;
+    if (n->op == OP_QUANTIZED_PRODUCT) return rewrite_quantized_product(r, operands[0], weight_of(n, operands));
+    if (n->op != OP_CONTRACT) return ir_remake(b, n, operands);
     factors f = {.x = operands[0], .y = operands[1]};
     node_contraction(n, &f.c);
     product_record p = {0};
     if (match_convolution(r->l, &f, &p) && (p.offer = best_offer(r->l, &p.spec)).explanation)
         return record(r, p.offer.implementation->inlines ? as_sum_of_products(r, &f) : ir_remake(b, n, operands), p);
-
-    f = with_columns_second(f, n, r->sole_consumers[n->id]);
-    p = (product_record){.spec = describe_product(r->l, &f)};
-    p.offer = best_offer(r->l, &p.spec);
-    return p.offer.implementation->inlines ? record(r, as_loops(r, f, &p.spec), p) : as_calls(r, f, p.offer);
+    return rewrite_matrix_product(r, f, n);
 }
 
 /* ---- Completing the records ---- */
@@ -99,10 +134,10 @@ static void find_epilogue(const lowering *l, product_record *p, const node *cons
 static void describe_call(const lowering *l, product_record *p, const node *consumer) {
     factors f = {.x = p->node->operands[0], .y = p->node->operands[1]};
     node_contraction(p->node, &f.c);
+    if (p->spec.widens) f = factors_beneath_casts(p->node);
     p->axes = classify_axes(&f.c);
     p->spec = describe_product(l, &f);
-    for (int k = 0; k < 2; k++)
-        p->factors[k] = (product_factor){p->node->operands[k], !factor_is_addressable(l, p->node, k)};
+    for (int k = 0; k < 2; k++) p->factors[k] = (product_factor){k ? f.y : f.x, !factor_is_addressable(l, &f, k)};
     find_epilogue(l, p, consumer);
 }
 
@@ -125,7 +160,7 @@ void choose_products(lowering *l) {
     for (int i = 0; i < r.records.count; i++) {
         const node *n = kept_node(&l->graph, r.records.items[i].node);
         bool inlines = r.records.items[i].offer.implementation->inlines;
-        if (!n || (!inlines && (n->op != OP_CONTRACT || l->product_of[n->id]))) continue; /* folded, or merged */
+        if (!n || (!inlines && (!is_product(n) || l->product_of[n->id]))) continue; /* folded, or merged */
         product_record *p = &out->products[out->product_count++];
         *p = r.records.items[i];
         p->node = n;
@@ -136,6 +171,8 @@ void choose_products(lowering *l) {
         l->product_of[n->id] = p;
         if (p->spec.is_convolution)
             describe_convolution(l, p);
+        else if (n->op == OP_QUANTIZED_PRODUCT)
+            describe_quantized_call(l, p);
         else
             describe_call(l, p, consumers[n->id]);
     }

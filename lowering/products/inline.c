@@ -5,7 +5,7 @@
 node *as_sum_of_products(const product_rewrite *r, const factors *f) {
     builder *b = r->builder;
     const contraction *c = &f->c;
-    lz_dtype dtype = widened(f->x->dtype);
+    lz_dtype dtype = f->widens ? wide_dtype(f) : widened(f->x->dtype);
     node *x = ir_broadcast(b, ir_cast(b, f->x, dtype), c->rank, c->sizes, c->a);
     node *y = ir_broadcast(b, ir_cast(b, f->y, dtype), c->rank, c->sizes, c->b);
     return reduce_for_target(r->l, b, OP_SUM, ir_binary(b, OP_MUL, x, y), classify_axes(c).depth);

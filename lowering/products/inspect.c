@@ -21,12 +21,12 @@ void print_products(text *out, const lowering *l) {
 }
 
 static void verify_call_form(const lowering *l, const product_record *p) {
-    contraction c;
-    node_contraction(p->node, &c);
+    contraction c = product_contraction(p->node);
     for (int i = 0; i < c.rank; i++) require(l, !extent_is(c.sizes[i], 1), p->node, "a call has an axis of size 1");
     require(l, p->axes.batch == first_axes(count_axes(p->axes.batch)), p->node, "a call's batch is not first");
     require(l, p->axes.depth && c.result == first_axes(count_axes(c.result)), p->node, "a call's depth is not last");
-    require(l, target_multiplies(l->target, p->spec.dtype), p->node, "no call takes the factors' dtype");
+    require(l, p->spec.widens || target_multiplies(l->target, p->spec.dtype), p->node,
+            "no call takes the factors' dtype");
 }
 
 void verify_products(const lowering *l) {
@@ -34,7 +34,7 @@ void verify_products(const lowering *l) {
     for (int i = 0; i < l->graph.node_count; i++) {
         const node *n = l->graph.nodes[i];
         const product_record *p = l->product_of[i];
-        if (n->op != OP_CONTRACT) {
+        if (!is_product(n)) {
             require(l, !p || p->biased == n, n, "a node that is no product has a record");
             continue;
         }

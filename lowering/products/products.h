@@ -25,8 +25,9 @@ static inline product_role role_of(const stage *s, int loop) {
 double factor_bytes(const lowering *l, const stage *s);
 
 /* Whether it runs well in a step that is cut into blocks only along these of its loops. `has_ragged_neighbour` says
- * that some stage of the step has a ragged loop that is not shared. */
-bool product_suits_step(const lowering *l, const stage *s, axis_set loops, bool has_ragged_neighbour);
+ * that some stage of the step has a ragged loop that is not shared, and `stages` are all of them. */
+bool product_suits_step(const lowering *l, const stage *s, axis_set loops, bool has_ragged_neighbour,
+                        stage *const *stages, int count);
 
 /* Adds what it needs of the blocks along one of its loops to `demand`. */
 void demand_for_product(const lowering *l, const blocking *whole, const stage *s, int loop, axis_demand *demand);

@@ -2,6 +2,7 @@
 #ifndef LOWERING_PRODUCTS_REWRITE_H
 #define LOWERING_PRODUCTS_REWRITE_H
 
+#include "ir/packed.h"
 #include "lowering/graph/graph.h"
 #include "lowering/products/products.h"
 
@@ -9,6 +10,8 @@
 typedef struct factors {
     contraction c;
     node *x, *y;
+    bool widens;       /* they are narrower than the product's dtype, and the call is to widen them */
+    bool has_prologue; /* `y` is to be computed a panel at a time, so threads must share out the columns */
 } factors;
 
 static inline factors swapped_factors(const factors *f) {
@@ -16,6 +19,10 @@ static inline factors swapped_factors(const factors *f) {
     swapped.c.a = f->c.b;
     swapped.c.b = f->c.a;
     return swapped;
+}
+
+static inline bool is_product(const node *n) {
+    return n->op == OP_CONTRACT || n->op == OP_QUANTIZED_PRODUCT;
 }
 
 /* The pass under way. Until it ends, a record's nodes are those that `builder` made. */
@@ -41,7 +48,8 @@ view_info factor_addresses(const lowering *l, const node *factor, const contract
 axis_set last_run(const lowering *l, axis_set axes, const extent *sizes, const view_info *first,
                   const view_info *second);
 
-/* The whole product, as implementations are asked about it. */
+/* The whole product, as implementations are asked about it. The first leaves out how B lies in memory. */
+product_spec describe_sizes(const lowering *l, const contraction *c, lz_dtype dtype);
 product_spec describe_product(const lowering *l, const factors *f);
 
 /* ---- inline.c ---- */
@@ -58,7 +66,34 @@ node *as_loops(const product_rewrite *r, factors f, const product_spec *spec);
 node *as_calls(product_rewrite *r, factors f, product_offer offer);
 
 /* Whether a call can read this factor of such a contraction through the view that it is, with no copy. */
-bool factor_is_addressable(const lowering *l, const node *n, int factor);
+bool factor_is_addressable(const lowering *l, const factors *f, int factor);
+
+/* ---- narrow.c ---- */
+
+/* The dtype in which narrow factors are multiplied. */
+static inline lz_dtype wide_dtype(const factors *f) {
+    return kind_of(f->x->dtype) == KIND_FLOAT ? LZ_FLOAT32 : LZ_INT32;
+}
+
+/* The factors as they are before they are widened, with `widens` set; or as they were, if neither is narrow. */
+factors narrowed_factors(builder *b, const factors *f);
+
+/* The same for a contraction that as_calls made from such factors. */
+factors factors_beneath_casts(const node *n);
+
+/* The contraction along the axes that its second factor has before they are merged; or NULL if it has no such need. */
+node *along_unmerged_axes(product_rewrite *r, const factors *f);
+
+/* ---- quantized.c ---- */
+
+/* An OP_QUANTIZED_PRODUCT as a call, with no axis of size 1; or NULL if no implementation takes it. */
+node *as_quantized_call(product_rewrite *r, node *x, const packed_weight *w);
+void describe_quantized_call(const lowering *l, product_record *p);
+
+/* ---- choose.c ---- */
+
+/* Decides a matrix product. `n` is its node in the graph that is being rewritten, or NULL if it has none. */
+node *rewrite_matrix_product(product_rewrite *r, factors f, const node *n);
 
 /* ---- windows.c ---- */
 

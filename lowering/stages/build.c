@@ -4,6 +4,7 @@
  * expr on it. The node is then either stored, and its exprs become loads, or computed again in each of
  * those stages, and its exprs pass on to its operands.
  */
+#include "ir/packed.h"
 #include "ir/writes.h"
 #include "lowering/stages/walk.h"
 
@@ -166,19 +167,25 @@ static stage *convolution_stage(walk *w, product_record *p) {
     return s;
 }
 
-/* Its operands are the factors, and then the bias if it has one. */
+/* Its operands are the factors, and then the bias if it has one. A packed weight is its parts, each of them whole. */
 static stage *product_stage(walk *w, product_record *p) {
     lowering *l = w->l;
     const node *result = p->bias ? p->biased : p->node;
     const axis_map *loops;
-    contraction c;
-    node_contraction(p->node, &c);
+    contraction c = product_contraction(p->node);
     stage *s = new_stage(l, result, c.rank, c.sizes, p->axes.depth, &loops);
     s->kind = STAGE_PRODUCT;
     s->product = p;
-    for (int k = 0; k < 2; k++)
+    for (int k = 0; k < (p->spec.is_quantized ? 1 : 2); k++)
         s->operands[k] = demand_in_memory(w, s, p->factors[k].node, spread(l, loops, c.rank, c.sizes, k ? c.b : c.a),
                                           !p->factors[k].is_copied);
+    for (int k = 1; p->spec.is_quantized && k < p->node->arity; k++) {
+        const node *part = beneath_reshapes(l->symbols, p->node->operands[k]);
+        axis_map stays;
+        map_broadcast(&stays, s->loop_count, s->sizes, 0);
+        s->operands[k] =
+            demand_in_memory(w, s, part, composed(l, intern_map(l, &stays), start_of(l, part)), part->op != OP_VIEW);
+    }
     const axis_map *results = spread(l, loops, c.rank, c.sizes, c.result);
     if (p->bias) s->operands[2] = demand_in_memory(w, s, p->bias, results, true);
     set_store(l, s, value_of(l, result), results);

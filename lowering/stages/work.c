@@ -22,6 +22,7 @@ static int expr_work(const lowering *l, const expr *e) {
 int estimate_iteration_work(const lowering *l, const stage *s) {
     if (s->kind == STAGE_CONVOLUTION) return 1;
     int work = 1;
+    if (s->product && s->product->spec.is_quantized && !s->product->axes.rows) work = l->tuning->streamed_weight_work;
     if (s->kind == STAGE_SORT) work = l->tuning->sort_slowdown * op_table[OP_ARGSORT].cost;
     if (s->kind == STAGE_FOREIGN) work = foreign_work(l, s->node);
     for (int i = 0; i < expr_count(s); i++) work += expr_work(l, expr_at(s, i));

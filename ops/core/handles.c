@@ -214,6 +214,18 @@ lz_tensor composite_end(composite c, lz_tensor result) {
     return op_finish(ctx, lz_scope_return(c.scope, result));
 }
 
+void composite_end_all(composite c, lz_tensor *results, int count) {
+    for (int i = 1; i < count; i++)
+        if (!is_none(results[i])) results[i] = lz_keep(results[i]);
+    results[0] = composite_end(c, results[0]);
+    for (int i = 1; i < count; i++) {
+        lz_tensor kept = results[i];
+        if (is_none(kept)) continue;
+        results[i] = lz_alias(kept);
+        lz_release(kept);
+    }
+}
+
 int level_open(lz_context *ctx, level description) {
     if (ctx->level_count == MAX_LEVELS) {
         fail(&ctx->failure, LZ_ERROR_LIMIT, "transforms may nest at most %d deep", MAX_LEVELS);

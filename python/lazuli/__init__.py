@@ -21,6 +21,10 @@ from lazuli._interop import from_dlpack as from_dlpack
 from lazuli._native import *  # noqa: F403
 from lazuli._native import __version__ as __version__
 from lazuli._native import _addmm_activation as _addmm_activation
+from lazuli._quantized import PackedWeight as PackedWeight
+from lazuli._quantized import pack_weight as pack_weight
+from lazuli._quantized import quantized_embedding as quantized_embedding
+from lazuli._quantized import quantized_linear as quantized_linear
 from lazuli._spellings import Size as Size
 from lazuli._spellings import contiguous_format as contiguous_format
 from lazuli._spellings import preserve_format as preserve_format

@@ -21,6 +21,7 @@ package_sources = files(
     '_pickling.py',
     '_printing.py',
     '_special.pyi',
+    '_quantized.py',
     '_spellings.py',
     'distributed.py',
     'func.py',

@@ -141,6 +141,7 @@ static void count_run(const cpu_executable *e, const run_arguments *a, int nativ
     c->interpreted_loops += e->nest_call_count - native_calls;
     c->vector_tails += e->each_run.vector_tails;
     c->blas_calls += e->each_run.blas_calls;
+    c->tiled_calls += e->each_run.tiled_calls;
     c->onednn_calls += e->each_run.onednn_calls;
     c->copies += e->each_run.copies;
     c->in_place_writes += e->each_run.in_place_writes;

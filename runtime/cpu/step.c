@@ -44,11 +44,16 @@ static void run_product(const cursor *at, const ready_call *c, char *const *poin
     const product_kernel *k = &at->run->executable->products[c->product];
     product_operands operands = {.a = pointers[0],
                                  .b = c->pack < 0 ? pointers[1] : at->run->packed[c->pack],
-                                 .c = pointers[2],
+                                 .c = pointers[c->call->pointer_count - 1],
                                  .scratch = scratch_for(at, k)};
     if (!k->spec.is_convolution) {
         operands.shape = product_shape(parameters);
         operands.panel = parameters[PRODUCT_FIRST_COLUMN] / k->spec.shape.n;
+    }
+    if (k->spec.is_quantized) {
+        operands.scales = pointers[2];
+        operands.offsets = k->spec.packed.has_offsets ? pointers[3] : NULL;
+        operands.first_column = parameters[PRODUCT_FIRST_COLUMN];
     }
     if (!k->offer.implementation->run(k, worker_at(at, c), &operands)) at->run->outcome = RUN_FAILED;
 }
@@ -70,7 +75,7 @@ static void run_repeated(const cursor *at, const ready_call *c, char *const *poi
     int pointer_count = c->call->pointer_count;
     const int64_t *loop = parameters + repeat_parameter(c->call, repeat);
     for (int64_t i = 0; i < loop[0]; i++) {
-        char *moved[3] = {0};
+        char *moved[MAX_OPERANDS + 1] = {0};
         for (int k = 0; k < pointer_count; k++) moved[k] = pointers[k] + i * loop[1 + k];
         run_repeated(at, c, moved, parameters, repeat + 1);
     }
