@@ -75,6 +75,10 @@ static node **in_traced_order(lowering *l) {
     return order;
 }
 
+static bool is_far_less(const lowering *l, double bytes, double than) {
+    return l->tuning->least_held_ratio * bytes + l->tuning->idle_bytes < than;
+}
+
 /* The mean shows a waste that some larger temporary hides from the peak. */
 static node **choose_order(lowering *l) {
     double tolerated = l->tuning->idle_bytes;
@@ -83,7 +87,7 @@ static node **choose_order(lowering *l) {
     if (given.peak <= tolerated) return l->graph.nodes;
     node **order = in_traced_order(l);
     footprint traced = measure(l, owners, order);
-    bool needs_less = traced.peak + tolerated < given.peak || traced.mean + tolerated < given.mean;
+    bool needs_less = is_far_less(l, traced.peak, given.peak) || is_far_less(l, traced.mean, given.mean);
     return needs_less && traced.peak <= given.peak + tolerated ? order : l->graph.nodes;
 }
 

@@ -53,13 +53,36 @@ static bool makes_a_plain_tile(const cluster *c, const group *g, const stage *s)
            is_loaded_from(c, after_group, result->allocation, NULL);
 }
 
+/* Whether the loops of its stage are, in order, all the axes of its value but for those of size 1. */
+static bool walks_in_order(const expr *e) {
+    const node *n = e->value->node;
+    const axis_map *map = e->map;
+    int loop = 0;
+    for (int axis = 0; axis < n->rank; axis++) {
+        if (extent_is(shape_of(n)[axis], 1)) continue;
+        if (loop == map->rank || map->sources[loop] != axis || !extent_is(map->steps[loop], 1) ||
+            !extent_is(map->starts[axis], 0) || !extent_is(map->sizes[loop], shape_of(n)[axis]))
+            return false;
+        loop++;
+    }
+    return loop == map->rank && !is_indirect(e);
+}
+
+/* Axes of size 1, which a product's result lacks, make no difference to a row-major tile. */
+static bool lies_like_result(const expr *load) {
+    const expr *store = load->stage->store;
+    const allocation *a = allocation_of(load);
+    if (load->node->dtype != store->node->dtype || a->image.channels != allocation_of(store)->image.channels)
+        return false;
+    if (load->map == store->map && same_shape(a->node, store->node)) return true;
+    return !a->image.channels && walks_in_order(load) && walks_in_order(store);
+}
+
 static bool can_be_overwritten(const cluster *c, const group *g, const expr *load) {
     const stage *s = load->stage;
     const allocation *a = allocation_of(load);
-    bool lies_like_result = load->map == s->store->map && load->node->dtype == s->node->dtype &&
-                            same_shape(a->node, s->node) &&
-                            a->image.channels == allocation_of(s->store)->image.channels;
-    return a->is_tile && lies_like_result && !forwarding_stage(g, load) && !is_loaded_from(c, s->position, a, load);
+    return a->is_tile && lies_like_result(load) && !forwarding_stage(g, load) &&
+           !is_loaded_from(c, s->position, a, load);
 }
 
 /* A pointwise stage that is the last to read a tile writes over it, which halves what the cache must hold. */
@@ -87,7 +110,7 @@ void find_tiles(lowering *l) {
 
 /* A padded tile has room for a whole block even on an axis that is now shorter, so that its strides are constants. */
 static void size_tile(const lowering *l, const blocking *b, const expr *access, bool is_padded, extent *sizes) {
-    const node *n = allocation_of(access)->node;
+    const node *n = access->value->node;
     const int8_t *sources = access->map->sources;
     memcpy(sizes, shape_of(n), sizeof(extent) * n->rank);
     for (const blocked_axis *axis = b->axes; axis < b->axes + b->axis_count; axis++) {
@@ -112,7 +135,7 @@ static int innermost_axis(const lowering *l, const blocking *b, const expr *acce
 }
 
 expr_addresses tile_addresses(const lowering *l, const blocking *b, const expr *access) {
-    const node *n = allocation_of(access)->node;
+    const node *n = access->value->node;
     extent sizes[LZ_MAX_RANK], strides[LZ_MAX_RANK];
     size_tile(l, b, access, true, sizes);
     if (typical_volume(l, n->rank, sizes, ALL_AXES) * dtype_bytes(n->dtype) >

@@ -35,6 +35,16 @@ static bool is_stored_before(const lowering *l, const expr *load) {
     return false;
 }
 
+/* Whether the shapes are the same once their axes of size 1 are dropped. */
+static bool differ_only_in_ones(const node *a, const node *b) {
+    for (int i = 0, j = 0;; i++, j++) {
+        while (i < a->rank && extent_is(shape_of(a)[i], 1)) i++;
+        while (j < b->rank && extent_is(shape_of(b)[j], 1)) j++;
+        if (i == a->rank || j == b->rank) return i == a->rank && j == b->rank;
+        if (!extent_is(shape_of(a)[i], shape_of(b)[j])) return false;
+    }
+}
+
 void verify_tiles(const lowering *l) {
     EACH_STAGE(s, l) {
         for (int i = 0; i < access_count(*s); i++) {
@@ -42,7 +52,8 @@ void verify_tiles(const lowering *l) {
             const allocation *a = allocation_of(access);
             if (!a->is_tile) continue;
             require(l, !is_argument(a) && !a->spans_steps, access->node, "a tile outlives its step");
-            require(l, same_shape(a->node, access->value->node), access->node, "a tile is used under another shape");
+            require(l, differ_only_in_ones(a->node, access->value->node), access->node,
+                    "a tile is used under another shape");
             require(l, is_store(access) || is_stored_before(l, access), access->node,
                     "a tile is read before it is made");
         }

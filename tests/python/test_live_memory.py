@@ -143,3 +143,12 @@ def test_a_bad_index_is_named_when_nodes_are_reordered():
     with pytest.raises(IndexError, match="500.*102"):
         total.sum().item()
     assert good.tolist() == (u[:1] * 2).tolist()
+
+
+def test_the_gradient_of_attention_needs_two_tiles_of_scores():
+    def loss(q):
+        return lazuli.nn.functional.scaled_dot_product_attention(q, q * 2, q + 1).square().sum()
+
+    plan = lazuli.dump_program(lazuli.func.grad(loss), lazuli.zeros(1, 1, 8192, 64), stage="plan")
+    tiles = [int(size) for size in re.findall(r"^scratch\d+: (\d+) bytes", plan, re.MULTILINE)]
+    assert sum(size > max(tiles) / 4 for size in tiles) == 2
