@@ -19,7 +19,13 @@ more_sources = {
     'ir_text': 'graphs.c',
     'ir_run': 'graphs.c',
     'program': 'graphs.c',
-    'tokenizers': [examples / 'common.c', examples / 'embed/wordpiece.c', examples / 'generate/bpe.c'],
+    'tokenizers': [
+        examples / 'common.c',
+        examples / 'embed/wordpiece.c',
+        examples / 'generate/bpe.c',
+        examples / 'generate/vocabulary.c',
+        examples / 'generate/words.c',
+    ],
 }
 replay = [
     '-seed=1',

@@ -3,7 +3,7 @@
 #include <utf8proc.h>
 
 #include "embed/wordpiece.h"
-#include "generate/bpe.h"
+#include "generate/vocabulary.h"
 #include "support/text.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -58,16 +58,17 @@ static void write_bpe_vocabulary(void) {
 static void check_bpe(string input) {
     write_file("merges.txt", input.bytes, input.length);
     write_bpe_vocabulary();
-    bpe b = bpe_load(scratch_folder());
-    int64_t *tokens = malloc(sizeof *tokens * input.length);
-    size_t count = bpe_encode(&b, input, tokens), length;
+    bpe b = read_gpt2_vocabulary(scratch_folder());
+    token_list tokens = {0};
+    bpe_encode(&b, input, false, &tokens);
+    size_t length;
     char *spelled;
     FILE *out = open_memstream(&spelled, &length);
-    for (size_t i = 0; i < count; i++) bpe_print(&b, tokens[i], out);
+    for (int64_t i = 0; i < tokens.count; i++) bpe_print(&b, tokens.ids[i], out);
     fclose(out);
     REQUIRE(length == input.length && !memcmp(spelled, input.bytes, length), "they spell %s\n", spelled);
     free(spelled);
-    free(tokens);
+    free(tokens.ids);
     bpe_free(&b);
 }
 
