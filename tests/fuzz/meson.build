@@ -35,6 +35,8 @@ replay = [
     '-error_exitcode=1', # libFuzzer's own, 77, tells Meson that the test was skipped
     '-dict=' + meson.current_source_dir() / 'words.dict',
 ]
+# The examples' own names meet the library's internal ones only here.
+more_arguments = {'tokenizers': '-Drequire=require_in_examples'}
 utf8proc = dependency('libutf8proc')
 foreach name, runs : fuzz_targets
     target = executable(
@@ -43,7 +45,7 @@ foreach name, runs : fuzz_targets
         more_sources.get(name, []),
         include_directories: examples,
         dependencies: [internals_dep, utf8proc],
-        c_args: '-fsanitize=fuzzer-no-link',
+        c_args: ['-fsanitize=fuzzer-no-link', more_arguments.get(name, [])],
         link_args: '-fsanitize=fuzzer',
     )
     test('fuzz_' + name, target, args: [replay, f'-runs=@runs@'], suite: 'fuzz', timeout: 300)
