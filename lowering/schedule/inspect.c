@@ -44,8 +44,8 @@ static void verify_outputs(const lowering *l, const value *const *held) {
 void verify_order(const lowering *l, stage *const *stages) {
     const value **held = ARENA_NEW(l->inspection_arena, const value *, l->allocation_count); /* NULL until written */
     bool has_written_an_input = false;
-    for (stage *const *at = stages; at < stages + l->stages.count; at++) {
-        const stage *s = *at;
+    for (int place = 0; place < l->stages.count; place++) {
+        const stage *s = stages[place];
         require(l, !stage_can_fail(s) || !has_written_an_input, s->node, "a check comes after a write to an input");
         for (int i = 0; i < s->loads.count; i++) {
             const value *v = s->loads.items[i]->value->root, *found = held[v->allocation->number];
