@@ -6,6 +6,7 @@ With no suite it runs them all. Each has its own --help.
   memory    their peak memory beside eager PyTorch
   degraded  their speed without a compiler, without AVX-512 and on one thread
   models    embed and generate beside sentence-transformers, ONNX Runtime and transformers
+  resnet    ResNet-18 in float32 and bfloat16 beside OpenVINO
   llm       generate beside llama.cpp, on a Llama in 16, 8 and 4 bits; only when named
   ops       every op alone beside eager PyTorch
   overhead  recording, syncing and planning, from C
@@ -28,6 +29,7 @@ SUITES = {
     "memory": "race/memory.py",
     "degraded": "race/degraded.py",
     "models": "models.py",
+    "resnet": "resnet.py",
     "llm": "llm.py",
     "ops": "single_ops.py",
     "overhead": "overhead.py",

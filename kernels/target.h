@@ -13,6 +13,7 @@ typedef struct target {
     int64_t l1_bytes, l2_bytes; /* of one core */
     const tuning *tuning;
     const struct product_implementation *const *products; /* the ways to run a product, and then NULL */
+    bool has_bfloat16;                                    /* it multiplies that faster than float32 */
 } target;
 
 static inline double share_of_l1(const target *t, double share) {

@@ -120,6 +120,9 @@
     /* ---- Products: their form ---- */ \
     X(double, least_call_run, 16, "rows or columns", "fewer to a call are slower than a copy that joins them") \
     X(double, least_repeated_run, 64, "columns or terms", "so many make a call worth repeating, to save a copy") \
+    X(double, least_rows_for_rounding, 256, "rows", "they repay a pass that rounds the other factor to bfloat16") \
+    X(int64_t, least_weight_bytes, 1 << 17, "bytes", "from here, a packed copy is worth holding in the original's place") \
+    X(int64_t, most_passing_pack_bytes, 8 << 20, "bytes", "a step's further packed copies are kept, to save memory") \
     X(double, least_rows_for_copy, 32, "rows", "they repay one copy of a small factor with adjacent columns") \
     X(double, least_split_depth, 2048, "terms", "a shorter sum is not worth sharing out between threads") \
     X(double, split_depth_a_column, 16, "terms", "with more columns, threads share those out instead") \

@@ -120,6 +120,7 @@ static void run_passes(void *state) {
     symbols_copy(l->symbols, j->traced->symbols);
     l->symbols->records_guards = true;
     l->inspection_arena = &l->short_arena;
+    l->inputs = j->options.inputs;
     l->graph = *j->traced;
     l->graph.symbols = l->symbols;
 

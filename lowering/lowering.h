@@ -24,6 +24,7 @@ typedef struct lowering {
     arena short_arena;       /* freed after each pass, or for those that run on one cluster, after the last of them */
     arena *inspection_arena; /* the same one, for verifiers, which may change nothing else */
     LIST(plan_note) notes;   /* for explanations; no pass reads them */
+    input_states inputs;
 
     /* order, simplify, reductions and products each replace it */
     graph graph;

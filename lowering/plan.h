@@ -63,6 +63,21 @@ typedef struct product_record {
     const node *bias, *biased; /* its epilogue, if any: `biased` is its result plus the row `bias` */
 } product_record;
 
+/* A second factor that is a large input, and whether a packed copy of it was kept when the plan was made. The plan is
+ * right either way, but suits only the same state. */
+typedef struct weight_state {
+    int input;
+    size_t offset; /* in bytes */
+    uint64_t key;  /* its weight_key */
+    bool is_packed;
+} weight_state;
+
+/* How lowering finds that out. Without `is_packed`, nothing is. */
+typedef struct input_states {
+    bool (*is_packed)(const void *memories, const weight_state *w);
+    const void *memories;
+} input_states;
+
 /* ---- Calls ---- */
 
 typedef enum call_kind { CALL_NEST, CALL_PRODUCT, CALL_SORT, CALL_CHECK, CALL_FOREIGN } call_kind;
@@ -163,6 +178,8 @@ typedef struct plan {
     const nest **nests; /* all different */
     product_record *products;
     plan_note *notes;
+    int weight_count;
+    weight_state *weights;
 } plan;
 
 /* What a size is likely to be, for choices of speed. */
@@ -177,6 +194,7 @@ typedef struct lowering_options {
     /* If not NULL, it gets what each pass made: IR text if `is_graph`, and otherwise a listing for people. */
     void (*dump)(void *user, const char *pass, bool is_graph, const text *contents);
     void *user;
+    input_states inputs;
 } lowering_options;
 
 /* Lowers a graph that has no batched marker and whose symbols were never swept. Every check runs

@@ -1,5 +1,7 @@
 #include "ops/packing.h"
 
+#include "ops/core/host_memory.h"
+
 /* A plan copies large parts on all threads and fuses what follows, so it takes more of those to make packing pay. */
 enum { LEAST_SMALL_PARTS = 6, LEAST_LARGE_PARTS = 32, SMALL_PART_BYTES = 1 << 20 };
 
@@ -58,7 +60,9 @@ node *packed_parts(const lz_tensor *parts, int64_t count, outline shape, int axi
         view_copy(&from, &t->view);
         if (stacks) add_dimension(&from, axis, extent_of(1), extent_of(0));
         copy_loops loops = loops_between(strides, &from, item_bytes);
+        tensor_hold_data(t);
         copy_from_loop(&loops, 0, (char *)data + start * constant_of(strides[axis]) * item_bytes, tensor_host_data(t));
+        tensor_release_data(t);
         start += constant_of(from.sizes[axis]);
     }
     return packed;

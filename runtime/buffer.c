@@ -9,7 +9,7 @@ enum {
     GROWTH_ALLOWANCE = 16 << 20, /* and may hold this much more in all than was ever live */
 };
 
-static bool is_on_host(const buffer_pool *pool) {
+static bool is_on_cpu(const buffer_pool *pool) {
     return pool->device == cpu_device();
 }
 
@@ -27,7 +27,7 @@ static void unlink_idle(buffer_pool *pool, buffer *b) {
     *(b->older ? &b->older->newer : &pool->oldest) = b->newer;
     *(b->newer ? &b->newer->older : &pool->newest) = b->older;
     pool->idle_bytes -= b->capacity;
-    if (is_on_host(pool)) UNPOISON(b->memory.data, b->capacity);
+    if (is_on_cpu(pool)) UNPOISON(b->memory.data, b->capacity);
 }
 
 static void link_idle(buffer_pool *pool, buffer *b) {
@@ -39,7 +39,7 @@ static void link_idle(buffer_pool *pool, buffer *b) {
     *(b->older ? &b->older->newer : &pool->oldest) = b;
     pool->newest = b;
     pool->idle_bytes += b->capacity;
-    if (is_on_host(pool)) POISON(b->memory.data, b->capacity);
+    if (is_on_cpu(pool)) POISON(b->memory.data, b->capacity);
 }
 
 static void trim(buffer_pool *pool, size_t idle_limit) {
@@ -66,7 +66,7 @@ static buffer *allocate(buffer_pool *pool, size_t bytes, size_t capacity, failur
     size_t needed = pool->live_bytes + capacity;
     trim(pool, (pool->peak_bytes > needed ? pool->peak_bytes - needed : 0) + GROWTH_ALLOWANCE);
 
-    size_t padding = is_on_host(pool) && capacity >= STAGGERED_BYTES ? CACHE_WAY_BYTES : 0;
+    size_t padding = is_on_cpu(pool) && capacity >= STAGGERED_BYTES ? CACHE_WAY_BYTES : 0;
     buffer *b = memory_zeroed(sizeof *b);
     if (!b) {
         fail_memory(f);
@@ -74,7 +74,7 @@ static buffer *allocate(buffer_pool *pool, size_t bytes, size_t capacity, failur
     }
     size_t asked = capacity + padding < largest ? capacity + padding : largest;
     /* Unlike the host, a device may lack only what the pool is keeping idle. */
-    if (!is_on_host(pool) && pool->idle_bytes && !(b->allocation = d->ops->allocate(d, asked, &(failure){0})))
+    if (!is_on_cpu(pool) && pool->idle_bytes && !(b->allocation = d->ops->allocate(d, asked, &(failure){0})))
         buffer_pool_drain(pool);
     if (!b->allocation) b->allocation = d->ops->allocate(d, asked, f);
     if (!(b->memory.data = b->allocation)) {
@@ -88,6 +88,23 @@ static buffer *allocate(buffer_pool *pool, size_t bytes, size_t capacity, failur
     return b;
 }
 
+void buffer_pool_count_packed(buffer_pool *pool) {
+    if (!is_on_cpu(pool)) return;
+    counters *c = pool->counts;
+    c->live_bytes -= c->packed_bytes - c->replaced_bytes;
+    c->packed_bytes = pool->packed.packed_bytes;
+    c->replaced_bytes = pool->packed.replaced_bytes;
+    c->weights_restored = pool->packed.weights_restored;
+    c->live_bytes += c->packed_bytes - c->replaced_bytes;
+    c->peak_bytes = larger(c->peak_bytes, c->live_bytes);
+}
+
+/* A copy takes memory before the counters hear of it, so they are brought up to date before any is given back. */
+static void count_packed_if_any(buffer_pool *pool) {
+    if (UNLIKELY(atomic_load_explicit(&pool->packed.packed_bytes, memory_order_relaxed) || pool->counts->packed_bytes))
+        buffer_pool_count_packed(pool);
+}
+
 buffer *buffer_acquire(buffer_pool *pool, size_t bytes, failure *f) {
     size_t capacity;
     int size_class = size_class_of(bytes, &capacity);
@@ -96,7 +113,9 @@ buffer *buffer_acquire(buffer_pool *pool, size_t bytes, failure *f) {
         unlink_idle(pool, b);
     else if (!(b = allocate(pool, bytes, capacity, f)))
         return NULL;
+    count_packed_if_any(pool);
     b->memory.bytes = bytes;
+    b->memory.totals = &pool->packed;
     b->capacity = capacity;
     b->size_class = size_class;
     pool->live_bytes += capacity;
@@ -117,14 +136,16 @@ buffer *buffer_lent(void *data, size_t bytes, failure *f) {
 }
 
 void buffer_release(buffer_pool *pool, buffer *b) {
-    device_memory_changed(&b->memory);
     if (b->memory.is_lent) {
         if (b->on_release) b->on_release(b->user);
         memory_free(b);
         return;
     }
+    count_packed_if_any(pool);
+    device_memory_changed(&b->memory);
     pool->live_bytes -= b->capacity;
     pool->counts->live_bytes -= (int64_t)b->memory.bytes;
+    count_packed_if_any(pool);
     link_idle(pool, b);
     trim(pool, pool->live_bytes + IDLE_ALLOWANCE + pool->extra_idle_bytes);
 }

@@ -23,6 +23,7 @@ typedef struct buffer_pool {
     counters *counts;
     size_t extra_idle_bytes; /* that it may keep, for a pool whose buffers all go idle at once */
     size_t live_bytes, idle_bytes, peak_bytes;
+    packed_totals packed;
     unsigned stagger;
     buffer *oldest, *newest, *classes[BUFFER_CLASSES];
 } buffer_pool;
@@ -34,6 +35,9 @@ buffer *buffer_acquire(buffer_pool *pool, size_t bytes, failure *f);
 buffer *buffer_lent(void *data, size_t bytes, failure *f);
 
 void buffer_release(buffer_pool *pool, buffer *b);
+
+/* Brings the counters up to date with the packed copies of the pool's buffers. */
+void buffer_pool_count_packed(buffer_pool *pool);
 
 /* Gives the idle buffers back to the device. */
 void buffer_pool_drain(buffer_pool *pool);

@@ -2,15 +2,6 @@
 
 #include <stdio.h>
 
-void device_memory_changed(device_memory *m) {
-    atomic_store_explicit(&m->product_reads, 0, memory_order_relaxed);
-    if (LIKELY(!atomic_load_explicit(&m->packed, memory_order_relaxed))) return;
-    for (packed_copy *copy = atomic_exchange(&m->packed, NULL), *next; copy; copy = next) {
-        next = copy->next;
-        memory_free(copy);
-    }
-}
-
 static device *device_at(int index) {
     return index == 0 ? cpu_device() : index > 0 ? opencl_device_at(index - 1) : NULL;
 }

@@ -8,26 +8,31 @@
 #include "runtime/watch.h"
 #include "support/settings.h"
 
-/* A copy of an input in a library's own layout. */
-typedef struct packed_copy {
-    struct packed_copy *next;
-    uint64_t key;
-    int64_t offset;
-    size_t bytes;
-    _Alignas(CACHE_LINE) char data[];
-} packed_copy;
+/* What the packed copies of a context's memories come to. Any thread that runs its programs may change these. */
+typedef struct packed_totals {
+    _Atomic int64_t packed_bytes, replaced_bytes, weights_restored;
+} packed_totals;
 
 /* The part of a buffer that back ends see. */
 typedef struct device_memory {
-    void *data; /* a pointer on the CPU, and the device's handle elsewhere */
+    /* A pointer on the CPU, and the device's handle elsewhere. To use it there, see packed_copies.h. */
+    void *data;
     size_t bytes;
-    bool is_lent;                  /* it may change unseen, so no packed copy is kept */
-    _Atomic int product_reads;     /* since it last changed */
-    _Atomic(packed_copy *) packed; /* runs that only read it may push here */
+    bool is_lent;          /* it may change unseen, so no packed copy is kept */
+    packed_totals *totals; /* nor is one if this is NULL */
+    /* The rest belong to packed_copies.c. */
+    _Atomic(struct packed_copy *) packed;
+    _Atomic bool was_packed;  /* since it last changed */
+    _Atomic int holders;      /* of the original */
+    _Atomic int packed_reads; /* since the original was last needed */
+    _Atomic int patience;     /* how many of those it takes for a copy to replace the original */
 } device_memory;
 
 /* Whoever changes or frees the memory calls this; a run does so for the inputs that it overwrites. */
 void device_memory_changed(device_memory *m);
+
+/* Whether a packed copy of the weight is kept. `inputs` is a run's. */
+bool weight_is_packed(const void *inputs, const weight_state *w);
 
 typedef struct run_arguments {
     device_memory *const *inputs;

@@ -35,7 +35,7 @@ static void write_pass(void *user, const char *pass, bool is_graph, const text *
     write_file(d, pass, is_graph ? "lz" : "txt");
 }
 
-plan *lower_and_dump(const executor *e, const graph *g, const target *t, failure *f) {
+plan *lower_and_dump(const executor *e, const graph *g, const target *t, lowering_options options, failure *f) {
     static _Atomic int serial;
     failure writing = {0};
     dumper d = {e->journal->dump_folder, ++serial, .failure = &writing};
@@ -45,7 +45,7 @@ plan *lower_and_dump(const executor *e, const graph *g, const target *t, failure
     write_file(&d, "target", "txt");
     graph_print(&d.contents, g);
     write_file(&d, "traced", "lz");
-    plan *p = lower(g, t, (lowering_options){e->journal->verifies, write_pass, &d}, f);
+    plan *p = lower(g, t, (lowering_options){options.verifies, write_pass, &d, options.inputs}, f);
     if (p) {
         plan_print(&d.contents, p);
         write_file(&d, "plan", "txt");

@@ -52,14 +52,15 @@ static target target_of(const executor *e) {
     if (m->vector_bytes) t.vector_bytes = (int)m->vector_bytes;
     if (m->l1_bytes) t.l1_bytes = m->l1_bytes;
     if (m->l2_bytes) t.l2_bytes = m->l2_bytes;
+    if (m->bfloat16) t.has_bfloat16 = true;
     return t;
 }
 
-plan *executor_lower(const executor *e, const graph *g, failure *f) {
+plan *executor_lower(const executor *e, const graph *g, device_memory *const *inputs, failure *f) {
     target t = target_of(e);
+    lowering_options options = {e->journal->verifies, .inputs = {inputs ? weight_is_packed : NULL, inputs}};
     watch_begin(e->watch);
-    plan *p = e->journal->dump_folder ? lower_and_dump(e, g, &t, f)
-                                      : lower(g, &t, (lowering_options){e->journal->verifies}, f);
+    plan *p = e->journal->dump_folder ? lower_and_dump(e, g, &t, options, f) : lower(g, &t, options, f);
     watch_end(e->watch);
     return p;
 }

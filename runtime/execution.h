@@ -32,7 +32,8 @@ typedef struct executor {
     watch *watch; /* or NULL */
 } executor;
 
-plan *executor_lower(const executor *e, const graph *g, failure *f);
+/* `inputs` are those of the first run, or NULL. */
+plan *executor_lower(const executor *e, const graph *g, device_memory *const *inputs, failure *f);
 
 /* `why` is one of the sync reasons. */
 struct cached_plan;

@@ -48,6 +48,6 @@ void journal_print(text *out, const journal *j);
 void journal_free(journal *j);
 
 /* Lowers `g` and writes each of its forms into the dump folder. */
-plan *lower_and_dump(const executor *e, const graph *g, const target *t, failure *f);
+plan *lower_and_dump(const executor *e, const graph *g, const target *t, lowering_options options, failure *f);
 
 #endif

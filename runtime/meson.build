@@ -7,6 +7,7 @@ sources += files(
     'dumps.c',
     'execution.c',
     'journal.c',
+    'packed_copies.c',
     'pattern.c',
     'plan_cache.c',
     'plan_key.c',

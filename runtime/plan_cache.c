@@ -77,6 +77,7 @@ typedef struct attempted_plan {
     const plan_cache *cache;
     const plan_key *key;
     const graph *source;
+    device_memory *const *inputs;
     generality most;
     failure *failure;
     owned_graph copy;
@@ -117,7 +118,7 @@ static cached_plan *make_plan(attempted_plan *a, plan_key *key, const executor *
         p = pattern_matches(&a->pattern, key) ? new_entry(&a->pattern, e->device, key->hash) : NULL;
         if (!p) fail_memory(f);
     }
-    if (p) p->plan = executor_lower(e, &a->copy.graph, f);
+    if (p) p->plan = executor_lower(e, &a->copy.graph, a->inputs, f);
     owned_graph_free(&a->copy);
     if (p && p->plan) p->executable = e->device->ops->prepare(e->device, p->plan, e->counts, f);
     if (!p || p->executable) return p;
@@ -125,10 +126,10 @@ static cached_plan *make_plan(attempted_plan *a, plan_key *key, const executor *
     return NULL;
 }
 
-cached_plan *plan_cache_add(plan_cache *cache, plan_key *key, const graph *g, const executor *e, generality most,
-                            failure *f) {
+cached_plan *plan_cache_add(plan_cache *cache, plan_key *key, const graph *g, device_memory *const *inputs,
+                            const executor *e, generality most, failure *f) {
     int64_t start = nanoseconds();
-    attempted_plan a = {cache, key, g, most, f};
+    attempted_plan a = {cache, key, g, inputs, most, f};
     cached_plan *p = make_plan(&a, key, e);
     bool would_fail_again = f->status == LZ_ERROR_MEMORY || f->status == LZ_ERROR_FORMAT;
     if (!p && !would_fail_again && a.pattern.variable_count) { /* such as a product of too many atoms */

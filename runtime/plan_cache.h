@@ -40,10 +40,10 @@ typedef struct plan_cache {
  * bindings are then those for a run, which may still find the plan unfit. */
 cached_plan *plan_cache_find(plan_cache *cache, plan_key *key, const cached_plan *after);
 
-/* Lowers `g`, whose key is `key`, with its atoms holding the key's bindings. It completes those
+/* Lowers `g`, whose key is `key`, with its atoms holding the key's bindings, for a run on `inputs`. It completes those
  * bindings as a find does. Returns NULL on a failure. */
-cached_plan *plan_cache_add(plan_cache *cache, plan_key *key, const graph *g, const executor *e, generality most,
-                            failure *f);
+cached_plan *plan_cache_add(plan_cache *cache, plan_key *key, const graph *g, device_memory *const *inputs,
+                            const executor *e, generality most, failure *f);
 
 void plan_cache_clear(plan_cache *cache);
 

@@ -63,9 +63,12 @@ const char *reason_sentence(reason r);
     X(onednn_calls) \
     X(weights_packed) \
     X(packed_reuses) \
-    X(copies) /* loop nests run that only move data */ \
+    X(weights_restored) /* originals unpacked again */ \
+    X(copies)           /* loop nests run that only move data */ \
     X(in_place_writes) \
-    X(bytes_written) /* to memory, not counting a block's scratch */ \
+    X(bytes_written)  /* to memory, not counting a block's scratch */ \
+    X(packed_bytes)   /* in the packed copies that are kept */ \
+    X(replaced_bytes) /* of the originals that those stand in for */ \
     X(live_bytes) \
     X(peak_bytes)
 

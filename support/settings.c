@@ -11,7 +11,7 @@ enum { DEFAULT_CACHE_BYTES = 128 << 20, DEFAULT_TIMEOUT_SECONDS = 60 };
 
 /* The values that a variable may have, which end with NULL; and how an error names them. */
 typedef struct vocabulary {
-    const char *summary, *words[FEATURE_COUNT + 1];
+    const char *summary, *words[8]; /* and then NULL */
 } vocabulary;
 
 static const vocabulary jit_modes = {"auto, always or never", {"auto", "always", "never"}};
@@ -89,9 +89,9 @@ static bool is_whole_number(const char *value) {
 }
 
 static pretended_machine read_machine(settings *s, const char *name) {
-    static const vocabulary names = {NULL, {"threads", "vector_bytes", "l1_bytes", "l2_bytes"}};
+    static const vocabulary names = {NULL, {"threads", "vector_bytes", "l1_bytes", "l2_bytes", "bfloat16"}};
     pretended_machine m = {0};
-    int64_t *fields[] = {&m.threads, &m.vector_bytes, &m.l1_bytes, &m.l2_bytes};
+    int64_t *fields[] = {&m.threads, &m.vector_bytes, &m.l1_bytes, &m.l2_bytes, &m.bfloat16};
     bool is_good = true;
     for (const char *at = setting(name); is_good && at && *(at += strspn(at, ", ")); at += strcspn(at, ",")) {
         const char *value = at + strcspn(at, "=,");

@@ -24,7 +24,7 @@ typedef enum opencl_feature {
 
 /* A machine to plan for in place of this one. A field that is 0 keeps this one's value. */
 typedef struct pretended_machine {
-    int64_t threads, vector_bytes, l1_bytes, l2_bytes;
+    int64_t threads, vector_bytes, l1_bytes, l2_bytes, bfloat16;
 } pretended_machine;
 
 /* The settings that are more than a name or a path. */

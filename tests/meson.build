@@ -26,6 +26,7 @@ unit_tests = [
     'interop',
     'interruption',
     'transforms',
+    'weights',
 ]
 foreach name : unit_tests
     test(name, executable('test_' + name, 'unit' / name + '.c', dependencies: [internals_dep, cmocka]), timeout: 300)

@@ -163,6 +163,8 @@ static matrix load_matrix(const source *from, int layer, const char *module, int
         m.packed = packed(scope, is_in_blocks ? stored : lz_quantize_blocks(stored, type), type);
     else
         m.floats = computed(scope, stored);
+    /* A model in bfloat16 was made to be multiplied in it. */
+    if (!type && lz_dtype_of(m.floats) == LZ_BFLOAT16) lz_set_float32_matmul_precision(from->context, "medium");
     return m;
 }
 

@@ -47,7 +47,7 @@ LZ_API const char *lz_profile_report(lz_context *ctx, lz_profile_format format);
 /* The seed in use, for repeating a run with lz_manual_seed. */
 LZ_API uint64_t lz_initial_seed(lz_context *ctx);
 
-/* Counters, by name. They only grow, but for live_bytes. Returns -1 for an unknown name. */
+/* Counters, by name. All but live_bytes, packed_bytes and replaced_bytes only grow. Returns -1 for an unknown name. */
 LZ_API int64_t lz_counter(lz_context *ctx, const char *name);
 LZ_API const char *lz_counter_name(int index); /* NULL past the last */
 

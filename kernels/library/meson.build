@@ -2,5 +2,6 @@ sources += files(
     'blas.c',
     'blas_gate.c',
     'onednn.c',
+    'packed_layout.c',
     'sort.c',
 )

@@ -2,6 +2,7 @@
 
 #include <dnnl_debug.h>
 #include <pthread.h>
+#include <stdlib.h>
 
 #include "support/dtype.h"
 #include "support/forks.h"
@@ -47,10 +48,17 @@ static dnnl_status_t describe(dnnl_memory_desc_t *layout, const shape *s, bool p
 }
 
 static dnnl_data_type_t data_type(lz_dtype dtype) {
+    if (dtype == LZ_INT8) return dnnl_s8;
     return dtype == LZ_BFLOAT16  ? dnnl_bf16
            : dtype == LZ_FLOAT16 ? dnnl_f16
            : dtype == LZ_FLOAT32 ? dnnl_f32
                                  : dnnl_f64;
+}
+
+static dnnl_data_type_t product_type(const onednn_product *p, onednn_role role) {
+    if (role == ONEDNN_SOURCE && p->source_is_unsigned) return dnnl_u8;
+    if (role <= ONEDNN_WEIGHTS) return data_type(p->dtype);
+    return p->dtype == LZ_INT8 ? dnnl_s32 : data_type(widened(p->dtype));
 }
 
 /* oneDNN reads a stride even on an axis of size 1, and gives a stride of 0 to its reference code. So such
@@ -67,7 +75,7 @@ static shape product_shape(const onednn_product *p, onednn_role role) {
     if (m.rows == 1) m.row = m.column == 1 ? m.columns : 1;
 
     int batch = p->batch_count;
-    shape s = {data_type(role <= ONEDNN_WEIGHTS ? p->dtype : widened(p->dtype)), batch + 2};
+    shape s = {product_type(p, role), batch + 2};
     s.sizes[batch] = m.rows, s.sizes[batch + 1] = m.columns;
     s.strides[batch] = m.row, s.strides[batch + 1] = m.column;
     int64_t span = larger(m.rows * m.row, m.columns * m.column);
@@ -80,12 +88,13 @@ static shape product_shape(const onednn_product *p, onednn_role role) {
     return s;
 }
 
-static shape convolution_shape(const convolution_spec *c, onednn_role role) {
+static shape convolution_shape(const convolution_spec *c, lz_dtype dtype, onednn_role role) {
     shape s = {dnnl_f32, 4, {c->batch, c->groups * c->inputs, c->source[0], c->source[1]}};
     if (role == ONEDNN_RESULT) s = (shape){dnnl_f32, 4, {c->batch, c->groups * c->outputs, c->result[0], c->result[1]}};
     if (role == ONEDNN_WEIGHTS)
         s = c->groups == 1 ? (shape){dnnl_f32, 4, {c->outputs, c->inputs, c->window[0], c->window[1]}}
                            : (shape){dnnl_f32, 5, {c->groups, c->outputs, c->inputs, c->window[0], c->window[1]}};
+    if (role != ONEDNN_RESULT) s.type = data_type(dtype);
     s.strides[s.rank - 1] = 1;
     for (int axis = s.rank - 1; axis > 0; axis--) s.strides[axis - 1] = s.strides[axis] * s.sizes[axis];
     if (role == ONEDNN_SOURCE ? c->source_is_interleaved : role == ONEDNN_RESULT && c->result_is_interleaved) {
@@ -101,9 +110,75 @@ dnnl_status_t onednn_product_layout(dnnl_memory_desc_t *layout, const onednn_pro
     return describe(layout, &s, true);
 }
 
-dnnl_status_t onednn_convolution_layout(dnnl_memory_desc_t *layout, const convolution_spec *spec, onednn_role role) {
-    shape s = convolution_shape(spec, role);
+/* Dot instructions take the terms that fill four bytes at once, so those lie side by side. */
+dnnl_status_t onednn_packed_layout(dnnl_memory_desc_t *layout, const onednn_product *product, int64_t strip_columns) {
+    static const dnnl_format_tag_t tags[3][3] = {
+        {dnnl_BA16a16b4a, dnnl_BA16a32b4a, dnnl_BA16a64b4a},
+        {dnnl_BA16a16b2a, dnnl_BA16a32b2a, dnnl_BA16a64b2a},
+        {dnnl_BA16a16b, dnnl_BA16a32b, dnnl_BA16a64b},
+    };
+    shape s = product_shape(product, ONEDNN_WEIGHTS);
+    return dnnl_memory_desc_create_with_tag(layout, s.rank, s.sizes, s.type,
+                                            tags[dnnl_data_type_size(s.type) / 2][strip_columns / 32]);
+}
+
+dnnl_status_t onednn_convolution_layout(dnnl_memory_desc_t *layout, const convolution_spec *spec, lz_dtype dtype,
+                                        onednn_role role) {
+    shape s = convolution_shape(spec, dtype, role);
     return describe(layout, &s, true);
+}
+
+static const dnnl_dim_t *list_in(const_dnnl_memory_desc_t layout, dnnl_query_t what) {
+    const dnnl_dims_t *list = NULL;
+    return dnnl_memory_desc_query(layout, what, &list) == dnnl_success && list ? *list : NULL;
+}
+
+static int number_in(const_dnnl_memory_desc_t layout, dnnl_query_t what) {
+    int value = 0;
+    dnnl_memory_desc_query(layout, what, &value);
+    return value;
+}
+
+static int by_falling_stride(const void *a, const void *b) {
+    int64_t first = ((const packed_loop *)a)->stride, second = ((const packed_loop *)b)->stride;
+    return (first < second) - (first > second);
+}
+
+/* Each axis has a loop over its blocks, and the loops within a block are dense. */
+static void list_loops(packed_layout *l, const_dnnl_memory_desc_t packed, int rank, int blocks) {
+    const dnnl_dim_t *counts = list_in(packed, dnnl_query_inner_blks), *axes = list_in(packed, dnnl_query_inner_idxs);
+    const dnnl_dim_t *strides = list_in(packed, dnnl_query_strides);
+    int64_t steps[PACKED_MAX_RANK] = {1, 1, 1, 1, 1}, stride = 1;
+    for (int i = blocks - 1; i >= 0; i--) {
+        l->loops[l->loop_count++] = (packed_loop){(int)axes[i], counts[i], steps[axes[i]], stride};
+        steps[axes[i]] *= counts[i];
+        stride *= counts[i];
+    }
+    for (int axis = 0; axis < rank; axis++)
+        l->loops[l->loop_count++] =
+            (packed_loop){axis, divide_up(l->sizes[axis], steps[axis]), steps[axis], strides[axis]};
+    qsort(l->loops, (size_t)l->loop_count, sizeof *l->loops, by_falling_stride);
+
+    /* The innermost loop should be no mere pair of terms. */
+    packed_loop *last = &l->loops[l->loop_count - 1], inner = *last;
+    if (inner.count < last[-1].count) *last = last[-1], last[-1] = inner;
+}
+
+packed_layout onednn_describe_packing(const_dnnl_memory_desc_t plain, const_dnnl_memory_desc_t packed) {
+    int rank = number_in(plain, dnnl_query_ndims_s32), blocks = number_in(packed, dnnl_query_inner_nblks_s32);
+    if (number_in(packed, dnnl_query_format_kind) != dnnl_blocked || rank < 2 || rank > PACKED_MAX_RANK ||
+        rank + blocks > PACKED_MAX_LOOPS)
+        return (packed_layout){0};
+    size_t element_bytes = dnnl_data_type_size(number_in(plain, dnnl_query_data_type));
+    packed_layout l = {element_bytes, (int)element_bytes};
+    l.is_widened = dnnl_data_type_size(number_in(packed, dnnl_query_data_type)) > element_bytes;
+    for (int axis = 0; axis < rank; axis++) {
+        l.sizes[axis] = list_in(plain, dnnl_query_dims)[axis];
+        l.plain_strides[axis] = list_in(plain, dnnl_query_strides)[axis];
+        l.plain_bytes *= (size_t)l.sizes[axis];
+    }
+    list_loops(&l, packed, rank, blocks);
+    return l.plain_bytes == dnnl_memory_desc_get_size(plain) ? l : (packed_layout){0};
 }
 
 /* Primitives */
@@ -161,12 +236,16 @@ static dnnl_status_t draft_end(draft *d, onednn_primitive *p) {
     return d->status;
 }
 
-static draft draft_product(dnnl_engine_t engine, const onednn_product *product, bool plain_weights) {
+dnnl_status_t onednn_create_product(onednn_primitive *p, dnnl_engine_t engine, const onednn_product *product) {
     draft d = draft_begin(engine);
     for (onednn_role role = ONEDNN_SOURCE; role <= ONEDNN_RESULT; role++) {
         shape s = product_shape(product, role);
-        STEP(&d, describe(&d.layouts[role], &s, plain_weights || role != ONEDNN_WEIGHTS));
+        STEP(&d, describe(&d.layouts[role], &s, true));
     }
+    if (product->precision != PRECISION_HIGHEST)
+        STEP(&d, dnnl_primitive_attr_set_fpmath_mode(d.attributes, product->precision == PRECISION_HIGH
+                                                                       ? dnnl_fpmath_mode_tf32
+                                                                       : dnnl_fpmath_mode_bf16));
     if (product->adds_bias) {
         STEP(&d, onednn_product_layout(&d.layouts[ONEDNN_BIAS], product, ONEDNN_BIAS));
         STEP(&d, dnnl_post_ops_create(&d.post_ops));
@@ -177,18 +256,7 @@ static draft draft_product(dnnl_engine_t engine, const onednn_product *product, 
                                                product->packed ? product->packed : d.layouts[ONEDNN_WEIGHTS], NULL,
                                                d.layouts[ONEDNN_RESULT], d.attributes));
     STEP(&d, skip_reference_code(d.choice));
-    return d;
-}
-
-dnnl_status_t onednn_create_product(onednn_primitive *p, dnnl_engine_t engine, const onednn_product *product) {
-    draft d = draft_product(engine, product, true);
     return draft_end(&d, p);
-}
-
-dnnl_status_t onednn_packed_layout(dnnl_memory_desc_t *layout, dnnl_engine_t engine, const onednn_product *product) {
-    draft d = draft_product(engine, product, false);
-    STEP(&d, dnnl_memory_desc_clone(layout, dnnl_primitive_desc_query_md(d.choice, dnnl_query_weights_md, 0)));
-    return draft_end(&d, NULL);
 }
 
 dnnl_status_t onednn_create_reorder(onednn_primitive *p, dnnl_engine_t engine, const_dnnl_memory_desc_t from,
@@ -200,15 +268,15 @@ dnnl_status_t onednn_create_reorder(onednn_primitive *p, dnnl_engine_t engine, c
 }
 
 dnnl_status_t onednn_create_convolution(onednn_primitive *p, dnnl_engine_t engine, const convolution_spec *spec,
-                                        onednn_form form) {
-    bool has_avx512 = (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core) == dnnl_cpu_isa_avx512_core;
+                                        lz_dtype dtype, onednn_form form) {
     draft d = draft_begin(engine);
     for (onednn_role role = ONEDNN_SOURCE; role <= ONEDNN_RESULT; role++) {
-        shape s = convolution_shape(spec, role);
+        shape s = convolution_shape(spec, dtype, role);
         /* The kernels for blocks read a source of up to three channels as it lies. */
         if (form == ONEDNN_BLOCKED && (role == ONEDNN_RESULT || (role == ONEDNN_SOURCE && s.sizes[1] > 3)))
-            STEP(&d, dnnl_memory_desc_create_with_tag(&d.layouts[role], s.rank, s.sizes, s.type,
-                                                      has_avx512 ? dnnl_nChw16c : dnnl_nChw8c));
+            STEP(&d,
+                 dnnl_memory_desc_create_with_tag(&d.layouts[role], s.rank, s.sizes, s.type,
+                                                  onednn_has(dnnl_cpu_isa_avx512_core) ? dnnl_nChw16c : dnnl_nChw8c));
         else
             STEP(&d, describe(&d.layouts[role], &s, form == ONEDNN_PLAIN));
     }
@@ -234,16 +302,13 @@ void onednn_destroy(onednn_primitive *p) {
 }
 
 uint64_t onednn_layout_hash(const_dnnl_memory_desc_t layout) {
-    int rank = 0, blocks = 0;
-    dnnl_memory_desc_query(layout, dnnl_query_ndims_s32, &rank);
-    dnnl_memory_desc_query(layout, dnnl_query_inner_nblks_s32, &blocks);
+    int rank = number_in(layout, dnnl_query_ndims_s32), blocks = number_in(layout, dnnl_query_inner_nblks_s32);
     const dnnl_query_t lists[] = {dnnl_query_dims, dnnl_query_padded_dims, dnnl_query_strides, dnnl_query_inner_blks,
                                   dnnl_query_inner_idxs};
-    uint64_t hash = 0;
+    uint64_t hash = hash_word(0, (uint64_t)number_in(layout, dnnl_query_data_type));
     for (int i = 0; i < COUNT_OF(lists); i++) {
-        const dnnl_dims_t *list = NULL;
-        if (dnnl_memory_desc_query(layout, lists[i], &list) == dnnl_success && list)
-            hash = hash_bytes(hash, *list, sizeof(dnnl_dim_t) * (size_t)(i < 3 ? rank : blocks));
+        const dnnl_dim_t *list = list_in(layout, lists[i]);
+        if (list) hash = hash_bytes(hash, list, sizeof *list * (size_t)(i < 3 ? rank : blocks));
     }
     return hash;
 }
@@ -267,7 +332,7 @@ void onednn_arguments_destroy(onednn_arguments *a) {
     *a = (onednn_arguments){0};
 }
 
-dnnl_status_t onednn_host_arguments(onednn_arguments *a, const onednn_primitive *p) {
+dnnl_status_t onednn_cpu_arguments(onednn_arguments *a, const onednn_primitive *p) {
     *a = (onednn_arguments){0};
     dnnl_status_t status = dnnl_success;
     for (int role = 0; role < ONEDNN_ROLES && status == dnnl_success; role++)
@@ -276,8 +341,8 @@ dnnl_status_t onednn_host_arguments(onednn_arguments *a, const onednn_primitive 
     return status;
 }
 
-dnnl_status_t onednn_host_run(const onednn_primitive *p, dnnl_stream_t stream, const onednn_arguments *a,
-                              const void *const pointers[ONEDNN_ROLES]) {
+dnnl_status_t onednn_cpu_run(const onednn_primitive *p, dnnl_stream_t stream, const onednn_arguments *a,
+                             const void *const pointers[ONEDNN_ROLES]) {
     dnnl_status_t status = dnnl_success;
     for (int role = 0; role < ONEDNN_ROLES && status == dnnl_success; role++)
         if (a->memories[role]) status = dnnl_memory_set_data_handle(a->memories[role], (void *)pointers[role]);

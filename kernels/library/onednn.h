@@ -4,8 +4,11 @@
 
 #include <dnnl.h>
 
+#include "kernels/library/packed_layout.h"
 #include "kernels/library/shapes.h"
+#include "support/dtype.h"
 #include "support/failure.h"
+#include "support/precision.h"
 #include "support/reasons.h"
 
 /* How pictures and explanations show oneDNN's calls, on any device. */
@@ -28,7 +31,7 @@ typedef enum onednn_role {
     ONEDNN_ROLES
 } onednn_role;
 
-/* It is never reference code, keeps full precision, and takes its scratchpad from the caller, so that
+/* It is never reference code, keeps full precision unless asked, and takes its scratchpad from the caller, so that
  * many threads may run it. oneDNN's own cache shares the code of equal primitives across the process. */
 typedef struct onednn_primitive {
     dnnl_primitive_t handle;
@@ -47,7 +50,18 @@ typedef struct onednn_product {
     onednn_batch_axis batch[ONEDNN_MAX_BATCH_AXES];
     const_dnnl_memory_desc_t packed; /* if not NULL, B's layout in place of its strides */
     bool adds_bias;                  /* a row of adjacent float32, added as a post-op */
+    matmul_precision precision;
+    bool source_is_unsigned; /* for LZ_INT8, whose result is int32 */
 } onednn_product;
+
+static inline bool onednn_has(dnnl_cpu_isa_t isa) {
+    return (dnnl_get_effective_cpu_isa() & isa) == isa;
+}
+
+/* Plain AVX-512 only emulates bfloat16, which is slower than float32. */
+static inline bool onednn_multiplies(lz_dtype dtype) {
+    return dtype == LZ_FLOAT32 || (dtype == LZ_BFLOAT16 && onednn_has(dnnl_cpu_isa_avx512_core_bf16));
+}
 
 /* The process's CPU engine, or NULL if oneDNN cannot make one. */
 dnnl_engine_t onednn_cpu(void);
@@ -61,16 +75,20 @@ dnnl_status_t onednn_create_reorder(onednn_primitive *p, dnnl_engine_t engine, c
  */
 typedef enum onednn_form { ONEDNN_PLAIN, ONEDNN_CHOSEN, ONEDNN_BLOCKED } onednn_form;
 
-/* With no `p`, it only asks. */
+/* `dtype` is that of the source and the weights. With no `p`, it only asks. */
 dnnl_status_t onednn_create_convolution(onednn_primitive *p, dnnl_engine_t engine, const convolution_spec *spec,
-                                        onednn_form form);
+                                        lz_dtype dtype, onednn_form form);
 void onednn_destroy(onednn_primitive *p);
 
-/* Layouts, which the caller destroys: a product's operand as it lies, the form in which oneDNN likes its B,
- * and a convolution's row-major tensor. */
+/* Layouts, which the caller destroys: a product's operand as it lies, its B packed into strips of 16, 32 or 64
+ * columns that follow each other, and a convolution's row-major tensor. */
 dnnl_status_t onednn_product_layout(dnnl_memory_desc_t *layout, const onednn_product *product, onednn_role role);
-dnnl_status_t onednn_packed_layout(dnnl_memory_desc_t *layout, dnnl_engine_t engine, const onednn_product *product);
-dnnl_status_t onednn_convolution_layout(dnnl_memory_desc_t *layout, const convolution_spec *spec, onednn_role role);
+dnnl_status_t onednn_packed_layout(dnnl_memory_desc_t *layout, const onednn_product *product, int64_t strip_columns);
+dnnl_status_t onednn_convolution_layout(dnnl_memory_desc_t *layout, const convolution_spec *spec, lz_dtype dtype,
+                                        onednn_role role);
+
+/* How to unpack `packed`, which holds what `plain` does. */
+packed_layout onednn_describe_packing(const_dnnl_memory_desc_t plain, const_dnnl_memory_desc_t packed);
 
 uint64_t onednn_layout_hash(const_dnnl_memory_desc_t layout);
 size_t onednn_bytes(const onednn_primitive *p, onednn_role role);
@@ -84,9 +102,9 @@ int onednn_list_arguments(const onednn_arguments *a, dnnl_exec_arg_t list[ONEDNN
 void onednn_arguments_destroy(onednn_arguments *a);
 
 /* The same in host memory, where each run names its pointers by role. */
-dnnl_status_t onednn_host_arguments(onednn_arguments *a, const onednn_primitive *p);
-dnnl_status_t onednn_host_run(const onednn_primitive *p, dnnl_stream_t stream, const onednn_arguments *a,
-                              const void *const pointers[ONEDNN_ROLES]);
+dnnl_status_t onednn_cpu_arguments(onednn_arguments *a, const onednn_primitive *p);
+dnnl_status_t onednn_cpu_run(const onednn_primitive *p, dnnl_stream_t stream, const onednn_arguments *a,
+                             const void *const pointers[ONEDNN_ROLES]);
 
 /* Reports a status other than success, and returns whether it was success. */
 bool onednn_check(dnnl_status_t status, const char *doing, failure *f);

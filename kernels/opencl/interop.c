@@ -52,7 +52,7 @@ bool interop_create_product(interop_call *c, const interop *i, const onednn_prod
 
 bool interop_create_convolution(interop_call *c, const interop *i, const convolution_spec *spec) {
     interop_destroy(c);
-    return finish_creating(c, i, onednn_create_convolution(&c->primitive, i->engine, spec, ONEDNN_PLAIN));
+    return finish_creating(c, i, onednn_create_convolution(&c->primitive, i->engine, spec, LZ_FLOAT32, ONEDNN_PLAIN));
 }
 
 static cl_mem window_of(interop_place place) {

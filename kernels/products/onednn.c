@@ -4,17 +4,23 @@
 #include "kernels/products/product.h"
 
 enum {
-    NOMINAL_ROWS = 64, /* the product for which B's packed layout is chosen */
+    NOMINAL_ROWS = 64, /* where the rows vary, one primitive takes at least so many */
     PASS_ROWS = 4,     /* another pass over B costs about as much as this many rows */
     MAX_HEIGHTS = 5,
     PANEL_KINDS = 2, /* full, and last */
 };
 
-/* ---- The offer ---- */
+/* ---- The packed layout ---- */
 
-static bool has_bfloat16_hardware(void) {
-    return (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_bf16) == dnnl_cpu_isa_avx512_core_bf16;
+/* B is packed in strips of columns, each as wide as a kernel's tile, so that any panel of whole strips is one run of
+ * the copy. The width depends on B alone: one copy serves every number of rows and every cut into panels. */
+static int64_t strip_columns(const product_spec *spec) {
+    enum { MANY_COLUMNS = 1024 }; /* with fewer, an odd strip would leave one of two threads much more to do */
+    if (!onednn_has(dnnl_cpu_isa_avx512_core)) return 16;
+    return spec->total_n >= MANY_COLUMNS || spec->total_n % 128 == 0 ? 64 : 32;
 }
+
+/* ---- The offer ---- */
 
 /* oneDNN's kernels keep some byte offsets in 32 bits. */
 static bool spans_32_bits(int64_t rows, int64_t row, int64_t columns, int64_t column) {
@@ -25,16 +31,23 @@ static int64_t most_rows(const product_spec *spec) {
     return spec->rows_vary ? larger(spec->shape.m, NOMINAL_ROWS) : spec->shape.m;
 }
 
+/* Without VNNI, which AMX comes with, its sums of bytes saturate. */
+static bool takes_dtypes(const product_spec *spec) {
+    if (!spec->widens) return onednn_multiplies(spec->dtype);
+    bool has_vnni = onednn_has(dnnl_cpu_isa_avx512_core_vnni) || onednn_has(dnnl_cpu_isa_avx2_vnni);
+    return spec->dtype == LZ_INT32 && stored_dtype(spec, 1) == LZ_INT8 && has_vnni;
+}
+
 static bool can_run(const product_spec *spec) {
     const gemm_shape *s = &spec->shape;
     int64_t m = most_rows(spec);
-    bool has_dtype = spec->dtype == LZ_FLOAT32 || (spec->dtype == LZ_BFLOAT16 && has_bfloat16_hardware());
-    if (spec->is_convolution || !has_dtype || varies_beyond_rows(spec) || !m || !s->n || !s->k) return false;
-    return spans_32_bits(m, s->a_row, s->k, s->a_column) && spans_32_bits(s->k, s->b_row, s->n, s->b_column) &&
+    if (spec->is_convolution || !takes_dtypes(spec) || varies_beyond_rows(spec) || !m || !s->n || !s->k) return false;
+    return spans_32_bits(m, s->a_row, s->k, s->a_column) &&
+           (spec->b_is_packed || spans_32_bits(s->k, s->b_row, s->n, s->b_column)) &&
            spans_32_bits(m, s->c_row, s->n, 1);
 }
 
-/* One row reads B once however it lies, so a packed copy would only take memory. */
+/* One row reads B once however it lies, so packing it would gain nothing. */
 static bool is_too_thin(const product_spec *spec, const tuning *tuned) {
     const gemm_shape *s = &spec->shape;
     return most_rows(spec) == 1 || s->n < tuned->onednn_least_columns || s->n * s->k < tuned->onednn_least_factor;
@@ -55,11 +68,16 @@ static bool repays_packing(const product_spec *spec, const tuning *tuned) {
 }
 
 static product_offer offer(const product_spec *spec, const target *t) {
-    if (!can_run(spec) || (spec->dtype == LZ_FLOAT32 && is_too_thin(spec, t->tuning))) return DECLINED;
+    if (!can_run(spec)) return DECLINED;
+    int64_t strip = strip_columns(spec);
+    if (spec->b_is_packed)
+        return (product_offer){"one factor is held as a packed copy, so it goes to oneDNN with that", .packs_b = true,
+                               .panel_granule = strip};
+    if (spec->dtype != LZ_BFLOAT16 && is_too_thin(spec, t->tuning)) return DECLINED;
     double cost = t->tuning->onednn_call_cost + multiply_adds(spec);
     if (spec->b_is_shared && repays_packing(spec, t->tuning))
-        return (product_offer){"one factor repays a packed copy, so it goes to oneDNN with that", cost,
-                               .packs_b = true};
+        return (product_offer){"one factor repays a packed copy, so it goes to oneDNN with that", cost, .packs_b = true,
+                               .panel_granule = strip};
     return (product_offer){"it is large, so it goes to oneDNN", cost + unpacked_cost(spec, t)};
 }
 
@@ -97,13 +115,17 @@ static void choose_heights(primitives *p, const product_spec *spec) {
     p->heights[p->height_count++] = tallest;
 }
 
-/* The layout depends on B alone, so that products of any height share one packed copy. */
-static dnnl_status_t create_pack(onednn_primitive *pack, const onednn_product *product) {
-    int64_t n = product->shape.n, k = product->shape.k;
-    onednn_product nominal = {product->dtype, {NOMINAL_ROWS, n, k, k, 1, n, 1, n}};
+static onednn_product product_of(const product_spec *spec, int64_t columns) {
+    onednn_product product = {stored_dtype(spec, 1), spec->shape, .precision = spec->precision,
+                              .source_is_unsigned = stored_dtype(spec, 0) == LZ_UINT8};
+    product.shape.n = columns;
+    return product;
+}
+
+static dnnl_status_t create_pack(onednn_primitive *pack, const onednn_product *product, int64_t strip) {
     dnnl_memory_desc_t plain = NULL, packed = NULL;
     dnnl_status_t status = onednn_product_layout(&plain, product, ONEDNN_WEIGHTS);
-    if (status == dnnl_success) status = onednn_packed_layout(&packed, onednn_cpu(), &nominal);
+    if (status == dnnl_success) status = onednn_packed_layout(&packed, product, strip);
     if (status == dnnl_success) status = onednn_create_reorder(pack, onednn_cpu(), plain, packed);
     dnnl_memory_desc_destroy(plain);
     dnnl_memory_desc_destroy(packed);
@@ -117,9 +139,11 @@ static void need_scratchpad(product_kernel *k, const onednn_primitive *p) {
 static dnnl_status_t create_kind(product_kernel *k, int64_t columns) {
     primitives *p = k->state;
     panel_kind *kind = &p->kinds[p->kind_count++];
-    onednn_product product = {k->spec.dtype, k->spec.shape};
-    kind->columns = product.shape.n = columns;
-    dnnl_status_t status = k->offer.packs_b || packs_each_call(k) ? create_pack(&kind->pack, &product) : dnnl_success;
+    onednn_product product = product_of(&k->spec, columns);
+    kind->columns = columns;
+    dnnl_status_t status = k->offer.packs_b || packs_each_call(k)
+                               ? create_pack(&kind->pack, &product, strip_columns(&k->spec))
+                               : dnnl_success;
     product.packed = kind->pack.layouts[ONEDNN_RESULT];
     need_scratchpad(k, &kind->pack);
     for (int i = 0; i < p->height_count && status == dnnl_success; i++) {
@@ -155,16 +179,34 @@ static dnnl_status_t create_primitives(product_kernel *k) {
     return status;
 }
 
+/* Panels that are not whole strips are padded one by one, and give a layout that only their like can read. */
 static void describe_packed_copy(product_kernel *k) {
     const primitives *p = k->state;
-    const gemm_shape *s = &k->spec.shape;
-    int64_t identity[] = {k->spec.dtype, s->k, s->n, k->spec.total_n, s->b_row, s->b_column};
-    k->packed_key = hash_bytes(0, identity, sizeof identity);
-    k->packed_bytes = p->panel_bytes * (size_t)(k->spec.total_n / s->n) + packed_panel_bytes(&p->kinds[1]);
+    const product_spec *spec = &k->spec;
+    int64_t strip = strip_columns(spec);
+    k->packed_bytes = p->panel_bytes * (size_t)(spec->total_n / spec->shape.n) + packed_panel_bytes(&p->kinds[1]);
+    k->packed_key = weight_key(spec);
+    if (spec->shape.n % strip && panel_count(spec) > 1) {
+        k->packed_key = hash_word(k->packed_key, (uint64_t)spec->shape.n);
+        return;
+    }
+    onednn_product whole = product_of(spec, spec->total_n);
+    dnnl_memory_desc_t plain = NULL, packed = NULL;
+    if (onednn_product_layout(&plain, &whole, ONEDNN_WEIGHTS) == dnnl_success &&
+        onednn_packed_layout(&packed, &whole, strip) == dnnl_success &&
+        dnnl_memory_desc_get_size(packed) == k->packed_bytes)
+        k->packed_layout = onednn_describe_packing(plain, packed);
+    dnnl_memory_desc_destroy(plain);
+    dnnl_memory_desc_destroy(packed);
 }
 
 static bool has_no_fast_code(dnnl_status_t status) {
     return status == dnnl_unimplemented || status == dnnl_invalid_arguments;
+}
+
+static void release(product_kernel *k) {
+    destroy_primitives(k->state);
+    memory_free(k->state);
 }
 
 static bool prepare(product_kernel *k, failure *f) {
@@ -183,12 +225,9 @@ static bool prepare(product_kernel *k, failure *f) {
     p->panel_bytes = packed_panel_bytes(&p->kinds[0]);
     if (packs_each_call(k)) k->scratch_bytes += p->panel_bytes;
     if (k->offer.packs_b) describe_packed_copy(k);
-    return true;
-}
-
-static void release(product_kernel *k) {
-    destroy_primitives(k->state);
-    memory_free(k->state);
+    if (!k->spec.widens || check_byte_product(k, p->heights, p->height_count, f)) return true;
+    release(k);
+    return false;
 }
 
 /* ---- Running ---- */
@@ -217,9 +256,9 @@ static void *create_worker(const product_kernel *k, failure *f) {
     if (!w) return fail_memory(f), NULL;
     dnnl_status_t status = dnnl_stream_create(&w->stream, onednn_cpu(), dnnl_stream_in_order);
     for (int kind = 0; kind < p->kind_count && status == dnnl_success; kind++) {
-        status = onednn_host_arguments(&w->kinds[kind].pack, &p->kinds[kind].pack);
+        status = onednn_cpu_arguments(&w->kinds[kind].pack, &p->kinds[kind].pack);
         for (int i = 0; i < p->height_count && status == dnnl_success; i++)
-            status = onednn_host_arguments(&w->kinds[kind].products[i], &p->kinds[kind].products[i]);
+            status = onednn_cpu_arguments(&w->kinds[kind].products[i], &p->kinds[kind].products[i]);
     }
     if (onednn_check(status, "prepare a product", f)) return w;
     destroy_worker(w);
@@ -229,7 +268,7 @@ static void *create_worker(const product_kernel *k, failure *f) {
 static bool run_primitive(const worker *w, const onednn_primitive *p, const onednn_arguments *arguments, const void *a,
                           const void *b, void *c, void *scratch) {
     int threads = threads_limit_to_caller();
-    dnnl_status_t status = onednn_host_run(p, w->stream, arguments, (const void *[ONEDNN_ROLES]){a, b, c, scratch});
+    dnnl_status_t status = onednn_cpu_run(p, w->stream, arguments, (const void *[ONEDNN_ROLES]){a, b, c, scratch});
     threads_restore(threads);
     return status == dnnl_success;
 }
@@ -240,8 +279,8 @@ static bool pack(const product_kernel *k, void *opaque, const void *b, void *pac
     int64_t first = panel * k->spec.shape.n;
     int kind = first + k->spec.shape.n > k->spec.total_n;
     return run_primitive(w, &p->kinds[kind].pack, &w->kinds[kind].pack,
-                         (const char *)b + first * k->spec.shape.b_column * dtype_bytes(k->spec.dtype), NULL,
-                         (char *)packed + (size_t)panel * p->panel_bytes, scratch);
+                         (const char *)b + first * k->spec.shape.b_column * dtype_bytes(stored_dtype(&k->spec, 1)),
+                         NULL, (char *)packed + (size_t)panel * p->panel_bytes, scratch);
 }
 
 /* The height to run when `left` of `m` rows remain, or -1. One that is too tall starts early and computes some
@@ -275,7 +314,7 @@ static bool run(const product_kernel *k, void *opaque, const product_operands *o
         if (i < 0) return false;
         int64_t row = smaller(done, s->m - p->heights[i]);
         if (!run_primitive(w, &p->kinds[kind].products[i], &w->kinds[kind].products[i],
-                           (const char *)o->a + row * s->a_row * dtype_bytes(k->spec.dtype), b,
+                           (const char *)o->a + row * s->a_row * dtype_bytes(stored_dtype(&k->spec, 0)), b,
                            (float *)o->c + row * s->c_row, scratch))
             return false;
         done = row + p->heights[i];
@@ -287,6 +326,7 @@ const product_implementation onednn_implementation = {
     .name = "oneDNN",
     .colour = ONEDNN_COLOUR,
     .offer = offer,
+    .widens = true,
     .prepare = prepare,
     .release = release,
     .create_worker = create_worker,

@@ -1,5 +1,5 @@
-/* Whole float32 convolutions by oneDNN, on all threads. Its fast ones want layouts of their own, so the tensors are
- * reordered through scratch, a few images at a time so that the copies stay in cache. */
+/* Whole float32 and bfloat16 convolutions by oneDNN, on all threads. Its fast ones want layouts of their own, so the
+ * tensors are reordered through scratch, a few images at a time so that the copies stay in cache. */
 #include "kernels/library/onednn.h"
 #include "kernels/library/threads.h"
 #include "kernels/products/product.h"
@@ -30,7 +30,8 @@ static bool is_in_range(const convolution_spec *s) {
 
 /* A window of one element is a matrix product, which needs no other layout. When each result is a short sum the
  * reorders take most of the time, and those to and from blocks are the fastest. */
-static onednn_form preferred_form(const convolution_spec *s) {
+static onednn_form preferred_form(const convolution_spec *s, lz_dtype dtype) {
+    if (dtype == LZ_BFLOAT16) return ONEDNN_CHOSEN; /* AMX takes no other */
     int64_t window = s->window[0] * s->window[1];
     bool fills_blocks =
         s->groups * s->outputs >= BLOCK_CHANNELS && !s->source_is_interleaved && !s->result_is_interleaved;
@@ -50,21 +51,22 @@ static int64_t chunk_images(const convolution_spec *s, int threads) {
 }
 
 /* Whether oneDNN has more than its reference code. */
-static bool is_fast(const convolution_spec *spec) {
-    return onednn_create_convolution(NULL, onednn_cpu(), spec, ONEDNN_PLAIN) == dnnl_success ||
-           onednn_create_convolution(NULL, onednn_cpu(), spec, ONEDNN_CHOSEN) == dnnl_success;
+static bool is_fast(const convolution_spec *spec, lz_dtype dtype) {
+    return onednn_create_convolution(NULL, onednn_cpu(), spec, dtype, ONEDNN_CHOSEN) == dnnl_success ||
+           onednn_create_convolution(NULL, onednn_cpu(), spec, dtype, ONEDNN_PLAIN) == dnnl_success;
 }
 
 static product_offer offer(const product_spec *spec, const target *t) {
     const convolution_spec *c = &spec->convolution;
-    if (!spec->is_convolution || spec->dtype != LZ_FLOAT32 || !is_in_range(c) || !is_fast(c)) return DECLINED;
+    if (!spec->is_convolution || !onednn_multiplies(spec->dtype) || !is_in_range(c) || !is_fast(c, spec->dtype))
+        return DECLINED;
     return (product_offer){ONEDNN_CONVOLVES, t->tuning->onednn_call_cost + multiply_adds(spec)};
 }
 
-static dnnl_status_t create_reorder(convolution *c, const convolution_spec *spec, onednn_role role) {
+static dnnl_status_t create_reorder(convolution *c, const convolution_spec *spec, lz_dtype dtype, onednn_role role) {
     dnnl_memory_desc_t plain = NULL;
     const_dnnl_memory_desc_t chosen = c->primitive.layouts[role];
-    dnnl_status_t status = onednn_convolution_layout(&plain, spec, role);
+    dnnl_status_t status = onednn_convolution_layout(&plain, spec, dtype, role);
     if (status == dnnl_success) c->chunk_bytes[role] = dnnl_memory_desc_get_size(plain);
     if (status == dnnl_success && !dnnl_memory_desc_equal(plain, chosen)) {
         status = role == ONEDNN_RESULT ? onednn_create_reorder(&c->reorders[role], onednn_cpu(), chosen, plain)
@@ -82,15 +84,15 @@ static void destroy_primitives(convolution *c) {
     for (int role = 0; role < TENSORS; role++) onednn_destroy(&c->reorders[role]);
 }
 
-static dnnl_status_t create_primitives(convolution *c, const convolution_spec *spec, onednn_form form) {
+static dnnl_status_t create_primitives(convolution *c, const convolution_spec *spec, lz_dtype dtype, onednn_form form) {
     *c = (convolution){omp_get_max_threads()};
     convolution_spec chunk = *spec;
     if (!spec->source_is_interleaved || !spec->result_is_interleaved) chunk.batch = chunk_images(spec, c->threads);
     c->chunk_count = spec->batch / chunk.batch;
-    dnnl_status_t status = onednn_create_convolution(&c->primitive, onednn_cpu(), &chunk, form);
+    dnnl_status_t status = onednn_create_convolution(&c->primitive, onednn_cpu(), &chunk, dtype, form);
     int64_t scratchpad = (int64_t)onednn_bytes(&c->primitive, ONEDNN_SCRATCH);
     for (int role = 0; role < TENSORS && status == dnnl_success; role++) {
-        status = create_reorder(c, &chunk, role);
+        status = create_reorder(c, &chunk, dtype, role);
         scratchpad = larger(scratchpad, (int64_t)onednn_bytes(&c->reorders[role], ONEDNN_SCRATCH));
     }
     c->scratch_bytes = c->scratchpad_offset + (size_t)scratchpad;
@@ -98,21 +100,43 @@ static dnnl_status_t create_primitives(convolution *c, const convolution_spec *s
     return status;
 }
 
+/* On a CPU without bfloat16, such weights are widened as they are packed, and so only once. oneDNN has no fast code for
+ * that there. */
+static bool widens_weights(const product_spec *spec) {
+    return spec->weights_are_bfloat16 && spec->dtype == LZ_FLOAT32;
+}
+
+static dnnl_status_t describe_packed_copy(product_kernel *k) {
+    const convolution *c = k->state;
+    bool widens = widens_weights(&k->spec);
+    if (!widens && !c->reorders[ONEDNN_WEIGHTS].handle) return dnnl_success;
+    const_dnnl_memory_desc_t packed = c->primitive.layouts[ONEDNN_WEIGHTS];
+    dnnl_memory_desc_t plain = NULL;
+    dnnl_status_t status =
+        onednn_convolution_layout(&plain, &k->spec.convolution, widens ? LZ_BFLOAT16 : k->spec.dtype, ONEDNN_WEIGHTS);
+    if (status != dnnl_success) return status;
+    k->packed_bytes = dnnl_memory_desc_get_size(packed);
+    k->packed_key = hash_word(onednn_layout_hash(packed), widens);
+    k->packed_layout = onednn_describe_packing(plain, packed);
+    dnnl_memory_desc_destroy(plain);
+    return widens && !k->packed_layout.plain_bytes ? dnnl_unimplemented : dnnl_success;
+}
+
 static bool prepare(product_kernel *k, failure *f) {
     const convolution_spec *spec = &k->spec.convolution;
     convolution *c = k->state = memory_allocate(sizeof *c);
     if (!c) return fail_memory(f);
-    const onednn_form forms[] = {preferred_form(spec), ONEDNN_CHOSEN, ONEDNN_PLAIN};
+    const onednn_form forms[] = {preferred_form(spec, k->spec.dtype), ONEDNN_CHOSEN, ONEDNN_PLAIN};
     dnnl_status_t status = dnnl_unimplemented;
     for (int i = 0; i < COUNT_OF(forms) && status == dnnl_unimplemented; i++)
-        status = create_primitives(c, spec, forms[i]);
+        status = create_primitives(c, spec, k->spec.dtype, forms[i]);
+    if (status == dnnl_success) status = describe_packed_copy(k);
     if (!onednn_check(status, "prepare a convolution", f)) {
+        destroy_primitives(c);
         memory_free(c);
         return false;
     }
     k->scratch_bytes = c->scratch_bytes;
-    k->packed_bytes = onednn_bytes(&c->reorders[ONEDNN_WEIGHTS], ONEDNN_RESULT);
-    k->packed_key = onednn_layout_hash(c->primitive.layouts[ONEDNN_WEIGHTS]);
     return true;
 }
 
@@ -125,10 +149,10 @@ static dnnl_status_t run_once(const onednn_primitive *p, dnnl_stream_t stream, c
                               const void *result, void *scratchpad) {
     if (!p->handle) return dnnl_success;
     onednn_arguments arguments;
-    dnnl_status_t status = onednn_host_arguments(&arguments, p);
+    dnnl_status_t status = onednn_cpu_arguments(&arguments, p);
     if (status == dnnl_success)
         status =
-            onednn_host_run(p, stream, &arguments, (const void *[ONEDNN_ROLES]){source, weights, result, scratchpad});
+            onednn_cpu_run(p, stream, &arguments, (const void *[ONEDNN_ROLES]){source, weights, result, scratchpad});
     onednn_arguments_destroy(&arguments);
     return status;
 }
@@ -170,6 +194,10 @@ static void own_stream_end(const own_stream *s) {
 static bool pack(const product_kernel *k, void *worker, const void *weights, void *packed, int64_t panel,
                  void *scratch) {
     (void)worker, (void)panel;
+    if (widens_weights(&k->spec)) {
+        packed_layout_pack(&k->packed_layout, memset(packed, 0, k->packed_bytes), weights);
+        return true;
+    }
     const convolution *c = k->state;
     own_stream s;
     dnnl_status_t status = own_stream_begin(&s, c);

@@ -9,12 +9,14 @@
 #ifndef KERNELS_PRODUCTS_PRODUCT_H
 #define KERNELS_PRODUCTS_PRODUCT_H
 
+#include "kernels/library/packed_layout.h"
 #include "kernels/library/shapes.h"
 #include "kernels/target.h"
 #include "support/dtype.h"
 #include "support/memory.h"
 #include "support/numbers.h"
 #include "support/packed_format.h"
+#include "support/precision.h"
 #include "support/reasons.h"
 
 /* ---- Offers ---- */
@@ -30,9 +32,12 @@ typedef struct product_spec {
     bool columns_vary, depth_varies, strides_vary;
     bool b_is_shared;   /* all blocks read one B, which is ready before they start, so it can be packed */
     bool b_is_constant; /* B is an input that may well be the same on the next run, so a packed copy can be kept */
+    bool b_is_packed;   /* one is kept, with the weight_key of this spec, and B itself may be gone */
+    matmul_precision precision;
 
     bool is_convolution; /* then B is the weights, and of `shape` only m, n and k mean anything */
     convolution_spec convolution;
+    bool weights_are_bfloat16; /* of a convolution, even if its `dtype`, which is the source's, is float32 */
 
     /* If it widens, A and B lie in memory as these dtypes, and `dtype` is what they are multiplied as: float32 from
      * float16, bfloat16 or bytes, or int32 from bytes. */
@@ -59,6 +64,13 @@ static inline double multiply_adds(const product_spec *spec) {
     return (double)spec->shape.m * (double)spec->shape.n * (double)spec->shape.k;
 }
 
+/* Names the packed copy of all of B that serves any number of rows. */
+static inline uint64_t weight_key(const product_spec *spec) {
+    const int64_t facts[] = {stored_dtype(spec, 1), spec->shape.k, spec->total_n, spec->shape.b_row,
+                             spec->shape.b_column};
+    return hash_bytes(0, facts, sizeof facts);
+}
+
 /* What it costs, beyond the arithmetic, to read B as it lies rather than from a packed copy. */
 static inline double unpacked_cost(const product_spec *spec, const target *t) {
     return t->tuning->unpacked_factor_cost * (double)spec->shape.n * (double)spec->shape.k;
@@ -67,9 +79,10 @@ static inline double unpacked_cost(const product_spec *spec, const target *t) {
 typedef struct product_offer {
     /* Why this way suits the product, for explanations: "it is large, so it goes to oneDNN". NULL declines. */
     const char *explanation;
-    double cost;        /* of one call, in multiply-adds at the best speed */
-    bool packs_b;       /* it reads a packed copy, which needs `b_is_shared` */
-    bool blocks_itself; /* it blocks for the caches by itself, so it wants large blocks */
+    double cost;           /* of one call, in multiply-adds at the best speed */
+    bool packs_b;          /* it reads a packed copy, which needs `b_is_shared` */
+    bool blocks_itself;    /* it blocks for the caches by itself, so it wants large blocks */
+    int64_t panel_granule; /* if it packs B: panels that are multiples of this share one packed copy */
     const struct product_implementation *implementation; /* filled in by choose_product */
 } product_offer;
 
@@ -87,9 +100,10 @@ typedef struct product_kernel {
     const tuning *tuning;
     /* The rest start as zeros, and are for `prepare` to set. */
     void *state;
-    size_t scratch_bytes; /* what each call needs */
-    size_t packed_bytes;  /* of B's packed copy, or 0 if B is read as it lies */
-    uint64_t packed_key;  /* kernels with equal keys can share a packed copy of one B */
+    size_t scratch_bytes;        /* what each call needs */
+    size_t packed_bytes;         /* of B's packed copy, or 0 if B is read as it lies */
+    uint64_t packed_key;         /* kernels with equal keys can share a packed copy of one B */
+    packed_layout packed_layout; /* if it is known, the copy can take B's place */
 } product_kernel;
 
 /* One call. A convolution's is the whole of it, and may use every thread. Any other is one block, and must keep to the
@@ -152,6 +166,12 @@ void product_kernel_release(product_kernel *k);
 
 /* Whether one kernel serves both. */
 bool products_are_alike(const product_spec *a, const product_spec *b);
+
+/* ---- exactness.c ---- */
+
+/* For the end of `prepare`: runs a product of bytes with these ascending numbers of rows, at the extremes of their
+ * range. A wrong sum is LZ_ERROR_UNSUPPORTED. */
+bool check_byte_product(const product_kernel *k, const int64_t *heights, int height_count, failure *f);
 
 static inline int64_t panel_count(const product_spec *spec) {
     return spec->is_convolution ? 1 : divide_up(spec->total_n, spec->shape.n);

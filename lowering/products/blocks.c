@@ -81,7 +81,8 @@ void demand_for_product(const lowering *l, const blocking *whole, const stage *s
     } else if (loop == last_axis(s->product->axes.columns)) {
         int64_t columns = panel_columns(l, whole, s);
         if (demand->is_panel) columns = smaller(columns, demand->least);
-        *demand = (axis_demand){columns, l->tuning->panel_granule, .is_panel = true};
+        int64_t strip = larger(demand->strip, weight_strip(l, s->operands[1]));
+        *demand = (axis_demand){columns, l->tuning->panel_granule, .is_panel = true, strip};
     }
 }
 
@@ -157,10 +158,6 @@ static extent first_column(const lowering *l, const stage *s) {
     return extent_of(0);
 }
 
-static bool is_unwritten_input(const expr *e) {
-    return is_input(allocation_of(e)) && !allocation_of(e)->is_written;
-}
-
 static bool is_written_in(const cluster *c, const allocation *a) {
     for (int k = 0; k < c->stages.count; k++)
         if (c->stages.items[k]->store && allocation_of(c->stages.items[k]->store) == a) return true;
@@ -201,6 +198,7 @@ static void describe_block(lowering *l, const stage *s, call_loops loops, call *
     spec->b_is_constant = is_unwritten_input(b);
     spec->b_is_shared = !varies_beyond_rows(spec) && is_constant(b_start) && !repeats_move_b(c) &&
                         (spec->b_is_constant || !is_written_in(l->step->cluster, allocation_of(b)));
+    spec->b_is_packed = s->product->offer.packs_b && spec->b_is_shared && spec->b_is_constant;
     if (spec->b_is_shared) c->whole_b = address_in(l, allocation_of(b), b_start);
 }
 

@@ -146,7 +146,7 @@ static node *as_one_call(product_rewrite *r, const factors *f, product_offer off
     }
     axis_set all = first_axes(rank), rows = first_axes(o.rows_end) & ~first_axes(o.leading_end);
     axis_set columns = first_axes(o.columns_end) & ~first_axes(o.batch_end) & ~rows;
-    node *result = ir_contract(b, x, all & ~columns, y, all & ~rows, first_axes(o.columns_end));
+    node *result = ir_contract_at(b, r->precision, x, all & ~columns, y, all & ~rows, first_axes(o.columns_end));
     if (result->op == OP_CONTRACT)
         LIST_PUSH(&l->short_arena, r->records, (product_record){result, offer, {.widens = f->widens}});
     return in_original_order(b, result, c, &o);
@@ -216,6 +216,7 @@ static node *by_parts_of_the_depth(product_rewrite *r, const factors *f, product
 }
 
 node *as_calls(product_rewrite *r, factors f, product_offer offer) {
+    if (offer.packs_b) return as_one_call(r, &f, offer); /* the copy is whole already */
     axis_set later = axes_summed_afterwards(r->l, &f);
     if (later) return summed_afterwards(r, f, offer, later);
     return is_shared_by_depth(r->l, &f) ? by_parts_of_the_depth(r, &f, offer) : as_one_call(r, &f, offer);

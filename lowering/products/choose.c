@@ -45,7 +45,7 @@ static product_offer cheaper(product_offer loops, product_offer called) {
 /* The cheapest of all offers. A call may be given wide copies of the factors, so it is asked about those. */
 static product_offer best_offer(const lowering *l, const product_spec *spec) {
     product_spec wide = *spec;
-    if (!spec->is_convolution) wide.dtype = widened(spec->dtype);
+    wide.dtype = widened(spec->dtype);
     return cheaper(choose_product(spec, l->target, AS_LOOPS), choose_product(&wide, l->target, AS_CALL));
 }
 
@@ -57,9 +57,11 @@ static node *record(product_rewrite *r, node *result, product_record p) {
 
 /* A call that multiplies 16-bit floats as they are is the fastest. Failing that, one that widens narrow factors for
  * itself saves storing wide ones. */
-static product_offer offer_to_widen(const lowering *l, const factors *given, const factors *narrow) {
+static product_offer offer_to_widen(product_rewrite *r, const factors *given, const factors *narrow) {
+    const lowering *l = r->l;
     if (!narrow->widens || (is_half(given->y->dtype) && target_multiplies(l->target, given->y->dtype))) return DECLINED;
     product_spec spec = describe_product(l, narrow);
+    spec.b_is_packed = spec.dtype == LZ_INT32 && finds_weight_packed(r, narrow, &spec);
     return choose_product(&spec, l->target, AS_CALL);
 }
 
@@ -68,10 +70,12 @@ node *rewrite_matrix_product(product_rewrite *r, factors f, const node *n) {
     if (n) f = with_columns_second(f, n, r->sole_consumers[n->id]);
     node *unmerged = along_unmerged_axes(r, &f);
     if (unmerged) return unmerged;
+    f = at_permitted_precision(r, f);
 
     product_record p = {.spec = describe_product(l, &f)};
     factors narrow = narrowed_factors(r->builder, &f);
-    product_offer widening = offer_to_widen(l, &f, &narrow);
+    product_offer widening = offer_to_widen(r, &f, &narrow);
+    p.spec.b_is_packed = !widening.explanation && finds_weight_packed(r, &f, &p.spec);
     p.offer =
         widening.explanation ? cheaper(choose_product(&p.spec, l->target, AS_LOOPS), widening) : best_offer(l, &p.spec);
     if (p.offer.implementation->inlines) return record(r, as_loops(r, f, &p.spec), p);
@@ -93,14 +97,18 @@ static node *rewrite_quantized_product(product_rewrite *r, node *x, packed_weigh
 static node *rewrite(builder *b, const node *n, node *const *operands, void *user) {
     product_rewrite *r = user;
     r->builder = b;
+    r->precision = n->op == OP_CONTRACT ? precision_of(n) : PRECISION_HIGHEST;
     if (n->op == OP_QUANTIZED_PRODUCT) return rewrite_quantized_product(r, operands[0], weight_of(n, operands));
-    if (n->op != OP_CONTRACT) return ir_remake(b, n, operands);
+    if (n->op != OP_CONTRACT) {
+        node *same = ir_remake(b, n, operands);
+        if (n->op == OP_INPUT) LIST_PUSH(&r->l->short_arena, r->inputs, same);
+        return same;
+    }
     factors f = {.x = operands[0], .y = operands[1]};
     node_contraction(n, &f.c);
     product_record p = {0};
-    if (match_convolution(r->l, &f, &p) && (p.offer = best_offer(r->l, &p.spec)).explanation)
-        return record(r, p.offer.implementation->inlines ? as_sum_of_products(r, &f) : ir_remake(b, n, operands), p);
-    return rewrite_matrix_product(r, f, n);
+    node *convolution = as_convolution_if_any(r, &f, &p);
+    return convolution ? record(r, convolution, p) : rewrite_matrix_product(r, f, n);
 }
 
 /* ---- Completing the records ---- */
@@ -137,6 +145,7 @@ static void describe_call(const lowering *l, product_record *p, const node *cons
     if (p->spec.widens) f = factors_beneath_casts(p->node);
     p->axes = classify_axes(&f.c);
     p->spec = describe_product(l, &f);
+    p->spec.precision = p->spec.widens ? PRECISION_HIGHEST : precision_of(p->node);
     for (int k = 0; k < 2; k++) p->factors[k] = (product_factor){k ? f.y : f.x, !factor_is_addressable(l, &f, k)};
     find_epilogue(l, p, consumer);
 }
@@ -153,6 +162,9 @@ void choose_products(lowering *l) {
     plan *out = l->plan;
     product_rewrite r = {l, .sole_consumers = find_sole_consumers(&l->short_arena, &l->graph)};
     l->graph = simplify(&l->graph, rewrite, &r, &l->short_arena, &out->arena);
+
+    out->weights = r.weights.items;
+    out->weight_count = r.weights.count;
 
     const node **consumers = find_sole_consumers(&l->short_arena, &l->graph);
     l->product_of = ARENA_NEW(&l->arena, product_record *, l->graph.node_count);

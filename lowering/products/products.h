@@ -38,6 +38,12 @@ int64_t most_rows_a_panel(const lowering *l, const blocking *whole, const stage 
 /* Completes the record with the blocks, and makes the call. */
 call product_call(lowering *l, const stage *s);
 
+/* ---- weights.c ---- */
+
+/* If the access is to a large input that its product will pack, the columns of which a panel should be a multiple, so
+ * that one packed copy serves all plans. Otherwise 0. */
+int64_t weight_strip(const lowering *l, const expr *access);
+
 /* ---- convolution_nest.c ---- */
 
 /* The convolution as a nest, whose pointers are the source, the weights and the result. */

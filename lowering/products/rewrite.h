@@ -31,6 +31,9 @@ typedef struct product_rewrite {
     builder *builder;
     const node **sole_consumers; /* in the graph that is being rewritten */
     LIST(product_record) records;
+    LIST(const node *) inputs;
+    LIST(weight_state) weights;
+    matmul_precision precision; /* of the contraction in hand */
 } product_rewrite;
 
 /* ---- axes.c ---- */
@@ -97,7 +100,22 @@ node *rewrite_matrix_product(product_rewrite *r, factors f, const node *n);
 
 /* ---- windows.c ---- */
 
-/* Whether the contraction slides a window over one of its factors. If so, it fills in the record's spec and factors. */
-bool match_convolution(const lowering *l, const factors *f, product_record *record);
+/* If the contraction slides a window over one of its factors, and something runs it as a convolution, this fills in the
+ * record and returns the result. Otherwise it returns NULL. */
+node *as_convolution_if_any(product_rewrite *r, const factors *given, product_record *p);
+
+/* ---- precision.c ---- */
+
+/* The factors in bfloat16, if the product permits that and gains by it. */
+factors at_permitted_precision(const product_rewrite *r, factors f);
+
+/* ---- weights.c ---- */
+
+static inline bool is_unwritten_input(const expr *e) {
+    return is_input(allocation_of(e)) && !allocation_of(e)->is_written;
+}
+
+/* Whether a packed copy of the second factor is kept. The answer becomes one of the plan's weights. */
+bool finds_weight_packed(product_rewrite *r, const factors *f, const product_spec *spec);
 
 #endif

@@ -113,7 +113,53 @@ static bool match_windows(const lowering *l, const factors *f, product_record *r
     return true;
 }
 
-bool match_convolution(const lowering *l, const factors *f, product_record *record) {
-    factors other_way = swapped_factors(f);
-    return match_windows(l, f, record) || match_windows(l, &other_way, record);
+/* ---- 16-bit factors ---- */
+
+/* The windows over a float32 copy of the source, which is still inside its border. */
+static node *widened_windows(builder *b, const node *windows, product_factor *source) {
+    const node *padded = windows->operands[0];
+    bool has_border = padded != source->node;
+    node *wide = ir_cast(b, (node *)source->node, LZ_FLOAT32);
+    source->node = wide;
+    axis_map map;
+    if (has_border) {
+        node_map(padded, &map);
+        wide = ir_update(b, ir_constant(b, LZ_FLOAT32, padded->rank, shape_of(padded), (number){0}), &map, wide);
+    }
+    node_map(windows, &map);
+    return ir_view(b, wide, &map);
+}
+
+static bool is_taken(const lowering *l, product_record *p, lz_dtype dtype, bool weights_are_bfloat16) {
+    p->spec.dtype = dtype;
+    p->spec.weights_are_bfloat16 = weights_are_bfloat16;
+    p->offer = choose_product(&p->spec, l->target, AS_CALL);
+    return p->offer.explanation;
+}
+
+/* A call takes the factors as they are, or else with the source widened, or else with both. */
+static node *as_convolution_call(product_rewrite *r, factors f, product_record *p) {
+    builder *b = r->builder;
+    lz_dtype dtype = f.x->dtype;
+    if (!is_taken(r->l, p, dtype, dtype == LZ_BFLOAT16)) {
+        if (!is_half(dtype)) return NULL;
+        bool keeps_weights = dtype == LZ_BFLOAT16 && is_taken(r->l, p, LZ_FLOAT32, true);
+        if (!keeps_weights && !is_taken(r->l, p, LZ_FLOAT32, false)) return NULL;
+        f.x = widened_windows(b, f.x, &p->factors[0]);
+        f.y = ir_cast(b, f.y, LZ_FLOAT32);
+        if (!keeps_weights) p->factors[1].node = f.y;
+    }
+    return ir_contract(b, f.x, f.c.a, f.y, f.c.b, f.c.result);
+}
+
+/* Loops take only the convolutions that they run better than any call. */
+node *as_convolution_if_any(product_rewrite *r, const factors *given, product_record *p) {
+    factors f = *given;
+    if (!match_windows(r->l, &f, p)) {
+        f = swapped_factors(given);
+        if (!match_windows(r->l, &f, p)) return NULL;
+    }
+    p->spec.dtype = widened(f.x->dtype);
+    p->offer = choose_product(&p->spec, r->l->target, AS_LOOPS);
+    return p->offer.explanation ? as_sum_of_products(r, given) : as_convolution_call(r, f, p);
 }

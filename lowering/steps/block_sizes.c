@@ -214,7 +214,9 @@ static int64_t block_for_count(const lowering *l, const blocked_axis *axis, cons
                                int64_t granule) {
     int64_t size = typical(l, axis->size);
     bool wants_equal_blocks = demand->is_panel && l->step->cluster->work < l->tuning->brief_product_work;
-    int64_t block = wants_equal_blocks && size % count == 0 ? size / count : round_up(divide_up(size, count), granule);
+    int64_t block = wants_equal_blocks && size % (count * larger(demand->strip, 1)) == 0
+                        ? size / count
+                        : round_up(divide_up(size, count), granule);
     return is_constant(axis->size) ? block : power_of_two_within(block);
 }
 
@@ -226,7 +228,7 @@ static void balance_axis(const lowering *l, blocking *b, int a, const axis_deman
     int64_t grown = b->axes[a].block, grown_count = divide_up(typical(l, b->axes[a].size), grown);
     int64_t most = round_up(grown_count, threads);
     if (most > 2 * grown_count) return;
-    int64_t finest = smaller(demand->granule, t->least_balanced_granule);
+    int64_t finest = smaller(demand->granule, larger(t->least_balanced_granule, demand->strip));
     for (int64_t granule = demand->granule; granule >= finest && !is_balanced(l, b); granule /= 2)
         for (int64_t count = most; count >= larger(most - threads, threads); count -= threads) {
             blocking candidate = *b;
@@ -281,7 +283,8 @@ static void search_finer(const lowering *l, blocking b, int a, const demands *d,
     do {
         search_finer(l, b, a - 1, d, best);
         b.axes[a].block = next_finer_block(l, &b.axes[a], d->of[a].granule);
-    } while (b.axes[a].block && block_count(l, &b) <= plenty_of_blocks(l));
+    } while (b.axes[a].block && b.axes[a].block % larger(d->of[a].strip, 1) == 0 &&
+             block_count(l, &b) <= plenty_of_blocks(l));
 }
 
 static void balance(const lowering *l, blocking *b, const demands *d) {

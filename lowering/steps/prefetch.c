@@ -1,6 +1,6 @@
 /* The nests of a block run one after another, so some only wait for memory while another only computes. The
  * costliest nest therefore also prefetches what the others will stream through next. */
-#include "lowering/steps/steps.h"
+#include "lowering/products/products.h"
 
 bool streams(const lowering *l, const expr *access) {
     double bytes = volume_along(l, access->stage, moving_loops(access)) * dtype_bytes(access->node->dtype);
@@ -72,7 +72,9 @@ static bool is_first_of_its_allocation(const cluster *c, const expr *access) {
 
 static void consider(const lowering *l, group *prefetcher, const expr *access) {
     const blocking *b = l->step->blocks;
-    if (!streams(l, access) || !is_dense(l, access) || !is_first_of_its_allocation(l->step->cluster, access)) return;
+    if (weight_strip(l, access) || !streams(l, access) || !is_dense(l, access) ||
+        !is_first_of_its_allocation(l->step->cluster, access))
+        return;
     extent volume = block_volume(l, b, access->stage, moving_loops(access)), start = addresses_of(b, access)->offset;
     double rate = rate_in(b, prefetcher->stages[0], access);
     int64_t bytes = typical_in_block(l, b, volume) * dtype_bytes(access->node->dtype);

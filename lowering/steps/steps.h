@@ -37,6 +37,7 @@ typedef struct blocking {
 typedef struct axis_demand {
     int64_t least, granule;
     bool is_panel; /* it cuts a product's columns, and its block is `least` whatever the others are */
+    int64_t strip; /* if not 0, a packed weight needs its block to be a multiple of this */
 } axis_demand;
 
 /* ---- Groups ---- */

@@ -215,6 +215,7 @@ const char *lz_counter_name(int index) {
 }
 
 int64_t lz_counter(lz_context *ctx, const char *name) {
+    if (ctx) buffer_pool_count_packed(&ctx->devices[HOST]->pool);
     for (int i = 0; ctx && name && i < COUNT_OF(counter_table); i++)
         if (!strcmp(name, counter_table[i].name)) return *(int64_t *)((char *)&ctx->counts + counter_table[i].offset);
     return -1;

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "ops/core/access.h"
+#include "runtime/packed_copies.h"
 #include "support/float_state.h"
 
 static lz_tensor number_tensor(lz_context *ctx, lz_dtype dtype, number value) {
@@ -55,7 +56,11 @@ static bool upload(lz_context *ctx, const node *to, const void *from) {
 
 static bool download(lz_context *ctx, const storage *from, size_t offset, void *to, size_t bytes) {
     device *d = ctx->devices[from->memory->device]->executor.device;
-    return !bytes || d->ops->download(d, buffer_of(from)->memory.data, offset, to, bytes, &ctx->failure);
+    device_memory *m = &buffer_of(from)->memory;
+    original_hold(m);
+    bool is_done = !bytes || d->ops->download(d, m->data, offset, to, bytes, &ctx->failure);
+    original_release(m);
+    return is_done;
 }
 
 /* A new input on `device_id`, which `fill` writes through host memory. */

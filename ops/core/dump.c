@@ -41,7 +41,7 @@ static int device_of_outputs(lz_context *ctx) {
 
 static void print_lowered(lz_context *ctx, const graph *g, int device_id, lz_stage stage) {
     const executor *e = &ctx->devices[device_id]->executor;
-    plan *p = ctx->failure.status ? NULL : executor_lower(e, g, &ctx->failure);
+    plan *p = ctx->failure.status ? NULL : executor_lower(e, g, NULL, &ctx->failure);
     if (!p) return;
     switch (stage) {
     case LZ_STAGE_OPTIMIZED: graph_print(&ctx->text, &p->graph); break;

@@ -1,5 +1,8 @@
 /* For ops that move elements at the call, where a recorded graph would be new each time. */
+#include "ops/core/host_memory.h"
+
 #include "ops/core/context.h"
+#include "runtime/packed_copies.h"
 
 static bool has_constant_view(const tensor *t) {
     for (int i = 0; i < t->view.rank; i++)
@@ -14,6 +17,14 @@ const void *tensor_host_data(const tensor *t) {
         return NULL;
     if (shape_is_empty(t->view.rank, t->view.sizes)) return "";
     return (const char *)buffer_of(s)->memory.data + constant_of(t->view.offset) * dtype_bytes(t->dtype);
+}
+
+void tensor_hold_data(const tensor *t) {
+    original_hold(&buffer_of(t->storage)->memory);
+}
+
+void tensor_release_data(const tensor *t) {
+    original_release(&buffer_of(t->storage)->memory);
 }
 
 node *host_input(lz_context *ctx, lz_dtype dtype, int rank, const extent *shape, void **data) {

@@ -1,6 +1,8 @@
 /* Lending memory, sharing a tensor's own, and taking snapshots of either. */
 #include "ops/core/loans.h"
 
+#include "runtime/packed_copies.h"
+
 enum { ALL_FLAGS = LZ_LOAN_SHARED | LZ_LOAN_READ_ONLY | LZ_LOAN_COPY_ON_WRITE };
 
 static loan *loan_create(lz_context *ctx, storage *s, int flags) {
@@ -49,7 +51,7 @@ static bool swap_for_copy(lz_context *ctx, loan *l) {
     node *old = l->input, *moved = node_with_memory(ctx, HOST, old->dtype, old->rank, shape_of(old));
     if (!moved) return false;
     buffer *lent = traced_of(old)->buffer, *copy = traced_of(moved)->buffer;
-    if (copy->memory.bytes) memcpy(copy->memory.data, lent->memory.data, copy->memory.bytes);
+    if (copy->memory.bytes) memcpy(copy->memory.data, original_data(&lent->memory), copy->memory.bytes);
     traced_of(old)->buffer = copy;
     traced_of(moved)->buffer = lent;
     old->traits = 0;
@@ -249,6 +251,7 @@ static loan *start_sharing(lz_context *ctx, storage *s) {
         if (!b->memory.is_lent) loan_forget(ctx, b);
         return NULL;
     }
+    original_data(&b->memory);
     device_memory_changed(&b->memory);
     b->memory.is_lent = true;
     l->share_count++;

@@ -194,8 +194,8 @@ static run_result run_new_plan(lz_context *ctx, variant *v, device_state *d) {
         ctx->counts.plan_hits++;
         return result;
     }
-    cached_plan *p = plan_cache_add(&d->cache, &v->key, &v->body.graph, &d->executor, v->is_exact ? EXACT : ANY_SIZES,
-                                    &ctx->failure);
+    cached_plan *p = plan_cache_add(&d->cache, &v->key, &v->body.graph, ctx->run->memory, &d->executor,
+                                    v->is_exact ? EXACT : ANY_SIZES, &ctx->failure);
     const variant_plan *adopted = p ? adopt_plan(v, p, &ctx->failure) : NULL;
     run_result result = adopted ? try_plan(ctx, v, adopted, &d->executor) : RUN_FAILED;
     return result == RUN_UNFIT ? fail_unfit(&ctx->failure) : result;

@@ -123,7 +123,7 @@ static run_result run_cached(lz_context *ctx, device_state *d, reason why, index
         bool has_settled = sizes && sizes_have_settled(sizes);
         bool is_hit = p && !has_settled;
         generality most = has_settled ? ANY_STARTS : ANY_SIZES;
-        if (!is_hit && !(p = plan_cache_add(&d->cache, &s->key, &g, &d->executor, most, &ctx->failure)))
+        if (!is_hit && !(p = plan_cache_add(&d->cache, &s->key, &g, s->inputs, &d->executor, most, &ctx->failure)))
             return RUN_FAILED;
         run_arguments a = {
             s->inputs, s->memory, s->scalars, s->key.bindings, s->key.atom_count + p->pattern.class_count, ctx->jit};

@@ -35,13 +35,16 @@ typedef struct cpu_executable {
     product_kernel *products;
     ready_pack *packs;
     int call_count, nest_call_count, product_count, pack_count;
+    bool *needs_original;                 /* for each input, whether the plan does more than read packed copies of it */
+    const weight_state **assumed_weights; /* those that another plan would serve better, had they been packed or not */
+    int assumed_weight_count;
     size_t call_scratch_bytes;  /* for each thread */
     size_t whole_scratch_bytes; /* for a call that works on whole tensors */
     bool is_serial;             /* no step has more than one block */
     counters each_run;          /* what is known beforehand */
     _Atomic int runs;
     _Atomic int64_t interpreted_nanoseconds;
-    _Atomic bool has_awaited;
+    _Atomic bool has_run, has_awaited;
     _Atomic bool is_native;
     pthread_mutex_t lock; /* of `idle_workers` */
     worker_set *idle_workers;
@@ -55,7 +58,7 @@ typedef struct slab {
 } slab;
 
 typedef struct cpu_workspace {
-    slab tables, values;
+    slab tables, values, packs;
 } cpu_workspace;
 
 /* A region's address for thread t is base + t * thread_stride. */
@@ -82,7 +85,6 @@ typedef struct cpu_run {
     int64_t *first_blocks; /* for each component of the step under way */
     char **packed;         /* for each pack */
     char *whole_scratch, *pack_scratch;
-    size_t pack_scratch_bytes;
     worker_set *workers;
     _Atomic int outcome; /* a run_result */
     index_fault *fault;
@@ -99,6 +101,8 @@ static inline size_t claim(size_t *total, size_t bytes) {
     return offset;
 }
 
+void slab_free(slab *s, counters *counts);
+
 executable *cpu_prepare(device *d, const plan *p, counters *counts, failure *f);
 void cpu_executable_destroy(executable *e);
 
@@ -108,8 +112,19 @@ void workers_return(cpu_executable *e, worker_set *set);
 
 run_result cpu_run_plan(executable *e, workspace *w, const run_arguments *a, index_fault *fault, failure *f);
 
-/* Finds the packed copies that earlier runs kept. Returns the most that any one step packs for this run alone. */
-size_t find_packs(cpu_run *r, const run_arguments *a);
+/* Fills in `needs_original` and `assumed_weights`, once the calls are ready. */
+void survey_inputs(cpu_executable *e);
+bool weights_are_as_assumed(cpu_executable *e, const run_arguments *a);
+
+/* Between these, the inputs that the plan reads as they lie are there. */
+void hold_originals(const cpu_executable *e, const run_arguments *a);
+void release_originals(const cpu_executable *e, const run_arguments *a);
+
+/* Makes the copies that are to be kept, before the first step. Returns whether there were any. */
+bool keep_packs(cpu_run *r, const run_arguments *a);
+
+/* The most that any one step packs for this run alone. */
+size_t pack_scratch_bytes(const cpu_run *r, const run_arguments *a);
 
 /* Makes sure of a packed copy. `temporary_bytes` is how much of the scratch for those this step has used. */
 void pack_factor(cpu_run *r, const run_arguments *a, int index, size_t *temporary_bytes);

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "kernels/cpu/machine.h"
+#include "kernels/library/onednn.h"
 #include "runtime/cpu/cpu.h"
 
 enum { HUGE_PAGE = 2 << 20 };
@@ -17,7 +18,8 @@ static target describe(device *d) {
                     .l2_bytes = m->l2_bytes,
                     .has_float64 = true,
                     .tuning = &default_tuning,
-                    .products = cpu_products};
+                    .products = cpu_products,
+                    .has_bfloat16 = onednn_multiplies(LZ_BFLOAT16)};
 }
 
 static size_t largest_allocation(device *d) {
@@ -54,6 +56,12 @@ static bool download(device *d, void *data, size_t offset, void *to, size_t byte
     return true;
 }
 
+void slab_free(slab *s, counters *counts) {
+    counts->live_bytes -= (int64_t)s->bytes;
+    memory_free(s->data);
+    *s = (slab){0};
+}
+
 static workspace *workspace_create(device *d, failure *f) {
     (void)d;
     cpu_workspace *w = memory_zeroed(sizeof *w);
@@ -64,9 +72,9 @@ static workspace *workspace_create(device *d, failure *f) {
 static void workspace_destroy(workspace *opaque, counters *counts) {
     cpu_workspace *w = (cpu_workspace *)opaque;
     if (!w) return;
-    counts->live_bytes -= (int64_t)(w->tables.bytes + w->values.bytes);
-    memory_free(w->tables.data);
-    memory_free(w->values.data);
+    slab_free(&w->tables, counts);
+    slab_free(&w->values, counts);
+    slab_free(&w->packs, counts);
     memory_free(w);
 }
 

@@ -51,6 +51,7 @@ static bool ready_calls(cpu_executable *e, failure *f) {
             if (source->kind == CALL_PRODUCT && !ready_product(e, c, index, f)) return false;
         }
     }
+    survey_inputs(e);
     return true;
 }
 
@@ -61,7 +62,8 @@ executable *cpu_prepare(device *d, const plan *p, counters *counts, failure *f) 
     for (const step *s = p->steps; s < p->steps + p->step_count; s++)
         for (int k = 0; k < s->call_count; k++, calls++) products += s->calls[k].kind == CALL_PRODUCT;
     cpu_executable *e = memory_zeroed(sizeof *e + calls * sizeof(ready_call) + p->nest_count * sizeof(loop_kernel *) +
-                                      products * (sizeof(product_kernel) + sizeof(ready_pack)));
+                                      products * (sizeof(product_kernel) + sizeof(ready_pack)) +
+                                      p->weight_count * sizeof(weight_state *) + p->input_count * sizeof(bool));
     if (!e) {
         fail_memory(f);
         return NULL;
@@ -71,6 +73,8 @@ executable *cpu_prepare(device *d, const plan *p, counters *counts, failure *f) 
     e->kernels = (loop_kernel **)(e->calls + calls);
     e->products = (product_kernel *)(e->kernels + p->nest_count);
     e->packs = (ready_pack *)(e->products + products);
+    e->assumed_weights = (const weight_state **)(e->packs + products);
+    e->needs_original = (bool *)(e->assumed_weights + p->weight_count);
     e->is_serial = true;
     e->is_native = !p->nest_count;
     pthread_mutex_init(&e->lock, NULL);

@@ -13,8 +13,7 @@ static bool slab_reserve(slab *s, size_t bytes, counters *counts, failure *f) {
     s->idle_runs = is_mostly_idle ? s->idle_runs + 1 : 0;
     if (LIKELY(s->data && bytes <= s->bytes && s->idle_runs < t->idle_runs_before_shrinking)) return true;
     if (s->data && bytes > s->bytes) bytes += (size_t)(t->slab_headroom * (double)bytes);
-    memory_free(s->data);
-    counts->live_bytes -= (int64_t)s->bytes;
+    slab_free(s, counts);
     *s = (slab){cpu_allocate(NULL, bytes, f)};
     if (!s->data) return false;
     s->bytes = bytes;
@@ -79,12 +78,9 @@ static bool place_regions(cpu_run *r, cpu_workspace *w, const run_arguments *a) 
     each = each >> 50 ? SIZE_MAX >> 14 : (size_t)round_up((int64_t)each, r->threads > 1 ? PAGE : 1);
     size_t scratch = claim(&shared, each * r->threads);
     size_t whole = claim(&shared, r->executable->whole_scratch_bytes);
-    r->pack_scratch_bytes = find_packs(r, a);
-    size_t packs = claim(&shared, r->pack_scratch_bytes);
     if (!slab_reserve(&w->values, shared, a->counts, r->failure)) return false;
     char *base = w->values.data;
     r->whole_scratch = base + whole;
-    r->pack_scratch = base + packs;
     r->call_scratch = (placed_region){base + scratch, each};
     for (int i = 0; i < p->region_count; i++) {
         const region *source = &p->regions[i];
@@ -98,6 +94,17 @@ static bool place_regions(cpu_run *r, cpu_workspace *w, const run_arguments *a) 
         }
     }
     return true;
+}
+
+/* The scratch that held a copy before it was kept goes back to the system. */
+static void prepare_packs(cpu_run *r, cpu_workspace *w, const run_arguments *a) {
+    if (keep_packs(r, a) && w->packs.data) {
+        memory_discard(w->packs.data, w->packs.bytes);
+        slab_free(&w->packs, a->counts);
+    }
+    size_t bytes = pack_scratch_bytes(r, a);
+    if ((bytes || w->packs.data) && !slab_reserve(&w->packs, bytes, a->counts, r->failure)) r->outcome = RUN_FAILED;
+    r->pack_scratch = w->packs.data;
 }
 
 static int count_native_calls(const cpu_executable *e) {
@@ -155,7 +162,7 @@ run_result cpu_run_plan(executable *opaque, workspace *space, const run_argument
         e,           &e->plan->symbols, e->is_serial ? 1 : omp_get_max_threads(), a->jit != JIT_NEVER, .fault = fault,
         .failure = f};
     if (!bind(&r, w, a)) return RUN_FAILED;
-    if (!symbols_guards_hold(r.symbols, r.bindings)) return RUN_UNFIT;
+    if (!symbols_guards_hold(r.symbols, r.bindings) || !weights_are_as_assumed(e, a)) return RUN_UNFIT;
     if (!place_regions(&r, w, a)) return RUN_FAILED;
 
     int native_calls = r.may_be_native ? e->nest_call_count : 0;
@@ -180,7 +187,10 @@ run_result cpu_run_plan(executable *opaque, workspace *space, const run_argument
 
     bool awaits_code = r.may_be_native && native_calls < e->nest_call_count && !e->has_awaited;
     int64_t start = awaits_code ? nanoseconds() : 0;
+    hold_originals(e, a);
+    if (e->pack_count) prepare_packs(&r, w, a);
     run_steps(&r, a);
+    release_originals(e, a);
     if (awaits_code) e->interpreted_nanoseconds += nanoseconds() - start;
     if (r.workers) workers_return(e, r.workers);
     if (r.outcome == RUN_FAILED) fail(f, LZ_ERROR_DEVICE, "a library failed to run a product");

@@ -3,8 +3,10 @@
 from contextlib import contextmanager
 
 import lazuli
+import numpy as np
 import pytest
 from counted import Counted
+from resident import run_alone
 
 F = lazuli.nn.functional
 
@@ -79,3 +81,39 @@ def test_a_saved_program_keeps_its_own(tmp_path):
         lazuli.parse_program(program.text.replace("medium", "low"))
     with pytest.raises(ValueError, match="only float32 has a precision"):
         lazuli.parse_program(program.text.replace("float32", "float64"))
+
+
+def round_only_where_permitted():
+    rng = np.random.default_rng(0)
+
+    def is_rounded(product, x, w):
+        """Whether the result is nearer to that of rounded factors than to that of whole ones, as it must be to one."""
+        found = product(x, w).numpy()
+        errors = [
+            np.abs(found - product(*(t.to(dtype).double() for t in (x, w))).numpy()).max()
+            for dtype in (lazuli.bfloat16, lazuli.float32)
+        ]
+        assert min(errors) < 1e-3 < max(errors)
+        return errors[0] < errors[1]
+
+    def widening(x, w):
+        return F.linear(x, w.to(x.dtype))
+
+    x, w = (lazuli.tensor(rng.normal(size=(300, 128)).astype("float32")) for _ in range(2))
+    narrow, image, filters = w.bfloat16().eval(), x.view(1, 24, 40, 40), w.view(400, 24, 2, 2)
+    for name in "highest", "medium":
+        with precision(name):
+            assert is_rounded(F.linear, x, w) == (name == "medium")
+            assert not is_rounded(F.conv2d, image, filters)
+            for rows in 1, 5, 300:
+                assert is_rounded(widening, x[:rows], narrow) == (name == "medium")
+    with precision("medium"):
+        assert not is_rounded(F.linear, x[:1], w)
+        written = lazuli.counters()["bytes_written"]
+        widening(x[:5], narrow).eval()
+        assert lazuli.counters()["bytes_written"] - written < narrow.numel()  # so the weight was not cast
+
+
+def test_medium_multiplies_in_bfloat16_on_a_cpu_that_has_it(monkeypatch):
+    monkeypatch.setenv("LAZULI_TARGET", "bfloat16=1")
+    run_alone(round_only_where_permitted)

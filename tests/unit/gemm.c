@@ -1,3 +1,4 @@
+#include "kernels/library/onednn.h"
 #include "kernels/products/product.h"
 #include "support/dtype.h"
 #include "support/memory.h"
@@ -240,6 +241,80 @@ static void allocation_failures_are_reported(void **state) {
     destroy(g);
 }
 
+/* oneDNN is prepared here even on a CPU where it would make no offer, and so where its code saturates. */
+static void a_product_of_bytes_is_exact_or_withdrawn(void **state) {
+    (void)state;
+    enum { ROWS = 9, COLUMNS = 80, MOST_DEPTH = 1101 };
+    extern const product_implementation onednn_implementation;
+    static int8_t a[ROWS * MOST_DEPTH], b[COLUMNS * MOST_DEPTH];
+    static int32_t c[ROWS][COLUMNS];
+    for (int i = 0; i < COUNT_OF(a); i++) a[i] = (int8_t)(i / 3 % 50 ? 127 : sample(i, 0, 1) * 31);
+    for (int i = 0; i < COUNT_OF(b); i++) b[i] = (int8_t)(i % 61 ? -128 : sample(i, 0, 2) * 31);
+    for (int form = 0; form < 12; form++) {
+        int64_t depth = (int[]){1, 70, MOST_DEPTH}[form / 4];
+        bool is_unsigned = form & 1, packs = form & 2;
+        gemm_shape s = {ROWS, COLUMNS, depth, depth, 1, 1, depth, COLUMNS};
+        product_kernel g = {{LZ_INT32, s, .total_n = COLUMNS, .widens = true,
+                             .narrow_dtypes = {is_unsigned ? LZ_UINT8 : LZ_INT8, LZ_INT8}},
+                            {.packs_b = packs, .implementation = &onednn_implementation},
+                            &default_tuning};
+        failure f = {0};
+        if (!onednn_implementation.prepare(&g, &f)) {
+            assert_int_equal(f.status, LZ_ERROR_UNSUPPORTED);
+            continue;
+        }
+        void *w = onednn_implementation.create_worker(&g, &f), *scratch = memory_aligned(g.scratch_bytes);
+        void *packed = g.packed_bytes ? memory_aligned(g.packed_bytes) : NULL;
+        assert_true(!packed || (onednn_implementation.pack(&g, w, b, packed, 0, scratch) &&
+                                packed_layout_matches(&g.packed_layout, packed, b)));
+        assert_true(onednn_implementation.run(&g, w, &(product_operands){s, a, packed ? packed : b, c, 0, scratch}));
+        for (int at = 0; at < ROWS * COLUMNS; at++) {
+            int32_t sum = 0;
+            for (const int8_t *x = a + at / COLUMNS * depth, *y = b + at % COLUMNS * depth, *end = x + depth; x < end;
+                 x++, y++)
+                sum += (is_unsigned ? (uint8_t)*x : *x) * *y;
+            assert_int_equal(c[at / COLUMNS][at % COLUMNS], sum);
+        }
+        onednn_implementation.destroy_worker(w);
+        memory_free(scratch), memory_free(packed);
+        product_kernel_release(&g);
+    }
+}
+
+/* The copies are made here as oneDNN's manual describes them, so that this holds on a CPU without code for the dtype.
+ */
+static void every_packed_layout_unpacks(void **state) {
+    (void)state;
+    enum { DEPTH = 75, COLUMNS = 83 };
+    const lz_dtype dtypes[] = {LZ_FLOAT32, LZ_BFLOAT16, LZ_INT8};
+    static char plain[DEPTH * COLUMNS * 4], back[sizeof plain], packed[128 * 128 * 4];
+    for (int i = 0; i < COUNT_OF(plain); i++) plain[i] = (char)hash_word(1, (uint64_t)i);
+    for (int form = 0; form < 18; form++) {
+        int64_t strip = 16 << form % 3, bytes = dtype_bytes(dtypes[form / 6]), side_by_side = 4 / bytes;
+        bool is_transposed = form / 3 % 2;
+        gemm_shape s = {1, COLUMNS, DEPTH, DEPTH, 1, is_transposed ? 1 : COLUMNS, is_transposed ? DEPTH : 1, COLUMNS};
+        int64_t padded_depth = round_up(DEPTH, 16 * side_by_side);
+        for (int64_t k = 0; k < DEPTH; k++)
+            for (int64_t n = 0; n < COLUMNS; n++) {
+                int64_t at = n / strip * strip * padded_depth + (k / side_by_side * strip + n % strip) * side_by_side +
+                             k % side_by_side;
+                memcpy(packed + at * bytes, plain + (k * s.b_row + n * s.b_column) * bytes, (size_t)bytes);
+            }
+        onednn_product product = {dtypes[form / 6], s};
+        dnnl_memory_desc_t from, to;
+        assert_int_equal(
+            onednn_product_layout(&from, &product, ONEDNN_WEIGHTS) | onednn_packed_layout(&to, &product, strip), 0);
+        packed_layout layout = onednn_describe_packing(from, to);
+        assert_int_equal(layout.plain_bytes, DEPTH * COLUMNS * bytes);
+        packed_layout_unpack(&layout, packed, memset(back, 0, sizeof back));
+        assert_memory_equal(back, plain, layout.plain_bytes);
+        assert_true(packed_layout_matches(&layout, packed, plain));
+        back[layout.plain_bytes - 1]++;
+        assert_false(packed_layout_matches(&layout, packed, back));
+        dnnl_memory_desc_destroy(from), dnnl_memory_desc_destroy(to);
+    }
+}
+
 static bool withdraws(product_kernel *k, failure *f) {
     (void)k;
     return (fail)(f, LZ_ERROR_UNSUPPORTED, "on second thoughts, no");
@@ -268,7 +343,8 @@ static void a_withdrawn_offer_gives_way_to_the_next(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_dtype_layout_and_edge),      cmocka_unit_test(routes_go_by_size),
+        cmocka_unit_test(every_dtype_layout_and_edge),      cmocka_unit_test(a_product_of_bytes_is_exact_or_withdrawn),
+        cmocka_unit_test(every_packed_layout_unpacks),      cmocka_unit_test(routes_go_by_size),
         cmocka_unit_test(any_rows_share_one_packed_copy),   cmocka_unit_test(a_crowded_factor_is_packed_by_each_call),
         cmocka_unit_test(threads_share_a_product),          cmocka_unit_test(strides_past_32_bits),
         cmocka_unit_test(allocation_failures_are_reported), cmocka_unit_test(a_withdrawn_offer_gives_way_to_the_next),
