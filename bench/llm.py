@@ -1,7 +1,11 @@
 """`./dev generate` beside llama.cpp, on the same GGUF files of SmolLM2-135M-Instruct.
 
 Speeds are tokens a second, the best of five runs, for a prompt of 256 tokens and then 64 single tokens. Perplexity is
-that of a page of prose, and the run fails if it is 2 percent off. The files are made once, in the user's cache folder.
+that of a page of prose, and the run fails if it is 2 percent off. With --start it measures instead the time from
+opening a file to its first token, and the peak memory after prompts of twenty lengths. Lazuli's figures are for its
+whole process, and the peer's leave out Python and loading its library.
+
+The files are made once, in the user's cache folder.
 The peer is llama-cpp-python, built from source so that it uses this CPU's instructions.
 """
 
@@ -9,10 +13,14 @@ import argparse
 import ctypes
 import json
 import math
+import multiprocessing
 import os
+import re
 import subprocess
 import sys
+import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
@@ -26,6 +34,7 @@ from measure import ROOT, THREADS, geometric_mean
 FILES = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "lazuli-race")
 MODEL, KINDS = "HuggingFaceTB/SmolLM2-135M-Instruct", ["BF16", "Q8_0", "Q4_0", "Q4_K_M"]
 PROMPT, DECODE = 256, 64
+PROMPT_LENGTHS = range(3, 83, 4)  # twenty, which with their answers fit the context
 PERPLEXITY_TOLERANCE = 0.02
 CONTROL_TOKEN, NORMAL_TOKEN = gguf.TokenType.CONTROL, gguf.TokenType.NORMAL
 
@@ -121,6 +130,57 @@ def ours(path: str, *arguments: object) -> Any:
     return json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
 
 
+def resident_megabytes(field: str, status: str) -> float:
+    found = re.search(rf"{field}:\s*(\d+)", status)
+    assert found
+    return int(found[1]) / 1024
+
+
+def peer_start(path: str) -> tuple[float, float]:
+    """Seconds to the first token, and megabytes at the peak. It needs a new process."""
+    before, start = resident_megabytes("VmRSS", Path("/proc/self/status").read_text()), time.perf_counter()
+    model = peer(path, flash_attn=True)
+    model.eval(model.tokenize(b"Once upon a time"))
+    seconds = time.perf_counter() - start
+    for length in PROMPT_LENGTHS:
+        model.eval(list(range(100, 100 + length)))
+    return seconds, resident_megabytes("VmHWM", Path("/proc/self/status").read_text()) - before
+
+
+def our_first_token(path: str, cache: str) -> float:
+    command = [ROOT / "build/examples/generate", "--model", path, "--tokens", "1", "Once upon a time"]
+    start = time.perf_counter()
+    subprocess.run(command, env=os.environ | {"LAZULI_CACHE": cache}, check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
+def our_peak(path: str) -> float:
+    """The chat's template adds about ten tokens to each turn."""
+    command = [ROOT / "build/examples/chat", "--model", path, "--tokens", "1", "--context", "1024"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as chat:
+        assert chat.stdin and chat.stdout
+        for length in PROMPT_LENGTHS:
+            print(" the" * max(length - 10, 1), file=chat.stdin, flush=True)
+            chat.stdout.readline()
+        return resident_megabytes("VmHWM", Path(f"/proc/{chat.pid}/status").read_text())
+
+
+def compare_starts(kinds: list[str]) -> None:
+    for kind in kinds:
+        path, theirs = model_file(kind), []
+        for _ in range(3):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                theirs.append(process.submit(peer_start, path).result())
+        with tempfile.TemporaryDirectory() as cache:
+            cold, *later = (our_first_token(path, cache) for _ in range(6))
+        seconds, megabytes = min(theirs)
+        print(
+            f"{kind:8} first token {min(later):.2f} s, or {cold:.2f} with no kernels cached, against {seconds:.2f};",
+            f"peak {our_peak(path):.0f} MB against {megabytes:.0f}",
+            flush=True,
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*", default=KINDS, help=f"default: {' '.join(KINDS)}")
@@ -131,7 +191,10 @@ def main() -> None:
         metavar=("PROMPT", "DECODE"),
         help="fail below these mean leads, or behind on any file",
     )
+    parser.add_argument("--start", action="store_true", help="measure the first token and the peak memory")
     options = parser.parse_args()
+    if options.start:
+        return compare_starts(options.kinds)
     leads: dict[str, list[float]] = {"prompt": [], "decode": []}
     is_right = True
     for kind in options.kinds:

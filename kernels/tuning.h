@@ -35,6 +35,10 @@
     \
     /* ---- Memory ---- */ \
     X(double, resident_share, 0.6, "of L2", "so much stays in the cache while other data goes by") \
+    X(int64_t, small_page_reach, 8 << 20, "bytes", "a core remembers the addresses of so much on small pages") \
+    X(int64_t, least_gathered_bytes, 16 << 10, "bytes", "a smaller input is not worth moving to a huge page") \
+    X(double, least_gathered_residence, 0.75, "of a huge page", "filling more holes would cost memory") \
+    X(int, runs_before_gathering, 8, "runs", "gathering inputs costs about as much as reading them so often") \
     X(int64_t, least_run_bytes, 256, "bytes", "shorter runs of adjacent elements waste cache lines and prefetches") \
     X(int64_t, largest_padded_tile_bytes, 16 << 20, "bytes", "constant strides are not worth more scratch") \
     X(double, region_slack, 64, "times", "a device may move a whole region for the sake of one value in it") \
@@ -151,6 +155,7 @@
     X(double, longest_fused_sum, 4, "terms", "so short a sum waits for memory, and is best fused") \
     X(double, cached_by_loops_share, 0.5, "of L1", "loops multiply by such a factor at full speed") \
     X(double, most_streamed_rows, 8, "rows", "registers hold so many, so loops read the factor once") \
+    X(double, least_streamed_factor, 1 << 14, "elements", "a smaller narrow one does not repay a call for few rows") \
     X(double, most_mixed_rows, 16, "rows", "loops can walk so many long rows side by side") \
     X(double, largest_crossed_matrix_bytes, 1 << 19, "bytes", "loops cross the rows of a larger one too slowly") \
     X(int64_t, thin_convolution_inputs, 4, "channels", "so few do not repay a change of layout") \
@@ -266,6 +271,7 @@
     X(double, long_work, 2e7, "lane operations", "a shorter run, under a millisecond, need not tell the watcher") \
     X(double, work_worth_undoing, 5e8, "lane operations", "with less left, a run that writes just finishes") \
     X(double, work_a_saved_byte, 500, "lane operations", "copies for undoing then take a hundredth or two of the run") \
+    X(int64_t, saved_bytes_of_a_part, 1 << 20, "bytes", "copies that cannot cover all of a run's writes only put off its end") \
     X(int64_t, saved_bytes_of_any_run, 256 << 20, "bytes", "more is saved only by a run whose own values take more") \
     X(double, most_queued_work, 2e9, "lane operations", "what a device has queued cannot be stopped") \
     \

@@ -134,10 +134,11 @@ lz_packed_weight lz_pack_weight(lz_quantized parts) {
         return (lz_packed_weight){error, lz_alias(error)};
     }
     composite c = composite_begin(in.context, pack_name);
-    m.integers = lz_reshape(parts.integers, LZ_INTS(m.rows, m.depth));
+    /* Computed once, since both the facts and the words are made from them. */
+    m.integers = lz_contiguous(lz_reshape(parts.integers, LZ_INTS(m.rows, m.depth)));
     m.scales = by_groups(parts.scales, &m);
     m.offsets = by_groups(parts.offsets, &m);
-    if (!choose_format(in.builder, &m, &f)) {
+    if (lz_eval(m.integers) != LZ_OK || !choose_format(in.builder, &m, &f)) {
         lz_tensor error = composite_end(c, op_failed(in.context, pack_name));
         return (lz_packed_weight){error, lz_alias(error)};
     }

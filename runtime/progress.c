@@ -21,15 +21,21 @@ static double feared_work(const progress *p, const step *s) {
 progress progress_start(device *d, const plan *source, const binding *bindings, const run_arguments *a) {
     progress p = {d, source, bindings, a, a->watch != NULL};
     for (int i = 0; i < source->step_count; i++) p.work_left += feared_work(&p, &source->steps[i]);
+    p.work = p.work_left;
     if (p.work_left > source->target.tuning->long_work) watch_begin(a->watch);
     return p;
 }
 
 static size_t most_saved_bytes(const progress *p) {
-    int64_t own = 0;
+    int64_t own = 0, overwritten = 0;
     for (const region *r = p->plan->regions; r < p->plan->regions + p->plan->region_count; r++)
         if (r->kind == REGION_ARENA) own += region_bytes(&p->plan->symbols, p->bindings, r);
-    return (size_t)larger(own, tuning_of(p)->saved_bytes_of_any_run);
+    for (int i = 0; i < p->plan->overwritten_count; i++)
+        overwritten += (int64_t)p->arguments->inputs[p->plan->overwritten[i]]->bytes;
+    const tuning *t = tuning_of(p);
+    int64_t most = larger(own, t->saved_bytes_of_any_run);
+    bool can_save_all = overwritten <= most && (double)overwritten * t->work_a_saved_byte <= p->work;
+    return (size_t)(can_save_all ? most : t->saved_bytes_of_a_part);
 }
 
 /* Returns whether a write to `place` can be undone. */

@@ -14,7 +14,7 @@ typedef struct progress {
     const binding *bindings;
     const run_arguments *arguments;
     bool can_stop;
-    double work_left;
+    double work, work_left;
     struct saved_input *saved;
     size_t saved_bytes;
 } progress;

@@ -39,8 +39,15 @@ static bool mixes_few_rows(const product_spec *spec, const target *t) {
            (double)s->k <= t->tuning->most_mixed_rows && s->b_column == 1;
 }
 
+/* Loops neither prefetch nor read several streams, and those are what a large factor in few bits is waiting for. */
+static bool is_large_and_narrow(const product_spec *spec, const target *t) {
+    return spec->widens &&
+           (spec->columns_vary || spec->depth_varies || b_elements(spec) >= t->tuning->least_streamed_factor);
+}
+
 static bool runs_at_full_speed(const product_spec *spec, const target *t) {
     if (is_bound_by_memory(&spec->shape, t->tuning) || loops_keep_b_cached(spec, t)) return true;
+    if (is_large_and_narrow(spec, t)) return false;
     if (spec->shape.m <= 1) return streams_past_a_vector(spec, t);
     return has_few_rows_in_a_batch(spec, t) || mixes_few_rows(spec, t);
 }
@@ -68,4 +75,5 @@ product_offer loops_offer(const product_spec *spec, const target *t) {
     return (product_offer){kind_of(spec->dtype) == KIND_INTEGER ? integer : small, cost};
 }
 
-const product_implementation loops_implementation = {.name = "loops", .offer = loops_offer, .inlines = true};
+const product_implementation loops_implementation = {
+    .name = "loops", .offer = loops_offer, .inlines = true, .widens = true};

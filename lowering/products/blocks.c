@@ -78,6 +78,8 @@ void demand_for_product(const lowering *l, const blocking *whole, const stage *s
     if (loop == last_axis(s->product->axes.rows)) {
         demand->least = larger(demand->least, least_rows(l, s));
         demand->granule = larger(demand->granule, l->tuning->register_granule);
+        demand->shares_a_stream |=
+            s->product->spec.widens && volume_along(l, s, s->product->axes.rows) <= l->tuning->most_streamed_rows;
     } else if (loop == last_axis(s->product->axes.columns)) {
         int64_t columns = panel_columns(l, whole, s);
         if (demand->is_panel) columns = smaller(columns, demand->least);

@@ -187,6 +187,8 @@ static bool is_shared_by_depth(const lowering *l, const factors *f) {
 
     double depth = volume_of(l, c, axes.depth), columns = volume_of(l, c, axes.columns);
     if (volume_of(l, c, axes.rows) == 1) {
+        view_info y = factor_addresses(l, f->y, c, c->b);
+        if (extent_is(y.strides[last_axis(axes.depth)], 1)) return false; /* then columns are the long runs */
         bool has_short_runs = columns * dtype_bytes(f->y->dtype) < threads * t->least_streamed_run_bytes;
         return has_short_runs && depth >= (double)(t->least_vector_depth_a_thread * threads);
     }

@@ -65,6 +65,13 @@ static product_offer offer_to_widen(product_rewrite *r, const factors *given, co
     return choose_product(&spec, l->target, AS_CALL);
 }
 
+/* Loops would fuse with what computes a narrow factor, so to them only one that lies in memory is narrow. */
+static product_offer offer_of_loops_to_widen(const lowering *l, const factors *given, const factors *narrow) {
+    const node *source = narrow->y->op == OP_VIEW ? narrow->y->operands[0] : narrow->y;
+    product_spec spec = describe_product(l, is_pointwise(source->op) ? given : narrow);
+    return choose_product(&spec, l->target, AS_LOOPS);
+}
+
 node *rewrite_matrix_product(product_rewrite *r, factors f, const node *n) {
     const lowering *l = r->l;
     if (n) f = with_columns_second(f, n, r->sole_consumers[n->id]);
@@ -77,7 +84,7 @@ node *rewrite_matrix_product(product_rewrite *r, factors f, const node *n) {
     product_offer widening = offer_to_widen(r, &f, &narrow);
     p.spec.b_is_packed = !widening.explanation && finds_weight_packed(r, &f, &p.spec);
     p.offer =
-        widening.explanation ? cheaper(choose_product(&p.spec, l->target, AS_LOOPS), widening) : best_offer(l, &p.spec);
+        widening.explanation ? cheaper(offer_of_loops_to_widen(l, &f, &narrow), widening) : best_offer(l, &p.spec);
     if (p.offer.implementation->inlines) return record(r, as_loops(r, f, &p.spec), p);
     if (!widening.explanation) return as_calls(r, f, p.offer);
     return ir_cast(r->builder, as_calls(r, narrow, p.offer), widened(f.y->dtype));

@@ -208,6 +208,14 @@ static bool needs_balancing(const lowering *l, const blocking *b) {
     return !is_balanced(l, b) && block_count(l, b) < plenty_of_blocks(l);
 }
 
+/* Cutting rows that share a stream shortens no block, so it helps only threads that would otherwise have none. */
+static bool is_worth_cutting(const lowering *l, const blocking *b, int a, const demands *d) {
+    double other_pieces = 1;
+    for (int other = 0; other < b->axis_count; other++)
+        other_pieces *= other == a ? 1 : (double)divide_up(typical(l, b->axes[other].size), d->of[other].granule);
+    return !d->of[a].shares_a_stream || other_pieces < threads_for_step(l);
+}
+
 /* The block that cuts the axis into about `count` parts. A narrower last panel needs a kernel of its own, which for
  * oneDNN is 300 kB and a millisecond. Aligned panels are about 3% faster, which does not repay that in a brief step. */
 static int64_t block_for_count(const lowering *l, const blocked_axis *axis, const axis_demand *demand, int64_t count,
@@ -291,7 +299,8 @@ static void balance(const lowering *l, blocking *b, const demands *d) {
     bool goes_outwards = cuts_columns_first(l, b, d);
     for (int turn = 0; turn < b->axis_count; turn++) {
         int a = goes_outwards ? b->axis_count - 1 - turn : turn;
-        if (needs_balancing(l, b) && !b->axes[a].is_component) balance_axis(l, b, a, &d->of[a]);
+        if (needs_balancing(l, b) && !b->axes[a].is_component && is_worth_cutting(l, b, a, d))
+            balance_axis(l, b, a, &d->of[a]);
     }
     if (needs_balancing(l, b)) search_finer(l, *b, b->axis_count - 1, d, b);
 }

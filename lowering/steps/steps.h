@@ -36,8 +36,9 @@ typedef struct blocking {
 /* What a step's stages need of the blocks along one axis. */
 typedef struct axis_demand {
     int64_t least, granule;
-    bool is_panel; /* it cuts a product's columns, and its block is `least` whatever the others are */
-    int64_t strip; /* if not 0, a packed weight needs its block to be a multiple of this */
+    bool is_panel;        /* it cuts a product's columns, and its block is `least` whatever the others are */
+    int64_t strip;        /* if not 0, a packed weight needs its block to be a multiple of this */
+    bool shares_a_stream; /* its few rows wait for one factor, which each part of them would read again */
 } axis_demand;
 
 /* ---- Groups ---- */

@@ -42,7 +42,7 @@ typedef struct cpu_executable {
     size_t whole_scratch_bytes; /* for a call that works on whole tensors */
     bool is_serial;             /* no step has more than one block */
     counters each_run;          /* what is known beforehand */
-    _Atomic int runs;
+    _Atomic int runs, runs_until_gathering;
     _Atomic int64_t interpreted_nanoseconds;
     _Atomic bool has_run, has_awaited;
     _Atomic bool is_native;
@@ -133,6 +133,11 @@ void pack_factor(cpu_run *r, const run_arguments *a, int index, size_t *temporar
 bool cpu_run_step(cpu_run *r, const step *s, const ready_call *calls);
 
 void cpu_run_pack(cpu_run *r, const ready_pack *pack, char *packed);
+
+enum { HUGE_PAGE = 2 << 20 };
+
+/* Asks the system to move a plan's many small inputs to huge pages. Their addresses and contents stay as they are. */
+void gather_inputs_on_huge_pages(const plan *p, device_memory *const *inputs);
 
 /* Aligned memory, on huge pages where the system allows. Free it with memory_free. */
 void *cpu_allocate(device *d, size_t bytes, failure *f);

@@ -6,8 +6,6 @@
 #include "kernels/library/onednn.h"
 #include "runtime/cpu/cpu.h"
 
-enum { HUGE_PAGE = 2 << 20 };
-
 static target describe(device *d) {
     (void)d;
     const cpu_machine *m = this_machine();

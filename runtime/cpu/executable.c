@@ -76,6 +76,7 @@ executable *cpu_prepare(device *d, const plan *p, counters *counts, failure *f) 
     e->assumed_weights = (const weight_state **)(e->packs + products);
     e->needs_original = (bool *)(e->assumed_weights + p->weight_count);
     e->is_serial = true;
+    e->runs_until_gathering = p->target.tuning->runs_before_gathering;
     e->is_native = !p->nest_count;
     pthread_mutex_init(&e->lock, NULL);
     if (ready_calls(e, f)) return (executable *)e;

@@ -197,6 +197,8 @@ run_result cpu_run_plan(executable *opaque, workspace *space, const run_argument
     if (r.outcome) return r.outcome;
     for (int i = 0; i < e->plan->overwritten_count; i++) device_memory_changed(a->inputs[e->plan->overwritten[i]]);
     count_run(e, a, native_calls);
+    if (UNLIKELY(e->runs_until_gathering > 0) && --e->runs_until_gathering == 0)
+        gather_inputs_on_huge_pages(e->plan, a->inputs);
     if (compiles_after && a->jit == JIT_AUTO) compile(e, a, f);
     return RUN_DONE;
 }

@@ -93,7 +93,7 @@ static void check_product(lz_dtype a_dtype, lz_dtype b_dtype, gemm_shape s, fill
 }
 
 static gemm_shape draw_shape(void) {
-    return (gemm_shape){draw_size(220), draw_size(150), draw(2) ? draw_size(900) : draw(200)};
+    return (gemm_shape){draw(3) ? draw_size(220) : draw(8), draw_size(150), draw(2) ? draw_size(900) : draw(200)};
 }
 
 static void floats_meet_every_dtype_and_layout(void **state) {

@@ -8,22 +8,10 @@ enum {
     MOST_DEPTH = VECTOR_BYTES == 64 ? 192 : 384,
     PANEL = 64,                 /* adjacent columns are read in runs of so many, which are whole cache lines */
     MOST_ROWS = 32 * TILE_ROWS, /* their part of A stays in the second cache */
-    DOT_ROWS = 4,
-    MOST_DOT_ROWS = 12,
-    PREFETCH_DEPTH = 8,                 /* a tile prefetches a few lines so often, since many at once would stall it */
-    LEAST_DOT_DEPTH = 8 * VECTOR_WORDS, /* a shorter sum does not repay folding its lanes */
+    PREFETCH_DEPTH = 8,         /* a tile prefetches a few lines so often, since many at once would stall it */
 };
 
 _Static_assert(sizeof(float) * PANEL * MOST_DEPTH <= TILED_SCRATCH_BYTES, "a panel must fit");
-
-#define FOR_DTYPE(dtype, body, ...) \
-    switch (dtype) { \
-    case LZ_FLOAT16: body(LZ_FLOAT16, __VA_ARGS__); break; \
-    case LZ_BFLOAT16: body(LZ_BFLOAT16, __VA_ARGS__); break; \
-    case LZ_INT8: body(LZ_INT8, __VA_ARGS__); break; \
-    case LZ_UINT8: body(LZ_UINT8, __VA_ARGS__); break; \
-    default: body(LZ_FLOAT32, __VA_ARGS__); \
-    }
 
 /* ---- The prologue: a panel of B as strips of [depth][STRIP] floats, padded with zeros ---- */
 
@@ -168,10 +156,13 @@ static void multiply_panel(tile t, int64_t rows, const panel *p, upcoming next) 
     }
 }
 
-static upcoming panel_after(const panel *p, bool has_adjacent_columns, int bytes) {
-    if (has_adjacent_columns)
-        return (upcoming){(uintptr_t)p->b + (uintptr_t)(p->columns * bytes), p->columns * bytes, p->stride, p->depth};
-    return (upcoming){(uintptr_t)p->b + (uintptr_t)(p->columns * p->stride), p->depth * bytes, p->stride, p->columns};
+/* The one beside it, or if it is the last, the first of the next depths. */
+static upcoming panel_after(const panel *p, const gemm_shape *s, int64_t column, bool has_adjacent_columns, int bytes) {
+    int64_t distance =
+        column + p->columns < s->n ? p->columns * s->b_column : p->depth * s->b_row - column * s->b_column;
+    uintptr_t start = (uintptr_t)p->b + (uintptr_t)(distance * bytes);
+    if (has_adjacent_columns) return (upcoming){start, p->columns * bytes, p->stride, p->depth};
+    return (upcoming){start, p->depth * bytes, p->stride, p->columns};
 }
 
 static void multiply_by_tiles(const tiled_product *p) {
@@ -194,93 +185,21 @@ static void multiply_by_tiles(const tiled_product *p) {
                               .place = {(int32_t *)p->c + i * s->c_row + j, s->c_row},
                               .accumulates = k > 0};
                 multiply_panel(first, smaller(height, s->m - i), &part,
-                               panel_after(&part, has_adjacent_columns, bytes));
+                               panel_after(&part, s, j, has_adjacent_columns, bytes));
             }
 }
 
-/* ---- Few rows: dot products along the depth ---- */
-
-enum { DOT_COLUMNS = VECTOR_BYTES == 64 ? 4 : 3 };
-
-#define UPPER_HALF(i) (((i) + VECTOR_WORDS / 2) % VECTOR_WORDS)
-#define NEXT_FOUR(i) ((i) ^ (VECTOR_WORDS > 4 ? 4 : 0))
-#define NEXT_TWO(i) ((i) ^ 2)
-
-static inline float sum_of_lanes(floats x) {
-    if (VECTOR_WORDS > 8) x += SHUFFLED(x, x, UPPER_HALF);
-    if (VECTOR_WORDS > 4) x += SHUFFLED(x, x, NEXT_FOUR);
-    x += SHUFFLED(x, x, NEXT_TWO);
-    return x[0] + x[1];
-}
-
-typedef struct dot_tile {
-    const float *a;
-    const char *b[DOT_COLUMNS];
-    float *c;
-    int64_t a_row, c_row, depth, columns, columns_apart;
-    int64_t bytes_ahead; /* of each column, where the prefetches go */
-} dot_tile;
-
-TEMPLATE void add_dots(lz_dtype dtype, int rows, const dot_tile *t, int64_t k, int64_t count,
-                       floats sums[DOT_ROWS][DOT_COLUMNS]) {
-    floats columns[DOT_COLUMNS];
-    EACH (j, DOT_COLUMNS) columns[j] = load_first(dtype, t->b[j] + k * element_bytes(dtype), count);
-    EACH (r, rows) {
-        floats x = load_first(LZ_FLOAT32, (const char *)(t->a + r * t->a_row + k), count);
-        KEEP_IN_REGISTER(x);
-        EACH (j, DOT_COLUMNS) sums[r][j] = multiply_add(x, columns[j], sums[r][j]);
-    }
-}
-
-TEMPLATE void multiply_dot_tile(int rows, lz_dtype dtype, const dot_tile *given) {
-    const dot_tile t = *given;
-    const int line = CACHE_LINE / element_bytes(dtype);
-    floats sums[DOT_ROWS][DOT_COLUMNS] = {0};
-    int64_t k = 0;
-    for (; k + line <= t.depth; k += line) {
-        EACH (j, DOT_COLUMNS) prefetch_past(t.b[j] + k * element_bytes(dtype), t.bytes_ahead);
-        EACH (v, line / VECTOR_WORDS) add_dots(dtype, rows, &t, k + v * VECTOR_WORDS, VECTOR_WORDS, sums);
-    }
-    for (; k < t.depth; k += VECTOR_WORDS) add_dots(dtype, rows, &t, k, t.depth - k, sums);
-    EACH (r, rows)
-        EACH (j, DOT_COLUMNS)
-            if (j < t.columns) t.c[r * t.c_row + j * t.columns_apart] = sum_of_lanes(sums[r][j]);
-}
-
-TEMPLATE void multiply_dot_rows(lz_dtype dtype, int rows, const dot_tile *t) {
-    WITH_CONSTANT(rows, DOT_ROWS, multiply_dot_tile, dtype, t)
-}
-
-/* A tile's columns are far apart, so that each goes on where it left off, and memory sees a few long streams. */
-static void multiply_by_dots(const tiled_product *p) {
-    enum { BYTES_AHEAD = 1024 };
-    const gemm_shape *s = &p->shape;
-    bool lacks_a_register = VECTOR_BYTES == 32 && p->b_dtype == LZ_BFLOAT16; /* widening takes one */
-    int64_t stride = s->b_column * element_bytes(p->b_dtype), height = even_part(s->m, DOT_ROWS - lacks_a_register, 1);
-    dot_tile t = {.a_row = s->a_row, .c_row = s->c_row, .depth = s->k, .columns_apart = divide_up(s->n, DOT_COLUMNS)};
-    t.bytes_ahead =
-        s->b_column > s->k ? stride * divide_up(BYTES_AHEAD, s->k * element_bytes(p->b_dtype)) : BYTES_AHEAD;
-    for (int64_t j = 0; j < t.columns_apart; j++) {
-        t.columns = DOT_COLUMNS;
-        while (j + (t.columns - 1) * t.columns_apart >= s->n) t.columns--;
-        EACH (i, DOT_COLUMNS) t.b[i] = (const char *)p->b + (j + smaller(i, t.columns - 1) * t.columns_apart) * stride;
-        for (int64_t i = 0; i < s->m; i += height) {
-            t.a = (const float *)p->a + i * s->a_row;
-            t.c = (float *)p->c + i * s->c_row + j;
-            FOR_DTYPE(p->b_dtype, multiply_dot_rows, (int)smaller(height, s->m - i), &t)
-        }
-    }
-}
-
 void FOR_ISA(multiply_floats)(const tiled_product *p) {
-    const gemm_shape *s = &p->shape;
-    if (!s->m || !s->n) return;
-    bool has_adjacent_depths = s->a_column == 1 && s->b_row == 1;
-    bool is_thin = s->m <= MOST_DOT_ROWS || s->n <= VECTOR_WORDS / 2;
-    if (!s->k)
+    if (!p->shape.m || !p->shape.n) return;
+    if (!p->shape.k) {
         clear_results(p);
-    else if (has_adjacent_depths && is_thin && s->k >= LEAST_DOT_DEPTH)
-        multiply_by_dots(p);
-    else
-        multiply_by_tiles(p);
+        return;
+    }
+    tiled_product rest = *p;
+    int64_t done = FOR_ISA(multiply_few_rows)(p);
+    if (done == p->shape.n) return;
+    rest.shape.n -= done;
+    rest.b = (const char *)p->b + done * p->shape.b_column * element_bytes(p->b_dtype);
+    rest.c = (float *)p->c + done;
+    multiply_by_tiles(&rest);
 }

@@ -122,6 +122,16 @@ TEMPLATE floats load_first(lz_dtype dtype, const char *from, int64_t count) {
     return load_widened(dtype, padded);
 }
 
+/* Calls `body` with B's dtype as a constant. */
+#define FOR_DTYPE(dtype, body, ...) \
+    switch (dtype) { \
+    case LZ_FLOAT16: body(LZ_FLOAT16, __VA_ARGS__); break; \
+    case LZ_BFLOAT16: body(LZ_BFLOAT16, __VA_ARGS__); break; \
+    case LZ_INT8: body(LZ_INT8, __VA_ARGS__); break; \
+    case LZ_UINT8: body(LZ_UINT8, __VA_ARGS__); break; \
+    default: body(LZ_FLOAT32, __VA_ARGS__); \
+    }
+
 /* ---- Tiles ---- */
 
 /* The part of C that a tile covers: so many rows, and the tile's columns from `skipped` up to `end`. `c` is the first
@@ -204,5 +214,10 @@ static inline void prefetch_lines(upcoming *u, int64_t lines) {
         u->done_bytes = 0;
     }
 }
+
+/* ---- few_rows.c ---- */
+
+/* If the product has too few rows to repay a prologue, it computes the first columns, and returns how many. */
+int64_t FOR_ISA(multiply_few_rows)(const tiled_product *p);
 
 #endif

@@ -3,7 +3,7 @@ sources += files('choose.c')
 integer_products = files('byte_product.c', 'quantized_product.c')
 tiled_builds = {}
 foreach isa, flags : isa_flags
-    tiled_builds += {isa: [flags, integer_products + files('float_product.c')]}
+    tiled_builds += {isa: [flags, integer_products + files('few_rows.c', 'float_product.c')]}
 endforeach
 if host_machine.cpu_family() == 'x86_64'
     tiled_builds += {
