@@ -13,7 +13,7 @@ enum { EXIT_USAGE = 2, MOST_RUNS = 1000000 };
 static const char usage[] =
     "usage: lazuli COMMAND [OPTIONS] [PROGRAM [ARGUMENT...]]\n\n"
     "  run       run the program, and print its results or save them\n"
-    "  check     verify the program, and list its arguments\n"
+    "  check     verify the program, and list its functions and arguments\n"
     "  opt       print the graph after the graph passes, or another --stage\n"
     "  explain   print the plan, and the reasons behind it\n"
     "  dot       print a picture of the plan, for Graphviz\n"
@@ -23,19 +23,22 @@ static const char usage[] =
     "PROGRAM is IR text or a saved program. An ARGUMENT is a number, an .npy file, or an archive: a .safetensors,\n"
     ".npz or .gguf file, a .json index of shards, or a model's folder. An archive's tensors go in the order of their\n"
     "names; NAME.values and NAME.sizes make one nested tensor. - is standard input. Without arguments, every command\n"
-    "but run takes zeros of the declared sizes. Options come before --, and negative numbers after it.\n\n"
-    "  -d, --device NAME  cpu, gpu or opencl:N\n"
-    "  -o, --output FILE  run: save the results as .npy or safetensors\n"
-    "      --seed N       run, profile: seed the random numbers (default: new ones on each run)\n"
-    "      --stage NAME   opt: graph, optimized, plan or kernels\n"
-    "      --format NAME  profile: table, trace (JSON for Perfetto) or dot\n"
-    "      --runs N       profile: how many runs to time, after two that warm up (default: 10)\n"
-    "  -h, --help         print this\n"
-    "  -V, --version      print the version\n\n"
+    "but run takes zeros of the declared sizes. Options come before --, and negative numbers after it.\n"
+    "NAME=ARGUMENT gives the program's argument of that name, and so do an archive's tensors if all have such "
+    "names.\n\n"
+    "  -f, --function NAME  which of the file's functions (default: the first)\n"
+    "  -d, --device NAME    cpu, gpu or opencl:N\n"
+    "  -o, --output FILE    run: save the results as .npy or safetensors\n"
+    "      --seed N         run, profile: seed the random numbers (default: new ones on each run)\n"
+    "      --stage NAME     opt: graph, optimized, plan or kernels\n"
+    "      --format NAME    profile: table, trace (JSON for Perfetto) or dot\n"
+    "      --runs N         profile: how many runs to time, after two that warm up (default: 10)\n"
+    "  -h, --help           print this\n"
+    "  -V, --version        print the version\n\n"
     "The exit status is 0 on success, 1 on a failure and 2 on a bad command line.\n";
 
 typedef struct job {
-    const char *device, *output;
+    const char *device, *output, *function;
     lz_stage stage;
     lz_profile_format format;
     uint64_t runs, seed;
@@ -65,18 +68,24 @@ static int run_once(const job *j, lz_tensor *results) {
 static int run(const job *j) {
     lz_tensor results[LZ_MAX_RESULTS];
     int count = run_once(j, results);
-    if (j->output) write_results(j->context, j->output, results, count);
-    for (int i = 0; !j->output && i < count; i++) print_result(j->context, results[i]);
+    if (j->output) write_results(j->context, j->program, j->output, results, count);
+    for (int i = 0; !j->output && i < count; i++)
+        print_result(j->context, lz_program_name(j->program, LZ_RESULT_NAMES, i), results[i]);
     return EXIT_SUCCESS;
 }
 
 static int check(const job *j) {
     require(j->context, lz_program_dump(j->program, j->args.items, j->args.count, LZ_STAGE_PLAN));
+    const char *name;
+    for (int i = 0; (name = lz_program_name(j->program, LZ_FUNCTION_NAMES, i)); i++)
+        if (i || lz_program_name(j->program, LZ_FUNCTION_NAMES, 1)) printf("function %s\n", name);
     for (int i = 0; i < j->args.count; i++) {
-        printf("argument %d: ", i);
+        printf("argument %s: ", lz_program_name(j->program, LZ_ARGUMENT_NAMES, i));
         print_type(j->args.items[i]);
         printf("\n");
     }
+    for (int i = 0; (name = lz_program_name(j->program, LZ_RESULT_NAMES, i)); i++)
+        if (is_named(name)) printf("result %s\n", name);
     printf("ok\n");
     return EXIT_SUCCESS;
 }
@@ -130,9 +139,9 @@ typedef struct command {
 } command;
 
 static const command commands[] = {
-    {"run", run, true, "doS"},       {"check", check, true, "d"},
-    {"opt", opt, true, "ds"},        {"explain", explain, true, "d"},
-    {"dot", dot, true, "d"},         {"profile", profile, true, "dfrS"},
+    {"run", run, true, "fdoS"},      {"check", check, true, "fd"},
+    {"opt", opt, true, "fds"},       {"explain", explain, true, "fd"},
+    {"dot", dot, true, "fd"},        {"profile", profile, true, "fdFrS"},
     {"devices", devices, false, ""}, {"selftest", test_device, false, "d"},
 };
 
@@ -158,25 +167,22 @@ static int finish(int status) {
 /* Leaves `optind` at the first word after the command. */
 static const command *parse_options(int argc, char **argv, job *j) {
     static const struct option options[] = {
-        {"device", required_argument, NULL, 'd'},
-        {"output", required_argument, NULL, 'o'},
-        {"stage", required_argument, NULL, 's'},
-        {"format", required_argument, NULL, 'f'},
-        {"runs", required_argument, NULL, 'r'},
-        {"seed", required_argument, NULL, 'S'},
-        {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},
-        {0},
+        {"device", required_argument, NULL, 'd'},   {"output", required_argument, NULL, 'o'},
+        {"stage", required_argument, NULL, 's'},    {"format", required_argument, NULL, 'F'},
+        {"function", required_argument, NULL, 'f'}, {"runs", required_argument, NULL, 'r'},
+        {"seed", required_argument, NULL, 'S'},     {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},        {0},
     };
     bool is_given[128] = {0};
-    for (int letter; (letter = getopt_long(argc, argv, "d:o:hV", options, NULL)) != -1; is_given[letter] = true) {
+    for (int letter; (letter = getopt_long(argc, argv, "d:f:o:hV", options, NULL)) != -1; is_given[letter] = true) {
         switch (letter) {
         case 'd': j->device = optarg; break;
         case 'o': j->output = optarg; break;
         case 's':
             j->stage = parse_choice("--stage", (const char *[]){"graph", "optimized", "plan", "kernels", NULL});
             break;
-        case 'f': j->format = parse_choice("--format", (const char *[]){"table", "trace", "dot", NULL}); break;
+        case 'f': j->function = optarg; break;
+        case 'F': j->format = parse_choice("--format", (const char *[]){"table", "trace", "dot", NULL}); break;
         case 'r': j->runs = parse_count("--runs", 1, MOST_RUNS); break;
         case 'S': j->seed = parse_count("--seed", 0, INT64_MAX), j->has_seed = true; break;
         case 'h': (void)fputs(usage, stdout); exit(finish(EXIT_SUCCESS));
@@ -204,11 +210,19 @@ static void load(job *j, const command *c, char **words, int count) {
     if (j->has_seed) lz_manual_seed(ctx, j->seed);
     j->program = lz_program_load(ctx, strcmp(*words, "-") ? *words : "/dev/stdin");
     require(ctx, j->program);
-    for (int i = 1; i < count; i++) read_arguments(ctx, words[i], &j->args);
-    if (count > 1 || c->act == run) return;
+    if (j->function) {
+        lz_program *first = j->program;
+        j->program = lz_program_function(first, j->function);
+        require(ctx, j->program);
+        lz_program_destroy(first);
+    }
+    if (count > 1 || c->act == run) {
+        j->args = read_arguments(ctx, j->program, words + 1, count - 1);
+        return;
+    }
     int wanted = lz_program_examples(j->program, NULL, 0);
     require(ctx, wanted >= 0);
-    j->args = (tensor_list){allocate((size_t)wanted, sizeof(lz_tensor)), wanted};
+    j->args = (tensor_list){allocate((size_t)wanted, sizeof(lz_tensor)), .count = wanted};
     require(ctx, lz_program_examples(j->program, j->args.items, wanted) == wanted);
 }
 

@@ -37,8 +37,23 @@ static void *read_as(lz_context *ctx, lz_tensor t, lz_dtype dtype) {
 
 /* ---- Arguments ---- */
 
+enum { UNNAMED = -1 };
+
+bool is_named(const char *name) {
+    return name[strspn(name, "0123456789")];
+}
+
+static int argument_named(const lz_program *program, const char *name, size_t length) {
+    const char *own;
+    for (int i = 0; (own = lz_program_name(program, LZ_ARGUMENT_NAMES, i)); i++)
+        if (is_named(own) && strlen(own) == length && !strncmp(own, name, length)) return i;
+    return UNNAMED;
+}
+
 static void append(lz_context *ctx, tensor_list *list, lz_tensor t) {
     require(ctx, !lz_check(t));
+    list->places = require_memory(reallocarray(list->places, (size_t)list->count + 1, sizeof *list->places));
+    list->places[list->count] = UNNAMED;
     list->items = require_memory(reallocarray(list->items, (size_t)list->count + 1, sizeof t));
     list->items[list->count++] = t;
 }
@@ -78,21 +93,26 @@ static int compare_names(const void *a, const void *b) {
     return strverscmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-/* Writers order a header as they please, so the tensors go by name. */
-static void read_archive(lz_context *ctx, const char *path, tensor_list *list) {
+/* Writers order a header as they please, so the tensors go by name: to the arguments of those names if the program has
+ * them all, and otherwise in the names' order. */
+static void read_archive(lz_context *ctx, const lz_program *program, const char *path, tensor_list *list) {
     lz_archive *archive = lz_archive_open(ctx, path);
     require(ctx, archive);
     size_t count = lz_archive_count(archive), unpaired = 0;
     const char **names = allocate(count, sizeof *names);
     for (size_t i = 0; i < count; i++) names[i] = lz_archive_name(archive, i);
     qsort(names, count, sizeof *names, compare_names);
+    int first = list->count;
+    bool are_all_named = true;
     for (size_t i = 0; i < count; i++) {
         bool is_nested = ends_with(names[i], values_suffix), is_sizes = ends_with(names[i], sizes_suffix);
         unpaired += (size_t)is_sizes - is_nested;
-        if (!is_sizes)
-            append(ctx, list,
-                   is_nested ? read_nested(ctx, archive, path, names[i]) : lz_archive_tensor(archive, names[i]));
+        if (is_sizes) continue;
+        append(ctx, list, is_nested ? read_nested(ctx, archive, path, names[i]) : lz_archive_tensor(archive, names[i]));
+        int place = argument_named(program, names[i], strlen(names[i]) - is_nested * strlen(values_suffix));
+        are_all_named &= (list->places[list->count - 1] = place) != UNNAMED;
     }
+    for (int i = first; !are_all_named && i < list->count; i++) list->places[i] = UNNAMED;
     if (unpaired) errx(EXIT_FAILURE, "%s: it has NAME%s without NAME%s", path, sizes_suffix, values_suffix);
     free(names);
     lz_archive_close(archive);
@@ -106,12 +126,46 @@ static bool names_archive(const char *path) {
     return !stat(path, &status) && S_ISDIR(status.st_mode);
 }
 
-void read_arguments(lz_context *ctx, const char *word, tensor_list *list) {
+static void read_word(lz_context *ctx, const lz_program *program, const char *word, tensor_list *list) {
     if (read_number(ctx, word, list)) return;
     if (names_archive(word))
-        read_archive(ctx, word, list);
+        read_archive(ctx, program, word, list);
     else
         append(ctx, list, lz_load_npy(ctx, strcmp(word, "-") ? word : "/dev/stdin"));
+}
+
+/* The named ones go to their places, and the others fill the rest in order. */
+static tensor_list in_order(const lz_program *program, tensor_list given) {
+    tensor_list ordered = {allocate((size_t)given.count, sizeof(lz_tensor)), .count = given.count};
+    for (int i = 0; i < given.count; i++) {
+        int place = given.places[i];
+        if (place == UNNAMED) continue;
+        const char *name = lz_program_name(program, LZ_ARGUMENT_NAMES, place);
+        if (place >= given.count) errx(EXIT_FAILURE, "an argument before %s is missing", name);
+        if (ordered.items[place].context) errx(EXIT_FAILURE, "argument %s is given twice", name);
+        ordered.items[place] = given.items[i];
+    }
+    for (int i = 0, place = 0; i < given.count; i++) {
+        if (given.places[i] != UNNAMED) continue;
+        while (ordered.items[place].context) place++;
+        ordered.items[place] = given.items[i];
+    }
+    free(given.items);
+    free(given.places);
+    return ordered;
+}
+
+tensor_list read_arguments(lz_context *ctx, const lz_program *program, char *const *words, int count) {
+    tensor_list given = {0};
+    for (int i = 0; i < count; i++) {
+        size_t length = strcspn(words[i], "=");
+        int place = words[i][length] ? argument_named(program, words[i], length) : UNNAMED, first = given.count;
+        read_word(ctx, program, place == UNNAMED ? words[i] : words[i] + length + 1, &given);
+        if (place == UNNAMED) continue;
+        if (given.count != first + 1) errx(EXIT_FAILURE, "%s: one argument takes one tensor", words[i]);
+        given.places[first] = place;
+    }
+    return in_order(program, given);
 }
 
 /* ---- Results ---- */
@@ -125,28 +179,28 @@ static lz_tensor sizes_of(lz_context *ctx, lz_tensor nested) {
     return table;
 }
 
-void write_results(lz_context *ctx, const char *path, const lz_tensor *results, int count) {
+void write_results(lz_context *ctx, const lz_program *program, const char *path, const lz_tensor *results, int count) {
     if (ends_with(path, ".npy")) {
         if (count != 1 || lz_is_nested(*results))
             errx(EXIT_FAILURE, "%s: an .npy file holds one dense tensor, so these results need .safetensors", path);
         require(ctx, !lz_save_npy(*results, path));
         return;
     }
-    char(*names)[24] = allocate(2 * (size_t)count, sizeof *names);
+    char **names = allocate(2 * (size_t)count, sizeof *names);
     lz_named_tensor *entries = allocate(2 * (size_t)count, sizeof *entries);
     size_t filled = 0;
     for (int i = 0; i < count; i++) {
         bool is_nested = lz_is_nested(results[i]);
         for (int part = 0; part <= is_nested; part++, filled++) {
-            (void)snprintf(names[filled], sizeof *names, "%d%s", i,
-                           !is_nested ? ""
-                           : part     ? sizes_suffix
-                                      : values_suffix);
+            const char *suffix = !is_nested ? "" : part ? sizes_suffix : values_suffix;
+            if (asprintf(&names[filled], "%s%s", lz_program_name(program, LZ_RESULT_NAMES, i), suffix) < 0)
+                require_memory(NULL);
             lz_tensor t = !is_nested ? results[i] : part ? sizes_of(ctx, results[i]) : lz_nested_values(results[i]);
             entries[filled] = (lz_named_tensor){names[filled], t};
         }
     }
     require(ctx, !lz_save_safetensors(ctx, strcmp(path, "-") ? path : "/dev/stdout", entries, filled, NULL, 0));
+    while (filled) free(names[--filled]);
     free(entries);
     free(names);
 }
@@ -197,8 +251,8 @@ static void print_rows(lz_context *ctx, lz_tensor t) {
     free(data);
 }
 
-void print_result(lz_context *ctx, lz_tensor t) {
-    printf("# ");
+void print_result(lz_context *ctx, const char *name, lz_tensor t) {
+    printf(is_named(name) ? "# %s: " : "# ", name);
     print_type(t);
     printf("\n");
     if (!lz_is_nested(t)) print_rows(ctx, t);

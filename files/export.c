@@ -3,26 +3,7 @@
 #include "files/portable.h"
 #include "ir/replay.h"
 
-portable *portable_create(lz_context *ctx) {
-    portable *p = memory_allocate(sizeof *p);
-    failure *f = &ctx->failure;
-    if (p)
-        *p = (portable){{{f}, {f}}, .seed = NO_NODE_ID, .counter = NO_NODE_ID, .words = NO_NODE_ID};
-    else
-        fail_memory(f);
-    return p;
-}
-
-void portable_destroy(void *state) {
-    portable *p = state;
-    if (!p) return;
-    for (int i = 0; p->constants && i < p->body.graph.node_count; i++)
-        if (!is_none(p->constants[i])) lz_release(p->constants[i]);
-    owned_graph_free(&p->body);
-    memory_free(p);
-}
-
-static int call_and_copy(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *user) {
+int call_and_copy(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *user) {
     const lz_function *f = user;
     int returned = f->call(ctx, args, count, results, f->user);
     for (int i = 0; i < returned && i < LZ_MAX_RESULTS; i++) results[i] = lz_clone(results[i], LZ_CONTIGUOUS_FORMAT);
@@ -54,10 +35,13 @@ static void add_arguments(exporter *e) {
     builder *b = &e->graph.base;
     extent *atom_map = empty_atom_map(&p->body.arena, &e->context->symbols);
     for (int i = 0; i < r->signature.atom_count; i++) atom_map[r->signature.atoms[i]] = b->symbols->atoms[i].self;
+    const open_word *open = e->variant->open_words, *end = open + e->variant->open_word_count;
     for (const argument *a = r->arguments; a && a < r->arguments + r->argument_count; a++) {
         const tensor *t = a->tensor;
         extent shape[LZ_MAX_RANK];
-        for (int i = 0; i < t->view.rank; i++) shape[i] = variant_extent(e, t->view.sizes[i], atom_map);
+        for (int i = 0; i < t->view.rank; i++)
+            shape[i] = open < end && open->position == size_word(a, i) ? open++->value
+                                                                       : variant_extent(e, t->view.sizes[i], atom_map);
         if (a->storage != NO_STORAGE)
             e->of_storage[a->storage] = ir_input(b, t->dtype, t->view.rank, shape);
         else if (a->variable != NO_VARIABLE)
@@ -79,6 +63,7 @@ static node *with_ports(graph_replay *replay, const node *n, int ordinal) {
     portable *p = e->portable;
     builder *b = &e->graph.base;
     e->graph.label = n->label;
+    if (n->op == OP_MARKER) return replayed(replay, n->operands[0]); /* a measure was taken inside a transform */
     int entry = n->op == OP_INPUT ? e->variant->input_storages[ordinal] : NO_STORAGE;
     int source = n->op == OP_SCALAR ? e->variant->scalars[ordinal].source : FROM_TRACE;
     if (source >= 0) return e->graph.nodes.items[p->arguments.items[source].index];
@@ -125,6 +110,8 @@ static void copy_variant(void *state) {
     for (const argument_access *a = v->accesses; a && a < v->accesses + v->access_count; a++)
         LIST_PUSH(&p->body.arena, p->accesses,
                   (argument_access){a->is_write, a->argument, e->replay.nodes[a->node]->id});
+    for (const measure *m = v->measures; m && m < v->measures + v->measure_count; m++)
+        LIST_PUSH(&p->body.arena, p->measures, (measure){e->replay.nodes[m->node]->id, m->atom});
     e->graph.label = NULL;
     if (!extent_is(v->random_words, 0))
         p->words = ir_make(&e->graph.base, &(node_parts){OP_EXTENT, LZ_INT64, .attribute_count = 1,
@@ -133,6 +120,7 @@ static void copy_variant(void *state) {
     add_outputs(e);
     p->body.graph = graph_builder_graph(&e->graph);
     p->constants = ARENA_NEW(&p->body.arena, lz_tensor, p->body.graph.node_count);
+    p->size_names = ARENA_NEW(&p->body.arena, const char *, s->atom_count);
 }
 
 /* A kept handle on all of a storage: with its shape if that is constant, and otherwise flat. */
@@ -146,7 +134,7 @@ static lz_tensor whole_storage(lz_context *ctx, storage *s) {
     return lz_keep(op_view("program_save", &whole));
 }
 
-static bool export_variant(lz_context *ctx, portable *p, const variant *v) {
+bool portable_export(lz_context *ctx, portable *p, const variant *v) {
     if (v->result_count != v->returned_count)
         return fail(&ctx->failure, LZ_ERROR_UNSUPPORTED, "a saved program cannot change an argument's shape in place");
     if (v->reseeds) return fail(&ctx->failure, LZ_ERROR_UNSUPPORTED, "a saved program cannot set the random seed");
@@ -159,19 +147,4 @@ static bool export_variant(lz_context *ctx, portable *p, const variant *v) {
         p->constants[e.of_storage[i]->id] = constant;
     }
     return true;
-}
-
-bool portable_export(portable *p, lz_program *program, const lz_tensor *args, int count) {
-    lz_context *ctx = program->owner;
-    lz_tensor *copies = ARENA_NEW(&p->body.arena, lz_tensor, count);
-    for (int i = 0; i < count && !ctx->failure.status; i++) {
-        const tensor *t = op_argument_in(ctx, args[i]);
-        if (t) copies[i] = tensor_known_number(t, &(number){0}) ? args[i] : lz_clone(args[i], LZ_CONTIGUOUS_FORMAT);
-    }
-    lz_program between_copies = {ctx, {call_and_copy, &program->function}, .logs_accesses = true};
-    variant *v = ctx->failure.status ? NULL : trace_alone(&between_copies, copies, count);
-    if (!v) return false;
-    bool is_done = export_variant(ctx, p, v);
-    variant_free(ctx, v);
-    return is_done;
 }

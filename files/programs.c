@@ -1,112 +1,26 @@
-/* Programs in files: IR text alone, or a safetensors file with the text, a signature and the constants.
- * docs/inspection.md describes the format. */
+/* Loading programs: IR text alone, or a safetensors file with graphs, their signatures and the constants. */
+#include <ctype.h>
 #include <jansson.h>
-#include <stdio.h>
 
 #include "files/array.h"
 #include "files/identify.h"
 #include "files/portable.h"
 #include "ir/parse.h"
 #include "ir/print.h"
-#include "ir/verify.h"
-
-static const char version_key[] = "lazuli.version", graph_key[] = "lazuli.graph", signature_key[] = "lazuli.signature";
-static const char format_version[] = "1";
-static const char *const port_names[PORT_KINDS] = {"tensor", "nested", "number", "fixed number"};
-
-/* A constant is named as its node is printed. */
-typedef struct constant_name {
-    char text[16];
-} constant_name;
-
-static constant_name name_of_constant(int id) {
-    constant_name name;
-    (void)snprintf(name.text, sizeof name.text, "%%%d", id);
-    return name;
-}
-
-/* Holds the error that a public call has just reported. */
-static bool take_back_error(lz_context *ctx) {
-    return fail(&ctx->failure, lz_error_status(ctx), "%.500s", lz_error(ctx));
-}
-
-/* ---- Saving ---- */
-
-static json_t *ports_as_json(const port *ports, int count, const char *index_key) {
-    json_t *list = json_array();
-    for (int i = 0; list && i < count; i++) {
-        if (!json_array_append_new(
-                list, json_pack("{s:s, s:i}", "kind", port_names[ports[i].kind], index_key, ports[i].index)))
-            continue;
-        json_decref(list);
-        list = NULL;
-    }
-    return list;
-}
-
-static json_t *accesses_as_json(const portable *p) {
-    json_t *list = json_array();
-    for (int i = 0; list && i < p->accesses.count; i++) {
-        argument_access a = p->accesses.items[i];
-        if (!json_array_append_new(list, json_pack("[sii]", a.is_write ? "write" : "read", a.argument, a.node)))
-            continue;
-        json_decref(list);
-        list = NULL;
-    }
-    return list;
-}
-
-static const char *signature_text(portable *p) {
-    json_t *signature = json_pack("{s:o, s:o, s:[iii], s:b, s:o}", "arguments",
-                                  ports_as_json(p->arguments.items, p->arguments.count, "node"), "results",
-                                  ports_as_json(p->results.items, p->results.count, "output"), "random", p->seed,
-                                  p->counter, p->words, "exact", p->is_exact, "accesses", accesses_as_json(p));
-    size_t length = json_dumpb(signature, NULL, 0, JSON_COMPACT);
-    char *json = length ? arena_allocate(&p->body.arena, length + 1) : NULL;
-    bool is_written = json && json_dumpb(signature, json, length, JSON_COMPACT) == length;
-    json_decref(signature);
-    return is_written ? json : NULL;
-}
-
-static void write_program(lz_context *ctx, portable *p, const char *path) {
-    const graph *g = &p->body.graph;
-    text listing = {0};
-    graph_print_guarded(&listing, g);
-    lz_metadata metadata[] = {
-        {version_key, format_version}, {signature_key, signature_text(p)}, {graph_key, listing.data}};
-    lz_named_tensor *tensors = ARENA_NEW(&p->body.arena, lz_named_tensor, g->node_count);
-    constant_name *names = ARENA_NEW(&p->body.arena, constant_name, g->node_count);
-    if (listing.failed || !metadata[1].value) fail_memory(&ctx->failure);
-    size_t count = 0;
-    for (int i = 0; i < g->node_count && !ctx->failure.status; i++) {
-        names[i] = name_of_constant(i);
-        if (!is_none(p->constants[i])) tensors[count++] = (lz_named_tensor){names[i].text, p->constants[i]};
-    }
-    if (!ctx->failure.status && lz_save_safetensors(ctx, path, tensors, count, metadata, COUNT_OF(metadata)))
-        take_back_error(ctx);
-    text_free(&listing);
-}
-
-lz_status lz_program_save(lz_program *program, const lz_tensor *args, int count, const char *path) {
-    lz_context *ctx = program ? program->owner : NULL;
-    if (!ctx) return LZ_ERROR_ARGUMENT;
-    lz_scope scope = lz_scope_begin(ctx);
-    portable *p = check_arguments(ctx, args, count) ? portable_create(ctx) : NULL;
-    if (p && portable_export(p, program, args, count) && ir_verify(&p->body.graph, &ctx->failure))
-        write_program(ctx, p, path);
-    lz_status status = report(ctx, "program_save");
-    portable_destroy(p);
-    lz_scope_end(scope);
-    return status;
-}
-
-/* ---- Loading ---- */
 
 typedef struct loading {
-    portable *portable;
+    bundle *bundle;
     failure *failure;
+    json_t *loaded; /* the names of the constants so far, each with its index in `constants` */
+    lz_tensor *constants;
+    int constant_capacity;
+
+    /* The case that is being read. */
+    portable_function *function;
+    portable *portable;
     json_t *signature; /* NULL for plain IR text */
     bool *has_role;    /* by node */
+    const char **constant_names;
 } loading;
 
 static port_kind kind_of_value(const graph *g, const node *n) {
@@ -170,7 +84,6 @@ static void read_ports(loading *l, json_t *list, const char *index_key, void (*a
 static void read_accesses(loading *l, json_t *list) {
     portable *p = l->portable;
     const graph *g = &p->body.graph;
-    if (list && !json_is_array(list)) fail(l->failure, LZ_ERROR_FORMAT, "the signature's accesses must be a list");
     int last_node = NO_NODE_ID;
     for (size_t i = 0; i < json_array_size(list); i++) {
         const char *kind = "";
@@ -187,6 +100,52 @@ static void read_accesses(loading *l, json_t *list) {
     }
 }
 
+/* A list that may be left out. */
+static json_t *optional_list(const loading *l, const char *key) {
+    json_t *list = json_object_get(l->signature, key);
+    if (list && !json_is_array(list)) fail(l->failure, LZ_ERROR_FORMAT, "the signature's %s must be a list", key);
+    return list;
+}
+
+/* Reads a list of [index, name] into `names`, which has `count` entries. */
+static void read_indexed_names(loading *l, const char *key, const char **names, int count) {
+    json_t *list = optional_list(l, key);
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        int index = -1;
+        const char *name = "";
+        if (json_unpack(json_array_get(list, i), "[is!]", &index, &name) || index < 0 || index >= count)
+            fail(l->failure, LZ_ERROR_FORMAT, "entry %zu of the signature's %s does not fit the graph", i, key);
+        names[index] = arena_copy(&l->portable->body.arena, name, strlen(name) + 1);
+    }
+}
+
+static bool node_mentions(const symbols *s, const node *n, int index) {
+    for (int i = 0; i < n->extent_count; i++)
+        if (extent_mentions(s, extent_in(n, i), index)) return true;
+    return false;
+}
+
+/* Nothing may use a measured symbol before it has its value: no argument, and no node up to the one that gives it. */
+static void read_measures(loading *l) {
+    portable *p = l->portable;
+    const graph *g = &p->body.graph;
+    json_t *list = optional_list(l, "measures");
+    int last_node = NO_NODE_ID, last_atom = -1;
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        measure m = {0};
+        bool is_valid = !json_unpack(json_array_get(list, i), "[ii!]", &m.atom, &m.node) && m.atom > last_atom &&
+                        m.atom < g->symbols->atom_count && g->symbols->atoms[m.atom].kind <= ATOM_SIZE && m.node >= 0 &&
+                        m.node < g->node_count && g->nodes[m.node]->dtype == LZ_INT64 && !g->nodes[m.node]->rank &&
+                        !p->is_exact;
+        last_node = (int)larger(last_node, m.node);
+        last_atom = m.atom;
+        for (int id = 0; is_valid && id < g->node_count; id++)
+            is_valid = (id > last_node && !l->has_role[id]) || !node_mentions(g->symbols, g->nodes[id], m.atom);
+        if (!is_valid) fail(l->failure, LZ_ERROR_FORMAT, "measure %zu of the signature does not fit the graph", i);
+        LIST_PUSH(&p->body.arena, p->measures, m);
+    }
+}
+
 static void read_signature(loading *l) {
     portable *p = l->portable;
     json_t *arguments, *results;
@@ -198,12 +157,40 @@ static void read_signature(loading *l) {
     p->is_exact = is_exact;
     read_ports(l, arguments, "node", add_argument);
     read_ports(l, results, "output", add_result);
-    read_accesses(l, json_object_get(l->signature, "accesses"));
+    read_accesses(l, optional_list(l, "accesses"));
+    read_measures(l);
+    read_indexed_names(l, "sizes", p->size_names, p->body.symbols.atom_count);
+    read_indexed_names(l, "shared", l->constant_names, p->body.graph.node_count);
     int random[] = {p->seed, p->counter, p->words};
     for (int i = 0; i < COUNT_OF(random); i++) {
         const node *n = random[i] == NO_NODE_ID ? NULL : claim_leaf(l, random[i]);
         if (n && (n->dtype != LZ_INT64 || !is_number_of(n, random[i] == p->words ? OP_EXTENT : OP_SCALAR)))
             fail(l->failure, LZ_ERROR_FORMAT, "%%%d cannot serve random draws", n->id);
+    }
+}
+
+static const char **read_names(const loading *l, const char *what, const char *key, int count) {
+    const char **names = ARENA_NEW(&l->portable->body.arena, const char *, count + 1);
+    json_t *list = json_object_get(l->signature, key);
+    for (int i = 0; i < count; i++)
+        names[i] = json_string_value(json_object_get(json_array_get(list, (size_t)i), "name"));
+    return bundle_copy_names(l->bundle, what, names, count);
+}
+
+/* The first case names its function's arguments and results. An integer argument lends its name to its symbol. */
+static void name_ports(const loading *l) {
+    portable_function *f = l->function;
+    const portable *p = l->portable;
+    if (p == f->cases) {
+        f->argument_names = read_names(l, "argument", "arguments", p->arguments.count);
+        f->result_names = read_names(l, "result", "results", p->results.count);
+    }
+    if (p->arguments.count != f->cases->arguments.count || p->results.count != f->cases->results.count)
+        fail(l->failure, LZ_ERROR_FORMAT, "the cases of function %.100s have different signatures", f->name);
+    for (int k = 0; k < p->arguments.count; k++) {
+        const node *n = p->body.graph.nodes[p->arguments.items[k].index];
+        int index = n->op == OP_EXTENT ? extent_atom(&p->body.symbols, extent_attribute(n, 0)) : -1;
+        if (index >= 0 && !isdigit((unsigned char)*f->argument_names[k])) p->size_names[index] = f->argument_names[k];
     }
 }
 
@@ -213,17 +200,23 @@ static void assign_roles(void *state) {
     portable *p = l->portable;
     const graph *g = &p->body.graph;
     l->has_role = ARENA_NEW(&p->body.arena, bool, g->node_count);
+    l->constant_names = ARENA_NEW(&p->body.arena, const char *, g->node_count);
     p->constants = ARENA_NEW(&p->body.arena, lz_tensor, g->node_count);
-    if (l->signature) {
-        read_signature(l);
-        return;
-    }
-    for (int i = 0; i < g->node_count; i++)
+    p->size_names = ARENA_NEW(&p->body.arena, const char *, g->symbols->atom_count);
+    if (l->signature) read_signature(l);
+    for (int i = 0; !l->signature && i < g->node_count; i++)
         if (g->nodes[i]->op == OP_INPUT) add_argument(l, (port){kind_of_value(g, g->nodes[i]), i});
-    for (int i = 0; i < g->output_count; i++) add_result(l, (port){kind_of_value(g, g->outputs[i].value), i});
+    for (int i = 0; !l->signature && i < g->output_count; i++)
+        add_result(l, (port){kind_of_value(g, g->outputs[i].value), i});
+    name_ports(l);
 }
 
-static bool parse(loading *l, const char *name, const char *listing, size_t length) {
+/* A case belongs to the function that its signature names. */
+static bool read_case(loading *l, const char *name, const char *listing, size_t length) {
+    const char *function_name = json_string_value(json_object_get(l->signature, "function"));
+    l->function = function_name ? bundle_find_function(l->bundle, function_name) : NULL;
+    if (!l->function) l->function = bundle_add_function(l->bundle, function_name);
+    if (!l->function || !(l->portable = function_add_case(l->function))) return false;
     owned_graph *body = &l->portable->body;
     graph_builder b;
     graph_builder_start(&b, &body->arena, &body->symbols);
@@ -232,16 +225,32 @@ static bool parse(loading *l, const char *name, const char *listing, size_t leng
     return attempt(l->failure, assign_roles, l);
 }
 
-static bool read_constants(lz_context *ctx, const loading *l, lz_archive *archive) {
+/* The one tensor that all the cases have under this name. The scope of the loading holds it. */
+static lz_tensor shared_constant(loading *l, lz_archive *archive, const char *name) {
+    const json_t *index = json_object_get(l->loaded, name);
+    if (index) return l->constants[json_integer_value(index)];
+    lz_tensor t = lz_archive_tensor(archive, name);
+    int count = (int)json_object_size(l->loaded);
+    if (lz_check(t)) return t;
+    if (RESERVE(l->constants, l->constant_capacity, count + 1) &&
+        !json_object_set_new(l->loaded, name, json_integer(count)))
+        return l->constants[count] = t;
+    fail_memory(l->failure);
+    return LZ_NONE;
+}
+
+static bool read_constants(lz_context *ctx, loading *l, lz_archive *archive, int ordinal) {
     const graph *g = &l->portable->body.graph;
     for (int i = 0; i < g->node_count; i++) {
         const node *n = g->nodes[i];
         if (n->op != OP_INPUT || l->has_role[i]) continue;
-        lz_tensor t = lz_keep(lz_archive_tensor(archive, name_of_constant(i).text));
+        short_name own = name_of_constant(ordinal, i);
+        lz_tensor t = shared_constant(l, archive, l->constant_names[i] ? l->constant_names[i] : own.text);
+        if (l->failure->status) return false;
         if (lz_check(t))
             return fail(l->failure, lz_error_status(ctx) == LZ_ERROR_ARGUMENT ? LZ_ERROR_FORMAT : lz_error_status(ctx),
                         "%.500s", lz_error(ctx));
-        l->portable->constants[i] = t;
+        l->portable->constants[i] = lz_keep(t);
         if (lz_dtype_of(t) != n->dtype ||
             lz_numel(t) != extent_hint(g->symbols, shape_volume(g->symbols, n->rank, shape_of(n))))
             return fail(l->failure, LZ_ERROR_FORMAT, "the constant %%%d does not have the type of its node", i);
@@ -249,22 +258,38 @@ static bool read_constants(lz_context *ctx, const loading *l, lz_archive *archiv
     return true;
 }
 
+/* Returns false past the last case too. */
+static bool read_saved_case(lz_context *ctx, loading *l, lz_archive *archive, int ordinal) {
+    short_name graph_key = key_of_case(GRAPH_KEY, ordinal);
+    const char *listing = lz_archive_metadata(archive, graph_key.text);
+    const char *signature = lz_archive_metadata(archive, key_of_case(SIGNATURE_KEY, ordinal).text);
+    if (!listing || !signature)
+        return (listing || signature) &&
+               fail(l->failure, LZ_ERROR_FORMAT, "case %d lacks its graph or its signature", ordinal);
+    json_error_t error;
+    if (!(l->signature = json_loads(signature, JSON_REJECT_DUPLICATES, &error)))
+        return fail(l->failure, LZ_ERROR_FORMAT, "its signature is not JSON: %s", error.text);
+    bool is_read = read_case(l, graph_key.text, listing, strlen(listing)) && read_constants(ctx, l, archive, ordinal);
+    json_decref(l->signature);
+    if (l->failure->status == LZ_ERROR_ARGUMENT) l->failure->status = LZ_ERROR_FORMAT;
+    return is_read;
+}
+
 static bool read_archive(lz_context *ctx, loading *l, lz_archive *archive) {
     if (!archive) return take_back_error(ctx);
-    const char *version = lz_archive_metadata(archive, version_key), *listing = lz_archive_metadata(archive, graph_key);
-    const char *signature = lz_archive_metadata(archive, signature_key);
-    json_error_t error;
-    if (version && strcmp(version, format_version) != 0)
-        fail(l->failure, LZ_ERROR_FORMAT, "the program has format version %.20s, but this library reads only %s",
-             version, format_version);
-    else if (!version || !listing || !signature)
+    const char *version = lz_archive_metadata(archive, VERSION_KEY);
+    if (version && (strlen(version) != 1 || *version < '1' || *version > '0' + FORMAT_VERSION))
+        fail(l->failure, LZ_ERROR_FORMAT, "the program has format version %.20s, but this library reads only up to %d",
+             version, FORMAT_VERSION);
+    else if (!version || !lz_archive_metadata(archive, GRAPH_KEY) || !lz_archive_metadata(archive, SIGNATURE_KEY))
         fail(l->failure, LZ_ERROR_FORMAT, "the file holds tensors, but no program");
-    else if (!(l->signature = json_loads(signature, JSON_REJECT_DUPLICATES, &error)))
-        fail(l->failure, LZ_ERROR_FORMAT, "its signature is not JSON: %s", error.text);
-    bool is_read = l->signature && parse(l, graph_key, listing, strlen(listing)) && read_constants(ctx, l, archive);
-    json_decref(l->signature);
+    else if (!(l->loaded = json_object()))
+        fail_memory(l->failure);
+    for (int ordinal = 0; !l->failure->status && read_saved_case(ctx, l, archive, ordinal);) ordinal++;
+    json_decref(l->loaded);
+    memory_free(l->constants);
     lz_archive_close(archive);
-    return is_read;
+    return !l->failure->status;
 }
 
 static bool read_source(lz_context *ctx, loading *l, source *s, const char *name) {
@@ -279,9 +304,20 @@ static bool read_source(lz_context *ctx, loading *l, source *s, const char *name
     if (f->status) return false;
     if (is_saved) return read_archive(ctx, l, lz_archive_open_bytes(ctx, s->data, s->size));
     char *whole = source_read_text(s, 0, s->size, "the text", f);
-    bool is_read = whole && parse(l, name, whole, s->size);
+    bool is_read = whole && read_case(l, name, whole, s->size);
     memory_free(whole);
     return is_read;
+}
+
+static void release_function(void *function) {
+    bundle_release(((portable_function *)function)->bundle);
+}
+
+static lz_program *program_for(portable_function *function) {
+    lz_program *program = lz_compile(function->bundle->context, (lz_function){portable_replay, function});
+    if (program) program->release = release_function;
+    function->bundle->references += program != NULL;
+    return program;
 }
 
 static lz_program *load(lz_context *ctx, source *s, const char *name) {
@@ -289,17 +325,14 @@ static lz_program *load(lz_context *ctx, source *s, const char *name) {
     if (ctx->tracing.trace || ctx->level_count)
         fail(f, LZ_ERROR_ARGUMENT, "a program cannot be loaded inside a traced function");
     lz_scope scope = f->status ? (lz_scope){0} : lz_scope_begin(ctx);
-    loading l = {f->status ? NULL : portable_create(ctx), f};
-    bool is_read = l.portable && read_source(ctx, &l, s, name);
+    loading l = {f->status ? NULL : bundle_create(ctx), f};
+    bool is_read = l.bundle && read_source(ctx, &l, s, name);
     source_close(s);
     failure cause = *f;
     f->status = LZ_OK;
     if (!is_read) file_status(ctx, "program_load", name && !strstr(cause.message, name) ? name : NULL, &cause);
-    lz_program *program = is_read ? lz_compile(ctx, (lz_function){portable_replay, l.portable}) : NULL;
-    if (program)
-        program->release = portable_destroy;
-    else
-        portable_destroy(l.portable);
+    lz_program *program = is_read ? program_for(l.bundle->functions) : NULL;
+    bundle_release(l.bundle);
     if (scope.context) lz_scope_end(scope);
     return program;
 }
@@ -318,10 +351,35 @@ lz_program *lz_program_load_bytes(lz_context *ctx, const void *data, size_t byte
 
 /* ---- Looking into a loaded program ---- */
 
-static const portable *portable_of(const lz_program *program) {
+static const portable_function *function_of(const lz_program *program) {
     if (program->function.call == portable_replay) return program->function.user;
     fail(&program->owner->failure, LZ_ERROR_ARGUMENT, "the program was compiled, not loaded");
     return NULL;
+}
+
+/* The case that it was first traced on. */
+static const portable *portable_of(const lz_program *program) {
+    const portable_function *function = function_of(program);
+    return function ? function->cases : NULL;
+}
+
+lz_program *lz_program_function(lz_program *program, const char *name) {
+    lz_context *ctx = program ? program->owner : NULL;
+    const portable_function *own = ctx ? function_of(program) : NULL;
+    portable_function *found = own && name ? bundle_find_function(own->bundle, name) : NULL;
+    if (found) return program_for(found);
+    if (own) fail(&ctx->failure, LZ_ERROR_ARGUMENT, "the file has no function named %.100s", name ? name : "NULL");
+    if (ctx) report(ctx, "program_function");
+    return NULL;
+}
+
+const char *lz_program_name(const lz_program *program, lz_named_part part, int index) {
+    if (!program || !program->owner || program->function.call != portable_replay || index < 0) return NULL;
+    const portable_function *f = program->function.user;
+    if (part == LZ_ARGUMENT_NAMES) return index < f->cases->arguments.count ? f->argument_names[index] : NULL;
+    if (part == LZ_RESULT_NAMES) return index < f->cases->results.count ? f->result_names[index] : NULL;
+    for (f = f->bundle->functions; f && index--;) f = f->next;
+    return f && part == LZ_FUNCTION_NAMES ? f->name : NULL;
 }
 
 const char *lz_program_text(lz_program *program) {
@@ -353,7 +411,7 @@ int lz_program_examples(lz_program *program, lz_tensor *args, int capacity) {
     arena scratch = {f};
     extent *atom_map = p && check_arguments(ctx, args, capacity) ? empty_atom_map(&scratch, &p->body.symbols) : NULL;
     for (int i = 0; atom_map && i < p->body.symbols.atom_count; i++)
-        if (p->body.symbols.atoms[i].kind < ATOM_TOTAL)
+        if (!is_derived(p->body.symbols.atoms[i].kind))
             atom_map[i] = atom_with_content(&ctx->symbols, &p->body.symbols, i);
     ctx->composite_depth++; /* a sweep would take the map's atoms */
     for (int i = 0; !f->status && i < p->arguments.count && i < capacity; i++)

@@ -2,12 +2,12 @@
  * verified for the sizes of this call, and the verifier's guards join the trace's. */
 #include "ir/replay.h"
 #include "files/portable.h"
-#include "ir/print.h"
 #include "ir/verify.h"
 
 typedef struct replay {
     graph_replay base; /* its nodes are retained, since a write ends an op */
     lz_context *context;
+    const portable_function *function;
     const portable *portable;
     const symbols *declared;
     const lz_tensor *args;
@@ -18,6 +18,9 @@ typedef struct replay {
     bool *is_read;      /* by node: whether an access reads an argument there */
     const char *label;  /* for nodes that have none */
     lz_tensor *targets; /* by node: the tensor that an input stands for */
+    int measure_count;  /* taken so far */
+    int passed_guards;
+    bool fails_guard, has_written;
 } replay;
 
 static const node *node_of(const replay *r, int index) {
@@ -28,18 +31,19 @@ static extent in_context(replay *r, extent e) {
     return extent_import(&r->context->symbols, r->declared, e, r->bound);
 }
 
-static bool refuse_argument(replay *r, int index, const tensor *t) {
-    const node *n = node_of(r, index);
-    port_kind kind = r->portable->arguments.items[index].kind;
-    text wanted = {0};
-    node_print_type(&wanted, r->declared, n);
-    fail(&r->context->failure, LZ_ERROR_ARGUMENT, "argument %d must be %s%s, but is %s%s%s", index,
-         kind >= PORT_NUMBER   ? "a number that fits "
-         : kind == PORT_NESTED ? "nested "
-                               : "",
-         wanted.failed ? "another type" : wanted.data, t->is_nested ? "nested " : "", lz_dtype_name(t->dtype),
-         shape_describe(symbols_of(t), t->view.rank, t->view.sizes).text);
-    text_free(&wanted);
+static misfit misfit_of(const replay *r) {
+    return (misfit){r->context, r->function, r->portable, r->bound};
+}
+
+static bool refuse(const replay *r, int index, const tensor *t, int dim) {
+    misfit m = misfit_of(r);
+    return refuse_argument(&m, index, t, dim);
+}
+
+/* Whether the atom is a size that depends on data, and has yet to be measured. */
+static bool is_awaited(const replay *r, int index) {
+    for (int i = r->measure_count; i < r->portable->measures.count; i++)
+        if (r->portable->measures.items[i].atom == index) return true;
     return false;
 }
 
@@ -49,7 +53,7 @@ static void bind(replay *r, extent declared, extent size) {
     int index = extent_atom(r->declared, declared), given = extent_atom(s, size);
     if (index < 0 || !extent_is(r->bound[index], UNMAPPED)) return;
     atom_kind kind = r->declared->atoms[index].kind;
-    if (kind >= ATOM_TOTAL || (kind != ATOM_RAGGED && is_ragged(s, size))) return;
+    if (is_derived(kind) || (kind != ATOM_RAGGED && is_ragged(s, size))) return;
     bool needs_count = kind == ATOM_COUNT && (given < 0 || s->atoms[given].kind != ATOM_COUNT);
     r->bound[index] = needs_count ? extent_count(s, extent_pin(s, size)) : size;
 }
@@ -60,7 +64,7 @@ static bool bind_argument(replay *r, int index) {
     const node *n = node_of(r, index);
     port_kind kind = r->portable->arguments.items[index].kind;
     bool fits = kind >= PORT_NUMBER ? kind_of(t->dtype) <= kind_of(n->dtype) : t->dtype == n->dtype;
-    if (!fits || t->view.rank != n->rank || t->is_nested != (kind == PORT_NESTED)) return refuse_argument(r, index, t);
+    if (!fits || t->view.rank != n->rank || t->is_nested != (kind == PORT_NESTED)) return refuse(r, index, t, NO_AXIS);
     for (int i = 0; i < n->rank; i++) bind(r, shape_of(n)[i], t->view.sizes[i]);
     if (n->op != OP_EXTENT && kind != PORT_FIXED_NUMBER) return true;
     extent integer;
@@ -72,7 +76,7 @@ static bool bind_argument(replay *r, int index) {
         return numbers_are_identical(value, n->value) ||
                fail(&r->context->failure, LZ_ERROR_ARGUMENT,
                     "argument %d must have the value that it had when the program was saved", index);
-    if (!is_known && !is_constant(integer = extent_of(value.integer))) return refuse_argument(r, index, t);
+    if (!is_known && !is_constant(integer = extent_of(value.integer))) return refuse(r, index, t, NO_AXIS);
     bind(r, extent_attribute(n, 0), integer);
     return true;
 }
@@ -82,7 +86,8 @@ static bool bind_the_rest(replay *r) {
     symbols *s = &r->context->symbols;
     for (int i = 0; i < r->declared->atom_count; i++) {
         bool is_bound = !extent_is(r->bound[i], UNMAPPED);
-        if (r->declared->atoms[i].kind >= ATOM_TOTAL || (is_bound && !r->portable->is_exact)) continue;
+        if (is_derived(r->declared->atoms[i].kind) || is_awaited(r, i) || (is_bound && !r->portable->is_exact))
+            continue;
         extent as_declared = atom_with_content(s, r->declared, i);
         if (!is_bound) r->bound[i] = as_declared;
         if (!extent_equal(s, r->bound[i], as_declared))
@@ -97,25 +102,44 @@ static bool check_shapes(replay *r) {
         const tensor *t = op_argument(r->args[k]);
         for (int i = 0; i < t->view.rank; i++)
             if (!extent_equal(symbols_of(t), in_context(r, shape_of(node_of(r, k))[i]), t->view.sizes[i]))
-                return refuse_argument(r, k, t);
+                return refuse(r, k, t, i);
     }
     return true;
 }
 
-/* Asks again, in the context, the questions that `from` has guards for. */
-static bool guards_hold(lz_context *ctx, const symbols *from, extent *atom_map) {
+/* Asks again, in the context, the question that `from` has a guard for. */
+static bool holds_in(lz_context *ctx, const symbols *from, const guard *g, extent *atom_map) {
     symbols *s = &ctx->symbols;
-    for (const guard *g = from->guards; g && g < from->guards + from->guard_count; g++) {
-        extent e = extent_import(s, from, g->difference, atom_map);
-        if ((g->is_equality ? extent_equal(s, e, 0) : extent_at_most(s, 0, e)) == g->holds) continue;
-        text condition = {0};
-        guard_print(&condition, from, g);
-        fail(s->failure, LZ_ERROR_ARGUMENT, "the program does not hold for these sizes: it requires %s",
-             condition.failed ? "others" : condition.data);
-        text_free(&condition);
-        return false;
+    extent e = extent_import(s, from, g->difference, atom_map);
+    return (g->is_equality ? extent_equal(s, e, 0) : extent_at_most(s, 0, e)) == g->holds;
+}
+
+/* Those that no measure is awaited for. */
+static bool own_guards_hold(replay *r) {
+    const portable *p = r->portable;
+    r->passed_guards = 0;
+    for (const guard *g = r->declared->guards; g && g < r->declared->guards + r->declared->guard_count; g++) {
+        bool waits = false;
+        for (int i = r->measure_count; i < p->measures.count; i++)
+            waits |= extent_mentions(r->declared, g->difference, p->measures.items[i].atom);
+        if (waits || holds_in(r->context, r->declared, g, r->bound)) {
+            r->passed_guards++;
+            continue;
+        }
+        r->fails_guard = !r->context->failure.status;
+        misfit m = misfit_of(r);
+        return refuse_guard(&m, g);
     }
-    return !s->failure->status;
+    return !r->context->failure.status;
+}
+
+/* They hold for the values that they were made from, and must do so in each run of the trace. */
+static bool join_verifier_guards(replay *r) {
+    const symbols *s = &r->checked.symbols;
+    for (const guard *g = s->guards; g && g < s->guards + s->guard_count; g++)
+        if (!holds_in(r->context, s, g, r->checked.atom_map))
+            return fail(&r->context->failure, LZ_ERROR_ARGUMENT, "the program does not hold for these sizes");
+    return !r->context->failure.status;
 }
 
 /* The verifier vouches for a whole table, so it works on a copy with the call's atoms and no others. */
@@ -123,21 +147,45 @@ static void verify_for_call(void *state) {
     replay *r = state;
     lz_context *ctx = r->context;
     symbols *s = &r->checked.symbols;
+    owned_graph_free(&r->checked);
     owned_graph_start(&r->checked, r->declared, NULL, NULL, 0, &ctx->failure);
     s->records_guards = true;
     int outer_count = ctx->symbols.atom_count;
     extent *inward = empty_atom_map(&r->scratch, &ctx->symbols);
     for (int i = 0; i < r->declared->atom_count; i++)
-        if (r->declared->atoms[i].kind < ATOM_TOTAL)
+        if (!is_derived(r->declared->atoms[i].kind) && !is_awaited(r, i))
             r->checked.atom_map[i] = extent_import(s, &ctx->symbols, r->bound[i], inward);
-    owned_graph_copy(&r->checked, &r->portable->body.graph);
+    graph known = r->portable->body.graph;
+    if (r->measure_count < r->portable->measures.count) {
+        known.node_count = (int)larger(r->base.count, r->portable->measures.items[r->measure_count].node + 1);
+        known.output_count = 0;
+    }
+    owned_graph_copy(&r->checked, &known);
     failure verdict = {0};
     if (!ir_verify(&r->checked.graph, &verdict))
         fail(&ctx->failure, verdict.status, "the program does not hold for these sizes: %s", verdict.message);
     r->checked.atom_map = empty_atom_map(&r->scratch, s); /* from here on, it leads back to the context */
     for (int i = 0; i < outer_count; i++)
-        if (!extent_is(inward[i], UNMAPPED) && ctx->symbols.atoms[i].kind < ATOM_TOTAL)
+        if (!extent_is(inward[i], UNMAPPED) && !is_derived(ctx->symbols.atoms[i].kind))
             r->checked.atom_map[extent_atom(s, inward[i])] = ctx->symbols.atoms[i].self;
+}
+
+/* Vouches for the nodes up to the next measure's, or for all if none is left. */
+static bool check_next_part(replay *r) {
+    return own_guards_hold(r) && attempt(&r->context->failure, verify_for_call, r) && join_verifier_guards(r);
+}
+
+/* Goes on until the first `count` nodes have been recorded, and takes the measures among them. */
+static bool record_up_to(replay *r, int count) {
+    for (const measure *m; r->measure_count < r->portable->measures.count &&
+                           (m = &r->portable->measures.items[r->measure_count])->node < larger(count, r->base.count);) {
+        if (!replay_nodes(&r->base, m->node + 1) ||
+            !measure_node(r->context, r->base.nodes[m->node], r->declared->atoms[m->atom].kind, &r->bound[m->atom]))
+            return false;
+        r->measure_count++;
+        if (!check_next_part(r)) return false;
+    }
+    return replay_nodes(&r->base, count);
 }
 
 /* `value` in the shape of a node or a tensor, which the file says has its size. */
@@ -184,14 +232,23 @@ static bool take_counters(replay *r) {
     if (p->words == NO_NODE_ID) return true;
     if (ctx->batched_levels) return fail(&ctx->failure, LZ_ERROR_UNSUPPORTED, "a saved program cannot draw under vmap");
     node *seed, *first;
-    if (!take_random_counters(ctx, in_context(r, extent_attribute(p->body.graph.nodes[p->words], 0)), &seed, &first))
-        return false;
+    if (!take_random_counters(ctx, extent_of(0), &seed, &first)) return false;
     if (p->seed != NO_NODE_ID) node_retain(r->given[p->seed] = seed);
     if (p->counter != NO_NODE_ID) node_retain(r->given[p->counter] = first);
     return true;
 }
 
+/* How many it has drawn is known once the case is, and its measures. */
+static bool spend_counters(replay *r) {
+    const portable *p = r->portable;
+    node *seed, *first;
+    return p->words == NO_NODE_ID ||
+           take_random_counters(r->context, in_context(r, extent_attribute(p->body.graph.nodes[p->words], 0)), &seed,
+                                &first);
+}
+
 static bool write_node(replay *r, lz_tensor handle, const node *n) {
+    r->has_written = true;
     const tensor *t = op_argument(handle);
     node *value = t ? reshaped(r, replayed(&r->base, n), t->dtype, t->view.rank, t->view.sizes, n) : NULL;
     return op_argument(value ? op_write(handle, "replay", value, false) : op_write_failed(r->context, "replay"));
@@ -246,7 +303,7 @@ static bool follow_accesses(replay *r, int alias) {
                     alias);
     for (const argument_access *a = p->accesses.items; a < p->accesses.items + p->accesses.count; a++) {
         if (!a->is_write) r->targets[a->node] = r->args[a->argument];
-        if (!replay_nodes(&r->base, a->node + 1)) return false;
+        if (!record_up_to(r, a->node + 1)) return false;
         if (a->is_write &&
             !(write_node(r, r->args[a->argument], p->body.graph.nodes[a->node]) && finish_immediate_writes(r->context)))
             return false;
@@ -263,7 +320,8 @@ static bool record_graph(replay *r, lz_tensor *results) {
     for (int k = 0; k < p->arguments.count; k++) r->targets[node_of(r, k)->id] = r->args[k];
     for (int i = 0; i < p->accesses.count; i++) r->is_read[p->accesses.items[i].node] |= !p->accesses.items[i].is_write;
     int alias = find_alias(r);
-    if (!take_counters(r) || (alias >= 0 && !follow_accesses(r, alias)) || !replay_nodes(&r->base, g->node_count))
+    if (!take_counters(r) || (alias >= 0 && !follow_accesses(r, alias)) || !record_up_to(r, g->node_count) ||
+        !spend_counters(r))
         return false;
     for (int i = 0; i < p->results.count; i++) {
         port result = p->results.items[i];
@@ -278,30 +336,50 @@ static bool record_graph(replay *r, lz_tensor *results) {
     return true;
 }
 
-int portable_replay(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *state) {
-    const portable *p = state;
-    failure *f = &ctx->failure;
-    if (count != p->arguments.count)
-        fail(f, LZ_ERROR_ARGUMENT, "the program takes %d arguments, but was given %d", p->arguments.count, count);
-    ctx->composite_depth++; /* no sync or sweep may come between the outputs */
+static bool record_case(replay *r, lz_tensor *results) {
+    lz_context *ctx = r->context;
+    const portable *p = r->portable;
     int node_count = p->body.graph.node_count;
-    replay r = {
-        .context = ctx, .portable = p, .declared = &p->body.symbols, .args = args, .scratch = {f}, .label = ctx->label};
-    r.bound = empty_atom_map(&r.scratch, r.declared);
-    r.base = (graph_replay){&p->body.graph, &ctx->builder, r.bound, ARENA_NEW(&r.scratch, node *, node_count),
-                            with_arguments};
-    r.given = ARENA_NEW(&r.scratch, node *, node_count);
-    r.is_read = ARENA_NEW(&r.scratch, bool, node_count);
-    r.targets = ARENA_NEW(&r.scratch, lz_tensor, node_count);
-    bool is_done = !f->status;
-    for (int i = 0; is_done && i < count; i++) is_done = bind_argument(&r, i);
-    is_done = is_done && bind_the_rest(&r) && check_shapes(&r) && guards_hold(ctx, r.declared, r.bound) &&
-              attempt(f, verify_for_call, &r) && guards_hold(ctx, &r.checked.symbols, r.checked.atom_map) &&
-              record_graph(&r, results);
-    for (int i = 0; i < r.base.count; i++) node_release(ctx, r.base.nodes[i]);
-    for (int i = 0; r.given && i < node_count; i++) node_release(ctx, r.given[i]);
+    r->bound = empty_atom_map(&r->scratch, r->declared);
+    r->base = (graph_replay){&p->body.graph, &ctx->builder, r->bound, ARENA_NEW(&r->scratch, node *, node_count),
+                             with_arguments};
+    r->given = ARENA_NEW(&r->scratch, node *, node_count);
+    r->is_read = ARENA_NEW(&r->scratch, bool, node_count);
+    r->targets = ARENA_NEW(&r->scratch, lz_tensor, node_count);
+    bool is_done = !ctx->failure.status;
+    for (int i = 0; is_done && i < p->arguments.count; i++) is_done = bind_argument(r, i);
+    is_done = is_done && bind_the_rest(r) && check_shapes(r) && check_next_part(r) && record_graph(r, results);
+    for (int i = 0; i < r->base.count; i++) node_release(ctx, r->base.nodes[i]);
+    for (int i = 0; r->given && i < node_count; i++) node_release(ctx, r->given[i]);
+    owned_graph_free(&r->checked);
+    arena_free(&r->scratch);
+    return is_done;
+}
+
+/* If no case fits, the error is that of the one that came nearest. */
+int portable_replay(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *state) {
+    const portable_function *function = state;
+    failure *f = &ctx->failure, nearest = {0};
+    if (count != function->cases->arguments.count)
+        fail(f, LZ_ERROR_ARGUMENT, "the program takes %d arguments, but was given %d", function->cases->arguments.count,
+             count);
+    ctx->composite_depth++; /* no sync or sweep may come between the outputs */
+    bool is_done = false;
+    int most_passed = -1;
+    for (const portable *p = function->cases; p && !is_done && !f->status; p = p->next) {
+        replay r = {.context = ctx,
+                    .function = function,
+                    .portable = p,
+                    .declared = &p->body.symbols,
+                    .args = args,
+                    .scratch = {f},
+                    .label = ctx->label};
+        is_done = record_case(&r, results);
+        if (!r.fails_guard || r.has_written) continue;
+        if (r.passed_guards > most_passed) nearest = *f, most_passed = r.passed_guards;
+        f->status = LZ_OK;
+    }
+    if (!is_done) fail(f, nearest.status, "%s", nearest.message);
     ctx->composite_depth--;
-    owned_graph_free(&r.checked);
-    arena_free(&r.scratch);
-    return is_done ? p->results.count : -1;
+    return is_done ? function->cases->results.count : -1;
 }

@@ -54,10 +54,23 @@ node *ir_remake(builder *b, const node *n, node *const *operands) {
     return ir_make(b, &parts);
 }
 
+/* An axis whose size has become the constant 1 has no step and no source, as map_attributes would have it. */
+static void stop_unit_axes(const node *n, node *const *operands, int64_t *ints) {
+    const node *value = n->op == OP_UPDATE ? operands[1] : NULL;
+    int rank = n->attribute_count - 1 - n->operands[0]->rank;
+    int64_t *steps = ints + n->rank, *sources = steps + n->attribute_count - 1;
+    for (int i = 0; i < rank; i++) {
+        if (steps[i] && !extent_is(value ? shape_of(value)[i] : (extent){ints[i]}, 1)) continue;
+        steps[i] = 0;
+        *sources = (int64_t)((uint64_t)*sources & ~(UINT64_C(15) << 4 * i));
+    }
+}
+
 node *ir_import(builder *b, const node *n, node *const *operands, const symbols *from, extent *atom_map) {
     int64_t ints[3 * LZ_MAX_RANK + 1];
     for (int i = 0; i < n->rank + n->attribute_count; i++)
         ints[i] = i < n->extent_count ? extent_import(b->symbols, from, extent_in(n, i), atom_map).code : n->ints[i];
+    if (UNLIKELY(from->atom_count) && (n->op == OP_VIEW || n->op == OP_UPDATE)) stop_unit_axes(n, operands, ints);
     node_parts parts = parts_of(n, operands, ints);
     return ir_make(b, &parts);
 }

@@ -49,6 +49,7 @@ static void parse_parameter(scanner *in, lz_foreign_op *op) {
 
 /* An operand must give each letter its value, by having it alone as a size. */
 static void require_bound_letters(scanner *in, const lz_foreign_op *op) {
+    if (op->symbols.atom_count > SIZE_LETTERS) REFUSE(in, "a signature's sizes cannot use floor, min or max");
     bool is_bound[SIZE_LETTERS] = {0};
     for (int k = 0; k < op->arity; k++)
         for (int i = 0; i < op->places[k]->rank; i++) {

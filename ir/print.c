@@ -173,8 +173,7 @@ void node_print_type(text *out, const symbols *s, const node *n) {
 static void print_symbols(text *out, const symbols *s) {
     for (int i = 0; i < s->atom_count; i++) {
         const atom *a = &s->atoms[i];
-        bool is_derived = a->kind == ATOM_TOTAL || a->kind == ATOM_PREFIX;
-        text_add(out, is_derived ? "derived " : "symbol ");
+        text_add(out, is_derived(a->kind) ? "derived " : "symbol ");
         extent_print(out, s, a->self);
         if (a->kind == ATOM_RAGGED) {
             text_add(out, "[");
@@ -183,7 +182,7 @@ static void print_symbols(text *out, const symbols *s) {
             for (int64_t c = 0, count = extent_hint(s, a->count); c < count; c++)
                 text_add(out, "%s%" PRId64, c ? ", " : "", s->bindings[i].values[c]);
             text_add(out, "]");
-        } else if (!is_derived) {
+        } else if (!is_derived(a->kind)) {
             text_add(out, " = %" PRId64, s->bindings[i].value);
         }
         text_add(out, "\n");
@@ -201,7 +200,7 @@ static void renumber(printer *p, const graph *g, extent *used) {
     symbols_free(&scratch);
     for (int derived = 0; derived < 2; derived++)
         for (int i = 0; i < from->atom_count; i++)
-            if (!extent_is(used[i], UNMAPPED) && (from->atoms[i].kind >= ATOM_TOTAL) == derived)
+            if (!extent_is(used[i], UNMAPPED) && is_derived(from->atoms[i].kind) == derived)
                 extent_import(p->renumbered, from, from->atoms[i].self, p->atom_map);
 }
 

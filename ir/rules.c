@@ -244,7 +244,7 @@ static bool may_grow(ir_op op) {
 static bool is_within_limit(symbols *s, int rank, const extent *shape) {
     extent sizes[LZ_MAX_RANK];
     for (int i = 0; i < rank; i++) sizes[i] = !extent_is(shape[i], 0) ? shape[i] : extent_of(1);
-    return extent_at_most(s, shape_volume(s, rank, sizes), LZ_MAX_ELEMENTS);
+    return volume_is_allowed(s, shape_volume(s, rank, sizes));
 }
 
 bool parts_are_valid(builder *b, const node_parts *p) {

@@ -226,6 +226,19 @@ static extent scan_derived(scanner *in, bool is_prefix) {
     return is_prefix ? extent_prefix(s, count, operand) : extent_total(s, count, operand);
 }
 
+static extent scan_function(scanner *in, atom_kind kind) {
+    symbols *s = in->symbols;
+    scan_expect(in, "(");
+    extent operand = scan_extent(in);
+    scan_expect(in, ",");
+    extent other = scan_extent(in);
+    scan_expect(in, ")");
+    if (s->atom_count >= MAX_TEXT_SYMBOLS)
+        fail(s->failure, LZ_ERROR_LIMIT, "a text may have at most %d symbols", MAX_TEXT_SYMBOLS);
+    if (kind == ATOM_QUOTIENT) return extent_floor_quotient(s, operand, other);
+    return (kind == ATOM_MINIMUM ? extent_minimum : extent_maximum)(s, operand, other);
+}
+
 static extent scan_factor(scanner *in) {
     if (is_digit(scan_peek(in))) return extent_of((int64_t)scan_digits(in, 10, -SMALLEST_CONSTANT));
     if (scan_accept(in, "(")) {
@@ -236,6 +249,9 @@ static extent scan_factor(scanner *in) {
     if (*in->at == '%' || at_axis(in)) unexpected(in, "", "a size");
     word name = scan_word(in, "a size");
     if (word_is(name, "total") || word_is(name, "prefix")) return scan_derived(in, word_is(name, "prefix"));
+    if (word_is(name, "floor")) return scan_function(in, ATOM_QUOTIENT);
+    if (word_is(name, "min") || word_is(name, "max"))
+        return scan_function(in, word_is(name, "min") ? ATOM_MINIMUM : ATOM_MAXIMUM);
     return scan_lookup(in, name).extent;
 }
 

@@ -214,7 +214,7 @@ void verify_symbols(symbols *s) {
         atom a = s->atoms[i];
         if (a.kind == ATOM_TOTAL || a.kind == ATOM_PREFIX)
             require_within(s, extent_mul(s, a.count, a.operand), LARGEST_TERM);
-        else if (a.kind != ATOM_UNUSED && a.kind != ATOM_INTEGER)
+        else if (a.kind != ATOM_UNUSED && a.kind != ATOM_INTEGER && !is_derived(a.kind))
             for (int64_t c = 0, count = extent_components(s, s->bindings, a.self); c < count; c++)
                 require(s, extent_evaluate(s, s->bindings, a.self, c) >= 0, "a size is negative");
     }

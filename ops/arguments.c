@@ -66,13 +66,14 @@ bool take_shape(builder *b, lz_ints list, extents *shape) {
     shape->rank = list.count;
     int64_t volume = 1;
     for (int i = 0; i < list.count; i++) {
-        int64_t size = list.values[i];
-        shape->sizes[i] = extent_of(size);
-        if (size < 0) return BAD_ARGUMENT(b, "the size of dimension %d is negative: %" PRId64, i, size);
+        shape->sizes[i] = take_size(b, list.values[i]);
+        int64_t size = extent_hint(b->symbols, shape->sizes[i]);
+        if (!extent_at_most(b->symbols, 0, shape->sizes[i]))
+            return BAD_ARGUMENT(b, "the size of dimension %d is negative: %" PRId64, i, size);
         if (__builtin_mul_overflow(volume, larger(size, 1), &volume) || volume > LZ_MAX_ELEMENTS)
             return fail(b->failure, LZ_ERROR_LIMIT, "the shape has more than 2^48 elements");
     }
-    return true;
+    return !b->failure->status;
 }
 
 bool check_rank(const tensor *t, const char *role, int rank) {

@@ -38,6 +38,16 @@ static inline int64_t bounded(int64_t value) {
     return larger(smaller(value, INT64_C(1) << 60), -(INT64_C(1) << 60));
 }
 
+/* A caller's size, length or position, which may come from lz_as_size. */
+static inline extent take_size(builder *b, int64_t size) {
+    return UNLIKELY(is_size_token(size)) ? extent_of_token(builder_context(b), size) : extent_of(bounded(size));
+}
+
+/* The same where the op needs its value, to which a trace is then tied. */
+static inline int64_t take_fixed_size(builder *b, int64_t size) {
+    return UNLIKELY(is_size_token(size)) ? extent_pin(b->symbols, take_size(b, size)) : bounded(size);
+}
+
 /* Checks that a list can be read and has at most `limit` entries. */
 bool check_ints(builder *b, lz_ints list, int limit);
 bool check_rank_limit(builder *b, int rank);

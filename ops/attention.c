@@ -25,7 +25,8 @@ static node *masked_scores(builder *b, node *scores, const tensor *mask, int64_t
     outline shape = node_outline(scores);
     if (mask && !check_expands(b, tensor_outline(mask), shape)) return NULL;
     if (mask && mask->dtype != LZ_BOOL) return plus(b, scores, read_expanded(mask, scores->dtype, shape));
-    node *is_visible = mask ? read_expanded(mask, LZ_BOOL, shape) : triangle_mask(b, shape, causal_from, false);
+    node *is_visible =
+        mask ? read_expanded(mask, LZ_BOOL, shape) : triangle_mask(b, shape, extent_of(causal_from), false);
     return ir_where(b, is_visible, scores, ir_constant_like(b, scores, -INFINITY));
 }
 

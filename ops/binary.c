@@ -12,6 +12,8 @@ enum {
     SWAPS_OPERANDS = 64,
     DIVIDES = 128, /* an integer 0 as the second operand is an error */
     WRAPS = 256,   /* on integers it works modulo a power of two, so a number may wrap first */
+    FLOORS = 512,  /* with the next, on free sizes it gives an extent */
+    GIVES_REMAINDER = 1024,
 };
 
 typedef struct binary_rule {
@@ -73,6 +75,8 @@ static node *checked_divisor(const tensor *y, lz_dtype dtype, outline shape) {
 static node *binary_value(const binary_rule *rule, const tensor *const *operands) {
     const tensor *x = operands[0], *y = operands[1];
     builder *b = builder_of(x);
+    node *of_sizes = rule->flags & FLOORS ? floored_sizes(x, y, rule->flags & GIVES_REMAINDER) : NULL;
+    if (of_sizes) return of_sizes;
     lz_dtype dtype = operand_dtype(rule, operands);
     extents shape;
     if (rule->flags & REFUSES_BOOL && (x->dtype == LZ_BOOL || y->dtype == LZ_BOOL)) dtype = LZ_BOOL;
@@ -156,9 +160,9 @@ BINARY(add, ON_ANY, WRAPS, OP_ADD)
 BINARY(sub, ON_NUMBER, WRAPS | REFUSES_BOOL, OP_SUB)
 BINARY(mul, ON_ANY, WRAPS | WIDENS_SCALAR | KEEPS_SCALAR, OP_MUL)
 BINARY(div, ON_INEXACT, GIVES_FLOAT | WIDENS_SCALAR | KEEPS_SCALAR, OP_DIV)
-BINARY(floor_divide, ON_REAL, DIVIDES | WIDENS | KEEPS_SCALAR, .formula = floor_divide_of)
+BINARY(floor_divide, ON_REAL, DIVIDES | WIDENS | KEEPS_SCALAR | FLOORS, .formula = floor_divide_of)
 BINARY(trunc_divide, ON_REAL, DIVIDES | WIDENS_SCALAR | KEEPS_SCALAR, .formula = trunc_divide_of)
-BINARY(remainder, ON_REAL, DIVIDES | WIDENS, .formula = remainder_of)
+BINARY(remainder, ON_REAL, DIVIDES | WIDENS | FLOORS | GIVES_REMAINDER, .formula = remainder_of)
 BINARY(fmod, ON_REAL, DIVIDES, OP_REM)
 BINARY(atan2, ON_FLOAT, GIVES_FLOAT, OP_ATAN2)
 BINARY(maximum, ON_ORDERED, 0, OP_MAX)

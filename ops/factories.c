@@ -1,4 +1,6 @@
 /* New tensors: constants, ranges and random numbers. */
+#include <stdlib.h>
+
 #include "ops/formulas.h"
 #include "support/float_state.h"
 
@@ -92,7 +94,7 @@ lz_tensor lz_eye(lz_context *ctx, int64_t rows, int64_t columns, lz_dtype dtype)
     builder *b = n.builder;
     if (!b) return op_failed(ctx, n.name);
     const extent *sizes = n.shape.sizes;
-    lz_dtype counter = counting_dtype(b, extent_of(larger(rows, columns)));
+    lz_dtype counter = counting_dtype(b, extent_maximum(b->symbols, sizes[0], sizes[1]));
     return blank_result(&n, equals(b, ir_iota(b, counter, 2, sizes, 0), ir_iota(b, counter, 2, sizes, 1)));
 }
 
@@ -108,10 +110,8 @@ static bool count_integer_range(builder *b, const tensor *const *range, extent *
     extent values[3];
     for (int i = 0; i < 3; i++) {
         if (tensor_known_extent(range[i], &values[i])) continue;
-        number value;
-        if (!tensor_demand_number(range[i], &value)) return false;
-        if (!extent_is(value.integer, bounded(value.integer))) return refuse_range(b);
-        values[i] = extent_of(value.integer);
+        if (!tensor_demand_extent(range[i], &values[i])) return false;
+        if (llabs(extent_hint(s, values[i])) == bounded(INT64_MAX)) return refuse_range(b);
     }
     int64_t step = bounded(extent_pin(s, values[2])), stride = step < 0 ? -step : step;
     extent distance = extent_sub(s, values[step > 0], values[step <= 0]);
@@ -157,14 +157,15 @@ lz_tensor lz_arange(lz_tensor start, lz_tensor end, lz_tensor step, lz_dtype dty
 }
 
 /* Each half counts from its own end, so that both ends are exact. */
-static node *evenly_spaced(builder *b, node *start, node *end, int64_t steps) {
-    extent length = extent_of(steps);
+static node *evenly_spaced(builder *b, node *start, node *end, extent length) {
+    symbols *s = b->symbols;
     outline shape = {1, &length};
-    if (!start || steps <= 1) return expanded(b, start, shape);
-    node *stride = expanded(b, ratio(b, minus(b, end, start), extent_like(b, start, extent_of(steps - 1))), shape);
+    if (!start || extent_at_most(s, length, 1)) return expanded(b, start, shape);
+    extent last = extent_sub(s, length, 1), half = extent_floor_divide(s, length, 2);
+    node *stride = expanded(b, ratio(b, minus(b, end, start), extent_like(b, start, last)), shape);
     node *index = ir_iota(b, counting_dtype(b, length), 1, &length, 0);
-    node *is_early = below(b, index, integer_like(b, index, steps / 2));
-    node *distance = ir_where(b, is_early, index, minus(b, index, extent_like(b, index, extent_of(steps - 1))));
+    node *is_early = below(b, index, size_like(b, index, half));
+    node *distance = ir_where(b, is_early, index, minus(b, index, extent_like(b, index, last)));
     node *origin = ir_where(b, is_early, expanded(b, start, shape), expanded(b, end, shape));
     return plus(b, origin, product(b, stride, ir_cast(b, distance, start->dtype)));
 }
@@ -186,13 +187,16 @@ static lz_dtype spaced_dtype(const tensor *start, const tensor *end, int64_t ste
 }
 
 /* `base` is NULL for linspace. */
-static lz_tensor spaced(lz_tensor start, lz_tensor end, const char *name, int64_t steps, const double *base,
+static lz_tensor spaced(lz_tensor start, lz_tensor end, const char *name, int64_t count, const double *base,
                         lz_dtype dtype) {
     op_inputs in = INPUTS(2, start, end);
     if (!in.builder || !check_rank(in.at[0], "the start", 0) || !check_rank(in.at[1], "the end", 0))
         return op_failed(in.context, name);
     bool is_complex = kind_of(result_dtype(in.at, 2)) == KIND_COMPLEX;
-    blank n = new_blank(in.context, name, LZ_INTS(steps), dtype, spaced_dtype(in.at[0], in.at[1], steps, base));
+    symbols *s = in.builder->symbols;
+    extent length = take_size(in.builder, count);
+    int64_t steps = extent_at_most(s, 2, length) ? 2 : extent_at_most(s, 1, length); /* as far as dtypes care */
+    blank n = new_blank(in.context, name, LZ_INTS(count), dtype, spaced_dtype(in.at[0], in.at[1], steps, base));
     builder *b = n.builder;
     if (!b || !check_kinds(b, n.dtype, is_complex ? ON_COMPLEX : steps > 1 ? ON_NUMBER : ON_ANY))
         return op_failed(in.context, name);
@@ -201,7 +205,7 @@ static lz_tensor spaced(lz_tensor start, lz_tensor end, const char *name, int64_
     lz_dtype end_dtype = !base || (kind_of(n.dtype) == KIND_INTEGER && steps > 1) ? n.dtype : wide;
     node *ends[2];
     for (int i = 0; i < 2; i++) ends[i] = ir_cast(b, read_expanded(in.at[i], end_dtype, (outline){0}), wide);
-    node *values = evenly_spaced(b, ends[0], ends[1], steps);
+    node *values = evenly_spaced(b, ends[0], ends[1], length);
     return blank_result(&n, base ? ir_binary(b, OP_POW, real_like(b, values, *base), values) : values);
 }
 

@@ -34,8 +34,14 @@ node *extent_like(builder *b, const node *like, extent value) {
     return like ? ir_cast(b, ir_extent(b, like->rank, shape_of(like), value), like->dtype) : NULL;
 }
 
+node *size_like(builder *b, const node *like, extent value) {
+    return is_constant(value) ? integer_like(b, like, constant_of(value)) : extent_like(b, like, value);
+}
+
 lz_dtype counting_dtype(builder *b, extent limit) {
-    return extent_at_most(b->symbols, limit, INT32_MAX) ? LZ_INT32 : LZ_INT64;
+    symbols *s = b->symbols;
+    if (s->avoids_guards && !is_ragged(s, limit) && !extent_surely_at_most(s, limit, INT32_MAX)) return LZ_INT64;
+    return extent_at_most(s, limit, INT32_MAX) ? LZ_INT32 : LZ_INT64;
 }
 
 node *is_nonzero(builder *b, node *x) {
@@ -214,12 +220,14 @@ node *row_major_index(builder *b, lz_dtype dtype, outline shape, axis_set axes) 
     return index;
 }
 
-node *triangle_mask(builder *b, outline shape, int64_t diagonal, bool is_upper) {
+node *triangle_mask(builder *b, outline shape, extent diagonal, bool is_upper) {
     int rows = shape.rank - 2, columns = shape.rank - 1;
     lz_dtype dtype = counting_dtype(b, extent_add(b->symbols, shape.sizes[rows], shape.sizes[columns]));
-    if (dtype == LZ_INT32) diagonal = larger(smaller(diagonal, INT32_MAX), INT32_MIN);
+    if (dtype == LZ_INT32)
+        diagonal = extent_maximum(b->symbols, extent_minimum(b->symbols, diagonal, extent_of(INT32_MAX)),
+                                  extent_of(INT32_MIN));
     node *distance =
         minus(b, ir_iota(b, dtype, shape.rank, shape.sizes, columns), ir_iota(b, dtype, shape.rank, shape.sizes, rows));
-    node *limit = integer_like(b, distance, diagonal);
+    node *limit = size_like(b, distance, diagonal);
     return is_upper ? at_most(b, limit, distance) : at_most(b, distance, limit);
 }

@@ -23,6 +23,7 @@ node *with_slopes(builder *b, node *value, node *x, node *slopes, axis_set axes)
 node *real_like(builder *b, const node *like, double value);
 node *integer_like(builder *b, const node *like, int64_t value);
 node *extent_like(builder *b, const node *like, extent value);
+node *size_like(builder *b, const node *like, extent value); /* a scalar if it can be, which no plan depends on */
 
 /* The narrowest dtype of an iota that counts up to `limit`. */
 lz_dtype counting_dtype(builder *b, extent limit);
@@ -73,6 +74,6 @@ node *first_extreme(builder *b, ir_op op, node *x, node *positions, axis_set axe
 node *row_major_index(builder *b, lz_dtype dtype, outline shape, axis_set axes);
 
 /* Whether column - row is at most `diagonal`, in the last two axes of `shape`; with `is_upper`, at least. */
-node *triangle_mask(builder *b, outline shape, int64_t diagonal, bool is_upper);
+node *triangle_mask(builder *b, outline shape, extent diagonal, bool is_upper);
 
 #endif

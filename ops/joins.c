@@ -163,7 +163,7 @@ static lz_tensor triangle(lz_tensor handle, const char *name, int64_t diagonal, 
                !BAD_ARGUMENT(builder_of(t), "shape %s holds no matrix", TENSOR_SHAPE_TEXT(t))))
         return op_failed(handle.context, name);
     builder *b = builder_of(t);
-    node *x = tensor_read(t), *is_kept = triangle_mask(b, tensor_outline(t), diagonal, is_upper);
+    node *x = tensor_read(t), *is_kept = triangle_mask(b, tensor_outline(t), take_size(b, diagonal), is_upper);
     return result_like(t, name, ir_where(b, is_kept, x, ir_constant_like(b, x, 0)), NULL);
 }
 
@@ -177,24 +177,39 @@ lz_tensor lz_triu(lz_tensor t, int64_t diagonal) {
 
 /* ---- Padding ---- */
 
-/* `x` less what the negative amounts of a pair take off. */
-static node *cropped(builder *b, node *x, int axis, const int64_t *amounts) {
+/* What an amount of padding adds to one side, and what it takes off if it is negative. */
+typedef struct margin {
+    extent added, removed;
+} margin;
+
+static margin take_margin(builder *b, int64_t amount) {
+    extent size = take_size(b, amount);
+    if (extent_at_most(b->symbols, 0, size)) return (margin){.added = size};
+    return (margin){.removed = extent_sub(b->symbols, 0, size)};
+}
+
+static extent both_added(builder *b, const margin *pair) {
+    return extent_add(b->symbols, pair[0].added, pair[1].added);
+}
+
+static node *cropped(builder *b, node *x, int axis, const margin *pair) {
     if (!x) return NULL;
-    int64_t start = larger(-amounts[0], 0);
-    extent size = extent_add(b->symbols, shape_of(x)[axis], smaller(amounts[1], 0) - start);
-    if (!extent_at_most(b->symbols, 0, size))
+    symbols *s = b->symbols;
+    extent size = extent_sub(s, shape_of(x)[axis], extent_add(s, pair[0].removed, pair[1].removed));
+    if (!extent_at_most(s, 0, size))
         return NO_NODE(BAD_ARGUMENT(b, "the padding removes more than dimension %d of %s has", axis,
                                     SHAPE_TEXT(b, node_outline(x))));
-    return ir_slice(b, x, axis, extent_of(start), size);
+    return ir_slice(b, x, axis, pair[0].removed, size);
 }
 
 /* The `width` elements that go before or after `x` along `axis`. */
-static node *border(builder *b, node *x, int axis, lz_pad_mode mode, int64_t amount, bool is_after) {
+static node *border(builder *b, node *x, int axis, lz_pad_mode mode, extent width, bool is_after) {
     symbols *s = b->symbols;
-    extent size = shape_of(x)[axis], last = extent_sub(s, size, 1), width = extent_of(amount);
-    if (!extent_at_most(s, mode == LZ_PAD_REPLICATE ? 1 : amount + (mode == LZ_PAD_REFLECT), size))
+    extent size = shape_of(x)[axis], last = extent_sub(s, size, 1);
+    extent needed = mode == LZ_PAD_REPLICATE ? extent_of(1) : extent_add(s, width, mode == LZ_PAD_REFLECT);
+    if (!extent_at_most(s, needed, size))
         return NO_NODE(BAD_ARGUMENT(b, "dimension %d of %s is too short for a padding of %" PRId64, axis,
-                                    SHAPE_TEXT(b, node_outline(x)), amount));
+                                    SHAPE_TEXT(b, node_outline(x)), extent_hint(s, width)));
     if (mode == LZ_PAD_CIRCULAR)
         return ir_slice(b, x, axis, is_after ? extent_of(0) : extent_sub(s, size, width), width);
     if (mode == LZ_PAD_REFLECT)
@@ -207,28 +222,28 @@ static node *border(builder *b, node *x, int axis, lz_pad_mode mode, int64_t amo
 
 /* Copies `x` once, and then grows it in place by one axis at a time. Only circular padding crops first. */
 static node *with_borders(builder *b, node *x, lz_ints pad, lz_pad_mode mode) {
-    int64_t amounts[LZ_MAX_RANK][2] = {0};
+    margin amounts[LZ_MAX_RANK][2] = {0};
     extent starts[LZ_MAX_RANK], filled[LZ_MAX_RANK], sizes[LZ_MAX_RANK];
     int rank = x->rank, first = rank - pad.count / 2;
-    for (int k = 0; k < pad.count; k++) amounts[rank - 1 - k / 2][k % 2] = bounded(pad.values[k]);
+    for (int k = 0; k < pad.count; k++) amounts[rank - 1 - k / 2][k % 2] = take_margin(b, pad.values[k]);
     for (int axis = first; mode == LZ_PAD_CIRCULAR && axis < rank; axis++) x = cropped(b, x, axis, amounts[axis]);
     if (!x) return NULL;
     for (int i = 0; i < rank; i++) {
-        starts[i] = extent_of(larger(amounts[i][0], 0));
+        starts[i] = amounts[i][0].added;
         filled[i] = shape_of(x)[i];
-        sizes[i] = extent_add(b->symbols, filled[i], larger(amounts[i][0], 0) + larger(amounts[i][1], 0));
+        sizes[i] = extent_add(b->symbols, filled[i], both_added(b, amounts[i]));
     }
     node *whole = placed(b, ir_constant(b, x->dtype, rank, sizes, (number){0}), starts, x);
     for (int axis = rank - 1; axis >= first; axis--) {
         extent before = starts[axis];
         for (int side = 0; side < 2; side++) {
-            if (amounts[axis][side] <= 0) continue;
+            if (extent_at_most(b->symbols, amounts[axis][side].added, 0)) continue;
             node *inside = whole;
             starts[axis] = before;
             for (int i = first; inside && i <= axis; i++) inside = ir_slice(b, inside, i, starts[i], filled[i]);
             if (!inside) return NULL;
             starts[axis] = side ? extent_add(b->symbols, before, filled[axis]) : extent_of(0);
-            whole = placed(b, whole, starts, border(b, inside, axis, mode, amounts[axis][side], side));
+            whole = placed(b, whole, starts, border(b, inside, axis, mode, amounts[axis][side].added, side));
         }
         starts[axis] = extent_of(0);
     }
@@ -253,10 +268,10 @@ static node *padded(const tensor *t, lz_ints pad, lz_pad_mode mode, const tensor
     extent starts[LZ_MAX_RANK] = {0};
     memcpy(shape.sizes, t->view.sizes, sizeof(extent) * shape.rank);
     for (int k = 0, axis = shape.rank - 1; k < pad.count; k += 2, axis--) {
-        int64_t amounts[] = {bounded(pad.values[k]), bounded(pad.values[k + 1])};
-        x = cropped(b, x, axis, amounts);
-        shape.sizes[axis] = extent_add(b->symbols, shape.sizes[axis], amounts[0] + amounts[1]);
-        starts[axis] = extent_of(larger(amounts[0], 0));
+        margin pair[] = {take_margin(b, pad.values[k]), take_margin(b, pad.values[k + 1])};
+        if (!(x = cropped(b, x, axis, pair))) return NULL;
+        shape.sizes[axis] = extent_add(b->symbols, shape_of(x)[axis], both_added(b, pair));
+        starts[axis] = pair[0].added;
     }
     if (!x) return NULL;
     node *background = value ? read_fill(value, t->dtype, extents_outline(&shape))

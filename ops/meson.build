@@ -28,6 +28,7 @@ sources += files(
     'slices.c',
     'subscripts.c',
     'unary.c',
+    'unique.c',
     'views.c',
     'windows.c',
     'writes.c',

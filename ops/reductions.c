@@ -217,12 +217,16 @@ lz_tensor lz_std(lz_tensor t, lz_ints dims, double correction, bool keepdim) {
     return dispersion(t, "std", dims, correction, keepdim, true);
 }
 
+static bool is_short_scan(symbols *s, extent length) {
+    return is_ragged(s, length) ? extent_at_most(s, length, SHORT_SCAN) : extent_surely_at_most(s, length, SHORT_SCAN);
+}
+
 lz_tensor lz_cumsum(lz_tensor t, int64_t dim) {
     reduction r = start_reduction(t, "cumsum", (lz_ints){&dim, 1}, ON_ANY);
     if (!r.x) return op_failed(t.context, r.name);
     builder *b = r.builder;
     lz_dtype dtype = total_dtype(r.x->dtype), accumulator = widened(dtype);
-    if (real_dtype(dtype) == LZ_FLOAT32 && !extent_at_most(b->symbols, reduced_count(b, r.x, r.axes), SHORT_SCAN))
+    if (real_dtype(dtype) == LZ_FLOAT32 && !is_short_scan(b->symbols, reduced_count(b, r.x, r.axes)))
         accumulator = precise_dtype(t.context, r.x, number_dtype(kind_of(dtype)));
     node *totals = r.axes ? ir_cumsum(b, ir_cast(b, r.x, accumulator), __builtin_ctz(r.axes)) : r.x;
     return result_like(r.source, r.name, ir_cast(b, totals, dtype), NULL);
@@ -250,9 +254,10 @@ static lz_pair sorted(lz_tensor t, const char *name, int64_t dim, const int64_t 
     builder *b = r.builder;
     int axis = r.axes ? __builtin_ctz(r.axes) : 0;
     extent length = r.x ? reduced_count(b, r.x, r.axes) : extent_of(0);
-    if (r.x && count && (*count < 0 || !extent_at_most(b->symbols, *count, length)))
-        r.x = NO_NODE(BAD_ARGUMENT(b, "k is %" PRId64 ", which is out of range for dimension %d of %s", *count, axis,
-                                   TENSOR_SHAPE_TEXT(r.source)));
+    extent kept = r.x && count ? take_size(b, *count) : length;
+    if (r.x && (!extent_at_most(b->symbols, 0, kept) || !extent_at_most(b->symbols, kept, length)))
+        r.x = NO_NODE(BAD_ARGUMENT(b, "k is %" PRId64 ", which is out of range for dimension %d of %s",
+                                   extent_hint(b->symbols, kept), axis, TENSOR_SHAPE_TEXT(r.source)));
     if (!r.x) {
         lz_tensor error = op_failed(t.context, name);
         return (lz_pair){error, lz_alias(error)};
@@ -260,8 +265,8 @@ static lz_pair sorted(lz_tensor t, const char *name, int64_t dim, const int64_t 
 
     axis_order room;
     const int *order = count ? NULL : pointwise_order(&r.source, 1, r.x->rank, room);
-    node *positions = r.axes ? ir_argsort(b, r.x, axis, count ? extent_of(*count) : length, descending)
-                             : ir_constant(b, LZ_INT64, 0, NULL, (number){0});
+    node *positions =
+        r.axes ? ir_argsort(b, r.x, axis, kept, descending) : ir_constant(b, LZ_INT64, 0, NULL, (number){0});
     lz_pair pair = {.indices = result_like(r.source, name, positions, order)};
     const tensor *indices = op_argument(pair.indices);
     node *x = indices ? tensor_read(r.source) : NULL;
@@ -274,6 +279,5 @@ lz_pair lz_sort(lz_tensor t, int64_t dim, bool descending) {
 }
 
 lz_pair lz_topk(lz_tensor t, int64_t k, int64_t dim, bool largest) {
-    int64_t count = bounded(k);
-    return sorted(t, "topk", dim, &count, largest);
+    return sorted(t, "topk", dim, &k, largest);
 }

@@ -65,26 +65,29 @@ static bool infer_sizes(const tensor *t, outline old, lz_ints list, extent *size
     extent known = extent_of(1), volume = extent_of(1);
     for (int i = 0; i < old.rank; i++) volume = extent_mul(s, volume, old.sizes[i]);
     for (int i = list.count - 1; i >= 0; i--) {
-        bool is_open = list.values[i] == -1 || (t->is_nested && list.values[i] == LZ_RAGGED);
-        sizes[i] = extent_of(bounded(list.values[i]));
+        sizes[i] = take_size(b, list.values[i]);
+        bool is_negative = !extent_at_most(s, 0, sizes[i]);
+        bool is_open =
+            is_negative && (extent_equal(s, sizes[i], -1) || (t->is_nested && extent_is(sizes[i], LZ_RAGGED)));
         if (is_open && inferred == NO_AXIS) {
             inferred = i;
             continue;
         }
         if (is_open && (!t->is_nested || i >= old.rank)) return BAD_ARGUMENT(b, "only one size can be inferred");
-        if (!is_open && list.values[i] < 0) return BAD_ARGUMENT(b, "a size is negative: %" PRId64, list.values[i]);
+        if (!is_open && is_negative) return BAD_ARGUMENT(b, "a size is negative: %" PRId64, extent_hint(s, sizes[i]));
         if (is_open) sizes[i] = old.sizes[i];
         known = extent_mul(s, known, sizes[i]);
     }
-    if (inferred != NO_AXIS && !extent_is(known, 0)) {
-        if (!extent_divide(s, volume, known, &sizes[inferred]) && is_constant(known))
-            sizes[inferred] = extent_floor_divide(s, volume, constant_of(known));
+    if (inferred != NO_AXIS && (is_ragged(s, known) || extent_at_most(s, 1, known))) {
+        if (!extent_divide(s, volume, known, &sizes[inferred]) && !is_ragged(s, known))
+            sizes[inferred] = is_ragged(s, volume) ? extent_floor_divide(s, volume, extent_pin(s, known))
+                                                   : extent_floor_quotient(s, volume, known);
         known = extent_mul(s, known, sizes[inferred]);
     } else if (inferred != NO_AXIS) {
         return BAD_ARGUMENT(b, "a size cannot be inferred when another is 0");
     }
     if (extent_equal(s, known, volume)) return true;
-    for (int i = 0; i < list.count; i++) sizes[i] = extent_of(bounded(list.values[i]));
+    for (int i = 0; i < list.count; i++) sizes[i] = take_size(b, list.values[i]);
     return BAD_ARGUMENT(b, "sizes %s do not have as many elements as %s", shape_describe(s, list.count, sizes).text,
                         SHAPE_TEXT(b, old));
 }
@@ -95,7 +98,8 @@ static bool infer_shape(const tensor *t, lz_ints list, extents *shape) {
     shape->rank = list.count;
     if (!t->is_nested) return infer_sizes(t, tensor_outline(t), list, shape->sizes);
     shape->sizes[0] = t->view.sizes[0];
-    if (!list.count || (list.values[0] != -1 && !extent_equal(b->symbols, shape->sizes[0], bounded(list.values[0]))))
+    if (!list.count ||
+        (list.values[0] != -1 && !extent_equal(b->symbols, shape->sizes[0], take_size(b, list.values[0]))))
         return check_within_components(t, 0);
     return infer_sizes(t, (outline){t->view.rank - 1, t->view.sizes + 1}, (lz_ints){list.values + 1, list.count - 1},
                        shape->sizes + 1);
@@ -115,8 +119,12 @@ lz_tensor reshaped_copy(const tensor *t, const char *name, outline shape, bool i
 }
 
 static lz_tensor view_or_copy(lz_tensor t, const char *name, tensor *v, const extents *shape) {
+    int guard_count = symbols_of(v)->guard_count;
     if (view_as(v, extents_outline(shape))) return end_view(t, name, v, true);
-    return reshaped_copy(v, name, extents_outline(shape), v->is_nested);
+    bool is_unguarded = drop_guards_of_copy(v, guard_count);
+    lz_tensor copy = reshaped_copy(v, name, extents_outline(shape), v->is_nested);
+    if (is_unguarded) note_unguarded_copy(v, copy);
+    return copy;
 }
 
 lz_tensor lz_view(lz_tensor t, lz_ints sizes) {

@@ -116,11 +116,21 @@ static int compare_axes(const tensor *const *tensors, int count, int rank, int i
     return 0;
 }
 
+/* A symbolic tensor's strides are not asked about, since compare_axes needs no guards to give the same answer. */
+static bool is_plainly_contiguous(const tensor *t) {
+    symbols *s = symbols_of(t);
+    bool records_guards = s->records_guards;
+    s->records_guards = records_guards && t->is_nested;
+    bool is_contiguous = view_is_contiguous(s, &t->view);
+    s->records_guards = records_guards;
+    return is_contiguous;
+}
+
 static bool strides_descend(const tensor *t) {
     const extent *strides = t->view.strides;
     for (int i = 1; i < t->view.rank; i++)
         if (!is_constant(strides[i - 1]) || !is_constant_in(strides[i], 0, constant_of(strides[i - 1]) - 1))
-            return view_is_contiguous(symbols_of(t), &t->view);
+            return is_plainly_contiguous(t);
     return true;
 }
 

@@ -11,14 +11,7 @@ static bool take_position(lz_context *ctx, lz_tensor handle, extent *position) {
     if (!t) return false;
     if (kind_of(t->dtype) != KIND_INTEGER)
         return BAD_ARGUMENT(builder_of(t), "a position must be an integer, but is %s", lz_dtype_name(t->dtype));
-    number value;
-    if (!tensor_known_extent(t, position)) {
-        if (!tensor_demand_number(t, &value)) return false;
-        *position = extent_of(bounded(value.integer));
-    } else if (is_constant(*position)) {
-        *position = extent_of(bounded(constant_of(*position)));
-    }
-    return true;
+    return tensor_demand_extent(t, position);
 }
 
 static extent wrapped(symbols *s, extent position, extent size) {
@@ -77,8 +70,8 @@ static bool slice(tensor *v, int64_t dim, const extent *start, const extent *end
     symbols *s = symbols_of(v);
     int axis;
     if (!take_sliced_dim(v, dim, &axis)) return false;
+    step = take_fixed_size(builder_of(v), step);
     if (step <= 0) return BAD_ARGUMENT(builder_of(v), "the step must be positive, but is %" PRId64, step);
-    step = bounded(step);
     extent size = v->view.sizes[axis];
     extent first =
         start ? extent_least(s, extent_greatest(s, wrapped(s, *start, size), extent_of(0)), size) : extent_of(0);
@@ -91,20 +84,21 @@ static bool slice(tensor *v, int64_t dim, const extent *start, const extent *end
 lz_tensor lz_narrow(lz_tensor t, int64_t dim, int64_t start, int64_t length) {
     tensor v;
     return end_view(t, "narrow", &v,
-                    start_view(t, &v) && narrow(&v, dim, extent_of(bounded(start)), extent_of(bounded(length))));
+                    start_view(t, &v) &&
+                        narrow(&v, dim, take_size(builder_of(&v), start), take_size(builder_of(&v), length)));
 }
 
 lz_tensor lz_select(lz_tensor t, int64_t dim, int64_t index) {
     tensor v;
-    return end_view(t, "select", &v, start_view(t, &v) && select_index(&v, dim, extent_of(bounded(index))));
+    return end_view(t, "select", &v, start_view(t, &v) && select_index(&v, dim, take_size(builder_of(&v), index)));
 }
 
 lz_tensor lz_slice(lz_tensor t, int64_t dim, int64_t start, int64_t end, int64_t step) {
     tensor v;
-    extent first = extent_of(bounded(start)), last = extent_of(bounded(end));
+    if (!start_view(t, &v)) return op_failed(t.context, "slice");
+    extent first = take_size(builder_of(&v), start), last = take_size(builder_of(&v), end);
     return end_view(t, "slice", &v,
-                    start_view(t, &v) &&
-                        slice(&v, dim, start == LZ_UNSET ? NULL : &first, end == LZ_UNSET ? NULL : &last, step));
+                    slice(&v, dim, start == LZ_UNSET ? NULL : &first, end == LZ_UNSET ? NULL : &last, step));
 }
 
 /* Takes two positions, either of which may be left out if `is_optional`. Finding one may sync and so collect
@@ -149,8 +143,8 @@ typedef struct cut {
     const char *name;
     builder *builder;
     int axis;
-    int64_t length, count;
-    int64_t size;         /* of each part but the last */
+    int64_t count;
+    extent length, size;  /* of the whole, and of each part but the last */
     const int64_t *sizes; /* or of each part */
     bool unbinds;
 } cut;
@@ -162,7 +156,8 @@ static bool start_cut(cut *c, lz_tensor source, const char *name, int64_t dim) {
     c->builder = builder_of(t);
     if (is_ragged(symbols_of(t), t->view.sizes[c->axis]))
         return BAD_ARGUMENT(c->builder, "dimension %d of %s is ragged", c->axis, TENSOR_SHAPE_TEXT(t));
-    c->length = extent_pin(symbols_of(t), t->view.sizes[c->axis]);
+    c->length = t->view.sizes[c->axis];
+    if (t->is_nested) c->length = extent_of(extent_pin(symbols_of(t), c->length));
     return true;
 }
 
@@ -171,36 +166,63 @@ static int64_t end_cut(const cut *c, bool is_ready, lz_tensor *parts, int64_t ca
         op_failed(c->source.context, c->name);
         return -1;
     }
-    for (int64_t i = 0, start = 0; i < c->count && i < capacity; i++) {
-        int64_t size = c->sizes ? c->sizes[i] : smaller(c->size, c->length - start);
+    symbols *s = c->builder->symbols;
+    extent start = extent_of(0);
+    for (int64_t i = 0; i < c->count && i < capacity; i++) {
+        extent size = c->sizes ? take_size(c->builder, c->sizes[i]) : c->size;
+        if (!c->sizes && i == c->count - 1) size = extent_sub(s, c->length, start);
         tensor v;
-        is_ready = start_view(c->source, &v) && (c->unbinds ? select_index(&v, c->axis, extent_of(start))
-                                                            : narrow(&v, c->axis, extent_of(start), extent_of(size)));
+        is_ready = start_view(c->source, &v) &&
+                   (c->unbinds ? select_index(&v, c->axis, start) : narrow(&v, c->axis, start, size));
+        start = extent_add(s, start, size);
         parts[i] = end_view(c->source, c->name, &v, is_ready);
         if (lz_check(parts[i])) return -1;
-        start += size;
     }
     return c->count;
 }
 
+/* The count is guarded, and the sizes stay free. */
+static void count_parts(cut *c, int64_t if_empty) {
+    symbols *s = c->builder->symbols;
+    if (!extent_at_most(s, 1, c->length)) {
+        c->count = if_empty;
+        return;
+    }
+    c->count = divide_up(extent_hint(s, c->length), extent_hint(s, c->size));
+    extent_at_most(s, c->length, extent_mul(s, c->size, c->count));
+    extent_at_most(s, c->length, extent_mul(s, c->size, c->count - 1));
+}
+
 int64_t lz_split(lz_tensor t, int64_t size, int64_t dim, lz_tensor *parts, int64_t capacity) {
     cut c;
-    bool is_ready = start_cut(&c, t, "split", dim) &&
-                    (size > 0 || (!size && !c.length) ||
-                     BAD_ARGUMENT(c.builder, "the size of a part must be positive, but is %" PRId64, size));
-    c.size = bounded(size);
-    if (is_ready) c.count = c.length ? divide_up(c.length, c.size) : 1;
+    if (!start_cut(&c, t, "split", dim)) return end_cut(&c, false, parts, capacity);
+    symbols *s = c.builder->symbols;
+    c.size = take_size(c.builder, size);
+    bool is_ready =
+        extent_at_most(s, 1, c.size) || (extent_equal(s, c.size, 0) && extent_equal(s, c.length, 0)) ||
+        BAD_ARGUMENT(c.builder, "the size of a part must be positive, but is %" PRId64, extent_hint(s, c.size));
+    if (is_ready) count_parts(&c, 1);
     return end_cut(&c, is_ready, parts, capacity);
+}
+
+static bool check_part_sizes(const cut *c, lz_ints sizes) {
+    symbols *s = c->builder->symbols;
+    extent rest = c->length;
+    bool fits = true;
+    for (int i = 0; fits && i < sizes.count; i++) {
+        extent size = take_size(c->builder, sizes.values[i]);
+        rest = extent_sub(s, rest, size);
+        fits = extent_at_most(s, 0, size) && extent_at_most(s, 0, rest);
+    }
+    return (fits && extent_equal(s, rest, 0)) ||
+           BAD_ARGUMENT(c->builder, "the sizes must not be negative, and must add up to %" PRId64,
+                        extent_hint(s, c->length));
 }
 
 int64_t lz_split_with_sizes(lz_tensor t, lz_ints sizes, int64_t dim, lz_tensor *parts, int64_t capacity) {
     cut c;
-    bool is_ready = start_cut(&c, t, "split", dim) && check_ints(c.builder, sizes, INT32_MAX);
-    int64_t rest = c.length;
-    for (int i = 0; is_ready && i < sizes.count && rest >= 0; i++)
-        rest = sizes.values[i] < 0 ? -1 : rest - sizes.values[i];
-    if (is_ready && rest)
-        is_ready = BAD_ARGUMENT(c.builder, "the sizes must not be negative, and must add up to %" PRId64, c.length);
+    bool is_ready =
+        start_cut(&c, t, "split", dim) && check_ints(c.builder, sizes, INT32_MAX) && check_part_sizes(&c, sizes);
     c.sizes = sizes.values;
     c.count = sizes.count;
     return end_cut(&c, is_ready, parts, capacity);
@@ -209,10 +231,12 @@ int64_t lz_split_with_sizes(lz_tensor t, lz_ints sizes, int64_t dim, lz_tensor *
 int64_t lz_chunk(lz_tensor t, int64_t chunks, int64_t dim, lz_tensor *parts, int64_t capacity) {
     cut c;
     bool is_ready = start_cut(&c, t, "chunk", dim) &&
-                    (chunks > 0 || BAD_ARGUMENT(c.builder, "there must be at least one chunk, not %" PRId64, chunks));
+                    ((chunks = take_fixed_size(c.builder, chunks)) > 0 ||
+                     BAD_ARGUMENT(c.builder, "there must be at least one chunk, not %" PRId64, chunks));
     if (is_ready) {
-        c.size = divide_up(c.length, bounded(chunks));
-        c.count = c.length ? divide_up(c.length, c.size) : chunks;
+        symbols *s = c.builder->symbols;
+        c.size = extent_floor_divide(s, extent_add(s, c.length, chunks - 1), chunks);
+        count_parts(&c, chunks);
     }
     return end_cut(&c, is_ready, parts, capacity);
 }
@@ -220,8 +244,8 @@ int64_t lz_chunk(lz_tensor t, int64_t chunks, int64_t dim, lz_tensor *parts, int
 int64_t lz_unbind(lz_tensor t, int64_t dim, lz_tensor *parts, int64_t capacity) {
     cut c;
     bool is_ready = start_cut(&c, t, "unbind", dim);
-    c.size = 1;
-    c.count = c.length;
+    c.size = extent_of(1);
+    if (is_ready) c.count = extent_pin(c.builder->symbols, c.length);
     c.unbinds = true;
     return end_cut(&c, is_ready, parts, capacity);
 }

@@ -165,16 +165,21 @@ static bool measure(selection *s) {
     s->shape.rank = count_axes(s->sliced) + s->index_shape.rank;
     if (!check_rank_limit(b, s->shape.rank) || !place_indices(s)) return false;
     arrange(s, s->source.view.sizes, s->index_shape.sizes, s->shape.sizes);
-    if (extent_equal(b->symbols, shape_volume(b->symbols, s->index_shape.rank, s->index_shape.sizes), 0)) return true;
+    extent index_count = shape_volume(b->symbols, s->index_shape.rank, s->index_shape.sizes);
     for (const struct indexed_axis *i = s->indexed; i < s->indexed + s->indexed_count; i++)
-        if (extent_equal(b->symbols, s->source.view.sizes[i->axis], 0))
+        if (i->dimension != NO_AXIS && extent_equal(b->symbols, s->source.view.sizes[i->axis], 0) &&
+            !extent_equal(b->symbols, index_count, 0))
             return BAD_INDEX(b, "every index is out of range for dimension %d of size 0", i->dimension);
     return true;
 }
 
+/* What is built for a selection that is not empty holds for empty ones too, so only the other answer is guarded. */
 static bool is_empty(const selection *s) {
     symbols *table = symbols_of(&s->source);
-    return extent_equal(table, shape_volume(table, s->shape.rank, s->shape.sizes), 0);
+    extent volume = shape_volume(table, s->shape.rank, s->shape.sizes);
+    extent source_volume = shape_volume(table, s->source.view.rank, s->source.view.sizes);
+    if (!s->source.is_nested && !is_constant(volume) && extent_hint(table, source_volume)) return false;
+    return extent_equal(table, volume, 0);
 }
 
 /* ---- Reading ---- */

@@ -97,6 +97,31 @@ bool tensor_known_extent(const tensor *t, extent *value);
  * it must, and pins a program's number argument. Returns false on a failure. Call it before tensor_read. */
 bool tensor_demand_number(const tensor *t, number *value);
 
+/* The same for an integer, which a trace leaves free. If it depends on the program's tensors, each run measures it. */
+bool tensor_demand_extent(const tensor *t, extent *value);
+
+/* The same for an int64 node of rank 0. `kind` is ATOM_SIZE if it is a count, and else ATOM_INTEGER. */
+bool measure_node(lz_context *ctx, node *integer, atom_kind kind, extent *value);
+
+/* x // y or x % y as one extent, if they are sizes that a trace leaves free; otherwise NULL, with no failure. */
+node *floored_sizes(const tensor *x, const tensor *y, bool gives_remainder);
+
+/* Whether a program is being traced in whose runs the tensor's values or sizes may differ. */
+bool varies_between_runs(const tensor *t);
+
+/* Between extents and what ops take as sizes: see lz_as_size. A bad token is a failure, and gives 0. */
+int64_t size_of_extent(lz_context *ctx, extent e);
+extent extent_of_token(lz_context *ctx, int64_t token);
+
+static inline bool is_size_token(int64_t size) {
+    return (uint64_t)size >> 48 == 0xa5a5;
+}
+
+/* For an op that copies because these sizes allow no view, as its guards since `guard_count` say. Only a write can tell
+ * a copy from a view. So a trace for all sizes drops those guards, and starts again if either tensor is written. */
+bool drop_guards_of_copy(const tensor *source, int guard_count);
+void note_unguarded_copy(const tensor *source, lz_tensor copy);
+
 /* Whether `position` is a 0-d integer that depends on the tensors of a program being traced, so cannot be demanded. */
 bool needs_lookup(const tensor *position);
 

@@ -25,19 +25,21 @@ static bool restride(tensor *v, lz_ints sizes, lz_ints strides, int64_t offset) 
     if (!check_not_lookup(v) || !take_shape(b, sizes, &shape) || !check_ints(b, strides, LZ_MAX_RANK)) return false;
     if (strides.count != shape.rank)
         return BAD_ARGUMENT(b, "there are %d sizes and %d strides", shape.rank, strides.count);
-    if (offset < 0 && offset != LZ_UNSET) return BAD_ARGUMENT(b, "the offset is negative: %" PRId64, offset);
     view_info *view = &v->view;
     view->rank = shape.rank;
-    if (offset != LZ_UNSET) view->offset = extent_of(bounded(offset));
+    if (offset != LZ_UNSET && !extent_at_most(s, 0, view->offset = take_size(b, offset)))
+        return BAD_ARGUMENT(b, "the offset is negative: %" PRId64, extent_hint(s, view->offset));
     extent end = extent_add(s, view->offset, 1);
     for (int i = 0; i < shape.rank; i++) {
-        if (strides.values[i] < 0) return BAD_ARGUMENT(b, "a stride is negative: %" PRId64, strides.values[i]);
         view->sizes[i] = shape.sizes[i];
-        view->strides[i] = extent_of(bounded(strides.values[i]));
+        view->strides[i] = take_size(b, strides.values[i]);
+        if (!extent_at_most(s, 0, view->strides[i]))
+            return BAD_ARGUMENT(b, "a stride is negative: %" PRId64, extent_hint(s, view->strides[i]));
         end = extent_add(s, end, extent_mul(s, extent_sub(s, view->sizes[i], 1), view->strides[i]));
     }
     extent volume = tensor_storage_volume(v);
     return shape_is_empty(shape.rank, shape.sizes) || extent_at_most(s, end, volume) ||
+           extent_equal(s, shape_volume(s, shape.rank, shape.sizes), 0) ||
            BAD_ARGUMENT(b,
                         "shape %s with strides %s and offset %" PRId64 " needs %" PRId64
                         " elements, but the storage has %" PRId64,
@@ -131,7 +133,7 @@ lz_tensor lz_movedim(lz_tensor t, lz_ints source, lz_ints destination) {
 static bool check_volume(const tensor *v) {
     extent sizes[LZ_MAX_RANK];
     for (int i = 0; i < v->view.rank; i++) sizes[i] = !extent_is(v->view.sizes[i], 0) ? v->view.sizes[i] : extent_of(1);
-    return extent_at_most(symbols_of(v), shape_volume(symbols_of(v), v->view.rank, sizes), LZ_MAX_ELEMENTS) ||
+    return volume_is_allowed(symbols_of(v), shape_volume(symbols_of(v), v->view.rank, sizes)) ||
            fail(failure_of(v), LZ_ERROR_LIMIT, "shape %s has more than 2^48 elements", TENSOR_SHAPE_TEXT(v));
 }
 
@@ -144,16 +146,19 @@ static bool expand(tensor *v, lz_ints shape) {
     if (lead && !check_within_components(v, 0)) return false;
     view_info wide = {.rank = shape.count, .offset = v->view.offset};
     for (int i = shape.count - 1; i >= 0; i--) {
-        extent wanted = extent_of(bounded(shape.values[i])), size = i < lead ? extent_of(1) : v->view.sizes[i - lead];
+        extent wanted = take_size(b, shape.values[i]), size = i < lead ? extent_of(1) : v->view.sizes[i - lead];
         wide.sizes[i] = size;
         wide.strides[i] = i >= lead      ? v->view.strides[i - lead]
                           : v->view.rank ? extent_mul(s, wide.sizes[i + 1], wide.strides[i + 1])
                                          : extent_of(0);
-        if (i >= lead && (extent_is(wanted, -1) || (extent_is(wanted, LZ_RAGGED) && is_ragged(s, size)))) continue;
-        if (extent_equal(s, size, wanted)) continue;
-        if (shape.values[i] < 0 || is_ragged(s, size) || (v->is_nested && !i) || !extent_equal(s, size, 1))
+        bool is_negative = !extent_at_most(s, 0, wanted);
+        bool is_kept =
+            is_negative && (extent_equal(s, wanted, -1) || (extent_is(wanted, LZ_RAGGED) && is_ragged(s, size)));
+        bool always_grows = extent_is(size, 1) && !is_constant(wanted);
+        if ((i >= lead && is_kept) || (!always_grows && extent_equal(s, size, wanted))) continue;
+        if (is_negative || is_ragged(s, size) || (v->is_nested && !i) || !extent_equal(s, size, 1))
             return BAD_ARGUMENT(b, "shape %s cannot expand to size %" PRId64 " in dimension %d", TENSOR_SHAPE_TEXT(v),
-                                shape.values[i], i);
+                                extent_hint(s, wanted), i);
         wide.sizes[i] = wanted;
         wide.strides[i] = extent_of(0);
     }
@@ -210,7 +215,7 @@ lz_tensor lz_unsqueeze_(lz_tensor t, int64_t dim) {
     return end_in_place(t, "unsqueeze_", &v, start_view(t, &v) && unsqueeze(&v, dim));
 }
 
-static bool take_diagonal(tensor *v, int64_t offset, int64_t dim1, int64_t dim2) {
+static bool take_diagonal(tensor *v, extent offset, int64_t dim1, int64_t dim2) {
     builder *b = builder_of(v);
     symbols *s = b->symbols;
     view_info *view = &v->view;
@@ -219,10 +224,11 @@ static bool take_diagonal(tensor *v, int64_t offset, int64_t dim1, int64_t dim2)
         !check_within_components(v, rows) || !check_within_components(v, columns))
         return false;
     if (rows == columns) return BAD_ARGUMENT(b, "the two dimensions are both %d", rows);
-    int shifted = offset < 0 ? rows : columns, other = offset < 0 ? columns : rows;
-    int64_t shift = offset < 0 ? -offset : offset;
-    extent length = extent_greatest(s, extent_least(s, extent_sub(s, view->sizes[shifted], shift), view->sizes[other]),
-                                    extent_of(0));
+    bool is_below = !extent_at_most(s, 0, offset);
+    int shifted = is_below ? rows : columns, other = is_below ? columns : rows;
+    extent shift = is_below ? extent_sub(s, 0, offset) : offset, room = extent_sub(s, view->sizes[shifted], shift);
+    extent shorter = (v->is_nested ? extent_least : extent_minimum)(s, room, view->sizes[other]);
+    extent length = extent_greatest(s, shorter, extent_of(0));
     extent stride = extent_add(s, view->strides[rows], view->strides[columns]);
     if (!extent_is(length, 0)) view->offset = extent_add(s, view->offset, extent_mul(s, shift, view->strides[shifted]));
     drop_dimension(view, rows > columns ? rows : columns);
@@ -233,10 +239,11 @@ static bool take_diagonal(tensor *v, int64_t offset, int64_t dim1, int64_t dim2)
 
 lz_tensor lz_diagonal(lz_tensor t, int64_t offset, int64_t dim1, int64_t dim2) {
     tensor v;
-    return end_view(t, "diagonal", &v, start_view(t, &v) && take_diagonal(&v, bounded(offset), dim1, dim2));
+    return end_view(t, "diagonal", &v,
+                    start_view(t, &v) && take_diagonal(&v, take_size(builder_of(&v), offset), dim1, dim2));
 }
 
-static bool unfold(tensor *v, int64_t dim, int64_t size, int64_t step) {
+static bool unfold(tensor *v, int64_t dim, extent size, int64_t step) {
     builder *b = builder_of(v);
     symbols *s = b->symbols;
     view_info *view = &v->view;
@@ -247,36 +254,33 @@ static bool unfold(tensor *v, int64_t dim, int64_t size, int64_t step) {
     extent length = view->rank ? view->sizes[axis] : extent_of(1),
            stride = view->rank ? view->strides[axis] : extent_of(1);
     if (step <= 0) return BAD_ARGUMENT(b, "the step must be positive, but is %" PRId64, step);
-    if (size < 0 || !extent_at_most(s, size, length))
-        return BAD_ARGUMENT(b, "a window of %" PRId64 " does not fit in dimension %d of %s", size, axis,
+    if (!extent_at_most(s, 0, size) || !extent_at_most(s, size, length))
+        return BAD_ARGUMENT(b, "a window of %" PRId64 " does not fit in dimension %d of %s", extent_hint(s, size), axis,
                             TENSOR_SHAPE_TEXT(v));
     if (view->rank) {
         view->sizes[axis] = extent_add(s, extent_floor_divide(s, extent_sub(s, length, size), step), 1);
         view->strides[axis] = extent_mul(s, stride, step);
     }
-    add_dimension(view, view->rank, extent_of(size), stride);
+    add_dimension(view, view->rank, size, stride);
     return check_volume(v);
 }
 
 lz_tensor lz_unfold(lz_tensor t, int64_t dim, int64_t size, int64_t step) {
     tensor v;
-    return end_view(t, "unfold", &v, start_view(t, &v) && unfold(&v, dim, bounded(size), bounded(step)));
+    return end_view(t, "unfold", &v,
+                    start_view(t, &v) &&
+                        unfold(&v, dim, take_size(builder_of(&v), size), take_fixed_size(builder_of(&v), step)));
 }
 
 /* Makes `*count`, of elements of `v`, count the larger ones of `dtype`. */
 static bool count_in_wider(const tensor *v, lz_dtype dtype, const char *what, extent *count) {
     symbols *s = symbols_of(v);
     int ratio = dtype_bytes(dtype) / dtype_bytes(v->dtype);
-    extent quotient;
-    if (extent_divide(s, *count, extent_of(ratio), &quotient)) {
-        *count = quotient;
-        return true;
-    }
-    int64_t value = extent_pin(s, *count);
-    *count = extent_of(value / ratio);
-    return value % ratio == 0 ||
+    extent whole = *count;
+    *count = extent_floor_divide(s, whole, ratio);
+    return extent_equal(s, extent_mul(s, *count, ratio), whole) ||
            BAD_ARGUMENT(builder_of(v), "to view %s as %s, %s must be a multiple of %d, not %" PRId64,
-                        lz_dtype_name(v->dtype), lz_dtype_name(dtype), what, ratio, value);
+                        lz_dtype_name(v->dtype), lz_dtype_name(dtype), what, ratio, extent_hint(s, whole));
 }
 
 static bool recount(const tensor *v, lz_dtype dtype, const char *what, extent *count) {

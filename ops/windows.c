@@ -20,7 +20,7 @@ static bool take_setting(builder *b, const char *what, lz_ints list, int rank, c
     if (list.count != 1 && list.count != rank && (list.count || !defaults))
         return BAD_ARGUMENT(b, "the %s has %d entries for %d spatial dimensions", what, list.count, rank);
     for (int i = 0; i < rank; i++) {
-        values[i] = list.count ? list.values[i % list.count] : defaults[i];
+        values[i] = list.count ? take_fixed_size(b, list.values[i % list.count]) : defaults[i];
         if (values[i] < least || values[i] > INT32_MAX)
             return BAD_ARGUMENT(b, "the %s must be from %d to 2^31 - 1, but is %" PRId64, what, least, values[i]);
     }
@@ -81,8 +81,11 @@ static bool check_filters(const op_inputs *in, int spatial_rank, int64_t groups)
         !check_within_components(weight, 0) || !check_same_dtype(x, weight) || !check_kinds(b, x->dtype, ON_NUMBER))
         return false;
     extent channels = x->view.sizes[x->view.rank - spatial_rank - 1];
-    if (groups < 1 || extent_pin(b->symbols, weight->view.sizes[0]) % groups ||
-        !extent_equal(b->symbols, channels, extent_mul(b->symbols, weight->view.sizes[1], bounded(groups))))
+    extent outputs = weight->view.sizes[0];
+    if (groups < 1 ||
+        !extent_equal(b->symbols, extent_mul(b->symbols, extent_floor_divide(b->symbols, outputs, groups), groups),
+                      outputs) ||
+        !extent_equal(b->symbols, channels, extent_mul(b->symbols, weight->view.sizes[1], groups)))
         return BAD_ARGUMENT(b, "a weight of shape %s does not suit an input of shape %s in %" PRId64 " groups",
                             TENSOR_SHAPE_TEXT(weight), TENSOR_SHAPE_TEXT(x), groups);
     return !bias ||
@@ -93,7 +96,7 @@ static bool check_filters(const op_inputs *in, int spatial_rank, int64_t groups)
 static node *convolved(const op_inputs *in, const sliding *w, int64_t groups) {
     builder *b = in->builder;
     const tensor *weight = in->at[1];
-    extent outputs = extent_of(extent_pin(b->symbols, weight->view.sizes[0]) / groups), inputs = weight->view.sizes[1];
+    extent outputs = extent_floor_divide(b->symbols, weight->view.sizes[0], groups), inputs = weight->view.sizes[1];
     axis_set missing_batch = in->at[0]->view.rank == w->rank + 1;
     node *x = with_margins(b, with_unit_axes(b, tensor_read(in->at[0]), missing_batch), w, w->padding, w->overhang,
                            (number){0});
@@ -125,7 +128,7 @@ static node *convolved(const op_inputs *in, const sliding *w, int64_t groups) {
 static lz_tensor convolution(const op_inputs *in, const char *name, int rank, const lz_ints *settings, int64_t groups) {
     builder *b = in->builder;
     sliding w = {rank};
-    if (!b || !check_filters(in, rank, groups)) return op_failed(in->context, name);
+    if (!b || !check_filters(in, rank, groups = take_fixed_size(b, groups))) return op_failed(in->context, name);
     memcpy(w.kernel, in->at[1]->view.sizes + 2, sizeof(extent) * rank);
     if (!take_setting(b, "stride", settings[0], rank, ONES, 1, w.stride) ||
         !take_setting(b, "padding", settings[1], rank, ZEROS, 0, w.padding) ||
@@ -290,7 +293,8 @@ static node *binned(builder *b, node *x, int axis, extent count) {
     if (extent_divide(s, size, count, &width)) return mean_over(b, split_into_bins(b, x, axis, count, width), bin);
 
     /* Every bin gathers as many elements as the longest has. The places are the same for all the other axes. */
-    extent bins[] = {count, extent_of(extent_pin(s, size) / constant_of(count) + 2)};
+    extent longest = is_ragged(s, size) ? extent_of(extent_pin(s, size)) : size;
+    extent bins[] = {count, extent_add(s, extent_floor_divide(s, longest, constant_of(count)), 2)};
     node *which = ir_iota(b, LZ_INT64, 1, bins, 0), *divisor = extent_like(b, which, count);
     node *scaled = product(b, which, extent_like(b, which, size)), *start = ratio(b, scaled, divisor);
     node *last = plus(b, scaled, extent_like(b, which, extent_add(s, size, constant_of(count) - 1)));

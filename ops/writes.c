@@ -16,8 +16,12 @@ lz_tensor lz_clone(lz_tensor handle, lz_memory_format format) {
 lz_tensor lz_contiguous(lz_tensor handle) {
     const tensor *t = op_argument(handle);
     if (!t) return op_failed(handle.context, "contiguous");
+    int guard_count = symbols_of(t)->guard_count;
     if (view_is_contiguous(symbols_of(t), &t->view)) return op_view("contiguous", t);
-    return copy_of(t, "contiguous", t->dtype, LZ_CONTIGUOUS_FORMAT);
+    bool is_unguarded = drop_guards_of_copy(t, guard_count);
+    lz_tensor copy = copy_of(t, "contiguous", t->dtype, LZ_CONTIGUOUS_FORMAT);
+    if (is_unguarded) note_unguarded_copy(t, copy);
+    return copy;
 }
 
 lz_tensor lz_to(lz_tensor handle, lz_dtype dtype) {

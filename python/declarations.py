@@ -26,6 +26,8 @@ TYPES = {
     "const lz_tensor *": ("Tensors", "TENSORS"),
     "int64_t": ("int", "INT"),
     "lz_ints": ("ints", "INTS"),
+    "lz_extent": ("size", "INT"),
+    "lz_extents": ("sizes", "INTS"),
     "double": ("float", "FLOAT"),
     "bool": ("bool", "BOOL"),
     "lz_dtype": ("dtype", "DTYPE"),

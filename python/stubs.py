@@ -21,6 +21,8 @@ TYPES = {
     "Tensors": "Sequence[Tensor]",
     "int": "SupportsIndex",
     "ints": "_Ints",
+    "size": "SupportsIndex",
+    "sizes": "_Ints",
     "position": "SupportsIndex",
     "float": "SupportsFloat",
     "bool": "_Flag",

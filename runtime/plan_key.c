@@ -45,7 +45,7 @@ static bool number_parts(plan_key *key, extent e) {
     if (index >= 0) {
         word_of(key, s->atoms[index].count);
         word_of(key, s->atoms[index].operand);
-        return s->atoms[index].kind >= ATOM_TOTAL || note_free_atom(key, index);
+        return is_derived(s->atoms[index].kind) || note_free_atom(key, index);
     }
     const polynomial *p = polynomial_of(s, e);
     for (const monomial *m = p->terms; m < p->terms + p->term_count; m++)

@@ -1,14 +1,5 @@
 /* Arithmetic on extents, and questions about them. */
-#include <inttypes.h>
-
 #include "views/polynomial.h"
-
-/* A polynomial being built. Its terms are in order, so the last one leads. */
-typedef struct sum {
-    int count;
-    bool overflowed;
-    monomial terms[MAX_TERMS];
-} sum;
 
 static bool in_range(int64_t value) {
     return value >= SMALLEST_CONSTANT && value <= -SMALLEST_CONSTANT;
@@ -22,7 +13,7 @@ int compare_monomials(const void *first, const void *second) {
     return 0;
 }
 
-static void add_term(sum *to, const monomial *m) {
+static void add_term(term_sum *to, const monomial *m) {
     int at = 0;
     while (at < to->count && compare_monomials(&to->terms[at], m) < 0) at++;
     monomial *place = &to->terms[at];
@@ -38,7 +29,7 @@ static void add_term(sum *to, const monomial *m) {
     }
 }
 
-static void add_product(sum *to, const monomial *a, const monomial *b) {
+void sum_add_product(term_sum *to, const monomial *a, const monomial *b) {
     monomial m = {.degree = a->degree + b->degree};
     if (m.degree > MAX_FACTORS || __builtin_mul_overflow(a->coefficient, b->coefficient, &m.coefficient) ||
         !in_range(m.coefficient)) {
@@ -50,7 +41,7 @@ static void add_product(sum *to, const monomial *a, const monomial *b) {
     add_term(to, &m);
 }
 
-static void expand(const symbols *s, extent e, sum *to) {
+void sum_start(const symbols *s, extent e, term_sum *to) {
     to->overflowed = false;
     if (is_constant(e)) {
         to->count = !extent_is(e, 0);
@@ -61,28 +52,28 @@ static void expand(const symbols *s, extent e, sum *to) {
     }
 }
 
-static extent collapse(symbols *s, const sum *from) {
+static extent collapse(symbols *s, const term_sum *from) {
     if (from->overflowed) return NO_EXTENT(fail(s->failure, LZ_ERROR_LIMIT, "a size, stride or offset is too large"));
     return intern_polynomial(s, from->terms, from->count);
 }
 
 extent symbolic_add(symbols *s, extent a, extent b) {
     if (extent_is(a, 0) || extent_is(b, 0)) return !extent_is(a, 0) ? a : b;
-    sum x, y;
-    expand(s, a, &x);
-    expand(s, b, &y);
+    term_sum x, y;
+    sum_start(s, a, &x);
+    sum_start(s, b, &y);
     for (int j = 0; j < y.count; j++) add_term(&x, &y.terms[j]);
     return collapse(s, &x);
 }
 
 extent symbolic_mul(symbols *s, extent a, extent b) {
     if (extent_is(a, 1) || extent_is(b, 1)) return extent_is(a, 1) ? b : a;
-    sum x, y, product;
-    expand(s, a, &x);
-    expand(s, b, &y);
-    expand(s, extent_of(0), &product);
+    term_sum x, y, product;
+    sum_start(s, a, &x);
+    sum_start(s, b, &y);
+    sum_start(s, extent_of(0), &product);
     for (int i = 0; i < x.count; i++)
-        for (int j = 0; j < y.count; j++) add_product(&product, &x.terms[i], &y.terms[j]);
+        for (int j = 0; j < y.count; j++) sum_add_product(&product, &x.terms[i], &y.terms[j]);
     return collapse(s, &product);
 }
 
@@ -103,16 +94,16 @@ extent extent_quotient(symbols *s, extent a, extent b, extent *remainder) {
         *remainder = b.code ? extent_of(a.code % b.code) : a;
         return extent_of(b.code ? a.code / b.code : 0);
     }
-    sum rest, divisor, quotient;
-    expand(s, a, &rest);
-    expand(s, b, &divisor);
-    expand(s, extent_of(0), &quotient);
+    term_sum rest, divisor, quotient;
+    sum_start(s, a, &rest);
+    sum_start(s, b, &divisor);
+    sum_start(s, extent_of(0), &quotient);
     for (int i = rest.count - 1, rounds = 0; i >= 0 && rounds < MAX_TERMS; i--) {
         monomial q;
         if (!divide_term(&rest.terms[i], &divisor.terms[divisor.count - 1], &q)) continue;
         add_term(&quotient, &q);
         q.coefficient = -q.coefficient;
-        for (int j = 0; j < divisor.count; j++) add_product(&rest, &q, &divisor.terms[j]);
+        for (int j = 0; j < divisor.count; j++) sum_add_product(&rest, &q, &divisor.terms[j]);
         i = rest.count;
         rounds++;
     }
@@ -129,8 +120,8 @@ bool extent_divide(symbols *s, extent a, extent b, extent *quotient) {
 /* Sums are linear, so only the ragged factors of each term need an atom. */
 static extent summed(symbols *s, atom_kind kind, extent count, extent e) {
     if (is_ragged(s, e)) count = polynomial_of(s, e)->count;
-    sum terms;
-    expand(s, e, &terms);
+    term_sum terms;
+    sum_start(s, e, &terms);
     extent result = extent_of(0);
     for (const monomial *m = terms.terms; m < terms.terms + terms.count; m++) {
         monomial ragged = {.coefficient = 1}, uniform = {.coefficient = m->coefficient};
@@ -166,22 +157,17 @@ static bool holds_for(const symbols *s, const binding *bindings, extent differen
     return true;
 }
 
-static bool is_never_negative(const symbols *s, extent e) {
-    if (is_constant(e)) return constant_of(e) >= 0;
-    const polynomial *p = polynomial_of(s, e);
-    for (const monomial *m = p->terms; m < p->terms + p->term_count; m++) {
-        if (m->coefficient < 0) return false;
-        for (int f = 0; f < m->degree; f++) {
-            const atom *a = &s->atoms[m->atoms[f]];
-            if (a->kind == ATOM_INTEGER || !is_never_negative(s, a->operand)) return false;
-        }
-    }
-    return true;
+/* Whether the answer to a question is the same for all values. */
+static bool is_settled(const symbols *s, extent difference, bool is_equality, bool holds) {
+    if (is_ragged(s, difference) || (is_equality && holds)) return false;
+    return extent_surely_at_most(s, difference, -1) || extent_surely_at_most(s, is_equality, difference);
 }
 
 static void add_guard(symbols *s, guard g) {
     for (int i = s->guard_count - 1; i >= 0; i--)
         if (extent_is(s->guards[i].difference, g.difference) && s->guards[i].is_equality == g.is_equality) return;
+    if (is_settled(s, g.difference, g.is_equality, g.holds)) return;
+    if (s->on_guard) s->on_guard(s, &g);
     if (RESERVE(s->guards, s->guard_capacity, s->guard_count + 1))
         s->guards[s->guard_count++] = g;
     else
@@ -189,15 +175,19 @@ static void add_guard(symbols *s, guard g) {
 }
 
 bool symbolic_holds(symbols *s, extent difference, bool is_equality) {
-    if (!is_equality && is_never_negative(s, difference)) return true;
+    if (!is_equality && extent_is_never_negative(s, difference)) return true;
     bool holds = holds_for(s, s->bindings, difference, is_equality);
     if (s->records_guards && !is_constant(difference)) add_guard(s, (guard){difference, is_equality, holds});
     return holds;
 }
 
+bool guard_holds(const symbols *s, const binding *bindings, const guard *g) {
+    return holds_for(s, bindings, g->difference, g->is_equality) == g->holds;
+}
+
 bool symbols_guards_hold(const symbols *s, const binding *bindings) {
     for (const guard *g = s->guards; g && g < s->guards + s->guard_count; g++)
-        if (holds_for(s, bindings, g->difference, g->is_equality) != g->holds) return false;
+        if (!guard_holds(s, bindings, g)) return false;
     return true;
 }
 
@@ -205,8 +195,8 @@ int64_t extent_pin(symbols *s, extent e) {
     int64_t value = extent_hint(s, e);
     if (is_ragged(s, e) || !in_range(value))
         s->read_components = true;
-    else if (s->records_guards)
-        extent_equal(s, e, value);
+    else if (s->records_guards && !is_constant(e))
+        add_guard(s, (guard){extent_sub(s, e, value), .is_equality = true, .holds = true, .is_pin = true});
     return value;
 }
 
@@ -236,11 +226,8 @@ extent extent_greatest(symbols *s, extent a, extent b) {
     return extent_at_most(s, b, a) ? a : extent_at_most(s, a, b) ? b : combine_each(s, a, b, larger);
 }
 
-static int64_t divide_down(int64_t a, int64_t b) {
-    return a / b;
-}
-
 extent extent_floor_divide(symbols *s, extent a, int64_t divisor) {
+    if (!is_ragged(s, a)) return extent_floor_quotient(s, a, extent_of(divisor));
     extent rest, quotient = extent_quotient(s, a, extent_of(divisor), &rest);
     return is_constant(rest) ? extent_sub(s, quotient, constant_of(rest) < 0)
                              : combine_each(s, a, extent_of(divisor), divide_down);
@@ -251,6 +238,7 @@ static extent import_atom(symbols *to, const symbols *from, int index, extent *a
     atom a = from->atoms[index];
     extent count = extent_import(to, from, a.count, atom_map), operand = extent_import(to, from, a.operand, atom_map);
     if (a.kind == ATOM_TOTAL || a.kind == ATOM_PREFIX) return atom_map[index] = summed(to, a.kind, count, operand);
+    if (is_derived(a.kind)) return atom_map[index] = derived_extent(to, a.kind, operand, count);
     if (a.kind == ATOM_RAGGED) return atom_map[index] = extent_ragged_variable(to, count, from->bindings[index].values);
     return atom_map[index] = extent_variable(to, a.kind, from->bindings[index].value);
 }
@@ -267,42 +255,10 @@ extent extent_import(symbols *to, const symbols *from, extent e, extent *atom_ma
     return result;
 }
 
-void symbols_import_guards(symbols *to, const symbols *from, extent *atom_map) {
-    for (int i = 0; i < from->guard_count; i++) {
+void symbols_import_guards(symbols *to, const symbols *from, int first, int end, extent *atom_map) {
+    for (int i = first; i < end; i++) {
         guard g = from->guards[i];
         g.difference = extent_import(to, from, g.difference, atom_map);
-        add_guard(to, g);
-    }
-}
-
-static void print_atom(text *out, const symbols *s, int index) {
-    const atom *a = &s->atoms[index];
-    if (a->kind < ATOM_TOTAL) {
-        text_add(out, "%c%d", "?isnr"[a->kind], index);
-        return;
-    }
-    text_add(out, a->kind == ATOM_TOTAL ? "total(" : "prefix(");
-    extent_print(out, s, a->count);
-    text_add(out, ",");
-    extent_print(out, s, a->operand);
-    text_add(out, ")");
-}
-
-void extent_print(text *out, const symbols *s, extent e) {
-    if (is_constant(e)) {
-        text_add(out, "%" PRId64, constant_of(e));
-        return;
-    }
-    const polynomial *p = polynomial_of(s, e);
-    for (int t = p->term_count - 1; t >= 0; t--) {
-        const monomial *m = &p->terms[t];
-        int64_t magnitude = m->coefficient < 0 ? -m->coefficient : m->coefficient;
-        bool shows_coefficient = magnitude != 1 || !m->degree;
-        text_add(out, "%s", m->coefficient < 0 ? "-" : t < p->term_count - 1 ? "+" : "");
-        if (shows_coefficient) text_add(out, "%" PRId64, magnitude);
-        for (int f = 0; f < m->degree; f++) {
-            if (f || shows_coefficient) text_add(out, "*");
-            print_atom(out, s, m->atoms[f]);
-        }
+        if (!is_constant(g.difference)) add_guard(to, g);
     }
 }

@@ -4,6 +4,7 @@
  * interned, so extent_is tells at once whether two are equal whatever the atoms hold. Every atom has
  * a current value. A question that the polynomials cannot settle is answered from those values, and
  * the answer is recorded as a guard, so that whatever relied on it can be checked on other values.
+ * What is no polynomial, such as a rounded quotient, is an atom that is derived from other extents.
  *
  * A ragged extent has one value for each component of a nested tensor. In a shape with ragged sizes,
  * the first axis whose size is their count atom is the component axis. A ragged stride or step on
@@ -56,18 +57,29 @@ static inline bool is_constant_in(extent e, int64_t least, int64_t greatest) {
 
 typedef enum atom_kind {
     ATOM_UNUSED,
-    ATOM_INTEGER, /* free: any integer */
-    ATOM_SIZE,    /* free: not negative */
-    ATOM_COUNT,   /* free: a number of components */
-    ATOM_RAGGED,  /* free: a size for each component */
-    ATOM_TOTAL,   /* derived: the sum of `operand` over the components */
-    ATOM_PREFIX,  /* derived and ragged: the sum of `operand` over the earlier components */
+    ATOM_INTEGER,  /* free: any integer */
+    ATOM_SIZE,     /* free: not negative */
+    ATOM_COUNT,    /* free: a number of components */
+    ATOM_RAGGED,   /* free: a size for each component */
+    ATOM_TOTAL,    /* derived: the sum of `operand` over the components */
+    ATOM_PREFIX,   /* derived and ragged: the sum of `operand` over the earlier components */
+    ATOM_QUOTIENT, /* derived: `operand` over `other`, rounded down; 0 unless `other` is positive */
+    ATOM_MINIMUM,  /* derived: of `operand` and `other` */
+    ATOM_MAXIMUM,
 } atom_kind;
+
+static inline bool is_derived(atom_kind kind) {
+    return kind >= ATOM_TOTAL;
+}
 
 typedef struct atom {
     atom_kind kind;
     bool marked;
-    extent self, count, operand;
+    extent self, operand;
+    union {
+        extent count; /* of the components that it is ragged over, or sums over */
+        extent other;
+    };
 } atom;
 
 /* What an atom holds: `values` if it is ragged, and otherwise `value`. */
@@ -98,6 +110,7 @@ typedef struct polynomial {
 typedef struct guard {
     extent difference;
     bool is_equality, holds;
+    bool is_pin; /* the asker needed the value itself */
 } guard;
 
 /* Start one as {.failure = f}. Arithmetic that fails reports there and gives 0. */
@@ -112,6 +125,8 @@ typedef struct symbols {
     int polynomial_count, polynomial_capacity, bucket_count, first_unused;
     int guard_count, guard_capacity;
     bool records_guards;
+    bool avoids_guards; /* what is made must hold for all sizes, so a choice of speed takes the way that always does */
+    void (*on_guard)(struct symbols *s, const guard *g); /* hears of each before it is added; or NULL */
     bool read_components; /* extent_at has exposed a ragged value, which no guard describes */
 } symbols;
 
@@ -175,6 +190,14 @@ bool extent_divide(symbols *s, extent a, extent b, extent *quotient);
 /* a / b term by term, rounding each coefficient towards zero; `remainder` gets the rest. */
 extent extent_quotient(symbols *s, extent a, extent b, extent *remainder);
 
+/* These are exact for all values, so they leave no guard but that the divisor is positive. No operand is ragged. */
+extent extent_floor_quotient(symbols *s, extent a, extent divisor);
+extent extent_minimum(symbols *s, extent a, extent b);
+extent extent_maximum(symbols *s, extent a, extent b);
+
+/* Whether the value of `e` depends on the atom with this index. */
+bool extent_mentions(const symbols *s, extent e, int index);
+
 /* The sum of `e` over all `count` components, and over the earlier ones. */
 extent extent_total(symbols *s, extent count, extent e);
 extent extent_prefix(symbols *s, extent count, extent e);
@@ -198,13 +221,18 @@ static inline bool extents_are_ordered(symbols *s, extent a, extent b) {
 #define extent_equal(s, a, b) extents_are_equal(s, AS_EXTENT(a), AS_EXTENT(b))
 #define extent_at_most(s, a, b) extents_are_ordered(s, AS_EXTENT(a), AS_EXTENT(b))
 
+/* Whether a <= b whatever the atoms hold. It records no guard, and may say no when it cannot tell. */
+bool extents_are_surely_ordered(const symbols *s, extent a, extent b);
+#define extent_surely_at_most(s, a, b) extents_are_surely_ordered(s, AS_EXTENT(a), AS_EXTENT(b))
+
 /* The value of an extent that is not ragged, guarded to stay so. */
 int64_t extent_pin(symbols *s, extent e);
 
 /* The value in one component. */
 int64_t extent_at(symbols *s, extent e, int64_t component);
 
-/* These may expose a ragged extent's values. The dividend is not negative, and the divisor is positive. */
+/* The first two guard which operand they give. All may expose a ragged extent's values. The dividend is not negative,
+ * and the divisor is positive. */
 extent extent_least(symbols *s, extent a, extent b);
 extent extent_greatest(symbols *s, extent a, extent b);
 extent extent_floor_divide(symbols *s, extent a, int64_t divisor);
@@ -234,6 +262,7 @@ static inline int64_t extent_hint(const symbols *s, extent e) {
 int64_t symbols_table_words(const symbols *s, const binding *bindings);
 void symbols_derive(const symbols *s, binding *bindings, int64_t *tables);
 bool symbols_guards_hold(const symbols *s, const binding *bindings);
+bool guard_holds(const symbols *s, const binding *bindings, const guard *g);
 
 /* ---- Moving between tables ---- */
 
@@ -241,7 +270,7 @@ bool symbols_guards_hold(const symbols *s, const binding *bindings);
  * that stands for it, or UNMAPPED. An unmapped free atom gets a new atom with its current value. */
 #define UNMAPPED ((extent){SMALLEST_CONSTANT - 1})
 extent extent_import(symbols *to, const symbols *from, extent e, extent *atom_map);
-void symbols_import_guards(symbols *to, const symbols *from, extent *atom_map);
+void symbols_import_guards(symbols *to, const symbols *from, int first, int end, extent *atom_map);
 
 /* A long-lived table is collected by marking each extent still in use and then sweeping. */
 void symbols_mark(symbols *s, extent e);
@@ -249,5 +278,9 @@ void symbols_sweep(symbols *s);
 
 /* Prints such as `64*s0+1` or `total(n1,r2)`: i, s, n and r are the four free kinds, with the index. */
 void extent_print(text *out, const symbols *s, extent e);
+
+/* For messages, such as `tokens <= 512`. `names` has an entry for each atom, which is NULL if it has no name. */
+void extent_describe(text *out, const symbols *s, extent e, const char *const *names);
+void guard_describe(text *out, const symbols *s, const guard *g, const char *const *names);
 
 #endif

@@ -1,1 +1,1 @@
-sources += files('extent.c', 'map.c', 'symbols.c', 'view.c')
+sources += files('derived.c', 'extent.c', 'map.c', 'spelling.c', 'symbols.c', 'view.c')

@@ -85,6 +85,12 @@ static bool reserve_atoms(symbols *s, int count) {
 /* Fills in what a derived atom holds. A prefix needs a `table`. */
 static void derive(const symbols *s, binding *bindings, int index, int64_t *table) {
     const atom *a = &s->atoms[index];
+    if (a->kind > ATOM_PREFIX) {
+        int64_t x = extent_evaluate(s, bindings, a->operand, 0), y = extent_evaluate(s, bindings, a->other, 0);
+        int64_t extreme = a->kind == ATOM_MINIMUM ? smaller(x, y) : larger(x, y);
+        bindings[index] = (binding){a->kind != ATOM_QUOTIENT ? extreme : y > 0 ? divide_down(x, y) : 0};
+        return;
+    }
     uint64_t sum = 0;
     for (int64_t c = 0, count = extent_evaluate(s, bindings, a->count, 0); c < count; c++) {
         if (table) table[c] = (int64_t)sum;
@@ -146,11 +152,11 @@ extent extent_ragged(symbols *s, const int64_t *values, int64_t count) {
     return extent_ragged_variable(s, count_atom, values);
 }
 
-extent derived_atom(symbols *s, atom_kind kind, extent count, extent operand) {
+extent derived_atom(symbols *s, atom_kind kind, extent other, extent operand) {
     for (int i = s->atom_count - 1; i >= 0; i--)
-        if (s->atoms[i].kind == kind && extent_is(s->atoms[i].count, count) && extent_is(s->atoms[i].operand, operand))
+        if (s->atoms[i].kind == kind && extent_is(s->atoms[i].other, other) && extent_is(s->atoms[i].operand, operand))
             return s->atoms[i].self;
-    int index = add_atom(s, (atom){.kind = kind, .count = count, .operand = operand});
+    int index = add_atom(s, (atom){.kind = kind, .other = other, .operand = operand});
     if (index == NO_ENTRY) return extent_of(0);
     derive(s, s->bindings, index, (int64_t *)s->bindings[index].values);
     return s->atoms[index].self;
@@ -224,10 +230,10 @@ int64_t symbols_table_words(const symbols *s, const binding *bindings) {
 
 void symbols_derive(const symbols *s, binding *bindings, int64_t *tables) {
     for (int i = 0; i < s->atom_count; i++) {
-        if (s->atoms[i].kind == ATOM_TOTAL) derive(s, bindings, i, NULL);
-        if (s->atoms[i].kind != ATOM_PREFIX) continue;
-        derive(s, bindings, i, tables);
-        if (tables) tables += extent_evaluate(s, bindings, s->atoms[i].count, 0);
+        if (!is_derived(s->atoms[i].kind)) continue;
+        bool has_table = s->atoms[i].kind == ATOM_PREFIX && tables;
+        derive(s, bindings, i, has_table ? tables : NULL);
+        if (has_table) tables += extent_evaluate(s, bindings, s->atoms[i].count, 0);
     }
 }
 

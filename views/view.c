@@ -83,7 +83,7 @@ bool view_is_contiguous(symbols *s, const view_info *view) {
     if (shape_is_empty(view->rank, view->sizes)) return true;
     extent strides[LZ_MAX_RANK];
     shape_strides(s, view->rank, view->sizes, strides);
-    for (int i = 0; i < view->rank; i++)
+    for (int i = view->rank - 1; i >= 0; i--) /* from the inside, which compares the simplest strides first */
         if (!extent_is(view->sizes[i], 1) && !extent_equal(s, view->strides[i], strides[i]) &&
             !extent_at_most(s, view->sizes[i], 1))
             return false;
@@ -140,6 +140,15 @@ bool view_overlaps_itself(symbols *s, const view_info *view) {
     return repeats_an_address(s, &map);
 }
 
+/* Dividing an offset term by term makes index -1 of the next row out of the last index of a row. */
+static void borrow_if_negative(symbols *s, axis_map *map, const extent *sizes, int axis) {
+    int outer = axis - 1;
+    while (outer >= 0 && extent_is(sizes[outer], 1)) outer--;
+    if (outer < 0 || is_constant(sizes[axis]) || extent_hint(s, map->starts[axis]) >= 0) return;
+    map->starts[axis] = extent_add(s, map->starts[axis], sizes[axis]);
+    map->starts[outer] = extent_sub(s, map->starts[outer], 1);
+}
+
 /* Maps `view` onto a shape. Returns NO_AXIS, or an axis that the view runs off. */
 static int resolve_on(symbols *s, const view_info *view, int rank, const extent *sizes, axis_map *map) {
     extent strides[LZ_MAX_RANK], rest = view->offset;
@@ -169,6 +178,7 @@ static int resolve_on(symbols *s, const view_info *view, int rank, const extent 
         map->starts[j] =
             extent_is(sizes[j], 1) || j == component ? extent_of(0) : extent_quotient(s, rest, strides[j], &rest);
     for (int j = rank - 1; j >= 0 && rank > 1; j--) {
+        if (component == NO_AXIS) borrow_if_negative(s, map, sizes, j);
         extent least, greatest;
         map_range(s, map, j, &least, &greatest);
         if (!extent_at_most(s, 0, least) || !extent_at_most(s, extent_add(s, greatest, 1), sizes[j])) return j;
@@ -192,8 +202,9 @@ axis_set view_resolve(symbols *s, const view_info *view, int rank, const extent 
     for (axis_set joined = 0;;) {
         extent merged[LZ_MAX_RANK];
         int merged_rank = shape_merge(s, rank, sizes, joined, merged);
-        int bad = resolve_on(s, view, merged_rank, merged, map);
+        int guard_count = s->guard_count, bad = resolve_on(s, view, merged_rank, merged, map);
         if (bad == NO_AXIS || s->failure->status) return joined;
+        s->guard_count = guard_count; /* joining more axes is right for any values */
         if (bad == shape_component_axis(s, merged_rank, merged)) {
             joined |= ragged_part;
             continue;

@@ -27,6 +27,11 @@ typedef struct axis_map {
 /* The number of elements. Overflow is a failure. */
 extent shape_volume(symbols *s, int rank, const extent *sizes);
 
+/* Whether it is within LZ_MAX_ELEMENTS. A saved program needs no guard for that, since it is verified for each size. */
+static inline bool volume_is_allowed(symbols *s, extent volume) {
+    return extent_at_most(s, s->avoids_guards ? extent_of(extent_hint(s, volume)) : volume, LZ_MAX_ELEMENTS);
+}
+
 /* Whether some size is the constant 0. */
 bool shape_is_empty(int rank, const extent *sizes);
 

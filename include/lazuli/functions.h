@@ -36,10 +36,43 @@ LZ_API int lz_run(lz_context *ctx, lz_program *program, const lz_tensor *args, i
  * safetensors file, atomically. Nested sizes and numbers stay free. Errors go to the program's context. */
 LZ_API lz_status lz_program_save(lz_program *program, const lz_tensor *args, int count, const char *path);
 
+/* A size of an argument that a saved program leaves free. Sizes with the same name are equal. */
+typedef struct lz_dynamic_size {
+    int argument;
+    int64_t dim;
+    const char *name;
+} lz_dynamic_size;
+
+/* One function of a file. Names may be left out. A list of them ends with NULL, and is read once it has been traced. */
+typedef struct lz_export {
+    lz_program *program;
+    const lz_tensor *args;
+    int count;
+    const lz_dynamic_size *dynamic;
+    int dynamic_count;
+    const char *name;
+    const char *const *argument_names, *const *result_names;
+} lz_export;
+
+/* lz_program_save for programs of `ctx` that may share tensors. Each holds for every value of its dynamic sizes that
+ * its function takes, for which that may be traced several times. If it fixes one, saving fails. */
+LZ_API lz_status lz_save_programs(lz_context *ctx, const char *path, const lz_export *functions, int count,
+                                  const lz_metadata *metadata, size_t metadata_count);
+
 /* A saved program, or IR text, whose inputs are its arguments and whose outputs are its results. It is verified
  * now, and again for the sizes that it is run on. `name` is for messages. Returns NULL on failure. */
 LZ_API lz_program *lz_program_load(lz_context *ctx, const char *path);
 LZ_API lz_program *lz_program_load_bytes(lz_context *ctx, const void *data, size_t bytes, const char *name);
+
+/* A loaded program is the first function of its file. This gives a new program for another, or NULL. They share the
+ * file's tensors, and may be destroyed in any order. */
+LZ_API lz_program *lz_program_function(lz_program *program, const char *name);
+
+typedef enum lz_named_part { LZ_FUNCTION_NAMES, LZ_ARGUMENT_NAMES, LZ_RESULT_NAMES } lz_named_part;
+
+/* The names of the functions in a loaded program's file, or of its own arguments or results; NULL past the last. One
+ * that was given none is called by its index. They last as long as the program. */
+LZ_API const char *lz_program_name(const lz_program *program, lz_named_part part, int index);
 
 /* The IR text of a loaded program, valid like lz_dump's. */
 LZ_API const char *lz_program_text(lz_program *program);

@@ -7,8 +7,8 @@
 typedef enum lz_reduction { LZ_REDUCE_MEAN, LZ_REDUCE_SUM, LZ_REDUCE_NONE } lz_reduction;
 
 /* A NaN `eps` or `scale` asks for PyTorch's default. */
-LZ_API lz_tensor lz_layer_norm(lz_tensor t, lz_ints shape, lz_tensor weight, lz_tensor bias, double eps);
-LZ_API lz_tensor lz_rms_norm(lz_tensor t, lz_ints shape, lz_tensor weight, double eps);
+LZ_API lz_tensor lz_layer_norm(lz_tensor t, lz_extents shape, lz_tensor weight, lz_tensor bias, double eps);
+LZ_API lz_tensor lz_rms_norm(lz_tensor t, lz_extents shape, lz_tensor weight, double eps);
 LZ_API lz_tensor lz_cross_entropy(lz_tensor logits, lz_tensor target, lz_tensor weight, int64_t ignore_index,
                                   lz_reduction reduction, double label_smoothing);
 LZ_API lz_tensor lz_scaled_dot_product_attention(lz_tensor query, lz_tensor key, lz_tensor value, lz_tensor mask,

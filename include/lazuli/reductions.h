@@ -24,6 +24,6 @@ LZ_API lz_tensor lz_cumsum(lz_tensor t, int64_t dim);
 LZ_API lz_tensor lz_softmax(lz_tensor t, int64_t dim);
 LZ_API lz_tensor lz_log_softmax(lz_tensor t, int64_t dim);
 LZ_API lz_pair lz_sort(lz_tensor t, int64_t dim, bool descending); /* always stable */
-LZ_API lz_pair lz_topk(lz_tensor t, int64_t k, int64_t dim, bool largest);
+LZ_API lz_pair lz_topk(lz_tensor t, lz_extent k, int64_t dim, bool largest);
 
 #endif

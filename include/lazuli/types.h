@@ -33,6 +33,10 @@ typedef struct lz_ints {
     int count;
 } lz_ints;
 
+/* A size, a length or a position, and a list of them. Each is a plain integer or a result of lz_as_size. */
+typedef int64_t lz_extent;
+typedef lz_ints lz_extents;
+
 /* LZ_NONE leaves out an optional tensor. LZ_NO_INTS is a 0-d shape, or every dimension. */
 #ifdef __cplusplus
 #define LZ_NONE (lz_tensor{})

@@ -292,6 +292,9 @@ bool sync_point(lz_context *ctx, storage *const *asked, int count, reason why);
 /* A new storage, in memory, that holds what `value` does. It ends the life of fresh nodes. */
 storage *sync_copy(lz_context *ctx, node *value, reason why);
 
+/* The first element of an int64 storage that is in memory, clamped to what an extent can hold. */
+bool storage_read_size(lz_context *ctx, const storage *s, int64_t *value);
+
 /* Syncs because the budget is spent, or because LAZULI_EAGER is set, after an op gave `result`. */
 lz_tensor sync_flush(lz_context *ctx, lz_tensor result);
 

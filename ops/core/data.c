@@ -63,6 +63,12 @@ static bool download(lz_context *ctx, const storage *from, size_t offset, void *
     return is_done;
 }
 
+bool storage_read_size(lz_context *ctx, const storage *s, int64_t *value) {
+    if (!download(ctx, s, 0, value, sizeof *value)) return false;
+    *value = larger(smaller(*value, INT64_C(1) << 60), -(INT64_C(1) << 60));
+    return true;
+}
+
 /* A new input on `device_id`, which `fill` writes through host memory. */
 static node *filled(lz_context *ctx, int device_id, lz_dtype dtype, int rank, const extent *shape, data_source fill,
                     void *user) {

@@ -165,6 +165,7 @@ static bool write_to_parent(lz_context *ctx, const lookup *l, node *value) {
 
 bool trace_write(lz_context *ctx, storage *s, node *value) {
     trace *t = ctx->tracing.trace;
+    note_write_near_copies(t, s);
     const lookup *own = lookup_in(t, s);
     if (own) return write_to_parent(ctx, own, value);
     if (!storage_write(ctx, s, value)) return false;

@@ -35,6 +35,7 @@ static void free_variants(lz_context *owner, variant **list) {
 
 static void empty_program(lz_program *program) {
     free_variants(program->owner, &program->variants);
+    free_variants(program->owner, &program->general_variants);
     if (program->release) program->release(program->function.user);
 }
 
@@ -119,48 +120,94 @@ variant *trace_alone(lz_program *program, const lz_tensor *args, int count) {
         fail(&ctx->failure, LZ_ERROR_ARGUMENT, "this cannot be done inside a traced function");
     if (ctx->failure.status || !check_arguments(ctx, args, count) || !describe_call(ctx, args, count, false))
         return NULL;
-    variant *v = trace_variant(ctx, program);
+    variant *v = trace_variant(ctx, program, &(trace_options){0});
     if (!v || describe_call(ctx, args, count, false)) return v; /* the function was free to release their handles */
     variant_free(ctx, v);
     return NULL;
 }
 
-static variant *find_variant(lz_context *ctx, const lz_program *program) {
-    variant *v = program->variants;
+/* The first that fits, from `v` on. */
+static variant *find_variant(lz_context *ctx, const lz_program *program, variant *v) {
     while (v && !ctx->failure.status && !variant_fits(ctx, program, v)) v = v->next;
     return ctx->failure.status ? NULL : v;
 }
 
-static variant *add_variant(lz_context *ctx, lz_program *program) {
-    variant *v = trace_variant(ctx, program);
+/* Sizes that have varied are left free, unless they have settled or the function is known to pin them. */
+static variant *trace_call(lz_context *ctx, lz_program *program, bool has_settled) {
+    failure *f = &program->owner->failure;
+    arena scratch = {f};
+    trace_options options = {has_settled ? NULL : choose_free_sizes(&scratch, ctx->run, program)};
+    bool is_exact_due = options.classes && program->exact_traces_due;
+    if (is_exact_due) options.classes = NULL;
+    variant *v = trace_variant(ctx, program, &options);
+    arena_free(&scratch);
+    if (v) program->exact_traces_due -= is_exact_due;
+    if (!v && options.classes && f->status == LZ_ERROR_LIMIT) { /* such as a product of too many atoms */
+        f->status = LZ_OK;
+        program->owner->propagated_error = LZ_NONE;
+        return trace_variant(ctx, program, &(trace_options){0});
+    }
+    if (!v || !v->open_word_count) return v;
+    program->pinning_streak = v->pins_free_sizes ? (int)smaller(2 * program->pinning_streak + 1, MAX_VARIANTS) : 0;
+    program->exact_traces_due = program->pinning_streak;
+    return v;
+}
+
+static variant *add_variant(lz_context *ctx, lz_program *program, bool has_settled) {
+    variant *v = trace_call(ctx, program, has_settled);
     if (!v) {
         take_failure_from(ctx, program->owner);
         return NULL;
     }
-    v->is_exact = program->trace_count < EXACT_VARIANTS;
-    program->trace_count += v->is_exact;
-    v->next = program->variants;
-    program->variants = v;
-    variant **past_limit = &program->variants;
+    bool is_early = program->trace_count < EXACT_VARIANTS;
+    v->is_exact = is_early || has_settled || (v->open_word_count && !v->pins_free_sizes);
+    program->trace_count += is_early;
+    variant **past_limit = v->open_word_count ? &program->general_variants : &program->variants;
+    v->next = *past_limit;
+    *past_limit = v;
     for (int i = 0; *past_limit && i < MAX_VARIANTS; i++) past_limit = &(*past_limit)->next;
     free_variants(program->owner, past_limit);
     return v;
 }
 
-static outcome run_locked(lz_context *ctx, lz_program *program, const lz_tensor *args, bool is_exclusive,
-                          lz_tensor *results, int capacity, int *returned) {
-    variant *v = find_variant(ctx, program);
-    if (!v && !ctx->failure.status) {
-        if (!is_exclusive) return NEEDS_EXCLUSION;
-        /* The function was free to release the arguments' handles. */
-        if (!(v = add_variant(ctx, program)) ||
-            !describe_call(ctx, args, ctx->run->argument_count, ctx->run->frees_offsets))
-            return FAILED;
-        if (!variant_fits(ctx, program, v))
-            fail(&ctx->failure, LZ_ERROR_ARGUMENT, "the arguments changed while the function was traced");
+typedef struct run_request {
+    lz_program *program;
+    const lz_tensor *args;
+    lz_tensor *results;
+    int capacity, returned;
+} run_request;
+
+static inline outcome run_variant(lz_context *ctx, run_request *q, variant *v, bool is_exclusive) {
+    if (ctx->failure.status || !results_fit(ctx, q->returned = v->returned_count, q->capacity)) return FAILED;
+    return variant_run(ctx, q->program, v, is_exclusive, q->results);
+}
+
+/* For a call that no variant with fixed sizes serves. */
+__attribute__((noinline)) static outcome run_in_general(lz_context *ctx, run_request *q, bool is_exclusive) {
+    lz_program *program = q->program;
+    bool has_settled = false;
+    for (variant *v = program->general_variants; (v = find_variant(ctx, program, v)); v = v->next) {
+        if ((has_settled = sizes_have_settled(runs_on_sizes(v, ctx->run->bindings)))) break;
+        outcome o = run_variant(ctx, q, v, is_exclusive);
+        if (o != NEEDS_OTHER_VARIANT) return o;
     }
-    if (ctx->failure.status || !results_fit(ctx, *returned = v->returned_count, capacity)) return FAILED;
-    return variant_run(ctx, program, v, is_exclusive, results);
+    if (ctx->failure.status) return FAILED;
+    if (!is_exclusive) return NEEDS_EXCLUSION;
+    variant *v = add_variant(ctx, program, has_settled);
+    /* The function was free to release the arguments' handles. */
+    if (!v || !describe_call(ctx, q->args, ctx->run->argument_count, ctx->run->frees_offsets)) return FAILED;
+    if (!variant_fits(ctx, program, v))
+        fail(&ctx->failure, LZ_ERROR_ARGUMENT, "the arguments changed while the function was traced");
+    outcome o = run_variant(ctx, q, v, is_exclusive);
+    return o == NEEDS_OTHER_VARIANT ? NEEDS_PLAIN_CALL : o; /* two plans may round a measure's inputs differently */
+}
+
+static outcome run_locked(lz_context *ctx, run_request *q, bool is_exclusive) {
+    for (variant *v = q->program->variants; (v = find_variant(ctx, q->program, v)); v = v->next) {
+        outcome o = run_variant(ctx, q, v, is_exclusive);
+        if (LIKELY(o != NEEDS_OTHER_VARIANT)) return o;
+    }
+    return run_in_general(ctx, q, is_exclusive);
 }
 
 static int run_program(lz_context *ctx, lz_program *program, const lz_tensor *args, int count, lz_tensor *results,
@@ -174,17 +221,17 @@ static int run_program(lz_context *ctx, lz_program *program, const lz_tensor *ar
         return fail(&ctx->failure, LZ_ERROR_ARGUMENT,
                     "another thread was using the program's context when the process forked");
     pthread_rwlock_t *lock = &owner->program_lock;
-    int returned = -1;
+    run_request request = {program, args, results, capacity, .returned = -1};
     outcome o = NEEDS_EXCLUSION;
     for (bool is_exclusive = false; o == NEEDS_EXCLUSION; is_exclusive = true) {
         if (is_exclusive ? pthread_rwlock_wrlock(lock) : pthread_rwlock_rdlock(lock))
             return fail(&ctx->failure, LZ_ERROR_ARGUMENT, "the program's own context is tracing on this thread");
         if (is_exclusive) owner->holder = pthread_self(), owner->is_held_alone = true;
-        o = run_locked(ctx, program, args, is_exclusive, results, capacity, &returned);
+        o = run_locked(ctx, &request, is_exclusive);
         if (is_exclusive) owner->is_held_alone = false;
         pthread_rwlock_unlock(lock);
     }
-    return o == NEEDS_PLAIN_CALL ? record_inline(ctx, program, args, count, results, capacity) : returned;
+    return o == NEEDS_PLAIN_CALL ? record_inline(ctx, program, args, count, results, capacity) : request.returned;
 }
 
 static int run_to_the_end(lz_context *ctx, lz_program *program, const lz_tensor *args, int count, lz_tensor *results,

@@ -1,7 +1,8 @@
 /* Compiled programs. A program is a list of variants, each a trace and the arguments that it fits.
  *
  * A variant names storages by their place in one table: the arguments' storages by first occurrence,
- * then those that it captured, and then the new ones that hold its results.
+ * then those that it captured, and then the new ones that hold its results. Its atoms are those of the
+ * arguments' own extents, the call's variables, its free sizes, its measures, and then the derived ones.
  */
 #ifndef OPS_CORE_PROGRAM_H
 #define OPS_CORE_PROGRAM_H
@@ -20,8 +21,9 @@ typedef enum storage_form {
 
 typedef struct argument {
     tensor *tensor;
-    int storage;  /* in the table, or NO_STORAGE for a number */
-    int variable; /* the atom for its integer or its offset, or NO_VARIABLE */
+    int storage;    /* in the table, or NO_STORAGE for a number */
+    int variable;   /* the atom for its integer or its offset, or NO_VARIABLE */
+    int first_word; /* in the signature; its sizes and then its strides follow that one */
 } argument;
 
 enum { NO_STORAGE = -1, NO_VARIABLE = -1 };
@@ -69,6 +71,25 @@ typedef struct argument_access {
     int argument, node;
 } argument_access;
 
+/* A word of a signature that may hold any size from 2 up, if that is what the extent comes to. */
+typedef struct open_word {
+    int position;
+    extent value;
+} open_word;
+
+/* A size that depends on data: a run computes the node, and gives its value to the atom. */
+typedef struct measure {
+    int node, atom;
+    int guard_count; /* those that must hold before the node is computed */
+} measure;
+
+/* The runs of a variant with free sizes, for the few sets of sizes that it has lately had. Many threads count them. */
+typedef struct size_tally {
+    _Atomic uint64_t hashes[RECENT_SIZES];
+    recurrence runs[RECENT_SIZES];
+    _Atomic unsigned next;
+} size_tally;
+
 typedef struct variant_plan {
     cached_plan *plan;
     binding *classes; /* the sizes that a generalised plan has in this variant */
@@ -81,7 +102,12 @@ typedef struct variant {
     device *device;
 
     const int64_t *signature;
-    int signature_length, call_atom_count;
+    int signature_length, call_atom_count; /* the second counts its free sizes too */
+    open_word *open_words;                 /* by position */
+    measure *measures;
+    int open_word_count, measure_count;
+    bool pins_free_sizes; /* all of them */
+    size_tally *tally;    /* if it has free sizes */
     bool pins_atoms;      /* the trace looked at more than its guards say */
     variant_scalar *pins; /* number arguments whose values it read */
     int pin_count;
@@ -114,9 +140,11 @@ struct lz_program {
     lz_context *owner; /* NULL once that has been destroyed */
     lz_function function;
     lz_program *next;
-    variant *variants;           /* the newest first */
-    _Atomic int trace_count;     /* up to EXACT_VARIANTS */
-    void (*release)(void *user); /* if the program owns what its function uses */
+    variant *variants;                    /* the newest first */
+    variant *general_variants;            /* the same, for those with free sizes */
+    int exact_traces_due, pinning_streak; /* a function that pins its free sizes is offered them ever more rarely */
+    _Atomic int trace_count;              /* up to EXACT_VARIANTS */
+    void (*release)(void *user);          /* if the program owns what its function uses */
     bool logs_accesses;
 };
 
@@ -126,7 +154,8 @@ void outdate_traces_of(const tensor *t);
 /* Fills `ctx->run` from the arguments. */
 bool describe_call(lz_context *ctx, const lz_tensor *args, int count, bool frees_offsets);
 
-/* Whether the call fits. If so, the run's bindings and storage table are those for `v`. */
+/* Whether the call fits, as far as can be told before its measures. If so, the run's bindings and storage table are
+ * those for `v`. */
 bool variant_fits(lz_context *ctx, const lz_program *program, const variant *v);
 
 /* The extent of `to` for a free atom of `from`: the same if it is a ragged size or a count. */
@@ -135,8 +164,25 @@ extent atom_with_content(symbols *to, const symbols *from, int index);
 /* Applies extent_import to every extent of a view. */
 void view_import(symbols *to, const symbols *from, view_info *view, extent *atom_map);
 
+enum { NOT_FREE = -1 };
+
+typedef struct trace_options {
+    /* For each word of the signature: NOT_FREE, or the class of those that share a free size. NULL for none. */
+    const int *classes;
+
+    /* The rest is for saving, where every argument is all of its own row-major memory. */
+    bool is_saved;
+    void (*on_guard)(symbols *s, const guard *g);
+    void *user;
+    /* If not NULL, the arguments' values mean nothing, and these stand for the first measures. */
+    const int64_t *guesses;
+    int guess_count;
+    /* If not NULL, the function's failure goes here, and the variant has only the guards that led to it. */
+    failure *refusal;
+} trace_options;
+
 /* Traces the call that `ctx->run` describes. A failure is left in the program's owner. */
-variant *trace_variant(lz_context *ctx, lz_program *program);
+variant *trace_variant(lz_context *ctx, lz_program *program, const trace_options *options);
 void variant_free(lz_context *owner, variant *v);
 void variant_drop_plans(variant *v);
 
@@ -146,10 +192,34 @@ bool check_arguments(lz_context *ctx, const lz_tensor *args, int count);
 /* A variant for the caller to look at and free, which the program does not keep. */
 variant *trace_alone(lz_program *program, const lz_tensor *args, int count);
 
+/* ---- Free sizes: see free_sizes.c ---- */
+
+static inline int size_word(const argument *a, int dim) {
+    return a->first_word + 1 + dim;
+}
+
+/* The classes for tracing the call that `r` describes, from the sizes that have varied. NULL if none has. */
+const int *choose_free_sizes(arena *a, const run_state *r, const lz_program *program);
+
+/* Whether the call's signature is that of `v` but for open words. If so, they give the free sizes in `bindings`. */
+bool open_signature_fits(const run_state *r, const variant *v);
+bool bind_free_sizes(const run_state *r, const variant *v, binding *bindings);
+
+/* The count of runs for the free sizes in `bindings`. */
+recurrence *runs_on_sizes(const variant *v, const binding *bindings);
+
+/* Whether the guards from `first` up to `end` hold, once the derived atoms of the run's bindings are up to date. */
+bool run_guards_hold(lz_context *ctx, const variant *v, int first, int end);
+
+/* These hold a failure, and return false. */
+bool refuse_negative_count(lz_context *ctx);
+bool refuse_foreign_measure(lz_context *ctx);
+
 typedef enum outcome {
     RAN,
     FAILED,
     NEEDS_EXCLUSION,
+    NEEDS_OTHER_VARIANT, /* a measure has failed its guards, and nothing has changed */
     NEEDS_PLAIN_CALL, /* it writes to a loan that overlaps another of its storages, which the trace took to be apart */
 } outcome;
 

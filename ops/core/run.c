@@ -93,10 +93,10 @@ static bool map_atoms_back(lz_context *ctx, const variant *v) {
     const symbols *s = &v->body.symbols;
     if (!RESERVE(r->atom_map, r->map_capacity, s->atom_count)) return fail_memory(&ctx->failure);
     for (int i = 0; i < s->atom_count; i++)
-        r->atom_map[i] = i < r->signature.atom_count      ? ctx->symbols.atoms[r->signature.atoms[i]].self
-                         : i < v->call_atom_count         ? extent_of(r->bindings[i].value)
-                         : s->atoms[i].kind >= ATOM_TOTAL ? UNMAPPED
-                                                          : atom_with_content(&ctx->symbols, s, i);
+        r->atom_map[i] = i < r->signature.atom_count    ? ctx->symbols.atoms[r->signature.atoms[i]].self
+                         : i < v->call_atom_count       ? extent_of(r->bindings[i].value)
+                         : is_derived(s->atoms[i].kind) ? UNMAPPED
+                                                        : atom_with_content(&ctx->symbols, s, i);
     ctx->symbol_credit -= r->signature.atom_count > 0;
     return !ctx->failure.status;
 }
@@ -157,7 +157,9 @@ static run_result try_plan(lz_context *ctx, variant *v, const variant_plan *p, e
     run_arguments a = {r->memory, r->memory + v->input_count, r->scalars, r->plan_bindings, count, ctx->jit};
     index_fault fault;
     run_result result = executor_run(e, p->plan, &a, REASON_SYNC_PROGRAM, &fault, &ctx->failure);
-    if (result == RUN_DONE && p->plan->pattern.generality == ANY_SIZES)
+    if (UNLIKELY(v->tally) && result == RUN_DONE)
+        count_general_run(runs_on_sizes(v, r->bindings), p->plan->plan, &a);
+    else if (result == RUN_DONE && p->plan->pattern.generality == ANY_SIZES)
         count_general_run(&v->general_runs, p->plan->plan, &a);
     if (result == RUN_BAD_INDEX) fail_bad_index(ctx, &fault, failed_check(&v->body.graph, &fault));
     return result;
@@ -224,6 +226,7 @@ static node *with_values_of_run(graph_replay *replay, const node *n, int ordinal
     builder *b = replay->builder;
     extent shape[LZ_MAX_RANK];
     replay_shape(replay, n, shape);
+    if (n->op == OP_MARKER) return replayed(replay, n->operands[0]); /* a measure was taken inside a transform */
     if (n->op == OP_INPUT) return ir_reshape(b, r->storages[v->input_storages[ordinal]]->value, n->rank, shape);
     if (n->op == OP_SCALAR) return ir_scalar(b, n->dtype, n->rank, shape, r->scalars[ordinal]);
     if (n->op != OP_EXTENT || is_ragged(&v->body.symbols, extent_attribute(n, 0))) return replay_copy(replay, n);
@@ -231,20 +234,70 @@ static node *with_values_of_run(graph_replay *replay, const node *n, int ordinal
     return ir_scalar(b, n->dtype, n->rank, shape, value);
 }
 
+/* Marks the first `count` nodes that the rest of the graph builds on. Views cost nothing to make again. */
+static void find_needed_later(const graph *g, int count, bool *is_needed) {
+    for (int i = 0; i < g->output_count; i++) is_needed[g->outputs[i].value->id] = true;
+    for (int i = g->node_count - 1; i >= 0; i--) {
+        const node *n = g->nodes[i];
+        bool is_view = n->op == OP_VIEW || n->op == OP_MERGE || n->op == OP_MARKER;
+        for (int k = 0; k < n->arity && (i >= count || (is_needed[i] && is_view)); k++)
+            is_needed[n->operands[k]->id] = true;
+        is_needed[i] &= i < count && n->arity && !is_view;
+    }
+}
+
+/* Computes the measure's node, and with it what later nodes need of the work so far, so that none is done twice. */
+static bool take_measure(lz_context *ctx, const graph_replay *replay, const measure *m, int64_t *value) {
+    arena scratch = {&ctx->failure};
+    bool *is_needed = ARENA_NEW(&scratch, bool, replay->graph->node_count);
+    storage **asked = ARENA_NEW(&scratch, storage *, replay->count + 1);
+    int count = 0;
+    if (!ctx->failure.status) find_needed_later(replay->graph, replay->count, is_needed);
+    for (int i = -1; i < replay->count && !ctx->failure.status; i++) {
+        node **n = &replay->nodes[i < 0 ? m->node : i];
+        if (i >= 0 && (!is_needed[i] || (*n)->op == OP_INPUT || traced_of(*n)->holder)) continue;
+        count += (asked[count] = storage_create(ctx, *n = storage_claim(ctx, *n, device_of(ctx, *n)))) != NULL;
+    }
+    bool is_done =
+        sync_all_or_nothing(ctx, asked, count, REASON_SYNC_POSITION) && storage_read_size(ctx, asked[0], value);
+    while (count) storage_release(ctx, asked[--count]);
+    arena_free(&scratch);
+    return is_done;
+}
+
+static outcome take_measures(lz_context *ctx, const variant *v, graph_replay *replay) {
+    run_state *r = ctx->run;
+    const symbols *s = &v->body.symbols;
+    for (const measure *m = v->measures, *end = m + v->measure_count; m < end; m++) {
+        int64_t value;
+        if (!replay_nodes(replay, m->node + 1) || !take_measure(ctx, replay, m, &value)) return FAILED;
+        if (s->atoms[m->atom].kind == ATOM_SIZE && value < 0) return refuse_negative_count(ctx), FAILED;
+        r->bindings[m->atom].value = value;
+        r->atom_map[m->atom] = extent_of(value);
+        if ((v->pins_atoms && value != s->bindings[m->atom].value) ||
+            !run_guards_hold(ctx, v, m->guard_count, m + 1 < end ? m[1].guard_count : s->guard_count))
+            return ctx->failure.status ? FAILED : NEEDS_OTHER_VARIANT;
+    }
+    return RAN;
+}
+
 /* Records the graph as pending work and makes the new storages. It leaves the outputs behind the nodes. */
-static bool replay(lz_context *ctx, const variant *v, int device_id) {
+__attribute__((noinline)) static outcome replay(lz_context *ctx, const variant *v, int device_id) {
     run_state *r = ctx->run;
     const graph *g = &v->body.graph;
-    if (!RESERVE(r->nodes, r->node_capacity, g->node_count + g->output_count)) return fail_memory(&ctx->failure);
+    if (!RESERVE(r->nodes, r->node_capacity, g->node_count + g->output_count))
+        return fail_memory(&ctx->failure), FAILED;
     variant_replay into_context = replay_of(ctx, v);
     into_context.base.substitute = with_values_of_run;
-    if (!replay_nodes(&into_context.base, g->node_count)) return false;
+    outcome o = take_measures(ctx, v, &into_context.base);
+    if (o != RAN) return o;
+    if (!replay_nodes(&into_context.base, g->node_count)) return FAILED;
     for (int i = 0; i < g->output_count; i++) {
         node *value = r->nodes[g->node_count + i] = storage_claim(ctx, r->nodes[g->outputs[i].value->id], device_id);
         if (!value || (!g->outputs[i].overwrites && !(r->storages[v->output_storages[i]] = storage_create(ctx, value))))
-            return false;
+            return FAILED;
     }
-    return true;
+    return RAN;
 }
 
 static outcome sync_replay(lz_context *ctx, const variant *v) {
@@ -316,18 +369,19 @@ outcome variant_run(lz_context *ctx, lz_program *program, variant *v, bool is_ex
         return FAILED;
     }
     if (o != RAN) return o;
-    bool has_work = v->body.graph.output_count, replays = overwrites_what_is_needed(r, v);
-    if (replays && !is_all_ours && !copy_for_readers(ctx, program, v)) return FAILED;
+    bool has_work = v->body.graph.output_count, replays = v->measure_count || overwrites_what_is_needed(r, v);
+    if (replays && !is_all_ours &&
+        !(v->measure_count ? refuse_foreign_measure(ctx) : copy_for_readers(ctx, program, v)))
+        return FAILED;
     replays &= is_all_ours;
     int device_id = has_work ? device_number(ctx, v->device) : HOST;
     if (!device_id || !gather_scalars(ctx, v) || (v->body.symbols.atom_count && !map_atoms_back(ctx, v))) return FAILED;
 
     slot *outer_handles = ctx->scoped_handles;
     for (int i = v->old_storage_count; i < v->storage_count; i++) r->storages[i] = NULL;
-    if (!(replays ? replay(ctx, v, device_id) : allocate_outputs(ctx, v, device_id)) || !make_handles(ctx, v))
-        o = FAILED;
-    else if (has_work)
-        o = replays ? sync_replay(ctx, v) : run_on_memory(ctx, v, device_id, is_exclusive);
+    o = replays ? replay(ctx, v, device_id) : allocate_outputs(ctx, v, device_id) ? RAN : FAILED;
+    if (o == RAN && !make_handles(ctx, v)) o = FAILED;
+    if (o == RAN && has_work) o = replays ? sync_replay(ctx, v) : run_on_memory(ctx, v, device_id, is_exclusive);
     if (o == RAN)
         return_results(ctx, v, results);
     else

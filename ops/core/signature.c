@@ -56,7 +56,7 @@ static void describe_argument(lz_context *ctx, tensor *t, int index) {
     run_state *r = ctx->run;
     plan_key *key = &r->signature;
     argument *a = &r->arguments[index];
-    *a = (argument){t, NO_STORAGE, NO_VARIABLE};
+    *a = (argument){t, NO_STORAGE, NO_VARIABLE, key->word_count};
     number known;
     if (t->is_number && tensor_known_number(t, &known)) {
         add_word(key, -1 - t->dtype);
@@ -110,29 +110,39 @@ static bool atoms_are_as_traced(const variant *v, const binding *bindings) {
     return true;
 }
 
+bool run_guards_hold(lz_context *ctx, const variant *v, int first, int end) {
+    run_state *r = ctx->run;
+    const symbols *s = &v->body.symbols;
+    if (s->atom_count > v->call_atom_count) {
+        int64_t words = symbols_table_words(s, r->bindings);
+        if (!RESERVE(r->tables, r->table_capacity, (int)smaller(words, INT32_MAX))) return fail_memory(&ctx->failure);
+        symbols_derive(s, r->bindings, r->tables);
+    }
+    for (int i = first; i < end; i++)
+        if (!guard_holds(s, r->bindings, &s->guards[i])) return false;
+    return true;
+}
+
 static bool bind_atoms(lz_context *ctx, const variant *v) {
     run_state *r = ctx->run;
     const symbols *s = &v->body.symbols;
     if (!RESERVE(r->bindings, r->binding_capacity, s->atom_count)) return fail_memory(&ctx->failure);
     int shaped = r->signature.atom_count;
     for (int i = 0; i < s->atom_count; i++)
-        r->bindings[i] = i < shaped               ? r->signature.bindings[i]
-                         : i < v->call_atom_count ? (binding){r->variables[i - shaped]}
-                                                  : s->bindings[i];
+        r->bindings[i] = i < shaped                       ? r->signature.bindings[i]
+                         : i < shaped + r->variable_count ? (binding){r->variables[i - shaped]}
+                                                          : s->bindings[i];
+    if (v->open_word_count && !bind_free_sizes(r, v, r->bindings)) return false;
     if (v->pins_atoms) return atoms_are_as_traced(v, r->bindings);
-    if (s->atom_count > v->call_atom_count) {
-        int64_t words = symbols_table_words(s, r->bindings);
-        if (!RESERVE(r->tables, r->table_capacity, (int)smaller(words, INT32_MAX))) return fail_memory(&ctx->failure);
-        symbols_derive(s, r->bindings, r->tables);
-    }
-    return symbols_guards_hold(s, r->bindings);
+    return run_guards_hold(ctx, v, 0, v->measure_count ? v->measures[0].guard_count : s->guard_count);
 }
 
 bool variant_fits(lz_context *ctx, const lz_program *program, const variant *v) {
     run_state *r = ctx->run;
     const plan_key *key = &r->signature;
     if (v->is_outdated || v->signature_length != key->word_count ||
-        memcmp(v->signature, key->words, sizeof *key->words * (size_t)key->word_count))
+        (memcmp(v->signature, key->words, sizeof *key->words * (size_t)key->word_count) &&
+         !(v->open_word_count && open_signature_fits(r, v))))
         return false;
     for (int i = 0; i < v->pin_count; i++)
         if (!numbers_are_identical(v->pins[i].value, r->arguments[v->pins[i].source].tensor->storage->value->value))

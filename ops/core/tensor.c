@@ -89,15 +89,12 @@ bool tensor_known_number(const tensor *t, number *value) {
     return true;
 }
 
-/* The truncated quotient, guarded to stay what it is now. So a ring buffer's position holds for a whole lap. */
-static int64_t guarded_quotient(symbols *s, extent x, int64_t divisor) {
-    int64_t quotient = extent_hint(s, x) / divisor, reach = larger(divisor, -divisor) - 1, base = quotient * divisor;
-    extent_at_most(s, base > 0 ? base : base - reach, x);
-    extent_at_most(s, x, base < 0 ? base : base + reach);
-    return quotient;
+static extent truncated_quotient(symbols *s, extent x, extent y) {
+    int x_sign = extent_at_most(s, 0, x) ? 1 : -1, y_sign = extent_at_most(s, 0, y) ? 1 : -1;
+    return extent_mul(s, extent_floor_quotient(s, extent_mul(s, x, x_sign), extent_mul(s, y, y_sign)), x_sign * y_sign);
 }
 
-/* An integer op on extents. What is no polynomial is decided by the current values, and guarded. */
+/* An integer op on extents. Signs are decided by the current values, and guarded. */
 static bool apply_to_extents(symbols *s, ir_op op, const extent *at, extent *value) {
     extent x = at[0], y = at[1];
     switch (op) {
@@ -106,15 +103,14 @@ static bool apply_to_extents(symbols *s, ir_op op, const extent *at, extent *val
     case OP_ADD: *value = extent_add(s, x, y); return true;
     case OP_SUB: *value = extent_sub(s, x, y); return true;
     case OP_MUL: *value = extent_mul(s, x, y); return true;
-    case OP_MIN: *value = extent_at_most(s, x, y) ? x : y; return true;
-    case OP_MAX: *value = extent_at_most(s, x, y) ? y : x; return true;
+    case OP_MIN: *value = extent_minimum(s, x, y); return true;
+    case OP_MAX: *value = extent_maximum(s, x, y); return true;
     case OP_WHERE: *value = !extent_is(x, 0) ? y : at[2]; return true;
     case OP_DIV:
     case OP_REM: {
-        int64_t divisor = extent_pin(s, y);
-        if (!divisor) return false;
-        int64_t quotient = guarded_quotient(s, x, divisor);
-        *value = op == OP_REM ? extent_sub(s, x, quotient * divisor) : extent_of(quotient);
+        if (extent_equal(s, y, 0)) return false;
+        extent quotient = truncated_quotient(s, x, y);
+        *value = op == OP_REM ? extent_sub(s, x, extent_mul(s, quotient, y)) : quotient;
         return true;
     }
     default: return false;
@@ -153,14 +149,16 @@ static bool extent_of_node(symbols *s, const node *n, int *fuel, extent *value) 
         if (!is_pointwise(n->op)) return false;
     }
     extent at[3] = {0};
-    for (int k = 0; k < n->arity; k++)
+    for (int k = n->arity - 1; k >= 0; k--) {
         if (!extent_of_node(s, n->operands[k], fuel, &at[k]) || !is_small(extent_of(extent_hint(s, at[k]))))
             return false;
+        if (n->op == OP_AND && extent_is(at[k], 0)) break; /* so a floored division asks nothing of its remainder */
+    }
     return n->dtype == LZ_BOOL ? test_extents(s, n, at, value) : apply_to_extents(s, n->op, at, value);
 }
 
 bool tensor_known_extent(const tensor *t, extent *value) {
-    int fuel = 256;
+    int fuel = 4096;
     return t && t->storage->value && t->dtype == t->storage->value->dtype && !t->view.rank &&
            extent_of_node(symbols_of(t), t->storage->value, &fuel, value);
 }

@@ -133,6 +133,32 @@ void trace_reseed(lz_context *ctx, uint64_t seed) {
     ctx->tracing.trace->random_words = extent_of(0);
 }
 
+bool drop_guards_of_copy(const tensor *source, int guard_count) {
+    symbols *s = symbols_of(source);
+    const trace *t = source->context->tracing.trace;
+    bool are_dropped = s->avoids_guards && !t->guards_copies && s->guard_count > guard_count && !source->is_nested;
+    if (are_dropped) s->guard_count = guard_count;
+    return are_dropped;
+}
+
+void note_unguarded_copy(const tensor *source, lz_tensor copy) {
+    trace *t = source->context->tracing.trace;
+    if (lz_check(copy)) return;
+    /* A transform's storages stand for others, so that a write to any may be one to these. */
+    t->copies_in_transform |= source->context->level_count > 0;
+    if (!RESERVE(t->unguarded, t->unguarded_capacity, t->unguarded_count + 2)) {
+        t->writes_unguarded = true;
+        return;
+    }
+    (t->unguarded[t->unguarded_count++] = source->storage)->references++;
+    (t->unguarded[t->unguarded_count++] = op_argument(copy)->storage)->references++;
+}
+
+void note_write_near_copies(trace *t, const storage *written) {
+    t->writes_unguarded |= t->copies_in_transform;
+    for (int i = 0; i < t->unguarded_count; i++) t->writes_unguarded |= t->unguarded[i] == written;
+}
+
 /* Gives the owner an atom for each of the call's, and fills `map` for importing the caller's extents. */
 static void add_atoms(trace *t, const lz_context *caller, extent *map) {
     symbols *s = &t->owner->symbols;
@@ -178,6 +204,20 @@ static bool add_number(trace *t, const argument *a) {
     return inner_tensor(s)->storage->is_number = true;
 }
 
+static view_info stored_shape(const trace *t, lz_context *caller, const argument *a, const view_info *view,
+                              extent *map) {
+    const argument_storage *form = &t->call->forms[a->storage];
+    const node *value = a->tensor->storage->value;
+    if (form->form == FORM_FLAT) return (view_info){.rank = 1, .sizes = {variable_of(t, form->variable)}};
+    if (form->form == FORM_WHOLE) return *view;
+    view_info shape = {.rank = value->rank};
+    for (int i = 0; i < value->rank; i++)
+        shape.sizes[i] = form->form == FORM_FIXED
+                             ? extent_of(extent_hint(&caller->symbols, shape_of(value)[i]))
+                             : extent_import(&t->owner->symbols, &caller->symbols, shape_of(value)[i], map);
+    return shape;
+}
+
 static bool add_argument(trace *t, lz_context *caller, const argument *a, extent *map) {
     if (a->storage == NO_STORAGE) return add_number(t, a);
     symbols *s = &t->owner->symbols;
@@ -185,18 +225,11 @@ static bool add_argument(trace *t, lz_context *caller, const argument *a, extent
     view_import(s, &caller->symbols, &description.view, map);
     description.detached_levels = 0;
     if (a->variable != NO_VARIABLE) description.view.offset = variable_of(t, a->variable);
-    if (a->storage == t->storage_count) {
-        const argument_storage *form = &t->call->forms[a->storage];
+    bool is_first = a->storage == t->storage_count;
+    view_info shape = is_first ? stored_shape(t, caller, a, &description.view, map) : (view_info){0};
+    free_sizes_of(t, a, &description.view, &shape);
+    if (is_first) {
         const node *value = a->tensor->storage->value;
-        view_info shape = description.view;
-        if (form->form == FORM_FLAT) {
-            shape = (view_info){.rank = 1, .sizes = {variable_of(t, form->variable)}};
-        } else if (form->form != FORM_WHOLE) {
-            shape.rank = value->rank;
-            for (int i = 0; i < value->rank; i++)
-                shape.sizes[i] = form->form == FORM_FIXED ? extent_of(extent_hint(&caller->symbols, shape_of(value)[i]))
-                                                          : extent_import(s, &caller->symbols, shape_of(value)[i], map);
-        }
         int device_id = device_number(t->owner, caller->devices[device_of(caller, value)]->executor.device);
         storage *outer = caller == t->owner ? a->tensor->storage : NULL;
         if (add_placeholder(t, outer, device_id, value->dtype, shape.rank, shape.sizes) < 0) return false;
@@ -208,7 +241,10 @@ static variant *record(trace *t, lz_context *caller, lz_function f, arena *scrat
     lz_context *owner = t->owner;
     int count = t->call->argument_count;
     t->atom_count = t->call->signature.atom_count + t->call->variable_count;
-    t->atoms = ARENA_NEW(scratch, int, t->atom_count);
+    int free_limit = t->options->classes ? t->call->signature.word_count : 0;
+    t->atoms = ARENA_NEW(scratch, int, t->atom_count + free_limit);
+    t->class_atoms = ARENA_NEW(scratch, extent, free_limit);
+    t->open_words = ARENA_NEW(scratch, open_word, free_limit);
     t->results = ARENA_NEW(scratch, lz_tensor, LZ_MAX_RESULTS);
     lz_tensor *args = ARENA_NEW(scratch, lz_tensor, count);
     extent *map = empty_atom_map(scratch, &caller->symbols);
@@ -216,15 +252,25 @@ static variant *record(trace *t, lz_context *caller, lz_function f, arena *scrat
     add_atoms(t, caller, map);
     owner->symbols.records_guards = true;
     owner->symbols.read_components = false;
+    owner->symbols.avoids_guards = t->options->is_saved;
+    owner->symbols.on_guard = t->options->on_guard;
     for (int i = 0; i < count; i++) {
         if (owner->failure.status || !add_argument(t, caller, &t->call->arguments[i], map)) return NULL;
         args[i] = t->proxies[i].inner;
     }
+    owner->symbol_credit -= 8 * t->open_word_count;
     nodes_drop_fresh(owner);
     if (t->accesses.is_kept) owner->watches |= WATCH_ACCESSES;
     t->result_count = owner->failure.status ? -1 : call_function(owner, f, args, count, t->results);
     owner->watches &= ~WATCH_ACCESSES;
-    return t->result_count >= 0 && error_raise_deferred(owner) ? variant_of_trace(t) : NULL;
+    owner->symbols.on_guard = NULL;
+    if (t->result_count >= 0 && error_raise_deferred(owner)) return variant_of_trace(t);
+    if (!t->options->refusal || owner->failure.status == LZ_ERROR_MEMORY) return NULL;
+    *t->options->refusal = owner->failure;
+    owner->failure.status = LZ_OK;
+    owner->propagated_error = LZ_NONE;
+    t->is_refused = true;
+    return variant_of_trace(t);
 }
 
 static void trace_free(trace *t) {
@@ -234,6 +280,10 @@ static void trace_free(trace *t) {
         lz_release(t->proxies[i].inner);
     }
     for (int i = 0; i < t->storage_count; i++) drop_entry(owner, t->storages[i]);
+    for (int i = 0; i < t->measure_count; i++) node_release(owner, t->measures[i].integer);
+    for (int i = 0; i < t->unguarded_count; i++) storage_release(owner, t->unguarded[i]);
+    memory_free(t->measures);
+    memory_free(t->unguarded);
     lookups_free(t);
     accesses_free(t);
     node_release(owner, t->seed);
@@ -252,17 +302,20 @@ static void tracing_begin(trace *t, int device_id) {
 
 void tracing_end(lz_context *ctx) {
     ctx->tracing = (tracing_state){0};
-    ctx->symbols.records_guards = false;
+    ctx->symbols.records_guards = ctx->symbols.avoids_guards = false;
+    ctx->symbols.on_guard = NULL;
     ctx->symbols.guard_count = 0;
 }
 
-variant *trace_variant(lz_context *ctx, lz_program *program) {
+/* Sets `*guards_copies` if the trace must be made again with that. */
+static variant *trace_once(lz_context *ctx, lz_program *program, const trace_options *options, bool *guards_copies) {
     lz_context *owner = program->owner;
     int device_id = device_number(owner, ctx->devices[ctx->device]->executor.device);
     if (owner->tracing.trace || owner->level_count)
         fail(&owner->failure, LZ_ERROR_ARGUMENT, "the program must be traced, but its own context is in use");
     if (owner->failure.status) return NULL;
-    trace t = {owner, ctx->run, .accesses.is_kept = program->logs_accesses && ctx->run->storage_count > 1};
+    trace t = {owner, ctx->run, options, .guards_copies = *guards_copies,
+               .accesses.is_kept = program->logs_accesses && ctx->run->storage_count > 1};
     arena scratch = {.failure = &owner->failure};
     const slot *outer_handles = owner->scoped_handles;
     matmul_precision own_precision = owner->builder.precision;
@@ -270,10 +323,20 @@ variant *trace_variant(lz_context *ctx, lz_program *program) {
     tracing_begin(&t, device_id);
     variant *v = record(&t, ctx, program->function, &scratch);
     if (v) ctx->counts.traces++;
+    *guards_copies = t.writes_unguarded;
     trace_free(&t);
     arena_free(&scratch);
     scopes_unwind(owner, owner->tracing.first_scope, outer_handles);
     tracing_end(owner);
     owner->builder.precision = own_precision;
     return v;
+}
+
+variant *trace_variant(lz_context *ctx, lz_program *program, const trace_options *options) {
+    bool guards_copies = false;
+    variant *v = trace_once(ctx, program, options, &guards_copies);
+    if (!v || !guards_copies) return v;
+    variant_free(program->owner, v);
+    if (options->refusal) options->refusal->status = LZ_OK;
+    return trace_once(ctx, program, options, &guards_copies);
 }

@@ -45,10 +45,28 @@ typedef struct access_log {
     bool is_kept, is_incomplete;
 } access_log;
 
+typedef struct traced_measure {
+    node *integer; /* with a reference */
+    extent size;
+    int guard_count, access_count; /* when it was taken */
+} traced_measure;
+
 struct trace {
     lz_context *owner;
     const run_state *call;
-    int *atoms; /* for each atom of the call, the owner's */
+    const trace_options *options;
+    int *atoms;          /* for each atom of the call and then each free size, the owner's */
+    extent *class_atoms; /* by class; 0 until it is used */
+    open_word *open_words;
+    traced_measure *measures;
+    int open_word_count, measure_count, measure_capacity;
+    bool is_refused; /* the function failed, and only its guards are wanted */
+
+    /* Both sides of each copy whose guards were dropped, with references. See drop_guards_of_copy. */
+    storage **unguarded;
+    int unguarded_count, unguarded_capacity;
+    bool guards_copies, copies_in_transform, writes_unguarded;
+
     traced_storage *storages;
     proxy *proxies; /* the arguments first */
     int atom_count, storage_count, storage_capacity, proxy_count, proxy_capacity;
@@ -72,6 +90,12 @@ int trace_find_storage(const trace *t, const storage *s);
 
 /* Whether the function changed a proxy's shape or storage in place. */
 bool is_redescribed(const proxy *s);
+
+/* Puts free sizes in an argument's view, and in `stored`, which is the shape of its storage if it is the first there.
+ */
+void free_sizes_of(trace *t, const argument *a, view_info *view, view_info *stored);
+
+void note_write_near_copies(trace *t, const storage *written);
 
 /* Refuses a result that is a lookup, if the caller could also reach its source. */
 bool lookups_stay_inside(const trace *t, const tensor *const *results, int count);

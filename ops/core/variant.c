@@ -8,15 +8,29 @@ typedef struct variant_builder {
     int *redescribed;
     storage **new_storages; /* the results' storages that were made in the trace */
     int new_storage_count;
+    int *atoms; /* the trace's, and then its measures' */
+    int atom_count;
     binding *atom_values;
+    extent *unpinned_map; /* the variant's own atom map has constants for the free sizes that the trace pinned */
 } variant_builder;
+
+/* Lists the nodes of the accesses and the measures first, so that they stand in the order in which those happened. */
+static bool walk_in_order(const trace *t) {
+    lz_context *owner = t->owner;
+    for (int access = 0, taken = 0; access < t->accesses.count || taken < t->measure_count;) {
+        bool is_measure =
+            taken < t->measure_count && (t->measures[taken].access_count <= access || access == t->accesses.count);
+        if (!walk_from(owner, &owner->sync.walk,
+                       is_measure ? t->measures[taken++].integer : t->accesses.items[access++].value))
+            return false;
+    }
+    return true;
+}
 
 /* Everything that the function wrote is an output, in the order of the storage table. */
 static bool add_outputs(variant_builder *m) {
     trace *t = m->trace;
     lz_context *owner = t->owner;
-    for (int i = 0; i < t->accesses.count; i++) /* so that their nodes stand in the order of the accesses */
-        if (!walk_from(owner, &owner->sync.walk, t->accesses.items[i].value)) return false;
     for (const traced_storage *s = t->storages; s && s < t->storages + t->storage_count; s++) {
         if (!s->inner->value) return error_propagate(owner, s->inner->error);
         bool is_logged = t->accesses.is_kept && s < t->storages + t->call->storage_count;
@@ -46,17 +60,68 @@ static bool capture_constants(trace *t) {
     return true;
 }
 
+/* Whether a guard allows the atom only one value. */
+static bool is_pinned(const symbols *s, int index) {
+    for (const guard *g = s->guards; g && g < s->guards + s->guard_count; g++) {
+        const polynomial *p = polynomial_of(s, g->difference);
+        const monomial *last = &p->terms[p->term_count - 1];
+        bool is_linear = p->term_count == 2 && !p->terms[0].degree && last->degree == 1;
+        if (g->is_equality && g->holds && is_linear && last->atoms[0] == index) return true;
+    }
+    return s->read_components;
+}
+
+/* Plans are better for knowing them. */
+static void fix_pinned_sizes(variant_builder *m) {
+    const trace *t = m->trace;
+    const symbols *s = &t->owner->symbols;
+    variant *v = m->variant;
+    m->unpinned_map = arena_copy(&v->body.arena, v->body.atom_map, sizeof(extent) * (size_t)s->atom_count);
+    if (!t->open_word_count || t->options->is_saved) return;
+    v->pins_free_sizes = true;
+    for (int i = t->call->signature.atom_count + t->call->variable_count; i < t->atom_count; i++)
+        if (is_pinned(s, t->atoms[i]))
+            v->body.atom_map[t->atoms[i]] = extent_of(s->bindings[t->atoms[i]].value);
+        else
+            v->pins_free_sizes = false;
+}
+
+static void list_sizes(variant_builder *m) {
+    const trace *t = m->trace;
+    variant *v = m->variant;
+    v->open_words = ARENA_NEW(&v->body.arena, open_word, v->open_word_count = t->open_word_count);
+    for (int i = 0; i < t->open_word_count; i++)
+        v->open_words[i] =
+            (open_word){t->open_words[i].position,
+                        extent_import(&v->body.symbols, &t->owner->symbols, t->open_words[i].value, m->unpinned_map)};
+    if (t->open_word_count) v->tally = ARENA_NEW(&v->body.arena, size_tally, 1);
+    v->measures = ARENA_NEW(&v->body.arena, measure, v->measure_count = t->measure_count);
+    const symbols *from = &t->owner->symbols;
+    for (int i = 0, imported = 0; i <= t->measure_count; i++) {
+        int end = i < t->measure_count ? t->measures[i].guard_count : from->guard_count;
+        symbols_import_guards(&v->body.symbols, from, imported, end, m->unpinned_map);
+        imported = end;
+        if (i < t->measure_count)
+            v->measures[i] = (measure){t->measures[i].integer->id, t->atom_count + i, v->body.symbols.guard_count};
+    }
+}
+
 static void copy_graph(variant_builder *m) {
     const trace *t = m->trace;
     lz_context *owner = t->owner;
     variant *v = m->variant;
     const run_state *r = t->call;
     binding *values = m->atom_values;
-    for (int i = 0; i < t->atom_count; i++) values[i] = owner->symbols.bindings[t->atoms[i]];
+    for (int i = 0; i < m->atom_count; i++) {
+        m->atoms[i] =
+            i < t->atom_count ? t->atoms[i] : extent_atom(&owner->symbols, t->measures[i - t->atom_count].size);
+        values[i] = owner->symbols.bindings[m->atoms[i]];
+    }
     graph traced_graph = sync_graph(owner);
-    owned_graph_start(&v->body, &owner->symbols, t->atoms, values, t->atom_count, &owner->failure);
+    owned_graph_start(&v->body, &owner->symbols, m->atoms, values, m->atom_count, &owner->failure);
+    fix_pinned_sizes(m);
     owned_graph_copy(&v->body, &traced_graph);
-    symbols_import_guards(&v->body.symbols, &owner->symbols, v->body.atom_map);
+    list_sizes(m);
     v->random_words = extent_import(&v->body.symbols, &owner->symbols, t->random_words, v->body.atom_map);
     v->reseeds = t->reseeds;
     v->seed = t->new_seed;
@@ -139,12 +204,12 @@ static void list_accesses(const access_log *log, variant *v) {
 
 /* An atom from outside the call, or two of the call's that were one in the trace, may be related to
  * the others in ways that no guard says. */
-static bool has_unguarded_atoms(const trace *t, const variant *v) {
-    const symbols *s = &v->body.symbols;
-    bool found = t->owner->symbols.read_components;
+static bool has_unguarded_atoms(const variant_builder *m) {
+    const symbols *s = &m->variant->body.symbols;
+    bool found = m->trace->owner->symbols.read_components;
     for (int i = 0; i < s->atom_count; i++)
-        found |= i < t->atom_count ? !extent_is(v->body.atom_map[t->atoms[i]], s->atoms[i].self)
-                                   : s->atoms[i].kind < ATOM_TOTAL;
+        found |= i < m->atom_count ? !extent_is(m->unpinned_map[m->atoms[i]], s->atoms[i].self)
+                                   : !is_derived(s->atoms[i].kind);
     return found;
 }
 
@@ -157,7 +222,7 @@ static void fill_variant(void *state) {
     list_results(m);
     list_captured_handles(t, v);
     list_accesses(&t->accesses, v);
-    v->pins_atoms = has_unguarded_atoms(t, v);
+    v->pins_atoms = has_unguarded_atoms(m);
     key_of_graph(&v->key, &v->body.graph, &t->owner->failure);
     v->captured = ARENA_NEW(&v->body.arena, storage *, t->storage_count);
     v->old_storage_count = t->storage_count;
@@ -192,9 +257,12 @@ variant *variant_of_trace(trace *t) {
     failure *f = &t->owner->failure;
     arena scratch = {.failure = f};
     variant_builder m = {t, memory_zeroed(sizeof(variant))};
-    m.atom_values = ARENA_NEW(&scratch, binding, t->atom_count);
-    bool is_made = (m.variant || fail_memory(f)) && gather_results(&m, &scratch) && add_outputs(&m) &&
-                   capture_constants(t) && attempt(f, fill_variant, &m);
+    m.atom_count = t->atom_count + t->measure_count;
+    m.atoms = ARENA_NEW(&scratch, int, m.atom_count);
+    m.atom_values = ARENA_NEW(&scratch, binding, m.atom_count);
+    bool is_made = (m.variant || fail_memory(f)) && !f->status && (t->is_refused || gather_results(&m, &scratch)) &&
+                   walk_in_order(t) && (t->is_refused || add_outputs(&m)) && capture_constants(t) &&
+                   attempt(f, fill_variant, &m);
     arena_free(&scratch);
     if (is_made) return m.variant;
     if (m.variant) variant_free(t->owner, m.variant);

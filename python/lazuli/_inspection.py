@@ -1,11 +1,9 @@
 """Saved programs, labels and profiles."""
 
 import itertools
-import json
 import os
-import shutil
-import tempfile
-from collections.abc import Callable, Iterator
+from collections import namedtuple
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,11 +15,41 @@ from lazuli._native import Tensor
 _OUTLINE_KEY = "python.arguments"
 
 
-class Program:
-    """A saved program or IR text. A call returns a tensor, or a tuple if there is not exactly one result."""
+def _outline_key(index: int) -> str:
+    return f"{_OUTLINE_KEY}.{index}" if index else _OUTLINE_KEY
 
-    def __init__(self, loaded: object, outline: str | None = None) -> None:
-        self._loaded, self._outline = loaded, outline
+
+class Program:
+    """A function of a saved program, or IR text. A call returns its one result, or else a tuple.
+
+    `program[name]` is another function of the same file, which shares its weights and state.
+    """
+
+    def __init__(
+        self, loaded: object, outlines: Mapping[str, str | None] | None = None, name: str | None = None
+    ) -> None:
+        self._loaded, self._outlines = loaded, outlines or {}
+        self.functions, self.argument_names, self.result_names = (
+            tuple(_native._program_names(loaded, (), part)) for part in ("functions", "arguments", "results")
+        )
+        self.name: str = name or self.functions[0]
+        self._outline = self._outlines.get(self.name)
+        self._others: dict[str, Program] = {}
+        has_fields = any(name.isidentifier() for name in self.result_names)
+        self._results: Any = namedtuple("Results", self.result_names, rename=True) if has_fields else None  # type: ignore[misc]
+
+    def __getitem__(self, name: str) -> "Program":
+        if name not in self.functions:
+            raise KeyError(f"the file has no function {name!r}, only {', '.join(self.functions)}")
+        if name != self.name and name not in self._others:
+            self._others[name] = Program(_native._program_function(self._loaded, (), name), self._outlines, name)
+        return self._others.get(name, self)
+
+    def _by_name(self, count: int, named: dict[str, Any]) -> tuple[Any, ...]:
+        wanted = self.argument_names[count:]
+        if named.keys() != set(wanted):
+            raise TypeError(f"the program takes {', '.join(wanted) or 'nothing more'}, not {', '.join(named)}")
+        return tuple([named[name] for name in wanted])
 
     def _leaves(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """Leaves are matched by their order, so a tree of another form would silently mix them up."""
@@ -32,11 +60,13 @@ class Program:
                 )
         return saving.leaves(args)
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
         if self._outline is not None and not all(map(saving.is_leaf, args)):
             args = self._leaves(args)
-        results = _native._program_run(self._loaded, args)
-        return results[0] if len(results) == 1 else results
+        results = _native._program_run(self._loaded, args + self._by_name(len(args), named) if named else args)
+        if len(results) == 1:
+            return results[0]
+        return self._results(*results) if self._results else results
 
     @property
     def text(self) -> str:
@@ -51,11 +81,12 @@ class Program:
 def load_program(path: str | os.PathLike[str]) -> Program:
     """Loads and verifies a saved program, or a file of IR text."""
     loaded = _native._program_load(os.fsencode(path), True)
+    names = _native._program_names(loaded, (), "functions")
     try:
-        outline = safetensors_metadata(path, _OUTLINE_KEY)
+        outlines = {name: safetensors_metadata(path, _outline_key(index)) for index, name in enumerate(names)}
     except (ValueError, OSError):  # it is IR text
-        outline = None
-    return Program(loaded, outline)
+        outlines = {}
+    return Program(loaded, outlines)
 
 
 def parse_program(text: str) -> Program:
@@ -63,45 +94,44 @@ def parse_program(text: str) -> Program:
     return Program(_native._program_load(text.encode(), False))
 
 
-def _copy_with_metadata(source: str, target: str, key: str, value: str) -> None:
-    with open(source, "rb") as old, open(target, "wb") as new:
-        length = int.from_bytes(old.read(8), "little")
-        header = json.loads(old.read(length))
-        header["__metadata__"][key] = value
-        text = json.dumps(header).encode()
-        text += b" " * ((length - len(text)) % 64)  # so that the data stays aligned
-        new.write(len(text).to_bytes(8, "little") + text)
-        shutil.copyfileobj(old, new)
-        new.flush()
-        os.fsync(new.fileno())
+def save_program(
+    function: Callable[..., Any] | Mapping[str, Callable[..., Any]],
+    args: tuple[Any, ...] | Mapping[str, tuple[Any, ...]],
+    path: str | os.PathLike[str],
+    dynamic: Any = None,
+) -> None:
+    """Traces `function` on trees like `args`, and saves it with the tensors that it closes over.
 
-
-def save_program(function: Callable[..., Any], args: tuple[Any, ...], path: str | os.PathLike[str]) -> None:
-    """Traces `function` on trees like `args`, and saves it with the tensors that it closes over."""
-    if not isinstance(args, tuple):
-        raise TypeError("a program's arguments must be a tuple")
-
-    def save(place: str | os.PathLike[str]) -> None:
-        saving.with_flat_function(
-            lambda flat, leaves: _native._program_save(flat, leaves, place), function, args, is_saved=True
-        )
-
-    if all(map(saving.is_leaf, args)):
-        return save(path)
-    with tempfile.TemporaryDirectory(dir=os.path.dirname(os.path.abspath(path))) as folder:
-        flat, whole = os.path.join(folder, "flat"), os.path.join(folder, "whole")
-        save(flat)
-        _copy_with_metadata(flat, whole, _OUTLINE_KEY, "\n".join(saving.outline(args)))
-        os.replace(whole, path)
+    `dynamic` has an entry for each argument: None, or {dimension: name} for the sizes that may take any value.
+    To save several functions that share tensors, make all three dicts by the functions' names.
+    """
+    if isinstance(function, Mapping):
+        functions, examples, dynamics = function, args, dynamic or {}
+    else:
+        name = getattr(getattr(function, "__wrapped__", function), "__name__", "")
+        name = name if name.isidentifier() else "main"
+        functions, examples, dynamics = {name: function}, {name: args}, {name: dynamic}  # type: ignore[dict-item]
+    if not isinstance(examples, Mapping) or not isinstance(dynamics, Mapping) or examples.keys() != functions.keys():
+        raise TypeError("several functions need a dict with the arguments of each, and `dynamic` must be one too")
+    if unknown := dynamics.keys() - functions.keys():
+        raise TypeError(f"`dynamic` names no function with {unknown.pop()!r}")
+    flats, descriptions, outlines = [], [], {}
+    for index, name in enumerate(functions):
+        trees = examples[name]
+        if not isinstance(trees, tuple):
+            raise TypeError("a program's arguments must be a tuple")
+        flats.append(flat := saving.FlatFunction(functions[name], trees, is_saved=True))
+        sizes, names = saving.dynamic_sizes(trees, dynamics.get(name)), saving.argument_names(functions[name], trees)
+        descriptions.append((name, flat, saving.leaves(trees), sizes, names, flat.result_names))
+        if not all(map(saving.is_leaf, trees)):
+            outlines[_outline_key(index)] = "\n".join(saving.outline(trees))
+    saving.until_followed(lambda: _native._save_programs(tuple(descriptions), path, outlines), flats)
 
 
 def dump_program(function: Callable[..., Any], *args: Any, stage: str = "graph") -> str:
     """One stage of the program that `save_program` would save. Nothing runs."""
-    return str(
-        saving.with_flat_function(
-            lambda flat, leaves: _native._program_dump(flat, leaves, stage), function, args, is_saved=False
-        )
-    )
+    flat = saving.FlatFunction(function, args, is_saved=False)
+    return str(saving.until_followed(lambda: _native._program_dump(flat, saving.leaves(args), stage), [flat]))
 
 
 @contextmanager

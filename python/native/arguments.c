@@ -22,6 +22,11 @@ static void *reserve(call *c, Py_ssize_t count, size_t size) {
 }
 
 static bool convert_int(const signature *s, const parameter *p, PyObject *o, int64_t *value) {
+    if (is_tensor(o) && (p->kind == KIND_SIZE || p->kind == KIND_SIZES) && is_integer(lz_dtype_of(handle_of(o))) &&
+        lz_is_tracing(context)) {
+        *value = lz_as_size(handle_of(o)); /* the op reports a failure */
+        return true;
+    }
     if (!PyLong_CheckExact(o) && (PyBool_Check(o) || !PyIndex_Check(o))) return wrong_type(s, p, o);
     *value = PyLong_AsLongLong(o);
     if (*value == LZ_UNSET) ++*value; /* still out of range, but no longer "left out" */
@@ -30,7 +35,7 @@ static bool convert_int(const signature *s, const parameter *p, PyObject *o, int
 
 static bool convert_items(const signature *s, const parameter *p, PyObject *const *items, Py_ssize_t count, call *c,
                           argument *a) {
-    if (p->kind == KIND_INTS) {
+    if (p->kind != KIND_TENSORS) {
         int64_t *values = reserve(c, count, sizeof *values);
         for (Py_ssize_t i = 0; values && i < count; i++)
             if (!convert_int(s, p, items[i], &values[i])) return false;
@@ -84,8 +89,10 @@ static bool convert(const signature *s, const parameter *p, PyObject *o, call *c
         }
         return is_number(o) ? !is_none(a->tensor = operand(o)) : wrong_type(s, p, o);
     case KIND_TENSORS:
+    case KIND_SIZES:
     case KIND_INTS: return convert_list(s, p, o, c, a);
     case KIND_POSITION: return is_tensor(o) || convert_int(s, p, o, &a->integer);
+    case KIND_SIZE:
     case KIND_INT: return convert_int(s, p, o, &a->integer);
     case KIND_FLOAT:
         if (!is_number(o) && !is_tensor(o)) return wrong_type(s, p, o);
@@ -113,6 +120,7 @@ static kind kind_named(const char *type) {
         [KIND_TENSOR] = "Tensor", [KIND_TENSORS] = "Tensors",   [KIND_INT] = "int",       [KIND_INTS] = "ints",
         [KIND_FLOAT] = "float",   [KIND_POSITION] = "position", [KIND_BOOL] = "bool",     [KIND_DTYPE] = "dtype",
         [KIND_STR] = "str",       [KIND_DEVICE] = "device",     [KIND_OBJECT] = "object", [KIND_CHOICE] = "",
+        [KIND_SIZE] = "size",     [KIND_SIZES] = "sizes",
     };
     for (size_t k = 0; k < COUNT_OF(names); k++)
         if (!strcmp(type, names[k])) return (kind)k;
@@ -121,7 +129,7 @@ static kind kind_named(const char *type) {
 
 static argument left_out(kind k) {
     argument a = {.object = Py_None};
-    if (k == KIND_INT || k == KIND_POSITION) a.integer = LZ_UNSET;
+    if (k == KIND_INT || k == KIND_SIZE || k == KIND_POSITION) a.integer = LZ_UNSET;
     if (k == KIND_FLOAT) a.real = NAN;
     if (k == KIND_DTYPE || k == KIND_CHOICE) a.integer = -1;
     return a;
@@ -137,7 +145,7 @@ static PyObject *literal(const char *text) {
 
 /* A default that needs a handle or a list is converted by each call, and any other once. */
 static bool is_converted_by_call(const parameter *p) {
-    return p->fallback.object != Py_None && (p->kind == KIND_TENSOR || p->kind == KIND_INTS);
+    return p->fallback.object != Py_None && (p->kind == KIND_TENSOR || p->kind == KIND_INTS || p->kind == KIND_SIZES);
 }
 
 static bool parse_parameter(const char *text, signature *s) {

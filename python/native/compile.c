@@ -284,12 +284,22 @@ static PyObject *get_absent(void) {
     return Py_XNewRef(absent);
 }
 
+/* The size in this call, and a number that stands for it in the trace, or the same int again if it is fixed. */
+static PyObject *size_and_stand_in(lz_tensor number) {
+    int64_t size = lz_as_size(number), hint = lz_size_hint(context, size);
+    if (lz_check(number) != LZ_OK) return raise_failure();
+    return Py_BuildValue("LN", (long long)hint, size == hint ? PyLong_FromLongLong(size) : wrap(number));
+}
+
 #define ROWS(OP, QUERY) \
     QUERY(_absent, FUNCTION, "", get_absent()) \
     QUERY(_field, FUNCTION, "owner: object, name: str", read_field(OBJECT(0), OBJECT(1))) \
     QUERY(_lookup, FUNCTION, "type: object, name: str", look_up_in_type(OBJECT(0), OBJECT(1))) \
     QUERY(_attributes, FUNCTION, "owner: object", PyObject_GenericGetDict(OBJECT(0), NULL)) \
     QUERY(_version, FUNCTION, "tensor: object", PyLong_FromLong(((tensor_object *)OBJECT(0))->version)) \
+    QUERY(_size_of, FUNCTION, "tensor: object, dim: int", size_and_stand_in(lz_size_of(handle_of(OBJECT(0)), INT(1)))) \
+    QUERY(_size_hint, FUNCTION, "number: object", \
+          PyLong_FromLongLong(lz_size_hint(context, lz_as_size(handle_of(OBJECT(0)))))) \
     QUERY(_new_program, FUNCTION, "", new_program()) \
     QUERY(_rehearse, FUNCTION, "function: object", rehearse(OBJECT(0))) \
     QUERY(_run_variant, FUNCTION, "variant: object, args: object, recorder: object", \

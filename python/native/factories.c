@@ -2,7 +2,7 @@
 #include "op.h"
 
 #define OPTIONS "*, dtype: dtype = None, device: device = None"
-#define SIZED "size: ints..., " OPTIONS
+#define SIZED "size: sizes..., " OPTIONS
 #define LIKE_OPTIONS OPTIONS ", " MEMORY_FORMAT("preserve_format")
 #define LIKE "input: Tensor, " LIKE_OPTIONS
 
@@ -17,7 +17,7 @@ static lz_tensor arange(const argument *a) {
     OP(ones, FUNCTION, SIZED, lz_ones(context, INTS(0), DTYPE(1))) \
     OP(rand, FUNCTION, SIZED, lz_rand(context, INTS(0), DTYPE(1))) \
     OP(randn, FUNCTION, SIZED, lz_randn(context, INTS(0), DTYPE(1))) \
-    OP(full, FUNCTION, "size: ints, fill_value: Tensor, " OPTIONS, lz_full(INTS(0), TENSOR(1), DTYPE(2))) \
+    OP(full, FUNCTION, "size: sizes, fill_value: Tensor, " OPTIONS, lz_full(INTS(0), TENSOR(1), DTYPE(2))) \
     OP(empty_like, FUNCTION, LIKE, lz_empty_like(TENSOR(0), DTYPE(1), CHOICE(3))) \
     OP(zeros_like, FUNCTION, LIKE, lz_zeros_like(TENSOR(0), DTYPE(1), CHOICE(3))) \
     OP(ones_like, FUNCTION, LIKE, lz_ones_like(TENSOR(0), DTYPE(1), CHOICE(3))) \
@@ -28,14 +28,14 @@ static lz_tensor arange(const argument *a) {
     OP(new_empty, METHOD, "input: Tensor, " SIZED, lz_new_empty(TENSOR(0), INTS(1), DTYPE(2))) \
     OP(new_zeros, METHOD, "input: Tensor, " SIZED, lz_new_zeros(TENSOR(0), INTS(1), DTYPE(2))) \
     OP(new_ones, METHOD, "input: Tensor, " SIZED, lz_new_ones(TENSOR(0), INTS(1), DTYPE(2))) \
-    OP(new_full, METHOD, "input: Tensor, size: ints, fill_value: Tensor, " OPTIONS, \
+    OP(new_full, METHOD, "input: Tensor, size: sizes, fill_value: Tensor, " OPTIONS, \
        lz_new_full(TENSOR(0), INTS(1), TENSOR(2), DTYPE(3))) \
     OP(arange, FUNCTION, "start: Tensor = 0, end: Tensor = None, step: Tensor = 1, " OPTIONS, arange(a)) \
-    OP(eye, FUNCTION, "n: int, m: int = None, " OPTIONS, \
+    OP(eye, FUNCTION, "n: size, m: size = None, " OPTIONS, \
        lz_eye(context, INT(0), GIVEN(1) ? INT(1) : INT(0), DTYPE(2))) \
-    OP(linspace, FUNCTION, "start: Tensor, end: Tensor, steps: int, " OPTIONS, \
+    OP(linspace, FUNCTION, "start: Tensor, end: Tensor, steps: size, " OPTIONS, \
        lz_linspace(TENSOR(0), TENSOR(1), INT(2), DTYPE(3))) \
-    OP(logspace, FUNCTION, "start: Tensor, end: Tensor, steps: int, base: float = 10.0, " OPTIONS, \
+    OP(logspace, FUNCTION, "start: Tensor, end: Tensor, steps: size, base: float = 10.0, " OPTIONS, \
        lz_logspace(TENSOR(0), TENSOR(1), INT(2), FLOAT(3), DTYPE(4)))
 
 DEFINE_TABLE(factory_ops, FACTORY_ROWS);

@@ -72,12 +72,18 @@ static PyObject *dump(lz_program *program, const handles *args, const argument *
     return text_or_failure(lz_program_dump(program, args->values, args->count, CHOICE(2)));
 }
 
-static PyObject *save(lz_program *program, const handles *args, const argument *a) {
-    PyObject *path;
-    if (!PyUnicode_FSConverter(OBJECT(2), &path)) return NULL;
-    lz_status status = lz_program_save(program, args->values, args->count, PyBytes_AS_STRING(path));
-    Py_DECREF(path);
-    return none_or_failure(status);
+static PyObject *other_function(lz_program *program, const handles *Py_UNUSED(args), const argument *a) {
+    return wrap_program(lz_program_function(program, STR(2)));
+}
+
+static PyObject *names(lz_program *program, const handles *Py_UNUSED(args), const argument *a) {
+    PyObject *list = PyList_New(0);
+    for (const char *name; list && (name = lz_program_name(program, CHOICE(2), (int)PyList_GET_SIZE(list)));) {
+        PyObject *text = text_or_failure(name);
+        if (!text || PyList_Append(list, text)) Py_CLEAR(list);
+        Py_XDECREF(text);
+    }
+    return list;
 }
 
 /* The call's first argument is a loaded program, or a function that returns a list; its second is a tuple. */
@@ -108,7 +114,8 @@ static PyObject *with_program(PyObject *(*action)(lz_program *, const handles *,
     QUERY(_program_run, FUNCTION, PROGRAM, with_program(run, a)) \
     QUERY(_program_examples, FUNCTION, PROGRAM, with_program(examples, a)) \
     QUERY(_program_text, FUNCTION, PROGRAM, with_program(listing, a)) \
-    QUERY(_program_save, FUNCTION, PROGRAM ", path: object", with_program(save, a)) \
+    QUERY(_program_function, FUNCTION, PROGRAM ", name: str", with_program(other_function, a)) \
+    QUERY(_program_names, FUNCTION, PROGRAM ", part: functions|arguments|results", with_program(names, a)) \
     QUERY(_program_dump, FUNCTION, PROGRAM ", stage: graph|optimized|plan|kernels|explain|dot", with_program(dump, a))
 
 DEFINE_TABLE(inspection_ops, ROWS);

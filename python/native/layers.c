@@ -22,13 +22,13 @@ static lz_tensor attention(const argument *a) {
        lz_linear(TENSOR(0), TENSOR(1), TENSOR(2))) \
     OP(embedding, FUNCTION | FUNCTIONAL, "input: Tensor, weight: Tensor", lz_embedding(TENSOR(0), TENSOR(1))) \
     OP(pad, FUNCTION | FUNCTIONAL, \
-       "input: Tensor, pad: ints, mode: constant|reflect|replicate|circular = constant, value: Tensor = None", \
+       "input: Tensor, pad: sizes, mode: constant|reflect|replicate|circular = constant, value: Tensor = None", \
        lz_pad(TENSOR(0), INTS(1), CHOICE(2), TENSOR(3))) \
     OP(layer_norm, FUNCTION | FUNCTIONAL, \
-       "input: Tensor, normalized_shape: ints, weight: Tensor = None, bias: Tensor = None, eps: float = None", \
+       "input: Tensor, normalized_shape: sizes, weight: Tensor = None, bias: Tensor = None, eps: float = None", \
        lz_layer_norm(TENSOR(0), INTS(1), TENSOR(2), TENSOR(3), FLOAT(4))) \
     OP(rms_norm, FUNCTION | FUNCTIONAL, \
-       "input: Tensor, normalized_shape: ints, weight: Tensor = None, eps: float = None", \
+       "input: Tensor, normalized_shape: sizes, weight: Tensor = None, eps: float = None", \
        lz_rms_norm(TENSOR(0), INTS(1), TENSOR(2), FLOAT(3))) \
     OP(cross_entropy, FUNCTION | FUNCTIONAL, \
        "input: Tensor, target: Tensor, weight: Tensor = None, *, ignore_index: int = -100, " \

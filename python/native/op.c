@@ -15,6 +15,14 @@ static void note_redescribed(PyObject *o) {
     if (is_tensor(o)) ((tensor_object *)o)->version = (((tensor_object *)o)->version + 1) & (INT32_MAX >> 1);
 }
 
+/* Unlike lz_numel, it leaves a trace's sizes free. */
+static bool is_empty_now(lz_tensor t) {
+    if (!lz_is_tracing(context) || lz_is_nested(t)) return !lz_numel(t);
+    for (int i = 0; i < lz_dim(t); i++)
+        if (!lz_size_hint(context, lz_as_size(lz_size_of(t, i)))) return true;
+    return false;
+}
+
 static PyObject *finish(const op_object *op, const call *c) {
     const argument *a = c->arguments;
     if (op->row->answer) return op->row->answer(a);
@@ -23,7 +31,7 @@ static PyObject *finish(const op_object *op, const call *c) {
     int device = op->signature.device;
     if (device >= 0 && STR(device)) result = lz_to_device(result, STR(device));
     if (op->redescribes) note_redescribed(OBJECT(0));
-    if (c->out && !lz_numel(handle_of(c->out))) note_redescribed(c->out); /* which takes the result's shape */
+    if (c->out && is_empty_now(handle_of(c->out))) note_redescribed(c->out); /* which takes the result's shape */
     if (c->out) return wrap_or_reuse(lz_out_(handle_of(c->out), result), c->out);
     return wrap_or_reuse(op->assigns ? lz_assign_(TENSOR(0), result) : result, OBJECT(0));
 }

@@ -20,6 +20,8 @@ typedef enum kind {
     KIND_TENSORS,  /* "Tensors": a sequence of Tensors. "Tensors..." also takes them one by one */
     KIND_INT,      /* None is LZ_UNSET */
     KIND_INTS,     /* "ints": an int or a sequence; None is empty. "ints..." also takes them one by one */
+    KIND_SIZE,     /* an int, or a Tensor that a trace may leave free: see lz_as_size */
+    KIND_SIZES,    /* to "size" what "ints" is to "int" */
     KIND_POSITION, /* an int, or a Tensor that is not to be read */
     KIND_FLOAT,    /* None is NaN */
     KIND_BOOL,

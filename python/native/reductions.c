@@ -65,7 +65,7 @@ static PyObject *extreme(bool is_max, const argument *a) {
     QUERY(sort, BOTH, SORTED " -> ValuesAndIndices", wrap_pair(lz_sort(TENSOR(0), INT(1), BOOL(2)))) \
     OP(argsort, BOTH, SORTED, lz_sort(TENSOR(0), INT(1), BOOL(2)).indices) \
     QUERY(topk, BOTH, \
-          "input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True -> ValuesAndIndices", \
+          "input: Tensor, k: size, dim: int = -1, largest: bool = True, sorted: bool = True -> ValuesAndIndices", \
           wrap_pair(lz_topk(TENSOR(0), INT(1), INT(2), BOOL(3))))
 
 DEFINE_TABLE(reduction_ops, ROWS);

@@ -25,7 +25,7 @@ static lz_tensor shaped_as(lz_tensor (*op)(lz_tensor, lz_ints), lz_tensor t, lz_
     if (lz_check(other) != LZ_OK) return other;
     int64_t sizes[LZ_MAX_RANK];
     for (int i = 0; i < lz_dim(other); i++) {
-        int64_t size = lz_size(other, i);
+        int64_t size = lz_is_nested(other) ? lz_size(other, i) : lz_as_size(lz_size_of(other, i));
         sizes[i] = size == LZ_RAGGED ? -1 : size;
     }
     return op(t, (lz_ints){sizes, lz_dim(other)});
@@ -97,7 +97,7 @@ static int64_t unbind(const argument *a, lz_tensor *parts, int64_t capacity) {
     return lz_unbind(TENSOR(0), INT(1), parts, capacity);
 }
 
-#define STRIDED "input: Tensor, size: ints, stride: ints, storage_offset: int = None"
+#define STRIDED "input: Tensor, size: sizes, stride: sizes, storage_offset: size = None"
 #define PARTS " -> tuple[Tensor, ...]"
 #define TWO_DIMS "input: Tensor, dim0: int, dim1: int"
 /* Python's empty list means none, where the library's means all. */
@@ -121,30 +121,31 @@ static bool names_no_dimension(const argument *a) {
     OP(mT, PROPERTY, "input: Tensor", lz_transpose(TENSOR(0), -2, -1)) \
     OP(mH, PROPERTY, "input: Tensor", lz_conj(lz_transpose(TENSOR(0), -2, -1))) \
     OP(movedim, BOTH, "input: Tensor, source: ints, destination: ints", lz_movedim(TENSOR(0), INTS(1), INTS(2))) \
-    OP(expand, METHOD, "input: Tensor, size: ints...", lz_expand(TENSOR(0), INTS(1))) \
-    OP(broadcast_to, BOTH, "input: Tensor, size: ints...", lz_expand(TENSOR(0), INTS(1))) \
+    OP(expand, METHOD, "input: Tensor, size: sizes...", lz_expand(TENSOR(0), INTS(1))) \
+    OP(broadcast_to, BOTH, "input: Tensor, size: sizes...", lz_expand(TENSOR(0), INTS(1))) \
     OP(squeeze, BOTH, "input: Tensor, dim: ints... = None", \
        names_no_dimension(a) ? lz_alias(TENSOR(0)) : lz_squeeze(TENSOR(0), INTS(1))) \
     OP(squeeze_, METHOD, "input: Tensor, dim: ints... = None", \
        names_no_dimension(a) ? TENSOR(0) : lz_squeeze_(TENSOR(0), INTS(1))) \
     OP(unsqueeze, BOTH, "input: Tensor, dim: int", lz_unsqueeze(TENSOR(0), INT(1))) \
     OP(unsqueeze_, METHOD, "input: Tensor, dim: int", lz_unsqueeze_(TENSOR(0), INT(1))) \
-    OP(view, METHOD, "input: Tensor, size: ints... = None, *, dtype: dtype = None", view(a)) \
-    OP(reshape, BOTH, "input: Tensor, shape: ints...", lz_reshape(TENSOR(0), INTS(1))) \
+    OP(view, METHOD, "input: Tensor, size: sizes... = None, *, dtype: dtype = None", view(a)) \
+    OP(reshape, BOTH, "input: Tensor, shape: sizes...", lz_reshape(TENSOR(0), INTS(1))) \
     OP(view_as, METHOD, "input: Tensor, other: Tensor", shaped_as(lz_view, TENSOR(0), TENSOR(1))) \
     OP(reshape_as, METHOD, "input: Tensor, other: Tensor", shaped_as(lz_reshape, TENSOR(0), TENSOR(1))) \
     OP(expand_as, METHOD, "input: Tensor, other: Tensor", shaped_as(lz_expand, TENSOR(0), TENSOR(1))) \
     OP(flatten, BOTH, "input: Tensor, start_dim: int = 0, end_dim: int = -1", lz_flatten(TENSOR(0), INT(1), INT(2))) \
-    OP(unflatten, BOTH, "input: Tensor, dim: int, sizes: ints", lz_unflatten(TENSOR(0), INT(1), INTS(2))) \
-    OP(diagonal, BOTH, "input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1", \
+    OP(unflatten, BOTH, "input: Tensor, dim: int, sizes: sizes", lz_unflatten(TENSOR(0), INT(1), INTS(2))) \
+    OP(diagonal, BOTH, "input: Tensor, offset: size = 0, dim1: int = 0, dim2: int = 1", \
        lz_diagonal(TENSOR(0), INT(1), INT(2), INT(3))) \
-    OP(unfold, METHOD, "input: Tensor, dimension: int, size: int, step: int", \
+    OP(unfold, METHOD, "input: Tensor, dimension: int, size: size, step: int", \
        lz_unfold(TENSOR(0), INT(1), INT(2), INT(3))) \
     OP(real, FUNCTION | PROPERTY, "input: Tensor", lz_real(TENSOR(0))) \
     OP(imag, FUNCTION | PROPERTY, "input: Tensor", lz_imag(TENSOR(0))) \
     OP(conj, BOTH, "input: Tensor", lz_conj(TENSOR(0))) \
-    QUERY(split, BOTH, "input: Tensor, split_size_or_sections: ints, dim: int = 0" PARTS, parts_of(split, a)) \
-    QUERY(split_with_sizes, BOTH, "input: Tensor, split_sizes: ints, dim: int = 0" PARTS, parts_of(split_by_sizes, a)) \
+    QUERY(split, BOTH, "input: Tensor, split_size_or_sections: sizes, dim: int = 0" PARTS, parts_of(split, a)) \
+    QUERY(split_with_sizes, BOTH, "input: Tensor, split_sizes: sizes, dim: int = 0" PARTS, \
+          parts_of(split_by_sizes, a)) \
     QUERY(chunk, BOTH, "input: Tensor, chunks: int, dim: int = 0" PARTS, parts_of(chunk, a)) \
     QUERY(unbind, BOTH, "input: Tensor, dim: int = 0" PARTS, parts_of(unbind, a)) \
     OP(contiguous, METHOD, "input: Tensor", converted(TENSOR(0), lz_contiguous(TENSOR(0)))) \

@@ -20,6 +20,13 @@ static PyObject *nonzero(lz_tensor t, bool as_tuple) {
     return wrap_all(columns, lz_unbind(positions, 1, columns, LZ_MAX_RANK));
 }
 
+/* The values alone, or a tuple with what else was asked for. */
+static PyObject *distinct(lz_distinct found, bool gives_inverse, bool gives_counts) {
+    lz_tensor parts[] = {found.values, gives_inverse ? found.inverse : found.counts, found.counts};
+    return gives_inverse || gives_counts ? wrap_all(parts, 1 + gives_inverse + gives_counts) : wrap(found.values);
+}
+
+#define DISTINCT "return_inverse: bool = False, return_counts: bool = False, dim: int = None -> Any"
 #define PUT "input: Tensor, indices: Tensors, values: Tensor, accumulate: bool = False"
 #define MASKED "input: Tensor, mask: Tensor, value: Tensor"
 #define INDEXED "input: Tensor, dim: int, index: Tensor"
@@ -41,16 +48,20 @@ static PyObject *nonzero(lz_tensor t, bool as_tuple) {
     OP(index_put, BOTH, PUT, index_put(copy_of(TENSOR(0)), a)) \
     OP(index_put_, BOTH, PUT, index_put(TENSOR(0), a)) \
     QUERY(nonzero, BOTH, "input: Tensor, *, as_tuple: bool = False", nonzero(TENSOR(0), BOOL(1))) \
+    QUERY(unique, BOTH, "input: Tensor, sorted: bool = True, " DISTINCT, \
+          distinct(lz_unique(TENSOR(0), INT(4)), BOOL(2), BOOL(3))) \
+    QUERY(unique_consecutive, BOTH, "input: Tensor, " DISTINCT, \
+          distinct(lz_unique_consecutive(TENSOR(0), INT(3)), BOOL(1), BOOL(2))) \
     OP(scatter, BOTH, SCATTERED, scatter(copy_of(TENSOR(0)), a)) \
     OP(scatter_, METHOD, SCATTERED, scatter(TENSOR(0), a)) \
     OP(scatter_add, BOTH, INDEXED ", src: Tensor", lz_scatter_add_(copy_of(TENSOR(0)), INT(1), TENSOR(2), TENSOR(3))) \
     OP(scatter_add_, METHOD, INDEXED ", src: Tensor", lz_scatter_add_(TENSOR(0), INT(1), TENSOR(2), TENSOR(3))) \
     OP(cat, FUNCTION, "tensors: Tensors, dim: int = 0", IF_ANY_TENSORS(0, lz_cat(TENSORS(0), INT(1)))) \
     OP(stack, FUNCTION, "tensors: Tensors, dim: int = 0", IF_ANY_TENSORS(0, lz_stack(TENSORS(0), INT(1)))) \
-    OP(repeat, METHOD, "input: Tensor, repeats: ints...", lz_repeat(TENSOR(0), INTS(1))) \
+    OP(repeat, METHOD, "input: Tensor, repeats: sizes...", lz_repeat(TENSOR(0), INTS(1))) \
     OP(flip, BOTH, "input: Tensor, dims: ints...", lz_flip(TENSOR(0), INTS(1))) \
-    OP(tril, ALL_FORMS, "input: Tensor, diagonal: int = 0", lz_tril(TENSOR(0), INT(1))) \
-    OP(triu, ALL_FORMS, "input: Tensor, diagonal: int = 0", lz_triu(TENSOR(0), INT(1))) \
+    OP(tril, ALL_FORMS, "input: Tensor, diagonal: size = 0", lz_tril(TENSOR(0), INT(1))) \
+    OP(triu, ALL_FORMS, "input: Tensor, diagonal: size = 0", lz_triu(TENSOR(0), INT(1))) \
     OP(where, METHOD, "input: Tensor, condition: Tensor, other: Tensor", lz_where(TENSOR(1), TENSOR(0), TENSOR(2))) \
     OP(gather, BOTH, INDEXED, lz_gather(TENSOR(0), INT(1), TENSOR(2))) \
     OP(index_select, BOTH, INDEXED, lz_index_select(TENSOR(0), INT(1), TENSOR(2)))

@@ -17,6 +17,9 @@ import lazuli as lz
 def vector(*values):
     return lz.tensor(values, dtype=lz.float64)
 
+def table(count):
+    return lz.arange(4.0 * count, dtype=lz.float64).view(count, 4)
+
 Pair = collections.namedtuple("Pair", "left right")
 Mode = enum.Enum("Mode", "FAST SLOW")
 
@@ -128,17 +131,22 @@ FORMS = {
         lz.func.grad(lambda a: (a * a * $N).sum())($T) ; lz.vmap(lambda a: a + $N)($T) ; ($T + lz.tensor($I)) ;
         ($T + lz.from_numpy(ARRAY)[:4]) ; ($T + HALF) ; lz.tensor(HALF) ; lz.as_tensor(HALF) ;
         functools.reduce(lz.add, [$T, $T]) ; ($T.clamp(-2, 2) ** ($I % 4)) ; (lz.arange($I % 4 + 1).sum() + $T) ;
-        state.setdefault("lazy", vector(1, 1, 1, 1)) ; $T.flip(0) ; $T.contiguous() ; $T.double() ; (-$T)""",
+        state.setdefault("lazy", vector(1, 1, 1, 1)) ; $T.flip(0) ; $T.contiguous() ; $T.double() ; (-$T) ;
+        (rows.sum(0) * $I) ; rows[$I] ; rows[: $I].sum(0) ; rows.view(len(rows), 2, 2).sum(0).flatten() ;
+        lz.ones($I % 5, 4, dtype=lz.float64).sum(0) ; rows.repeat(abs($I) % 3, 1)[-1] ; (rows[rows > $F].sum() + $T) ;
+        rows[: (rows[:, 0] > 4).sum()].sum(0)""",
     "I": """i ; i ; j ; 0 ; 1 ; 3 ; -2 ; DEPTH ; CALLS ; $O.steps ; SLOTS.count ; config.depth ; state["step"] ;
-        len(LOG) ; len(items) ; len(RECENT) ; SPACE.value ; $O.scale ; x.shape[0]
+        len(LOG) ; len(items) ; len(RECENT) ; SPACE.value ; $O.scale ; x.shape[0] ; len(rows) ; rows.shape[0] ;
+        rows.numel() ; rows[1:].size(0) ; len(rows[rows[:, 1] > 5])
         --- ($I + $I) ; ($I - $I) ; ($I * 2) ; ($I // 3) ; ($I % 5) ; (7 // $I) ; abs($I) ; min($I, $I) ;
         len($S) ; int($C) ; ($I if $C else $I) ; divmod($I, 3)[1] ; round($F) ; math.floor($F) ; ($I & 3) ;
         (2 ** 70 * $I // 2 ** 69) ; {1: 5, 2: 7}.get($N, 1) ; len(Box(0)) ; (1, 2, 4)[$I % 3] ;
-        CACHE[: $I % 8].shape[$I % 2] ; sum(k for k in range($I % 4)) ; len(state)""",
+        CACHE[: $I % 8].shape[$I % 2] ; sum(k for k in range($I % 4)) ; len(state) ;
+        math.ceil($I / 3) ; int($I / 2) ; ($I * len(rows)) ; max($I, len(rows), 3) ; (len(rows) ** 2)""",
     "F": """r ; r ; 0.25 ; -1.5 ; SHIFT ; config.rate ; TOTALS[$S] ; CONFIG.rate
         --- ($F * 0.5) ; ($F + $I) ; ($I / 4) ; math.sqrt(abs($F)) ; math.sqrt(1 - 0.5 ** (i + 1)) ; float($N) ;
         (1 / $F) ; max($F, $F) ; (-$F) ; math.copysign(1, $F) ; float(np.sqrt(abs($I))) ;
-        sum([0.1, $F, 0.2, 0.3]) ; math.log($F)""",
+        sum([0.1, $F, 0.2, 0.3]) ; math.log($F) ; ($F / len(rows)) ; (len(rows) ** -0.5) ; math.sqrt($I)""",
     "N": """n ; n ; $I ; $F ; flag ; items[0] ; TABLE["a"] ; ORDERED["a"] ; Layer.gain
         --- $I ; $F ; (10 ** -($I % 3)) ; TABLE.get($S, 0) ; TABLE[$S] ; items[$I] ; max($N, $N) ; sum(items) ;
         ($N + $N) ; sorted(items)[0] ; getattr(SPACE, $S, 4) ; next(iter(ORDERED.values())) ; ($N or $N) ; +$N""",
@@ -154,7 +162,7 @@ FORMS = {
         type($V).__name__ ; "{}".format($N) ; ",".join(map(str, items)) ; repr(TABLE.get($S)) ;
         f"{Pair(n, name)}" ; ("%s %r" % (Pair($N, 1), items)) ; "{} {a}".format(config.mode, a=Pair(1, $F))""",
     "O": "layer ; layer ; LAYER ; OTHER",
-    "V": """$T ; $T ; $N ; $S ; $C ; None ; $O ; items ; state ; config ; n
+    "V": """$T ; $T ; $N ; $S ; $C ; None ; $O ; items ; state ; config ; n ; rows.shape
         --- ($V, $V) ; [$V, $V] ; {"k": $V, $S: $V} ; Pair($V, $V) ; Slots($I, $T) ; Config($F, $I) ; Layer($T) ;
         [*items, $V] ; dict(state) ; {k: v for k, v in TABLE.items()} ; collections.OrderedDict(z=$V) ;
         $T.sort() ; list(RECENT) ; dataclasses.replace(config, rate=$F) ; [(w := [$V]), w] ;
@@ -187,6 +195,7 @@ BLOCKS = [
 ARGUMENTS = {
     "x": ["vector(1, 2, 3, turn)", "kept", "WEIGHT", "SHARED", "lz.from_numpy(ARRAY)[1:5]", "CACHE[turn % 8]"],
     "y": ["vector(turn, 0, 1, -1)", "x", "kept", "x.alias()", "lz.from_numpy(np.ones(4))"],
+    "rows": ["table(turn + 2)", "table(turn % 4)", "table(9 - turn % 7)[1:]", "table(3)", "CACHE[: turn % 8]"],
     "i": ["turn", "turn", "turn % 3", "2", "3 - turn"],
     "r": ["0.5", "turn / 4", "1 - turn / 2", "0.0", "-0.0", "float('nan')", "np.float64(turn)"],
     "n": ["1", "turn", "1.0", "True", "turn * 0.5", "2.5", "np.int64(turn)", "np.float32(0.5)", "2 ** 65"],

@@ -340,6 +340,12 @@ case("index", lambda t, x, i, j: x[..., i, j], "3,5 i3:9 i5:9 | 2,3,5 i3:2,1 i5:
 case("index", lambda t, x, i, j: x[i, :, j], "3,2,5 i3:4 i5:4 | 3,0,5 i3:2 i5:2", label="apart")
 case("index", lambda t, x, mask: x[mask], "3,5 m:3,5 | 3,5 m:3 | - m:-", label="mask", transforms=False)
 case("nonzero", function("nonzero"), "*", edges=True, transforms=False)
+for name in ("unique", "unique_consecutive"):
+    options = {"return_inverse": True, "return_counts": True}
+    case(name, function(name, **options), "* | m:40 | i4:7,9", REAL, strides=False, transforms=False)
+    for dim in (0, -1):
+        slices = function(name, dim=dim, **options)
+        case(name, slices, "i2:9,3 | m:3,2,9 | i3:7 | 4,5", REAL, f"dim={dim}", strides=False, transforms=False)
 case("embedding", layer("embedding"), "i5:3,4 5,6 | i5:- 5,2 | i5:0 5,2 | i5:n 5,6")
 case("pad", layer("pad", (1, 2, 0, 1), value=3), "3,4 | 2,0,3 | 2,2,2,2")
 case("pad", layer("pad", (-1, 2)), "3,4 | 5 | n,4", label="negative")

@@ -8,6 +8,7 @@ have a tolerance that is derived rather than guessed, and no discontinuous op ev
 import contextlib
 import random
 import re
+import tempfile
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -36,7 +37,23 @@ def helpers(t, r):
     def each(f, *nested):
         return [f(*parts) for parts in zip(*nested)] if t is torch else f(*nested)
 
+    def saved(body, dynamic):
+        """Saves `body` on its first call's arguments, and runs that file on every call's."""
+        loaded = []
+
+        def run(*args):
+            if not loaded:
+                with tempfile.NamedTemporaryFile() as file:
+                    t.save_program(body, args, file.name, dynamic=dynamic)
+                    loaded.append(t.load_program(file.name))
+            flat = loaded[0](*args)
+            return [(tolerance.item(), value) for tolerance, value in zip(flat[::2], flat[1::2])]
+
+        run.__wrapped__ = body
+        return body if t is torch else run
+
     return {
+        "saved": saved,
         "t": t,
         "F": t.nn.functional,
         "data": data,
@@ -59,6 +76,11 @@ class Program:
     weights: list = field(default_factory=list)
     inputs: list = field(default_factory=list)
     body: list = field(default_factory=list)
+    is_saved: bool = False  # with `n` as a dynamic size
+
+    def dynamic(self):
+        shapes = [re.search(r"data\(\((.*?)\)", line)[1].split(", ") for line in self.inputs]
+        return [{dim: "n" for dim, size in enumerate(shape) if size == "n"} for shape in shapes] + [None, None]
 
     def source(self):
         names = "".join(line.split()[0] + ", " for line in self.inputs)
@@ -68,6 +90,7 @@ class Program:
                 f"def body({names}k, s):",
                 *(f"    {line}" for line in ["seen = []", *self.body, "return seen"]),
                 *(["body = body if t.__name__ == 'torch' else t.compile(body)"] if self.is_compiled else []),
+                *([f"body = saved(body, {self.dynamic()})"] if self.is_saved else []),
                 "def one_round(n, k, s):",
                 *(f"    {line}" for line in self.inputs),
                 f"    return body({names}k, s)",
@@ -113,6 +136,8 @@ class Generator:
         self.n = self.size() + 3
         rounds = [(self.n, 0, 2), (self.n, 1, -1), (self.n - 1, 1, 2), (self.n - 2, 0, 0), (self.n - 3, 1, 1)]
         self.program = Program(seed, self.random.random() < 0.3, rounds[: self.random.choice((1, 2, 5))])
+        if not self.program.is_compiled and self.random.random() < 0.25:
+            self.program.is_saved, self.program.rounds = True, [*rounds, (2, 1, 3), (1, 0, 1)]
         self.names = helpers(torch, np.random.default_rng(0)) | dict(zip("nks", rounds[0]))
         self.live, self.storages, self.count = [], {}, 0
 
@@ -223,6 +248,32 @@ class Generator:
         if not storage.is_nested and x.numel():
             forms.append(f".as_strided(({between(1, 4)}, {between(1, 4)}), ({between(0, 5)}, {between(1, 3)}))")
         self.define(v + choose(forms))
+
+    def sized(self):
+        """Sizes as values, and sizes that depend on data."""
+        v, x, a = self.pick()
+        d = self.dim(x)
+        size, lead = f"{v}.shape[{d}]", ":, " * (d % x.ndim)
+        other = self.pick(lambda y: y.ndim)[0]
+        forms = [
+            (f"{v}[{lead}: ({size} + 1) // 2]",),
+            (f"{v}[{lead}{size} // 3 : min({size}, len({other}))]",),
+            (f"{v}[{lead}{size} - 1]",),
+            (f"{v}.narrow({d}, {size} % 2, {size} // 2 * 2).unflatten({d}, ({size} // 2, 2))",),
+            (f"{v}.reshape({size}, -1)",),
+            (f"{v}.unsqueeze(0).expand(max(len({other}) // 8, 1), *{v}.shape)",),
+            (f"F.pad({v}, (0, -{v}.shape[-1] % 4))",),
+            (f"{v}.tril({size} // 2 - 1)",),
+            (f"t.arange({v}.shape[-1]) % 3 + t.ones({v}.shape, dtype=t.int64)", 3),
+        ]
+        if not a.error and x.numel() < 5000:
+            forms += [
+                (f"{v}[{v} > 0]",),
+                (f"({v} > 0).nonzero()", max(x.shape)),
+                (f"{v}.flatten()[: ({v} > 1).sum()]",),
+                (f"{v}.long().unique()", a.bound),
+            ]
+        self.define(*self.random.choice(forms))
 
     def pointwise(self):
         v, x, a = self.pick(lambda x: x.dtype != torch.bool)
@@ -336,6 +387,7 @@ class Generator:
         self.program.body.append(statement)
 
     def nested(self):
+        require(not self.program.is_saved)
         if self.random.random() < 0.2 or not any(isinstance(self.names[v], list) for v in self.live):
             lengths = ", ".join(str(self.random.choice(("n", self.size()))) for _ in range(self.random.randint(1, 4)))
             self.define(f"ragged([{lengths}], {self.size() + 1})", DATA_BOUND, lines=self.program.inputs)
@@ -372,7 +424,7 @@ class Generator:
         return f"seen.append(({self.storage(name).error:.2g}, {value}))"
 
     def read(self):
-        require(not self.program.is_compiled)
+        require(not self.program.is_compiled and not self.program.is_saved)
         v, _, storage = self.pick()
         read = f"seen.append(({storage.error:.2g}, {v}.double().numpy().copy()))"
         self.program.body.append(self.random.choice((read, "sync()")))
@@ -394,6 +446,7 @@ class Generator:
         weights = {
             self.new_input: 1,
             self.view: 6,
+            self.sized: 3,
             self.pointwise: 6,
             self.reduce: 3,
             self.product: 3,

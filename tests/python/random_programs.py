@@ -12,6 +12,8 @@ import torch
 from outcomes import REFUSALS, compare, leaves
 from program_generator import generate, helpers
 
+PINNED = set()  # the seeds of programs that cannot be saved for every `n`, as when it must equal a weight's size
+
 
 def rounds_on(t, program, rounds):
     """Yields each round's arguments, and its (tolerance, leaves) pairs or its refusal."""
@@ -32,6 +34,9 @@ def disagreement(program):
     """How Lazuli differs from PyTorch, or None. A round whose size PyTorch refuses is left out."""
     wanted = {a: seen for a, seen in rounds_on(torch, program, program.rounds) if not isinstance(seen, Exception)}
     for arguments, seen in rounds_on(lazuli, program, wanted):
+        if isinstance(seen, Exception) and "which is to be dynamic" in str(seen):
+            PINNED.add(program.seed)
+            return None
         if isinstance(seen, Exception):
             return f"round {arguments}: {type(seen).__name__}: {seen}"
         for i, ((tolerance, got), (_, want)) in enumerate(zip(seen, wanted[arguments], strict=True)):
@@ -49,8 +54,8 @@ def disagreement(program):
 
 
 def simpler_programs(program):
-    if program.is_compiled:
-        yield dataclasses.replace(program, is_compiled=False)
+    if program.is_compiled or program.is_saved:
+        yield dataclasses.replace(program, is_compiled=False, is_saved=False)
     for part in ("rounds", "body", "inputs", "weights"):
         lines = getattr(program, part)
         for i in reversed(range(len(lines))):
@@ -79,17 +84,18 @@ def main():
     parser.add_argument("--show", action="store_true", help="print each program before it runs, to find a crash")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    ran = failed = 0
+    ran = failed = saved = 0
     while ran < options.count and failed < options.failures:
         program = generate(options.seed + ran)
         ran += 1
+        saved += program.is_saved
         if options.show:
             print(f"# seed {program.seed}\n{program.source()}\n", flush=True)
         if first := disagreement(program):
             failed += 1
             small = shrink(program)
             print(f"# seed {program.seed}: {disagreement(small) or first}\n{small.source()}\n", flush=True)
-    print(json.dumps({"programs": ran, "failed": failed} | lazuli.counters()))
+    print(json.dumps({"programs": ran, "failed": failed, "saved": saved - len(PINNED)} | lazuli.counters()))
     sys.exit(failed > 0)
 
 

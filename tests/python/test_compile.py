@@ -104,6 +104,7 @@ def test_numbers_are_pythons(f, monkeypatch):
         lambda x, n: x.abs() ** (n / 100) + x.clamp(max=n).masked_fill(x < 0, -n),
         lambda x, n: (keys := x.expand(64, 4)[: n + 1]).sum(0) / keys.shape[-1] + keys.size()[1],
         lambda x, n: x * TABLE[n] * RATES[n],
+        lambda x, n: x.repeat(n + 1).view(-1, n + 1) + lz.ones(n + 1),
     ],
 )
 def test_a_number_that_always_changes_is_traced_once(f):
@@ -114,7 +115,7 @@ TABLE, RATES = {n: n * n for n in range(40)}, [1 / (n + 1) for n in range(40)]
 
 
 def test_what_cannot_be_left_free_stops_being_traced():
-    f = compare(lambda: lambda x, n: x.repeat(n), with_each(*range(1, 60)))
+    f = compare(lambda: lambda x, n: lz.cat([x] * n), with_each(*range(1, 60)))
     assert f.traces <= 8 and "changes too often" in f.compiled.plain_reason
 
 
@@ -362,7 +363,6 @@ def test_threads_lose_no_update():
         (lambda x, source: print(end=""), "it calls print at"),
         (lambda x, source: x.sum().item(), "cannot be read while it is traced"),
         (lambda x, source: str([x]), "cannot be read while it is traced"),
-        (lambda x, source: x[x > 0], "cannot be read while it is traced"),
         (lambda x, source: lambda: x, "a function that it makes outlives the call"),
     ],
 )
@@ -471,8 +471,7 @@ def test_a_saved_programs_numbers_stay_free(tmp_path):
     program = saved(f, (vector(), 1, 0.5, True), tmp_path)
     for numbers in [(1, 0.5, True), (2, 0.9, False), (3, 0.1, True)]:
         assert program(vector(), *numbers).item() == pytest.approx(f(vector(), *numbers).item(), rel=1e-12)
-    with pytest.raises(RuntimeError, match="it requires"):
-        program(vector(), 0, 0.5, True)
+    assert program(vector(), 0, 0.5, True).tolist() == vector().tolist()
 
 
 @pytest.mark.parametrize(

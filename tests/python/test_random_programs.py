@@ -15,7 +15,7 @@ SHARED_PATHS = "parallel_kernels vector_tails in_place_writes blas_calls onednn_
 @pytest.mark.parametrize(
     ("mode", "seed", "count", "paths"),
     [
-        ("never", 0, 1000, f"interpreted_loops traces plan_hits {SHARED_PATHS}"),
+        ("never", 0, 1000, f"interpreted_loops saved traces plan_hits {SHARED_PATHS}"),
         ("always", 1000, 60, "native_loops parallel_kernels vector_tails in_place_writes"),
     ],
     ids=["never", "always"],

@@ -121,7 +121,7 @@ def with_signature(**changes):
 @pytest.mark.parametrize(
     ("damage", "words"),
     [
-        (lambda t, m: m.update({"lazuli.version": "2"}), "format version 2"),
+        (lambda t, m: m.update({"lazuli.version": "3"}), "format version 3"),
         (lambda t, m: m.clear(), "no program"),
         (lambda t, m: m.update({"lazuli.signature": "{"}), "not JSON"),
         (lambda t, m: m.update({"lazuli.graph": m["lazuli.graph"].replace("mul", "mull")}), r"graph:\d+:\d+: .* no op"),

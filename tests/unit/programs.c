@@ -238,11 +238,46 @@ TEST(slices_of_one_tensor_stop_tracing) {
     assert_int_equal(counter("traces"), EXACT_VARIANTS + 1);
 }
 
-TEST(later_variants_share_a_general_plan) {
+TEST(a_size_that_has_varied_is_free) {
     compile(multiply, NULL);
     for (int size = 20; size < 30; size++)
         assert_floats(lz_select(RUN(RAMP(size), RAMP(size)), 0, -1), (float)((size - 1) * (size - 1)));
+    assert_int_equal(counter("plans"), 2);
+    assert_int_equal(counter("traces"), 2);
+}
+
+FUNCTION(scale_by_length) {
+    results[0] = lz_mul_scalar(args[0], (double)lz_size(args[0], 0));
+    return 1;
+}
+
+TEST(variants_that_pin_their_sizes_come_to_share_a_general_plan) {
+    compile(scale_by_length, NULL);
+    for (int size = 20; size < 40; size++) assert_floats(lz_select(RUN(RAMP(size)), 0, -1), (float)((size - 1) * size));
+    assert_int_equal(counter("traces"), 20);
     assert_int_equal(counter("plans"), EXACT_VARIANTS + 1);
+}
+
+/* The first min(n, 4) // 2 elements. With `user`, it does C's arithmetic on the token. */
+FUNCTION(leading_part) {
+    lz_tensor length = lz_floor_divide(lz_minimum(lz_size_of(args[0], 0), lz_int(ctx, 4)), lz_int(ctx, 2));
+    results[0] = lz_slice(args[0], 0, 0, lz_as_size(length) + (user != NULL), 1);
+    return 1;
+}
+
+TEST(ops_take_sizes_as_values) {
+    compile(leading_part, NULL);
+    for (int size = 2; size < 20; size++) assert_int_equal(lz_size(RUN(RAMP(size)), 0), size < 4 ? 1 : 2);
+    assert_int_equal(counter("traces"), 2);
+    assert_int_equal(lz_as_size(lz_sum_all(lz_to(RAMP(4), LZ_INT32))), 6);
+    assert_error(lz_check(lz_zeros(context, LZ_INTS(lz_as_size(RAMP(1))), LZ_FLOAT32)), LZ_ERROR_ARGUMENT,
+                 "must be an integer");
+}
+
+TEST(arithmetic_on_a_token_is_refused) {
+    compile(leading_part, "");
+    assert_floats(RUN(RAMP(8)), 0, 1, 2);
+    assert_error(TRY_RUN(RAMP(9)), LZ_ERROR_ARGUMENT, "compute with lz_size_of");
 }
 
 FUNCTION(square_matrix) {
@@ -386,7 +421,8 @@ TEST(threads_share_a_program) {
         pthread_join(threads[i], &wrong);
         assert_null(wrong);
     }
-    assert_int_equal(variant_count(), 6);
+    assert_true(variant_count() <= 2);
+    assert_non_null(program->general_variants);
 }
 
 TEST(other_contexts_bring_their_own_lengths) {
@@ -413,7 +449,10 @@ int main(void) {
         WITH_CONTEXT(random_counters_advance_as_they_do_outside),
         WITH_CONTEXT(reading_a_number_pins_it),
         WITH_CONTEXT(slices_of_one_tensor_stop_tracing),
-        WITH_CONTEXT(later_variants_share_a_general_plan),
+        WITH_CONTEXT(a_size_that_has_varied_is_free),
+        WITH_CONTEXT(variants_that_pin_their_sizes_come_to_share_a_general_plan),
+        WITH_CONTEXT(ops_take_sizes_as_values),
+        WITH_CONTEXT(arithmetic_on_a_token_is_refused),
         WITH_CONTEXT(a_later_variant_that_runs_often_gets_its_own_plan),
         WITH_CONTEXT(any_lengths_and_counts_fit),
         WITH_CONTEXT(a_failed_run_changes_nothing),

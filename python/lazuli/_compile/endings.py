@@ -42,7 +42,7 @@ class Ending:
     def _express(self, value: Any) -> Ref:
         """Where the tape has the real object that `value` stands for."""
         if type(value) is Free:
-            return value.on_tape()
+            return self._compute(value) if value.formula else value.on_tape()
         if known := self.trace.origins.get(id(value)) or self._refs.get(id(value)):
             return known[1]
         if is_atom(value):
@@ -51,6 +51,15 @@ class Ending:
         self._refs[id(value)] = value, ref
         self._fill(ref, value)
         return ref
+
+    def _compute(self, number: Any) -> Ref:
+        """The program returns the sizes, and Python does the arithmetic."""
+        if id(number) not in self._refs:
+            function, operands = number.formula
+            given = [self._express(operand) for operand in operands]
+            is_fixed = function is None and type(operands[0]) is not Tensor
+            self._refs[id(number)] = number, given[0] if is_fixed else self._call(function or Tensor.item, *given)
+        return self._refs[id(number)][1]
 
     def _make(self, value: Any) -> Ref:
         """What is mutable starts empty, since it may hold itself."""

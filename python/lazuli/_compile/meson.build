@@ -10,6 +10,7 @@ compile_sources = files(
     'objects.py',
     'operators.py',
     'saving.py',
+    'sizes.py',
     'state.py',
     'tape.py',
     'tensors.py',

@@ -135,7 +135,7 @@ def _find_in_builtin(t: Trace, value: Any, name: str) -> Any:
     if name == "__class__":
         return t.constant(kind_of(value))
     if name == "shape" and type(value) is _native.Tensor:
-        return tensors.shape(t, value)
+        return tensors.size(t, value)
     found = _native._lookup(kind_of(value), name)
     if found is ABSENT and not isinstance(value, BaseException):
         return ABSENT

@@ -51,6 +51,8 @@ def truth(t: Trace, value: Any) -> bool:
 
 
 def length(t: Trace, value: Any) -> Any:
+    if type(value) is Tensor and value.ndim:
+        return tensors.size(t, value, 0)
     if type(value) is not Shadow:
         return t.compute(len, value) if type(value) is Free else len(value)
     answer = call_special(t, value, "__len__")

@@ -6,8 +6,10 @@ arguments that were used are read, and the program then accepts only those value
 
 import copy
 import dataclasses
+import inspect
 import math
 import operator
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
@@ -15,13 +17,15 @@ from types import CellType, FunctionType, MemberDescriptorType, ModuleType, Simp
 from typing import Any
 
 from lazuli import _native
-from lazuli._compile import calls, containers, objects
+from lazuli._compile import calls, containers, objects, sizes
 from lazuli._compile.dispatch import describe, tracing
 from lazuli._compile.state import changes_undone, is_leaf
 from lazuli._compile.tape import Ref, Step, Untraceable
 from lazuli._compile.trace import History, Trace
-from lazuli._compile.values import CONTAINERS, Free, Shadow, is_immutable_type, is_number_type, kind_of
+from lazuli._compile.values import CONTAINERS, Free, Shadow, is_immutable_type, is_number_type, kind_of, pinned
 from lazuli._native import Tensor
+
+Path = tuple[Any, ...]  # the keys that lead to a leaf
 
 # ---- Trees ----
 
@@ -93,6 +97,60 @@ def outline(args: tuple[Any, ...]) -> list[str]:
     return lines
 
 
+def argument_names(function: Callable[..., Any], args: tuple[Any, ...]) -> list[str]:
+    """A parameter's name, and then the way to the leaf, as in `batch.ids` and `cache.0`."""
+    try:
+        parameters = list(inspect.signature(getattr(function, "__wrapped__", function)).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    stems = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    names: list[str] = []
+    for index, tree in enumerate(args):
+        stem = stems[index] if index < len(stems) else str(index)
+        map_leaves(tree, lambda path, item: names.append(path) if is_leaf(item) else None, stem)
+    return _distinct([re.sub(r"\['?(.*?)'?\]", r".\1", name) for name in names])
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """The library calls what has no name by its index."""
+    is_usable = len(set(names)) == len(names) and all(name and name.isprintable() for name in names)
+    return names if is_usable else []
+
+
+def dynamic_sizes(args: tuple[Any, ...], dynamic: Any) -> list[tuple[int, int, str]]:
+    """The leaf, the dimension and the name of each. `dynamic` mirrors `args`, with {dimension: name} for a tensor."""
+    by_path: dict[str, Any] = {}
+
+    def follow(tree: Any, spec: Any, path: str) -> None:
+        if spec is None:
+            return
+        if type(tree) is Tensor and isinstance(spec, dict):
+            by_path[path] = spec
+        elif isinstance(tree, (tuple, list)) and isinstance(spec, (tuple, list)) and len(spec) == len(tree):
+            for index, parts in enumerate(zip(tree, spec)):
+                follow(*parts, f"{path}[{index}]")
+        elif isinstance(tree, dict) and isinstance(spec, dict) and spec.keys() <= tree.keys():
+            for key in spec:
+                follow(tree[key], spec[key], f"{path}[{key!r}]")
+        elif isinstance(spec, dict) and spec.keys() <= set(_attribute_names(tree)):
+            for name in spec:
+                follow(getattr(tree, name), spec[name], f"{path}.{name}")
+        else:
+            raise TypeError(
+                f"dynamic{path} does not match args{path}: give None, {{dimension: name}} for a tensor, "
+                "or an entry for each part"
+            )
+
+    follow(args, dynamic, "")
+    paths: list[str] = []
+    map_leaves(args, lambda path, item: paths.append(path) if is_leaf(item) else None)
+    found = [(leaf, *entry) for leaf, path in enumerate(paths) for entry in by_path.get(path, {}).items()]
+    for _, dim, name in found:
+        if not isinstance(dim, int) or not isinstance(name, str):
+            raise TypeError(f"a dynamic size is an int dimension and a str name, not {dim!r}: {name!r}")
+    return found
+
+
 # ---- Arithmetic as ops ----
 
 
@@ -127,21 +185,28 @@ def _old_field(owner: Any, name: str) -> Any:
         return None
 
 
+def _current(number: Any, stand_in: Tensor) -> Any:
+    """The library also traces on other integers than it was given."""
+    is_integer = hasattr(number, "__index__") and stand_in.dtype is _native.int64 and abs(number) < 2**60
+    return type(number)(_native._size_hint(stand_in)) if is_integer else number
+
+
 class _SavedTrace(Trace):
     has_tapes = False
 
     def __init__(self) -> None:
         super().__init__(History(), ())
+        self.has_free_sizes = True
         self.as_tensors: dict[int | None, Any] = {}
 
     def argument(self, number: Any, stand_in: Tensor) -> Free:
         ref = self.guards.emit(Step.CALL)
-        ref.value = number
+        ref.value = _current(number, stand_in)
         self.as_tensors[ref.register] = stand_in
         return Free(self, ref)
 
     def operand(self, number: Free) -> Any:
-        return self._lower(number.on_tape())
+        return sizes.lower(self, number) if number.formula else self._lower(number.ref)
 
     # The function is traced once and for all, so what Python does besides simply happens now.
 
@@ -224,43 +289,80 @@ class _SavedTrace(Trace):
                 if self._replaces(old, new):
                     yield "a variable" if shadow.kind is CellType else repr(name)
 
-    def results(self, value: Any) -> Iterator[Any]:
+    def results(self, value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         """The leaves of what the function returned."""
         opened = containers.contents(self, value)
         if isinstance(opened, (tuple, list, dict)):
-            for item in opened.values() if isinstance(opened, dict) else opened:
-                yield from self.results(item)
+            for key, item in _named_items(kind_of(value), opened):
+                yield from self.results(item, (*path, pinned(key)))
         elif type(value) is Shadow and dataclasses.is_dataclass(value.kind):
             for field in dataclasses.fields(value.kind):
-                yield from self.results(objects.get_attribute(self, value, field.name))
+                yield from self.results(objects.get_attribute(self, value, field.name), (*path, field.name))
         elif type(value) is Shadow and value.ref is None and value.attributes:
-            yield from self.results(value.attributes)
+            yield from self.results(value.attributes, path)
         elif type(value) is Free and is_number_type(kind_of(value)):
-            yield self.operand(value)
+            yield path, self.operand(value)
         elif is_leaf(value):
-            yield value
+            yield path, value
         elif value is not None:
             raise Untraceable(f"it returns a {kind_of(value).__name__}")
 
 
-def _plain_results(value: Any) -> Iterator[Any]:
+def _named_items(kind: type, container: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(container, dict):
+        return container.items()
+    fields = getattr(kind, "__match_args__", ()) if isinstance(container, tuple) else ()
+    return zip(fields, container) if len(fields) == len(container) else enumerate(container)
+
+
+def _plain_results(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     if isinstance(value, (tuple, list, dict)):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _plain_results(item)
+        for key, item in _named_items(type(value), value):
+            yield from _plain_results(item, (*path, key))
     elif names := _attribute_names(value):
-        yield from _plain_results([getattr(value, name) for name in names])
+        yield from _plain_results({name: getattr(value, name) for name in names}, path)
     elif is_leaf(value):
-        yield value
+        yield path, value
     elif value is not None:
         raise TypeError(f"a program returns tensors and numbers, not a {type(value).__name__}")
 
 
-def with_flat_function(
-    action: Callable[..., Any], function: Callable[..., Any], args: tuple[Any, ...], is_saved: bool
-) -> Any:
-    """action(`function` on stand-ins for the leaves, the leaves)."""
+def _fixes_dynamic_size(error: BaseException | None) -> bool:
+    return isinstance(error, RuntimeError) and "which is to be dynamic" in str(error)
 
-    def fill(stand_ins: Sequence[Tensor], for_number: Callable[[Any, Tensor], Any]) -> Any:
+
+class FlatFunction:
+    """`function` on stand-ins for the leaves of `args`. It is interpreted, until that has failed."""
+
+    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], is_saved: bool) -> None:
+        self.function, self.args, self.is_saved = function, args, is_saved
+        self.result_names: list[str] = []
+        self.plain_reason: str | None = None
+        self.has_returned = False
+
+    def __call__(self, *stand_ins: Tensor) -> list[Any] | None:
+        """Once it has returned, further calls try other sizes. None says that the function does not take those."""
+        try:
+            results = self._call_plainly(stand_ins) if self.plain_reason else self._interpret(stand_ins)
+        except Untraceable as refusal:
+            if _fixes_dynamic_size(refusal.__cause__):
+                message = str(refusal.__cause__).replace("item: it", "Python code", 1)
+                raise RuntimeError(" at ".join([message, *refusal.args[1:]])) from None
+            if self.has_returned and refusal.__cause__:
+                return None
+            self.plain_reason = describe(refusal)
+            raise
+        except Exception as error:
+            if _fixes_dynamic_size(error) and self.plain_reason:
+                error.add_note(f"Its sizes are plain integers, since it cannot be followed: {self.plain_reason}")
+            if self.has_returned and not _fixes_dynamic_size(error) and not isinstance(error, MemoryError):
+                return None
+            raise
+        self.has_returned = True
+        self.result_names[:] = _distinct([".".join(map(str, path)) for path, _ in results])
+        return [leaf for _, leaf in results]
+
+    def _fill(self, stand_ins: Sequence[Tensor], for_number: Callable[[Any, Tensor], Any]) -> Any:
         remaining = iter(stand_ins)
 
         def replace(_: str, item: Any) -> Any:
@@ -268,38 +370,43 @@ def with_flat_function(
                 return item
             return next(remaining) if type(item) is Tensor else for_number(item, next(remaining))
 
-        return map_leaves(args, replace)
+        return map_leaves(self.args, replace)
 
-    def refuse(names: Iterable[str], why: str = "") -> None:
-        for name in names if is_saved else ():
+    def _refuse_changes(self, names: Iterable[str], why: str = "") -> None:
+        for name in names if self.is_saved else ():
             raise RuntimeError(
                 f"the function gives {name} a new value, which a saved program cannot do; "
                 f"write to a tensor in place, or return the value{why}"
             )
 
-    def interpret(*stand_ins: Tensor) -> list[Any]:
+    def _interpret(self, stand_ins: Sequence[Tensor]) -> list[tuple[Path, Any]]:
         # Native code may call back into Python, where the tracer does not see what changes.
-        with changes_undone(function, args) as changed, tracing(t := _SavedTrace()):
-            given = t.constant(fill(stand_ins, t.argument))
-            results = list(t.results(calls.call(t, t.constant(function), given, {})))
+        with changes_undone(self.function, self.args) as changed, tracing(t := _SavedTrace()):
+            given = t.constant(self._fill(stand_ins, t.argument))
+            results = list(t.results(calls.call(t, t.constant(self.function), given, {})))
             t.require_pinned()
-            refuse(t.find_replaced_state())
-        refuse(changed)
+            self._refuse_changes(t.find_replaced_state())
+        self._refuse_changes(changed)
         return results
 
-    def fix(number: Any, stand_in: Tensor) -> Any:
-        stand_in.item()
-        return number
+    def _call_plainly(self, stand_ins: Sequence[Tensor]) -> list[tuple[Path, Any]]:
+        def fix(number: Any, stand_in: Tensor) -> Any:
+            stand_in.item()
+            return number
 
-    def call(*stand_ins: Tensor) -> list[Any]:
-        given = fill(stand_ins, fix)
-        with changes_undone(function, given) as changed:
-            results = list(_plain_results(function(*given)))
-        refuse(changed, f" (it may have read the old one, since it cannot be followed: {reason})")
+        given = self._fill(stand_ins, fix)
+        with changes_undone(self.function, given) as changed:
+            results = list(_plain_results(self.function(*given)))
+        why = f" (it may have read the old one, since it cannot be followed: {self.plain_reason})"
+        self._refuse_changes(changed, why)
         return results
 
-    try:
-        return action(interpret, leaves(args))
-    except Untraceable as refusal:
-        reason = describe(refusal)
-    return action(call, leaves(args))
+
+def until_followed(action: Callable[[], Any], functions: Sequence[FlatFunction]) -> Any:
+    """action(), again each time that one of the functions turns out to need plain calls."""
+    while True:
+        try:
+            return action()
+        except Untraceable:
+            for function in functions:
+                function.has_returned = False

@@ -4,12 +4,12 @@ import operator
 import os
 import re
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, reduce
 from typing import Any
 
 from lazuli import _native
-from lazuli._compile import calls, containers, objects, operators
-from lazuli._compile.tape import Untraceable, constant
+from lazuli._compile import calls, containers, objects, operators, sizes
+from lazuli._compile.tape import Untraceable
 from lazuli._compile.trace import Trace
 from lazuli._compile.values import NUMBERS, Free, Shadow, is_array, is_number_type, kind_of
 from lazuli._native import Tensor
@@ -25,6 +25,7 @@ _IMPURE = frozenset("save_npy numpy end_loan dump eval __array__ __dlpack__ __re
 
 # These treat every value of a number alike. The others refuse one that the dtype cannot hold, if they can see it.
 _ARITHMETIC = frozenset("add sub mul div truediv eq ne lt le gt ge".split())
+_GIVE_FREE_SIZES = frozenset("nonzero unique unique_consecutive arange".split())
 _POWERS_WITH_FORMULAS = (-2, -1, -0.5, 0, 0.5, 1, 2, 3)
 _MAX_FREE_ELEMENTS = 16
 
@@ -33,6 +34,11 @@ _MAX_FREE_ELEMENTS = 16
 def _parameters(op: Any) -> dict[str, str]:
     """The name and the type of each, from the signature that is the op's docstring."""
     return dict(re.findall(r"(\w+): ([\w|]+)", op.__doc__))
+
+
+@cache
+def _positional_names(op: Any) -> list[str]:
+    return re.findall(r"(\w+): ", op.__doc__.partition("*")[0]) or [""]
 
 
 def is_traceable(op: Any) -> bool:
@@ -60,8 +66,9 @@ def call_op(t: Trace, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         return call_op(t, _native.as_tensor if name == "tensor" else op, (tensor, *args[1:]), kwargs)
     if not is_traceable(op):
         raise Untraceable(f"it calls lazuli.{name}")
-    if name == "size" and len(args) == 1 and not kwargs:
-        return shape(t, args[0])
+    if name in _MEASURES and args and type(args[0]) is Tensor:
+        return _MEASURES[name](t, *args, **kwargs)
+    t.has_free_sizes |= name in _GIVE_FREE_SIZES and any(type(a) in (Tensor, Free) for a in (*args, *kwargs.values()))
     if name == "is_tensor":
         return op(*args, **kwargs)
     if name == "_set_label":
@@ -76,11 +83,14 @@ def call_op(t: Trace, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
             return _object(t, name, parameter, value)
         if kind == "position" and parameter != "dim":
             return _position(t, value)
+        if kind in ("size", "sizes"):
+            return _sizes(t, value)
         if kind == "Tensor" and (family, parameter) == ("pow", "exponent"):
             return _exponent(t, value)
         return _number(t, family, value, others) if kind == "Tensor" else containers.plain(t, value)
 
-    names = [*parameters, *[""] * len(args)]
+    names = _positional_names(op)
+    names = names + names[-1:] * len(args)  # the last may take its items one by one
     given = tuple([convert(parameter, value) for parameter, value in zip(names, args)])
     return call(t, op, name, given, {parameter: convert(parameter, value) for parameter, value in kwargs.items()})
 
@@ -138,6 +148,14 @@ def _is_within(number: Any, least: float, most: float) -> bool:
     return bool(number.imag == 0 and least <= number.real <= most)
 
 
+def _stays_within(t: Trace, number: Free, least: float, most: float) -> bool:
+    if not number.formula:
+        return bool(t.compute(_is_within, number, least, most))
+    if kind_of(number) is int and most < 2**31:
+        return bool(t.compute(operator.ge, number, int(least)) and t.compute(operator.le, number, int(most)))
+    return most > 1e30 or kind_of(number) is int and most > 2**48 and least < 0
+
+
 def _number(t: Trace, family: str, value: Any, others: tuple[Any, ...]) -> Any:
     if not _is_free_number(value):
         return containers.plain(t, value)
@@ -146,7 +164,7 @@ def _number(t: Trace, family: str, value: Any, others: tuple[Any, ...]) -> Any:
         ranges = [_range_of(dtype) for dtype in (*dtypes, _native.float32) if dtype is not _native.bool]
         least, most = max(least for least, _ in ranges), min(most for _, most in ranges)
         is_divisor = family in ("floordiv", "floor_divide", "mod", "remainder", "fmod")
-        if not t.compute(_is_within, value, least, most) or is_divisor and not value:
+        if not _stays_within(t, value, least, most) or is_divisor and not value:
             return value.pin()
     return t.operand(value)
 
@@ -161,18 +179,43 @@ def _exponent(t: Trace, value: Any) -> Any:
     return containers.plain(t, value)
 
 
+def _is_free_integer(value: Any) -> bool:
+    return _is_free_number(value) and kind_of(value) is not bool and hasattr(kind_of(value), "__index__")
+
+
 def _position(t: Trace, value: Any) -> Any:
-    is_integer = _is_free_number(value) and kind_of(value) is not bool and hasattr(kind_of(value), "__index__")
-    t.has_free_sizes |= is_integer
+    is_integer = _is_free_integer(value)
+    t.has_free_sizes |= is_integer or type(value) is Tensor
     return t.operand(value) if is_integer else containers.plain(t, value)
 
 
-def shape(t: Trace, tensor: Tensor) -> tuple[Any, ...]:
-    """So that keys[:position].shape[-1] does not bind the trace to one position."""
-    if not t.has_free_sizes or tensor.is_nested:
-        return tensor.shape
-    unchanging = tensor.alias()
-    return tuple([Free(t, constant(0), partial(unchanging.size, dim)) for dim in range(tensor.ndim)])
+def _sizes(t: Trace, value: Any) -> Any:
+    """A constant size makes better code, so a number from outside is one until it has been seen to vary."""
+    items = containers.contents(t, value)
+    if type(items) in (tuple, list):
+        return [_sizes(t, item) for item in items]
+    if _is_free_integer(value) and not value.formula and t.has_tapes:
+        if not t.history.varies(hash(("size", value.ref.place)), value.ref.value):
+            return value.pin()
+    return _position(t, value)
+
+
+def size(t: Trace, tensor: Tensor, dim: Any = None) -> Any:
+    """Until some size is free, each is a plain int."""
+    if not t.has_free_sizes or tensor.is_nested or not (dim is None or kind_of(dim) is int):
+        return call(t, tensor.size, "size", (containers.plain(t, dim),), {})
+    if dim is not None:
+        return call(t, sizes.size_of, "size", (t, tensor, containers.plain(t, dim)), {})
+    return tuple([sizes.size_of(t, tensor, dim) for dim in range(tensor.ndim)])
+
+
+def _numel(t: Trace, tensor: Tensor) -> Any:
+    if tensor.is_nested:
+        return tensor.numel()
+    return reduce(lambda a, b: t.compute(operator.mul, a, b), size(t, tensor), 1)
+
+
+_MEASURES: dict[str, Callable[..., Any]] = {"size": size, "numel": _numel}
 
 
 def _tensor_of_numbers(t: Trace, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:

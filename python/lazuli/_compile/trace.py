@@ -18,6 +18,7 @@ from types import (
 from typing import Any
 
 from lazuli import _native
+from lazuli._compile import sizes
 from lazuli._compile.tape import ABSENT, Ref, Step, Tape, Untraceable, constant, fingerprint
 from lazuli._compile.values import SINGLETONS, Free, Shadow, is_atom, is_number_type, pinned
 from lazuli._native import Tensor
@@ -148,6 +149,7 @@ class Trace:
         version = _native._version(tensor)
         if ref.is_argument or self.history.varies(ref.place, (id(tensor), version)):
             self.expect_type(ref)
+            self._note_shape(ref)
             tensor = self._new_input(ref)
         else:
             self.guards.guard(Step.TENSOR, ref, constant(tensor), version)
@@ -155,6 +157,13 @@ class Trace:
             ref = constant(tensor)
         self.tensors.append((ref, tensor, _native._version(tensor)))
         return tensor
+
+    def _note_shape(self, ref: Ref) -> None:
+        """Only the first pass may look at the tensor itself, which the program would come to close over."""
+        place = hash(("shape", ref.place))
+        if self.stand_ins is None and not ref.value.is_nested:
+            self.history.varies(place, ref.value.shape)
+        self.has_free_sizes |= place in self.history.varying
 
     def _adopt_tuple(self, ref: Ref) -> list[Any]:
         """A tuple of weights that is always the same one needs only one guard."""
@@ -208,6 +217,10 @@ class Trace:
 
     def compute(self, function: Callable[..., Any], *operands: Any) -> Any:
         """Applies a function without effects to atoms, on the tape if any of them is free."""
+        if any(map(sizes.is_size, operands)):
+            if (result := sizes.compute(self, function, operands)) is not ABSENT:
+                return result
+            operands = tuple([self._without_sizes(o) for o in operands])
         if not any(type(o) is Free and not o.is_pinned for o in operands):
             return self.native(function, *map(pinned, operands))
         refs = [o.ref if type(o) is Free and not o.is_pinned else constant(pinned(o)) for o in operands]
@@ -220,6 +233,23 @@ class Trace:
             return tuple([self.compute(operator.getitem, self._free(ref), i) for i in range(len(ref.value))])
         return self._free(ref)
 
+    def _without_sizes(self, number: Any) -> Any:
+        if not sizes.is_size(number):
+            return number
+        ref = number.on_tape() if self._uses_tape(number) else None
+        return number.pin() if ref is None or ref.register is None else self._free(ref)
+
+    def _uses_tape(self, number: Any) -> bool:
+        if sizes.is_size(number):
+            return any(map(self._uses_tape, number.formula.operands))
+        return type(number) is Free and not number.is_pinned
+
+    def pin(self, number: Free) -> None:
+        if number.formula:
+            return sizes.pin(self, number)
+        self.guards.guard(Step.SAME, number.ref, constant(number.ref.value))
+        self.pinned.append(number.ref)
+
     def _free(self, ref: Ref) -> Any:
         if ref.register not in self._by_register:
             if not is_atom(ref.value) and type(ref.value) is not tuple:
@@ -230,6 +260,8 @@ class Trace:
 
     def operand(self, number: Free) -> Any:
         """What an op is given for a free number, which becomes an input of the program."""
+        if number.formula:
+            return sizes.lower(self, number)
         if number.ref.register not in self._operands:
             self._operands[number.ref.register] = self._new_input(number.ref)
         return self._operands[number.ref.register]
@@ -264,6 +296,7 @@ class Trace:
         if ref.value is None:
             # The program must not hold a loan of its own, so the second pass makes none.
             ref.value = _native.from_numpy(array.real) if self.stand_ins is None else None
+            self._note_shape(ref)
             ref.value = self._new_input(ref)
         return ref.value
 

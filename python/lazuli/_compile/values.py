@@ -13,10 +13,10 @@ code. A value is therefore one of:
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from types import CodeType, EllipsisType, NoneType, NotImplementedType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lazuli import _native
-from lazuli._compile.tape import Ref, Step, Untraceable, constant, is_numpy_number
+from lazuli._compile.tape import Ref, Untraceable, constant, is_numpy_number
 
 if TYPE_CHECKING:
     from lazuli._compile.trace import Trace
@@ -40,29 +40,38 @@ def is_immutable_type(kind: type) -> bool:
     return bool(kind.__flags__ & 1 << 8)  # Py_TPFLAGS_IMMUTABLETYPE
 
 
+class Formula(NamedTuple):
+    """How a number comes from tensors' sizes. With no function it is a size, and the operand stands in for that."""
+
+    function: Callable[..., Any] | None
+    operands: tuple[Any, ...]
+
+
 class Free:
-    """A number or a string that the tape reads or computes anew on each call."""
+    """A number or a string that the tape reads or computes anew on each call, or else that has a formula: sizes.py."""
 
-    __slots__ = ("trace", "ref", "is_pinned", "measure")
+    __slots__ = ("trace", "ref", "is_pinned", "formula", "lowered")
 
-    def __init__(self, trace: "Trace", ref: Ref, measure: Callable[[], int] | None = None) -> None:
-        """With `measure` it is a tensor's size, on which the library lets the trace depend only once it is asked."""
-        self.trace, self.ref, self.is_pinned, self.measure = trace, ref, measure is not None, measure
+    def __init__(self, trace: "Trace", ref: Ref, formula: Formula | None = None) -> None:
+        self.trace, self.ref, self.is_pinned, self.formula = trace, ref, False, formula
+        self.lowered: Any = None
 
     def pin(self) -> Any:
         """Its value, to which the trace is bound from now on."""
-        if self.measure:
-            self.ref, self.measure = constant(self.measure()), None
-        elif not self.is_pinned:
-            self.is_pinned = True
-            self.trace.guards.guard(Step.SAME, self.ref, constant(self.ref.value))
-            self.trace.pinned.append(self.ref)
+        if not self.is_pinned:
+            self.trace.pin(self)
+            self.is_pinned, self.formula = True, None
         return self.ref.value
 
     def on_tape(self) -> Ref:
-        if self.measure:
-            self.pin()
-        return self.ref
+        """This pins the sizes in a formula, and leaves its other numbers free."""
+        if self.formula is None or self.formula.function is None:
+            if self.formula:
+                self.pin()
+            return self.ref
+        function, operands = self.formula
+        refs = [o.on_tape() if type(o) is Free else constant(o) for o in operands]
+        return self.ref if all(ref.register is None for ref in refs) else self.trace.guards.call(function, *refs)
 
 
 class Shadow:
