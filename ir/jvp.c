@@ -2,6 +2,7 @@
 #include "ir/derivatives.h"
 #include "ir/foreign.h"
 #include "ir/packed.h"
+#include "ir/shorthand.h"
 
 /* Products keep their operands' dtype, which is what the libraries are fast in. */
 static node *contraction_tangent(builder *b, const site *s, int operand, node *tangent) {
@@ -28,6 +29,11 @@ static node *linear_tangent(builder *b, const site *s, node *const *tangents) {
                                     operands, attributes_of(n)});
 }
 
+/* The two terms are joined before they are divided, or a divisor of 0 would give infinity minus infinity. */
+static node *quotient_tangent(builder *b, const site *s, node *const *tangents) {
+    return pointwise_tangent(b, s, 0, minus(b, tangents[0], product(b, tangents[1], widen(b, s->result))));
+}
+
 /* At least one of the operands' tangents is not zero. */
 static node *tangent_of(builder *b, const site *s, node *const *tangents) {
     ir_op op = s->node->op;
@@ -48,6 +54,7 @@ static node *tangent_of(builder *b, const site *s, node *const *tangents) {
     case OP_FOREIGN: return foreign_tangent(b, s, tangents);
     default: break;
     }
+    if (op == OP_DIV && tangents[0] && tangents[1]) return quotient_tangent(b, s, tangents);
     node *sum = NULL;
     for (int k = 0; k < s->node->arity; k++)
         if (tangents[k])
@@ -67,4 +74,5 @@ void tape_jvp(builder *b, const tape *t, node *const *primals, node **tangents) 
         site s = site_of(t, primals, i);
         if (moves) tangents[i] = tangent_of(b, &s, of_operands);
     }
+    tape_backdate(t, tangents);
 }

@@ -16,6 +16,7 @@ sources += files(
     'parse.c',
     'verify.c',
     'tape.c',
+    'traced_order.c',
     'vmap.c',
     'writes.c',
     'window_adjoints.c',

@@ -42,6 +42,7 @@ int tape_add(tape *t, node *root) {
         }
         LIST_PUSH(t->arena, t->entries, entry);
         *slot_of(t, n) = t->entries.count;
+        t->latest = larger(t->latest, n->sequence);
         make_room(t);
         path.count--;
     }
@@ -50,6 +51,18 @@ int tape_add(tape *t, node *root) {
 
 node **tape_values(const tape *t, arena *a) {
     return ARENA_NEW(a, node *, t->entries.count);
+}
+
+enum { DEEPEST_RULE = 64 }; /* bounds the recursion; nodes that it misses only keep a worse place */
+
+static void backdate(const tape *t, node *n, int64_t sequence, int depth) {
+    if (!n || n->sequence <= t->latest || depth == DEEPEST_RULE) return;
+    n->sequence = sequence;
+    for (int k = 0; k < n->arity; k++) backdate(t, n->operands[k], sequence, depth + 1);
+}
+
+void tape_backdate(const tape *t, node *const *values) {
+    for (int i = 0; i < t->entries.count; i++) backdate(t, values[i], t->entries.items[i].node->sequence, 0);
 }
 
 /* A surrogate is kept only while an outer transform may still need it. */
@@ -69,5 +82,6 @@ node **tape_replay(builder *b, const tape *t) {
         else
             values[i] = leaves_no_node(e->node, operands) ? operands[0] : ir_remake(b, e->node, operands);
     }
+    tape_backdate(t, values);
     return values;
 }

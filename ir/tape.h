@@ -23,6 +23,7 @@ typedef struct tape {
     LIST(tape_entry) entries; /* in operand-first order */
     int *slots;               /* a hash table of entries by node: an index plus one */
     int slot_count;
+    int64_t latest; /* the greatest `sequence` of the entries */
 } tape;
 
 /* Adds `root` after whatever it needs, and returns its entry. */
@@ -30,6 +31,10 @@ int tape_add(tape *t, node *root);
 
 /* A slot for each entry, all NULL. */
 node **tape_values(const tape *t, arena *a);
+
+/* Gives the new nodes behind each of `values` their entry's place in the order of the tracing. A tape is in depth-first
+ * order, in which a loop can need memory for all its turns at once. */
+void tape_backdate(const tape *t, node *const *values);
 
 /* Each entry's value, with every marker replaced by its operand. Not for a vmap's level. */
 node **tape_replay(builder *b, const tape *t);

@@ -211,7 +211,10 @@ static void note_access(cluster *c, const expr *access) {
     cluster **first = is_store(access) ? &a->first_writer : &a->first_reader;
     *first = earlier(*first, c);
     a->spans_steps |= a->last_user && a->last_user != c;
-    if (!a->last_user || a->last_user->number > c->number) a->last_user = c;
+    if (!a->last_user || a->last_user->number > c->number) {
+        a->last_user = c;
+        a->stored_after_last_use = c->stored_later + c->stored_bytes;
+    }
     a->is_reshaped |= !same_shape(access->value->node, a->node);
     a->is_written |= is_store(access);
     a->load_count += !is_store(access);
@@ -222,8 +225,8 @@ static void add_member(lowering *l, cluster *c, stage *s) {
     memmove(c->stages.items + 1, c->stages.items, sizeof(stage *) * (c->stages.count - 1));
     c->stages.items[0] = s;
     c->work += stage_work(l, s);
-    c->stored_bytes += stored_bytes(l, s);
     for (int i = 0; i < access_count(s); i++) note_access(c, access_at(s, i));
+    c->stored_bytes += stored_bytes(l, s);
 }
 
 /* Returns why it did not, or REASON_NONE. A sibling only saves a step, which is not worth any parallelism. */

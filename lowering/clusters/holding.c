@@ -21,7 +21,7 @@ double bytes_held_by_delay(const lowering *l, const stage *s, const cluster *c, 
     for (int i = 0; i < s->loads.count; i++) {
         const allocation *a = allocation_of(s->loads.items[i]);
         if (is_argument(a) || was_loaded_before(s, i)) continue;
-        double stored_after_last_use = a->last_user ? a->last_user->stored_later : stored_later;
+        double stored_after_last_use = a->last_user ? a->stored_after_last_use : stored_later;
         double wait = stored_after_last_use - c->stored_later - c->stored_bytes;
         if (wait > l->tuning->idle_bytes) held += node_bytes_hint(l, a->node);
     }

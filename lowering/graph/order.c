@@ -4,17 +4,12 @@
  * `total = f(x) + total` computes every f(x) before the first sum. The order of the tracing has no such surprise: it
  * needs what the program would need if each op ran at once.
  */
-#include <stdlib.h>
-
+#include "ir/traced_order.h"
 #include "lowering/graph/graph.h"
 
 typedef struct footprint {
     double peak, mean; /* in bytes */
 } footprint;
-
-static bool is_argument_node(const node *n) {
-    return n->op == OP_INPUT || n->op == OP_SCALAR;
-}
 
 /* For each node, the one whose memory it would be in if each op ran at once. */
 static const node **find_owners(lowering *l) {
@@ -49,32 +44,6 @@ static footprint measure(lowering *l, const node *const *owners, node *const *or
     return found;
 }
 
-typedef struct ranked_node {
-    int64_t rank;
-    node *node;
-} ranked_node;
-
-static int compare_ranks(const void *first, const void *second) {
-    const ranked_node *a = first, *b = second;
-    if (a->rank != b->rank) return a->rank < b->rank ? -1 : 1;
-    return a->node->id - b->node->id;
-}
-
-/* Inputs and scalars come first, since a run gives them in the order that they have now. */
-static node **in_traced_order(lowering *l) {
-    const graph *g = &l->graph;
-    ranked_node *ranked = ARENA_NEW(&l->short_arena, ranked_node, g->node_count);
-    for (int i = 0; i < g->node_count; i++) {
-        node *n = g->nodes[i];
-        ranked[i] = (ranked_node){is_argument_node(n) ? 0 : n->sequence, n};
-        for (int k = 0; k < n->arity; k++) ranked[i].rank = larger(ranked[i].rank, ranked[n->operands[k]->id].rank);
-    }
-    qsort(ranked, (size_t)g->node_count, sizeof *ranked, compare_ranks);
-    node **order = ARENA_NEW(&l->short_arena, node *, g->node_count);
-    for (int i = 0; i < g->node_count; i++) order[i] = ranked[i].node;
-    return order;
-}
-
 static bool is_far_less(const lowering *l, double bytes, double than) {
     return l->tuning->least_held_ratio * bytes + l->tuning->idle_bytes < than;
 }
@@ -85,7 +54,7 @@ static node **choose_order(lowering *l) {
     const node **owners = find_owners(l);
     footprint given = measure(l, owners, l->graph.nodes);
     if (given.peak <= tolerated) return l->graph.nodes;
-    node **order = in_traced_order(l);
+    node **order = traced_order(&l->short_arena, &l->graph, true);
     footprint traced = measure(l, owners, order);
     bool needs_less = is_far_less(l, traced.peak, given.peak) || is_far_less(l, traced.mean, given.mean);
     return needs_less && traced.peak <= given.peak + tolerated ? order : l->graph.nodes;

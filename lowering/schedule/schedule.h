@@ -27,6 +27,7 @@ struct allocation {
     bool is_reshaped; /* it is also used under another shape */
     bool spans_steps;
     cluster *first_reader, *first_writer, *last_user;
+    double stored_after_last_use; /* the bytes that later stages store */
 
     /* tiles */
     bool is_tile; /* it holds one block's part, in each thread's scratch */

@@ -29,37 +29,34 @@ static bool is_long_wait(const walk *w, int from, int until) {
     return from < until && w->stored_later[from] - w->stored_later[until - 1] > w->l->tuning->idle_bytes;
 }
 
-/* A search through what `root` would inline, if it were computed as late as the node `until`. */
-typedef struct search {
-    const walk *w;
-    const node *root;
-    int until, visits_left;
-} search;
-
 static bool is_in_an_input(const node *n) {
     while (only_renames(n)) n = n->operands[0];
     return n->op == OP_INPUT;
 }
 
-static double bytes_held_beneath(search *s, const node *n) {
-    const walk *w = s->w;
+/* Searches what `root` would inline, if it were computed as late as the node `until`. The search is bounded, so it goes
+ * breadth first: a long chain of earlier turns must not hide what each of them reads. */
+static double bytes_held_beneath(const walk *w, const node *root, int until) {
+    const node *inlined[MOST_EXPRS] = {root};
     double bytes = 0;
-    for (int k = 0; k < n->arity && s->visits_left > 0; k++) {
-        const node *x = n->operands[k];
-        if (w->visited_for[x->id] == s->root->id || is_in_an_input(x)) continue;
-        w->visited_for[x->id] = s->root->id;
-        s->visits_left--;
-        if (!is_long_wait(w, (int)larger(w->needed_until[x->id], s->root->id), s->until)) continue;
-        bool is_loaded = w->must_store[x->id] || is_likely_loaded(w, x);
-        bytes += is_loaded ? node_bytes_hint(w->l, x) : bytes_held_beneath(s, x);
-    }
+    for (int next = 0, count = 1; next < count; next++)
+        for (int k = 0; k < inlined[next]->arity; k++) {
+            const node *x = inlined[next]->operands[k];
+            if (w->visited_for[x->id] == root->id || is_in_an_input(x)) continue;
+            w->visited_for[x->id] = root->id;
+            if (!is_long_wait(w, (int)larger(w->needed_until[x->id], root->id), until)) continue;
+            if (w->must_store[x->id] || is_likely_loaded(w, x))
+                bytes += node_bytes_hint(w->l, x);
+            else if (count < MOST_EXPRS)
+                inlined[count++] = x;
+        }
     return bytes;
 }
 
 double bytes_held_by_inlining(const walk *w, const node *n) {
-    search s = {w, n, .visits_left = MOST_EXPRS};
-    for (const expr *e = w->exprs[n->id]; e; e = e->next) s.until = (int)larger(s.until, e->stage->node->id);
-    if (n->op == OP_CHECK || !is_long_wait(w, n->id, s.until)) return 0;
-    double held = bytes_held_beneath(&s, n), own = node_bytes_hint(w->l, n);
+    int until = 0;
+    for (const expr *e = w->exprs[n->id]; e; e = e->next) until = (int)larger(until, e->stage->node->id);
+    if (n->op == OP_CHECK || !is_long_wait(w, n->id, until)) return 0;
+    double held = bytes_held_beneath(w, n, until), own = node_bytes_hint(w->l, n);
     return held >= w->l->tuning->least_held_ratio * own ? held - own : 0;
 }

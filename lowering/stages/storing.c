@@ -137,12 +137,15 @@ static bool needs_old_value(const lowering *l, const expr *e, const node *write)
     return !map_equal(&read, e->stage->store->map) && !maps_are_disjoint(l->symbols, &read, e->stage->store->map);
 }
 
-/* The value whose memory a view or a gather reads, through any other views and gathers. */
+static bool only_selects(const node *n) {
+    return n->op == OP_VIEW || n->op == OP_GATHER || n->op == OP_REAL || n->op == OP_IMAG;
+}
+
+/* The value whose memory a view or a gather reads, through any other selections. */
 static const node *source_of(const node *part) {
     enum { DEEPEST = LZ_MAX_RANK }; /* bounds the search, so that lowering stays linear */
     const node *source = part->operands[0];
-    for (int depth = 0; depth < DEEPEST && (source->op == OP_VIEW || source->op == OP_GATHER); depth++)
-        source = source->operands[0];
+    for (int depth = 0; depth < DEEPEST && only_selects(source); depth++) source = source->operands[0];
     return beneath_merge(source);
 }
 

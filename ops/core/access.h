@@ -13,6 +13,9 @@ static inline bool view_is_all_of(const view_info *view, const node *value) {
     return true;
 }
 
+/* Whether `n` is plainly what `view` addresses in `base`. */
+bool is_read_of(builder *b, const node *n, const node *base, const view_info *view);
+
 /* `base` with `value` in the places that `view` addresses. The result may have another shape of the same volume. */
 node *written(builder *b, node *base, const view_info *view, node *value);
 

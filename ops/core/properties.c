@@ -62,7 +62,11 @@ lz_dtype lz_dtype_of(lz_tensor t) {
 
 bool lz_is_contiguous(lz_tensor t) {
     const tensor *x = subject(t, "is_contiguous");
-    return x && checked(x, "is_contiguous", view_is_contiguous(symbols_of(x), &x->view)) == 1;
+    if (!x) return false;
+    symbols *s = symbols_of(x);
+    bool is_contiguous = view_is_contiguous(s, &x->view) ||
+                         (!x->is_nested && extent_equal(s, shape_volume(s, x->view.rank, x->view.sizes), 0));
+    return checked(x, "is_contiguous", is_contiguous) == 1;
 }
 
 bool lz_is_nested(lz_tensor t) {

@@ -11,6 +11,10 @@ static bool is_complex(lz_dtype dtype) {
     return kind_of(dtype) == KIND_COMPLEX;
 }
 
+static ir_op op_of_part(int part) {
+    return part == REAL_PART ? OP_REAL : OP_IMAG;
+}
+
 static extent volume_of(builder *b, const node *x) {
     return shape_volume(b->symbols, x->rank, shape_of(x));
 }
@@ -94,7 +98,7 @@ static node *read_from_complex(builder *b, node *stored, lz_dtype dtype, const v
     view_info wholes;
     int part = dtype == real_dtype(stored->dtype) ? view_of_wholes(b->symbols, view, 2, &wholes) : SEVERAL_PIECES;
     if (part == SEVERAL_PIECES) return read_as(b, parts_of_complex(b, stored), dtype, view);
-    return ir_unary(b, part == REAL_PART ? OP_REAL : OP_IMAG, ir_strided(b, stored, &wholes));
+    return ir_unary(b, op_of_part(part), ir_strided(b, stored, &wholes));
 }
 
 static node *read_piece(builder *b, node *stored, lz_dtype dtype, const view_info *wholes, int count, int piece) {
@@ -160,20 +164,35 @@ static node *written_in_pieces(builder *b, node *stored, node *pieces, const vie
     return retyped(b, written_as(b, pieces, view, value), stored->dtype, 1, &volume);
 }
 
+static node *with_part(builder *b, int part, node *value, node *other) {
+    return part == REAL_PART ? ir_binary(b, OP_COMPLEX, value, other) : ir_binary(b, OP_COMPLEX, other, value);
+}
+
+/* A scatter into one part, as a scatter of whole numbers, which touches no others. Adding -0 changes no number. */
+static node *scatter_of_wholes(builder *b, const node *scatter, int part) {
+    node *wholes = scatter->operands[0]->operands[0], *index = scatter->operands[1], *values = scatter->operands[2];
+    int axis = (int)attributes_of(scatter)[0];
+    node *other = scatter->op == OP_SCATTER_ADD ? ir_constant_like(b, values, -0.0)
+                                                : ir_unary(b, op_of_part(!part), ir_gather(b, wholes, index, axis));
+    return ir_scatter(b, scatter->op, wholes, index, with_part(b, part, values, other), axis);
+}
+
 static node *written_to_complex(builder *b, node *stored, const view_info *view, node *value) {
     view_info wholes;
     int part =
         value->dtype == real_dtype(stored->dtype) ? view_of_wholes(b->symbols, view, 2, &wholes) : SEVERAL_PIECES;
     if (part == SEVERAL_PIECES) return written_in_pieces(b, stored, parts_of_complex(b, stored), view, value);
-    node *other = ir_unary(b, part == REAL_PART ? OP_IMAG : OP_REAL, ir_strided(b, stored, &wholes));
-    node *parts[] = {value, other};
-    return written(b, stored, &wholes, ir_binary(b, OP_COMPLEX, parts[part], parts[!part]));
+    const node *table = is_scatter(value) ? value->operands[0] : NULL;
+    if (table && table->op == op_of_part(part) && is_read_of(b, table->operands[0], stored, &wholes))
+        return written(b, stored, &wholes, scatter_of_wholes(b, value, part));
+    node *other = ir_unary(b, op_of_part(!part), ir_strided(b, stored, &wholes));
+    return written(b, stored, &wholes, with_part(b, part, value, other));
 }
 
 static node *written_complex(builder *b, node *stored, const view_info *view, node *value) {
     for (int part = 0; part < 2; part++) {
         view_info parts = view_of_pieces(b->symbols, view, 2, part);
-        stored = written_as(b, stored, &parts, ir_unary(b, part == REAL_PART ? OP_REAL : OP_IMAG, value));
+        stored = written_as(b, stored, &parts, ir_unary(b, op_of_part(part), value));
     }
     return stored;
 }

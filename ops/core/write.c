@@ -10,22 +10,32 @@ static node *scattered(builder *b, node *base, const view_info *view, node *valu
     return ir_scatter(b, OP_SCATTER, flat, addresses, ir_reshape(b, value, 1, &count), 0);
 }
 
-/* The node that `value` scatters into, if that is `base`, merged and seen as these say; otherwise NULL. */
-static node *scatter_target(const node *value, const node *base, axis_set joined, const axis_map *map) {
-    const node *view = is_scatter(value) ? value->operands[0] : NULL;
-    if (!view || view->op != OP_VIEW) return NULL;
+static bool is_merge_of(const node *n, const node *base, axis_set joined) {
+    return joined ? n->op == OP_MERGE && n->operands[0] == base && attributes_of(n)[0] == joined : n == base;
+}
+
+/* The operand of `view`, if that is `base`, merged and seen as these say; otherwise NULL. */
+static node *viewed_source(const node *view, const node *base, axis_set joined, const axis_map *map) {
+    if (view->op != OP_VIEW) return NULL;
     node *source = view->operands[0];
-    bool is_merged = source->op == OP_MERGE && source->operands[0] == base && attributes_of(source)[0] == joined;
     axis_map read;
     node_map(view, &read);
-    return (joined ? is_merged : source == base) && map_equal(&read, map) ? source : NULL;
+    return is_merge_of(source, base, joined) && map_equal(&read, map) ? source : NULL;
+}
+
+bool is_read_of(builder *b, const node *n, const node *base, const view_info *view) {
+    axis_map map;
+    axis_set joined = view_resolve(b->symbols, view, base->rank, shape_of(base), &map);
+    if (b->failure->status) return false;
+    return is_merge_of(n, base, joined) ? map_is_identity(&map, shape_of(n))
+                                        : viewed_source(n, base, joined, &map) != NULL;
 }
 
 node *written(builder *b, node *base, const view_info *view, node *value) {
     if (!base || !value) return NULL;
     axis_map map;
     axis_set joined = view_resolve(b->symbols, view, base->rank, shape_of(base), &map);
-    node *scattered_into = scatter_target(value, base, joined, &map),
+    node *scattered_into = is_scatter(value) ? viewed_source(value->operands[0], base, joined, &map) : NULL,
          *merged = scattered_into ? scattered_into : ir_merge(b, base, joined);
     if (!merged || b->failure->status) return NULL;
     int order[LZ_MAX_RANK];

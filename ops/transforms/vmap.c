@@ -101,6 +101,7 @@ static void batch_tape(void *state) {
     invocation *c = &m->call;
     builder *b = build_scope_builder(&c->work);
     node **values = tape_vmap(b, &c->tape, &m->size);
+    tape_backdate(&c->tape, values);
     m->storages = ARENA_NEW(&c->work.arena, node *, c->result_count);
     for (int i = 0; i < c->result_count; i++) {
         node *value = values[c->results[i].storage];

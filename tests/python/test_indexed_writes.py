@@ -77,3 +77,42 @@ def test_updating_what_an_index_reads_moves_only_that(statement):
     (ours, written), (theirs, _) = run(lazuli), run(torch)
     np.testing.assert_array_equal(ours, theirs)
     assert written < ours.nbytes / 8
+
+
+PART_UPDATES = [
+    "z.imag[i] = 5",
+    "z.real[:, i] *= 2",
+    "z.conj().imag[i, i] = -3",
+    "z.t().real.index_add_(0, i[:1].repeat(2), z.imag[:2].clone())",
+    "z.view(-1).imag[i] += 1",
+]
+
+
+def complex_matrix(t):
+    return t.tensor(np.arange(300 * 300.0).reshape(300, 300) * (1 - 2j))
+
+
+@pytest.mark.parametrize("statement", PART_UPDATES)
+def test_updating_a_part_of_some_complex_numbers_moves_only_those(statement):
+    def run(t):
+        z, i = complex_matrix(t), t.tensor([7, 2])
+        before = lazuli.counters()["bytes_written"]
+        exec(statement, {"z": z, "i": i})
+        return z.numpy(), lazuli.counters()["bytes_written"] - before
+
+    (ours, written), (theirs, _) = run(lazuli), run(torch)
+    np.testing.assert_array_equal(ours, theirs)
+    assert written < ours.nbytes / 8
+
+
+def test_a_scatter_into_a_part_has_pytorchs_gradient():
+    def gradient(t):
+        def loss(x, y):
+            z = t.complex(x, x * 2)
+            z.imag[t.tensor([2, 0])] = y
+            z.real.index_add_(0, t.tensor([1, 1]), y)
+            return (z.real * z.imag).sum()
+
+        return [g.tolist() for g in t.func.grad(loss, (0, 1))(t.arange(1.0, 5), t.tensor([5.0, 7]))]
+
+    assert gradient(lazuli) == gradient(torch)

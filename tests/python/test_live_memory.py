@@ -121,6 +121,37 @@ def test_a_loop_needs_a_few_matrices(loop):
     np.testing.assert_allclose(found.numpy(), loop(torch, matrix(torch)).numpy(), rtol=2e-3, atol=1e-4)
 
 
+TRANSFORMS = {
+    "vmap": lambda t, f, u: t.func.vmap(f)(u[None]),
+    "jvp": lambda t, f, u: t.func.jvp(f, (u,), (u,))[1],
+    "aux": lambda t, f, u: t.func.grad(lambda w: (w.sum(), f(w)), has_aux=True)(u)[1],
+    "vmap of jvp": lambda t, f, u: t.func.vmap(lambda v: t.func.jvp(f, (u,), (v,))[1])(u[None]),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_a_transform_keeps_the_order_of_a_loop(name):
+    def run(t):
+        return TRANSFORMS[name](t, lambda u: the_new_term_first(t, u), matrix(t))
+
+    found = run(lazuli)
+    assert 0 < arena_bytes(lazuli.dump(found, stage="plan")) <= 8 * MATRIX_BYTES
+    np.testing.assert_allclose(found.numpy(), run(torch).numpy(), rtol=2e-3, atol=1e-4)
+
+
+def test_an_average_does_not_keep_the_turns_of_an_optimizer():
+    def turns(w):
+        mean, square, average = lazuli.zeros_like(w), lazuli.zeros_like(w), w
+        for _ in range(60):
+            gradient = w - w.mean(0)
+            mean, square = 0.9 * mean + 0.1 * gradient, 0.99 * square + 0.01 * gradient * gradient
+            w = w - 0.01 * mean / (square.sqrt() + 1e-8)
+            average = 0.99 * average + 0.01 * w
+        return gradient, mean, square, w, average, average.sum()
+
+    assert 0 < arena_bytes(lazuli.dump_program(turns, matrix(lazuli), stage="plan")) <= 8 * MATRIX_BYTES
+
+
 def test_sizes_that_are_known_only_at_run_time_share_regions():
     def run(t, rows):
         return sizes_that_shrink(t, matrix(t, rows)).amax().item()

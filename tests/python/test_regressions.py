@@ -114,3 +114,8 @@ def test_tensors_are_copied_and_pickled():
     x.zero_()
     assert [repr(c) for c in copies] == [shown, shown]
     assert shallow is not x and shallow.shares_storage(x)
+
+
+def test_a_free_length_of_zero_makes_a_tensor_contiguous():
+    is_contiguous = lazuli.compile(lambda x, length: x[:length].t().is_contiguous())
+    assert [is_contiguous(lazuli.ones(4, 3), length) for length in (2, 3, 0, 4)] == [False, False, True, False]

@@ -208,3 +208,11 @@ def test_a_fill_does_not_drop_an_imaginary_part(dtype):
     for value in (1j, lazuli.tensor(1j), lazuli.tensor([1j, 2j]).sum()):
         with pytest.raises(RuntimeError, match="does not fit"):
             lazuli.zeros(2, dtype=dtype).masked_fill(lazuli.tensor([True, False]), value)
+
+
+def test_the_tangent_of_a_quotient_by_zero_when_both_move():
+    def tangent(t):
+        x, y = map(t.tensor, columns((0.0, 1, -1, 2, inf, nan), 2))
+        return t.func.jvp(t.div, (x, y), (t.ones_like(x), t.ones_like(y)))[1].numpy()
+
+    np.testing.assert_array_equal(tangent(lazuli), tangent(torch))
