@@ -17,7 +17,8 @@ static lz_tensor trace(const decoder *d, const lz_tensor *args, int count, bool 
     lz_context *ctx = d->context;
     lz_tensor zero = lz_int(ctx, 0), one = lz_int(ctx, 1);
     window w = {.start = args[START], .wants_every_row = wants_every_row};
-    w.length = count > COUNT ? args[COUNT] : lz_int(ctx, lz_size(args[TOKENS], 0));
+    w.fixed_length = count > COUNT ? 0 : lz_size(args[TOKENS], 0);
+    w.length = count > COUNT ? args[COUNT] : lz_int(ctx, w.fixed_length);
     w.end = lz_add(w.start, w.length);
     w.positions = lz_add(lz_arange(zero, w.length, one, LZ_INT32), w.start);
     if (lz_size(args[TOKENS], 0) > 1)

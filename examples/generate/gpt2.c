@@ -1,7 +1,6 @@
 #include "gpt2.h"
 
 #include <err.h>
-#include <math.h>
 #include <stdlib.h>
 
 typedef struct gpt2_layer {
@@ -30,7 +29,7 @@ static lz_tensor attention(const gpt2 *m, const gpt2_layer *layer, lz_tensor x, 
     parts = lz_permute(parts, LZ_INTS(1, 2, 0, 3)); /* [3, heads, tokens, width / heads] */
     lz_tensor keys = append(layer->keys, lz_select(parts, 0, 1), w);
     lz_tensor values = append(layer->values, lz_select(parts, 0, 2), w);
-    lz_tensor mixed = lz_scaled_dot_product_attention(lz_select(parts, 0, 0), keys, values, w.mask, false, NAN);
+    lz_tensor mixed = attend(lz_select(parts, 0, 0), keys, values, w);
     return linear(lz_flatten(lz_transpose(mixed, 0, 1), 1, 2), layer->mix);
 }
 

@@ -1,7 +1,5 @@
 #include "llama.h"
 
-#include <math.h>
-
 static lz_tensor rows_at(lz_tensor indices, const matrix *weight) {
     if (weight->is_quantized) return lz_quantized_embedding(indices, weight->packed);
     return lz_to(lz_index_select(weight->floats, 0, indices), LZ_FLOAT32);
@@ -43,8 +41,7 @@ static lz_tensor attention(const llama *m, const llama_layer *layer, lz_tensor x
     lz_tensor queries = rotated(m, heads_of(m, x, &layer->query), r);
     lz_tensor keys = lz_to(append(layer->keys, rotated(m, heads_of(m, x, &layer->key), r), w), LZ_FLOAT32);
     lz_tensor values = lz_to(append(layer->values, heads_of(m, x, &layer->value), w), LZ_FLOAT32);
-    lz_tensor mixed = lz_grouped_query_attention(queries, keys, values, w.mask, false, NAN);
-    return linear(lz_flatten(lz_transpose(mixed, 0, 1), 1, 2), &layer->mix);
+    return linear(lz_flatten(lz_transpose(attend(queries, keys, values, w), 0, 1), 1, 2), &layer->mix);
 }
 
 static lz_tensor mlp(const llama_layer *layer, lz_tensor x) {

@@ -1,6 +1,7 @@
 #include "model.h"
 
 #include <err.h>
+#include <math.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -40,4 +41,19 @@ lz_tensor append(lz_tensor cache, lz_tensor rows, window w) {
 
 lz_tensor wanted_rows(lz_tensor x, window w) {
     return w.wants_every_row ? x : lz_unsqueeze(lz_select(x, 0, -1), 0);
+}
+
+lz_tensor attend(lz_tensor queries, lz_tensor keys, lz_tensor values, window w) {
+    enum { BANDS = 4, LEAST_BAND = 32 };
+    if (w.fixed_length < BANDS * LEAST_BAND)
+        return lz_grouped_query_attention(queries, keys, values, w.mask, false, NAN);
+    lz_tensor bands[BANDS], zero = lz_int(queries.context, 0);
+    for (int i = 0; i < BANDS; i++) {
+        int64_t first = w.fixed_length * i / BANDS, count = w.fixed_length * (i + 1) / BANDS - first;
+        lz_tensor seen = lz_add(w.start, lz_int(queries.context, first + count));
+        bands[i] = lz_grouped_query_attention(
+            lz_narrow(queries, 1, first, count), lz_narrow_at(keys, 1, zero, seen), lz_narrow_at(values, 1, zero, seen),
+            lz_narrow_at(lz_narrow(w.mask, 0, first, count), 1, zero, seen), false, NAN);
+    }
+    return lz_cat(bands, BANDS, 1);
 }

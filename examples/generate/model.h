@@ -10,6 +10,7 @@ typedef struct window {
     lz_tensor positions; /* [tokens] */
     lz_tensor mask;      /* [tokens, end], or LZ_NONE for one token, which attends to everything so far */
     bool wants_every_row;
+    int64_t fixed_length; /* the length if it is the same on every run, and otherwise 0 */
 } window;
 
 typedef struct model {
@@ -33,6 +34,9 @@ lz_tensor new_cache(lz_context *ctx, int heads, int context, int width, lz_dtype
 
 /* Writes [heads, tokens, width] through a view of the cache, and returns a view of all the rows so far. */
 lz_tensor append(lz_tensor cache, lz_tensor rows, window w);
+
+/* Causal attention over [heads, tokens, width]. A long window goes in bands, which skip most of what the mask hides. */
+lz_tensor attend(lz_tensor queries, lz_tensor keys, lz_tensor values, window w);
 
 /* The rows of `x` whose logits are wanted: all, or the last. */
 lz_tensor wanted_rows(lz_tensor x, window w);

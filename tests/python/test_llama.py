@@ -34,10 +34,10 @@ def plain(tmp_path_factory):
     return model, write_gguf(tmp_path_factory.mktemp("llama") / "plain.gguf", model)
 
 
-def assert_agrees(path, model, tolerance, *options):
-    """In the logits after each token of TEXT, and in its perplexity."""
-    saved, tokens = path.parent / "logits.npy", torch.tensor([make_tokenizer().encode(TEXT).ids])
-    stdout, _ = run("generate", path, "--perplexity", "-", "--logits", saved, *options, input=TEXT)
+def assert_agrees(path, model, tolerance, *options, text=TEXT):
+    """In the logits after each token of the text, and in its perplexity."""
+    saved, tokens = path.parent / "logits.npy", torch.tensor([make_tokenizer().encode(text).ids])
+    stdout, _ = run("generate", path, "--perplexity", "-", "--logits", saved, *options, input=text)
     expected = model(tokens, labels=tokens)
     errors = torch.tensor(np.load(saved)) - expected.logits[0, :-1]
     assert errors.square().mean(1).sqrt().max() < tolerance * expected.logits.std()
@@ -56,6 +56,12 @@ def test_each_type_gives_the_logits_of_transformers(tmp_path, kind):
 @pytest.mark.parametrize("chunk", [1, 2, 16, 1000])
 def test_any_chunks_give_the_logits_of_the_whole(plain, chunk):
     assert_agrees(plain[1], plain[0], EXACT, "--chunk", chunk)
+
+
+def test_long_chunks_attend_in_bands_to_the_same_logits(plain):
+    text = jumble(400)
+    assert len(make_tokenizer().encode(text).ids) > 2 * 131
+    assert_agrees(plain[1], plain[0], EXACT, "--chunk", 131, text=text)
 
 
 @pytest.mark.parametrize(
