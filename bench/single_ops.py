@@ -23,12 +23,22 @@ LAYOUTS: dict[str, Callable[[Operand, int], Operand]] = {
 # An op is an expression over the names that operands() defines.
 UNARY = """neg abs sign square reciprocal sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh
     cosh tanh erf sigmoid relu floor ceil round trunc isnan isinf isfinite clone zeros_like ones_like rand_like
-    randn_like tril triu"""
-BINARY = """add sub mul div floor_divide remainder fmod pow atan2 maximum minimum complex eq ne lt le gt ge mm matmul"""
+    randn_like tril triu asinh atanh angle sgn signbit sinc frac deg2rad rad2deg isposinf isneginf isreal logit frexp
+    nan_to_num erfc erfinv lgamma digamma i0 fliplr flipud rot90 trace diag diff trapezoid cumulative_trapezoid gradient
+    norm median nanmedian msort count_nonzero aminmax cov corrcoef histc bernoulli"""
+SPECIAL = "erfcx ndtr log_ndtr ndtri i0e i1 i1e entr"
+BINARY = """add sub mul div floor_divide remainder fmod pow atan2 maximum minimum complex eq ne lt le gt ge mm matmul
+    hypot copysign nextafter ldexp logaddexp logaddexp2 xlogy fmax fmin heaviside float_power polar isclose dist cdist
+    inner normal block_diag"""
 BITWISE = "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift"
-ALONG = "sum mean amax amin logsumexp var std argmax argmin cumsum softmax log_softmax sort"
+ALONG = """sum mean amax amin logsumexp var std argmax argmin cumsum softmax log_softmax sort logcumsumexp cummax cummin
+    median mode nansum nanmean var_mean std_mean"""
 OPS = [
     *(f"t.{name}(a)" for name in UNARY.split()),
+    *(f"t.special.{name}(a)" for name in SPECIAL.split()),
+    *(f"t.{name}([a, b])" for name in ("hstack", "vstack", "dstack", "column_stack")),
+    *(f"out.{name}_(0.5)" for name in ("uniform", "normal", "log_normal", "exponential", "cauchy", "geometric")),
+    *(f"a.scatter_reduce(1, index, b, '{how}')" for how in ("sum", "prod", "mean", "amax", "amin")),
     *(f"t.{name}(a, b)" for name in BINARY.split()),
     *(f"t.{name}(i, j)" for name in BITWISE.split()),
     *(f"t.logical_{name}(p, q)" for name in ("and", "or", "xor")),
@@ -37,7 +47,20 @@ OPS = [
     *(f"out.{name}_(one)" for name in ("add", "sub", "mul", "div", "copy")),
     *(f"F.pad(planes, (2, 2, 2, 2), '{mode}')" for mode in ("constant", "reflect", "replicate", "circular")),
     *"""t.logical_not(p); t.bitwise_not(i); t.any(p, 1); t.all(p, 1); a.sum(); a.mean(); t.topk(a, 5)
-    t.prod(one, 0); t.prod(one, 1)
+    t.prod(one, 0); t.prod(one, 1); t.cumprod(one, 0); t.cumprod(one, 1); t.acosh(one); t.special.xlog1py(a, b)
+    t.polygamma(1, a); t.mvlgamma(one, 2); t.round(a, decimals=2); t.lerp(a, b, 0.3); t.addcmul(a, b, one)
+    t.addcdiv(a, b, one); t.roll(a, 3, 0); t.roll(a, 3, 1); t.tile(a, (2,)); t.diag_embed(v); t.diagflat(v)
+    t.select_scatter(a, v, 0, 1); t.slice_scatter(a, b[::2], 0, step=2); t.diagonal_scatter(a, v); a.sum_to_size(1, n)
+    t.cartesian_prod(v, v); t.combinations(v); t.kron(a, b[:2, :2]); t.vdot(flat, flat); t.addr(a, v, v)
+    t.cross(a[:, :n // 4 * 3].unflatten(1, (3, -1)), b[:, :n // 4 * 3].unflatten(1, (3, -1)), 1)
+    t.kthvalue(a, 5); t.quantile(a, 0.3, 1); t.nanquantile(a, 0.3, 1); t.norm(a, 2, 1); t.norm(a, 3, 0)
+    t.renorm(a, 2, 0, 1.0); t.searchsorted(rising, a); t.bucketize(a, rising); t.isin(index, rows[:n // 4])
+    t.bincount(index.flatten()); t.histogram(a); t.take(a, index); t.take_along_dim(a, index, 1); t.put(a, index, b)
+    a.index_fill(0, rows[:n // 2], 2); a.index_reduce(0, rows, b, 'amax'); a.masked_select(p); a.masked_scatter(p, b)
+    t.nonzero_static(p, size=n * n // 2); t.unravel_index(index, (n, 4)); t.tril_indices(n, n); t.triu_indices(n, n)
+    a.repeat_interleave(2, 0); a.repeat_interleave(rows % 3, 0); t.randint(10, (n, n)); t.randint_like(i, 10)
+    t.randperm(n * n); t.multinomial(a, 1); t.multinomial(a, 8); t.multinomial(a, n, True)
+    planes.clone(memory_format=t.channels_last)
     F.gelu(a, approximate='tanh'); t.div(a, b, rounding_mode='trunc'); t.where(p, a, b); t.clamp(a, 0.2, 0.8)
     a + 2; a * 2; a.to(t.float64); a.to(t.bfloat16); a.to(t.int32); a.t().clone(memory_format=t.contiguous_format)
     t.zeros(n, n); t.ones(n, n); t.full((n, n), 2.0); t.full_like(a, 2.0); t.arange(n * n); t.eye(n)
@@ -70,6 +93,7 @@ def operands(t: Any, side: int, layout: str) -> dict[str, Any]:
         "index": matrix(rng.integers(0, side, shape)),
         "rows": t.tensor(rng.permutation(side)),
         "v": a[0],
+        "rising": t.tensor(np.linspace(0, 1, side, dtype="float32")),
         "flat": a.reshape(-1),
         "xs": a.unflatten(0, (8, -1)),
         "ys": b.unflatten(0, (8, -1)).transpose(1, 2),

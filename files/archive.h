@@ -5,6 +5,7 @@
 #include <jansson.h>
 
 #include "files/array.h"
+#include "lazuli.h"
 #include "support/memory.h"
 
 typedef struct entry {

@@ -3,6 +3,7 @@
 #define FILES_NPY_H
 
 #include "files/array.h"
+#include "lazuli.h"
 
 bool npy_read_header(source *s, stored_array *a, failure *f);
 

@@ -292,8 +292,12 @@ node *ir_reduce(builder *b, ir_op op, node *x, axis_set axes) {
     return simple(b, op, x->dtype, rank, shape, &x, axes);
 }
 
+node *ir_scan(builder *b, ir_op op, node *x, int axis) {
+    return x ? simple(b, op, x->dtype, x->rank, shape_of(x), &x, axis) : NULL;
+}
+
 node *ir_cumsum(builder *b, node *x, int axis) {
-    return x ? simple(b, OP_CUMSUM, x->dtype, x->rank, shape_of(x), &x, axis) : NULL;
+    return ir_scan(b, OP_CUMSUM, x, axis);
 }
 
 node *ir_contract(builder *b, node *x, axis_set x_axes, node *y, axis_set y_axes, axis_set result_axes) {

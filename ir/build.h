@@ -67,7 +67,7 @@ node *ir_update(builder *b, node *base, const axis_map *map, node *value);
 
 /* torch.gather and torch.scatter, with the axis as their attribute. `index` is int64 and has the
  * shape of `x` on every other axis, and `values` has the shape of `index`. Indices are clamped.
- * `op` is OP_SCATTER, where the last of equal indices wins, or OP_SCATTER_ADD. */
+ * `op` is OP_SCATTER, where the last of equal indices wins, or one of those that combine. */
 node *ir_gather(builder *b, node *x, node *index, int axis);
 node *ir_scatter(builder *b, ir_op op, node *x, node *index, node *values, int axis);
 
@@ -79,6 +79,9 @@ node *ir_check(builder *b, node *index, extent bound, int subject);
 /* Sums and products work in the operand's dtype, so widen first. */
 node *ir_reduce(builder *b, ir_op op, node *x, axis_set axes);
 node *ir_cumsum(builder *b, node *x, int axis);
+
+/* Any of the scans. Only OP_CUMSUM has a derivative of its own, as only OP_SCATTER and OP_SCATTER_ADD have. */
+node *ir_scan(builder *b, ir_op op, node *x, int axis);
 
 /* The result's dtype is widened(x->dtype). The sizes come from the operands. */
 node *ir_contract(builder *b, node *x, axis_set x_axes, node *y, axis_set y_axes, axis_set result_axes);

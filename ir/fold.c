@@ -198,12 +198,11 @@ node *fold(builder *b, node *n) {
     }
     case OP_UPDATE: return fold_update(b, n);
     case OP_CONTRACT: return x_is_empty ? ir_constant_like(b, n, 0) : NULL;
-    case OP_CUMSUM: return extent_is(shape_of(x)[attributes_of(n)[0]], 1) ? x : NULL;
+    case SCAN_OPS: return extent_is(shape_of(x)[attributes_of(n)[0]], 1) ? x : NULL;
     case OP_ARGSORT: return extent_is(shape_of(x)[attributes_of(n)[0]], 1) ? ir_constant_like(b, n, 0) : NULL;
     case OP_GATHER:
         return extent_equal(b->symbols, shape_of(x)[attributes_of(n)[0]], 0) ? ir_constant_like(b, n, 0) : NULL;
-    case OP_SCATTER:
-    case OP_SCATTER_ADD: {
+    case SCATTER_OPS: {
         const node *index = n->operands[1];
         bool has_no_place = extent_equal(b->symbols, shape_of(x)[attributes_of(n)[0]], 0);
         return has_no_place || shape_is_empty(index->rank, shape_of(index)) ? x : NULL;

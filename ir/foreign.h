@@ -7,6 +7,7 @@
 #define IR_FOREIGN_H
 
 #include "ir/build.h"
+#include "lazuli/foreign.h"
 
 enum { MAX_FOREIGN_PARAMETERS = 24, MAX_FOREIGN_NAME = 60, SIZE_LETTERS = 26 };
 

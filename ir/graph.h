@@ -71,7 +71,7 @@ static inline int check_subject(const node *n) {
 }
 
 static inline bool is_scatter(const node *n) {
-    return n->op == OP_SCATTER || n->op == OP_SCATTER_ADD;
+    return is_scatter_op(n->op);
 }
 
 static inline bool is_write(const node *n) {

@@ -102,12 +102,18 @@ enum {
     X(CONTRACT, "contract", 2, STRUCTURE, ON_NUMBER, 1) \
     X(QUANTIZED_PRODUCT, "quantized_product", 3, STRUCTURE, ON_FLOAT, 1) /* or 4; see ir/packed.h */ \
     X(CUMSUM, "cumsum", 1, STRUCTURE, ON_NUMBER, 1) \
+    X(CUMPROD, "cumprod", 1, STRUCTURE, ON_REAL, 1) \
+    X(CUMMAX, "cummax", 1, STRUCTURE, ON_ORDERED, 2) \
+    X(CUMMIN, "cummin", 1, STRUCTURE, ON_ORDERED, 2) \
     X(VIEW, "view", 1, STRUCTURE, ON_ANY, 0) \
     X(MERGE, "merge", 1, STRUCTURE, ON_ANY, 0) \
     X(UPDATE, "update", 2, STRUCTURE, ON_ANY, 0) \
     X(GATHER, "gather", 2, STRUCTURE, ON_ANY, 4) \
     X(SCATTER, "scatter", 3, STRUCTURE, ON_ANY, 4) \
     X(SCATTER_ADD, "scatter_add", 3, STRUCTURE, ON_ANY, 4) \
+    X(SCATTER_MUL, "scatter_mul", 3, STRUCTURE, ON_ANY, 4) \
+    X(SCATTER_MAX, "scatter_max", 3, STRUCTURE, ON_ORDERED, 4) \
+    X(SCATTER_MIN, "scatter_min", 3, STRUCTURE, ON_ORDERED, 4) \
     X(CHECK, "check", 1, STRUCTURE, ON_INT, 1) \
     X(ARGSORT, "argsort", 1, STRUCTURE, ON_ORDERED, 100) \
     X(FOREIGN, "foreign", 1, STRUCTURE, ON_ANY, 100) /* its signature gives its arity; see ir/foreign.h */ \
@@ -128,6 +134,29 @@ typedef struct op_info {
 } op_info;
 
 extern const op_info op_table[OP_COUNT];
+
+static inline bool is_scan_op(ir_op op) {
+    return op >= OP_CUMSUM && op <= OP_CUMMIN;
+}
+
+static inline bool is_scatter_op(ir_op op) {
+    return op >= OP_SCATTER && op <= OP_SCATTER_MIN;
+}
+
+/* For switches. */
+#define SCAN_OPS OP_CUMSUM... OP_CUMMIN
+#define SCATTER_OPS OP_SCATTER... OP_SCATTER_MIN
+
+/* How a scatter joins a value to what is in its place, or OP_COPY if it replaces that. */
+static inline ir_op scatter_combiner(ir_op op) {
+    switch (op) {
+    case OP_SCATTER_ADD: return OP_ADD;
+    case OP_SCATTER_MUL: return OP_MUL;
+    case OP_SCATTER_MAX: return OP_MAX;
+    case OP_SCATTER_MIN: return OP_MIN;
+    default: return OP_COPY;
+    }
+}
 
 static inline bool is_pointwise(ir_op op) {
     return op_table[op].class >= CLASS_SAME && op_table[op].class <= CLASS_RETYPE;

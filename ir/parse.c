@@ -2,6 +2,7 @@
 #include "ir/parse.h"
 
 #include "ir/foreign.h"
+#include "ir/requirements.h"
 #include "ir/scanner.h"
 #include "ir/syntax.h"
 #include "ir/verify.h"
@@ -141,6 +142,12 @@ static int parse_foreign_name(scanner *in) {
     return op ? op->number : REFUSE(in, "the foreign op `%.*s` is not registered", SHOWN(name));
 }
 
+static int64_t scan_subject(scanner *in) {
+    for (int r = 0; r < REQUIREMENT_COUNT; r++)
+        if (scan_accept(in, requirement_of_subject(subject_of_requirement(r))->word)) return subject_of_requirement(r);
+    return scan_accept(in, "divisor") ? CHECK_DIVISOR : scan_integer(in);
+}
+
 static int parse_fields(scanner *in, ir_op op, int64_t *attributes) {
     int count = 0;
     for (const field *f = fields_of(op); f->name; f++, count++) {
@@ -155,7 +162,7 @@ static int parse_fields(scanner *in, ir_op op, int64_t *attributes) {
         case FIELD_INTEGER: attributes[count] = scan_integer(in); break;
         case FIELD_FLAG: attributes[count] = scan_number(in, LZ_BOOL).integer; break;
         case FIELD_AXES: attributes[count] = parse_axes(in, false); break;
-        case FIELD_SUBJECT: attributes[count] = scan_accept(in, "divisor") ? CHECK_DIVISOR : scan_integer(in); break;
+        case FIELD_SUBJECT: attributes[count] = scan_subject(in); break;
         case FIELD_FOREIGN: attributes[count] = parse_foreign_name(in); break;
         case FIELD_EXTENT: attributes[count] = scan_extent(in).code; break;
         }

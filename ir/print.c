@@ -5,6 +5,7 @@
 
 #include "ir/build.h"
 #include "ir/foreign.h"
+#include "ir/requirements.h"
 #include "ir/syntax.h"
 #include "support/float_state.h"
 
@@ -121,6 +122,8 @@ static void print_operands(printer *p, const node *n) {
 static void print_subject(text *out, int64_t subject) {
     if (subject == CHECK_DIVISOR)
         text_add(out, "divisor");
+    else if (requirement_of_subject(subject))
+        text_add(out, "%s", requirement_of_subject(subject)->word);
     else
         text_add(out, "%" PRId64, subject);
 }

@@ -2,6 +2,7 @@
 
 #include "ir/foreign.h"
 #include "ir/packed.h"
+#include "ir/requirements.h"
 
 /* Each rule returns NULL, or what is wrong. */
 typedef const char *complaint;
@@ -152,7 +153,7 @@ static complaint check_along_axis(symbols *s, const node_parts *p) {
     if (!is_axis(axis, x->rank)) return "its axis is not the operand's";
     if (axis == shape_component_axis(s, x->rank, shape_of(x))) return "it cannot run across components";
     if (!shape_fits(s, x, p->rank, p->shape, p->op == OP_ARGSORT ? (int)axis : NO_AXIS)) return "the shape is wrong";
-    if (p->op == OP_CUMSUM) return is_half(p->dtype) ? "it needs a 32-bit accumulator" : NULL;
+    if (is_scan_op(p->op)) return is_half(p->dtype) ? "it needs a 32-bit accumulator" : NULL;
     if (p->dtype != LZ_INT64) return "it gives int64";
     complaint wrong = check_shape(s, p->rank, p->shape);
     return wrong || extent_at_most(s, p->shape[axis], shape_of(x)[axis]) ? wrong : "it asks for too many indices";
@@ -210,7 +211,7 @@ static complaint check_parts(symbols *s, const node_parts *p) {
     if (p->op != OP_CONTRACT && p->op != OP_ARGSORT && p->dtype != x->dtype) return "it cannot change the dtype";
     switch (p->op) {
     case OP_CONTRACT: return check_contract(s, p);
-    case OP_CUMSUM:
+    case SCAN_OPS:
     case OP_ARGSORT: return check_along_axis(s, p);
     case OP_VIEW: {
         complaint wrong = check_shape(s, p->rank, p->shape);
@@ -222,10 +223,10 @@ static complaint check_parts(symbols *s, const node_parts *p) {
         return check_map(s, p, p->operands[1]->rank, shape_of(p->operands[1]));
     case OP_MERGE: return check_merge(s, p);
     case OP_GATHER:
-    case OP_SCATTER:
-    case OP_SCATTER_ADD: return check_indexing(s, p);
+    case SCATTER_OPS: return check_indexing(s, p);
     case OP_CHECK:
-        if (p->attributes[1] < CHECK_DIVISOR || p->attributes[1] >= LZ_MAX_RANK) return "its subject is unknown";
+        if (p->attributes[1] <= subject_of_requirement(REQUIREMENT_COUNT) || p->attributes[1] >= LZ_MAX_RANK)
+            return "its subject is unknown";
         if (!has_components_for(s, (extent){p->attributes[0]}, p->rank, p->shape))
             return "a ragged bound needs a nested index";
         return p->dtype == LZ_INT64 && shape_fits(s, x, p->rank, p->shape, NO_AXIS) ? NULL : "it takes an int64 index";

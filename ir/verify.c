@@ -185,8 +185,7 @@ void verify_node(symbols *s, const node *n) {
     case OP_CONTRACT: verify_contraction(s, n, count); break;
     case OP_MERGE: verify_merge(s, n); break;
     case OP_GATHER:
-    case OP_SCATTER:
-    case OP_SCATTER_ADD: verify_indexing(s, n, count); break;
+    case SCATTER_OPS: verify_indexing(s, n, count); break;
     case OP_MARKER: require(s, !attributes_of(n)[1], "a batched value has no meaning outside its vmap"); break;
     default:
         if (op_table[n->op].class != CLASS_REDUCE)

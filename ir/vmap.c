@@ -62,10 +62,9 @@ static node *batch_node(builder *b, const node *n, node **operands, const bool *
     case OP_AMAX:
     case OP_AMIN:
     case OP_MERGE: attributes[0] <<= 1; break;
-    case OP_CUMSUM:
+    case SCAN_OPS:
     case OP_GATHER:
-    case OP_SCATTER:
-    case OP_SCATTER_ADD:
+    case SCATTER_OPS:
     case OP_ARGSORT: attributes[0]++; break;
     case OP_CHECK:
     case OP_QUANTIZED_PRODUCT:

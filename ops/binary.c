@@ -1,27 +1,6 @@
 /* Pointwise ops of two or three tensors. */
-#include "ops/formulas.h"
+#include "ops/pointwise.h"
 #include "support/float_state.h"
-
-enum {
-    GIVES_FLOAT = 1,   /* integers and bools become floats first */
-    TAKES_TRUTH = 2,   /* each operand becomes bool first */
-    WIDENS = 4,        /* 16-bit floats work as float32 and round once */
-    WIDENS_SCALAR = 8, /* the same, but only with a 0-d operand */
-    KEEPS_SCALAR = 16, /* when it widens, a 0-d operand is not first rounded to 16 bits */
-    REFUSES_BOOL = 32, /* even if the other operand would promote it */
-    SWAPS_OPERANDS = 64,
-    DIVIDES = 128, /* an integer 0 as the second operand is an error */
-    WRAPS = 256,   /* on integers it works modulo a power of two, so a number may wrap first */
-    FLOORS = 512,  /* with the next, on free sizes it gives an extent */
-    GIVES_REMAINDER = 1024,
-};
-
-typedef struct binary_rule {
-    const char *name;
-    int kinds, flags;
-    ir_op op;
-    node *(*formula)(builder *b, node *x, node *y); /* in place of `op` */
-} binary_rule;
 
 static lz_dtype operand_dtype(const binary_rule *rule, const tensor *const *operands) {
     if (rule->flags & TAKES_TRUTH) return LZ_BOOL;
@@ -120,6 +99,10 @@ static inline __attribute__((always_inline)) lz_tensor binary(lz_tensor left, lz
         }
     }
     return binary_in_general(x, y, rule);
+}
+
+lz_tensor binary_op(lz_tensor left, lz_tensor right, const binary_rule *rule) {
+    return binary(left, right, rule);
 }
 
 /* Whether a truncated division, with remainder `rest`, must be moved one step to be a floored one. */

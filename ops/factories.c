@@ -219,8 +219,7 @@ lz_tensor lz_logspace(lz_tensor start, lz_tensor end, int64_t steps, double base
 
 /* ---- Random numbers ---- */
 
-/* 64 random bits for each element, and under vmap for each example that is to differ. */
-static node *random_words(builder *b, outline shape) {
+node *random_words(builder *b, outline shape) {
     const recorder *r = recorder_of(builder_context(b));
     extent count = shape_volume(b->symbols, shape.rank, shape.sizes);
     node *positions = row_major_index(b, LZ_INT64, shape, first_axes(shape.rank));

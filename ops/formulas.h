@@ -76,4 +76,7 @@ node *row_major_index(builder *b, lz_dtype dtype, outline shape, axis_set axes);
 /* Whether column - row is at most `diagonal`, in the last two axes of `shape`; with `is_upper`, at least. */
 node *triangle_mask(builder *b, outline shape, extent diagonal, bool is_upper);
 
+/* 64 random bits for each element, and under vmap for each example that is to differ. */
+node *random_words(builder *b, outline shape);
+
 #endif

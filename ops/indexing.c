@@ -130,7 +130,7 @@ lz_tensor lz_embedding(lz_tensor index, lz_tensor weight) {
     return result_like(tokens, "embedding", ir_reshape(b, value, shape.rank, shape.sizes), NULL);
 }
 
-static lz_tensor scatter(lz_tensor t, const char *name, ir_op op, int64_t dim, lz_tensor index, lz_tensor source) {
+lz_tensor scatter_with(lz_tensor t, const char *name, ir_op op, int64_t dim, lz_tensor index, lz_tensor source) {
     op_inputs in = INPUTS(3, t, index, source);
     builder *b = in.builder;
     const tensor *target = in.at[0], *from = in.at[2];
@@ -151,11 +151,11 @@ static lz_tensor scatter(lz_tensor t, const char *name, ir_op op, int64_t dim, l
 }
 
 lz_tensor lz_scatter_(lz_tensor t, int64_t dim, lz_tensor index, lz_tensor source) {
-    return scatter(t, "scatter_", OP_SCATTER, dim, index, source);
+    return scatter_with(t, "scatter_", OP_SCATTER, dim, index, source);
 }
 
 lz_tensor lz_scatter_add_(lz_tensor t, int64_t dim, lz_tensor index, lz_tensor source) {
-    return scatter(t, "scatter_add_", OP_SCATTER_ADD, dim, index, source);
+    return scatter_with(t, "scatter_add_", OP_SCATTER_ADD, dim, index, source);
 }
 
 static lz_tensor scatter_slices(lz_tensor t, const char *name, ir_op op, int64_t dim, lz_tensor index,

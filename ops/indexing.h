@@ -8,6 +8,9 @@
  * end. `dimension` is for the error. */
 node *checked_position(builder *b, node *index, extent size, int dimension);
 
+/* lz_scatter_ with any of the scatter primitives. */
+lz_tensor scatter_with(lz_tensor t, const char *name, ir_op op, int64_t dim, lz_tensor index, lz_tensor source);
+
 /* What t[indices] refers to. Its shape is that of the source's sliced axes, with the indices' shape among them. */
 typedef struct selection {
     tensor source; /* without the dimensions whose index was known at the call */

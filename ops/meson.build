@@ -1,3 +1,4 @@
+subdir('composites')
 subdir('core')
 subdir('distributed')
 subdir('transforms')

@@ -157,10 +157,15 @@ const int *pointwise_order(const tensor *const *tensors, int count, int rank, ax
     return order;
 }
 
+static const int *channels_last_order(int rank, axis_order order) {
+    for (int i = 0; i < rank; i++) order[i] = i == rank - 1 ? 1 : i ? i + 1 : 0;
+    return order;
+}
+
 const int *image_order(const tensor *t, axis_order order) {
     int rank = t->view.rank;
     if ((rank != 4 && rank != 5) || t->is_nested || extent_is(t->view.strides[1], 0)) return NULL;
-    for (int i = 0; i < rank; i++) order[i] = i == rank - 1 ? 1 : i ? i + 1 : 0;
+    channels_last_order(rank, order);
     const symbols *s = symbols_of(t);
     int64_t reach = extent_hint(s, t->view.strides[1]);
     for (int i = rank - 1; i >= 0; i--) {
@@ -172,6 +177,11 @@ const int *image_order(const tensor *t, axis_order order) {
 }
 
 bool take_format(const tensor *t, lz_memory_format format, axis_order room, const int **order) {
+    if (format == LZ_CHANNELS_LAST || format == LZ_CHANNELS_LAST_3D) {
+        int rank = format == LZ_CHANNELS_LAST ? 4 : 5;
+        *order = channels_last_order(rank, room);
+        return check_rank(t, "a tensor with its channels last", rank);
+    }
     *order = format == LZ_PRESERVE_FORMAT ? pointwise_order(&t, 1, t->view.rank, room) : NULL;
     return format == LZ_PRESERVE_FORMAT || format == LZ_CONTIGUOUS_FORMAT ||
            BAD_ARGUMENT(builder_of(t), "%d is not a memory format", (int)format);

@@ -16,6 +16,7 @@
 #define OPS_TENSOR_H
 
 #include "ir/build.h"
+#include "lazuli.h"
 #include "support/reasons.h"
 
 typedef struct storage storage;

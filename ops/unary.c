@@ -1,13 +1,5 @@
 /* Pointwise ops of one tensor. */
-#include "ops/formulas.h"
-
-typedef struct unary_rule {
-    const char *name;
-    int kinds;        /* the ON_ flags of what it takes */
-    bool gives_float; /* integers and bools become floats first */
-    ir_op op;
-    node *(*formula)(builder *b, node *x); /* in place of `op`; it sees 16-bit floats as float32 */
-} unary_rule;
+#include "ops/pointwise.h"
 
 static lz_tensor unary_result(const tensor *t, const char *name, node *value) {
     axis_order order;
@@ -15,7 +7,7 @@ static lz_tensor unary_result(const tensor *t, const char *name, node *value) {
     return op_result(t->context, name, value, &options);
 }
 
-static lz_tensor unary(lz_tensor handle, const unary_rule *rule) {
+lz_tensor unary_op(lz_tensor handle, const unary_rule *rule) {
     const tensor *t = op_argument(handle);
     if (!t || !check_kinds(builder_of(t), t->dtype, rule->kinds)) return op_failed(handle.context, rule->name);
     builder *b = builder_of(t);
@@ -121,12 +113,6 @@ static node *logical_not_of(builder *b, node *x) {
     return ir_unary(b, OP_NOT, is_nonzero(b, x));
 }
 
-#define UNARY(name, ...) \
-    lz_tensor lz_##name(lz_tensor t) { \
-        static const unary_rule rule = {#name, __VA_ARGS__}; \
-        return unary(t, &rule); \
-    }
-
 UNARY(neg, ON_NUMBER, .op = OP_NEG)
 UNARY(abs, ON_NUMBER, .op = OP_ABS)
 UNARY(bitwise_not, ON_BITS, .op = OP_NOT)
@@ -166,7 +152,7 @@ UNARY(logical_not, ON_ANY, .formula = logical_not_of)
 static lz_tensor rounded(lz_tensor t, const char *name, ir_op op) {
     const tensor *x = op_argument(t);
     if (!x) return op_failed(t.context, name);
-    return unary(t, &(unary_rule){name, ON_REAL, .op = kind_of(x->dtype) == KIND_FLOAT ? op : OP_COPY});
+    return unary_op(t, &(unary_rule){name, ON_REAL, .op = kind_of(x->dtype) == KIND_FLOAT ? op : OP_COPY});
 }
 
 lz_tensor lz_floor(lz_tensor t) {

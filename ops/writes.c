@@ -24,6 +24,20 @@ lz_tensor lz_contiguous(lz_tensor handle) {
     return copy;
 }
 
+lz_tensor lz_contiguous_in(lz_tensor handle, lz_memory_format format) {
+    const tensor *t = op_argument(handle);
+    axis_order room;
+    const int *order;
+    if (!t || !take_format(t, format, room, &order)) return op_failed(handle.context, "contiguous");
+    view_info ordered = t->view;
+    for (int i = 0; order && i < ordered.rank; i++) {
+        ordered.sizes[i] = t->view.sizes[order[i]];
+        ordered.strides[i] = t->view.strides[order[i]];
+    }
+    if (view_is_contiguous(symbols_of(t), &ordered)) return op_view("contiguous", t);
+    return copy_of(t, "contiguous", t->dtype, format);
+}
+
 lz_tensor lz_to(lz_tensor handle, lz_dtype dtype) {
     const tensor *t = op_argument(handle);
     if (!t || !take_dtype(builder_of(t), &dtype, t->dtype)) return op_failed(handle.context, "to");

@@ -33,6 +33,7 @@ TYPES = {
     "lz_dtype": ("dtype", "DTYPE"),
     "const char *": ("str", "STR"),
 }
+RESULTS_OF_ROWS = ("lz_pair", "lz_bins")  # the named tuples that op.h declares for hand-written rows
 RENAMED = {"t": "input"}
 
 
@@ -165,7 +166,7 @@ def code_of(op: Op, interface: Interface) -> tuple[str, list[str]]:
 def source() -> str:
     interface = Interface()
     ops = list(declared_ops(interface))
-    structs = sorted({op.result for op in ops if op.result in interface.fields} | {"lz_pair"})
+    structs = sorted(interface.fields.keys() & {*(op.result for op in ops), *RESULTS_OF_ROWS})
     text = '/* python/declarations.py writes this file from the public headers. */\n#include "op.h"\n\n'
     for struct in structs:
         fields = "".join(f'{{"{field}"}}, ' for field in interface.fields[struct])

@@ -23,6 +23,7 @@ TYPES = {
     "ints": "_Ints",
     "size": "SupportsIndex",
     "sizes": "_Ints",
+    "ints_or_flag": "_Ints",
     "position": "SupportsIndex",
     "float": "SupportsFloat",
     "bool": "_Flag",

@@ -4,6 +4,8 @@
 
 #include <stdatomic.h>
 
+#include "lazuli/devices.h"
+#include "lazuli/host.h"
 #include "support/failure.h"
 
 /* Start one as zeros. */

@@ -2,7 +2,7 @@
 #ifndef SUPPORT_DTYPE_H
 #define SUPPORT_DTYPE_H
 
-#include "lazuli.h"
+#include "lazuli/types.h"
 
 enum { DTYPE_COUNT = LZ_UINT64 + 1 };
 

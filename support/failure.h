@@ -4,7 +4,7 @@
 
 #include <setjmp.h>
 
-#include "lazuli.h"
+#include "lazuli/types.h"
 
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, (format_index), (format_index) + 1)))
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)

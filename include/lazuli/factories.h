@@ -16,6 +16,10 @@ LZ_API lz_tensor lz_new_empty(lz_tensor t, lz_extents shape, lz_dtype dtype);
 LZ_API lz_tensor lz_new_zeros(lz_tensor t, lz_extents shape, lz_dtype dtype);
 LZ_API lz_tensor lz_new_ones(lz_tensor t, lz_extents shape, lz_dtype dtype);
 LZ_API lz_tensor lz_new_full(lz_tensor t, lz_extents shape, lz_tensor value, lz_dtype dtype);
+
+/* Python: function; *, dtype=None */
+LZ_API lz_tensor lz_empty_strided(lz_context *ctx, lz_extents size, lz_extents stride, lz_dtype dtype);
+
 LZ_API lz_tensor lz_arange(lz_tensor start, lz_tensor end, lz_tensor step, lz_dtype dtype);
 LZ_API lz_tensor lz_eye(lz_context *ctx, lz_extent rows, lz_extent columns, lz_dtype dtype);
 LZ_API lz_tensor lz_linspace(lz_tensor start, lz_tensor end, lz_extent steps, lz_dtype dtype);

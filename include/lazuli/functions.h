@@ -2,7 +2,7 @@
 #ifndef LAZULI_FUNCTIONS_H
 #define LAZULI_FUNCTIONS_H
 
-#include "types.h"
+#include "files.h"
 
 #define LZ_MAX_RESULTS 1024
 

@@ -39,4 +39,13 @@ LZ_API lz_tensor lz_baddbmm_scaled(lz_tensor t, lz_tensor a, lz_tensor b, lz_ten
 /* addmm followed by GELU or ReLU, rounded once. */
 LZ_API lz_tensor lz_addmm_activation(lz_tensor t, lz_tensor a, lz_tensor b, double beta, double alpha, bool use_gelu);
 
+/* Python: function, method; dim=None */
+LZ_API lz_tensor lz_vdot(lz_tensor t, lz_tensor other);
+LZ_API lz_tensor lz_inner(lz_tensor t, lz_tensor other);
+LZ_API lz_tensor lz_kron(lz_tensor t, lz_tensor other);
+LZ_API lz_tensor lz_cross(lz_tensor t, lz_tensor other, int64_t dim);
+
+/* Python: function, method, in_place; *, beta=1, alpha=1 */
+LZ_API lz_tensor lz_addr(lz_tensor t, lz_tensor vec1, lz_tensor vec2, lz_tensor beta, lz_tensor alpha);
+
 #endif

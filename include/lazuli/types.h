@@ -84,7 +84,12 @@ typedef enum lz_dtype {
     LZ_UINT64,
 } lz_dtype;
 
-typedef enum lz_memory_format { LZ_PRESERVE_FORMAT, LZ_CONTIGUOUS_FORMAT } lz_memory_format;
+typedef enum lz_memory_format {
+    LZ_PRESERVE_FORMAT,
+    LZ_CONTIGUOUS_FORMAT,
+    LZ_CHANNELS_LAST,
+    LZ_CHANNELS_LAST_3D,
+} lz_memory_format;
 
 LZ_API const char *lz_version(void);
 LZ_API const char *lz_dtype_name(lz_dtype dtype);

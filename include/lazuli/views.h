@@ -46,6 +46,7 @@ LZ_API lz_tensor lz_transpose_(lz_tensor t, int64_t dim0, int64_t dim1);
 LZ_API lz_tensor lz_reshape(lz_tensor t, lz_extents shape);
 LZ_API lz_tensor lz_flatten(lz_tensor t, int64_t start_dim, int64_t end_dim);
 LZ_API lz_tensor lz_contiguous(lz_tensor t);
+LZ_API lz_tensor lz_contiguous_in(lz_tensor t, lz_memory_format format);
 LZ_API lz_tensor lz_to(lz_tensor t, lz_dtype dtype);
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef KERNELS_LIBRARY_SORT_H
 #define KERNELS_LIBRARY_SORT_H
 
-#include "lazuli.h"
+#include "lazuli/types.h"
 
 typedef struct sort_row {
     lz_dtype dtype;

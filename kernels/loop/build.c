@@ -325,6 +325,10 @@ static term scanned(term x) {
     return convert(unary(NEST_SCAN, widens ? convert(x, LANE_F64) : x), type_of(x));
 }
 
+static term scanned_by(nest_op reduction, term x) {
+    return make_term(x.builder, NEST_SCAN, type_of(x), reduction, x, NO_TERM, NO_TERM);
+}
+
 /* The reduction of nothing is the wide type's extreme, which must become the dtype's. */
 static term narrow_extreme(ir_op op, term x, lz_dtype dtype) {
     term result = in_signed_order(unary(op == OP_AMAX ? NEST_GREATEST : NEST_LEAST, in_signed_order(x, dtype)), dtype);
@@ -334,6 +338,13 @@ static term narrow_extreme(ir_op op, term x, lz_dtype dtype) {
 }
 
 static element reduce_real(ir_op op, lz_dtype dtype, term x) {
+    if (op == OP_CUMMAX || op == OP_CUMMIN) {
+        nest_op reduction = op == OP_CUMMAX ? NEST_GREATEST : NEST_LEAST;
+        if (dtype != LZ_BOOL)
+            return real_element(dtype, in_signed_order(scanned_by(reduction, in_signed_order(x, dtype)), dtype));
+        term wide = scanned_by(reduction, convert(x, LANE_I32));
+        return real_element(dtype, is_less(zero_like(wide), wide));
+    }
     if (dtype == LZ_BOOL) {
         nest_op wide_op = op == OP_CUMSUM ? NEST_SCAN : op == OP_AMIN || op == OP_PROD ? NEST_LEAST : NEST_GREATEST;
         term wide = unary(wide_op, convert(x, LANE_I32));
@@ -342,6 +353,7 @@ static element reduce_real(ir_op op, lz_dtype dtype, term x) {
     switch (op) {
     case OP_SUM: return narrowed(dtype, unary(NEST_SUM, x));
     case OP_PROD: return narrowed(dtype, unary(NEST_PRODUCT, x));
+    case OP_CUMPROD: return narrowed(dtype, scanned_by(NEST_PRODUCT, x));
     case OP_CUMSUM: return narrowed(dtype, scanned(x));
     default: return real_element(dtype, narrow_extreme(op, x, dtype));
     }

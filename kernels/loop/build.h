@@ -42,7 +42,7 @@ element nest_index(nest_builder *b, lz_dtype dtype, int loop); /* int32 or int64
 /* Any pointwise op, with the result's dtype. */
 element nest_apply(nest_builder *b, ir_op op, lz_dtype dtype, const element *operands);
 
-/* OP_SUM, OP_PROD, OP_AMAX, OP_AMIN or OP_CUMSUM over the ordered loops, of which there is at least one. */
+/* OP_SUM, OP_PROD, OP_AMAX, OP_AMIN or a scan over the ordered loops, of which there is at least one. */
 element nest_reduce(nest_builder *b, ir_op op, element x);
 
 /* The sum of x * y over the ordered loops, in widened(x.dtype). */

@@ -87,7 +87,8 @@ static inline int lane_bytes(lane_type type) {
     X(PRODUCT, 1) \
     X(GREATEST, 1) /* from the type's least value; a step is x != x ? x : MAX(x, running) */ \
     X(LEAST, 1) \
-    X(SCAN, 1) /* the running sum, seen inside the ordered loops, of which none is the vector loop */
+    X(SCAN, 1) /* the running sum, or reduction `immediate`, seen inside the ordered loops, of which none is the \
+                  vector loop */
 
 typedef enum nest_op {
 #define X(NAME, arity) NEST_##NAME,
@@ -172,6 +173,11 @@ typedef struct nest_instruction {
     int32_t operands[3];
     int64_t immediate;
 } nest_instruction;
+
+/* The reduction that an instruction applies, if it is one or a scan. */
+static inline nest_op accumulation_of(const nest_instruction *x) {
+    return x->op != NEST_SCAN ? x->op : x->immediate ? (nest_op)x->immediate : NEST_SUM;
+}
 
 static inline bool is_access(const nest_instruction *x) {
     return x->op == NEST_LOAD || x->op == NEST_STORE;

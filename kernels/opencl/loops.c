@@ -96,7 +96,7 @@ static void write_shared_scan(writer *w, int id) {
     WRITE(w, "}");
     WRITE(w, "shared%d[slot][rank] = %s;", id, running);
     WRITE(w, "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);");
-    WRITE(w, "%s = 0;", running);
+    WRITE(w, "%s = %s;", running, spell_start(w, x));
     WRITE(w, "for (i32 r = 0; r < rank; r++) %s = %s;", running,
           spell_combination(w, x, running, spell(w->a, "shared%d[slot][r]", id)));
     write_line(w, stretch);

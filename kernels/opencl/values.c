@@ -73,12 +73,13 @@ static const char *spell_computation(const writer *w, nest_op op, lane_type type
 }
 
 const char *spell_combination(const writer *w, const nest_instruction *x, const char *running, const char *next) {
-    nest_op op = x->op == NEST_PRODUCT ? NEST_MUL : x->op == NEST_GREATEST || x->op == NEST_LEAST ? x->op : NEST_ADD;
+    nest_op op = accumulation_of(x);
+    if (op != NEST_GREATEST && op != NEST_LEAST) op = op == NEST_PRODUCT ? NEST_MUL : NEST_ADD;
     return spell_computation(w, op, x->type, x->type, running, next, NULL);
 }
 
 const char *spell_start(const writer *w, const nest_instruction *x) {
-    return spell_constant(w->a, x->type, starting_bits(x->op, x->type));
+    return spell_constant(w->a, x->type, starting_bits(accumulation_of(x), x->type));
 }
 
 static const char *operand(const writer *w, const nest_instruction *x, int index) {

@@ -279,7 +279,7 @@ static stage *stage_for(walk *w, const node *n) {
     if (n->op == OP_FOREIGN) return foreign_stage(w, n);
     if (p) return p->spec.is_convolution ? convolution_stage(w, p) : product_stage(w, p);
     if (is_write(n)) return writing_stage(w, n);
-    if (n->op == OP_CUMSUM || n->op == OP_ARGSORT || op_table[n->op].class == CLASS_REDUCE) return folding_stage(w, n);
+    if (is_scan_op(n->op) || n->op == OP_ARGSORT || op_table[n->op].class == CLASS_REDUCE) return folding_stage(w, n);
     const axis_map *loops;
     stage *s = new_stage(w->l, n, n->rank, shape_of(n), 0, &loops);
     s->operands[0] = demand(w, s, n, loops);

@@ -26,7 +26,7 @@ int estimate_iteration_work(const lowering *l, const stage *s) {
     if (s->kind == STAGE_SORT) work = l->tuning->sort_slowdown * op_table[OP_ARGSORT].cost;
     if (s->kind == STAGE_FOREIGN) work = foreign_work(l, s->node);
     for (int i = 0; i < expr_count(s); i++) work += expr_work(l, expr_at(s, i));
-    if (s->combiner == OP_CUMSUM) work *= l->tuning->scan_slowdown;
+    if (is_scan_op(s->combiner)) work *= l->tuning->scan_slowdown;
     int lanes_an_element = s->store ? dtype_bytes(s->store->node->dtype) / (int)sizeof(float) : 1;
     return work * (int)larger(lanes_an_element, 1);
 }

@@ -159,7 +159,7 @@ static element evaluate_stage(nest_maker *m, const stage *s) {
     while (!root->value && root->node->op == OP_VIEW) root = root->operands[0];
     if (s->combiner == OP_SUM && !root->value && root->node->op == OP_MUL) return evaluate_dot(m, root->operands);
     element each = evaluate(m, root);
-    return reduces(s) || s->combiner == OP_CUMSUM ? nest_reduce(m->builder, s->combiner, each) : each;
+    return reduces(s) || is_scan_op(s->combiner) ? nest_reduce(m->builder, s->combiner, each) : each;
 }
 
 /* Whether every load of the stage's result takes it from a register. */
@@ -179,9 +179,9 @@ static void build_stage(nest_maker *m, const stage *s) {
     if (stays_in_registers(m->group, s)) return;
     nest_access access = access_of(m, s->store);
     element offset = indirect_offset(m, s->store);
-    if (s->combiner == OP_SCATTER_ADD) {
+    if (scatter_combiner(s->combiner) != OP_COPY) {
         if (offset.real == NO_INSTRUCTION) offset = integer(m, extent_of(0), LZ_INT64);
-        result = apply(m, OP_ADD, nest_load(m->builder, &access, offset), result);
+        result = apply(m, scatter_combiner(s->combiner), nest_load(m->builder, &access, offset), result);
     }
     nest_store(m->builder, &access, offset, result);
 }

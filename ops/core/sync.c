@@ -1,6 +1,7 @@
 /* Sync points: from the storages that are asked for and the sync roots, to one run on each device. */
 #include <inttypes.h>
 
+#include "ir/requirements.h"
 #include "ops/core/recovery.h"
 
 bool sync_add_output(lz_context *ctx, node *value, node *overwrites) {
@@ -164,6 +165,8 @@ bool fail_bad_index(lz_context *ctx, const index_fault *fault, const node *check
                     fault->index);
     if (check_subject(check) == CHECK_DIVISOR)
         return fail(&ctx->failure, LZ_ERROR_DIVISION, "integer division or remainder by zero");
+    if (requirement_of_subject(check_subject(check)))
+        return fail(&ctx->failure, LZ_ERROR_ARGUMENT, "%s", requirement_of_subject(check_subject(check))->message);
     if (check_subject(check) >= 0)
         return fail(&ctx->failure, LZ_ERROR_INDEX,
                     "index %" PRId64 " is out of range for dimension %d of size %" PRId64, fault->index,

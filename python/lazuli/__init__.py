@@ -4,6 +4,7 @@ from lazuli import distributed as distributed
 from lazuli import func as func
 from lazuli import nested as nested
 from lazuli import nn as nn
+from lazuli import special as special
 from lazuli._files import Archive as Archive
 from lazuli._files import load_gguf as load_gguf
 from lazuli._files import load_npz as load_npz
@@ -26,6 +27,9 @@ from lazuli._quantized import pack_weight as pack_weight
 from lazuli._quantized import quantized_embedding as quantized_embedding
 from lazuli._quantized import quantized_linear as quantized_linear
 from lazuli._spellings import Size as Size
+from lazuli._spellings import broadcast_shapes as broadcast_shapes
+from lazuli._spellings import channels_last as channels_last
+from lazuli._spellings import channels_last_3d as channels_last_3d
 from lazuli._spellings import contiguous_format as contiguous_format
 from lazuli._spellings import preserve_format as preserve_format
 from lazuli._spellings import tensordot as tensordot

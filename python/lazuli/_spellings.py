@@ -8,6 +8,14 @@ from lazuli._native import Tensor
 Size = tuple
 preserve_format = "preserve_format"
 contiguous_format = "contiguous_format"
+channels_last = "channels_last"
+channels_last_3d = "channels_last_3d"
+
+
+def broadcast_shapes(*shapes: int | Sequence[int]) -> tuple[int, ...]:
+    """The shape that tensors of these shapes broadcast to."""
+    scalar = _native.zeros(())
+    return _native.broadcast_tensors(scalar, *[_native.empty(shape) for shape in shapes])[0].shape
 
 
 def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] = 2, out: Tensor | None = None) -> Tensor:

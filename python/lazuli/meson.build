@@ -27,6 +27,7 @@ package_sources = files(
     'func.py',
     'nested.py',
     'py.typed',
+    'special.py',
 )
 foreach source : package_sources
     import('fs').copyfile(source)

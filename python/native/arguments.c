@@ -91,6 +91,7 @@ static bool convert(const signature *s, const parameter *p, PyObject *o, call *c
     case KIND_TENSORS:
     case KIND_SIZES:
     case KIND_INTS: return convert_list(s, p, o, c, a);
+    case KIND_INTS_OR_FLAG: a->ints = LZ_NO_INTS; return PyBool_Check(o) || convert_list(s, p, o, c, a);
     case KIND_POSITION: return is_tensor(o) || convert_int(s, p, o, &a->integer);
     case KIND_SIZE:
     case KIND_INT: return convert_int(s, p, o, &a->integer);
@@ -117,10 +118,21 @@ static bool convert(const signature *s, const parameter *p, PyObject *o, call *c
 
 static kind kind_named(const char *type) {
     static const char *const names[] = {
-        [KIND_TENSOR] = "Tensor", [KIND_TENSORS] = "Tensors",   [KIND_INT] = "int",       [KIND_INTS] = "ints",
-        [KIND_FLOAT] = "float",   [KIND_POSITION] = "position", [KIND_BOOL] = "bool",     [KIND_DTYPE] = "dtype",
-        [KIND_STR] = "str",       [KIND_DEVICE] = "device",     [KIND_OBJECT] = "object", [KIND_CHOICE] = "",
-        [KIND_SIZE] = "size",     [KIND_SIZES] = "sizes",
+        [KIND_TENSOR] = "Tensor",
+        [KIND_TENSORS] = "Tensors",
+        [KIND_INT] = "int",
+        [KIND_INTS] = "ints",
+        [KIND_FLOAT] = "float",
+        [KIND_POSITION] = "position",
+        [KIND_BOOL] = "bool",
+        [KIND_DTYPE] = "dtype",
+        [KIND_STR] = "str",
+        [KIND_DEVICE] = "device",
+        [KIND_OBJECT] = "object",
+        [KIND_CHOICE] = "",
+        [KIND_INTS_OR_FLAG] = "ints_or_flag",
+        [KIND_SIZE] = "size",
+        [KIND_SIZES] = "sizes",
     };
     for (size_t k = 0; k < COUNT_OF(names); k++)
         if (!strcmp(type, names[k])) return (kind)k;
@@ -149,8 +161,8 @@ static bool is_converted_by_call(const parameter *p) {
 }
 
 static bool parse_parameter(const char *text, signature *s) {
-    char name[32], type[128], fallback[32];
-    int fields = sscanf(text, "%31[^:]: %127[^ ,] = %31[^ ,]", name, type, fallback);
+    char name[32], type[128], fallback[64];
+    int fields = sscanf(text, "%31[^:]: %127[^ ,] = %63[^ ,]", name, type, fallback);
     if (fields < 2 || s->count == MAX_PARAMETERS) {
         PyErr_Format(PyExc_SystemError, "%s() has a bad signature at \"%s\"", s->name, text);
         return false;

@@ -12,7 +12,9 @@ static lz_tensor arange(const argument *a) {
 }
 
 #define FACTORY_ROWS(OP, QUERY) \
-    OP(empty, FUNCTION, SIZED, lz_empty(context, INTS(0), DTYPE(1))) \
+    OP(empty, FUNCTION, SIZED ", " MEMORY_FORMAT("contiguous_format"), \
+       CHOICE(3) < LZ_CHANNELS_LAST ? lz_empty(context, INTS(0), DTYPE(1)) \
+                                    : lz_clone(lz_empty(context, INTS(0), DTYPE(1)), CHOICE(3))) \
     OP(zeros, FUNCTION, SIZED, lz_zeros(context, INTS(0), DTYPE(1))) \
     OP(ones, FUNCTION, SIZED, lz_ones(context, INTS(0), DTYPE(1))) \
     OP(rand, FUNCTION, SIZED, lz_rand(context, INTS(0), DTYPE(1))) \

@@ -23,6 +23,8 @@ native_sources = files(
     'ranks.c',
     'reductions.c',
     'results.c',
+    'spellings.c',
+    'statistics.c',
     'tape.c',
     'tensor.c',
     'transforms.c',

@@ -52,10 +52,10 @@ static PyObject *manual_seed(PyObject *seed) {
 DEFINE_TABLE(context_ops, ROWS);
 
 static const op_row *const tables[] = {
-    archive_ops,   compile_ops, context_ops,    data_in_ops,      data_out_ops, declared_ops,
-    factory_ops,   file_ops,    inspection_ops, interop_ops,      layer_ops,    nested_ops,
-    pointwise_ops, product_ops, property_ops,   quantization_ops, rank_ops,     reduction_ops,
-    transform_ops, tree_ops,    view_ops,       write_ops,
+    archive_ops,   compile_ops,   context_ops,    data_in_ops,      data_out_ops, declared_ops,
+    factory_ops,   file_ops,      inspection_ops, interop_ops,      layer_ops,    nested_ops,
+    pointwise_ops, product_ops,   property_ops,   quantization_ops, rank_ops,     reduction_ops,
+    spelling_ops,  statistic_ops, transform_ops,  tree_ops,         view_ops,     write_ops,
 };
 
 /* PyTorch's other names for the same ops, and for their in-place forms. */
@@ -64,7 +64,10 @@ static const char *const synonyms[][2] = {
     {"divide", "div"},      {"true_divide", "div"},  {"clip", "clamp"},         {"concat", "cat"},
     {"concatenate", "cat"}, {"moveaxis", "movedim"}, {"swapaxes", "transpose"}, {"swapdims", "transpose"},
     {"ndimension", "dim"},  {"nelement", "numel"},   {"arcsin", "asin"},        {"arccos", "acos"},
-    {"arctan", "atan"},     {"arctan2", "atan2"},
+    {"arctan", "atan"},     {"arctan2", "atan2"},    {"arcsinh", "asinh"},      {"arccosh", "acosh"},
+    {"arctanh", "atanh"},   {"fix", "trunc"},        {"greater", "gt"},         {"greater_equal", "ge"},
+    {"less", "lt"},         {"less_equal", "le"},    {"not_equal", "ne"},       {"row_stack", "vstack"},
+    {"trapz", "trapezoid"}, {"ger", "outer"},        {"unsafe_chunk", "chunk"}, {"unsafe_split", "split"},
 };
 
 static bool add_synonyms(PyObject *names) {

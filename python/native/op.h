@@ -16,14 +16,15 @@
 /* ---- Arguments ---- */
 
 typedef enum kind {
-    KIND_TENSOR,   /* a Tensor or a number; None is LZ_NONE */
-    KIND_TENSORS,  /* "Tensors": a sequence of Tensors. "Tensors..." also takes them one by one */
-    KIND_INT,      /* None is LZ_UNSET */
-    KIND_INTS,     /* "ints": an int or a sequence; None is empty. "ints..." also takes them one by one */
-    KIND_SIZE,     /* an int, or a Tensor that a trace may leave free: see lz_as_size */
-    KIND_SIZES,    /* to "size" what "ints" is to "int" */
-    KIND_POSITION, /* an int, or a Tensor that is not to be read */
-    KIND_FLOAT,    /* None is NaN */
+    KIND_TENSOR,       /* a Tensor or a number; None is LZ_NONE */
+    KIND_TENSORS,      /* "Tensors": a sequence of Tensors. "Tensors..." also takes them one by one */
+    KIND_INT,          /* None is LZ_UNSET */
+    KIND_INTS,         /* "ints": an int or a sequence; None is empty. "ints..." also takes them one by one */
+    KIND_SIZE,         /* an int, or a Tensor that a trace may leave free: see lz_as_size */
+    KIND_SIZES,        /* to "size" what "ints" is to "int" */
+    KIND_INTS_OR_FLAG, /* the same, or a bool that gives none */
+    KIND_POSITION,     /* an int, or a Tensor that is not to be read */
+    KIND_FLOAT,        /* None is NaN */
     KIND_BOOL,
     KIND_DTYPE,  /* None is LZ_INFER */
     KIND_STR,    /* None is NULL */
@@ -51,6 +52,13 @@ typedef struct argument {
 
 #define TENSOR(i) (a[i].tensor)
 #define TENSORS(i) a[i].tensors.values, a[i].tensors.count
+
+/* For an OP that refuses its arguments. */
+static inline lz_tensor raising(PyObject *exception, const char *message) {
+    PyErr_SetString(exception, message);
+    return LZ_NONE;
+}
+
 /* The library cannot report on an empty list, which has no context. */
 #define IF_ANY_TENSORS(i, result) \
     (a[i].tensors.count ? (result) : (PyErr_SetString(PyExc_RuntimeError, "the list of tensors is empty"), LZ_NONE))
@@ -64,7 +72,8 @@ typedef struct argument {
 #define OBJECT(i) (a[i].object)
 #define GIVEN(i) (a[i].object != Py_None)
 
-#define MEMORY_FORMAT(fallback) "memory_format: preserve_format|contiguous_format = " fallback
+#define MEMORY_FORMAT(fallback) \
+    "memory_format: preserve_format|contiguous_format|channels_last|channels_last_3d = " fallback
 
 typedef struct parameter {
     PyObject *name, *type;
@@ -138,8 +147,8 @@ typedef struct op_row {
 
 extern const op_row archive_ops[], compile_ops[], context_ops[], data_in_ops[], data_out_ops[], declared_ops[],
     factory_ops[], file_ops[], inspection_ops[], interop_ops[], layer_ops[], nested_ops[], pointwise_ops[],
-    product_ops[], property_ops[], quantization_ops[], rank_ops[], reduction_ops[], transform_ops[], tree_ops[],
-    view_ops[], write_ops[];
+    product_ops[], property_ops[], quantization_ops[], rank_ops[], reduction_ops[], spelling_ops[], statistic_ops[],
+    transform_ops[], tree_ops[], view_ops[], write_ops[];
 
 /* Whether the thread that has the context had it already, because the library has called back into Python. */
 bool is_inside_call(void);
@@ -155,7 +164,7 @@ typedef struct named_result {
     PyTypeObject *type;
 } named_result;
 
-extern named_result result_lz_pair, *const named_results[];
+extern named_result result_lz_pair, result_lz_bins, *const named_results[];
 
 bool add_named_results(PyObject *module);
 PyObject *wrap_named(const named_result *result, const lz_tensor *fields);

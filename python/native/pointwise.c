@@ -24,6 +24,9 @@ static lz_tensor divide(const argument *a) {
     OP(sub_, METHOD, SCALED, lz_sub_(TENSOR(0), scaled_other(a))) \
     OP(div, BOTH, ROUNDED, divide(a)) \
     OP(div_, METHOD, ROUNDED, GIVEN(2) ? lz_assign_(TENSOR(0), divide(a)) : lz_div_(TENSOR(0), TENSOR(1))) \
+    OP(rsub, FUNCTION, SCALED, lz_sub(TENSOR(1), scaled_other((argument[]){a[1], a[0], a[2]}))) \
+    OP(round, ALL_FORMS, "input: Tensor, *, decimals: int = 0", \
+       INT(1) ? lz_round_decimals(TENSOR(0), INT(1)) : lz_round(TENSOR(0))) \
     OP(pow, ALL_FORMS, "input: Tensor, exponent: Tensor", lz_pow(TENSOR(0), TENSOR(1))) \
     OP(complex, FUNCTION, "real: Tensor, imag: Tensor", lz_complex(TENSOR(0), TENSOR(1))) \
     OP(clamp, ALL_FORMS, "input: Tensor, min: Tensor = None, max: Tensor = None", \

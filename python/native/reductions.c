@@ -19,8 +19,16 @@ static lz_tensor scan_as(lz_tensor (*scan)(lz_tensor, int64_t), const argument *
     return cast_if_asked(scan(cast_if_asked(TENSOR(0), DTYPE(2)), INT(1)), DTYPE(2));
 }
 
-static double correction(const argument *a) {
-    return GIVEN(4) ? FLOAT(4) : BOOL(2);
+typedef lz_tensor (*dispersion)(lz_tensor, lz_ints, double, bool);
+
+/* In var(input, True), the flag is `unbiased`. */
+static lz_tensor spread_of(dispersion measure, const argument *a) {
+    bool is_unbiased = PyBool_Check(OBJECT(1)) ? OBJECT(1) == Py_True : BOOL(2);
+    return measure(TENSOR(0), INTS(1), GIVEN(4) ? FLOAT(4) : is_unbiased, BOOL(3));
+}
+
+static PyObject *spread_and_mean(dispersion measure, const argument *a) {
+    return wrap_all((lz_tensor[]){spread_of(measure, a), lz_mean(TENSOR(0), INTS(1), BOOL(3))}, 2);
 }
 
 /* max(input), max(input, other) or max(input, dim). The last gathers, so that a tie's gradient goes to the
@@ -41,7 +49,8 @@ static PyObject *extreme(bool is_max, const argument *a) {
 #define ALONG "input: Tensor, dim: int, dtype: dtype = None"
 #define EXTREME "input: Tensor, dim: position = None, keepdim: bool = False"
 #define SPREAD \
-    "input: Tensor, dim: ints = None, unbiased: bool = True, keepdim: bool = False, *, correction: float = None"
+    "input: Tensor, dim: ints_or_flag = None, unbiased: bool = True, keepdim: bool = False, *, correction: float = " \
+    "None"
 #define SORTED "input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = True"
 
 #define ROWS(OP, QUERY) \
@@ -53,13 +62,15 @@ static PyObject *extreme(bool is_max, const argument *a) {
     OP(any, BOTH, OVER_DIMS, quantify(lz_any, a)) \
     OP(all, BOTH, OVER_DIMS, quantify(lz_all, a)) \
     OP(logsumexp, BOTH, OVER_DIMS, lz_logsumexp(TENSOR(0), INTS(1), BOOL(2))) \
-    OP(var, BOTH, SPREAD, lz_var(TENSOR(0), INTS(1), correction(a), BOOL(3))) \
-    OP(std, BOTH, SPREAD, lz_std(TENSOR(0), INTS(1), correction(a), BOOL(3))) \
+    OP(var, BOTH, SPREAD, spread_of(lz_var, a)) \
+    OP(std, BOTH, SPREAD, spread_of(lz_std, a)) \
+    QUERY(var_mean, FUNCTION, SPREAD " -> tuple[Tensor, Tensor]", spread_and_mean(lz_var, a)) \
+    QUERY(std_mean, FUNCTION, SPREAD " -> tuple[Tensor, Tensor]", spread_and_mean(lz_std, a)) \
     OP(argmax, BOTH, OVER_DIM, lz_argmax(TENSOR(0), INT(1), BOOL(2))) \
     OP(argmin, BOTH, OVER_DIM, lz_argmin(TENSOR(0), INT(1), BOOL(2))) \
     QUERY(max, BOTH, EXTREME, extreme(true, a)) \
     QUERY(min, BOTH, EXTREME, extreme(false, a)) \
-    OP(cumsum, BOTH, ALONG, scan_as(lz_cumsum, a)) \
+    OP(cumsum, ALL_FORMS, ALONG, scan_as(lz_cumsum, a)) \
     OP(softmax, BOTH | FUNCTIONAL, ALONG, scan_as(lz_softmax, a)) \
     OP(log_softmax, BOTH | FUNCTIONAL, ALONG, scan_as(lz_log_softmax, a)) \
     QUERY(sort, BOTH, SORTED " -> ValuesAndIndices", wrap_pair(lz_sort(TENSOR(0), INT(1), BOOL(2)))) \

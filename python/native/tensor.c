@@ -130,7 +130,6 @@ static PyObject *extents(int64_t (*get)(lz_tensor, int64_t), lz_tensor t, int64_
     QUERY(storage_offset, METHOD, "input: Tensor -> int", COUNT(lz_storage_offset(TENSOR(0)))) \
     QUERY(element_size, METHOD, "input: Tensor -> int", \
           IF_USABLE(PyLong_FromSize_t(lz_dtype_size(lz_dtype_of(TENSOR(0)))))) \
-    QUERY(is_contiguous, METHOD, "input: Tensor -> bool", TRUTH(lz_is_contiguous(TENSOR(0)))) \
     QUERY(is_floating_point, BOTH, "input: Tensor -> bool", TRUTH(is_floating(lz_dtype_of(TENSOR(0))))) \
     QUERY(is_complex, BOTH, "input: Tensor -> bool", TRUTH(is_complex(lz_dtype_of(TENSOR(0))))) \
     QUERY(is_tensor, FUNCTION, "obj: object -> bool", PyBool_FromLong(is_tensor(OBJECT(0)))) \

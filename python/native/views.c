@@ -59,10 +59,41 @@ static lz_tensor cast(lz_tensor t, lz_dtype dtype) {
     return converted(t, lz_to(t, dtype));
 }
 
+static lz_tensor in_format(lz_tensor t, lz_memory_format format) {
+    return format == LZ_PRESERVE_FORMAT ? t : lz_contiguous_in(t, format);
+}
+
+static lz_tensor cast_in(lz_tensor t, lz_dtype dtype, lz_memory_format format) {
+    return converted(t, in_format(lz_to(t, dtype), format));
+}
+
+static PyObject *is_contiguous(lz_tensor t, lz_memory_format format) {
+    if (lz_check(t) != LZ_OK) return raise_failure();
+    if (format < LZ_CHANNELS_LAST) return PyBool_FromLong(lz_is_contiguous(t));
+    bool has_rank = lz_dim(t) == (format == LZ_CHANNELS_LAST ? 4 : 5);
+    return PyBool_FromLong(has_rank && lz_is_contiguous(lz_movedim(t, LZ_INTS(1), LZ_INTS(-1))));
+}
+
+static lz_tensor resize_as(const argument *a) {
+    lz_tensor model = lz_empty_like(TENSOR(1), LZ_INFER, CHOICE(2));
+    if (lz_check(model) != LZ_OK) return model;
+    int64_t sizes[LZ_MAX_RANK];
+    for (int i = 0; i < lz_dim(model); i++) sizes[i] = lz_size(model, i);
+    return lz_resize_(TENSOR(0), (lz_ints){sizes, lz_dim(model)}, CHOICE(2));
+}
+
+/* Only to(device, dtype, ...) has a dtype second, so the other two forms have their flags one place sooner. */
+static bool asks_for_copy(const argument *a) {
+    return BOOL(4) || (PyBool_Check(OBJECT(2)) && BOOL(3));
+}
+
 /* to(dtype), to(device, dtype) or to(other). */
 static lz_tensor convert(const argument *a) {
     PyObject *target = OBJECT(1);
-    lz_dtype dtype = DTYPE(2);
+    bool has_dtype = Py_IS_TYPE(OBJECT(2), &dtype_type);
+    if (GIVEN(2) && !has_dtype && !PyBool_Check(OBJECT(2)))
+        return raising(PyExc_TypeError, "to(): 'dtype' must be dtype");
+    lz_dtype dtype = has_dtype ? ((dtype_object *)OBJECT(2))->dtype : LZ_INFER;
     const char *device = NULL;
     if (is_tensor(target)) {
         if (lz_check(handle_of(target)) != LZ_OK) return handle_of(target);
@@ -74,8 +105,8 @@ static lz_tensor convert(const argument *a) {
         return LZ_NONE;
     }
     lz_tensor t = cast_if_asked(device ? lz_to_device(TENSOR(0), device) : TENSOR(0), dtype);
-    if (BOOL(4) && lz_shares_storage(t, TENSOR(0))) return lz_clone(t, CHOICE(5));
-    return converted(TENSOR(0), CHOICE(5) == LZ_CONTIGUOUS_FORMAT ? lz_contiguous(t) : t);
+    if (asks_for_copy(a) && lz_shares_storage(t, TENSOR(0))) return lz_clone(t, CHOICE(6));
+    return converted(TENSOR(0), in_format(t, CHOICE(6)));
 }
 
 /* ---- Ops with many results ---- */
@@ -99,6 +130,8 @@ static int64_t unbind(const argument *a, lz_tensor *parts, int64_t capacity) {
 
 #define STRIDED "input: Tensor, size: sizes, stride: sizes, storage_offset: size = None"
 #define PARTS " -> tuple[Tensor, ...]"
+#define CAST "input: Tensor, *, " MEMORY_FORMAT("preserve_format")
+#define LAID_OUT "input: Tensor, " MEMORY_FORMAT("contiguous_format")
 #define TWO_DIMS "input: Tensor, dim0: int, dim1: int"
 /* Python's empty list means none, where the library's means all. */
 static bool names_no_dimension(const argument *a) {
@@ -148,25 +181,32 @@ static bool names_no_dimension(const argument *a) {
           parts_of(split_by_sizes, a)) \
     QUERY(chunk, BOTH, "input: Tensor, chunks: int, dim: int = 0" PARTS, parts_of(chunk, a)) \
     QUERY(unbind, BOTH, "input: Tensor, dim: int = 0" PARTS, parts_of(unbind, a)) \
-    OP(contiguous, METHOD, "input: Tensor", converted(TENSOR(0), lz_contiguous(TENSOR(0)))) \
+    OP(contiguous, METHOD, LAID_OUT, \
+       converted(TENSOR(0), CHOICE(1) == LZ_CONTIGUOUS_FORMAT ? lz_contiguous(TENSOR(0)) \
+                                                              : lz_contiguous_in(TENSOR(0), CHOICE(1)))) \
+    QUERY(is_contiguous, METHOD, LAID_OUT " -> bool", is_contiguous(TENSOR(0), CHOICE(1))) \
+    OP(resize_, METHOD, "input: Tensor, size: sizes..., *, " MEMORY_FORMAT("contiguous_format"), \
+       lz_resize_(TENSOR(0), INTS(1), CHOICE(2))) \
+    OP(resize_as_, METHOD, "input: Tensor, the_template: Tensor, *, " MEMORY_FORMAT("contiguous_format"), \
+       resize_as(a)) \
     OP(to, METHOD, \
-       "input: Tensor, target: object = None, dtype: dtype = None, *, device: device = None, " \
-       "copy: bool = False, " MEMORY_FORMAT("preserve_format"), \
+       "input: Tensor, target: object = None, dtype: object = None, non_blocking: bool = False, " \
+       "copy: bool = False, *, device: device = None, " MEMORY_FORMAT("preserve_format"), \
        convert(a)) \
     OP(cpu, METHOD, "input: Tensor", converted(TENSOR(0), lz_to_device(TENSOR(0), "cpu"))) \
     OP(type_as, METHOD, "input: Tensor, other: Tensor", \
        lz_check(TENSOR(1)) == LZ_OK ? cast(TENSOR(0), lz_dtype_of(TENSOR(1))) : TENSOR(1)) \
-    OP(bool, METHOD, "input: Tensor", cast(TENSOR(0), LZ_BOOL)) \
-    OP(byte, METHOD, "input: Tensor", cast(TENSOR(0), LZ_UINT8)) \
-    OP(char, METHOD, "input: Tensor", cast(TENSOR(0), LZ_INT8)) \
-    OP(short, METHOD, "input: Tensor", cast(TENSOR(0), LZ_INT16)) \
-    OP(int, METHOD, "input: Tensor", cast(TENSOR(0), LZ_INT32)) \
-    OP(long, METHOD, "input: Tensor", cast(TENSOR(0), LZ_INT64)) \
-    OP(half, METHOD, "input: Tensor", cast(TENSOR(0), LZ_FLOAT16)) \
-    OP(bfloat16, METHOD, "input: Tensor", cast(TENSOR(0), LZ_BFLOAT16)) \
-    OP(float, METHOD, "input: Tensor", cast(TENSOR(0), LZ_FLOAT32)) \
-    OP(double, METHOD, "input: Tensor", cast(TENSOR(0), LZ_FLOAT64)) \
-    OP(cfloat, METHOD, "input: Tensor", cast(TENSOR(0), LZ_COMPLEX64)) \
-    OP(cdouble, METHOD, "input: Tensor", cast(TENSOR(0), LZ_COMPLEX128))
+    OP(bool, METHOD, CAST, cast_in(TENSOR(0), LZ_BOOL, CHOICE(1))) \
+    OP(byte, METHOD, CAST, cast_in(TENSOR(0), LZ_UINT8, CHOICE(1))) \
+    OP(char, METHOD, CAST, cast_in(TENSOR(0), LZ_INT8, CHOICE(1))) \
+    OP(short, METHOD, CAST, cast_in(TENSOR(0), LZ_INT16, CHOICE(1))) \
+    OP(int, METHOD, CAST, cast_in(TENSOR(0), LZ_INT32, CHOICE(1))) \
+    OP(long, METHOD, CAST, cast_in(TENSOR(0), LZ_INT64, CHOICE(1))) \
+    OP(half, METHOD, CAST, cast_in(TENSOR(0), LZ_FLOAT16, CHOICE(1))) \
+    OP(bfloat16, METHOD, CAST, cast_in(TENSOR(0), LZ_BFLOAT16, CHOICE(1))) \
+    OP(float, METHOD, CAST, cast_in(TENSOR(0), LZ_FLOAT32, CHOICE(1))) \
+    OP(double, METHOD, CAST, cast_in(TENSOR(0), LZ_FLOAT64, CHOICE(1))) \
+    OP(cfloat, METHOD, CAST, cast_in(TENSOR(0), LZ_COMPLEX64, CHOICE(1))) \
+    OP(cdouble, METHOD, CAST, cast_in(TENSOR(0), LZ_COMPLEX128, CHOICE(1)))
 
 DEFINE_TABLE(view_ops, ROWS);

@@ -6,7 +6,15 @@ static lz_tensor copy_of(lz_tensor t) {
 }
 
 static lz_tensor scatter(lz_tensor target, const argument *a) {
-    return lz_scatter_(target, INT(1), TENSOR(2), GIVEN(3) ? TENSOR(3) : TENSOR(4));
+    lz_tensor source = GIVEN(3) ? TENSOR(3) : TENSOR(4);
+    if (!GIVEN(5)) return lz_scatter_(target, INT(1), TENSOR(2), source);
+    lz_scatter_reduction reduce = CHOICE(5) ? LZ_SCATTER_PROD : LZ_SCATTER_SUM;
+    return lz_assign_(target, lz_scatter_reduce(target, INT(1), TENSOR(2), source, reduce, true));
+}
+
+static lz_tensor index_add(lz_tensor target, const argument *a) {
+    lz_tensor source = GIVEN(4) ? lz_mul(TENSOR(3), lz_to(TENSOR(4), lz_dtype_of(TENSOR(3)))) : TENSOR(3);
+    return lz_index_add_(target, INT(1), TENSOR(2), source);
 }
 
 static lz_tensor index_put(lz_tensor target, const argument *a) {
@@ -30,21 +38,22 @@ static PyObject *distinct(lz_distinct found, bool gives_inverse, bool gives_coun
 #define PUT "input: Tensor, indices: Tensors, values: Tensor, accumulate: bool = False"
 #define MASKED "input: Tensor, mask: Tensor, value: Tensor"
 #define INDEXED "input: Tensor, dim: int, index: Tensor"
-#define SCATTERED INDEXED ", src: Tensor = None, *, value: Tensor = None"
+#define SCATTERED INDEXED ", src: Tensor = None, *, value: Tensor = None, reduce: add|multiply = None"
+#define ADDED INDEXED ", source: Tensor, *, alpha: Tensor = None"
 
 #define ROWS(OP, QUERY) \
     OP(clone, BOTH, "input: Tensor, *, " MEMORY_FORMAT("preserve_format"), lz_clone(TENSOR(0), CHOICE(1))) \
     OP(__copy__, METHOD, "input: Tensor", lz_alias(TENSOR(0))) \
     OP(__deepcopy__, METHOD, "input: Tensor, memo: object", copy_of(TENSOR(0))) \
-    OP(copy_, METHOD, "input: Tensor, src: Tensor", lz_copy_(TENSOR(0), TENSOR(1))) \
+    OP(copy_, METHOD, "input: Tensor, src: Tensor, non_blocking: bool = False", lz_copy_(TENSOR(0), TENSOR(1))) \
     OP(fill_, METHOD, "input: Tensor, value: Tensor", lz_fill_(TENSOR(0), TENSOR(1))) \
     OP(zero_, METHOD, "input: Tensor", lz_zero_(TENSOR(0))) \
     OP(masked_fill, BOTH, MASKED, lz_masked_fill(TENSOR(0), TENSOR(1), TENSOR(2))) \
     OP(masked_fill_, METHOD, MASKED, lz_masked_fill_(TENSOR(0), TENSOR(1), TENSOR(2))) \
     OP(index_copy, BOTH, INDEXED ", source: Tensor", lz_index_copy_(copy_of(TENSOR(0)), INT(1), TENSOR(2), TENSOR(3))) \
     OP(index_copy_, METHOD, INDEXED ", source: Tensor", lz_index_copy_(TENSOR(0), INT(1), TENSOR(2), TENSOR(3))) \
-    OP(index_add, BOTH, INDEXED ", source: Tensor", lz_index_add_(copy_of(TENSOR(0)), INT(1), TENSOR(2), TENSOR(3))) \
-    OP(index_add_, METHOD, INDEXED ", source: Tensor", lz_index_add_(TENSOR(0), INT(1), TENSOR(2), TENSOR(3))) \
+    OP(index_add, BOTH, ADDED, index_add(copy_of(TENSOR(0)), a)) \
+    OP(index_add_, METHOD, ADDED, index_add(TENSOR(0), a)) \
     OP(index_put, BOTH, PUT, index_put(copy_of(TENSOR(0)), a)) \
     OP(index_put_, BOTH, PUT, index_put(TENSOR(0), a)) \
     QUERY(nonzero, BOTH, "input: Tensor, *, as_tuple: bool = False", nonzero(TENSOR(0), BOOL(1))) \
@@ -63,7 +72,7 @@ static PyObject *distinct(lz_distinct found, bool gives_inverse, bool gives_coun
     OP(tril, ALL_FORMS, "input: Tensor, diagonal: size = 0", lz_tril(TENSOR(0), INT(1))) \
     OP(triu, ALL_FORMS, "input: Tensor, diagonal: size = 0", lz_triu(TENSOR(0), INT(1))) \
     OP(where, METHOD, "input: Tensor, condition: Tensor, other: Tensor", lz_where(TENSOR(1), TENSOR(0), TENSOR(2))) \
-    OP(gather, BOTH, INDEXED, lz_gather(TENSOR(0), INT(1), TENSOR(2))) \
+    OP(gather, BOTH, INDEXED ", *, sparse_grad: bool = False", lz_gather(TENSOR(0), INT(1), TENSOR(2))) \
     OP(index_select, BOTH, INDEXED, lz_index_select(TENSOR(0), INT(1), TENSOR(2)))
 
 DEFINE_TABLE(write_ops, ROWS);

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "kernels/cache/files.h"
+#include "lazuli.h"
 #include "support/failure.h"
 #include "support/numbers.h"
 

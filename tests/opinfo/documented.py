@@ -1,4 +1,4 @@
-"""Differences that docs/differences.md and docs/transforms.md list, as patterns of "name check verdict: reason"."""
+"""Differences that the manual lists, as patterns of "name check verdict: reason in case"."""
 
 DOCUMENTED = [
     r"(add|sub|mul|div\S*|true_divide|floor_divide) \w+ wrong dtype or shape: \[\(torch.(float64|complex128), \(\)\)\]",
@@ -7,6 +7,12 @@ DOCUMENTED = [
     r"cat error accepted: .* some elements of the input tensor and the written-to tensor",
     r"int \w+ wrong value: .* not -2147483648",
     r"linspace \w+ wrong value: result 0 has -0.01531",  # PyTorch rounds to bfloat16 at each step.
+    r"as_strided_scatter vjp wrong value",
+    r"scatter_reduce.prod jvp wrong value: .* not 0",
+    r"logcumsumexp jvp wrong value",
+    r"(var|std)_mean\S* jvp wrong value: result 0 has nan, not 0.0",
+    r"(trapz|(cumulative_)?trapezoid|gradient) values wrong value: .* in values:torch.u?int8",
+    r"argwhere vmap refused",
     r"gather \w+ refused: .* but is uint8",
     r"as_strided\w*\.partial_views (vjp|jvp) (refused|wrong value)",
 ]

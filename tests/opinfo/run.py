@@ -104,7 +104,7 @@ def run(indices, options, jit):
                 check, label = fields
             else:
                 is_documented = re.match(
-                    "|".join(DOCUMENTED), "{} {} {}: {}".format(op_db[index].full_name, check, *fields)
+                    "|".join(DOCUMENTED), f"{op_db[index].full_name} {check} {fields[0]}: {fields[1]} in {label}"
                 )
                 outcomes[index].append(("documented" if is_documented else fields[0], fields[1], label))
         if status:

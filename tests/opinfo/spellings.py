@@ -25,8 +25,26 @@ def stable_topk(x, k, dim=-1, largest=True, sorted=True):
     return [r.narrow(dim, 0, k) if r.ndim else r for r in stable_sort(x, dim, largest)]
 
 
+def stable_kthvalue(x, k, dim=-1, keepdim=False):
+    values = torch.kthvalue(x, k, dim, keepdim).values
+    indices = stable_topk(x, k, dim, largest=False)[1]
+    return values, (indices.select(dim, -1) if x.ndim else indices).reshape(values.shape)
+
+
+def stable_mode(x, dim=-1, keepdim=False):
+    values = torch.mode(x, dim, keepdim).values
+    matches = (x == torch.mode(x, dim, True).values).cumsum(dim)
+    return values, matches.argmax(dim, keepdim)
+
+
 # PyTorch leaves the order of equal values open, and Lazuli keeps it.
-ORACLES = {"sort": stable_sort, "topk": stable_topk, "argsort": lambda *a, **k: stable_sort(*a, **k).indices}
+ORACLES = {
+    "sort": stable_sort,
+    "topk": stable_topk,
+    "argsort": lambda *a, **k: stable_sort(*a, **k).indices,
+    "kthvalue": stable_kthvalue,
+    "mode": stable_mode,
+}
 
 
 def function_named(library, name):
@@ -46,7 +64,7 @@ def spelling(library, name):
 
 def map_leaves(function, x):
     if isinstance(x, dict):
-        return {key: map_leaves(function, item) for key, item in x.items() if key != "requires_grad"}
+        return {key: map_leaves(function, item) for key, item in x.items() if key not in ("requires_grad", "layout")}
     if isinstance(x, list | tuple):
         return (list if isinstance(x, list) else tuple)(map_leaves(function, item) for item in x)
     return function(x)

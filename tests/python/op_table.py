@@ -467,6 +467,16 @@ case("adaptive_avg_pool2d", layer("adaptive_avg_pool2d", (3, 2)), "2,3,6,4 | 3,7
 # ---- Nested tensors, each against the same components from PyTorch's dense ops ----
 
 
+# Entry points whose names PyTorch's samples do not have.
+case("round_decimals", lambda t, x: (x.round(decimals=1), (x * 50).round(decimals=-1)), "3,37", ("float64",))
+case("contiguous_in", lambda t, x: x.contiguous(memory_format=t.channels_last), "2,3,4,5")
+case("tensor_split_at", method("tensor_split", (1, 3, 9), -1), "2,5", is_view=True)
+case("vector_norm", lambda t, x: (x.norm(dim=-1), x.norm(3, -1)), "3,37 | n,4", ("float64", "float32"), strides=False)
+case("median_all nanmedian_all", lambda t, x: (x.median(), x.nanmedian()), "3,37 | -", FLOATS + INTEGERS)
+case("histogram_at", lambda t, x: x.histogram(t.arange(-2, 3, dtype=x.dtype)), "3,37", ("float64",), transforms=False)
+case("randperm", lambda t: t.randperm(9).sort().values)
+
+
 def nested(ops, on_lazuli, on_torch, operands):
     case(ops, either(on_lazuli, on_torch), operands, strides=False)
 

@@ -9,6 +9,7 @@
 
 #include <string.h>
 
+#include "lazuli.h"
 #include "support/memory.h"
 
 #define FUNCTION(name) \

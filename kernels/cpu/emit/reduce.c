@@ -58,12 +58,13 @@ static void for_each_bank(emitter *e, void (*visit)(const bank *)) {
 }
 
 static const char *spell_start(const bank *b) {
-    const char *start = spell_constant(b->e->a, b->x->type, starting_bits(b->x->op, b->x->type));
+    const char *start = spell_constant(b->e->a, b->x->type, starting_bits(accumulation_of(b->x), b->x->type));
     return b->is_vector ? spell(b->e->a, "splat_%s(%s)", spell_type(b->x->type), start) : start;
 }
 
 static const char *spell_combination(const bank *b, const char *so_far, const char *next) {
-    nest_op op = b->x->op == NEST_PRODUCT ? NEST_MUL : spell_op(b->x->op) ? b->x->op : NEST_ADD;
+    nest_op reduction = accumulation_of(b->x);
+    nest_op op = reduction == NEST_PRODUCT ? NEST_MUL : spell_op(reduction) ? reduction : NEST_ADD;
     return spell_operation(b->e, op, b->x->type, b->x->type, b->is_vector, (const char *[3]){so_far, next});
 }
 

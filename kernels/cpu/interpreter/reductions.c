@@ -205,7 +205,12 @@ static void cascade(const step *s, frame *f) {
     memset(running, 0, (size_t)count * (size_t)lane_bytes(s->type));
 }
 
-#define SCAN(name, T) \
+#define STEP_SUM(running, x) ((running) + (x))
+#define STEP_PRODUCT(running, x) ((running) * (x))
+#define STEP_GREATEST(running, x) ((x) > (running) || (x) != (x) ? (x) : (running))
+#define STEP_LEAST(running, x) ((x) < (running) || (x) != (x) ? (x) : (running))
+
+#define SCAN(name, T, STEP) \
     static void name(const step *s, frame *f) { \
         const T *x = (const T *)f->places[s->operands[0].step].data; \
         T *running = (T *)f->places[s->operands[1].step].data, *out = (T *)home_of(f, s); \
@@ -213,20 +218,25 @@ static void cascade(const step *s, frame *f) {
         clear_last_group((char *)out, f->counts[s->shape], sizeof(T)); \
         if (f->code->ordered_axis == 0 && width > 1) { \
             for (int k = 0; k < steps; k++, x += width, out += width) { \
-                SIMD for (int i = 0; i < width; i++) out[i] = running[i] += x[i]; \
+                SIMD for (int i = 0; i < width; i++) out[i] = running[i] = STEP(running[i], x[i]); \
             } \
             return; \
         } \
         for (int i = 0; i < width; i++, x += steps, out += steps) { \
             T sum = running[i]; \
-            for (int k = 0; k < steps; k++) out[k] = sum += x[k]; \
+            for (int k = 0; k < steps; k++) out[k] = sum = STEP(sum, x[k]); \
             running[i] = sum; \
         } \
     }
-SCAN(scan_i32, uint32_t)
-SCAN(scan_i64, uint64_t)
-SCAN(scan_f32, float)
-SCAN(scan_f64, double)
+#define SCANS(op, int32, int64) \
+    SCAN(scan_##op##I32, int32, STEP_##op) \
+    SCAN(scan_##op##I64, int64, STEP_##op) \
+    SCAN(scan_##op##F32, float, STEP_##op) \
+    SCAN(scan_##op##F64, double, STEP_##op)
+SCANS(SUM, uint32_t, uint64_t)
+SCANS(PRODUCT, uint32_t, uint64_t)
+SCANS(GREATEST, int32_t, int64_t)
+SCANS(LEAST, int32_t, int64_t)
 
 step_handler *FOR_ISA(reduction_handler)(const step *s) {
 #define X(op, y_repeats, type) [NEST_##op - NEST_SUM][y_repeats][LANE_##type] = accumulate_##op##y_repeats##type,
@@ -235,11 +245,13 @@ step_handler *FOR_ISA(reduction_handler)(const step *s) {
 #define X(op, type) [NEST_##op - NEST_SUM][LANE_##type] = finish_##op##type,
     static step_handler *const finishers[][LANE_F64 + 1] = { FOLDS(X) };
 #undef X
-    static step_handler *const scans[] = {NULL, scan_i32, scan_i64, scan_f32, scan_f64};
+#define X(op, type) [NEST_##op - NEST_SUM][LANE_##type] = scan_##op##type,
+    static step_handler *const scans[][LANE_F64 + 1] = { FOLDS(X) };
+#undef X
     switch (s->kind) {
     case STEP_START: return start;
     case STEP_CASCADE: return cascade;
-    case STEP_SCAN: return scans[s->type];
+    case STEP_SCAN: return scans[s->op - NEST_SUM][s->type];
     case STEP_FINISH: return finishers[s->op == NEST_DOT ? 0 : s->op - NEST_SUM][s->operand_type];
     default: return accumulators[s->op - NEST_SUM][s->op == NEST_DOT && !(s->operands[1].shape >> INNER_AXIS)][s->type];
     }

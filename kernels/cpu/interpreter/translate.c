@@ -157,7 +157,7 @@ static source running_values(translator *t, const nest_instruction *in, lane_typ
     step s = step_over(t, STEP_START, in, first_axes(t->nest->parallel_count));
     s.type = type;
     int32_t id = add_step(t, s, PHASE_BEFORE);
-    step_at(t, id)->bits = identity_bits(in->op, type);
+    step_at(t, id)->bits = identity_bits(accumulation_of(in), type);
     return source_at(t, id);
 }
 
@@ -200,6 +200,7 @@ static int32_t translate_reduction(translator *t, const nest_instruction *in) {
 
 static int32_t translate_scan(translator *t, const nest_instruction *in) {
     step s = step_over(t, STEP_SCAN, in, first_axes(t->nest->loop_count));
+    s.op = accumulation_of(in);
     s.operands[0] = in_shape(t, result_of(t, in->operands[0]), s.shape, true);
     s.operands[1] = running_values(t, in, in->type);
     return add_step(t, s, PHASE_BODY);

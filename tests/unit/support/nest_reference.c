@@ -212,7 +212,7 @@ static lane evaluate(const evaluator *e, const nest_instruction *in, running *r)
     case NEST_SELECT: return x[0].i ? x[1] : x[2];
     case NEST_CALL: return called(in, x[0], x[1]);
     case NEST_CALL_IF: return x[0].i ? called(in, x[1], x[2]) : x[2];
-    case NEST_SCAN: return r->partials[0] = combined(NEST_SUM, in->type, r->partials[0], x[0]);
+    case NEST_SCAN: return r->partials[0] = combined(accumulation_of(in), in->type, r->partials[0], x[0]);
     default: return is_reduction(in->op) ? folded(e, in, r) : arithmetic(in->op, from, x[0], x[1], x[2]);
     }
 }

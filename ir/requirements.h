@@ -1,0 +1,42 @@
+/* What an OP_CHECK may say of an argument's values, where it guards no index. */
+#ifndef IR_REQUIREMENTS_H
+#define IR_REQUIREMENTS_H
+
+#include "ir/graph.h"
+
+/* X(NAME, its word in IR text, the error's message) */
+#define REQUIREMENTS(X) \
+    X(PROBABILITY, "probability", "a probability or a quantile must be from 0 to 1") \
+    X(DEVIATION, "deviation", "a standard deviation must not be negative") \
+    X(WEIGHTS, "weights", "weights must be finite, not negative and not all 0") \
+    X(COUNTS, "counts", "counts and bins must not be negative, and must add up to any size that is given") \
+    X(FINITE, "finite", "a histogram's data must be finite if it is given no range") \
+    X(SUPPLY, "supply", "the source must have an element for each that the mask sets")
+
+typedef enum requirement {
+#define X(NAME, word, message) REQUIRE_##NAME,
+    REQUIREMENTS(X)
+#undef X
+        REQUIREMENT_COUNT
+} requirement;
+
+typedef struct requirement_info {
+    const char *word, *message;
+} requirement_info;
+
+static inline int subject_of_requirement(int r) {
+    return CHECK_DIVISOR - 1 - r;
+}
+
+/* NULL if the subject is no requirement. */
+static inline const requirement_info *requirement_of_subject(int64_t subject) {
+    static const requirement_info table[] = {
+#define X(NAME, word, message) {word, message},
+        REQUIREMENTS(X)
+#undef X
+    };
+    bool is_one = subject < CHECK_DIVISOR && subject > subject_of_requirement(REQUIREMENT_COUNT);
+    return is_one ? &table[CHECK_DIVISOR - 1 - subject] : NULL;
+}
+
+#endif

@@ -1,0 +1,15 @@
+sources += files(
+    'compose.c',
+    'elementary.c',
+    'lookups.c',
+    'order.c',
+    'products.c',
+    'random.c',
+    'scans.c',
+    'scatters.c',
+    'search.c',
+    'shapes.c',
+    'special.c',
+    'stacks.c',
+    'statistics.c',
+)
