@@ -12,6 +12,7 @@ With no suite it runs them all. Each has its own --help.
   ops       every op alone beside eager PyTorch
   overhead  recording, syncing and planning, from C
   ragged    500 batches of lengths never seen before
+  sizes     dense sizes never seen before, beside plans for just those sizes
   opencl    an OpenCL device: its products beside CLBlast, and fusion; only when named
 """
 
@@ -36,6 +37,7 @@ SUITES = {
     "ops": "single_ops.py",
     "overhead": "overhead.py",
     "ragged": "race/unseen_batches.py",
+    "sizes": "race/unseen_sizes.py",
     "opencl": "opencl_device.py",
 }
 PEERS = "torch", "jax", "onnxruntime", "openvino", "transformers", "sentence-transformers"

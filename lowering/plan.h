@@ -54,9 +54,10 @@ typedef struct product_factor {
 
 /* The record of one contraction or convolution. Only lowering/products writes it. */
 typedef struct product_record {
-    const node *node;    /* the contraction; or if it is inlined, the node that gives its result */
-    product_offer offer; /* who multiplies, and whether from a packed copy */
-    product_spec spec;   /* the whole product, and for a call, one block of it once that is known */
+    const node *node;                 /* the contraction; or if it is inlined, the node that gives its result */
+    product_offer offer;              /* who multiplies, and whether from a packed copy */
+    product_spec spec;                /* the whole product, and for a call, one block of it once that is known */
+    extent images[IMAGES_PARAMETERS]; /* of a convolution */
     /* The rest are for calls. */
     product_axes axes;
     product_factor factors[2];

@@ -17,12 +17,27 @@ lz_tensor lz_detach(lz_tensor t) {
     return op_view("detach", &v);
 }
 
+/* Only where its sizes are constants does a mapped argument keep the strides that it has outside its vmap. A program
+ * whose sizes were merely free meets this limit by tracing again with constants. */
+static bool check_examples_lie_as_outside(const tensor *v) {
+    const recorder *r = recorder_of(v->context);
+    const node *stored = storage_value(v);
+    for (int i = 0; i < r->level_count && varies_between_runs(v); i++) {
+        if (!r->levels[i].is_vmap || !has_axis(stored->traits, i)) continue;
+        if (!is_constant(r->levels[i].batch_size) || !is_constant(tensor_storage_volume(v)))
+            return fail(failure_of(v), LZ_ERROR_LIMIT, "under vmap it cannot take a tensor whose sizes are free");
+    }
+    return true;
+}
+
 static bool restride(tensor *v, lz_ints sizes, lz_ints strides, int64_t offset) {
     builder *b = builder_of(v);
     symbols *s = b->symbols;
     extents shape;
     if (v->is_nested) return BAD_ARGUMENT(b, "it cannot be applied to a nested tensor");
-    if (!check_not_lookup(v) || !take_shape(b, sizes, &shape) || !check_ints(b, strides, LZ_MAX_RANK)) return false;
+    if (!check_examples_lie_as_outside(v) || !check_not_lookup(v) || !take_shape(b, sizes, &shape) ||
+        !check_ints(b, strides, LZ_MAX_RANK))
+        return false;
     if (strides.count != shape.rank)
         return BAD_ARGUMENT(b, "there are %d sizes and %d strides", shape.rank, strides.count);
     view_info *view = &v->view;

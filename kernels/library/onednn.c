@@ -278,7 +278,8 @@ dnnl_status_t onednn_create_convolution(onednn_primitive *p, dnnl_engine_t engin
                  dnnl_memory_desc_create_with_tag(&d.layouts[role], s.rank, s.sizes, s.type,
                                                   onednn_has(dnnl_cpu_isa_avx512_core) ? dnnl_nChw16c : dnnl_nChw8c));
         else
-            STEP(&d, describe(&d.layouts[role], &s, form == ONEDNN_PLAIN));
+            STEP(&d, describe(&d.layouts[role], &s,
+                              form == ONEDNN_PLAIN || (form == ONEDNN_PLAIN_IMAGES && role != ONEDNN_WEIGHTS)));
     }
     dnnl_dims_t strides = {0}, gaps = {0}, before = {0}, after = {0};
     for (int axis = 0; axis < 2; axis++) {

@@ -71,9 +71,9 @@ dnnl_status_t onednn_create_product(onednn_primitive *p, dnnl_engine_t engine, c
 dnnl_status_t onednn_create_reorder(onednn_primitive *p, dnnl_engine_t engine, const_dnnl_memory_desc_t from,
                                     const_dnnl_memory_desc_t to);
 
-/* A convolution's tensors are row-major, or as oneDNN chooses, or the images have their channels in vector-wide blocks.
- */
-typedef enum onednn_form { ONEDNN_PLAIN, ONEDNN_CHOSEN, ONEDNN_BLOCKED } onednn_form;
+/* A convolution's tensors are row-major, or as oneDNN chooses, or the images have their channels in vector-wide blocks,
+ * or the images lie as they are and oneDNN chooses for the weights. */
+typedef enum onednn_form { ONEDNN_PLAIN, ONEDNN_CHOSEN, ONEDNN_BLOCKED, ONEDNN_PLAIN_IMAGES } onednn_form;
 
 /* `dtype` is that of the source and the weights. With no `p`, it only asks. */
 dnnl_status_t onednn_create_convolution(onednn_primitive *p, dnnl_engine_t engine, const convolution_spec *spec,

@@ -20,7 +20,8 @@ static product_offer onednn_offer(const product_spec *spec, const target *t) {
     double cost =
         t->tuning->library_call_cost + t->tuning->blas_slowdown * multiply_adds(spec) + unpacked_cost(spec, t);
     if (spec->is_convolution)
-        return spec->dtype == LZ_FLOAT32 && !spec->weights_are_bfloat16 && !is_empty(&spec->convolution)
+        return spec->dtype == LZ_FLOAT32 && !spec->rows_vary && !spec->weights_are_bfloat16 &&
+                       !is_empty(&spec->convolution)
                    ? (product_offer){ONEDNN_CONVOLVES, cost}
                    : DECLINED;
     return widened(spec->dtype) == LZ_FLOAT32 ? (product_offer){"it is large, so it goes to oneDNN", cost} : DECLINED;

@@ -74,7 +74,7 @@ bool products_are_alike(const product_spec *a, const product_spec *b) {
     if (a->dtype != b->dtype || a->is_convolution != b->is_convolution || a->b_is_constant != b->b_is_constant)
         return false;
     if (a->is_convolution)
-        return a->weights_are_bfloat16 == b->weights_are_bfloat16 &&
+        return a->rows_vary == b->rows_vary && a->weights_are_bfloat16 == b->weights_are_bfloat16 &&
                convolutions_are_equal(&a->convolution, &b->convolution);
     bool has_same_sizes = !memcmp(&a->shape, &b->shape, sizeof a->shape) && a->batch == b->batch &&
                           a->total_m == b->total_m && a->total_n == b->total_n && a->last_m == b->last_m;

@@ -1,5 +1,5 @@
 # The CPU's ways to run a product. NAME.c defines NAME_implementation. Of equal offers, the earlier wins.
-cpu_products = ['loops', 'onednn', 'blas', 'tiled', 'onednn_convolution']
+cpu_products = ['loops', 'onednn', 'blas', 'tiled', 'onednn_convolution', 'onednn_strips']
 
 rows = []
 foreach name : cpu_products

@@ -58,7 +58,8 @@ static bool is_fast(const convolution_spec *spec, lz_dtype dtype) {
 
 static product_offer offer(const product_spec *spec, const target *t) {
     const convolution_spec *c = &spec->convolution;
-    if (!spec->is_convolution || !onednn_multiplies(spec->dtype) || !is_in_range(c) || !is_fast(c, spec->dtype))
+    if (!spec->is_convolution || spec->rows_vary || !onednn_multiplies(spec->dtype) || !is_in_range(c) ||
+        !is_fast(c, spec->dtype))
         return DECLINED;
     return (product_offer){ONEDNN_CONVOLVES, t->tuning->onednn_call_cost + multiply_adds(spec)};
 }

@@ -35,9 +35,9 @@ typedef struct product_spec {
     bool b_is_packed;   /* one is kept, with the weight_key of this spec, and B itself may be gone */
     matmul_precision precision;
 
-    bool is_convolution; /* then B is the weights, and of `shape` only m, n and k mean anything */
-    convolution_spec convolution;
-    bool weights_are_bfloat16; /* of a convolution, even if its `dtype`, which is the source's, is float32 */
+    bool is_convolution;          /* then B is the weights, and of `shape` only m, n and k mean anything */
+    convolution_spec convolution; /* if the rows vary, so may its batch, source and result */
+    bool weights_are_bfloat16;    /* of a convolution, even if its `dtype`, which is the source's, is float32 */
 
     /* If it widens, A and B lie in memory as these dtypes, and `dtype` is what they are multiplied as: float32 from
      * float16, bfloat16 or bytes, or int32 from bytes. */
@@ -106,6 +106,9 @@ typedef struct product_kernel {
     packed_layout packed_layout; /* if it is known, the copy can take B's place */
 } product_kernel;
 
+/* The parameters of a convolution's call. Its source and result each have a height and a width. */
+enum { IMAGES_BATCH, IMAGES_SOURCE, IMAGES_RESULT = IMAGES_SOURCE + 2, IMAGES_PARAMETERS = IMAGES_RESULT + 2 };
+
 /* One call. A convolution's is the whole of it, and may use every thread. Any other is one block, and must keep to the
  * calling thread. */
 typedef struct product_operands {
@@ -118,6 +121,7 @@ typedef struct product_operands {
     /* If it is quantized, `b` is all of the weight's words, and the block starts at this column. */
     const void *scales, *offsets;
     int64_t first_column;
+    const int64_t *images; /* the parameters of a convolution whose rows vary */
 } product_operands;
 
 /* Only `name`, `offer` and, on the CPU, `run` are needed. */

@@ -218,9 +218,10 @@ static call matrix_call(lowering *l, const stage *s) {
 }
 
 static call convolution_call(lowering *l, const stage *s) {
-    call_maker m = start_call(l, s, 0);
-    call c = finish_call(&m, CALL_PRODUCT);
     product_spec *spec = &s->product->spec;
+    call_maker m = start_call(l, s, spec->rows_vary ? IMAGES_PARAMETERS : 0);
+    memcpy(m.parameters, s->product->images, sizeof s->product->images);
+    call c = finish_call(&m, CALL_PRODUCT);
     spec->convolution.source_is_interleaved = allocation_of(s->operands[0])->image.channels;
     spec->convolution.result_is_interleaved = allocation_of(s->store)->image.channels;
     spec->b_is_constant = is_unwritten_input(s->operands[1]);

@@ -1,10 +1,11 @@
 /* Recognises a contraction that slides a window over its source: a convolution. */
 #include "lowering/products/rewrite.h"
 
-/* A contraction whose axes are [batch..., groups..., outputs..., positions, input, window], and all constants. */
+/* A contraction whose axes are [batch..., groups..., outputs..., positions, input, window]. Only the batch and the
+ * positions may vary. */
 typedef struct sliding {
+    const lowering *l;
     const contraction *c;
-    int64_t sizes[LZ_MAX_RANK];
     axis_set own; /* the axes of the factor that has the windows */
     int spatial;  /* how many positions there are, and as many axes in the window */
     int input;
@@ -13,16 +14,10 @@ typedef struct sliding {
     view_info view; /* the same as addresses */
 } sliding;
 
-static bool has_constant_extents(const node *n) {
+static bool has_ragged_extent(const symbols *s, const node *n) {
     for (int i = 0; i < n->extent_count; i++)
-        if (!is_constant(extent_in(n, i))) return false;
-    return true;
-}
-
-static bool has_constant_shape(int rank, const extent *sizes) {
-    for (int i = 0; i < rank; i++)
-        if (!is_constant(sizes[i])) return false;
-    return true;
+        if (is_ragged(s, extent_in(n, i))) return true;
+    return false;
 }
 
 static bool start_sliding(const lowering *l, const contraction *c, const node *windows, axis_set own, sliding *w) {
@@ -30,11 +25,11 @@ static bool start_sliding(const lowering *l, const contraction *c, const node *w
     bool has_the_axes = spatial >= 1 && spatial <= 2 && input >= spatial && c->result == first_axes(input);
     if (windows->op != OP_VIEW || !has_the_axes) return false;
     const node *source = windows->operands[0];
-    if (source->rank < spatial || !has_constant_extents(windows) ||
-        !has_constant_shape(source->rank, shape_of(source)) || !has_constant_shape(c->rank, c->sizes))
+    if (source->rank < spatial || has_ragged_extent(l->symbols, windows) || has_ragged_extent(l->symbols, source))
         return false;
-    *w = (sliding){c, .own = own, spatial, input, source, .view = factor_addresses(l, windows, c, own)};
-    for (int i = 0; i < c->rank; i++) w->sizes[i] = constant_of(c->sizes[i]);
+    for (int i = 0; i < c->rank; i++)
+        if (!is_constant(c->sizes[i]) && !has_axis(c->result & own & ~(c->a & c->b), i)) return false;
+    *w = (sliding){l, c, own, spatial, input, source, .view = factor_addresses(l, windows, c, own)};
     axis_map spread, own_map;
     map_broadcast(&spread, c->rank, c->sizes, own);
     node_map(windows, &own_map);
@@ -42,57 +37,79 @@ static bool start_sliding(const lowering *l, const contraction *c, const node *w
     return true;
 }
 
+static bool is_at_most_one(extent size) {
+    return is_constant_in(size, 0, 1);
+}
+
 static bool walks_forwards_along(const sliding *w, int axis, int source_axis) {
-    return (w->sizes[axis] <= 1 || w->map.sources[axis] == source_axis) && constant_of(w->map.steps[axis]) >= 0;
+    return (is_at_most_one(w->c->sizes[axis]) || w->map.sources[axis] == source_axis) &&
+           is_constant_in(w->map.steps[axis], 0, INT64_MAX);
 }
 
 /* `d` is 0 for the height and 1 for the width. */
-static bool match_spatial_axis(const sliding *w, int d, convolution_spec *spec) {
+static bool match_spatial_axis(const sliding *w, int d, convolution_spec *spec, extent *images) {
     int position = w->input - 2 + d, tap = w->c->rank - 2 + d, source_axis = w->source->rank - 2 + d;
     bool is_own_position = has_axis(w->own, position) && !has_axis(w->c->a & w->c->b, position);
     if (!is_own_position || !extent_is(w->map.starts[source_axis], 0) ||
         !walks_forwards_along(w, position, source_axis) || !walks_forwards_along(w, tap, source_axis))
         return false;
-    spec->source[d] = constant_of(shape_of(w->source)[source_axis]);
-    spec->result[d] = w->sizes[position];
-    spec->window[d] = w->sizes[tap];
-    spec->stride[d] = w->sizes[position] > 1 ? constant_of(w->map.steps[position]) : spec->source[d];
+    extent source = images[IMAGES_SOURCE + d] = shape_of(w->source)[source_axis];
+    images[IMAGES_RESULT + d] = w->c->sizes[position];
+    spec->window[d] = constant_of(w->c->sizes[tap]);
+    spec->stride[d] = !is_at_most_one(w->c->sizes[position]) ? constant_of(w->map.steps[position])
+                      : is_constant(source)                  ? constant_of(source)
+                                                             : 1;
     spec->dilation[d] = larger(constant_of(w->map.steps[tap]), 1);
     return true;
 }
 
 /* Going outwards, the axes before the positions are outputs, groups and the batch, and the source is dense in them. */
-static bool match_leading_axes(const sliding *w, convolution_spec *spec) {
+static bool match_leading_axes(const sliding *w, convolution_spec *spec, extent *images) {
     enum { OUTPUTS, GROUPS, BATCH };
-    int64_t *counts[] = {&spec->outputs, &spec->groups, &spec->batch};
-    int64_t dense_stride = spec->source[0] * spec->source[1];
+    symbols *s = w->l->symbols;
+    extent counts[] = {extent_of(1), extent_of(1), extent_of(1)};
+    extent dense_stride = extent_mul(s, images[IMAGES_SOURCE], images[IMAGES_SOURCE + 1]);
     if (spec->inputs > 1 && !extent_is(w->view.strides[w->input], dense_stride)) return false;
-    dense_stride *= spec->inputs;
+    dense_stride = extent_mul(s, dense_stride, spec->inputs);
     for (int i = w->input - w->spatial - 1, latest = OUTPUTS; i >= 0; i--) {
-        if (w->sizes[i] == 1) continue;
+        if (extent_is(w->c->sizes[i], 1)) continue;
         int kind = !has_axis(w->own, i) ? OUTPUTS : has_axis(w->c->a & w->c->b, i) ? GROUPS : BATCH;
         if (kind < latest || (kind != OUTPUTS && !extent_is(w->view.strides[i], dense_stride))) return false;
-        *counts[kind] *= w->sizes[i];
-        if (kind != OUTPUTS) dense_stride *= w->sizes[i];
+        counts[kind] = extent_mul(s, counts[kind], w->c->sizes[i]);
+        if (kind != OUTPUTS) dense_stride = extent_mul(s, dense_stride, w->c->sizes[i]);
         latest = kind;
     }
+    spec->outputs = constant_of(counts[OUTPUTS]);
+    spec->groups = constant_of(counts[GROUPS]);
+    images[IMAGES_BATCH] = counts[BATCH];
     return extent_is(w->view.offset, 0);
 }
 
+/* The record's sizes are typical ones where they vary. */
+static void describe_images(const lowering *l, product_record *record) {
+    convolution_spec *c = &record->spec.convolution;
+    int64_t *sizes[IMAGES_PARAMETERS] = {&c->batch, &c->source[0], &c->source[1], &c->result[0], &c->result[1]};
+    for (int i = 0; i < IMAGES_PARAMETERS; i++) {
+        extent size = record->images[i];
+        *sizes[i] = is_constant(size) ? constant_of(size) : typical(l, size);
+        record->spec.rows_vary |= !is_constant(size);
+    }
+}
+
 /* If `n` is a zero border around another node's last `spatial` axes, notes the border and returns that node. */
-static const node *without_padding(const node *n, int spatial, convolution_spec *spec) {
+static const node *without_padding(const node *n, int spatial, convolution_spec *spec, extent *images) {
     if (n->op != OP_UPDATE || n->operands[0]->op != OP_CONSTANT || attributes_of(n->operands[0])[0]) return n;
     axis_map map;
     node_map(n, &map);
     if (map.rank != n->rank) return n;
     for (int i = 0; i < map.rank; i++) {
         if (!extent_is(map.sizes[i], 1) && (map.sources[i] != i || !extent_is(map.steps[i], 1))) return n;
-        if (!is_constant(map.starts[i]) || !is_constant(map.sizes[i])) return n;
+        if (!is_constant(map.starts[i])) return n;
         if (i < map.rank - spatial && !extent_is(map.sizes[i], shape_of(n)[i])) return n;
     }
     for (int d = 2 - spatial; d < 2; d++) {
         spec->padding[d] = constant_of(map.starts[map.rank - 2 + d]);
-        spec->source[d] = constant_of(map.sizes[map.rank - 2 + d]);
+        images[IMAGES_SOURCE + d] = map.sizes[map.rank - 2 + d];
     }
     return n->operands[1];
 }
@@ -100,16 +117,20 @@ static const node *without_padding(const node *n, int spatial, convolution_spec 
 static bool match_windows(const lowering *l, const factors *f, product_record *record) {
     sliding w;
     if (!start_sliding(l, &f->c, f->x, f->c.a, &w)) return false;
-    convolution_spec spec = {1, 1, w.sizes[w.input], 1, {1, 1}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
+    convolution_spec spec = {
+        .inputs = constant_of(f->c.sizes[w.input]), .window = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}};
+    extent *images = record->images;
+    for (int i = 0; i < IMAGES_PARAMETERS; i++) images[i] = extent_of(1);
     for (int d = 2 - w.spatial; d < 2; d++)
-        if (!match_spatial_axis(&w, d, &spec)) return false;
+        if (!match_spatial_axis(&w, d, &spec, images)) return false;
     bool is_plain_product = spec.window[0] * spec.window[1] == 1;
-    if (is_plain_product || !match_leading_axes(&w, &spec)) return false;
-    record->factors[0].node = without_padding(w.source, w.spatial, &spec);
+    if (is_plain_product || !match_leading_axes(&w, &spec, images)) return false;
+    record->factors[0].node = without_padding(w.source, w.spatial, &spec, images);
     record->factors[1].node = f->y;
     record->spec = describe_product(l, f);
     record->spec.is_convolution = true;
     record->spec.convolution = spec;
+    describe_images(l, record);
     return true;
 }
 

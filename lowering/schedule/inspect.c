@@ -69,8 +69,9 @@ void print_layouts(text *out, const lowering *l) {
         const allocation *a = s->store ? allocation_of(s->store) : NULL;
         if (!a || !a->image.channels) continue;
         print_stage_name(out, s);
-        text_add(out, " stores %" PRId64 " channels last, for each of %" PRId64 " pixels\n", a->image.channels,
-                 a->image.pixels);
+        text_add(out, " stores %" PRId64 " channels last, for each of ", a->image.channels);
+        extent_print(out, l->symbols, a->image.pixels);
+        text_add(out, " pixels\n");
     }
 }
 
@@ -79,7 +80,7 @@ void verify_layouts(const lowering *l) {
         for (int i = 0; i < access_count(l->stages.items[k]); i++) {
             const expr *access = access_at(l->stages.items[k], i);
             const allocation *a = allocation_of(access);
-            require(l, !a->image.channels || (!is_argument(a) && suits_image(access)), access->node,
+            require(l, !a->image.channels || (!is_argument(a) && suits_image(l, access)), access->node,
                     "it cannot have its channels last");
         }
 }

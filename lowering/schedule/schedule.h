@@ -6,7 +6,8 @@
 
 /* Row-major [batch, channels, pixels] that is stored as [batch, pixels, channels]; or zeros. */
 typedef struct image_layout {
-    int64_t channels, pixels;
+    int64_t channels;
+    extent pixels;
 } image_layout;
 
 enum { NOT_AN_ARGUMENT = -1 };
@@ -91,7 +92,7 @@ void choose_layouts(lowering *l);
 void value_strides(const lowering *l, const expr *access, extent *strides);
 
 /* Whether the access can work on its allocation's image layout. */
-bool suits_image(const expr *access);
+bool suits_image(const lowering *l, const expr *access);
 
 /* ---- inspect.c ---- */
 

@@ -36,7 +36,7 @@ class Program:
         self._outline = self._outlines.get(self.name)
         self._others: dict[str, Program] = {}
         has_fields = any(name.isidentifier() for name in self.result_names)
-        self._results: Any = namedtuple("Results", self.result_names, rename=True) if has_fields else None  # type: ignore[misc]
+        self._results: Any = namedtuple("Results", self.result_names, rename=True) if has_fields else None
 
     def __getitem__(self, name: str) -> "Program":
         if name not in self.functions:

@@ -42,7 +42,8 @@ static char *scratch_for(const cursor *at, const product_kernel *k) {
 
 static void run_product(const cursor *at, const ready_call *c, char *const *pointers, const int64_t *parameters) {
     const product_kernel *k = &at->run->executable->products[c->product];
-    product_operands operands = {.a = pointers[0],
+    product_operands operands = {.images = parameters,
+                                 .a = pointers[0],
                                  .b = c->pack < 0 ? pointers[1] : at->run->packed[c->pack],
                                  .c = pointers[c->call->pointer_count - 1],
                                  .scratch = scratch_for(at, k)};

@@ -66,7 +66,12 @@ static lz_dtype any_dtype(grower *g) {
 
 static extent any_size(grower *g) {
     int64_t size = ROLL(4) ? 1 + ROLL(6) : ROLL(70);
-    return ROLL(8) ? extent_of(size) : extent_variable(g->s, ATOM_SIZE, size);
+    switch (ROLL(32)) {
+    case 0: return extent_floor_divide(g->s, extent_variable(g->s, ATOM_SIZE, 2 * size + ROLL(2)), 2);
+    case 1: return extent_minimum(g->s, extent_variable(g->s, ATOM_SIZE, size + ROLL(2)), extent_of(size));
+    case 2: return extent_maximum(g->s, extent_variable(g->s, ATOM_INTEGER, size - ROLL(2)), extent_of(size));
+    default: return ROLL(8) ? extent_of(size) : extent_variable(g->s, ATOM_SIZE, size);
+    }
 }
 
 static node *recent_node(grower *g) {

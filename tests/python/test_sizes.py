@@ -153,6 +153,23 @@ def test_strides_and_aliases_follow_free_sizes():
         assert compiled.traces - before <= 3
 
 
+def test_as_strided_under_vmap_sees_the_callers_strides():
+    f = lazuli.vmap(lambda row: row.as_strided((2,), (1,)))
+    compiled = lazuli.compile(f)
+    for n in range(3, 7):
+        x = lazuli.arange(n * 8).view(n, 8)[:, ::2]
+        assert compiled(x).tolist() == f(x).tolist()
+
+
+def test_ir_text_has_quotients_minima_and_maxima():
+    size = "min(floor(s0+1,2),max(s0-3,1))"
+    program = lazuli.parse_program(
+        f"lazuli 1\nsymbol s0 = 5\n%x: int64[s0] = input\n%y: int64[{size}] = view %x[d0]\noutput %y"
+    )
+    assert [len(program(lazuli.arange(n))) for n in range(1, 10)] == [1, 1, 1, 1, 2, 3, 4, 4, 5]
+    assert size in program.text and lazuli.parse_program(program.text).text == program.text
+
+
 def test_a_failed_run_with_a_measure_changes_nothing():
     def f(x, index):
         x += 1

@@ -65,11 +65,11 @@ class Free:
 
     def on_tape(self) -> Ref:
         """This pins the sizes in a formula, and leaves its other numbers free."""
-        if self.formula is None or self.formula.function is None:
+        function, operands = self.formula or (None, ())
+        if function is None:
             if self.formula:
                 self.pin()
             return self.ref
-        function, operands = self.formula
         refs = [o.on_tape() if type(o) is Free else constant(o) for o in operands]
         return self.ref if all(ref.register is None for ref in refs) else self.trace.guards.call(function, *refs)
 
