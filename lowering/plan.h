@@ -147,6 +147,7 @@ typedef struct step_axis {
     extent size;
     int64_t block;
     int start, length;
+    int64_t granule; /* if not 0, a run may use smaller blocks that are multiples of this */
 } step_axis;
 
 typedef struct step {

@@ -6,7 +6,7 @@
 enum {
     NOMINAL_ROWS = 64, /* where the rows vary, one primitive takes at least so many */
     PASS_ROWS = 4,     /* another pass over B costs about as much as this many rows */
-    MAX_HEIGHTS = 5,
+    MAX_HEIGHTS = 7,
     PANEL_KINDS = 2, /* full, and last */
 };
 
@@ -107,7 +107,7 @@ static void choose_heights(primitives *p, const product_spec *spec) {
     if (spec->rows_vary) {
         /* A transposed A has no more rows than its columns are apart. */
         if (s->k > 1 && s->a_column != 1) tallest = smaller(tallest, s->a_column);
-        for (int64_t height = 1; height < tallest && height <= NOMINAL_ROWS; height *= 4)
+        for (int64_t height = 1; height < tallest && height <= NOMINAL_ROWS; height = larger(2 * height, PASS_ROWS))
             p->heights[p->height_count++] = height;
     } else if (spec->last_m > 0 && spec->last_m < s->m) {
         p->heights[p->height_count++] = spec->last_m;

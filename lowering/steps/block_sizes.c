@@ -318,6 +318,14 @@ static void move_panels_outwards(const lowering *l, blocking *b, int panel_axis)
     }
 }
 
+/* Blocks along a size that varies suit its typical value, so each run evens them out for its own. */
+static void leave_balance_to_runs(blocking *b, const demands *d) {
+    for (int a = 0; a < b->axis_count; a++) {
+        int64_t granule = larger(d->of[a].granule, d->of[a].strip);
+        if (!is_constant(b->axes[a].size) && b->axes[a].block > granule) b->axes[a].granule = granule;
+    }
+}
+
 blocking size_blocks(const lowering *l, bool transposes_tiles) {
     blocking b = *l->step->whole;
     b.transposes_tiles = transposes_tiles;
@@ -327,6 +335,7 @@ blocking size_blocks(const lowering *l, bool transposes_tiles) {
     if (l->step->cluster->work >= l->tuning->serial_work) balance(l, &b, &d);
     for (blocked_axis *axis = b.axes; axis < b.axes + b.axis_count; axis++)
         if (is_constant_in(axis->size, 0, axis->block)) axis->block = 0;
+    leave_balance_to_runs(&b, &d);
     if (d.panel_axis != NO_AXIS && streams_a_factor(l, &d)) move_panels_outwards(l, &b, d.panel_axis);
     return b;
 }

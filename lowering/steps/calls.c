@@ -167,7 +167,7 @@ static void add_axes(const lowering *l, step *out) {
         if (b->axes[a].is_component) out->component_axis = out->axis_count;
         out->axes[out->axis_count++] =
             (step_axis){b->axes[a].size, b->axes[a].block, extent_atom(l->symbols, l->block_starts[a]),
-                        extent_atom(l->symbols, l->block_lengths[a])};
+                        extent_atom(l->symbols, l->block_lengths[a]), b->axes[a].granule};
     }
 }
 

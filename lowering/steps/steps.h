@@ -10,7 +10,8 @@ typedef struct blocked_axis {
     extent size;
     int64_t block; /* 0: the whole axis */
     bool is_component;
-    axis_set parts; /* the cluster's shared axes that it joins; the last gives its strides */
+    axis_set parts;  /* the cluster's shared axes that it joins; the last gives its strides */
+    int64_t granule; /* as a step_axis's */
 } blocked_axis;
 
 /* Where an access or an iota is, in elements, over its stage's loops and indirect indices. */

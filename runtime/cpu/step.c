@@ -140,6 +140,19 @@ static int64_t count_blocks(const cursor *at, const step *s) {
     return count;
 }
 
+/* Shrinks the blocks of the outermost axis that allows it, until the threads get as many and as large ones each.
+ * Returns the new count of blocks. */
+static int64_t even_out(const cursor *at, step *s, int64_t blocks, int threads) {
+    for (step_axis *axis = s->axes; axis < s->axes + s->axis_count; axis++) {
+        if (!axis->granule) continue;
+        int64_t size = value_at(at, axis->size), count = divide_up(size, axis->block), others = blocks / count;
+        while (count * others % threads) count++;
+        axis->block = smaller(axis->block, round_up(divide_up(size, count), axis->granule));
+        return others * divide_up(size, axis->block);
+    }
+    return blocks;
+}
+
 static void run_block(cursor *at, const step *s, const ready_call *calls, int64_t block) {
     if (s->component_axis != NO_AXIS) {
         const int64_t *first = at->run->first_blocks;
@@ -228,6 +241,14 @@ bool cpu_run_step(cpu_run *r, const step *s, const ready_call *calls) {
     at.component = 0;
     if (s->component_axis != NO_AXIS) r->first_blocks[components] = blocks;
     int64_t worthwhile = 1 + (int64_t)(work / r->executable->plan->target.tuning->serial_work);
+    step evened;
+    step_axis axes[LZ_MAX_RANK];
+    if (smaller(worthwhile, r->threads) > 1 && s->component_axis == NO_AXIS && blocks) {
+        evened = *s;
+        evened.axes = memcpy(axes, s->axes, (size_t)s->axis_count * sizeof *axes);
+        blocks = even_out(&at, &evened, blocks, (int)smaller(worthwhile, r->threads));
+        s = &evened;
+    }
     int threads = (int)smaller(smaller(blocks, worthwhile), r->threads);
     if (s->calls->kind == CALL_FOREIGN && !foreign_of(s->calls->origin)->host.is_thread_safe) threads = 1;
     if (threads > 1)

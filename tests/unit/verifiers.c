@@ -97,7 +97,7 @@ static void reverse_the_stages(lowering *l) {
 }
 
 static void interleave_an_output(lowering *l) {
-    stored_last(l->stages)->image = (image_layout){512, 2048};
+    stored_last(l->stages)->image = (image_layout){512, extent_of(2048)};
 }
 
 static void reverse_the_clusters(lowering *l) {
