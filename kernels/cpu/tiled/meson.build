@@ -12,11 +12,12 @@ if host_machine.cpu_family() == 'x86_64'
     }
 endif
 
+sanitizer_flags = get_option('b_sanitize') == 'none' ? [] : ['-DIS_SANITIZED']
 foreach isa, build : tiled_builds
     prebuilt += static_library(
         'tiled_' + isa,
         build[1],
-        c_args: build[0] + ['-fno-strict-aliasing', '-DISA_NAME=' + isa],
+        c_args: build[0] + sanitizer_flags + ['-fno-strict-aliasing', '-DISA_NAME=' + isa],
         include_directories: internal_includes,
         gnu_symbol_visibility: 'hidden',
         pic: true,
