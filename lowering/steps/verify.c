@@ -94,6 +94,10 @@ static int64_t room_of(const lowering *l, const allocation *a) {
 
 static void verify_bounds(const lowering *l, const binding *block, const expr *access) {
     const stage *s = access->stage;
+    /* A foreign op is given only where each core starts, and an empty one has nothing there to reach. */
+    if (s->kind == STAGE_FOREIGN &&
+        !extent_hint(l->symbols, shape_volume(l->symbols, access->node->rank, shape_of(access->node))))
+        return;
     const view_info *view = addresses_of(l->step->blocks, access);
     int64_t least = extent_evaluate(l->symbols, block, view->offset, 0), greatest = least;
     for (int i = 0; i < view->rank; i++) {

@@ -2,6 +2,7 @@
 #include "tests/fuzz/graphs.h"
 
 #include "ir/foreign.h"
+#include "ir/packed.h"
 #include "ir/verify.h"
 
 enum { MOST_ELEMENTS = 1 << 13, MOST_PRODUCTS = 1 << 16, MOST_COMPONENTS = 64, MOST_AXES = 6 };
@@ -189,6 +190,27 @@ static void add_contraction(grower *g, node *x) {
     ir_contract(g->b, x, a, value_of_type(g, x->dtype, rank, sizes), b, result);
 }
 
+/* The rows are `x`, repeated along a new depth or not. Its first axis may be a batch of weights. */
+static void add_quantized_product(grower *g, node *x) {
+    static const lz_dtype scale_dtypes[] = {LZ_FLOAT32, LZ_FLOAT16, LZ_BFLOAT16};
+    int blocks = 1 + ROLL(2), batch = x->rank && !ROLL(4);
+    extent sizes[LZ_MAX_RANK];
+    memcpy(sizes, shape_of(x), sizeof *sizes * x->rank);
+    sizes[x->rank] = extent_of(blocks * PACKED_BLOCK);
+    node *rows = ROLL(2) ? value_of_type(g, LZ_FLOAT32, x->rank + 1, sizes)
+                         : ir_broadcast(g->b, ir_cast(g->b, x, LZ_FLOAT32), x->rank + 1, sizes, first_axes(x->rank));
+
+    extent panels = extent_of(1 + ROLL(3)), lanes = extent_of(PACKED_PANEL);
+    extent words[] = {sizes[0], panels, extent_of(blocks), extent_of(PACKED_LOW_BITS + ROLL(5)), lanes};
+    extent scales[] = {sizes[0], panels, extent_of(1 << ROLL(3)), lanes};
+    lz_dtype dtype = scale_dtypes[ROLL(COUNT_OF(scale_dtypes))];
+    packed_weight w = {.is_signed = ROLL(2)};
+    w.words = value_of_type(g, LZ_INT32, 4 + batch, words + !batch);
+    w.scales = value_of_type(g, dtype, 3 + batch, scales + !batch);
+    w.offsets = ROLL(2) ? shaped_like(g, w.scales, dtype) : NULL;
+    ir_quantized_product(g->b, rows, &w);
+}
+
 static void add_indexing(grower *g, node *x, int axis) {
     extent shape[LZ_MAX_RANK];
     memcpy(shape, shape_of(x), sizeof *shape * x->rank);
@@ -224,7 +246,7 @@ static void add_requirement(grower *g, extent size) {
 static void add_node(grower *g) {
     node *x = g->graph->nodes.count && ROLL(20) ? recent_node(g) : any_input(g);
     if (x->rank > MOST_AXES || !is_affordable(g->s, x)) return;
-    int axis = ROLL(x->rank), kind = ROLL(19);
+    int axis = ROLL(x->rank), kind = ROLL(20);
     axis_set axes = (axis_set)ROLL(1 << x->rank);
     if (kind < 3) {
         axis_map map = any_map(g, x);
@@ -249,6 +271,8 @@ static void add_node(grower *g) {
         add_number(g, x);
     } else if (kind == 13 && x->rank) {
         add_requirement(g, shape_of(x)[axis]);
+    } else if (kind == 19 && x->rank < MOST_AXES) {
+        add_quantized_product(g, x);
     } else {
         add_pointwise(g, x);
     }
