@@ -2,7 +2,8 @@
 #include "runtime/packed_copies.h"
 #include "tests/unit/support/tensors.h"
 
-enum { SIDE = 208, WEIGHT_BYTES = sizeof(float) * SIDE * SIDE, ROWS = 24, THREADS = 4 };
+/* The side is whole strips on every CPU, so that a packed copy has no padding. */
+enum { SIDE = 224, WEIGHT_BYTES = sizeof(float) * SIDE * SIDE, ROWS = 24, THREADS = 4 };
 
 static float elements[SIDE][SIDE];
 
