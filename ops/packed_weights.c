@@ -13,7 +13,7 @@ typedef struct matrix {
 } matrix;
 
 static bool check_factors(builder *b, const tensor *t, const char *role, lz_tensor handle, const matrix *m) {
-    if (!check_kinds(b, t->dtype, ON_FLOAT)) return false;
+    if (!check_kinds(b, t->dtype, ON_REAL)) return false;
     int64_t count = lz_numel(handle);
     bool has_rows = t->view.rank && lz_size(handle, 0) == m->rows;
     return count == 1 || (has_rows && count == m->rows * m->groups) ||
@@ -43,6 +43,7 @@ static bool check_parts(const op_inputs *in, lz_quantized parts, matrix *m) {
 static lz_tensor by_groups(lz_tensor factors, const matrix *m) {
     if (is_none(factors)) return factors;
     lz_ints shape = LZ_INTS(m->rows, m->groups);
+    if (op_argument(factors)->is_number) return lz_new_full(m->integers, shape, factors, LZ_FLOAT32);
     factors = lz_to(lz_detach(factors), LZ_FLOAT32);
     return lz_numel(factors) == 1 ? lz_expand(lz_reshape(factors, LZ_NO_INTS), shape) : lz_reshape(factors, shape);
 }
@@ -67,9 +68,7 @@ static bool read_facts(const matrix *m, double facts[FACT_COUNT]) {
     return true;
 }
 
-static bool choose_format(builder *b, const matrix *m, packed_format *f) {
-    double facts[FACT_COUNT];
-    if (!read_facts(m, facts)) return false;
+static bool choose_format(builder *b, const matrix *m, const double *facts, packed_format *f) {
     *f = (packed_format){divide_up(m->rows, PACKED_PANEL), divide_up(m->depth, PACKED_BLOCK), m->groups};
     if (m->groups > 1 && m->depth / m->groups < PACKED_BLOCK) f->groups = 2 * f->blocks;
     f->scale_dtype = facts[FITS_FLOAT16] ? LZ_FLOAT16 : facts[FITS_BFLOAT16] ? LZ_BFLOAT16 : LZ_FLOAT32;
@@ -125,23 +124,33 @@ static lz_tensor packed_factors(lz_tensor factors, const packed_format *f) {
     return is_none(factors) ? factors : with_rows_last(in_panels(lz_to(factors, f->scale_dtype), f->panels, f->groups));
 }
 
+static lz_packed_weight failed_weight(lz_tensor error) {
+    return (lz_packed_weight){error, lz_alias(error), lz_alias(error)};
+}
+
+/* Ends a composite in which a call has already reported its error, and gives that error. */
+static lz_tensor reported_error(composite c, lz_context *ctx) {
+    failure cause = {0};
+    fail(&cause, lz_error_status(ctx), "%.500s", lz_error(ctx));
+    composite_end(c, op_failed(ctx, NULL));
+    fail(&recorder_of(ctx)->failure, cause.status, "%s", cause.message);
+    return op_failed(ctx, NULL);
+}
+
 lz_packed_weight lz_pack_weight(lz_quantized parts) {
     op_inputs in = INPUTS(2, parts.integers, parts.scales, parts.offsets);
     matrix m;
     packed_format f;
-    if (!in.builder || !check_parts(&in, parts, &m)) {
-        lz_tensor error = op_failed(in.context, pack_name);
-        return (lz_packed_weight){error, lz_alias(error)};
-    }
+    if (!in.builder || !check_parts(&in, parts, &m)) return failed_weight(op_failed(in.context, pack_name));
     composite c = composite_begin(in.context, pack_name);
     /* Computed once, since both the facts and the words are made from them. */
     m.integers = lz_contiguous(lz_reshape(parts.integers, LZ_INTS(m.rows, m.depth)));
     m.scales = by_groups(parts.scales, &m);
     m.offsets = by_groups(parts.offsets, &m);
-    if (lz_eval(m.integers) != LZ_OK || !choose_format(in.builder, &m, &f)) {
-        lz_tensor error = composite_end(c, op_failed(in.context, pack_name));
-        return (lz_packed_weight){error, lz_alias(error)};
-    }
+    double facts[FACT_COUNT];
+    if (lz_eval(m.integers) != LZ_OK || !read_facts(&m, facts)) return failed_weight(reported_error(c, in.context));
+    if (!choose_format(in.builder, &m, facts, &f))
+        return failed_weight(composite_end(c, op_failed(in.context, pack_name)));
     lz_tensor packed[] = {packed_words(&m, &f), packed_factors(m.scales, &f), packed_factors(m.offsets, &f)};
     composite_end_all(c, packed, COUNT_OF(packed));
     return (lz_packed_weight){packed[0], packed[1], packed[2], m.rows, m.depth, f.is_signed};
@@ -181,6 +190,7 @@ static bool check_linear(const op_inputs *in, const lz_packed_weight *weight) {
     builder *b = in->builder;
     const tensor *x = in->at[0], *bias = in->at[4];
     if (!check_kinds(b, x->dtype, ON_FLOAT) || (bias && !check_kinds(b, bias->dtype, ON_FLOAT))) return false;
+    if (!check_rank_limit(b, x->view.rank + 1)) return false;
     if (!x->view.rank || !extent_equal(b->symbols, x->view.sizes[x->view.rank - 1], weight->columns))
         return BAD_ARGUMENT(b, "the input %s does not end in the weight's %" PRId64 " columns", TENSOR_SHAPE_TEXT(x),
                             weight->columns);

@@ -40,9 +40,10 @@ static bool check_parameters(const op_inputs *in, const int64_t *dim, int *axis)
     return true;
 }
 
-/* A scale or zero point in `dtype`, shaped to broadcast along `axis` of `t`. */
+/* A scale or zero point in `dtype`, shaped to broadcast along `axis` of `t`. A number joins `t` on its device. */
 static lz_tensor along(lz_tensor parameter, lz_dtype dtype, lz_tensor t, int axis) {
-    parameter = lz_to(parameter, dtype);
+    bool is_number = op_argument(parameter)->is_number;
+    parameter = is_number ? lz_new_full(t, LZ_NO_INTS, parameter, dtype) : lz_to(parameter, dtype);
     for (int i = axis + 1; i < lz_dim(t); i++) parameter = lz_unsqueeze(parameter, -1);
     return parameter;
 }

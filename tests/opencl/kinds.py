@@ -130,6 +130,17 @@ def gathers_and_scatters():
 
 
 @case
+def packed_weights():
+    (q, integer), (s, scales) = integers(-16, 16, 20, 2, 32), integers(1, 4, 20, 2, 1, dtype="float32")
+    weight, values = lz.pack_weight(integer.cpu(), scales.cpu(), 0.5).to(integer.device), (q * s + 0.5).reshape(20, 64)
+    a = rng.choice([-127, 0, 127], (3, 64)).astype("float32")  # which rounding keeps
+    yield lz.quantized_linear(lz.tensor(a), weight), (a @ values.T).astype("float32")
+    elsewhere = lz.dequantize_per_tensor(lz.quantize_per_tensor(lz.tensor(a).cpu(), 2.0, 3), 2.0, 3)
+    yield elsewhere.to(integer.device), np.round(a / 2) * 2
+    yield lz.quantized_embedding(lz.tensor([19, 3]), weight), values[[19, 3]].astype("float32")
+
+
+@case
 def bad_indices():
     (a, x), (_, y) = normal(10, 4), normal(200, 4)
     i = rng.integers(0, 10, 200)

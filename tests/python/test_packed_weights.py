@@ -95,8 +95,9 @@ def test_scales_by_channel_and_by_tensor():
     w, x = normal(30, 70), normal(4, 70)
     scales = np.abs(w).max(1) / 127
     integers = lazuli.quantize_per_channel(lazuli.tensor(w), lazuli.tensor(scales))
-    for given, values in (lazuli.tensor(scales), integers.numpy() * scales[:, None]), (0.5, integers.numpy() * 0.5):
-        assert_product(lazuli.quantized_linear(lazuli.tensor(x), lazuli.pack_weight(integers, given)), x, values)
+    for given, factors in (lazuli.tensor(scales), scales[:, None]), (0.5, 0.5), (2, 2.0):
+        found = lazuli.quantized_linear(lazuli.tensor(x), lazuli.pack_weight(integers, given))
+        assert_product(found, x, integers.numpy() * factors)
 
 
 @pytest.mark.parametrize("shape", [(), (1, 1), (0,), (300,), (3, 1, 50)])
@@ -180,6 +181,10 @@ def test_errors_name_their_cause():
         "rows of 96 cannot have 4 groups": lambda: lazuli.pack_weight(integers, lazuli.ones(4, 4)),
         "scales must be one number, or 1 for each of 4 rows": lambda: lazuli.pack_weight(integers, lazuli.ones(3)),
         "float32": lambda: lazuli.pack_weight(integers.float(), 1.0),
+        "^pack_weight: [^:]*(vmap|batch)": lambda: vmap(lambda q: lazuli.pack_weight(q, 1.0).words)(integers[None]),
+        "what pack_weight gives, not Tensor": lambda: lazuli.quantized_linear(lazuli.ones(64), lazuli.ones(6, 64)),
+        "what pack_weight gives, not NoneType": lambda: lazuli.quantized_embedding(lazuli.tensor([0]), None),
+        "needs 17 dimensions": lambda: lazuli.quantized_linear(lazuli.ones(*[1] * 15, 64), weight),
         "must be a matrix": lambda: lazuli.pack_weight(integers[0], 1.0),
         "weight's 64 columns": lambda: lazuli.quantized_linear(lazuli.ones(2, 96), weight),
         "weight's 20 rows": lambda: lazuli.quantized_linear(lazuli.ones(64), weight, lazuli.ones(32)),

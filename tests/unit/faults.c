@@ -108,6 +108,34 @@ TEST(any_allocation_of_a_session_may_fail) {
     assert_int_equal(rmdir(folder), 0); /* no temporary file is left */
 }
 
+/* Returns whether it made that many allocations. */
+static bool survive_allocation_in_packing(int64_t nth) {
+    context = lz_context_create();
+    lz_quantized parts = {lz_to(RAMP(3, 2), LZ_INT8), FLOATS(1, 2, 3), FLOATS(10)};
+    lz_tensor x = FLOATS(127, -127), last = INDICES(2);
+    int64_t failing = memory_allocation_count() + nth;
+    memory_fail_at(failing);
+    lz_tensor both;
+    for (int attempt = 0;; attempt++) {
+        lz_packed_weight w = lz_pack_weight(parts);
+        lz_tensor results[] = {lz_quantized_linear(x, w, LZ_NONE), lz_select(lz_quantized_embedding(last, w), 0, 0)};
+        if (!lz_eval(both = lz_cat(results, 2, 0))) break;
+        assert_int_equal(attempt, 0);
+        assert_error(lz_error_status(context), LZ_ERROR_MEMORY, "memory");
+    }
+    memory_fail_at(0);
+    bool has_failed = memory_allocation_count() >= failing;
+    assert_floats(both, -127, -254, -381, 22, 25);
+    lz_context_destroy(context);
+    return has_failed;
+}
+
+TEST(any_allocation_for_a_packed_weight_may_fail) {
+    int64_t nth = 1;
+    while (survive_allocation_in_packing(nth)) nth++;
+    assert_true(nth > 10);
+}
+
 TEST(any_allocation_of_a_new_context_may_fail) {
     int failures = 0;
     for (context = NULL; !context; failures++) {
@@ -256,6 +284,7 @@ int main(void) {
     setenv("LAZULI_JIT", "never", 1); /* the compiler's thread would take turns at allocating; jit.c covers it */
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_allocation_of_a_session_may_fail),
+        cmocka_unit_test(any_allocation_for_a_packed_weight_may_fail),
         cmocka_unit_test(any_allocation_of_a_new_context_may_fail),
         WITH_CONTEXT(shapes_past_a_limit_are_refused_when_recorded),
         WITH_CONTEXT(functions_past_a_limit_are_refused),
