@@ -31,6 +31,7 @@
     X(double, tolerated_imbalance, 1.06, "times an equal share", "other blocks would cost as much as they save") \
     X(double, least_balance_gain, 0.04, "of an equal share", "a smaller gain does not repay a less aligned block") \
     X(int64_t, least_balanced_granule, 8, "elements", "a finer block wastes lanes") \
+    X(int64_t, most_balancing_cuts, 2, "pieces a block", "more along one axis alone would make slivers") \
     X(double, worst_imbalance, 1.25, "times an equal share", "idling is a sure loss, and thin blocks a likely one") \
     \
     /* ---- Memory ---- */ \
@@ -45,7 +46,7 @@
     X(double, size_classes_an_octave, 4, "classes", "a region then grows by less than a fifth after its first value") \
     X(double, idle_bytes, 4 << 20, "bytes", "so much may wait in memory for the sake of fusion or of locality") \
     X(double, least_held_ratio, 2, "times a value", "to free less, storing the value is not worth its traffic") \
-    X(double, stranded_ratio, 8, "times a result", "so large an operand is better kept in tiles than the result is") \
+    X(double, least_reordering_gain, 2, "times less memory", "to save less, keep values near their consumers") \
     \
     /* ---- Reductions and scatters ---- */ \
     X(int64_t, longest_unrolled_reduction, 4, "elements", "as pointwise ops it fuses with its consumers") \
@@ -125,11 +126,12 @@
     X(double, least_call_run, 16, "rows or columns", "fewer to a call are slower than a copy that joins them") \
     X(double, least_repeated_run, 64, "columns or terms", "so many make a call worth repeating, to save a copy") \
     X(double, least_rows_for_rounding, 256, "rows", "they repay a pass that rounds the other factor to bfloat16") \
-    X(int64_t, least_weight_bytes, 1 << 17, "bytes", "from here, a packed copy is worth holding in the original's place") \
+    X(int64_t, least_weight_bytes, 1 << 17, "bytes", "from here, a packed copy may replace its original") \
     X(int64_t, most_passing_pack_bytes, 8 << 20, "bytes", "a step's further packed copies are kept, to save memory") \
     X(double, least_rows_for_copy, 32, "rows", "they repay one copy of a small factor with adjacent columns") \
     X(double, least_split_depth, 2048, "terms", "a shorter sum is not worth sharing out between threads") \
     X(double, split_depth_a_column, 16, "terms", "with more columns, threads share those out instead") \
+    X(double, partial_results_a_term, 2, "results", "more, over all threads, cost more to add up than is saved") \
     X(int64_t, least_vector_depth_a_thread, 32, "terms", "the same for a vector times a matrix") \
     X(int64_t, least_part_depth, 8, "terms", "a shorter part of a sum costs more to add up than to compute") \
     X(double, least_streamed_run_bytes, 16 << 10, "bytes", "a thread with less of each row streams it badly") \
@@ -142,7 +144,9 @@
     X(int64_t, streaming_block_rows, 96, "rows", "with fewer, a factor that is past the cache waits for memory") \
     X(int64_t, most_block_rows, 256, "rows", "more gain nothing, and push the panel out of the cache") \
     X(int64_t, self_blocking_rows, 512, "rows", "they repay a library that copies both factors on each call") \
+    X(int64_t, self_blocking_columns, 1024, "columns", "they repay a library that copies both factors, too") \
     X(int64_t, panel_granule, 64, "columns", "the widest kernels take so many at once") \
+    X(int64_t, least_panel_granules, 2, "granules", "a narrower panel reuses the first factor too little") \
     X(double, narrow_panel_share, 0.45, "of L2", "it leaves room for a short block of rows and its results") \
     X(int64_t, vector_panel_columns, 4096, "columns", "one row reuses nothing, and streams best in long runs") \
     X(double, panel_element_bytes, 8, "bytes", "a result and what its consumer makes of it") \
@@ -160,6 +164,8 @@
     X(double, largest_crossed_matrix_bytes, 1 << 19, "bytes", "loops cross the rows of a larger one too slowly") \
     X(int64_t, thin_convolution_inputs, 4, "channels", "so few do not repay a change of layout") \
     X(int64_t, thin_convolution_outputs, 8, "channels", "so few do not fill a vector of channels") \
+    X(int64_t, longest_sliding_stride, 2, "elements", "loops along a row still use half of what they load") \
+    X(double, least_sliding_fill, 2.0 / 3, "of a vector", "a shorter row of results wastes too many lanes") \
     X(double, library_call_cost, 12288, "multiply-adds", "a call, and the fusion that it prevents") \
     X(double, blas_slowdown, 1.25, "times", "BLAS's kernels are not made for the shape at hand") \
     X(double, tiled_slowdown, 1.1, "times", "the tiled kernels fill a strip again on each call") \
@@ -175,6 +181,17 @@
     X(int64_t, blas_slab_bytes, 32 << 10, "bytes", "a larger float64 factor goes through the first cache in slabs") \
     X(int64_t, blas_slab_depth, 64, "terms", "such a slab fits there") \
     X(int64_t, blas_untransposing_rows, 12, "rows", "they repay copying a transposed factor for those kernels") \
+    X(int64_t, onednn_nominal_rows, 64, "rows", "where the rows vary, one primitive takes at least so many") \
+    X(int64_t, onednn_height_ratio, 2, "times", "with primitives so far apart, a few cover any number of rows") \
+    X(int64_t, onednn_pass_rows, 4, "rows", "another pass over the second factor costs as much") \
+    X(int64_t, onednn_rows_a_repeated_row, 8, "rows", "a tall primitive is faster, so it may compute some twice") \
+    X(int64_t, least_columns_for_wide_strips, 1024, "columns", "with fewer, an odd strip unbalances two threads") \
+    X(int64_t, crowding_alignment, 2 << 10, "bytes", "rows a multiple of this apart fall in a few sets of the cache") \
+    X(int64_t, fully_crowding_alignment, 8 << 10, "bytes", "a larger power of two crowds no further") \
+    X(int64_t, crowded_span_bytes, 2 << 20, "bytes", "from this depth times alignment, those sets overflow") \
+    X(int64_t, convolution_bytes_a_thread, 512 << 10, "bytes", "reordered images of this size stay in the cache") \
+    X(int64_t, sub_batch_slack, 4, "times", "a convolution takes so many more images if they divide the batch") \
+    X(int64_t, short_convolution_sum, 64, "terms", "with no more, changing the layout takes most of the time") \
     \
     /* ---- CPU kernels: the model of a core ---- */ \
     X(int, float_latency, 4, "cycles", "an addition or a multiplication") \
@@ -239,6 +256,9 @@
     X(int, least_rows_sharing_a_prefetch, 4, "rows", "with fewer, the hardware keeps up") \
     \
     /* ---- The interpreter and sorting ---- */ \
+    X(int64_t, long_interpreted_row, 256, "elements", "alone, it repays its dispatch, and is used where it lies") \
+    X(int64_t, streamed_interpreted_row, 128, "elements", "rows this long are read as streams") \
+    X(int64_t, most_interpreted_streams, 16, "rows", "the hardware prefetches only so many") \
     X(int64_t, longest_merge_sort, 96, "elements", "with more, a radix sort repays its counters") \
     X(int64_t, least_wide_radix_sort, 2048, "elements", "they repay more counters, which save a pass") \
     \
@@ -271,12 +291,17 @@
     X(double, long_work, 2e7, "lane operations", "a shorter run, under a millisecond, need not tell the watcher") \
     X(double, work_worth_undoing, 5e8, "lane operations", "with less left, a run that writes just finishes") \
     X(double, work_a_saved_byte, 500, "lane operations", "copies for undoing then take a hundredth or two of the run") \
-    X(int64_t, saved_bytes_of_a_part, 1 << 20, "bytes", "copies that cannot cover all of a run's writes only put off its end") \
+    X(int64_t, saved_bytes_of_a_part, 1 << 20, "bytes", "copies of only some writes just put off the end of a run") \
     X(int64_t, saved_bytes_of_any_run, 256 << 20, "bytes", "more is saved only by a run whose own values take more") \
     X(double, most_queued_work, 2e9, "lane operations", "what a device has queued cannot be stopped") \
     \
     /* ---- Keeping memory between runs ---- */ \
     X(double, idle_device_share, 0.125, "of a device's memory", "it allocates slowly, so its pool keeps this too") \
+    X(size_t, idle_pool_bytes, 64 << 20, "bytes", "a pool keeps so much more than is live, since fresh pages fault") \
+    X(size_t, pool_growth_bytes, 16 << 20, "bytes", "and holds no more than this beyond what was ever live") \
+    X(size_t, kept_packs_ratio, 2, "times a weight", "its packed copies may take so much before no more are kept") \
+    X(int, least_replacing_patience, 8, "products", "replacing a weight and restoring it take as long") \
+    X(int, most_replacing_patience, 256, "products", "a weight so long read only packed has changed its use") \
     X(size_t, least_shrunk_slab, 16 << 20, "bytes", "a smaller slab is not worth giving back") \
     X(size_t, slab_shrink_ratio, 8, "times", "a slab so much larger than runs need is mostly idle") \
     X(int, idle_runs_before_shrinking, 256, "runs", "sizes that vary may want it again before then") \

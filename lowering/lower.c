@@ -16,7 +16,9 @@ typedef struct pass {
 /* Each pass takes what the one before it left. Its comment says what that is and what it becomes. */
 /* clang-format off */
 static const pass graph_passes[] = {
-    /* The traced graph -> one with views composed, equal nodes merged and dead ones dropped. */
+    /* The traced graph, depth first -> the same, or in the order of tracing if that needs far less memory. */
+    {"order",      order_nodes,        print_graph,      verify_node_order},
+    /* -> one with views composed, equal nodes merged and dead ones dropped. */
     {"simplify",   simplify_graph,     print_graph,      verify_graph},
     /* -> one with tiny reductions unrolled, and long reductions and scatters cut into parts for threads. */
     {"reductions", rewrite_reductions, print_graph,      verify_graph},

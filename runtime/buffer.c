@@ -1,12 +1,12 @@
 #include "runtime/buffer.h"
 
+#include "kernels/tuning.h"
 #include "support/poison.h"
 
 enum {
     CACHE_WAY_BYTES = 4096, /* addresses this far apart compete for one set of the first-level cache */
     STAGGERED_BYTES = 4 * CACHE_WAY_BYTES,
-    IDLE_ALLOWANCE = 64 << 20,   /* a pool may keep this much more than is live */
-    GROWTH_ALLOWANCE = 16 << 20, /* and may hold this much more in all than was ever live */
+    STAGGER_STEP = 11 * CACHE_LINE, /* an odd number of lines visits every set */
 };
 
 static bool is_on_cpu(const buffer_pool *pool) {
@@ -64,7 +64,7 @@ static buffer *allocate(buffer_pool *pool, size_t bytes, size_t capacity, failur
         return NULL;
     }
     size_t needed = pool->live_bytes + capacity;
-    trim(pool, (pool->peak_bytes > needed ? pool->peak_bytes - needed : 0) + GROWTH_ALLOWANCE);
+    trim(pool, (pool->peak_bytes > needed ? pool->peak_bytes - needed : 0) + default_tuning.pool_growth_bytes);
 
     size_t padding = is_on_cpu(pool) && capacity >= STAGGERED_BYTES ? CACHE_WAY_BYTES : 0;
     buffer *b = memory_zeroed(sizeof *b);
@@ -73,7 +73,7 @@ static buffer *allocate(buffer_pool *pool, size_t bytes, size_t capacity, failur
         return NULL;
     }
     size_t asked = capacity + padding < largest ? capacity + padding : largest;
-    /* Unlike the host, a device may lack only what the pool is keeping idle. */
+    /* Unlike the CPU, another device may lack only what the pool is keeping idle. */
     if (!is_on_cpu(pool) && pool->idle_bytes && !(b->allocation = d->ops->allocate(d, asked, &(failure){0})))
         buffer_pool_drain(pool);
     if (!b->allocation) b->allocation = d->ops->allocate(d, asked, f);
@@ -82,7 +82,7 @@ static buffer *allocate(buffer_pool *pool, size_t bytes, size_t capacity, failur
         return NULL;
     }
     if (padding && capacity + padding <= largest) {
-        pool->stagger += 11 * CACHE_LINE;
+        pool->stagger += STAGGER_STEP;
         b->memory.data = (char *)b->allocation + (pool->stagger - (uintptr_t)b->allocation) % CACHE_WAY_BYTES;
     }
     return b;
@@ -147,5 +147,5 @@ void buffer_release(buffer_pool *pool, buffer *b) {
     pool->counts->live_bytes -= (int64_t)b->memory.bytes;
     count_packed_if_any(pool);
     link_idle(pool, b);
-    trim(pool, pool->live_bytes + IDLE_ALLOWANCE + pool->extra_idle_bytes);
+    trim(pool, pool->live_bytes + default_tuning.idle_pool_bytes + pool->extra_idle_bytes);
 }

@@ -2,11 +2,8 @@
 
 #include <pthread.h>
 
+#include "kernels/tuning.h"
 #include "support/forks.h"
-
-/* Replacing an original and restoring it take as long as a few products. So each time that one had to come back, more
- * products must read only the copy before it goes again: a weight that is used both ways keeps both forms. */
-enum { LEAST_PATIENCE = 8, MOST_PATIENCE = 256 };
 
 /* Of every change to a list of copies or to what they replace. Those are rare. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -36,8 +33,11 @@ static packed_copy *replacement_within(const device_memory *m, size_t offset, si
 static void restore(device_memory *m, size_t offset, size_t bytes) {
     begin_change();
     if (replacement_within(m, offset, bytes)) {
-        bool has_paid = m->packed_reads >= MOST_PATIENCE;
-        m->patience = has_paid ? LEAST_PATIENCE : (int)smaller(2 * m->patience + LEAST_PATIENCE, MOST_PATIENCE);
+        bool has_paid = m->packed_reads >= default_tuning.most_replacing_patience;
+        /* Each time that an original had to come back, more products must read only the copy before it goes again. So a
+         * weight that is used both ways keeps both forms. */
+        int least = default_tuning.least_replacing_patience;
+        m->patience = has_paid ? least : (int)smaller(2 * m->patience + least, default_tuning.most_replacing_patience);
     }
     for (packed_copy *copy; (copy = replacement_within(m, offset, bytes)); copy->is_replacing = false) {
         packed_layout_unpack(&copy->layout, copy->data, (char *)m->data + copy->offset);
@@ -80,7 +80,7 @@ bool packed_copy_is_worth_keeping(device_memory *m, bool saves_memory) {
     bool is_weight = atomic_exchange(&m->was_packed, true) || (saves_memory && !m->patience);
     size_t kept_bytes = 0;
     EACH_COPY(copy, m) kept_bytes += copy->bytes;
-    return m->totals && !m->is_lent && is_weight && kept_bytes < 2 * m->bytes;
+    return m->totals && !m->is_lent && is_weight && kept_bytes < default_tuning.kept_packs_ratio * m->bytes;
 }
 
 packed_copy *packed_copy_keep(device_memory *m, packed_copy *copy) {
@@ -120,7 +120,7 @@ void packed_copy_replace_source(device_memory *m, packed_copy *copy) {
 }
 
 void packed_copy_use(device_memory *m, packed_copy *copy) {
-    if (m->packed_reads < MOST_PATIENCE) m->packed_reads++;
+    if (m->packed_reads < default_tuning.most_replacing_patience) m->packed_reads++;
     if (!copy->is_replacing) packed_copy_replace_source(m, copy);
 }
 
@@ -128,7 +128,8 @@ void packed_copy_use(device_memory *m, packed_copy *copy) {
 void device_memory_changed(device_memory *m) {
     atomic_store_explicit(&m->was_packed, false, memory_order_relaxed);
     if (LIKELY(!atomic_load_explicit(&m->packed, memory_order_relaxed))) return;
-    if (replacement_within(m, 0, m->bytes)) m->patience = m->packed_reads < LEAST_PATIENCE ? LEAST_PATIENCE : 0;
+    int least = default_tuning.least_replacing_patience;
+    if (replacement_within(m, 0, m->bytes)) m->patience = m->packed_reads < least ? least : 0;
     m->packed_reads = 0;
     for (packed_copy *copy = atomic_exchange(&m->packed, NULL), *next; copy; copy = next) {
         next = copy->next;

@@ -34,7 +34,7 @@ endforeach
 
 wrapped = []
 foreach verifier : [
-    'graph', 'products', 'uses', 'stages', 'schedule', 'layouts', 'clusters', 'merged',
+    'node_order', 'graph', 'products', 'uses', 'stages', 'schedule', 'layouts', 'clusters', 'merged',
     'tiles', 'axes', 'reuse', 'blocks', 'loops', 'prefetches', 'calls', 'regions',
 ]
     wrapped += '-Wl,--wrap=verify_' + verifier

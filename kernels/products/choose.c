@@ -24,7 +24,7 @@ static product_offer cheapest_offer(const product_spec *spec, const target *t, p
         if (!understands(t->products[i], spec)) continue;
         product_offer offer = t->products[i]->offer(spec, t);
         offer.implementation = t->products[i];
-        if (offer.explanation && (!best.explanation || offer.cost < best.cost)) best = offer;
+        if (offer.explanation && (!best.implementation || offer.cost < best.cost)) best = offer;
     }
     return best;
 }
@@ -37,13 +37,13 @@ bool target_multiplies(const target *t, lz_dtype dtype) {
     enum { SIDE = 256 };
     product_spec square = {dtype, {SIDE, SIDE, SIDE, SIDE, 1, SIDE, 1, SIDE}, 1, SIDE, SIDE};
     product_offer offer = choose_product(&square, t, AS_CALL);
-    return offer.explanation && offer.cost < LAST_RESORT;
+    return offer.implementation && offer.cost < LAST_RESORT;
 }
 
 bool product_kernel_prepare(product_kernel *k, const product_spec *spec, product_offer offer, const target *t,
                             failure *f) {
     failure problem = {0};
-    for (implementation_set withdrawn = 0; offer.explanation; offer = cheapest_offer(spec, t, AS_CALL, withdrawn)) {
+    for (implementation_set withdrawn = 0; offer.implementation; offer = cheapest_offer(spec, t, AS_CALL, withdrawn)) {
         *k = (product_kernel){*spec, offer, t->tuning};
         problem.status = LZ_OK;
         if (!offer.implementation->prepare || offer.implementation->prepare(k, &problem)) return true;

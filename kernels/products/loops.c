@@ -60,7 +60,8 @@ static bool slides_well(const convolution_spec *s, const target *t) {
     bool is_thin =
         s->groups > 1 ? s->inputs == 1 && has_few_outputs : has_few_outputs || (has_few_inputs && s->stride[1] == 1);
     int lanes = t->vector_bytes / (int)sizeof(float);
-    bool row_fills_most_lanes = s->stride[1] <= 2 && 3 * s->result[1] >= 2 * lanes;
+    bool row_fills_most_lanes = s->stride[1] <= t->tuning->longest_sliding_stride &&
+                                (double)s->result[1] >= t->tuning->least_sliding_fill * lanes;
     return t->uses_blocks && is_thin && row_fills_most_lanes;
 }
 

@@ -4,20 +4,17 @@
 #include "kernels/products/product.h"
 
 enum {
-    NOMINAL_ROWS = 64, /* where the rows vary, one primitive takes at least so many */
-    PASS_ROWS = 4,     /* another pass over B costs about as much as this many rows */
     MAX_HEIGHTS = 7,
     PANEL_KINDS = 2, /* full, and last */
 };
 
 /* ---- The packed layout ---- */
 
-/* B is packed in strips of columns, each as wide as a kernel's tile, so that any panel of whole strips is one run of
+/* B is packed in strips of columns, each as wide as a register tile, so that any panel of whole strips is one run of
  * the copy. The width depends on B alone: one copy serves every number of rows and every cut into panels. */
-static int64_t strip_columns(const product_spec *spec) {
-    enum { MANY_COLUMNS = 1024 }; /* with fewer, an odd strip would leave one of two threads much more to do */
+static int64_t strip_columns(const product_spec *spec, const tuning *tuned) {
     if (!onednn_has(dnnl_cpu_isa_avx512_core)) return 16;
-    return spec->total_n >= MANY_COLUMNS || spec->total_n % 128 == 0 ? 64 : 32;
+    return spec->total_n >= tuned->least_columns_for_wide_strips || spec->total_n % 128 == 0 ? 64 : 32;
 }
 
 /* ---- The offer ---- */
@@ -27,8 +24,8 @@ static bool spans_32_bits(int64_t rows, int64_t row, int64_t columns, int64_t co
     return ((double)(rows - 1) * (double)row + (double)(columns - 1) * (double)column + 1) * sizeof(float) < INT32_MAX;
 }
 
-static int64_t most_rows(const product_spec *spec) {
-    return spec->rows_vary ? larger(spec->shape.m, NOMINAL_ROWS) : spec->shape.m;
+static int64_t most_rows(const product_spec *spec, const tuning *tuned) {
+    return spec->rows_vary ? larger(spec->shape.m, tuned->onednn_nominal_rows) : spec->shape.m;
 }
 
 /* Without VNNI, which AMX comes with, its sums of bytes saturate. */
@@ -38,9 +35,9 @@ static bool takes_dtypes(const product_spec *spec) {
     return spec->dtype == LZ_INT32 && stored_dtype(spec, 1) == LZ_INT8 && has_vnni;
 }
 
-static bool can_run(const product_spec *spec) {
+static bool can_run(const product_spec *spec, const tuning *tuned) {
     const gemm_shape *s = &spec->shape;
-    int64_t m = most_rows(spec);
+    int64_t m = most_rows(spec, tuned);
     if (spec->is_convolution || !takes_dtypes(spec) || varies_beyond_rows(spec) || !m || !s->n || !s->k) return false;
     return spans_32_bits(m, s->a_row, s->k, s->a_column) &&
            (spec->b_is_packed || spans_32_bits(s->k, s->b_row, s->n, s->b_column)) &&
@@ -50,26 +47,28 @@ static bool can_run(const product_spec *spec) {
 /* One row reads B once however it lies, so packing it would gain nothing. */
 static bool is_too_thin(const product_spec *spec, const tuning *tuned) {
     const gemm_shape *s = &spec->shape;
-    return most_rows(spec) == 1 || s->n < tuned->onednn_least_columns || s->n * s->k < tuned->onednn_least_factor;
+    return most_rows(spec, tuned) == 1 || s->n < tuned->onednn_least_columns ||
+           s->n * s->k < tuned->onednn_least_factor;
 }
 
 /* oneDNN reads a B with adjacent columns where it lies. If its rows are a multiple of half a page apart, they all fall
  * in a few sets of the cache, and a long sum runs at half speed. */
-static bool is_crowded(const product_spec *spec) {
-    enum { CROWDED_BYTES = 2 << 20, MOST_ALIGNMENT = 2 * PAGE };
+static bool is_crowded(const product_spec *spec, const tuning *tuned) {
     const gemm_shape *s = &spec->shape;
-    int64_t alignment = smaller(s->b_row & -s->b_row, MOST_ALIGNMENT / sizeof(float)) * (int64_t)sizeof(float);
-    return spec->dtype == LZ_FLOAT32 && s->b_column == 1 && s->b_row > s->n && alignment >= PAGE / 2 &&
-           s->k >= CROWDED_BYTES / alignment;
+    int64_t bytes = sizeof(float);
+    int64_t alignment = smaller(s->b_row & -s->b_row, tuned->fully_crowding_alignment / bytes) * bytes;
+    bool is_panel_of_wider_rows = s->b_column == 1 && s->b_row > s->n;
+    return spec->dtype == LZ_FLOAT32 && is_panel_of_wider_rows && alignment >= tuned->crowding_alignment &&
+           s->k >= tuned->crowded_span_bytes / alignment;
 }
 
 static bool repays_packing(const product_spec *spec, const tuning *tuned) {
-    return spec->b_is_constant || (is_crowded(spec) && spec->total_m >= tuned->rows_repaying_a_run_copy);
+    return spec->b_is_constant || (is_crowded(spec, tuned) && spec->total_m >= tuned->rows_repaying_a_run_copy);
 }
 
 static product_offer offer(const product_spec *spec, const target *t) {
-    if (!can_run(spec)) return DECLINED;
-    int64_t strip = strip_columns(spec);
+    if (!can_run(spec, t->tuning)) return DECLINED;
+    int64_t strip = strip_columns(spec, t->tuning);
     if (spec->b_is_packed)
         return (product_offer){"one factor is held as a packed copy, so it goes to oneDNN with that", .packs_b = true,
                                .panel_granule = strip};
@@ -98,16 +97,19 @@ typedef struct primitives {
 
 /* If B is not packed whole, each call may pack its own panel, into the start of the scratch. */
 static bool packs_each_call(const product_kernel *k) {
-    return !k->offer.packs_b && is_crowded(&k->spec) && k->spec.shape.m >= k->tuning->rows_repaying_a_call_copy;
+    return !k->offer.packs_b && is_crowded(&k->spec, k->tuning) &&
+           k->spec.shape.m >= k->tuning->rows_repaying_a_call_copy;
 }
 
-static void choose_heights(primitives *p, const product_spec *spec) {
+static void choose_heights(primitives *p, const product_spec *spec, const tuning *tuned) {
     const gemm_shape *s = &spec->shape;
-    int64_t tallest = most_rows(spec);
+    int64_t tallest = most_rows(spec, tuned);
     if (spec->rows_vary) {
         /* A transposed A has no more rows than its columns are apart. */
         if (s->k > 1 && s->a_column != 1) tallest = smaller(tallest, s->a_column);
-        for (int64_t height = 1; height < tallest && height <= NOMINAL_ROWS; height = larger(2 * height, PASS_ROWS))
+        int64_t end = smaller(tallest, tuned->onednn_nominal_rows + 1);
+        for (int64_t height = 1; height < end && p->height_count < MAX_HEIGHTS - 1;
+             height = larger(tuned->onednn_height_ratio * height, tuned->onednn_pass_rows))
             p->heights[p->height_count++] = height;
     } else if (spec->last_m > 0 && spec->last_m < s->m) {
         p->heights[p->height_count++] = spec->last_m;
@@ -142,7 +144,7 @@ static dnnl_status_t create_kind(product_kernel *k, int64_t columns) {
     onednn_product product = product_of(&k->spec, columns);
     kind->columns = columns;
     dnnl_status_t status = k->offer.packs_b || packs_each_call(k)
-                               ? create_pack(&kind->pack, &product, strip_columns(&k->spec))
+                               ? create_pack(&kind->pack, &product, strip_columns(&k->spec, k->tuning))
                                : dnnl_success;
     product.packed = kind->pack.layouts[ONEDNN_RESULT];
     need_scratchpad(k, &kind->pack);
@@ -169,7 +171,7 @@ static size_t packed_panel_bytes(const panel_kind *kind) {
 static dnnl_status_t create_primitives(product_kernel *k) {
     primitives *p = k->state;
     int64_t columns = k->spec.shape.n, rest = k->spec.total_n % columns;
-    choose_heights(p, &k->spec);
+    choose_heights(p, &k->spec, k->tuning);
     k->scratch_bytes = 0;
     int threads = threads_limit(1);
     dnnl_status_t status = create_kind(k, columns);
@@ -183,7 +185,7 @@ static dnnl_status_t create_primitives(product_kernel *k) {
 static void describe_packed_copy(product_kernel *k) {
     const primitives *p = k->state;
     const product_spec *spec = &k->spec;
-    int64_t strip = strip_columns(spec);
+    int64_t strip = strip_columns(spec, k->tuning);
     k->packed_bytes = p->panel_bytes * (size_t)(spec->total_n / spec->shape.n) + packed_panel_bytes(&p->kinds[1]);
     k->packed_key = weight_key(spec);
     if (spec->shape.n % strip && panel_count(spec) > 1) {
@@ -285,12 +287,13 @@ static bool pack(const product_kernel *k, void *opaque, const void *b, void *pac
 
 /* The height to run when `left` of `m` rows remain, or -1. One that is too tall starts early and computes some
  * rows again, which it may if that is cheaper than another pass over B. */
-static int next_height(const primitives *p, int64_t left, int64_t m) {
+static int next_height(const primitives *p, const tuning *tuned, int64_t left, int64_t m) {
     int i = p->height_count - 1;
     while (i >= 0 && p->heights[i] > left) i--;
     if ((i >= 0 && p->heights[i] == left) || i + 1 == p->height_count) return i;
     int64_t taller = p->heights[i + 1];
-    return taller <= m && taller - left <= PASS_ROWS + taller / 8 ? i + 1 : i;
+    int64_t affordable = tuned->onednn_pass_rows + taller / tuned->onednn_rows_a_repeated_row;
+    return taller <= m && taller - left <= affordable ? i + 1 : i;
 }
 
 static bool run(const product_kernel *k, void *opaque, const product_operands *o) {
@@ -310,7 +313,7 @@ static bool run(const product_kernel *k, void *opaque, const product_operands *o
         b = o->scratch;
     }
     for (int64_t done = 0; done < s->m;) {
-        int i = next_height(p, s->m - done, s->m);
+        int i = next_height(p, k->tuning, s->m - done, s->m);
         if (i < 0) return false;
         int64_t row = smaller(done, s->m - p->heights[i]);
         if (!run_primitive(w, &p->kinds[kind].products[i], &w->kinds[kind].products[i],

@@ -4,12 +4,15 @@
 #include "kernels/library/threads.h"
 #include "kernels/products/product.h"
 
-enum { TENSORS = ONEDNN_RESULT + 1, THREAD_BYTES = 512 << 10, SHORT_SUM = 64, BLOCK_CHANNELS = 16 };
+enum {
+    TENSORS = ONEDNN_RESULT + 1,
+    PACKED_CHANNELS = 16, /* side by side, in ONEDNN_BLOCKED */
+};
 
 typedef struct convolution {
     int threads; /* for which the primitives and their scratchpads were made */
-    int64_t chunk_count;
-    size_t chunk_bytes[TENSORS]; /* of the row-major tensors */
+    int64_t sub_batch_count;
+    size_t sub_batch_bytes[TENSORS]; /* of the row-major tensors */
     onednn_primitive primitive;
     onednn_primitive reorders[TENSORS]; /* no handle where the tensor serves as it lies */
     size_t offsets[TENSORS], scratchpad_offset, scratch_bytes;
@@ -29,23 +32,23 @@ static bool is_in_range(const convolution_spec *s) {
 }
 
 /* A window of one element is a matrix product, which needs no other layout. When each result is a short sum the
- * reorders take most of the time, and those to and from blocks are the fastest. */
-static onednn_form preferred_form(const convolution_spec *s, lz_dtype dtype) {
+ * reorders take most of the time, and those to and from ONEDNN_BLOCKED are the fastest. */
+static onednn_form preferred_form(const convolution_spec *s, lz_dtype dtype, const tuning *t) {
     if (dtype == LZ_BFLOAT16) return ONEDNN_CHOSEN; /* AMX takes no other */
     int64_t window = s->window[0] * s->window[1];
-    bool fills_blocks =
-        s->groups * s->outputs >= BLOCK_CHANNELS && !s->source_is_interleaved && !s->result_is_interleaved;
-    return window == 1                                       ? ONEDNN_PLAIN
-           : fills_blocks && s->inputs * window <= SHORT_SUM ? ONEDNN_BLOCKED
-                                                             : ONEDNN_CHOSEN;
+    if (window == 1) return ONEDNN_PLAIN;
+    bool fills_vectors =
+        s->groups * s->outputs >= PACKED_CHANNELS && !s->source_is_interleaved && !s->result_is_interleaved;
+    return fills_vectors && s->inputs * window <= t->short_convolution_sum ? ONEDNN_BLOCKED : ONEDNN_CHOSEN;
 }
 
-/* A divisor of the batch. Each chunk reads all the weights, so it is no smaller than they are. */
-static int64_t chunk_images(const convolution_spec *s, int threads) {
+/* A divisor of the batch. Each sub-batch reads all the weights, so it is no smaller than they are. */
+static int64_t sub_batch_images(const convolution_spec *s, const tuning *t, int threads) {
     int64_t image = s->groups * (s->inputs * s->source[0] * s->source[1] + s->outputs * s->result[0] * s->result[1]);
     int64_t weights = s->groups * s->outputs * s->inputs * s->window[0] * s->window[1];
-    int64_t wanted = divide_up(larger(threads * (int64_t)(THREAD_BYTES / sizeof(float)), weights), image);
-    for (int64_t images = wanted; images < s->batch && images <= 4 * wanted; images++)
+    int64_t wanted =
+        divide_up(larger(threads * t->convolution_bytes_a_thread / (int64_t)sizeof(float), weights), image);
+    for (int64_t images = wanted; images < s->batch && images <= t->sub_batch_slack * wanted; images++)
         if (s->batch % images == 0) return images;
     return s->batch;
 }
@@ -68,7 +71,7 @@ static dnnl_status_t create_reorder(convolution *c, const convolution_spec *spec
     dnnl_memory_desc_t plain = NULL;
     const_dnnl_memory_desc_t chosen = c->primitive.layouts[role];
     dnnl_status_t status = onednn_convolution_layout(&plain, spec, dtype, role);
-    if (status == dnnl_success) c->chunk_bytes[role] = dnnl_memory_desc_get_size(plain);
+    if (status == dnnl_success) c->sub_batch_bytes[role] = dnnl_memory_desc_get_size(plain);
     if (status == dnnl_success && !dnnl_memory_desc_equal(plain, chosen)) {
         status = role == ONEDNN_RESULT ? onednn_create_reorder(&c->reorders[role], onednn_cpu(), chosen, plain)
                                        : onednn_create_reorder(&c->reorders[role], onednn_cpu(), plain, chosen);
@@ -85,15 +88,17 @@ static void destroy_primitives(convolution *c) {
     for (int role = 0; role < TENSORS; role++) onednn_destroy(&c->reorders[role]);
 }
 
-static dnnl_status_t create_primitives(convolution *c, const convolution_spec *spec, lz_dtype dtype, onednn_form form) {
+static dnnl_status_t create_primitives(convolution *c, const convolution_spec *spec, lz_dtype dtype, onednn_form form,
+                                       const tuning *t) {
     *c = (convolution){omp_get_max_threads()};
-    convolution_spec chunk = *spec;
-    if (!spec->source_is_interleaved || !spec->result_is_interleaved) chunk.batch = chunk_images(spec, c->threads);
-    c->chunk_count = spec->batch / chunk.batch;
-    dnnl_status_t status = onednn_create_convolution(&c->primitive, onednn_cpu(), &chunk, dtype, form);
+    convolution_spec sub_batch = *spec;
+    if (!spec->source_is_interleaved || !spec->result_is_interleaved)
+        sub_batch.batch = sub_batch_images(spec, t, c->threads);
+    c->sub_batch_count = spec->batch / sub_batch.batch;
+    dnnl_status_t status = onednn_create_convolution(&c->primitive, onednn_cpu(), &sub_batch, dtype, form);
     int64_t scratchpad = (int64_t)onednn_bytes(&c->primitive, ONEDNN_SCRATCH);
     for (int role = 0; role < TENSORS && status == dnnl_success; role++) {
-        status = create_reorder(c, &chunk, dtype, role);
+        status = create_reorder(c, &sub_batch, dtype, role);
         scratchpad = larger(scratchpad, (int64_t)onednn_bytes(&c->reorders[role], ONEDNN_SCRATCH));
     }
     c->scratch_bytes = c->scratchpad_offset + (size_t)scratchpad;
@@ -127,10 +132,10 @@ static bool prepare(product_kernel *k, failure *f) {
     const convolution_spec *spec = &k->spec.convolution;
     convolution *c = k->state = memory_allocate(sizeof *c);
     if (!c) return fail_memory(f);
-    const onednn_form forms[] = {preferred_form(spec, k->spec.dtype), ONEDNN_CHOSEN, ONEDNN_PLAIN};
+    const onednn_form forms[] = {preferred_form(spec, k->spec.dtype, k->tuning), ONEDNN_CHOSEN, ONEDNN_PLAIN};
     dnnl_status_t status = dnnl_unimplemented;
     for (int i = 0; i < COUNT_OF(forms) && status == dnnl_unimplemented; i++)
-        status = create_primitives(c, spec, k->spec.dtype, forms[i]);
+        status = create_primitives(c, spec, k->spec.dtype, forms[i], k->tuning);
     if (status == dnnl_success) status = describe_packed_copy(k);
     if (!onednn_check(status, "prepare a convolution", f)) {
         destroy_primitives(c);
@@ -158,11 +163,11 @@ static dnnl_status_t run_once(const onednn_primitive *p, dnnl_stream_t stream, c
     return status;
 }
 
-static dnnl_status_t run_chunks(const convolution *c, dnnl_stream_t stream, const char *source, const void *weights,
-                                const char *result, char *scratch) {
+static dnnl_status_t run_sub_batchs(const convolution *c, dnnl_stream_t stream, const char *source, const void *weights,
+                                    const char *result, char *scratch) {
     void *scratchpad = c->scratch_bytes ? scratch + c->scratchpad_offset : NULL;
     dnnl_status_t status = dnnl_success;
-    for (int64_t chunk = 0; chunk < c->chunk_count && status == dnnl_success; chunk++) {
+    for (int64_t sub_batch = 0; sub_batch < c->sub_batch_count && status == dnnl_success; sub_batch++) {
         const void *given[TENSORS] = {source, weights, result}, *used[TENSORS];
         for (int role = 0; role < TENSORS; role++)
             used[role] = role != ONEDNN_WEIGHTS && c->reorders[role].handle ? scratch + c->offsets[role] : given[role];
@@ -170,8 +175,8 @@ static dnnl_status_t run_chunks(const convolution *c, dnnl_stream_t stream, cons
         if (status == dnnl_success) status = run_once(&c->primitive, stream, used[0], used[1], used[2], scratchpad);
         if (status == dnnl_success)
             status = run_once(&c->reorders[ONEDNN_RESULT], stream, used[ONEDNN_RESULT], NULL, result, scratchpad);
-        source += c->chunk_bytes[ONEDNN_SOURCE];
-        result += c->chunk_bytes[ONEDNN_RESULT];
+        source += c->sub_batch_bytes[ONEDNN_SOURCE];
+        result += c->sub_batch_bytes[ONEDNN_RESULT];
     }
     return status;
 }
@@ -212,7 +217,7 @@ static bool run(const product_kernel *k, void *worker, const product_operands *o
     (void)worker;
     own_stream s;
     dnnl_status_t status = own_stream_begin(&s, k->state);
-    if (status == dnnl_success) status = run_chunks(k->state, s.handle, o->a, o->b, o->c, o->scratch);
+    if (status == dnnl_success) status = run_sub_batchs(k->state, s.handle, o->a, o->b, o->c, o->scratch);
     own_stream_end(&s);
     return status == dnnl_success;
 }

@@ -3,6 +3,7 @@
  * Lowering describes a product in a product_spec and asks each of the target's implementations for an offer. The
  * cheapest offer wins. It asks first about the whole product, which settles whether that is inlined as loops or becomes
  * a call. For a call it asks again once fusion has fixed the blocks, and that answer is the one that runs.
+ * By then the factors may have been swapped, and the depth shared out between threads.
  *
  * To add an implementation for the CPU, write NAME.c in this folder, define NAME_implementation in it, and add NAME to
  * the list in meson.build. blas.c is the shortest example. */
@@ -21,7 +22,8 @@
 
 /* ---- Offers ---- */
 
-/* C = A B, whole or in one block. A size or stride that varies between calls has a typical value here. */
+/* C = A B, whole or in one block. A size or stride that is said to vary has only a typical value here. The others are
+ * those of every call, except that the last block has fewer rows, and the last panel fewer columns. */
 typedef struct product_spec {
     lz_dtype dtype; /* of A and B; C has widened(dtype) */
     gemm_shape shape;
@@ -83,7 +85,7 @@ typedef struct product_offer {
     bool packs_b;          /* it reads a packed copy, which needs `b_is_shared` */
     bool blocks_itself;    /* it blocks for the caches by itself, so it wants large blocks */
     int64_t panel_granule; /* if it packs B: panels that are multiples of this share one packed copy */
-    const struct product_implementation *implementation; /* filled in by choose_product */
+    const struct product_implementation *implementation; /* from choose_product, or NULL if all declined */
 } product_offer;
 
 #define DECLINED ((product_offer){0})
@@ -100,7 +102,7 @@ typedef struct product_kernel {
     const tuning *tuning;
     /* The rest start as zeros, and are for `prepare` to set. */
     void *state;
-    size_t scratch_bytes;        /* what each call needs */
+    size_t scratch_bytes;        /* what each call needs in `scratch` */
     size_t packed_bytes;         /* of B's packed copy, or 0 if B is read as it lies */
     uint64_t packed_key;         /* kernels with equal keys can share a packed copy of one B */
     packed_layout packed_layout; /* if it is known, the copy can take B's place */
@@ -117,7 +119,7 @@ typedef struct product_operands {
     const void *b; /* the block's part of B, or all of the packed copy if there is one */
     void *c;       /* to be overwritten, with zeros if k is 0 */
     int64_t panel; /* which block of columns this is */
-    void *scratch; /* aligned to a cache line */
+    void *scratch; /* the thread's own, aligned to a cache line; its contents do not last between calls */
     /* If it is quantized, `b` is all of the weight's words, and the block starts at this column. */
     const void *scales, *offsets;
     int64_t first_column;
@@ -141,7 +143,7 @@ typedef struct product_implementation {
     bool (*prepare)(product_kernel *k, failure *f);
     void (*release)(product_kernel *k);
 
-    /* What one thread needs for itself, made before a run. */
+    /* What one thread keeps between calls, made before a run. Give both or neither. Mere memory is `scratch_bytes`. */
     void *(*create_worker)(const product_kernel *k, failure *f);
     void (*destroy_worker)(void *worker);
 

@@ -28,6 +28,7 @@ void count_uses(lowering *l);
 /* ---- inspect.c ---- */
 
 void print_graph(text *out, const lowering *l);
+void verify_node_order(const lowering *l);
 void verify_graph(const lowering *l);
 void print_uses(text *out, const lowering *l);
 void verify_uses(const lowering *l);

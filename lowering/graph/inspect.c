@@ -7,13 +7,33 @@ void print_graph(text *out, const lowering *l) {
     graph_print(out, &l->graph);
 }
 
+static void verify_place(const lowering *l, int place) {
+    const node *n = l->graph.nodes[place];
+    require(l, n->id == place, n, "a node is not where it says");
+    for (int k = 0; k < n->arity; k++) require(l, n->operands[k]->id < place, n, "a node comes before its operand");
+}
+
+/* A run reports a failed check by its number in the traced graph. */
+void verify_node_order(const lowering *l) {
+    int count = l->traced_checks.count, next = 0;
+    bool *is_taken = ARENA_NEW(l->inspection_arena, bool, count);
+    for (int i = 0; i < l->graph.node_count; i++) {
+        const node *n = l->graph.nodes[i];
+        verify_place(l, i);
+        if (!can_fail(n)) continue;
+        int number = next < count ? l->traced_checks.items[next++] : -1;
+        require(l, number >= 0 && number < count && !is_taken[number], n, "a check has no number of its own");
+        is_taken[number] = true;
+    }
+    require(l, next == count, NULL, "a check is lost");
+}
+
 /* A scalar is the same everywhere, so the passes view one at any index, even if it is nested or empty. */
 void verify_graph(const lowering *l) {
     const graph *g = &l->graph;
     for (int i = 0; i < g->node_count; i++) {
         const node *n = g->nodes[i];
-        require(l, n->id == i, n, "a node is not where it says");
-        for (int k = 0; k < n->arity; k++) require(l, n->operands[k]->id < i, n, "a node comes before its operand");
+        verify_place(l, i);
         if (n->op != OP_VIEW || n->operands[0]->op != OP_SCALAR) verify_node(l->symbols, n);
     }
     bool *is_overwritten = ARENA_NEW(l->inspection_arena, bool, g->node_count);

@@ -45,7 +45,7 @@ static footprint measure(lowering *l, const node *const *owners, node *const *or
 }
 
 static bool is_far_less(const lowering *l, double bytes, double than) {
-    return l->tuning->least_held_ratio * bytes + l->tuning->idle_bytes < than;
+    return l->tuning->least_reordering_gain * bytes + l->tuning->idle_bytes < than;
 }
 
 /* The mean shows a waste that some larger temporary hides from the peak. */

@@ -172,7 +172,6 @@ static void rewrite_graph(lowering *l, rewrite_rule rule) {
 }
 
 void simplify_graph(lowering *l) {
-    order_nodes(l);
     rewrite_graph(l, NULL);
 }
 

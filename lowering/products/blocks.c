@@ -68,10 +68,10 @@ static int64_t least_rows(const lowering *l, const stage *s) {
 static int64_t panel_columns(const lowering *l, const blocking *whole, const stage *s) {
     const tuning *t = l->tuning;
     if (!s->product->axes.rows) return t->vector_panel_columns;
-    if (wants_large_blocks(l, s)) return 2 * t->self_blocking_rows;
+    if (wants_large_blocks(l, s)) return t->self_blocking_columns;
     double column_bytes = volume_along(l, s, s->product->axes.depth) * dtype_bytes(s->node->dtype);
     double room = share_of_l2(l->target, wants_narrow_panels(l, whole, s) ? t->narrow_panel_share : t->resident_share);
-    return larger((int64_t)(room / column_bytes) / t->panel_granule, 2) * t->panel_granule;
+    return larger((int64_t)(room / column_bytes) / t->panel_granule, t->least_panel_granules) * t->panel_granule;
 }
 
 void demand_for_product(const lowering *l, const blocking *whole, const stage *s, int loop, axis_demand *demand) {
@@ -212,7 +212,7 @@ static call matrix_call(lowering *l, const stage *s) {
     call c = finish_call(&m, CALL_PRODUCT);
     describe_block(l, s, loops, &c);
     s->product->offer = choose_product(&s->product->spec, l->target, AS_CALL);
-    if (!s->product->offer.explanation)
+    if (!s->product->offer.implementation)
         fail(l->arena.failure, LZ_ERROR_UNSUPPORTED, "no implementation takes the blocks of a product");
     return c;
 }

@@ -192,7 +192,7 @@ static bool is_shared_by_depth(const lowering *l, const factors *f) {
         bool has_short_runs = columns * dtype_bytes(f->y->dtype) < threads * t->least_streamed_run_bytes;
         return has_short_runs && depth >= (double)(t->least_vector_depth_a_thread * threads);
     }
-    bool has_small_partial_results = volume_of(l, c, c->result) * threads <= 2 * depth;
+    bool has_small_partial_results = volume_of(l, c, c->result) * threads <= t->partial_results_a_term * depth;
     return depth >= t->least_split_depth && has_small_partial_results && t->split_depth_a_column * columns <= depth;
 }
 

@@ -39,7 +39,7 @@ static factors with_columns_second(factors f, const node *n, const node *consume
 
 /* Loops win a tie. */
 static product_offer cheaper(product_offer loops, product_offer called) {
-    return called.explanation && (!loops.explanation || called.cost < loops.cost) ? called : loops;
+    return called.implementation && (!loops.implementation || called.cost < loops.cost) ? called : loops;
 }
 
 /* The cheapest of all offers. A call may be given wide copies of the factors, so it is asked about those. */
@@ -82,11 +82,11 @@ node *rewrite_matrix_product(product_rewrite *r, factors f, const node *n) {
     product_record p = {.spec = describe_product(l, &f)};
     factors narrow = narrowed_factors(r->builder, &f);
     product_offer widening = offer_to_widen(r, &f, &narrow);
-    p.spec.b_is_packed = !widening.explanation && finds_weight_packed(r, &f, &p.spec);
+    p.spec.b_is_packed = !widening.implementation && finds_weight_packed(r, &f, &p.spec);
     p.offer =
-        widening.explanation ? cheaper(offer_of_loops_to_widen(l, &f, &narrow), widening) : best_offer(l, &p.spec);
+        widening.implementation ? cheaper(offer_of_loops_to_widen(l, &f, &narrow), widening) : best_offer(l, &p.spec);
     if (p.offer.implementation->inlines) return record(r, as_loops(r, f, &p.spec), p);
-    if (!widening.explanation) return as_calls(r, f, p.offer);
+    if (!widening.implementation) return as_calls(r, f, p.offer);
     return ir_cast(r->builder, as_calls(r, narrow, p.offer), widened(f.y->dtype));
 }
 

@@ -22,7 +22,7 @@ node *as_quantized_call(product_rewrite *r, node *x, const packed_weight *w) {
     contraction c = quantized_contraction(x, w);
     product_spec spec = describe_quantized(r->l, &c, w);
     product_offer offer = choose_product(&spec, r->l->target, AS_CALL);
-    if (!offer.explanation) return NULL;
+    if (!offer.implementation) return NULL;
     node *result = ir_quantized_product(r->builder, without_unit_axes(r->builder, x), w);
     LIST_PUSH(&r->l->short_arena, r->records, (product_record){result, offer});
     return ir_reshape(r->builder, result, x->rank, c.sizes);

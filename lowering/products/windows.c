@@ -155,7 +155,7 @@ static bool is_taken(const lowering *l, product_record *p, lz_dtype dtype, bool 
     p->spec.dtype = dtype;
     p->spec.weights_are_bfloat16 = weights_are_bfloat16;
     p->offer = choose_product(&p->spec, l->target, AS_CALL);
-    return p->offer.explanation;
+    return p->offer.implementation;
 }
 
 /* A call takes the factors as they are, or else with the source widened, or else with both. */
@@ -182,5 +182,5 @@ node *as_convolution_if_any(product_rewrite *r, const factors *given, product_re
     }
     p->spec.dtype = widened(f.x->dtype);
     p->offer = choose_product(&p->spec, r->l->target, AS_LOOPS);
-    return p->offer.explanation ? as_sum_of_products(r, given) : as_convolution_call(r, f, p);
+    return p->offer.implementation ? as_sum_of_products(r, given) : as_convolution_call(r, f, p);
 }

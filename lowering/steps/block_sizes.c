@@ -216,8 +216,9 @@ static bool is_worth_cutting(const lowering *l, const blocking *b, int a, const 
     return !d->of[a].shares_a_stream || other_pieces < threads_for_step(l);
 }
 
-/* The block that cuts the axis into about `count` parts. A narrower last panel needs a kernel of its own, which for
- * oneDNN is 300 kB and a millisecond. Aligned panels are about 3% faster, which does not repay that in a brief step. */
+/* The block that cuts the axis into about `count` parts. A narrower last panel needs a kernel of its own, which in
+ * a library can be 300 kB and a millisecond. Aligned panels are about 3% faster, which does not repay that in a brief
+ * step. */
 static int64_t block_for_count(const lowering *l, const blocked_axis *axis, const axis_demand *demand, int64_t count,
                                int64_t granule) {
     int64_t size = typical(l, axis->size);
@@ -235,7 +236,7 @@ static void balance_axis(const lowering *l, blocking *b, int a, const axis_deman
     int threads = threads_for_step(l);
     int64_t grown = b->axes[a].block, grown_count = divide_up(typical(l, b->axes[a].size), grown);
     int64_t most = round_up(grown_count, threads);
-    if (most > 2 * grown_count) return;
+    if (most > t->most_balancing_cuts * grown_count) return;
     int64_t finest = smaller(demand->granule, larger(t->least_balanced_granule, demand->strip));
     for (int64_t granule = demand->granule; granule >= finest && !is_balanced(l, b); granule /= 2)
         for (int64_t count = most; count >= larger(most - threads, threads); count -= threads) {

@@ -240,16 +240,16 @@ bool cpu_run_step(cpu_run *r, const step *s, const ready_call *calls) {
     }
     at.component = 0;
     if (s->component_axis != NO_AXIS) r->first_blocks[components] = blocks;
-    int64_t worthwhile = 1 + (int64_t)(work / r->executable->plan->target.tuning->serial_work);
+    int worthwhile = worthwhile_threads(r->executable->plan->target.tuning, work, r->threads);
     step evened;
     step_axis axes[LZ_MAX_RANK];
-    if (smaller(worthwhile, r->threads) > 1 && s->component_axis == NO_AXIS && blocks) {
+    if (worthwhile > 1 && s->component_axis == NO_AXIS && blocks) {
         evened = *s;
         evened.axes = memcpy(axes, s->axes, (size_t)s->axis_count * sizeof *axes);
-        blocks = even_out(&at, &evened, blocks, (int)smaller(worthwhile, r->threads));
+        blocks = even_out(&at, &evened, blocks, worthwhile);
         s = &evened;
     }
-    int threads = (int)smaller(smaller(blocks, worthwhile), r->threads);
+    int threads = (int)smaller(blocks, worthwhile);
     if (s->calls->kind == CALL_FOREIGN && !foreign_of(s->calls->origin)->host.is_thread_safe) threads = 1;
     if (threads > 1)
         run_in_parallel(r, s, calls, blocks, threads, work);

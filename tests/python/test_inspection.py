@@ -186,11 +186,19 @@ def test_lazuli_dump_writes_every_stage(tmp_path):
     in_a_new_process("lz.tensor([1.0, 4]).sqrt().tolist()", LAZULI_DUMP=str(tmp_path / "dumps"))
     files = {path.name.split("-", 3)[3]: path for path in (tmp_path / "dumps").iterdir()}
     in_order = [path.name.split("-", 3)[3].partition(".")[0] for path in sorted(files.values())]
-    assert len(PASSES) == 17 and in_order == ["target", "traced", *PASSES, "plan", "explain", "plan", "kernels"]
+    assert len(PASSES) == 18 and in_order == ["target", "traced", *PASSES, "plan", "explain", "plan", "kernels"]
     assert {"plan.txt", "explain.txt", "plan.dot", "kernels.c"} <= set(files)
-    for stage in ("traced.lz", "simplify.lz", "reductions.lz", "products.lz"):
+    for stage in ("traced.lz", "order.lz", "simplify.lz", "reductions.lz", "products.lz"):
         assert lz.load_program(files[stage])(lz.tensor([9.0, 16])).tolist() == [3, 4]
     assert "LAZULI_DUMP: cannot write" in in_a_new_process("lz.ones(1).item()", LAZULI_DUMP=str(files["plan.txt"]))
+
+
+def test_every_tuning_parameter_is_read():
+    root = Path(__file__).parents[2]
+    names = set(re.findall(r"^    X\(\w+, (\w+),", (root / "kernels/tuning.h").read_text(), re.MULTILINE))
+    sources = [path for folder in ("kernels", "lowering", "runtime", "ops") for path in (root / folder).rglob("*.[ch]")]
+    members = {name for path in sources for name in re.findall(r"(?:->|\.)(\w+)", path.read_text())}
+    assert len(names) > 100 and names - members == set()
 
 
 def test_a_profile_counts_operations_and_bytes():

@@ -37,6 +37,7 @@ static const damage *current;
     }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier) */
+WRAP(node_order)
 WRAP(graph)
 WRAP(products)
 WRAP(uses)
@@ -73,6 +74,16 @@ static void make_a_cycle(lowering *l) {
 
 static void misnumber_a_node(lowering *l) {
     result(l)->id--;
+}
+
+static void number_a_check_that_is_not_there(lowering *l) {
+    LIST_PUSH(&l->arena, l->traced_checks, 0);
+}
+
+static void swap_the_last_nodes(lowering *l) {
+    node **last = l->graph.nodes + l->graph.node_count - 1, *before = last[-1];
+    last[-1] = *last;
+    *last = before;
 }
 
 static void forget_the_records(lowering *l) {
@@ -157,6 +168,8 @@ static void put_the_inputs_in_one_region(lowering *l) {
 }
 
 static const damage damages[] = {
+    {"order", "node_order", swap_the_last_nodes, "a node is not where it says"},
+    {"order", "node_order", number_a_check_that_is_not_there, "a check is lost"},
     {"", "graph", make_a_cycle, "a node comes before its operand"},
     {"", "graph", misnumber_a_node, "a node is not where it says"},
     {"products", "products", forget_the_records, "a contraction has no record"},

@@ -1,5 +1,6 @@
 /* Sizes a run's tiles, and walks them. */
 #include "kernels/cpu/interpreter/bytecode.h"
+#include "kernels/tuning.h"
 
 #ifdef __x86_64__
 #define BY_ISA(name) \
@@ -24,12 +25,7 @@ size_t bytecode_scratch_bytes(const bytecode *code) {
     return code->scratch_bytes;
 }
 
-enum {
-    LONG_ROW = 256,    /* alone, it pays for its dispatch, and can be used where it lies */
-    WIDE_SWEEP = 128,  /* rows this long are read as streams */
-    MOST_STREAMS = 16, /* of which the hardware prefetches only so many */
-    LARGEST_TILE = 1 << 24,
-};
+enum { LARGEST_TILE = 1 << 24 }; /* so that its counts fit an int */
 
 typedef struct walk {
     frame frame;
@@ -50,7 +46,7 @@ static int axis_limit(const bytecode *code, const int *tile, int axis) {
         unsigned shape = (unsigned)__builtin_ctz(shapes);
         if (!has_axis(shape, axis)) continue;
         int row = axis < INNER_AXIS && has_axis(shape, INNER_AXIS) ? tile[INNER_AXIS] : 1;
-        if (row >= LONG_ROW) return 1;
+        if (row >= default_tuning.long_interpreted_row) return 1;
         if (axis < INNER_AXIS && row < code->partials) row = code->partials;
         inside = (int)larger(inside, axis == 0 && has_axis(shape, 1) ? row * tile[1] : row);
     }
@@ -67,8 +63,9 @@ static void size_tiles(walk *w) {
         if (loop == NO_LOOP) continue;
         int64_t limit = axis_limit(code, tile, axis), size = larger(w->frame.sizes[loop], 1);
         if (axis == code->ordered_axis) limit = smaller(limit, code->ordered_limit);
-        if (axis == 0 && code->ordered_axis == 0 && code->reduces && tile[INNER_AXIS] >= WIDE_SWEEP)
-            limit = smaller(limit, MOST_STREAMS);
+        bool sums_rows = axis == 0 && code->ordered_axis == 0 && code->reduces;
+        if (sums_rows && tile[INNER_AXIS] >= default_tuning.streamed_interpreted_row)
+            limit = smaller(limit, default_tuning.most_interpreted_streams);
         if (volume * smaller(size, limit) > LARGEST_TILE) limit = LARGEST_TILE / volume;
         /* A power of two keeps groups, partials and cascades whole. */
         if (size > limit) size = INT64_C(1) << (63 - __builtin_clzll((uint64_t)limit));
