@@ -1,7 +1,7 @@
 /* The interpreter's form of a nest.
  *
- * A run cuts the loops into tiles of up to three axes and runs a list of steps on each. A step's value is
- * a row-major array over its *shape*, the axes of the tile that it varies along, so a row's scale is
+ * A run cuts the loops into chunks of up to three axes and runs a list of steps on each. A step's value is
+ * a row-major array over its *shape*, the axes of the chunk that it varies along, so a row's scale is
  * computed once a row. A step is skipped while nothing in its *trigger* has changed, which hoists it out of
  * every loop that it does not depend on. Bools are held as 32-bit 0 and 1. */
 #ifndef KERNELS_CPU_INTERPRETER_BYTECODE_H
@@ -11,17 +11,17 @@
 #include "kernels/cpu/machine.h"
 
 enum {
-    TILE_AXES = 3,
-    INNER_AXIS = TILE_AXES - 1,
-    SHAPE_COUNT = 1 << TILE_AXES,
+    CHUNK_AXES = 3,
+    INNER_AXIS = CHUNK_AXES - 1,
+    SHAPE_COUNT = 1 << CHUNK_AXES,
     GROUP = 16, /* pointwise steps work on whole groups of lanes, so registers are padded to them */
     MAX_DEGREE = 8,
     NO_STEP = -1,
     NO_ACCESS = -1,
 };
 
-/* A trigger has a bit for each loop that may move, one for each tile axis that may change its size, and this. */
-enum { RESIZE_SHIFT = NEST_MAX_LOOPS, FIRST_TILE = 1 << (RESIZE_SHIFT + TILE_AXES) };
+/* A trigger has a bit for each loop that may move, one for each chunk axis that may change its size, and this. */
+enum { RESIZE_SHIFT = NEST_MAX_LOOPS, FIRST_CHUNK = 1 << (RESIZE_SHIFT + CHUNK_AXES) };
 
 /* Before the ordered loops, inside them, after them, and never. */
 typedef enum phase { PHASE_BEFORE, PHASE_BODY, PHASE_AFTER, PHASE_CONSTANT } phase;
@@ -42,7 +42,7 @@ typedef enum step_kind {
     STEP_SCAN,       /* of operand 0, with the running values in 1 */
 } step_kind;
 
-/* A step's value, or the current tile of an access. */
+/* A step's value, or the current chunk of an access. */
 typedef struct source {
     int32_t step;
     int16_t access;
@@ -68,12 +68,12 @@ struct step {
 
 struct bytecode {
     int loop_count, parallel_count;
-    int tile_loops[TILE_AXES]; /* or NO_LOOP */
-    int ordered_axis;          /* the tile's axis along the last ordered loop: 0, INNER_AXIS or NO_LOOP */
-    int partials;              /* running values for each result */
-    int capacity;              /* lanes in a register */
-    int ordered_limit;         /* the most that a tile may take of the last ordered loop */
-    unsigned register_shapes;  /* a bit for each shape that some register holds */
+    int chunk_loops[CHUNK_AXES]; /* or NO_LOOP */
+    int ordered_axis;            /* the chunk's axis along the last ordered loop: 0, INNER_AXIS or NO_LOOP */
+    int partials;                /* running values for each result */
+    int capacity;                /* lanes in a register */
+    int ordered_limit;           /* the most that a chunk may take of the last ordered loop */
+    unsigned register_shapes;    /* a bit for each shape that some register holds */
     bool reduces;
     size_t scratch_bytes;
     const step *phases[PHASE_CONSTANT + 2]; /* where each starts, and where the last ends */
@@ -94,7 +94,7 @@ struct frame {
     const int64_t *parameters;
     place *places; /* by step id, at the start of the scratch */
     bool is_aimed; /* the last STEP_AIM succeeded, so its store has nothing to do */
-    int tile[TILE_AXES], counts[SHAPE_COUNT];
+    int chunk[CHUNK_AXES], counts[SHAPE_COUNT];
     int64_t sizes[NEST_MAX_LOOPS], indices[NEST_MAX_LOOPS];
 };
 

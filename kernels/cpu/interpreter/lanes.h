@@ -1,4 +1,4 @@
-/* What the step handlers share: strided tiles. */
+/* What the step handlers share: strided chunks. */
 #ifndef KERNELS_CPU_INTERPRETER_LANES_H
 #define KERNELS_CPU_INTERPRETER_LANES_H
 
@@ -6,30 +6,30 @@
 #include "kernels/cpu/vectors.h"
 
 /* Strides count elements. */
-typedef struct tile_view {
+typedef struct chunk_view {
     char *data;
-    int64_t strides[TILE_AXES];
-} tile_view;
+    int64_t strides[CHUNK_AXES];
+} chunk_view;
 
-TEMPLATE tile_view register_view(const frame *f, char *data, unsigned shape) {
-    return (tile_view){data, {shape & 1 ? f->counts[shape & 6] : 0, shape & 2 ? f->counts[shape & 4] : 0, shape >> 2}};
+TEMPLATE chunk_view register_view(const frame *f, char *data, unsigned shape) {
+    return (chunk_view){data, {shape & 1 ? f->counts[shape & 6] : 0, shape & 2 ? f->counts[shape & 4] : 0, shape >> 2}};
 }
 
-TEMPLATE tile_view memory_view(const frame *f, const nest_access *a) {
+TEMPLATE chunk_view memory_view(const frame *f, const nest_access *a) {
     int64_t offset = a->offset;
     for (int loop = 0; loop < f->code->loop_count; loop++)
         if (f->indices[loop]) offset += f->indices[loop] * resolved(f, a->strides[loop]);
-    tile_view v = {f->pointers[a->pointer] + offset * dtype_bytes(a->dtype)};
-    UNROLLED for (int axis = 0; axis < TILE_AXES; axis++) {
-        int loop = f->code->tile_loops[axis];
+    chunk_view v = {f->pointers[a->pointer] + offset * dtype_bytes(a->dtype)};
+    UNROLLED for (int axis = 0; axis < CHUNK_AXES; axis++) {
+        int loop = f->code->chunk_loops[axis];
         v.strides[axis] = loop == NO_LOOP ? 0 : resolved(f, a->strides[loop]);
     }
     return v;
 }
 
-TEMPLATE tile_view view_of(const frame *f, source s) {
+TEMPLATE chunk_view view_of(const frame *f, source s) {
     if (s.access != NO_ACCESS) return memory_view(f, &f->code->accesses[s.access]);
-    return s.step == NO_STEP ? (tile_view){0} : register_view(f, f->places[s.step].data, s.shape);
+    return s.step == NO_STEP ? (chunk_view){0} : register_view(f, f->places[s.step].data, s.shape);
 }
 
 /* Stale bits past a value's end could be subnormal, and so slow down every step that follows. */

@@ -1,21 +1,21 @@
-/* Steps that move tiles between memory and registers, or into a larger shape. */
+/* Steps that move chunks between memory and registers, or into a larger shape. */
 #include "kernels/cpu/interpreter/lanes.h"
 #include "kernels/loop/float_bits.h"
 
-/* A copy over a tile. `offsets`, if it has data, adds to the positions in memory. */
+/* A copy over a chunk. `offsets`, if it has data, adds to the positions in memory. */
 typedef struct transfer {
-    int sizes[TILE_AXES];
-    tile_view memory, lanes, offsets;
+    int sizes[CHUNK_AXES];
+    chunk_view memory, lanes, offsets;
 } transfer;
 
-static inline bool continues(const tile_view *v, int outer, int inner, int size) {
+static inline bool continues(const chunk_view *v, int outer, int inner, int size) {
     return v->strides[outer] == v->strides[inner] * size;
 }
 
 /* Makes rows as long as possible, by dropping axes of size 1 and joining those that continue each other. */
-TEMPLATE transfer transfer_of(const frame *f, unsigned shape, tile_view memory, tile_view lanes, tile_view offsets) {
+TEMPLATE transfer transfer_of(const frame *f, unsigned shape, chunk_view memory, chunk_view lanes, chunk_view offsets) {
     transfer t = {{1, 1, 1}, memory, lanes, offsets};
-    UNROLLED for (int axis = 0; axis < TILE_AXES; axis++) t.sizes[axis] = shape >> axis & 1 ? f->tile[axis] : 1;
+    UNROLLED for (int axis = 0; axis < CHUNK_AXES; axis++) t.sizes[axis] = shape >> axis & 1 ? f->chunk[axis] : 1;
     UNROLLED for (int axis = INNER_AXIS - 1; axis >= 0; axis--) {
         int length = t.sizes[INNER_AXIS];
         if (length == 1) {
@@ -34,17 +34,17 @@ TEMPLATE transfer transfer_of(const frame *f, unsigned shape, tile_view memory, 
 }
 
 /* Whether memory is laid out as a register of this shape is. */
-TEMPLATE bool is_one_run(const frame *f, tile_view memory, unsigned shape) {
+TEMPLATE bool is_one_run(const frame *f, chunk_view memory, unsigned shape) {
     int64_t length = 1;
     UNROLLED for (int axis = INNER_AXIS; axis >= 0; axis--) {
-        if (!has_axis(shape, axis) || f->tile[axis] == 1) continue;
+        if (!has_axis(shape, axis) || f->chunk[axis] == 1) continue;
         if (memory.strides[axis] != length) return false;
-        length *= f->tile[axis];
+        length *= f->chunk[axis];
     }
     return true;
 }
 
-static inline int64_t row_start(const tile_view *v, int i, int j) {
+static inline int64_t row_start(const chunk_view *v, int i, int j) {
     return i * v->strides[0] + j * v->strides[1];
 }
 
@@ -171,7 +171,7 @@ static const struct {
     [LZ_FLOAT64] = {load_64, store_64, add_f64},
 };
 
-/* Whether the access addresses an element at or past the end of the tile's last group. */
+/* Whether the access addresses an element at or past the end of the chunk's last group. */
 static bool covers_padding(const frame *f, const nest_access *a, int count) {
     int64_t room = 1;
     for (int loop = 0; loop < f->code->loop_count; loop++) {
@@ -184,7 +184,7 @@ static bool covers_padding(const frame *f, const nest_access *a, int count) {
 static void load(const step *s, frame *f) {
     const nest_access *a = &f->code->accesses[s->operands[0].access];
     int count = f->counts[s->shape];
-    tile_view memory = memory_view(f, a);
+    chunk_view memory = memory_view(f, a);
     if (!s->is_dense && is_one_run(f, memory, s->shape) && (count % GROUP == 0 || covers_padding(f, a, count))) {
         f->places[s->id].data = memory.data;
         return;
@@ -207,7 +207,7 @@ static void store(const step *s, frame *f) {
 }
 
 static void aim(const step *s, frame *f) {
-    tile_view memory = memory_view(f, &f->code->accesses[s->operands[0].access]);
+    chunk_view memory = memory_view(f, &f->code->accesses[s->operands[0].access]);
     f->is_aimed = f->counts[s->shape] % GROUP == 0 && is_one_run(f, memory, s->shape);
     f->places[s->immediate].data = f->is_aimed ? memory.data : home_of(f, s);
 }
@@ -224,7 +224,7 @@ static void expand(const step *s, frame *f) {
         f->places[s->id] = (place){home, 0};
     } else {
         transfer t = transfer_of(f, s->shape, register_view(f, data, from.shape), register_view(f, home, s->shape),
-                                 (tile_view){0});
+                                 (chunk_view){0});
         clear_last_group(home, count, bytes);
         (bytes == 4 ? load_32 : load_64)(&t);
         f->places[s->id] = (place){home, GROUP};

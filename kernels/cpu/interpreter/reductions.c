@@ -1,4 +1,4 @@
-/* Steps that reduce and scan, in the order that nest.h fixes. Running values are an array over the tile's
+/* Steps that reduce and scan, in the order that nest.h fixes. Running values are an array over the chunk's
  * parallel axes and then the partials. */
 #include <math.h>
 
@@ -88,23 +88,23 @@ TEMPLATE void run_sweep(nest_op op, lane_type type, bool y_repeats, const sweep 
 }
 
 static void accumulate(const step *s, frame *f, void (*run)(const sweep *)) {
-    tile_view x = view_of(f, s->operands[0]), y = s->op == NEST_DOT ? view_of(f, s->operands[1]) : x;
+    chunk_view x = view_of(f, s->operands[0]), y = s->op == NEST_DOT ? view_of(f, s->operands[1]) : x;
     ptrdiff_t bytes = lane_bytes(s->type);
     int partials = f->code->partials;
-    sweep w = {.rows = f->tile[1], .x_row = x.strides[1] * bytes, .y_row = y.strides[1] * bytes};
+    sweep w = {.rows = f->chunk[1], .x_row = x.strides[1] * bytes, .y_row = y.strides[1] * bytes};
     char *running = f->places[s->operands[2].step].data;
     if (f->code->ordered_axis == 0) {
-        w.width = f->tile[INNER_AXIS], w.steps = f->tile[0];
+        w.width = f->chunk[INNER_AXIS], w.steps = f->chunk[0];
         w.running = running, w.running_row = w.width * bytes;
         w.x = x.data, w.x_step = x.strides[0] * bytes;
         w.y = y.data, w.y_step = y.strides[0] * bytes;
         run(&w);
         return;
     }
-    int steps = f->tile[INNER_AXIS] >> __builtin_ctz((unsigned)partials), rest = f->tile[INNER_AXIS] & (partials - 1);
+    int steps = f->chunk[INNER_AXIS] >> __builtin_ctz((unsigned)partials), rest = f->chunk[INNER_AXIS] & (partials - 1);
     w.running_row = partials * bytes;
     w.x_step = x.strides[INNER_AXIS] * w.running_row, w.y_step = y.strides[INNER_AXIS] * w.running_row;
-    for (int i = 0; i < f->tile[0]; i++) {
+    for (int i = 0; i < f->chunk[0]; i++) {
         w.running = running + (ptrdiff_t)i * w.rows * w.running_row;
         w.x = x.data + i * x.strides[0] * bytes, w.y = y.data + i * y.strides[0] * bytes;
         w.width = partials, w.steps = steps;
@@ -194,7 +194,7 @@ static void start(const step *s, frame *f) {
 
 static void cascade(const step *s, frame *f) {
     int last = f->code->loop_count - 1, count = running_count(s, f);
-    int64_t end = f->indices[last] + f->tile[f->code->ordered_axis];
+    int64_t end = f->indices[last] + f->chunk[f->code->ordered_axis];
     if (end < f->sizes[last] && end & (CASCADE_STEPS * f->code->partials - 1)) return;
     char *running = f->places[s->operands[0].step].data;
     double *totals = (double *)f->places[s->operands[1].step].data;
@@ -214,7 +214,7 @@ static void cascade(const step *s, frame *f) {
     static void name(const step *s, frame *f) { \
         const T *x = (const T *)f->places[s->operands[0].step].data; \
         T *running = (T *)f->places[s->operands[1].step].data, *out = (T *)home_of(f, s); \
-        int steps = f->tile[f->code->ordered_axis], width = f->counts[s->operands[1].shape]; \
+        int steps = f->chunk[f->code->ordered_axis], width = f->counts[s->operands[1].shape]; \
         clear_last_group((char *)out, f->counts[s->shape], sizeof(T)); \
         if (f->code->ordered_axis == 0 && width > 1) { \
             for (int k = 0; k < steps; k++, x += width, out += width) { \

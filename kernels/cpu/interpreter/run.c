@@ -1,4 +1,4 @@
-/* Sizes a run's tiles, and walks them. */
+/* Sizes a run's chunks, and walks them. */
 #include "kernels/cpu/interpreter/bytecode.h"
 #include "kernels/tuning.h"
 
@@ -25,57 +25,57 @@ size_t bytecode_scratch_bytes(const bytecode *code) {
     return code->scratch_bytes;
 }
 
-enum { LARGEST_TILE = 1 << 24 }; /* so that its counts fit an int */
+enum { LARGEST_CHUNK = 1 << 24 }; /* so that its counts fit an int */
 
 typedef struct walk {
     frame frame;
-    int full_tile[TILE_AXES];
+    int full_chunk[CHUNK_AXES];
     int strides[NEST_MAX_LOOPS];
     uint32_t changes[PHASE_CONSTANT]; /* since each phase last ran */
 } walk;
 
 static void count_shapes(frame *f) {
-    int a = f->tile[0], b = f->tile[1], c = f->tile[2];
+    int a = f->chunk[0], b = f->chunk[1], c = f->chunk[2];
     memcpy(f->counts, (int[]){1, a, b, a * b, c, a * c, b * c, a * b * c}, sizeof f->counts);
 }
 
 /* The most of `axis` for which every register still fits, given the axes inside it. */
-static int axis_limit(const bytecode *code, const int *tile, int axis) {
+static int axis_limit(const bytecode *code, const int *chunk, int axis) {
     int inside = 0;
     for (unsigned shapes = code->register_shapes; shapes; shapes &= shapes - 1) {
         unsigned shape = (unsigned)__builtin_ctz(shapes);
         if (!has_axis(shape, axis)) continue;
-        int row = axis < INNER_AXIS && has_axis(shape, INNER_AXIS) ? tile[INNER_AXIS] : 1;
+        int row = axis < INNER_AXIS && has_axis(shape, INNER_AXIS) ? chunk[INNER_AXIS] : 1;
         if (row >= default_tuning.long_interpreted_row) return 1;
         if (axis < INNER_AXIS && row < code->partials) row = code->partials;
-        inside = (int)larger(inside, axis == 0 && has_axis(shape, 1) ? row * tile[1] : row);
+        inside = (int)larger(inside, axis == 0 && has_axis(shape, 1) ? row * chunk[1] : row);
     }
-    return inside ? code->capacity / inside : LARGEST_TILE;
+    return inside ? code->capacity / inside : LARGEST_CHUNK;
 }
 
-static void size_tiles(walk *w) {
+static void size_chunks(walk *w) {
     const bytecode *code = w->frame.code;
-    int *tile = w->frame.tile;
+    int *chunk = w->frame.chunk;
     int64_t volume = 1;
     for (int axis = INNER_AXIS; axis >= 0; axis--) {
-        int loop = code->tile_loops[axis];
-        tile[axis] = w->full_tile[axis] = 1;
+        int loop = code->chunk_loops[axis];
+        chunk[axis] = w->full_chunk[axis] = 1;
         if (loop == NO_LOOP) continue;
-        int64_t limit = axis_limit(code, tile, axis), size = larger(w->frame.sizes[loop], 1);
+        int64_t limit = axis_limit(code, chunk, axis), size = larger(w->frame.sizes[loop], 1);
         if (axis == code->ordered_axis) limit = smaller(limit, code->ordered_limit);
         bool sums_rows = axis == 0 && code->ordered_axis == 0 && code->reduces;
-        if (sums_rows && tile[INNER_AXIS] >= default_tuning.streamed_interpreted_row)
+        if (sums_rows && chunk[INNER_AXIS] >= default_tuning.streamed_interpreted_row)
             limit = smaller(limit, default_tuning.most_interpreted_streams);
-        if (volume * smaller(size, limit) > LARGEST_TILE) limit = LARGEST_TILE / volume;
+        if (volume * smaller(size, limit) > LARGEST_CHUNK) limit = LARGEST_CHUNK / volume;
         /* A power of two keeps groups, partials and cascades whole. */
         if (size > limit) size = INT64_C(1) << (63 - __builtin_clzll((uint64_t)limit));
-        tile[axis] = w->full_tile[axis] = w->strides[loop] = (int)size;
+        chunk[axis] = w->full_chunk[axis] = w->strides[loop] = (int)size;
         volume *= size;
     }
     count_shapes(&w->frame);
 }
 
-/* Moves to the next tile of the loops from `first` up to `end`, or else back to their start. */
+/* Moves to the next chunk of the loops from `first` up to `end`, or else back to their start. */
 static bool advance(walk *w, int first, int end) {
     frame *f = &w->frame;
     uint32_t changes = 0;
@@ -87,12 +87,12 @@ static bool advance(walk *w, int first, int end) {
         f->indices[loop] = 0;
     }
     if (!changes) return false;
-    for (int axis = 0; axis < TILE_AXES; axis++) {
-        int along = f->code->tile_loops[axis];
+    for (int axis = 0; axis < CHUNK_AXES; axis++) {
+        int along = f->code->chunk_loops[axis];
         if (along == NO_LOOP || !has_axis(changes, along)) continue;
-        int size = (int)smaller(w->full_tile[axis], f->sizes[along] - f->indices[along]);
-        if (size != f->tile[axis]) changes |= axis_bit(RESIZE_SHIFT + axis);
-        f->tile[axis] = size;
+        int size = (int)smaller(w->full_chunk[axis], f->sizes[along] - f->indices[along]);
+        if (size != f->chunk[axis]) changes |= axis_bit(RESIZE_SHIFT + axis);
+        f->chunk[axis] = size;
     }
     if (changes >> RESIZE_SHIFT) count_shapes(f);
     for (int p = 0; p < PHASE_CONSTANT; p++) w->changes[p] |= changes;
@@ -119,13 +119,13 @@ void bytecode_run(const bytecode *code, char *const *pointers, const int64_t *pa
         if (loop < code->parallel_count) return;
         has_body = false;
     }
-    size_tiles(&w);
+    size_chunks(&w);
     for (const step *s = code->phases[0]; s < code->phases[PHASE_CONSTANT]; s++)
         f->places[s->id] = (place){home_of(f, s), GROUP};
     for (const step *s = code->phases[PHASE_CONSTANT]; s < code->phases[PHASE_CONSTANT + 1]; s++)
         f->places[s->id] = (place){(char *)s->constants, 0};
 
-    for (int p = 0; p < PHASE_CONSTANT; p++) w.changes[p] = FIRST_TILE;
+    for (int p = 0; p < PHASE_CONSTANT; p++) w.changes[p] = FIRST_CHUNK;
     do {
         run_phase(&w, PHASE_BEFORE);
         if (has_body) {

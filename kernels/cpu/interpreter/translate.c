@@ -19,8 +19,8 @@ static draft_step *step_at(const translator *t, int32_t id) {
 
 static unsigned shape_of_loops(const translator *t, axis_set loops) {
     unsigned shape = 0;
-    for (int axis = 0; axis < TILE_AXES; axis++) {
-        int loop = t->draft->header.tile_loops[axis];
+    for (int axis = 0; axis < CHUNK_AXES; axis++) {
+        int loop = t->draft->header.chunk_loops[axis];
         if (loop != NO_LOOP && has_axis(loops, loop)) shape |= axis_bit(axis);
     }
     return shape;
@@ -45,7 +45,7 @@ static step step_over(const translator *t, step_kind kind, const nest_instructio
 static int32_t add_step(translator *t, step s, phase earliest) {
     const bytecode *header = &t->draft->header;
     phase p = earliest;
-    s.trigger |= FIRST_TILE | (uint32_t)s.shape << RESIZE_SHIFT;
+    s.trigger |= FIRST_CHUNK | (uint32_t)s.shape << RESIZE_SHIFT;
     for (int k = 0; k < 3; k++) {
         if (s.operands[k].step == NO_STEP) continue;
         const draft_step *operand = step_at(t, s.operands[k].step);
@@ -164,7 +164,7 @@ static source running_values(translator *t, const nest_instruction *in, lane_typ
 /* A reduction reads a load where it lies, if its rows are contiguous or constant. */
 static source swept(translator *t, int32_t instruction, bool must_vary) {
     const nest_instruction *in = &t->nest->instructions[instruction];
-    int inner = t->draft->header.tile_loops[INNER_AXIS];
+    int inner = t->draft->header.chunk_loops[INNER_AXIS];
     source from = result_of(t, instruction);
     bool varies = has_axis(from.shape, INNER_AXIS);
     if (!varies && must_vary) return in_shape(t, from, from.shape | axis_bit(INNER_AXIS), true);
@@ -242,7 +242,7 @@ static int32_t load_added_to(const translator *t, const nest_instruction *store)
     return NO_INSTRUCTION;
 }
 
-/* Whether one ordered iteration may meet what another stores, so that a tile must hold only one. */
+/* Whether one ordered iteration may meet what another stores, so that a chunk must hold only one. */
 static bool carries_dependence(const translator *t, const nest_instruction *store) {
     const nest *n = t->nest;
     const nest_access *stored = &n->accesses[store->immediate];
@@ -280,8 +280,8 @@ static void translate_store(translator *t, const nest_instruction *in, bool is_f
     add_step(t, s, has_ordered_loops ? PHASE_AFTER : PHASE_BEFORE);
 }
 
-/* The tile takes the last parallel loops, and the last ordered one: innermost unless lanes run across it. */
-static void choose_tile_loops(const nest *n, bytecode *header) {
+/* The chunk takes the last parallel loops, and the last ordered one: innermost unless lanes run across it. */
+static void choose_chunk_loops(const nest *n, bytecode *header) {
     bool has_ordered_loops = n->loop_count > n->parallel_count, is_vector_ordered = n->vector_loop >= n->parallel_count;
     header->ordered_axis = !has_ordered_loops                               ? NO_LOOP
                            : is_vector_ordered || n->vector_loop == NO_LOOP ? INNER_AXIS
@@ -289,14 +289,14 @@ static void choose_tile_loops(const nest *n, bytecode *header) {
     header->partials = is_vector_ordered ? n->partials : 1;
     header->ordered_limit = INT32_MAX;
     for (int axis = INNER_AXIS, loop = n->parallel_count - 1; axis >= 0; axis--)
-        header->tile_loops[axis] = axis == header->ordered_axis ? n->loop_count - 1 : loop >= 0 ? loop-- : NO_LOOP;
+        header->chunk_loops[axis] = axis == header->ordered_axis ? n->loop_count - 1 : loop >= 0 ? loop-- : NO_LOOP;
 }
 
 void draft_steps(draft *d) {
     const nest *n = d->nest;
     translator t = {d, n, ARENA_NEW(d->arena, int32_t, n->instruction_count),
                     ARENA_NEW(d->arena, int32_t, n->instruction_count)};
-    choose_tile_loops(n, &d->header);
+    choose_chunk_loops(n, &d->header);
     for (int i = 0; i < n->instruction_count; i++)
         for (int k = 0; k < 3; k++)
             if (n->instructions[i].operands[k] != NO_INSTRUCTION) t.uses[n->instructions[i].operands[k]]++;
