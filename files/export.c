@@ -2,6 +2,7 @@
  * result is all of its own row-major memory, and the graph alone says what the program does. */
 #include "files/portable.h"
 #include "ir/replay.h"
+#include "ir/traced_order.h"
 
 int call_and_copy(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *user) {
     const lz_function *f = user;
@@ -106,7 +107,8 @@ static void copy_variant(void *state) {
     add_arguments(e);
     e->replay = (graph_replay){&v->body.graph, &e->graph.base, NULL,
                                ARENA_NEW(&p->body.arena, node *, v->body.graph.node_count), with_ports};
-    replay_nodes(&e->replay, v->body.graph.node_count);
+    /* A file's order is all that a later plan knows of the traced one. */
+    replay_in_order(&e->replay, traced_order(&p->body.arena, &v->body.graph, false), &p->body.arena);
     for (const argument_access *a = v->accesses; a && a < v->accesses + v->access_count; a++)
         LIST_PUSH(&p->body.arena, p->accesses,
                   (argument_access){a->is_write, a->argument, e->replay.nodes[a->node]->id});

@@ -3,6 +3,7 @@
 #include "ir/replay.h"
 #include "files/portable.h"
 #include "ir/verify.h"
+#include "ops/formulas.h"
 
 typedef struct replay {
     graph_replay base; /* its nodes are retained, since a write ends an op */
@@ -207,11 +208,19 @@ static node *read_as_node(replay *r, lz_tensor handle, const node *n) {
     return reshaped(r, tensor_read(t), n->dtype, n->rank, shape, n);
 }
 
+/* The primitives give 0 for a zero divisor, and a text need not have checked for one. */
+static node *record_division(replay *r, const node *n) {
+    builder *b = &r->context->builder;
+    node *x = replayed(&r->base, n->operands[0]), *y = replayed(&r->base, n->operands[1]);
+    return ir_binary(b, n->op, x, shape_is_empty(y->rank, shape_of(y)) ? y : nonzero_divisor(b, y));
+}
+
 static node *record_node(replay *r, const node *n) {
     if (r->given[n->id]) return r->given[n->id];
     if (!is_none(r->targets[n->id]) && n->op != OP_EXTENT) return read_as_node(r, r->targets[n->id], n);
     /* A marker's transform has long ended, and a read that matters has a target. */
     if (n->op == OP_MARKER || r->is_read[n->id]) return replayed(&r->base, n->operands[0]);
+    if ((n->op == OP_DIV || n->op == OP_REM) && kind_of(n->dtype) == KIND_INTEGER) return record_division(r, n);
     return replay_copy(&r->base, n);
 }
 

@@ -19,6 +19,9 @@ typedef struct graph_replay {
 /* Goes on until the first `count` nodes have been replayed. Returns false on a failure. */
 bool replay_nodes(graph_replay *r, int count);
 
+/* Replays them all, in `order`. The builder's failure must have an escape. */
+void replay_in_order(graph_replay *r, node *const *order, arena *scratch);
+
 /* `n` itself, on the new operands. */
 node *replay_copy(const graph_replay *r, const node *n);
 

@@ -33,22 +33,16 @@ static inline node *read_as_leader(const tensor *t, const tensor *leader) {
     return is_alike ? tensor_read(t) : tensor_read_as(t, leader->dtype, leader->view.rank, leader->view.sizes);
 }
 
-/* An integer divisor that fails if it holds a 0. Only its own elements are looked at, before it is broadcast, and only
- * one flag is stored. Adding that flag, which is 0, makes the quotient wait for the check and share its fate. */
+/* Only its own elements are looked at, before it is broadcast. */
 static node *checked_divisor(const tensor *y, lz_dtype dtype, outline shape) {
     builder *b = builder_of(y);
     number known;
     if (tensor_known_number(y, &known)) {
-        bool wraps_to_zero = !((uint64_t)known.integer << (64 - 8 * dtype_bytes(dtype)));
-        if (wraps_to_zero) return NO_NODE(fail(b->failure, LZ_ERROR_DIVISION, "integer division by zero"));
+        if (wraps_to_zero(known, dtype))
+            return NO_NODE(fail(b->failure, LZ_ERROR_DIVISION, "integer division by zero"));
         return read_expanded(y, dtype, shape);
     }
-    node *divisor = read_expanded(y, dtype, tensor_outline(y));
-    if (!divisor) return NULL;
-    node *has_zero = with_constant(b, OP_EQ, divisor, 0);
-    if (divisor->rank) has_zero = ir_reduce(b, OP_AMAX, has_zero, first_axes(divisor->rank));
-    node *flag = ir_cast(b, ir_check(b, ir_cast(b, has_zero, LZ_INT64), extent_of(1), CHECK_DIVISOR), dtype);
-    return expanded(b, plus(b, divisor, expanded(b, flag, node_outline(divisor))), shape);
+    return expanded(b, nonzero_divisor(b, read_expanded(y, dtype, tensor_outline(y))), shape);
 }
 
 static node *binary_value(const binary_rule *rule, const tensor *const *operands) {

@@ -1,5 +1,6 @@
 /* DLPack in and out. What comes in is a loan. What goes out is shared, or a copy that needs no context. */
 #include <dlpack/dlpack.h>
+#include <stdatomic.h>
 
 #include "ops/core/context.h"
 
@@ -67,12 +68,44 @@ typedef struct exported {
     DLManagedTensorVersioned managed;
     int64_t shape[LZ_MAX_RANK], strides[LZ_MAX_RANK];
     lz_tensor shared; /* kept; none for a copy */
+    storage *storage;
+    dependent dependent;
+    atomic_int owners; /* once it has outlived its context: the consumer, and whatever held the memory before */
+    buffer inherited;  /* how that memory is then given back */
     _Alignas(CACHE_LINE) char data[];
 } exported;
 
+static void disown(void *export) {
+    exported *e = export;
+    if (--e->owners) return;
+    buffer b = e->inherited;
+    memory_free(e);
+    if (b.allocation) cpu_device()->ops->release(cpu_device(), b.allocation);
+    if (b.on_release) b.on_release(b.user);
+}
+
+/* The export takes the memory over, and lends it to the context for the rest of its life. Several exports of one buffer
+ * form a chain in this way. */
+static void inherit_memory(dependent *d) {
+    exported *e = (exported *)((char *)d - offsetof(exported, dependent));
+    buffer *b = buffer_of(e->storage);
+    e->inherited = *b;
+    e->owners = 2;
+    b->allocation = NULL;
+    b->on_release = disown;
+    b->user = e;
+}
+
 static void free_exported(DLManagedTensorVersioned *m) {
-    if (!is_none(((exported *)m)->shared)) lz_release(((exported *)m)->shared);
-    memory_free(m);
+    exported *e = (exported *)m;
+    if (is_none(e->shared)) {
+        memory_free(e);
+    } else if (dependent_remove(&e->dependent)) {
+        lz_release(e->shared);
+        memory_free(e);
+    } else {
+        disown(e);
+    }
 }
 
 /* A row-major description of `t`, with room for its elements if it is to be a copy. NULL after reporting a failure. */
@@ -113,6 +146,9 @@ DLManagedTensorVersioned *lz_share_dlpack(lz_tensor t) {
         memory_free(e);
         return NULL;
     }
+    e->storage = op_argument(e->shared)->storage;
+    e->dependent = (dependent){inherit_memory};
+    dependent_add(t.context, &e->dependent);
     e->managed.flags = is_read_only ? DLPACK_FLAG_BITMASK_READ_ONLY : 0;
     for (int i = 0; i < lz_dim(t); i++) e->strides[i] = lz_stride(t, i);
     return &e->managed;

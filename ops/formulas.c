@@ -160,6 +160,31 @@ node *squared_magnitude(builder *b, node *x) {
     return plus(b, product(b, real, real), product(b, imag, imag));
 }
 
+static const node *beneath_views(const node *n) {
+    while (n->op == OP_VIEW || n->op == OP_MERGE || n->op == OP_CAST) {
+        if (n->op == OP_CAST && n->operands[0]->op != OP_CHECK) break;
+        n = n->operands[0];
+    }
+    return n;
+}
+
+static bool needs_no_check(const node *divisor) {
+    const node *n = beneath_views(divisor);
+    if (n->op == OP_CONSTANT) return !wraps_to_zero(node_constant(n), n->dtype);
+    if (n->op == OP_SCALAR) return !(n->traits & TRAIT_PLACEHOLDER) && !wraps_to_zero(n->value, n->dtype);
+    const node *flag = n->op == OP_ADD ? beneath_views(n->operands[1]) : NULL;
+    return flag && flag->op == OP_CHECK && check_subject(flag) == CHECK_DIVISOR;
+}
+
+/* Only one flag is stored. Adding that flag, which is 0, makes the quotient wait for the check and share its fate. */
+node *nonzero_divisor(builder *b, node *divisor) {
+    if (!divisor || needs_no_check(divisor)) return divisor;
+    node *has_zero = with_constant(b, OP_EQ, divisor, 0);
+    if (divisor->rank) has_zero = ir_reduce(b, OP_AMAX, has_zero, first_axes(divisor->rank));
+    node *flag = ir_check(b, ir_cast(b, has_zero, LZ_INT64), extent_of(1), CHECK_DIVISOR);
+    return plus(b, divisor, expanded(b, ir_cast(b, flag, divisor->dtype), node_outline(divisor)));
+}
+
 extent reduced_count(builder *b, const node *x, axis_set axes) {
     extent sizes[LZ_MAX_RANK];
     int rank = 0;

@@ -56,6 +56,13 @@ node *relu_of(builder *b, node *x);
 node *gelu_of(builder *b, node *x);
 node *squared_magnitude(builder *b, node *x);
 
+static inline bool wraps_to_zero(number n, lz_dtype integer_dtype) {
+    return !((uint64_t)n.integer << (64 - 8 * dtype_bytes(integer_dtype)));
+}
+
+/* An integer divisor, whose run fails if it holds a 0. One that is plainly safe, or checked already, stays as it is. */
+node *nonzero_divisor(builder *b, node *divisor);
+
 /* How many elements of `x` a reduction over `axes` takes in. */
 extent reduced_count(builder *b, const node *x, axis_set axes);
 node *mean_over(builder *b, node *x, axis_set axes);

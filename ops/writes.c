@@ -13,6 +13,29 @@ lz_tensor lz_clone(lz_tensor handle, lz_memory_format format) {
     return t ? copy_of(t, "clone", t->dtype, format) : op_failed(handle.context, "clone");
 }
 
+static bool have_alike_storages(const tensor *t, const tensor *copy) {
+    symbols *s = symbols_of(t);
+    const node *a = storage_value(t), *b = storage_value(copy);
+    bool are_alike = a->dtype == b->dtype && !copy->is_number &&
+                     extent_equal(s, shape_volume(s, a->rank, shape_of(a)), shape_volume(s, b->rank, shape_of(b)));
+    return are_alike || BAD_ARGUMENT(builder_of(t), "the sibling is not a copy of the tensor's storage");
+}
+
+lz_tensor lz_deep_copy(lz_tensor handle, lz_tensor sibling) {
+    static const char name[] = "deep_copy";
+    lz_context *ctx = handle.context;
+    const tensor *t = op_argument(handle);
+    if (!t || !check_not_lookup(t)) return op_failed(ctx, name);
+    if (t->is_number) return lz_clone(handle, LZ_PRESERVE_FORMAT);
+    lz_scope scope = lz_scope_begin(ctx);
+    if (is_none(sibling)) sibling = op_result(ctx, name, storage_value(t), NULL);
+    const tensor *copy = op_argument_in(ctx, sibling);
+    if (!copy || !have_alike_storages(t, copy)) return lz_scope_return(scope, op_failed(ctx, name));
+    tensor description = *t;
+    description.storage = copy->storage;
+    return lz_scope_return(scope, op_view(name, &description));
+}
+
 lz_tensor lz_contiguous(lz_tensor handle) {
     const tensor *t = op_argument(handle);
     if (!t) return op_failed(handle.context, "contiguous");

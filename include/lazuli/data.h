@@ -47,7 +47,8 @@ LZ_API lz_status lz_item_int(lz_tensor t, int64_t *value);
 LZ_API lz_status lz_read(lz_tensor t, void *data, size_t bytes);
 
 /* DLPack 1.x, on the CPU. lz_from_dlpack always takes `managed` over: it borrows the memory as lz_lend does,
- * or copies it if it is read-only. lz_to_dlpack is a sync point that gives a row-major copy, or NULL. */
+ * or copies it if it is read-only. If the producer goes on using the memory, call lz_from_dlpack_with and pass
+ * LZ_LOAN_SHARED instead. lz_to_dlpack is a sync point that gives a row-major copy, or NULL. */
 struct DLManagedTensorVersioned;
 
 LZ_API lz_tensor lz_from_dlpack(lz_context *ctx, struct DLManagedTensorVersioned *managed);
@@ -57,7 +58,8 @@ LZ_API struct DLManagedTensorVersioned *lz_to_dlpack(lz_tensor t);
  * its memory is read-only, which is then not copied. */
 LZ_API lz_tensor lz_from_dlpack_with(lz_context *ctx, struct DLManagedTensorVersioned *managed, int flags);
 
-/* Exports the memory of `t` itself, as lz_share does, or returns NULL. Calling the deleter is a use of the context. */
+/* Exports the memory of `t` itself, as lz_share does, or returns NULL. The export may outlive the context. Until then,
+ * calling the deleter is a use of the context. */
 LZ_API struct DLManagedTensorVersioned *lz_share_dlpack(lz_tensor t);
 
 #endif

@@ -96,7 +96,8 @@ LZ_API int lz_jvp(lz_context *ctx, lz_function f, const lz_tensor *args, const l
                   lz_tensor *results, lz_tensor *result_tangents, int capacity);
 
 /* lz_vjp runs `f` and makes its pullback, which turns one cotangent for each result (LZ_NONE for
- * zero) into one gradient for each argument, any number of times. Destroy it before its context. */
+ * zero) into one gradient for each argument, any number of times. Once its context is gone, it
+ * can only be destroyed. */
 typedef struct lz_pullback lz_pullback;
 
 LZ_API int lz_vjp(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_tensor *results, int capacity,

@@ -15,6 +15,7 @@ LZ_API lz_dtype lz_dtype_of(lz_tensor t);
 LZ_API bool lz_is_contiguous(lz_tensor t);
 LZ_API bool lz_is_nested(lz_tensor t);
 LZ_API bool lz_shares_storage(lz_tensor a, lz_tensor b);
+LZ_API int64_t lz_storage_id(lz_tensor t); /* equal for live tensors just when they share storage */
 LZ_API const char *lz_device_of(lz_tensor t);
 
 /* A size as an integer number, for ops to compute with. Unlike lz_size, it does not tie a trace to its value.

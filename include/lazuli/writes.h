@@ -5,6 +5,11 @@
 #include "types.h"
 
 LZ_API lz_tensor lz_clone(lz_tensor t, lz_memory_format format);
+
+/* As Python's copy.deepcopy: the same view, of a copy of all of the storage. To keep two views of one storage aliased,
+ * pass the first one's copy as the second one's `sibling`, which is otherwise LZ_NONE. */
+LZ_API lz_tensor lz_deep_copy(lz_tensor t, lz_tensor sibling);
+
 LZ_API lz_tensor lz_copy_(lz_tensor t, lz_tensor source);
 LZ_API lz_tensor lz_fill_(lz_tensor t, lz_tensor value);
 LZ_API lz_tensor lz_zero_(lz_tensor t);

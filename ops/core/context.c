@@ -80,10 +80,27 @@ static bool has_lent_writes(const lz_context *ctx) {
     return false;
 }
 
+void dependent_add(lz_context *ctx, dependent *d) {
+    if ((d->next = ctx->dependents)) d->next->link = &d->next;
+    d->link = &ctx->dependents;
+    ctx->dependents = d;
+}
+
+bool dependent_remove(dependent *d) {
+    if (!d->link) return false;
+    if ((*d->link = d->next)) d->next->link = d->link;
+    d->link = NULL;
+    return true;
+}
+
 void lz_context_destroy(lz_context *ctx) {
     if (!ctx) return;
     for (int i = HOST; i <= ctx->device_count; i++) ctx->devices[i]->executor.watch = NULL; /* the writes must land */
     if (has_lent_writes(ctx)) sync_storages(ctx, NULL, 0, REASON_SYNC_LOAN);
+    for (dependent *d; (d = ctx->dependents);) {
+        dependent_remove(d);
+        d->detach(d);
+    }
     faults_prune(ctx, true);
     journal_free(&ctx->journal);
     programs_free(ctx);

@@ -331,6 +331,17 @@ typedef struct device_state {
 enum { HOST = 1, MAX_DEVICES = 16 }; /* a `device_id` is a context's number for a device, from 1 */
 enum { NODE_BUDGET = 1 << 14, BYTE_BUDGET = 1 << 28 };
 
+/* Something of the caller's that refers to a context, and may outlive it. */
+typedef struct dependent {
+    void (*detach)(struct dependent *d); /* called as the context is destroyed, while its nodes are still there */
+    struct dependent *next, **link;
+} dependent;
+
+void dependent_add(lz_context *ctx, dependent *d);
+
+/* Returns whether it was still attached. */
+bool dependent_remove(dependent *d);
+
 enum { WATCH_ALIASES = 1, WATCH_ACCESSES = 2 };
 
 typedef struct trace trace;
@@ -382,6 +393,7 @@ struct lz_context {
     int symbol_credit;     /* symbolic results that may be made before the symbols are swept */
     sync_state sync;
     loan_state loans;
+    dependent *dependents;
 
     int device, device_count;
     device_state *devices[MAX_DEVICES + 1];

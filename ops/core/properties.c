@@ -79,6 +79,11 @@ bool lz_shares_storage(lz_tensor a, lz_tensor b) {
     return x && y && x->storage == y->storage;
 }
 
+int64_t lz_storage_id(lz_tensor t) {
+    const tensor *x = subject(t, "storage_id");
+    return x ? (int64_t)((uintptr_t)x->storage / _Alignof(storage)) : -1;
+}
+
 const char *lz_device_of(lz_tensor t) {
     const tensor *x = subject(t, "device_of");
     return x ? t.context->devices[device_of(t.context, x->storage->value)]->executor.device->name : NULL;

@@ -138,12 +138,18 @@ static bool give_gradients(pass *p, void (*build)(void *state), lz_tensor *gradi
     return true;
 }
 
+static void empty_pullback(dependent *d) {
+    build_scope_end(&((lz_pullback *)d)->call.work);
+}
+
 int lz_vjp(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_tensor *results, int capacity,
            lz_pullback **pullback) {
     if (!ctx) return -1;
     build_scope w = build_scope_begin(ctx, "vjp");
     if (!pullback) return REFUSE(&w, LZ_ERROR_ARGUMENT, "the place for the pullback is NULL") - 1;
     if (!(*pullback = memory_zeroed(sizeof **pullback))) return REFUSE(&w, LZ_ERROR_MEMORY, "out of memory") - 1;
+    (*pullback)->dependent.detach = empty_pullback;
+    dependent_add(ctx, &(*pullback)->dependent);
     int result_count = linearize(*pullback, ctx, "vjp", f, args, count, results, results ? capacity : 0);
     if (result_count >= 0) {
         const lz_pullback *made = *pullback;
@@ -156,7 +162,7 @@ int lz_vjp(lz_context *ctx, lz_function f, const lz_tensor *args, int count, lz_
 }
 
 lz_status lz_pull(lz_pullback *pullback, const lz_tensor *cotangents, lz_tensor *gradients) {
-    if (!pullback) return LZ_ERROR_ARGUMENT;
+    if (!pullback || !pullback->dependent.link) return LZ_ERROR_ARGUMENT;
     lz_context *ctx = pullback->call.work.context;
     pass p = {build_scope_begin(ctx, "vjp"), pullback};
     bool is_well = read_seeds(&p, "cotangent", cotangents, pullback->call.result_count);
@@ -170,7 +176,7 @@ lz_status lz_pull(lz_pullback *pullback, const lz_tensor *cotangents, lz_tensor 
 }
 
 void lz_pullback_destroy(lz_pullback *pullback) {
-    if (pullback) build_scope_end(&pullback->call.work);
+    if (pullback && dependent_remove(&pullback->dependent)) empty_pullback(&pullback->dependent);
     memory_free(pullback);
 }
 

@@ -2,12 +2,14 @@
 #ifndef OPS_TRANSFORMS_LINEARIZE_H
 #define OPS_TRANSFORMS_LINEARIZE_H
 
+#include "ops/core/context.h"
 #include "ops/transforms/call.h"
 
 struct lz_pullback {
-    invocation call; /* left, so its handles are gone; its tape and layouts remain */
-    node **primals;  /* for each entry */
-    uint32_t traits; /* of all of those */
+    dependent dependent; /* attached only in one that lz_vjp has made */
+    invocation call;     /* left, so its handles are gone; its tape and layouts remain */
+    node **primals;      /* for each entry */
+    uint32_t traits;     /* of all of those */
     uint64_t epoch;
     int *inputs;  /* the entry of each argument's marker */
     int *outputs; /* the entry of each result's value */

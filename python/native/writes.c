@@ -5,6 +5,23 @@ static lz_tensor copy_of(lz_tensor t) {
     return lz_clone(t, LZ_PRESERVE_FORMAT);
 }
 
+/* The memo holds a view of each storage, so that its id stays its own, and one of its copy. */
+static PyObject *deep_copy(lz_tensor t, PyObject *memo) {
+    if (!PyDict_Check(memo)) return wrap(lz_deep_copy(t, LZ_NONE));
+    PyObject *key = Py_BuildValue("sL", "lazuli storage", (long long)lz_storage_id(t));
+    PyObject *earlier = key ? PyDict_GetItemWithError(memo, key) : NULL, *original, *sibling = NULL;
+    if (earlier && PyTuple_Check(earlier)) PyArg_ParseTuple(earlier, "OO", &original, &sibling);
+    lz_tensor copy =
+        PyErr_Occurred() ? LZ_NONE : lz_deep_copy(t, sibling && is_tensor(sibling) ? handle_of(sibling) : LZ_NONE);
+    if (!earlier && !is_none(copy) && lz_check(copy) == LZ_OK) {
+        PyObject *entry = Py_BuildValue("NN", wrap(lz_alias(t)), wrap(lz_alias(copy)));
+        if (entry) PyDict_SetItem(memo, key, entry);
+        Py_XDECREF(entry);
+    }
+    Py_XDECREF(key);
+    return PyErr_Occurred() ? NULL : wrap(copy);
+}
+
 static lz_tensor scatter(lz_tensor target, const argument *a) {
     lz_tensor source = GIVEN(3) ? TENSOR(3) : TENSOR(4);
     if (!GIVEN(5)) return lz_scatter_(target, INT(1), TENSOR(2), source);
@@ -44,7 +61,7 @@ static PyObject *distinct(lz_distinct found, bool gives_inverse, bool gives_coun
 #define ROWS(OP, QUERY) \
     OP(clone, BOTH, "input: Tensor, *, " MEMORY_FORMAT("preserve_format"), lz_clone(TENSOR(0), CHOICE(1))) \
     OP(__copy__, METHOD, "input: Tensor", lz_alias(TENSOR(0))) \
-    OP(__deepcopy__, METHOD, "input: Tensor, memo: object", copy_of(TENSOR(0))) \
+    QUERY(__deepcopy__, METHOD, "input: Tensor, memo: object -> Tensor", deep_copy(TENSOR(0), OBJECT(1))) \
     OP(copy_, METHOD, "input: Tensor, src: Tensor, non_blocking: bool = False", lz_copy_(TENSOR(0), TENSOR(1))) \
     OP(fill_, METHOD, "input: Tensor, value: Tensor", lz_fill_(TENSOR(0), TENSOR(1))) \
     OP(zero_, METHOD, "input: Tensor", lz_zero_(TENSOR(0))) \

@@ -139,6 +139,14 @@ def test_a_transform_keeps_the_order_of_a_loop(name):
     np.testing.assert_allclose(found.numpy(), run(torch).numpy(), rtol=2e-3, atol=1e-4)
 
 
+def test_a_saved_program_keeps_the_order_of_a_loop(tmp_path):
+    u = matrix(lazuli)
+    lazuli.save_program(lambda u: the_new_term_first(lazuli, u), (u,), tmp_path / "loop")
+    program = lazuli.load_program(tmp_path / "loop")
+    assert 0 < arena_bytes(lazuli.dump_program(program, u, stage="plan")) <= 8 * MATRIX_BYTES
+    np.testing.assert_allclose(program(u).numpy(), the_new_term_first(torch, matrix(torch)).numpy(), rtol=2e-3)
+
+
 def test_an_average_does_not_keep_the_turns_of_an_optimizer():
     def turns(w):
         mean, square, average = lazuli.zeros_like(w), lazuli.zeros_like(w), w

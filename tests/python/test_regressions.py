@@ -116,6 +116,21 @@ def test_tensors_are_copied_and_pickled():
     assert shallow is not x and shallow.shares_storage(x)
 
 
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_deep_copies_of_views_alias_as_in_pytorch(is_compiled):
+    def run(t):
+        array = np.arange(4.0)
+        x, z, shared = t.arange(6.0).view(2, 3), t.tensor([1 + 2j, 3j]), t.from_numpy(array)
+        originals = [x[1], x, x.t(), x[0, :1].expand(2), z.imag, z, shared[1:], shared]
+        copies = (lazuli.compile(copy.deepcopy) if is_compiled and t is lazuli else copy.deepcopy)(originals)
+        array[2] = -1
+        for changed in (0, 2, 4, 6):
+            copies[changed] += 10
+        return [(c.tolist(), c.stride(), c.storage_offset()) for c in copies + originals]
+
+    assert run(lazuli) == run(torch)
+
+
 def test_a_free_length_of_zero_makes_a_tensor_contiguous():
     is_contiguous = lazuli.compile(lambda x, length: x[:length].t().is_contiguous())
     assert [is_contiguous(lazuli.ones(4, 3), length) for length in (2, 3, 0, 4)] == [False, False, True, False]

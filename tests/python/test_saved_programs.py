@@ -247,3 +247,20 @@ def test_random_programs_survive_print_parse_and_print(path):
         body, args = first_round(program)
         assert list(map(bits, got)) == list(map(bits, lz.compile(body)(*args))), seed
     assert traced >= 100
+
+
+@pytest.mark.parametrize(("op", "expected"), [("div", [3, -2]), ("rem", [1, -1])])
+def test_text_that_divides_an_integer_by_zero_is_an_error(op, expected):
+    program = lz.parse_program(
+        f"lazuli 1\n%x: int64[2] = input\n%y: int64[2] = input\n%z: int64[2] = {op} %x, %y\noutput %z"
+    )
+    x = lz.tensor([7, -7])
+    assert program(x, lz.tensor([2, 3])).tolist() == expected
+    with pytest.raises(ZeroDivisionError):
+        program(x, lz.tensor([2, 0]))
+
+
+def test_a_saved_division_is_checked_once(path):
+    x = lz.tensor([7, -7], dtype=lz.int32)
+    program = reloaded(lambda x, y: x // y + x % 3, (x, x.clone()), path)
+    assert lz.dump_program(program, x, x.clone(), stage="graph").count("of=divisor") == 1

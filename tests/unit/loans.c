@@ -144,6 +144,33 @@ TEST(a_shared_export_has_the_tensors_strides) {
     assert_floats(x, 0, 0, 2, 3, 0, 5);
 }
 
+static void count_release(void *count) {
+    ++*(int *)count;
+}
+
+TEST(exports_and_pullbacks_may_outlive_their_context) {
+    lz_context *ctx = lz_context_create();
+    float data[] = {3, 4};
+    int releases = 0;
+    lz_tensor lent = lz_lend(ctx, data, LZ_INTS(2), LZ_NO_INTS, LZ_FLOAT32, count_release, &releases), y;
+    lz_tensor own = lz_neg(lent);
+    DLManagedTensorVersioned *exports[] = {lz_share_dlpack(own), lz_share_dlpack(lz_select(own, 0, 1)),
+                                           lz_share_dlpack(lent)};
+    assert_ok(lz_check(lz_from_dlpack(ctx, lz_share_dlpack(own))));
+    lz_pullback *pullback = NULL;
+    assert_int_equal(lz_vjp(ctx, (lz_function){scaled_square, &lent}, &own, 1, &y, 1, &pullback), 1);
+    lz_context_destroy(ctx);
+
+    assert_int_equal(lz_pull(pullback, &LZ_NONE, &y), LZ_ERROR_ARGUMENT);
+    lz_pullback_destroy(pullback);
+    const float firsts[] = {-3, -4, 3};
+    for (int i = 0; i < COUNT_OF(exports); i++) {
+        assert_true(*(float *)exports[i]->dl_tensor.data == firsts[i] && !releases);
+        exports[i]->deleter(exports[i]);
+    }
+    assert_int_equal(releases, 1);
+}
+
 TEST(read_only_loans_are_never_written) {
     static const float constants[] = {1, 2};
     lz_tensor strict = lend_floats(context, (float *)constants, 2, LZ_LOAN_READ_ONLY);
@@ -219,6 +246,7 @@ int main(void) {
         WITH_CONTEXT(a_pullback_keeps_the_values_that_it_was_made_from),
         WITH_CONTEXT(a_tensor_is_shared_while_its_handle_lives),
         WITH_CONTEXT(a_shared_export_has_the_tensors_strides),
+        WITH_CONTEXT(exports_and_pullbacks_may_outlive_their_context),
         WITH_CONTEXT(read_only_loans_are_never_written),
         WITH_CONTEXT(any_allocation_may_fail),
     };

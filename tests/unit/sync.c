@@ -123,14 +123,14 @@ TEST(a_bad_index_spoils_only_what_depends_on_it) {
     lz_scatter_(x, 0, INDICES(0), FLOATS(7));
     lz_tensor between = lz_keep(lz_neg(x));
     lz_scatter_(x, 0, INDICES(1, 3), FLOATS(8, 9));
-    lz_tensor dependent = lz_neg(x), second = lz_keep(lz_index_select(y, 0, INDICES(-1)));
+    lz_tensor spoiled = lz_neg(x), second = lz_keep(lz_index_select(y, 0, INDICES(-1)));
     lz_add_(y, y);
     assert_error(lz_sync(context), LZ_ERROR_INDEX, "is out of range");
     assert_ok(lz_sync(context));
     assert_floats(x, 7, 4, 6);
     assert_floats(y, 10, 12);
     assert_floats(between, -7, -4, -6);
-    assert_error(lz_check(dependent), LZ_ERROR_INDEX, "index 3");
+    assert_error(lz_check(spoiled), LZ_ERROR_INDEX, "index 3");
     assert_error(lz_eval(second), LZ_ERROR_INDEX, "index -1");
 }
 

@@ -21,7 +21,7 @@ _PURE = frozenset(
     + ["get_float32_matmul_precision"]
     + "_vmap _jvp _grad _jacfwd _jacrev _vjp _pull _call_foreign _program_run _set_label sync".split()
 )
-_IMPURE = frozenset("save_npy numpy end_loan dump eval __array__ __dlpack__ __reduce__".split())
+_IMPURE = frozenset("save_npy numpy end_loan dump eval __array__ __dlpack__ __reduce__ __deepcopy__".split())
 
 # These treat every value of a number alike. The others refuse one that the dtype cannot hold, if they can see it.
 _ARITHMETIC = frozenset("add sub mul div truediv eq ne lt le gt ge".split())
