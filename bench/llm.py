@@ -148,7 +148,7 @@ def peer_start(path: str) -> tuple[float, float]:
 
 
 def our_first_token(path: str, cache: str) -> float:
-    command = [ROOT / "build/examples/generate", "--model", path, "--tokens", "1", "Once upon a time"]
+    command = [str(ROOT / "build/examples/generate"), "--model", path, "--tokens", "1", "Once upon a time"]
     start = time.perf_counter()
     subprocess.run(command, env=os.environ | {"LAZULI_CACHE": cache}, check=True, capture_output=True)
     return time.perf_counter() - start
@@ -156,7 +156,7 @@ def our_first_token(path: str, cache: str) -> float:
 
 def our_peak(path: str) -> float:
     """The chat's template adds about ten tokens to each turn."""
-    command = [ROOT / "build/examples/chat", "--model", path, "--tokens", "1", "--context", "1024"]
+    command = [str(ROOT / "build/examples/chat"), "--model", path, "--tokens", "1", "--context", "1024"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as chat:
         assert chat.stdin and chat.stdout
         for length in PROMPT_LENGTHS:

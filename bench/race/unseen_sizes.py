@@ -65,7 +65,7 @@ def measure(f: Step, shapes: list[Shape], samples: int) -> str:
         seconds = once(general, x)
         late += counts() - before
         if settled:
-            ratios.append(seconds / settled)
+            ratios.append(float(seconds / settled))
     shown = "".join(f"{f'{first} + {then}':>12}" for first, then in zip(early, late))
     return f"{shown}{np.median(ratios):12.2f}{geometric_mean(ratios):12.2f}"
 
