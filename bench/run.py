@@ -11,6 +11,7 @@ With no suite it runs them all. Each has its own --help.
   precision a linear layer in 16, 8 and 4 bits beside PyTorch and ONNX Runtime; only when named
   ops       every op alone beside eager PyTorch
   overhead  recording, syncing and planning, from C
+  loops     scan and while_loop beside XLA's
   ragged    500 batches of lengths never seen before
   sizes     dense sizes never seen before, beside plans for just those sizes
   opencl    an OpenCL device: its products beside CLBlast, and fusion; only when named
@@ -36,6 +37,7 @@ SUITES = {
     "precision": "low_precision.py",
     "ops": "single_ops.py",
     "overhead": "overhead.py",
+    "loops": "loops.py",
     "ragged": "race/unseen_batches.py",
     "sizes": "race/unseen_sizes.py",
     "opencl": "opencl_device.py",

@@ -7,6 +7,7 @@
 #include "files/portable.h"
 #include "ir/parse.h"
 #include "ir/print.h"
+#include "ir/tuples.h"
 
 typedef struct loading {
     bundle *bundle;
@@ -136,7 +137,7 @@ static void read_measures(loading *l) {
         bool is_valid = !json_unpack(json_array_get(list, i), "[ii!]", &m.atom, &m.node) && m.atom > last_atom &&
                         m.atom < g->symbols->atom_count && g->symbols->atoms[m.atom].kind <= ATOM_SIZE && m.node >= 0 &&
                         m.node < g->node_count && g->nodes[m.node]->dtype == LZ_INT64 && !g->nodes[m.node]->rank &&
-                        !p->is_exact;
+                        has_type(g->nodes[m.node]) && !(g->nodes[m.node]->traits & TRAIT_BODY) && !p->is_exact;
         last_node = (int)larger(last_node, m.node);
         last_atom = m.atom;
         for (int id = 0; is_valid && id < g->node_count; id++)

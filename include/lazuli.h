@@ -32,6 +32,7 @@
 #include "lazuli/layers.h"
 #include "lazuli/nested.h"
 #include "lazuli/functions.h"
+#include "lazuli/control.h"
 #include "lazuli/foreign.h"
 #include "lazuli/distributed.h"
 #include "lazuli/inspection.h"

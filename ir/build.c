@@ -1,10 +1,12 @@
 #include "ir/build.h"
 
+#include "ir/control/control.h"
 #include "ir/foreign.h"
 #include "ir/rules.h"
 
 static inline uint32_t own_traits(const node_parts *p) {
-    if (p->op == OP_FOREIGN) return foreign_numbered(p->attributes[0])->returns_status ? TRAIT_FALLIBLE : 0;
+    if (is_foreign(p->op)) return foreign_numbered(p->attributes[0])->returns_status ? TRAIT_FALLIBLE : 0;
+    if (p->op >= OP_CAPTURED && p->op <= OP_SLICED) return TRAIT_BODY;
     return p->op == OP_CHECK ? TRAIT_FALLIBLE : p->op == OP_MARKER ? 1U << p->attributes[0] : 0;
 }
 
@@ -41,7 +43,9 @@ static inline __attribute__((always_inline)) node *construct(builder *b, const n
 node *ir_make(builder *b, const node_parts *parts) {
     for (int i = 0; i < parts->arity; i++)
         if (!parts->operands[i]) return NULL;
-    return parts_are_valid(b, parts) ? construct(b, parts) : NULL;
+    node *n = parts_are_valid(b, parts) ? construct(b, parts) : NULL;
+    if (UNLIKELY(is_control(parts->op)) && n) n->traits = control_traits(n);
+    return n;
 }
 
 static node_parts parts_of(const node *n, node *const *operands, const int64_t *ints) {

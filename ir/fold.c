@@ -196,6 +196,7 @@ node *fold(builder *b, node *n) {
         node *view = fold_merge(b, n);
         return view ? view : fold_reshapes(b, n);
     }
+    case OP_WHERE: return n->operands[1] == n->operands[2] ? as_shape_of(b, n->operands[1], n) : fold_pointwise(b, n);
     case OP_UPDATE: return fold_update(b, n);
     case OP_CONTRACT: return x_is_empty ? ir_constant_like(b, n, 0) : NULL;
     case SCAN_OPS: return extent_is(shape_of(x)[attributes_of(n)[0]], 1) ? x : NULL;

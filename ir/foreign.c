@@ -1,7 +1,6 @@
-/* A foreign op's type rule, which its signature gives, and its rules under the transforms. */
+/* A foreign op's type rule, which its signature gives. */
 #include "ir/foreign.h"
 
-#include "ir/derivatives.h"
 #include "ir/rules.h"
 
 /* What each letter of a signature stands for in one node. */
@@ -29,39 +28,73 @@ static extent size_of(letters *l, const foreign_parameter *p, int axis) {
     return extent_import(l->symbols, &l->op->symbols, p->sizes[axis], l->values);
 }
 
+value_type foreign_result_type(symbols *s, const lz_foreign_op *op, node *const *operands, int index) {
+    const foreign_parameter *result = op->places[op->arity + index];
+    letters l = bind_letters(s, op, operands);
+    value_type type = type_of_node(operands[0]);
+    type.dtype = result->dtype;
+    type.rank -= op->places[0]->rank;
+    for (int i = 0; i < result->rank && type.rank <= LZ_MAX_RANK; i++) type.shape[type.rank++] = size_of(&l, result, i);
+    return type;
+}
+
 node *ir_foreign(builder *b, const lz_foreign_op *op, node *const *operands) {
     for (int k = 0; k < op->arity; k++)
         if (!operands[k]) return NULL;
-    const foreign_parameter *result = foreign_result(op);
-    int batch = operands[0]->rank - op->places[0]->rank;
-    letters l = bind_letters(b->symbols, op, operands);
-    extent shape[2 * LZ_MAX_RANK];
-    memcpy(shape, shape_of(operands[0]), sizeof(extent) * batch);
-    for (int i = 0; i < result->rank; i++) shape[batch + i] = size_of(&l, result, i);
-    return ir_make(b, &(node_parts){OP_FOREIGN, result->dtype, batch + result->rank, op->arity, 1, shape, operands,
-                                    &(int64_t){op->number}});
+    int64_t serial = op->number;
+    if (op->result_count > 1) return ir_untyped(b, OP_FOREIGN_SEVERAL, operands, op->arity, &serial, 1);
+    value_type type = foreign_result_type(b->symbols, op, operands, 0);
+    return ir_make(b, &(node_parts){OP_FOREIGN, type.dtype, type.rank, op->arity, 1, type.shape, operands, &serial});
+}
+
+void foreign_results(builder *b, node *n, node **results) {
+    for (int k = 0; n && k < foreign_of(n)->result_count; k++) results[k] = has_type(n) ? n : ir_result(b, n, k);
+}
+
+/* `batch` has the sizes that come before every core. */
+static const char *check_place(letters *l, const foreign_parameter *place, const value_type *type, int batch_rank,
+                               const extent *batch) {
+    symbols *s = l->symbols;
+    if (type->rank > LZ_MAX_RANK || type->rank != batch_rank + place->rank) return "a rank does not fit its signature";
+    if (type->dtype != place->dtype) return "a dtype does not fit its signature";
+    if (shape_component_axis(s, type->rank, type->shape) >= batch_rank) return "it cannot work across components";
+    for (int i = 0; i < type->rank; i++) {
+        extent size = i < batch_rank ? batch[i] : size_of(l, place, i - batch_rank);
+        if (!size_fits(s, type->shape[i], size) ||
+            (i >= batch_rank && is_ragged(s, size) != is_ragged(s, type->shape[i])))
+            return "the sizes do not fit its signature";
+        if (!extent_at_most(s, 0, size)) return "a size is negative";
+    }
+    return NULL;
 }
 
 const char *check_foreign(symbols *s, const node_parts *p) {
     const lz_foreign_op *op = p->attribute_count == 1 ? foreign_numbered(p->attributes[0]) : NULL;
     if (!op) return "it is not registered";
     if (p->arity != op->arity) return "it has the wrong number of operands";
-    int batch = p->rank - foreign_result(op)->rank;
-    for (int k = 0; k < op->arity; k++)
-        if (batch < 0 || p->operands[k]->rank != batch + op->places[k]->rank)
+    if ((op->result_count > 1) != (p->op == OP_FOREIGN_SEVERAL)) return "its signature has another number of results";
+    int batch_rank = p->operands[0]->rank - op->places[0]->rank;
+    for (int k = 0; k < op->arity; k++) {
+        if (!has_type(p->operands[k])) return "an operand is not one value";
+        if (batch_rank < 0 || p->operands[k]->rank != batch_rank + op->places[k]->rank)
             return "a rank does not fit its signature";
+    }
+    bool has_one = op->result_count == 1;
+    if (has_one && p->rank != batch_rank + op->places[op->arity]->rank) return "a rank does not fit its signature";
     letters l = bind_letters(s, op, p->operands);
-    for (int k = 0; k <= op->arity; k++) {
-        const foreign_parameter *place = op->places[k];
-        const extent *shape = k < op->arity ? shape_of(p->operands[k]) : p->shape;
-        if ((k < op->arity ? p->operands[k]->dtype : p->dtype) != place->dtype)
-            return "a dtype does not fit its signature";
-        if (shape_component_axis(s, batch + place->rank, shape) >= batch) return "it cannot work across components";
-        for (int i = 0; i < batch + place->rank; i++) {
-            extent size = i < batch ? p->shape[i] : size_of(&l, place, i - batch);
-            if (!size_fits(s, shape[i], size) || (i >= batch && is_ragged(s, size) != is_ragged(s, shape[i])))
-                return "the sizes do not fit its signature";
-        }
+    for (int k = 0; k < op->arity + op->result_count; k++) {
+        value_type type = {p->dtype, p->rank};
+        if (k < op->arity)
+            type = type_of_node(p->operands[k]);
+        else if (has_one)
+            for (int i = 0; i < p->rank; i++) type.shape[i] = p->shape[i];
+        else
+            type = foreign_result_type(s, op, p->operands, k - op->arity);
+        const char *wrong =
+            check_place(&l, op->places[k], &type, batch_rank, has_one ? p->shape : shape_of(p->operands[0]));
+        if (wrong) return wrong;
+        if (!has_one && !extent_at_most(s, shape_volume(s, type.rank, type.shape), LZ_MAX_ELEMENTS))
+            return "a result is too large";
     }
     for (const foreign_parameter *q = op->parameters; q < op->parameters + op->parameter_count; q++)
         if (q->passing == PASS_SIZE && q->dtype == LZ_INT32 &&
@@ -74,64 +107,4 @@ void foreign_sizes(symbols *s, const node *n, extent *values) {
     letters l = bind_letters(s, foreign_of(n), n->operands);
     for (int i = 0; i < l.op->parameter_count; i++)
         values[i] = l.op->parameters[i].passing == PASS_SIZE ? size_of(&l, &l.op->parameters[i], 0) : extent_of(0);
-}
-
-/* ---- Transforms ---- */
-
-/* Calls a derivative rule on the operands, the result and `extras`. It gives something like the result,
- * or with `per_operand` something like each operand. */
-static void differentiate(builder *b, const site *s, lz_function rule, node *const *extras, int extra_count,
-                          bool per_operand, node **results) {
-    const lz_foreign_op *op = foreign_of(s->node);
-    node *arguments[2 * MAX_OPERANDS + 1];
-    node_parts likes[MAX_OPERANDS];
-    for (int k = 0; k < op->arity; k++) {
-        const node *like = per_operand ? s->operands[k] : s->result;
-        likes[k] = (node_parts){.dtype = widened(like->dtype), .rank = like->rank, .shape = shape_of(like)};
-        if (!extra_count) likes[k].dtype = widened(s->result->dtype);
-        arguments[k] = s->operands[k];
-    }
-    arguments[op->arity] = s->result;
-    for (int i = 0; i < extra_count; i++) arguments[op->arity + 1 + i] = extras[i];
-    op->run_rule(b, op, rule, arguments, op->arity + 1 + extra_count, likes, per_operand ? op->arity : 1, results);
-}
-
-static void find_partials(builder *b, const site *s, const char *other_rule, node **partials) {
-    const lz_foreign_op *op = foreign_of(s->node);
-    if (!op->host.partials.call)
-        fail(b->failure, LZ_ERROR_UNSUPPORTED, "the foreign op %s has no %s rule", op->name, other_rule);
-    differentiate(b, s, op->host.partials, NULL, 0, true, partials);
-}
-
-node *foreign_tangent(builder *b, const site *s, node *const *tangents) {
-    const lz_foreign_op *op = foreign_of(s->node);
-    node *each[MAX_OPERANDS], *sum = NULL;
-    if (op->host.jvp.call) {
-        for (int k = 0; k < op->arity; k++) each[k] = derivative_value(b, tangents[k], s->operands[k]);
-        differentiate(b, s, op->host.jvp, each, op->arity, false, &sum);
-        return sum;
-    }
-    find_partials(b, s, "jvp", each);
-    for (int k = 0; k < op->arity; k++)
-        if (tangents[k])
-            derivative_add(b, &sum, s->node, ir_binary(b, OP_MUL, ir_cast(b, tangents[k], each[k]->dtype), each[k]));
-    return sum;
-}
-
-void foreign_cotangents(builder *b, const site *s, node *cotangent, node **cotangents) {
-    const lz_foreign_op *op = foreign_of(s->node);
-    if (op->host.vjp.call) {
-        differentiate(b, s, op->host.vjp, (node *[]){derivative_value(b, cotangent, s->result)}, 1, true, cotangents);
-        return;
-    }
-    find_partials(b, s, "vjp", cotangents);
-    for (int k = 0; k < op->arity; k++) cotangents[k] = ir_binary(b, OP_MUL, cotangent, ir_conjugate(b, cotangents[k]));
-}
-
-node *foreign_batched(builder *b, const node_parts *batched) {
-    const lz_foreign_op *op = foreign_numbered(batched->attributes[0]);
-    if (!op->host.vmap.call) return ir_make(b, batched);
-    node *result;
-    op->run_rule(b, op, op->host.vmap, batched->operands, op->arity, batched, 1, &result);
-    return result;
 }

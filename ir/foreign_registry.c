@@ -87,19 +87,18 @@ static void parse_signature(void *state) {
     if (scan_peek(in) || in->at != in->end) REFUSE(in, "nothing may follow the parameters");
     if (!op->arity) REFUSE(in, "an op needs an operand");
 
-    foreign_parameter *result = &op->returned;
     for (foreign_parameter *p = op->parameters; p < op->parameters + op->parameter_count; p++) {
         if (p->place != RESULT_PLACE) continue;
-        if (result != &op->returned) REFUSE(in, "only one buffer can be `out`");
-        result = p;
+        if (op->result_count == MAX_FOREIGN_RESULTS) REFUSE(in, "at most %d buffers can be `out`", MAX_FOREIGN_RESULTS);
+        op->places[p->place = op->arity + op->result_count++] = p;
     }
-    op->returned = (foreign_parameter){PASS_RETURN, returned};
-    op->places[result->place = op->arity] = result;
-    op->returns_status = result != &op->returned && !is_void;
+    op->returned = (foreign_parameter){PASS_RETURN, returned, op->arity};
+    op->returns_status = op->result_count && !is_void;
     if (op->returns_status && returned != LZ_INT32)
         REFUSE(in, "a function with an `out` buffer returns void, or an int32 status");
-    if (result == &op->returned && (is_void || is_half(returned)))
+    if (!op->result_count && (is_void || is_half(returned)))
         REFUSE(in, "a function that returns %s needs an `out` buffer", is_void ? "void" : lz_dtype_name(returned));
+    if (!op->result_count) op->places[op->arity + op->result_count++] = &op->returned;
     require_bound_letters(in, op);
 }
 
@@ -128,7 +127,8 @@ static bool take_description(lz_foreign_op *op, failure *f) {
     if (!signature || !op->host.function) return fail(f, LZ_ERROR_ARGUMENT, "the signature or the function is NULL");
     if (!read_signature(op, signature, f)) return false;
     for (int k = 0; op->host.partials.call && k <= op->arity; k++)
-        if (op->places[k]->rank) return fail(f, LZ_ERROR_ARGUMENT, "only a pointwise op can have `partials`");
+        if (op->places[k]->rank || op->result_count > 1)
+            return fail(f, LZ_ERROR_ARGUMENT, "only a pointwise op with one result can have `partials`");
     return true;
 }
 

@@ -13,6 +13,7 @@ enum {
     TRAIT_LEVELS = (1 << MAX_LEVELS) - 1,
     TRAIT_FALLIBLE = 1 << MAX_LEVELS,    /* depends on a check that has not run */
     TRAIT_PLACEHOLDER = 2 << MAX_LEVELS, /* depends on an input of the program being traced */
+    TRAIT_BODY = 8 << MAX_LEVELS,        /* depends on a parameter, and so has a value only while its body runs */
 };
 
 typedef struct node {

@@ -1,4 +1,5 @@
 /* Forward mode: the tangent of a linear op is that op on tangents. */
+#include "ir/control/transforms.h"
 #include "ir/derivatives.h"
 #include "ir/foreign.h"
 #include "ir/packed.h"
@@ -51,7 +52,6 @@ static node *tangent_of(builder *b, const site *s, node *const *tangents) {
     case OP_AMAX:
     case OP_AMIN: return reduction_tangent(b, s, tangents[0]);
     case OP_QUANTIZED_PRODUCT: return quantized_tangent(b, s, tangents);
-    case OP_FOREIGN: return foreign_tangent(b, s, tangents);
     default: break;
     }
     if (op == OP_DIV && tangents[0] && tangents[1]) return quotient_tangent(b, s, tangents);
@@ -64,15 +64,25 @@ static node *tangent_of(builder *b, const site *s, node *const *tangents) {
     return sum;
 }
 
+static void add_tangent(builder *b, const tape *t, int entry, node *const *primals, node **tangents) {
+    const tape_entry *e = &t->entries.items[entry];
+    node *of_operands[MAX_OPERANDS] = {0};
+    bool moves = false;
+    for (int k = 0; k < e->node->arity; k++) moves |= (of_operands[k] = tangents[e->operands[k]]) != NULL;
+    site s = site_of(t, primals, entry);
+    if (moves) tangents[entry] = tangent_of(b, &s, of_operands);
+}
+
 void tape_jvp(builder *b, const tape *t, node *const *primals, node **tangents) {
     for (int i = 0; i < t->entries.count; i++) {
         const tape_entry *e = &t->entries.items[i];
-        if (!e->is_inside || e->node->op == OP_MARKER || !has_derivative(e->node)) continue;
-        node *of_operands[MAX_OPERANDS] = {0};
-        bool moves = false;
-        for (int k = 0; k < e->node->arity; k++) moves |= (of_operands[k] = tangents[e->operands[k]]) != NULL;
-        site s = site_of(t, primals, i);
-        if (moves) tangents[i] = tangent_of(b, &s, of_operands);
+        if (!e->is_inside || e->node->op == OP_MARKER || is_left_to_another(e->node)) continue;
+        if (is_control(e->node->op))
+            control_tangents(b, t, i, primals[i], tangents);
+        else if (is_foreign(e->node->op))
+            foreign_tangents(b, t, i, primals[i], tangents);
+        else if (has_derivative(e->node))
+            add_tangent(b, t, i, primals, tangents);
     }
     tape_backdate(t, tangents);
 }

@@ -12,6 +12,7 @@ typedef enum op_class {
     CLASS_RETYPE,    /* pointwise, with a dtype rule of its own */
     CLASS_REDUCE,    /* attribute: the axes, which the result drops */
     CLASS_STRUCTURE, /* a rule of its own */
+    CLASS_SEVERAL,   /* several values, and so no type; see ir/tuples.h */
 } op_class;
 
 enum {
@@ -40,6 +41,9 @@ enum {
     X(CONSTANT, "constant", 0, LEAF, ON_ANY, 0) /* everywhere the number in its two attributes */ \
     X(EXTENT, "extent", 0, LEAF, ON_INT, 0)     /* everywhere the extent in its attribute */ \
     X(IOTA, "iota", 0, LEAF, ON_INT, 1)         /* the index along the axis in its attribute */ \
+    X(CAPTURED, "captured", 0, LEAF, ON_ANY, 0) /* these three are parameters; see ir/control/control.h */ \
+    X(CARRIED, "carried", 0, LEAF, ON_ANY, 0) \
+    X(SLICED, "sliced", 0, LEAF, ON_ANY, 0) \
     X(COPY, "copy", 1, SAME, ON_ANY, 0) \
     X(STOP_GRADIENT, "stop_gradient", 1, SAME, ON_ANY, 0) \
     X(SURROGATE, "surrogate", 2, SAME, ON_FLOAT, 0) /* the first operand, with the derivative of the second */ \
@@ -117,7 +121,15 @@ enum {
     X(CHECK, "check", 1, STRUCTURE, ON_INT, 1) \
     X(ARGSORT, "argsort", 1, STRUCTURE, ON_ORDERED, 100) \
     X(FOREIGN, "foreign", 1, STRUCTURE, ON_ANY, 100) /* its signature gives its arity; see ir/foreign.h */ \
-    X(MARKER, "marker", 1, STRUCTURE, ON_ANY, 0)
+    X(MARKER, "marker", 1, STRUCTURE, ON_ANY, 0) \
+    X(RESULT, "result", 1, STRUCTURE, ON_ANY, 0) \
+    X(FOREIGN_SEVERAL, "foreign_several", 1, SEVERAL, ON_ANY, 100) /* a foreign op with several results */ \
+    X(TUPLE, "tuple", 0, SEVERAL, ON_ANY, 0)                       /* of any arity */ \
+    X(CHECKPOINT, "checkpoint", 2, SEVERAL, ON_ANY, 0) \
+    X(COND, "cond", 3, SEVERAL, ON_ANY, 0) \
+    X(WHILE, "while", 3, SEVERAL, ON_ANY, 0) \
+    X(SCAN, "scan", 4, SEVERAL, ON_ANY, 0) \
+    X(SUBPLAN, "subplan", 1, SEVERAL, ON_ANY, 0) /* one of those four, once its bodies have plans of their own */
 
 typedef enum ir_op {
 #define X(NAME, name, arity, class, kinds, cost) OP_##NAME,

@@ -12,6 +12,7 @@ typedef struct parser {
     graph_builder *graph;
     const char *source;
     size_t length;
+    body_census census;
 } parser;
 
 static void require_rank(scanner *in, int count) {
@@ -170,15 +171,16 @@ static int parse_fields(scanner *in, ir_op op, int64_t *attributes) {
     return count;
 }
 
-static void parse_node(scanner *in, graph_builder *g) {
+static node *parse_node(scanner *in, graph_builder *g) {
     extent shape[LZ_MAX_RANK];
     node *operands[MAX_OPERANDS];
     int64_t attributes[MAX_ATTRIBUTES];
     node_parts parts = {.shape = shape, .operands = operands, .attributes = attributes};
     word name = scan_word(in, "a node's name");
-    scan_expect(in, ":");
-    parts.dtype = scan_dtype(in);
-    for (; scan_item(in, parts.rank); parts.rank++) {
+    bool is_typed = scan_peek(in) != '=';
+    if (is_typed) scan_expect(in, ":");
+    parts.dtype = is_typed ? scan_dtype(in) : LZ_BOOL;
+    for (; is_typed && scan_item(in, parts.rank); parts.rank++) {
         require_rank(in, parts.rank);
         shape[parts.rank] = scan_extent(in);
     }
@@ -186,6 +188,10 @@ static void parse_node(scanner *in, graph_builder *g) {
     parts.op = parse_op(in);
     parts.arity = op_table[parts.op].arity;
     const char *op_name = in->blamed;
+    if (is_typed == (op_table[parts.op].class == CLASS_SEVERAL))
+        REFUSE(in, is_typed ? "`%s` has no type" : "`%s` needs a type, as in `%%0: float32[4] = ...`",
+               op_table[parts.op].name);
+    if (parts.op == OP_TUPLE) parts.arity = scan_peek(in) == '%';
 
     if (parts.op == OP_CONTRACT) {
         parts.attribute_count = parse_contraction(in, operands, attributes);
@@ -198,7 +204,8 @@ static void parse_node(scanner *in, graph_builder *g) {
             if (k) scan_expect(in, ",");
             operands[k] = parse_operand(in);
         }
-        bool may_have_more = parts.op == OP_FOREIGN || parts.op == OP_QUANTIZED_PRODUCT;
+        bool may_have_more =
+            (parts.op == OP_TUPLE && parts.arity) || is_foreign(parts.op) || parts.op == OP_QUANTIZED_PRODUCT;
         while (may_have_more && parts.arity < MAX_OPERANDS && scan_accept(in, ","))
             operands[parts.arity++] = parse_operand(in);
         parts.attribute_count = parse_fields(in, parts.op, attributes);
@@ -211,6 +218,8 @@ static void parse_node(scanner *in, graph_builder *g) {
     g->label = NULL;
     verify_node(in->symbols, n);
     scan_define(in, (definition){name, n});
+    in->blamed = op_name;
+    return n;
 }
 
 static void parse_output(scanner *in, graph_builder *g, bool *is_overwritten) {
@@ -258,7 +267,7 @@ static void parse_text(void *state) {
         } else if (scan_accept(in, "require")) {
             parse_requirement(in);
         } else if (*in->at == '%') {
-            parse_node(in, g);
+            verify_bodies(&p->census, in->symbols, parse_node(in, g));
         } else {
             REFUSE(
                 in,
@@ -269,7 +278,7 @@ static void parse_text(void *state) {
 }
 
 bool graph_parse(graph_builder *g, const char *file, const char *source, size_t length) {
-    parser p = {{g->arena, g->base.symbols}, g, source, length};
+    parser p = {{g->arena, g->base.symbols}, g, source, length, {g->arena}};
     failure *f = g->base.failure;
     if (attempt(f, parse_text, &p)) return true;
 

@@ -7,6 +7,7 @@
 #include "ir/foreign.h"
 #include "ir/requirements.h"
 #include "ir/syntax.h"
+#include "ir/tuples.h"
 #include "support/float_state.h"
 
 typedef struct printer {
@@ -64,6 +65,7 @@ static void print_axes(text *out, const char *prefix, axis_set axes) {
 }
 
 static void print_type(printer *p, const node *n) {
+    if (!has_type(n)) return;
     text_add(p->out, "%s[", lz_dtype_name(n->dtype));
     for (int axis = 0; axis < n->rank; axis++) {
         if (axis) text_add(p->out, ", ");
@@ -156,7 +158,7 @@ static void print_label(text *out, const char *label) {
 }
 
 static void print_node(printer *p, const node *n) {
-    text_add(p->out, "%%%d: ", n->id);
+    text_add(p->out, "%%%d%s", n->id, has_type(n) ? ": " : "");
     print_type(p, n);
     text_add(p->out, " = %s", op_table[n->op].name);
     print_operands(p, n);

@@ -1,5 +1,6 @@
 #include "ir/rules.h"
 
+#include "ir/control/control.h"
 #include "ir/foreign.h"
 #include "ir/packed.h"
 #include "ir/requirements.h"
@@ -8,7 +9,7 @@
 typedef const char *complaint;
 
 int extent_attribute_count(ir_op op, int attribute_count) {
-    return op == OP_VIEW || op == OP_UPDATE ? attribute_count - 1 : op == OP_EXTENT || op == OP_CHECK;
+    return op == OP_VIEW || op == OP_UPDATE ? attribute_count - 1 : op == OP_EXTENT || op == OP_CHECK || op == OP_SCAN;
 }
 
 bool size_fits(symbols *s, extent operand, extent size) {
@@ -175,7 +176,17 @@ static complaint check_leaf(symbols *s, const node_parts *p) {
         return "it is int64, and needs a component axis if it is ragged";
     if (p->op == OP_IOTA && ((p->dtype != LZ_INT32 && p->dtype != LZ_INT64) || !is_axis(p->attributes[0], p->rank)))
         return "it is int32 or int64, along one of its axes";
+    if (p->op >= OP_CAPTURED && (p->attributes[0] < 0 || p->attributes[0] >= MAX_MEMBERS))
+        return "its index is out of range";
     return check_shape(s, p->rank, p->shape);
+}
+
+static complaint check_untyped(symbols *s, const node_parts *p) {
+    if (p->rank || p->dtype != LZ_BOOL) return "it has no type";
+    if (p->op == OP_FOREIGN_SEVERAL) return check_foreign(s, p);
+    if (p->op == OP_TUPLE) return p->attribute_count ? "it has the wrong number of attributes" : check_tuple(p);
+    if (p->op != OP_SUBPLAN) return check_control(s, p);
+    return p->arity == 1 && p->attribute_count == 1 && p->operands[0]->op == OP_TUPLE ? NULL : "it takes one tuple";
 }
 
 static int attribute_count_of(const node_parts *p) {
@@ -196,6 +207,9 @@ static int attribute_count_of(const node_parts *p) {
 static complaint check_parts(symbols *s, const node_parts *p) {
     const op_info *info = &op_table[p->op];
     if (!is_dtype(p->dtype)) return "its dtype is unknown";
+    if (UNLIKELY(info->class == CLASS_SEVERAL)) return check_untyped(s, p);
+    for (int k = 0; k < p->arity; k++)
+        if (UNLIKELY(!has_type(p->operands[k])) && p->op != OP_RESULT) return "an operand is not one value";
     if (p->op == OP_FOREIGN) {
         complaint wrong = check_foreign(s, p);
         return wrong ? wrong : check_shape(s, p->rank, p->shape);
@@ -207,6 +221,10 @@ static complaint check_parts(symbols *s, const node_parts *p) {
         return "it does not take this dtype";
     if (info->class == CLASS_LEAF) return check_leaf(s, p);
     if (is_pointwise(p->op)) return check_pointwise(s, p);
+    if (p->op == OP_RESULT) {
+        complaint wrong = check_result(s, p);
+        return wrong ? wrong : check_shape(s, p->rank, p->shape);
+    }
     const node *x = p->operands[0];
     if (p->op != OP_CONTRACT && p->op != OP_ARGSORT && p->dtype != x->dtype) return "it cannot change the dtype";
     switch (p->op) {
@@ -237,7 +255,7 @@ static complaint check_parts(symbols *s, const node_parts *p) {
 
 /* Only these can have more elements than an operand. */
 static bool may_grow(ir_op op) {
-    return op == OP_VIEW || op == OP_CONTRACT || op == OP_QUANTIZED_PRODUCT || op == OP_FOREIGN ||
+    return op == OP_VIEW || op == OP_CONTRACT || op == OP_QUANTIZED_PRODUCT || op == OP_FOREIGN || op == OP_RESULT ||
            op_table[op].class == CLASS_LEAF || op_table[op].class == CLASS_REDUCE;
 }
 
@@ -258,6 +276,8 @@ bool parts_are_valid(builder *b, const node_parts *p) {
         return fail(b->failure, LZ_ERROR_LIMIT, "shape %s has more than 2^48 elements",
                     shape_describe(b->symbols, p->rank, p->shape).text);
     }
+    if (op_table[p->op].class == CLASS_SEVERAL || p->op == OP_RESULT)
+        return fail(b->failure, LZ_ERROR_ARGUMENT, "%s: %s", name, wrong);
     if (p->arity < 1)
         return fail(b->failure, LZ_ERROR_ARGUMENT, "%s of shape %s: %s", name,
                     shape_describe(b->symbols, p->rank, p->shape).text, wrong);

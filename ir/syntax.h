@@ -33,6 +33,9 @@ static inline const field *fields_of(ir_op op) {
     static const field fields[OP_COUNT][3] = {
         [OP_EXTENT] = {{"value", FIELD_EXTENT}},
         [OP_IOTA] = {{"axis", FIELD_INTEGER}},
+        [OP_CAPTURED] = {{"index", FIELD_INTEGER}},
+        [OP_CARRIED] = {{"index", FIELD_INTEGER}},
+        [OP_SLICED] = {{"index", FIELD_INTEGER}},
         [OP_SUM] = {{"axes", FIELD_AXES}},
         [OP_PROD] = {{"axes", FIELD_AXES}},
         [OP_AMAX] = {{"axes", FIELD_AXES}},
@@ -45,7 +48,12 @@ static inline const field *fields_of(ir_op op) {
         [OP_CHECK] = {{"bound", FIELD_EXTENT}, {"of", FIELD_SUBJECT}},
         [OP_ARGSORT] = {{"axis", FIELD_INTEGER}, {"descending", FIELD_FLAG}},
         [OP_FOREIGN] = {{"name", FIELD_FOREIGN}},
+        [OP_FOREIGN_SEVERAL] = {{"name", FIELD_FOREIGN}},
         [OP_MARKER] = {{"level", FIELD_INTEGER}, {"batched", FIELD_FLAG}},
+        [OP_RESULT] = {{"index", FIELD_INTEGER}},
+        [OP_WHILE] = {{"condition", FIELD_INTEGER}},
+        [OP_SCAN] = {{"length", FIELD_EXTENT}, {"reversed", FIELD_FLAG}},
+        [OP_SUBPLAN] = {{"index", FIELD_INTEGER}},
     };
     return fields[op];
 }

@@ -1,6 +1,8 @@
 /* Collecting a level's nodes, and rebuilding them without its markers. */
 #include "ir/tape.h"
 
+#include "ir/control/control.h"
+
 static int *slot_of(const tape *t, const node *n) {
     for (uint64_t at = hash_word(0, (uintptr_t)n);; at++) {
         int *slot = &t->slots[at & (uint64_t)(t->slot_count - 1)];
@@ -17,9 +19,26 @@ static void make_room(tape *t) {
     for (int i = 0; i < t->entries.count; i++) *slot_of(t, t->entries.items[i].node) = i + 1;
 }
 
+int tape_find(const tape *t, const node *n) {
+    return t->slots ? *slot_of(t, n) - 1 : NO_ENTRY;
+}
+
+static bool is_anywhere(const tape *t, const node *n) {
+    (void)t, (void)n;
+    return true;
+}
+
+tape tape_of_scope(arena *a) {
+    return (tape){a, .is_inside = is_anywhere};
+}
+
+static int linked_arity(const tape *t, const node *n) {
+    return t->enters_bodies ? n->arity : scope_arity(n);
+}
+
 /* Sets the entry's operands, or returns the first one that the tape lacks. */
 static node *link_operands(const tape *t, tape_entry *entry) {
-    for (int i = 0; entry->is_inside && i < entry->node->arity; i++) {
+    for (int i = 0; entry->is_inside && i < linked_arity(t, entry->node); i++) {
         entry->operands[i] = *slot_of(t, entry->node->operands[i]) - 1;
         if (entry->operands[i] < 0) return entry->node->operands[i];
     }
@@ -32,13 +51,18 @@ int tape_add(tape *t, node *root) {
     if (!*slot_of(t, root)) LIST_PUSH(t->arena, path, root);
     while (path.count) {
         node *n = path.items[path.count - 1];
-        tape_entry entry = {n, n->traits >> t->level & 1};
-        if (entry.is_inside && n->op == OP_MARKER && attributes_of(n)[0] != t->level)
+        tape_entry entry = {n, t->is_inside ? t->is_inside(t, n) : n->traits >> t->level & 1};
+        if (entry.is_inside && !t->is_inside && n->op == OP_MARKER && attributes_of(n)[0] != t->level)
             fail(t->arena->failure, LZ_ERROR_ARGUMENT, "a value was used after it left its transform");
         node *missing = link_operands(t, &entry);
         if (missing) {
             LIST_PUSH(t->arena, path, missing);
             continue;
+        }
+        if (n->op == OP_RESULT && entry.is_inside) {
+            int *first = &t->entries.items[entry.operands[0]].next_result;
+            entry.next_result = *first;
+            *first = t->entries.count;
         }
         LIST_PUSH(t->arena, t->entries, entry);
         *slot_of(t, n) = t->entries.count;
@@ -47,6 +71,16 @@ int tape_add(tape *t, node *root) {
         path.count--;
     }
     return *slot_of(t, root) - 1;
+}
+
+bool tape_operands(const tape *t, int entry, node *const *values, node **operands) {
+    const tape_entry *e = &t->entries.items[entry];
+    bool has_changed = false;
+    for (int k = 0; k < e->node->arity; k++) {
+        operands[k] = k < linked_arity(t, e->node) ? values[e->operands[k]] : e->node->operands[k];
+        has_changed |= operands[k] != e->node->operands[k];
+    }
+    return has_changed;
 }
 
 node **tape_values(const tape *t, arena *a) {
@@ -68,7 +102,7 @@ void tape_backdate(const tape *t, node *const *values) {
 /* A surrogate is kept only while an outer transform may still need it. */
 static bool leaves_no_node(const node *n, node *const *operands) {
     return n->op == OP_MARKER ||
-           (n->op == OP_SURROGATE && !((operands[0]->traits | operands[1]->traits) & TRAIT_LEVELS));
+           (n->op == OP_SURROGATE && !((operands[0]->traits | operands[1]->traits) & (TRAIT_LEVELS | TRAIT_BODY)));
 }
 
 node **tape_replay(builder *b, const tape *t) {
@@ -76,7 +110,7 @@ node **tape_replay(builder *b, const tape *t) {
     for (int i = 0; i < t->entries.count; i++) {
         const tape_entry *e = &t->entries.items[i];
         node *operands[MAX_OPERANDS] = {0};
-        for (int k = 0; e->is_inside && k < e->node->arity; k++) operands[k] = values[e->operands[k]];
+        if (e->is_inside) tape_operands(t, i, values, operands);
         if (!e->is_inside)
             values[i] = e->node;
         else

@@ -7,19 +7,24 @@
 #ifndef IR_TAPE_H
 #define IR_TAPE_H
 
-#include "ir/build.h"
+#include "ir/tuples.h"
 
 /* A node that carries the level's trait (`is_inside`), or a root or operand that does not. */
 typedef struct tape_entry {
     node *node;
     bool is_inside;
-    int operands[MAX_OPERANDS]; /* earlier entries; set only inside */
+    int operands[MAX_OPERANDS]; /* earlier entries; set only inside, and not for bodies */
+    int next_result;            /* links the results of a node that has several, from that node; 0 ends the list */
 } tape_entry;
+
+enum { NO_ENTRY = -1 };
 
 /* Start one as {.arena = a, .level = l}. It never writes to a node. */
 typedef struct tape {
     arena *arena;
     int level;
+    bool (*is_inside)(const struct tape *t, const node *n); /* if not NULL, it decides that instead of the level */
+    bool enters_bodies;
     LIST(tape_entry) entries; /* in operand-first order */
     int *slots;               /* a hash table of entries by node: an index plus one */
     int slot_count;
@@ -28,6 +33,27 @@ typedef struct tape {
 
 /* Adds `root` after whatever it needs, and returns its entry. */
 int tape_add(tape *t, node *root);
+
+int tape_find(const tape *t, const node *n);
+
+/* The entries of the results of the node at `entry`. */
+#define EACH_RESULT(r, t, entry) \
+    for (int r = (t)->entries.items[entry].next_result; r; (r) = (t)->entries.items[r].next_result)
+
+static inline int result_at(const tape *t, int entry) {
+    return result_index(t->entries.items[entry].node);
+}
+
+/* Whether the rule of another entry sees to the node. */
+static inline bool is_left_to_another(const node *n) {
+    return n->op == OP_TUPLE || n->op == OP_RESULT;
+}
+
+/* A tape on which every node is inside. */
+tape tape_of_scope(arena *a);
+
+/* Sets `operands` to the values of an inside entry's operands. Returns whether any is not the node's own. */
+bool tape_operands(const tape *t, int entry, node *const *values, node **operands);
 
 /* A slot for each entry, all NULL. */
 node **tape_values(const tape *t, arena *a);

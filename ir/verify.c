@@ -3,6 +3,7 @@
 #include "ir/verify.h"
 
 #include "ir/rules.h"
+#include "ir/tuples.h"
 
 /* A sum of MAX_TERMS such terms cannot overflow. */
 #define LARGEST_TERM (INT64_C(1) << 56)
@@ -172,6 +173,8 @@ static void verify_indexing(symbols *s, const node *n, extent count) {
 }
 
 void verify_node(symbols *s, const node *n) {
+    if (n->op == OP_SCAN) require_within(s, extent_attribute(n, 0), LZ_MAX_ELEMENTS);
+    if (!has_type(n)) return;
     extent count = shared_count(s, n);
     for (int i = 0; i < n->rank; i++) {
         require(s, !is_ragged(s, shape_of(n)[i]) || first_axis_of_size(i, shape_of(n), count) != NO_AXIS,
@@ -198,6 +201,8 @@ void verify_node(symbols *s, const node *n) {
 
 void verify_output(symbols *s, graph_output output, bool *is_overwritten) {
     const node *value = output.value, *target = output.overwrites;
+    require(s, has_type(value), "an output must be one value");
+    require(s, !(value->traits & TRAIT_BODY), "an output depends on a parameter outside any body");
     if (!target) return;
     require(s, target->op == OP_INPUT, "only an input can be overwritten");
     require(s, !is_overwritten[target->id], "two outputs overwrite one input");
@@ -239,6 +244,7 @@ static void verify_graph(void *state) {
     const graph *g = v->graph;
     symbols *s = g->symbols;
     builder rules = {s, s->failure};
+    body_census census = {&v->arena};
     require(s, g->node_count <= MAX_GRAPH_NODES, "the graph has too many nodes");
     for (int i = 0; i < g->node_count; i++) {
         const node *n = v->current = g->nodes[i];
@@ -248,6 +254,7 @@ static void verify_graph(void *state) {
         parts_are_valid(&rules, &(node_parts){n->op, n->dtype, n->rank, n->arity, n->attribute_count, shape_of(n),
                                               n->operands, attributes_of(n)});
         verify_node(s, n);
+        verify_bodies(&census, s, n);
     }
     v->current = NULL;
     bool *is_overwritten = ARENA_NEW(&v->arena, bool, g->node_count);

@@ -1,5 +1,6 @@
 /* Reverse mode: one backward loop, in which each node adds to its operands' cotangents. */
 #include "ir/adjoints.h"
+#include "ir/control/transforms.h"
 #include "ir/foreign.h"
 #include "ir/packed.h"
 #include "ir/recompute.h"
@@ -103,9 +104,10 @@ void tape_vjp(builder *b, const tape *t, node *const *primals, node **cotangents
     double least_copied = least_recomputed(b->symbols, t);
     for (int i = t->entries.count - 1; i >= 0; i--) {
         const tape_entry *e = &t->entries.items[i];
-        if (!cotangents[i] || !e->is_inside) continue;
+        if (e->is_inside && is_control(e->node->op)) control_cotangents(b, t, i, primals[i], cotangents);
+        if (e->is_inside && is_foreign(e->node->op)) foreign_cotangents(b, t, i, primals[i], cotangents);
+        if (!cotangents[i] || !e->is_inside || is_foreign(e->node->op) || is_left_to_another(e->node)) continue;
         site s = site_of(t, primals, i);
-        node *foreign[MAX_OPERANDS] = {0};
         for (int k = 0; k < e->node->arity; k++) {
             const tape_entry *operand = &t->entries.items[e->operands[k]];
             if (!operand->is_inside || !has_derivative(operand->node)) continue;
@@ -119,9 +121,6 @@ void tape_vjp(builder *b, const tape *t, node *const *primals, node **cotangents
                 derivative_add(b, sum, operand->node, contraction_cotangent(b, &s, k, cotangents[i], least_copied));
             } else if (e->node->op == OP_GATHER) {
                 add_through_gather(b, t, i, &s, cotangents);
-            } else if (e->node->op == OP_FOREIGN) {
-                if (!foreign[k]) foreign_cotangents(b, &s, cotangents[i], foreign);
-                derivative_add(b, sum, operand->node, foreign[k]);
             } else {
                 derivative_add(b, sum, operand->node, cotangent_of(b, &s, k, cotangents[i]));
             }

@@ -1,7 +1,7 @@
 /* vmap: each rule is the same primitive with one more axis in front, so nothing loops over the batch. */
+#include "ir/control/transforms.h"
 #include "ir/foreign.h"
 #include "ir/packed.h"
-#include "ir/tape.h"
 
 static void require_room(builder *b, int rank) {
     if (rank >= LZ_MAX_RANK)
@@ -66,16 +66,18 @@ static node *batch_node(builder *b, const node *n, node **operands, const bool *
     case OP_GATHER:
     case SCATTER_OPS:
     case OP_ARGSORT: attributes[0]++; break;
+    case OP_CAPTURED:
+    case OP_CARRIED:
+    case OP_SLICED:
     case OP_CHECK:
-    case OP_QUANTIZED_PRODUCT:
-    case OP_FOREIGN: break;
+    case OP_QUANTIZED_PRODUCT: break;
     default:
         if (!is_pointwise(n->op)) fail(b->failure, LZ_ERROR_UNSUPPORTED, "%s has no vmap rule", op_table[n->op].name);
     }
     extent shape[LZ_MAX_RANK];
     batch_shape(b, n, size, shape);
-    node_parts parts = {n->op, n->dtype, n->rank + 1, n->arity, n->attribute_count, shape, operands, attributes};
-    return n->op == OP_FOREIGN ? foreign_batched(b, &parts) : ir_make(b, &parts);
+    return ir_make(
+        b, &(node_parts){n->op, n->dtype, n->rank + 1, n->arity, n->attribute_count, shape, operands, attributes});
 }
 
 static bool has_ragged_extent(const symbols *s, const tape *t) {
@@ -85,6 +87,15 @@ static bool has_ragged_extent(const symbols *s, const tape *t) {
     return false;
 }
 
+static node *batch_entry(builder *b, const tape *t, int entry, node *const *values, extent size) {
+    const tape_entry *e = &t->entries.items[entry];
+    node *operands[MAX_OPERANDS] = {0};
+    bool is_batched[MAX_OPERANDS] = {0};
+    tape_operands(t, entry, values, operands);
+    for (int k = 0; k < e->node->arity; k++) is_batched[k] = t->entries.items[e->operands[k]].is_inside;
+    return batch_node(b, e->node, operands, is_batched, size);
+}
+
 node **tape_vmap(builder *b, const tape *t, extent *batch_size) {
     /* A symbolic size in front could be taken for the component axis. */
     if (t->entries.count && !is_constant(*batch_size) && has_ragged_extent(b->symbols, t))
@@ -92,13 +103,14 @@ node **tape_vmap(builder *b, const tape *t, extent *batch_size) {
     node **values = tape_values(t, t->arena);
     for (int i = 0; i < t->entries.count; i++) {
         const tape_entry *e = &t->entries.items[i];
-        node *operands[MAX_OPERANDS] = {0};
-        bool is_batched[MAX_OPERANDS] = {0};
-        for (int k = 0; e->is_inside && k < e->node->arity; k++) {
-            operands[k] = values[e->operands[k]];
-            is_batched[k] = t->entries.items[e->operands[k]].is_inside;
-        }
-        values[i] = e->is_inside ? batch_node(b, e->node, operands, is_batched, *batch_size) : e->node;
+        if (!e->is_inside)
+            values[i] = e->node;
+        else if (is_control(e->node->op))
+            control_batched(b, t, i, values, batch_size);
+        else if (is_foreign(e->node->op))
+            foreign_batched(b, t, i, values, *batch_size);
+        else if (!is_left_to_another(e->node))
+            values[i] = batch_entry(b, t, i, values, *batch_size);
     }
     return values;
 }

@@ -82,6 +82,17 @@
     X(int, sort_slowdown, 64, "times", "a sort branches, and uses one lane") \
     X(int, foreign_element_work, 16, "lane operations", "a guess at what a foreign op does with each element") \
     \
+    /* ---- Loops and branches ---- */ \
+    X(int, slice_making_cost, 24, "operations", "a scan makes so cheap a slice in each step, rather than store all") \
+    X(double, largest_lifted_copy_bytes, 1 << 18, "bytes", "a library packs a larger factor itself, and keeps that") \
+    X(double, least_branch_work, 4096, "lane operations", "with less, computing both branches beats choosing one") \
+    X(double, least_parted_iteration_work, 8000, "lane operations", "with less, a thread would mostly make calls") \
+    X(double, least_parted_loop_work, 2e6, "lane operations", "a shorter scan does not repay a second lowering") \
+    X(double, most_unshared_iteration_work, 5e6, "lane operations", "more outweighs moving data between cores") \
+    X(double, crossing_bytes_share, 0.25, "of the shared steps' bytes", "so much on one thread keeps the data moving") \
+    X(int64_t, largest_selected_stack, 16, "elements", "so few are put together faster in registers than in memory") \
+    X(double, iteration_call_work, 1000, "lane operations", "what a call of a small body costs beyond its arithmetic") \
+    \
     /* ---- Fusing stages into steps ---- */ \
     X(double, slice_share, 0.5, "of L2", "what one index of the shared axes touches must stay in cache") \
     X(double, few_slices, 64, "slices", "more already cut a producer that is too large for the cache finely enough") \

@@ -1,5 +1,8 @@
 /* Graph to plan: every pass, in order. docs/architecture.md follows a small program through them. */
+#include <stdio.h>
+
 #include "lowering/clusters/clusters.h"
+#include "lowering/control/control.h"
 #include "lowering/graph/graph.h"
 #include "lowering/products/products.h"
 #include "lowering/regions/regions.h"
@@ -11,6 +14,7 @@ typedef struct pass {
     void (*run)(lowering *l);
     void (*print)(text *out, const lowering *l);
     void (*verify)(const lowering *l);
+    bool (*applies)(const lowering *l); /* NULL if it always does */
 } pass;
 
 /* Each pass takes what the one before it left. Its comment says what that is and what it becomes. */
@@ -20,6 +24,10 @@ static const pass graph_passes[] = {
     {"order",      order_nodes,        print_graph,      verify_node_order},
     /* -> one with views composed, equal nodes merged and dead ones dropped. */
     {"simplify",   simplify_graph,     print_graph,      verify_graph},
+    /* -> one with its loops' invariants outside them, and its small branches as selections. */
+    {"lift",       lift_invariants,    print_graph,      verify_graph,    has_control},
+    /* -> one in which each loop, branch and checkpoint calls plans, which all these passes make of its bodies. */
+    {"outline",    outline_bodies,     print_outlined,   verify_outlined, has_control},
     /* -> one with tiny reductions unrolled, and long reductions and scatters cut into parts for threads. */
     {"reductions", rewrite_reductions, print_graph,      verify_graph},
     /* -> one whose contractions are inlined or in a call's form, and a record of who multiplies each. */
@@ -68,7 +76,6 @@ static const pass memory_passes[] = {
 typedef struct job {
     lowering lowering;
     const graph *traced;
-    lowering_options options;
     const char *verified_pass; /* while its verifier runs */
     text listing, step_listings[COUNT_OF(step_passes)];
 } job;
@@ -82,20 +89,21 @@ static void run_pass(job *j, const pass *p, text *listing) {
     lowering *l = &j->lowering;
     p->run(l);
     l->symbols->records_guards = false;
-    if (j->options.dump) p->print(listing, l);
+    if (j->lowering.options.dump) p->print(listing, l);
     j->verified_pass = p->name;
-    if (j->options.verifies) p->verify(l);
+    if (j->lowering.options.verifies) p->verify(l);
     j->verified_pass = NULL;
     l->symbols->records_guards = true;
 }
 
 static void hand_over(const job *j, const pass *p, bool is_graph, text *listing) {
-    if (j->options.dump) j->options.dump(j->options.user, p->name, is_graph, listing);
+    if (j->lowering.options.dump) j->lowering.options.dump(j->lowering.options.user, p->name, is_graph, listing);
     text_clear(listing);
 }
 
 static void run_once(job *j, const pass *passes, int count) {
     for (const pass *p = passes; p < passes + count; p++) {
+        if (p->applies && !p->applies(&j->lowering)) continue;
         run_pass(j, p, &j->listing);
         hand_over(j, p, passes == graph_passes, &j->listing);
         arena_free(&j->lowering.short_arena);
@@ -122,7 +130,7 @@ static void run_passes(void *state) {
     symbols_copy(l->symbols, j->traced->symbols);
     l->symbols->records_guards = true;
     l->inspection_arena = &l->short_arena;
-    l->inputs = j->options.inputs;
+    l->inputs = l->options.inputs;
     l->graph = *j->traced;
     l->graph.symbols = l->symbols;
 
@@ -138,14 +146,16 @@ static void run_passes(void *state) {
     p->notes = arena_copy(&p->arena, l->notes.items, sizeof(plan_note) * p->note_count);
 }
 
-plan *lower(const graph *g, const target *t, lowering_options options, failure *f) {
+static plan *lower_graph(const graph *g, const target *t, lowering_options options, bool is_body, failure *f) {
     USE_DEFAULT_FLOAT_STATE;
     plan *p = memory_zeroed(sizeof *p);
     if (!p) return fail_memory(f), NULL;
     failure problem = {0};
     p->target = *t;
     p->arena.failure = p->symbols.failure = &problem;
-    job j = {{&p->target, t->tuning, p, &p->symbols, .arena = {&problem}, .short_arena = {&problem}}, g, options};
+    job j = {{&p->target, t->tuning, p, &p->symbols, .arena = {&problem}, .short_arena = {&problem}, .options = options,
+              .is_body = is_body, .checks_hold_numbers = is_body},
+             g};
     bool succeeded = attempt(&problem, run_passes, &j);
     arena_discard(&j.lowering.arena);
     arena_free(&j.lowering.short_arena);
@@ -161,8 +171,47 @@ plan *lower(const graph *g, const target *t, lowering_options options, failure *
     return NULL;
 }
 
+plan *lower(const graph *g, const target *t, lowering_options options, failure *f) {
+    return lower_graph(g, t, options, false, f);
+}
+
+static void dump_within_body(void *outer, const char *inner, bool is_graph, const text *contents) {
+    const lowering_options *options = outer;
+    char name[64];
+    (void)snprintf(name, sizeof name, "body-%s", inner);
+    options->dump(options->user, name, is_graph, contents);
+}
+
+/* It reports to `f` and does not escape, since the caller has a plan to destroy. */
+static void adopt_guards(lowering *l, const symbols *from, extent *atom_map, failure *f) {
+    l->symbols->failure = f;
+    symbols_import_guards(l->symbols, from, 0, from->guard_count, atom_map);
+    l->symbols->failure = l->arena.failure;
+}
+
+plan *lower_body(lowering *l, const graph *body, const tuning *t) {
+    lowering_options options = l->options;
+    if (options.dump) options.dump = dump_within_body, options.user = &l->options;
+    options.inputs = (input_states){0}; /* a body numbers its inputs in its own way */
+    target own = *l->target;
+    own.tuning = t;
+    failure problem = {0};
+    arena scratch = {&problem};
+    plan *p = lower_graph(body, &own, options, true, &problem);
+    extent *atom_map = p ? ARENA_NEW(&scratch, extent, p->symbols.atom_count) : NULL;
+    for (int i = 0; atom_map && i < p->symbols.atom_count; i++)
+        atom_map[i] = i < l->symbols->atom_count ? l->symbols->atoms[i].self : UNMAPPED;
+    if (atom_map) adopt_guards(l, &p->symbols, atom_map, &problem);
+    arena_free(&scratch);
+    if (!problem.status) return p;
+    plan_destroy(p);
+    return fail(l->arena.failure, problem.status, "%s", problem.message), NULL;
+}
+
 void plan_destroy(plan *p) {
     if (!p) return;
+    for (int i = 0; i < p->control_count; i++)
+        for (int side = 0; side < MAX_BODIES; side++) plan_destroy(p->controls[i].bodies[side].plan);
     arena_free(&p->arena);
     symbols_free(&p->symbols);
     memory_free(p);

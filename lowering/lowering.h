@@ -23,7 +23,9 @@ typedef struct lowering {
     arena arena;             /* freed when the lowering ends */
     arena short_arena;       /* freed after each pass, or for those that run on one cluster, after the last of them */
     arena *inspection_arena; /* the same one, for verifiers, which may change nothing else */
-    LIST(plan_note) notes;   /* for explanations; no pass reads them */
+    lowering_options options;
+    bool is_body;
+    LIST(plan_note) notes; /* for explanations; no pass reads them */
     input_states inputs;
 
     /* order, simplify, reductions and products each replace it */
@@ -31,6 +33,9 @@ typedef struct lowering {
 
     /* order */
     LIST(int) traced_checks; /* for each node that can fail, in order, which one it is in the traced graph */
+
+    /* lift; from the start in a body */
+    bool checks_hold_numbers; /* each node that can fail has its place in the traced graph as its `value` */
 
     /* products */
     product_record **product_of; /* for each node, its record if it is a contraction */

@@ -6,7 +6,8 @@
 #ifndef LOWERING_PLAN_H
 #define LOWERING_PLAN_H
 
-#include "ir/foreign.h"
+#include "ir/control/control.h"
+#include "kernels/library/routine.h"
 #include "kernels/loop/nest.h"
 #include "kernels/products/product.h"
 
@@ -79,12 +80,45 @@ typedef struct input_states {
     const void *memories;
 } input_states;
 
+/* ---- Loops, branches and checkpoints ---- */
+
+typedef struct body_record {
+    struct plan *plan;
+    const int *scalars; /* for each of its scalars, which one of the outer plan's that is */
+    int steps_before;   /* in the bodies of the outer plan's earlier records */
+} body_record;
+
+/* A body's inputs are the carried arguments, then the sliced ones and then the captured ones. Its first outputs
+ * overwrite the carried inputs. A call's pointers are those arguments and then the results, and its parameters are the
+ * bytes of each, or of one slice. It comes before any write to an input of its own plan. */
+typedef struct control_record {
+    ir_op op;
+    extent length;    /* of a scan */
+    bool is_reversed; /* likewise */
+    int condition;    /* of a while: which carried value. A cond's is its first argument */
+    bool blocks_part; /* a scan's body is one step, whose blocks need not wait for each other between iterations */
+    int argument_counts[ARGUMENT_KINDS], result_count;
+    value_type *result_types;
+    body_record bodies[MAX_BODIES];
+} control_record;
+
+static inline int all_argument_count(const control_record *c) {
+    return c->argument_counts[CARRIED] + c->argument_counts[SLICED] + c->argument_counts[CAPTURED];
+}
+
+/* Whether a body sees one slice of what this pointer of the call points at. */
+static inline bool moves_by_slices(const control_record *c, int pointer) {
+    int carried = c->argument_counts[CARRIED];
+    if (pointer >= all_argument_count(c)) return c->op == OP_SCAN && pointer >= all_argument_count(c) + carried;
+    return pointer >= carried && pointer < carried + c->argument_counts[SLICED];
+}
+
 /* ---- Calls ---- */
 
-typedef enum call_kind { CALL_NEST, CALL_PRODUCT, CALL_SORT, CALL_CHECK, CALL_FOREIGN } call_kind;
+typedef enum call_kind { CALL_NEST, CALL_PRODUCT, CALL_ROUTINE, CALL_CHECK, CALL_CONTROL } call_kind;
 
-/* The parameters of the calls that are not nests, whose pointers are their operands and then their result. A
- * convolution has none, and a foreign call one for each C parameter. A call repeats over `repeat_count` further
+/* The parameters of the calls that are not nests, whose pointers are their operands and then their results. A
+ * convolution has none, and kernels/library/routine.h gives a routine's. A call repeats over `repeat_count` further
  * loops; for each, the parameters go on with its size and then each pointer's stride in bytes. */
 enum {
     PRODUCT_M,
@@ -98,9 +132,8 @@ enum {
     PRODUCT_FIRST_COLUMN,
     PRODUCT_PARAMETERS
 };
-enum { SORT_LENGTH, SORT_COUNT, SORT_VALUE_STRIDE, SORT_INDEX_STRIDE, SORT_PARAMETERS };
 enum { CHECK_LENGTH, CHECK_BOUND, CHECK_PARAMETERS };
-enum { MOST_CALL_PARAMETERS = MAX_FOREIGN_PARAMETERS + (MAX_OPERANDS + 2) * LZ_MAX_RANK };
+enum { MOST_CALL_PARAMETERS = MOST_ROUTINE_SIZES + MOST_PLACES + (1 + MOST_PLACES) * LZ_MAX_RANK };
 
 static inline gemm_shape product_shape(const int64_t *p) {
     return (gemm_shape){p[PRODUCT_M],        p[PRODUCT_N],     p[PRODUCT_K],        p[PRODUCT_A_ROW],
@@ -125,7 +158,11 @@ typedef struct call {
             const product_record *product;
             address whole_b; /* where B starts, if all blocks share it */
         };
-        int check; /* which of the traced graph's nodes that can fail this is, in their order */
+        const control_record *control;
+        struct {
+            const routine_form *routine;
+            int check; /* which of the traced graph's nodes that can fail this is, in their order */
+        };
     };
 } call;
 
@@ -137,6 +174,18 @@ static inline extent call_extent(const call *c, nest_int x) {
 /* Which parameter is the size of a further loop. The pointers' strides follow it. */
 static inline int repeat_parameter(const call *c, int repeat) {
     return c->parameter_count - (c->repeat_count - repeat) * (1 + c->pointer_count);
+}
+
+/* The calls that a routine makes, given its call's pointers and parameters. */
+static inline routine_batch batch_of(const call *c, char *const *pointers, const int64_t *parameters, void *scratch) {
+    return (routine_batch){c->origin,       pointers, c->pointer_count, parameters, parameters + repeat_parameter(c, 0),
+                           c->repeat_count, scratch};
+}
+
+/* How many of its pointers, from the first, a call that is not a nest only reads. */
+static inline int operand_count(const call *c) {
+    if (c->kind == CALL_CONTROL) return all_argument_count(c->control);
+    return c->pointer_count - (c->kind == CALL_ROUTINE ? c->routine->result_count : c->kind == CALL_PRODUCT);
 }
 
 /* ---- Steps and plans ---- */
@@ -182,7 +231,19 @@ typedef struct plan {
     plan_note *notes;
     int weight_count;
     weight_state *weights;
+    int control_count;
+    control_record *controls;
+    int body_step_count; /* of all the plans within this one */
 } plan;
+
+/* A profile numbers a plan's own steps first, and then those within each of its bodies in the same way. */
+static inline int all_step_count(const plan *p) {
+    return p->step_count + p->body_step_count;
+}
+
+static inline int first_step_of(const plan *outer, const body_record *body) {
+    return outer->step_count + body->steps_before;
+}
 
 /* What a size is likely to be, for choices of speed. */
 static inline int64_t typical_size(const symbols *s, const tuning *t, extent size) {
@@ -218,6 +279,12 @@ typedef struct plan_bindings {
 bool plan_bind(plan_bindings *b, const plan *p, const binding *given, int count);
 void plan_bindings_free(plan_bindings *b);
 
+/* The most scratch that a routine's call needs, for any component. */
+size_t routine_scratch_bytes(const symbols *s, const binding *atoms, const call *c);
+
+/* The step with this number among all_step_count, and the plan that it belongs to. */
+const step *numbered_step(const plan *p, int index, const plan **owner);
+
 /* A step's `work` or `flops`, over all its components. */
 double step_total(const plan *p, const step *s, extent each, const binding *atoms);
 double plan_work(const plan *p, const binding *atoms);
@@ -233,10 +300,16 @@ void step_print_heading(text *out, const plan *p, const step *s);
 /* What a call does, such as "%7 exp: nest 0 [64, vector 512]". */
 void call_print(text *out, const plan *p, const nest *const *nests, const call *c);
 
+/* Such as "scan of 100 steps over 2 carried, 1 sliced and 3 captured". */
+void control_print(text *out, const plan *p, const control_record *c);
+
+/* Such as "body" or "if true". */
+const char *body_name(const control_record *c, int side);
+
 /* What runs a call, such as "loops" or the name of a product's implementation. */
 const char *call_runner(const call *c);
 
-/* A Graphviz picture. `step_nanoseconds` may be NULL. */
+/* A Graphviz picture. `step_nanoseconds` may be NULL; see all_step_count. */
 void plan_print_dot(text *out, const plan *p, const int64_t *step_nanoseconds);
 
 #endif

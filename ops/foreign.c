@@ -8,10 +8,13 @@
 static void call_rule(lz_context *ctx, lz_function rule, node *const *arguments, int count, const node_parts *likes,
                       int result_count, node **results) {
     builder *b = &ctx->builder;
-    lz_tensor rule_args[2 * MAX_OPERANDS + 1], *given = memory_allocate(sizeof *given * LZ_MAX_RESULTS);
+    lz_tensor rule_args[2 * (MAX_OPERANDS + MAX_FOREIGN_RESULTS)],
+        *given = memory_allocate(sizeof *given * LZ_MAX_RESULTS);
     bool is_well = given || fail_memory(b->failure);
+    int device_id = 0; /* a constant, such as the cotangent of a sum, has none and joins the others */
+    for (int i = 0; i < count && !device_id; i++) device_id = arguments[i] ? arguments[i]->device : 0;
     for (int i = 0; is_well && i < count; i++)
-        is_well = op_argument(rule_args[i] = plain_result(ctx, NULL, arguments[i]));
+        is_well = op_argument(rule_args[i] = plain_result(ctx, NULL, storage_claim(ctx, arguments[i], device_id)));
     int given_count = is_well ? call_function(ctx, rule, rule_args, count, given) : -1;
     if (given_count >= 0 && given_count != result_count)
         fail(b->failure, LZ_ERROR_ARGUMENT, "it gave %d results, not %d", given_count, result_count);
@@ -34,7 +37,7 @@ static void run_rule(builder *b, const lz_foreign_op *op, lz_function rule, node
     ctx->composite_depth++;
     lz_scope scope = lz_scope_begin(ctx);
 
-    node *held[MAX_OPERANDS] = {0};
+    node *held[MAX_OPERANDS + MAX_FOREIGN_RESULTS] = {0};
     call_rule(ctx, rule, arguments, count, likes, result_count, held);
     nodes_drop_fresh(ctx);
     lz_scope_end(scope);
@@ -94,19 +97,56 @@ static node *read_operand(const tensor *t, const foreign_parameter *p, extents s
     return ir_broadcast(b, value, shape.rank, shape.sizes, first_axes(t->view.rank) << (shape.rank - t->view.rank));
 }
 
-lz_tensor lz_foreign_call(lz_context *ctx, const lz_foreign_op *op, const lz_tensor *args, int count) {
-    if (ctx && !op) fail(&ctx->failure, LZ_ERROR_ARGUMENT, "the op is NULL");
-    if (!ctx || !op) return op_failed(ctx, "foreign_call");
+/* Sets `values` to the results, or holds a failure. Returns whether they are nested. */
+static bool record_call(lz_context *ctx, const lz_foreign_op *op, const lz_tensor *args, int count, node **values) {
     if (count != op->arity || !args)
         fail(&ctx->failure, LZ_ERROR_ARGUMENT, "it takes %d arguments, not %d", op->arity, args ? count : 0);
     const tensor *tensors[MAX_OPERANDS];
     extents batch;
-    if (ctx->failure.status || !take_operands(ctx, op, args, tensors, &batch)) return op_failed(ctx, op->name);
+    if (ctx->failure.status || !take_operands(ctx, op, args, tensors, &batch)) return false;
     node *operands[MAX_OPERANDS];
     bool is_nested = false;
     for (int k = 0; k < count; k++) {
         operands[k] = read_operand(tensors[k], op->places[k], batch);
         is_nested |= tensors[k]->is_nested;
     }
-    return op_result(ctx, op->name, ir_foreign(&ctx->builder, op, operands), &(result_options){.is_nested = is_nested});
+    foreign_results(&ctx->builder, ir_foreign(&ctx->builder, op, operands), values);
+    return is_nested;
+}
+
+/* Any error is in the first result. */
+static int call_foreign(lz_context *ctx, const lz_foreign_op *op, const lz_tensor *args, int count, lz_tensor *results,
+                        int capacity) {
+    if (ctx && !op) fail(&ctx->failure, LZ_ERROR_ARGUMENT, "the op is NULL");
+    if (!ctx || !op) return results[0] = op_failed(ctx, "foreign_call"), -1;
+    if (op->result_count > capacity)
+        fail(&ctx->failure, LZ_ERROR_ARGUMENT, "it has %d results, but there is room for %d", op->result_count,
+             capacity);
+    node *values[MAX_FOREIGN_RESULTS] = {0};
+    result_options options = {.is_nested = record_call(ctx, op, args, count, values)};
+    for (int k = 0; k < op->result_count; k++) node_retain(values[k]);
+    int made = 0;
+    for (bool is_well = true; is_well && made < op->result_count; made++) {
+        bool is_last = made == op->result_count - 1; /* a sync before that one would make the call twice */
+        ctx->composite_depth += !is_last;
+        is_well = !lz_check(results[made] = op_result(ctx, op->name, values[made], &options));
+        ctx->composite_depth -= !is_last;
+        if (!is_well) results[0] = results[made];
+    }
+    for (int k = 0; k < op->result_count; k++) node_release(ctx, values[k]);
+    return lz_check(results[0]) ? -1 : made;
+}
+
+lz_tensor lz_foreign_call(lz_context *ctx, const lz_foreign_op *op, const lz_tensor *args, int count) {
+    lz_tensor result;
+    call_foreign(ctx, op, args, count, &result, 1);
+    return result;
+}
+
+int lz_foreign_call_several(lz_context *ctx, const lz_foreign_op *op, const lz_tensor *args, int count,
+                            lz_tensor *results, int capacity) {
+    lz_tensor all[MAX_FOREIGN_RESULTS];
+    int made = call_foreign(ctx, op, args, count, all, results ? capacity : 0);
+    for (int k = 0; k < made; k++) results[k] = all[k];
+    return made;
 }

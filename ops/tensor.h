@@ -37,6 +37,7 @@ typedef struct level {
     bool is_vmap;
     lz_randomness randomness;
     extent batch_size;
+    bool is_body, repeats; /* it records the body of a control node, which may be a loop's */
 } level;
 
 /* The head of every lz_context. */
@@ -211,7 +212,7 @@ void node_release(lz_context *ctx, node *n);
 /* Opens a transform and returns its level, or -1 on a failure. A storage remembers how many levels
  * were open when it was made, and a value batched at a later level may not be written to it. While a
  * level is open, syncs leave the nodes that carry its trait as they are, and refuse to read a batched
- * one. Once it closes, op_argument refuses a tensor whose storage still holds such a node. */
+ * one or a body's. Once it closes, op_argument refuses a tensor whose storage still holds such a node. */
 int level_open(lz_context *ctx, level description);
 void level_close(lz_context *ctx);
 

@@ -43,8 +43,16 @@ typedef struct run_arguments {
     jit_mode jit;
     counters *counts;
     int64_t *step_nanoseconds; /* if not NULL, gets each step's time */
+    int64_t *step_runs;        /* with those: how often each ran. Both are added to, as all_step_count numbers them */
     watch *watch;              /* if not NULL, it can stop the run; the caller ends the long work that the run begins */
 } run_arguments;
+
+/* Those of a run of the body, but for its inputs, outputs and scalars. */
+static inline run_arguments body_arguments(const run_arguments *outer, const plan *p, const body_record *body) {
+    run_arguments a = *outer;
+    if (a.step_nanoseconds) a.step_nanoseconds += first_step_of(p, body), a.step_runs += first_step_of(p, body);
+    return a;
+}
 
 /* Says which check failed, counting in node order, on what index and bound. */
 typedef struct index_fault {
@@ -59,6 +67,9 @@ typedef enum run_result {
     RUN_BAD_INDEX, /* no input was changed */
     RUN_FAILED,    /* see the failure; no input was changed */
 } run_result;
+
+/* For a plan that was found unfit for the very bindings that it was made for. */
+run_result fail_unfit(failure *f);
 
 /* A plan with its kernels and primitives. Many threads may run it at once. It borrows the plan. */
 typedef struct executable executable;

@@ -40,9 +40,6 @@ struct cached_plan;
 run_result executor_run(executor *e, struct cached_plan *p, run_arguments *a, reason why, index_fault *fault,
                         failure *f);
 
-/* For a plan that was found unfit for the very bindings that it was made for. */
-run_result fail_unfit(failure *f);
-
 void executor_free(executor *e);
 
 #endif

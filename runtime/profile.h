@@ -10,12 +10,13 @@ enum { MAX_PROFILE_EVENTS = 1 << 18 };
 typedef struct step_cost {
     int64_t nanoseconds;
     double flops, bytes;
+    int64_t runs;
 } step_cost;
 
 typedef struct profiled_plan {
     cached_plan *plan; /* retained */
     int64_t runs;
-    step_cost *totals;
+    step_cost *totals; /* see all_step_count */
 } profiled_plan;
 
 typedef struct profile_event {
@@ -28,7 +29,7 @@ typedef struct profile_event {
 typedef struct profile {
     profiled_plan *plans; /* in the order of their first runs */
     profile_event *events;
-    int64_t *step_nanoseconds; /* for the run under way, as are the bindings */
+    int64_t *step_counts; /* for the run under way, as are the bindings: the times, and then the runs */
     plan_bindings bindings;
     int plan_count, event_count;
     int plan_capacity, event_capacity, step_capacity;

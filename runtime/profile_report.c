@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <jansson.h>
 #include <math.h>
+#include <stdio.h>
 
 #include "ir/print.h"
 #include "runtime/profile.h"
@@ -10,7 +11,12 @@ enum { MOST_CALLS_NAMED = 6 };
 
 /* Such as "contract by oneDNN, add float32[8, 4] (model.c:12)". */
 static void describe_step(text *out, const plan *p, const step *s) {
-    const char *label = NULL;
+    const char *label = s->calls->origin->label;
+    if (s->calls->kind == CALL_CONTROL) {
+        control_print(out, p, s->calls->control);
+        if (label) text_add(out, " (%s)", label);
+        return;
+    }
     for (int k = 0; k < s->call_count; k++) {
         const call *c = &s->calls[k];
         if (c->origin->label) label = c->origin->label;
@@ -43,25 +49,42 @@ static int64_t time_of(const profiled_plan *p) {
     return sum;
 }
 
+/* Where a plan's steps stand in the table. A body's are named such as "2.0", and follow the step that calls it. */
+typedef struct rows {
+    int plan, first;
+    const char *prefix;
+    int64_t whole;
+} rows;
+
+static void add_rows(text *out, const profiled_plan *record, const plan *source, rows r) {
+    for (int k = 0; k < source->step_count; k++) {
+        const step *s = &source->steps[k];
+        const step_cost *total = &record->totals[r.first + k];
+        if (!total->runs) continue;
+        char name[64];
+        int length = (int)smaller(snprintf(name, sizeof name - 1, "%s%d", r.prefix, k), sizeof name - 2);
+        text_add(out, "%4d %4s %7" PRId64, r.plan, name, total->runs);
+        add_column(out, 12, (double)total->nanoseconds / 1e3 / (double)total->runs);
+        add_column(out, 8, 100 * (double)total->nanoseconds / (double)larger(r.whole, 1));
+        add_column(out, 9, per_nanosecond(total->flops, total));
+        add_column(out, 9, per_nanosecond(total->bytes, total));
+        text_add(out, "  ");
+        describe_step(out, source, s);
+        text_add(out, "\n");
+        const control_record *c = s->calls->kind == CALL_CONTROL ? s->calls->control : NULL;
+        memcpy(name + length, ".", 2);
+        for (int side = 0; c && side < body_count(c->op); side++)
+            add_rows(out, record, c->bodies[side].plan,
+                     (rows){r.plan, r.first + first_step_of(source, &c->bodies[side]), name, r.whole});
+    }
+}
+
 void profile_print_table(text *out, const profile *p) {
     int64_t whole = 0;
     for (int i = 0; i < p->plan_count; i++) whole += time_of(&p->plans[i]);
     text_add(out, "plan step    runs      us/run  share%%  GFLOP/s     GB/s  what\n");
-    for (int i = 0; i < p->plan_count; i++) {
-        const profiled_plan *record = &p->plans[i];
-        const plan *source = record->plan->plan;
-        for (int k = 0; record->runs && k < source->step_count; k++) {
-            const step_cost *total = &record->totals[k];
-            text_add(out, "%4d %4d %7" PRId64, i, k, record->runs);
-            add_column(out, 12, (double)total->nanoseconds / 1e3 / (double)record->runs);
-            add_column(out, 8, 100 * (double)total->nanoseconds / (double)larger(whole, 1));
-            add_column(out, 9, per_nanosecond(total->flops, total));
-            add_column(out, 9, per_nanosecond(total->bytes, total));
-            text_add(out, "  ");
-            describe_step(out, source, &source->steps[k]);
-            text_add(out, "\n");
-        }
-    }
+    for (int i = 0; i < p->plan_count; i++)
+        add_rows(out, &p->plans[i], p->plans[i].plan->plan, (rows){i, 0, "", whole});
     text_add(out, "total:");
     add_column(out, 23, (double)whole / 1e3);
     text_add(out, " us\n");
@@ -79,7 +102,9 @@ void profile_print_trace(text *out, const profile *p) {
         const profile_event *e = &p->events[i];
         const cached_plan *c = p->plans[e->plan].plan;
         text_clear(&name);
-        describe_step(&name, c->plan, &c->plan->steps[e->step]);
+        const plan *owner;
+        const step *s = numbered_step(c->plan, e->step, &owner);
+        describe_step(&name, owner, s);
         json_t *title = name.failed ? NULL : json_string(name.data);
         if (!title) title = json_sprintf("step %d", e->step); /* a label need not be UTF-8 */
         json_t *event =
@@ -105,8 +130,9 @@ void profile_print_dot(text *out, const profile *p) {
         return;
     }
     const plan *source = longest->plan->plan;
-    int64_t *means = memory_allocate(sizeof *means * (size_t)(source->step_count + 1));
-    for (int i = 0; means && i < source->step_count; i++) means[i] = longest->totals[i].nanoseconds / longest->runs;
+    int64_t *means = memory_allocate(sizeof *means * (size_t)(all_step_count(source) + 1));
+    for (int i = 0; means && i < all_step_count(source); i++)
+        means[i] = longest->totals[i].nanoseconds / larger(longest->totals[i].runs, 1);
     plan_print_dot(out, source, means);
     out->failed |= !means;
     memory_free(means);

@@ -14,7 +14,8 @@ static const tuning *tuning_of(const progress *p) {
 static double feared_work(const progress *p, const step *s) {
     double work = step_total(p->plan, s, s->work, p->bindings);
     for (const call *c = s->calls; c < s->calls + s->call_count; c++)
-        if (UNLIKELY(c->kind == CALL_FOREIGN)) return work + tuning_of(p)->work_worth_undoing;
+        if (UNLIKELY(c->kind == CALL_ROUTINE && c->routine->may_take_long))
+            return work + tuning_of(p)->work_worth_undoing;
     return work;
 }
 
@@ -60,7 +61,11 @@ static bool save(progress *p, address place) {
 }
 
 static bool save_what_call_writes(progress *p, const call *c) {
-    if (c->kind != CALL_NEST) return c->kind == CALL_CHECK || save(p, c->pointers[c->pointer_count - 1]);
+    if (c->kind != CALL_NEST) {
+        for (int i = operand_count(c); i < c->pointer_count; i++)
+            if (!save(p, c->pointers[i])) return false;
+        return true;
+    }
     const nest *n = p->plan->nests[c->nest];
     for (const nest_instruction *x = n->instructions; x < n->instructions + n->instruction_count; x++)
         if (x->op == NEST_STORE && !save(p, c->pointers[n->accesses[x->immediate].pointer])) return false;

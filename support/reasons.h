@@ -21,7 +21,7 @@
     X(STORED_OUTPUT, "stored", "it is a result") \
     X(STORED_PRIMITIVE, "stored", "its op needs a loop or call of its own") \
     X(STORED_REUSED, "stored", "its elements are read more than once and cost too much to recompute") \
-    X(STORED_FOR_CALL, "stored", "a library call or an in-place write needs it in memory") \
+    X(STORED_FOR_CALL, "stored", "a library call, a body or an in-place write needs it in memory") \
     X(STORED_FOR_MERGE, "stored", "a reshape merges its axes") \
     X(STORED_LARGE_KERNEL, "stored", "its reader's kernel reached the size limit") \
     X(STORED_TO_FREE, "stored", "computing it later would keep larger values in memory until then") \
@@ -55,6 +55,7 @@ const char *reason_sentence(reason r);
     X(compiles)         /* kernels given to a compiler */ \
     X(kernels)          /* fused steps run */ \
     X(parallel_kernels) /* those that ran on several threads */ \
+    X(iterations)       /* of scans and while loops */ \
     X(native_loops)     /* loop nests run as machine code */ \
     X(interpreted_loops) \
     X(vector_tails) /* loop nests run whose vector loop ends in a partial vector */ \

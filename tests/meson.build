@@ -18,6 +18,7 @@ unit_tests = [
     'archives',
     'faults',
     'threads',
+    'control',
     'convolution',
     'gemm',
     'sort',

@@ -86,6 +86,7 @@ typedef enum lz_randomness { LZ_RANDOM_ERROR, LZ_RANDOM_SAME, LZ_RANDOM_DIFFEREN
 typedef struct lz_vmap_options {
     lz_ints in_dims, out_dims; /* none: 0; one: for all; else one each. LZ_UNSET: not mapped */
     lz_randomness randomness;
+    int64_t chunk_size; /* if not 0, it maps so many examples at a time, which bounds its memory */
 } lz_vmap_options;
 
 LZ_API int lz_vmap(lz_context *ctx, lz_function f, lz_vmap_options options, const lz_tensor *args, int count,

@@ -1,6 +1,7 @@
 #include "kernels/foreign/call.h"
 
 #include <ffi.h>
+#include <math.h>
 #include <pthread.h>
 
 /* One lock for all the functions that are not thread-safe, since several may share a library's state. */
@@ -31,7 +32,7 @@ static void unlock_unsafe(void) {
 
 typedef struct invocation {
     const lz_foreign_op *op;
-    const int64_t *sizes;
+    const routine_batch *batch;
     int32_t narrow_sizes[MAX_FOREIGN_PARAMETERS];
     ffi_type *types[MAX_FOREIGN_PARAMETERS];
     ffi_cif interface;
@@ -75,7 +76,8 @@ static void store(char *element, lz_dtype dtype, const returned *r) {
     }
 }
 
-static int call_once(invocation *v, char *const *pointers) {
+static int call_once(void *user, char *const *pointers) {
+    invocation *v = user;
     const lz_foreign_op *op = v->op;
     void *arguments[MAX_FOREIGN_PARAMETERS];
     for (int i = 0; i < op->parameter_count; i++) {
@@ -83,11 +85,11 @@ static int call_once(invocation *v, char *const *pointers) {
         arguments[i] = p->passing == PASS_VALUE    ? (void *)pointers[p->place]
                        : p->passing == PASS_BUFFER ? (void *)&pointers[p->place]
                        : p->dtype == LZ_INT32      ? (void *)&v->narrow_sizes[i]
-                                                   : (void *)&v->sizes[i];
+                                                   : (void *)&v->batch->parameters[i];
     }
     returned r;
     ffi_call(&v->interface, op->host.function, &r, arguments);
-    if (foreign_result(op) == &op->returned) store(pointers[op->arity], op->returned.dtype, &r);
+    if (op->places[op->arity] == &op->returned) store(pointers[op->arity], op->returned.dtype, &r);
     return op->returns_status ? (int32_t)r.integer : 0;
 }
 
@@ -103,29 +105,47 @@ static bool call_directly(const lz_foreign_op *op, char *const *pointers, const 
     return x->dtype == LZ_FLOAT32 || x->dtype == LZ_FLOAT64;
 }
 
-static int call_over(invocation *v, char *const *pointers, const int64_t *loop, int loop_count) {
-    if (!loop_count) return call_once(v, pointers);
-    if (loop_count == 1 && call_directly(v->op, pointers, loop)) return 0;
-    int count = v->op->arity + 1, status = 0;
-    for (int64_t i = 0; i < loop[0] && !status; i++) {
-        char *moved[MAX_OPERANDS + 1];
-        /* As integers, since an empty buffer may be NULL. */
-        for (int k = 0; k < count; k++) moved[k] = (char *)((uintptr_t)pointers[k] + (uintptr_t)(i * loop[1 + k]));
-        status = call_over(v, moved, loop + 1 + count, loop_count - 1);
-    }
-    return status;
+static int call_innermost_loop(void *user, char *const *pointers) {
+    const invocation *v = user;
+    routine_batch innermost = *v->batch;
+    innermost.pointers = pointers;
+    innermost.loops += (ptrdiff_t)(innermost.loop_count - 1) * (1 + innermost.pointer_count);
+    return call_directly(v->op, pointers, innermost.loops) ? 0 : routine_repeat(&innermost, 1, call_once, user);
 }
 
-int foreign_run(const lz_foreign_op *op, char *const *pointers, const int64_t *parameters, int loop_count) {
-    invocation v = {op, parameters};
+static int run(const routine_batch *batch) {
+    const lz_foreign_op *op = foreign_of(batch->node);
+    invocation v = {op, batch};
     for (int i = 0; i < op->parameter_count; i++) {
         v.types[i] = op->parameters[i].passing == PASS_BUFFER ? &ffi_type_pointer : type_of(op->parameters[i].dtype);
-        v.narrow_sizes[i] = (int32_t)parameters[i];
+        v.narrow_sizes[i] = (int32_t)batch->parameters[i];
     }
     /* This fails only for a malformed structure type or an unknown ABI. */
     ffi_prep_cif(&v.interface, FFI_DEFAULT_ABI, (unsigned)op->parameter_count, type_of(op->returned.dtype), v.types);
     if (!op->host.is_thread_safe) lock_unsafe();
-    int status = call_over(&v, pointers, parameters + op->parameter_count, loop_count);
+    int status = batch->loop_count ? routine_repeat(batch, batch->loop_count - 1, call_innermost_loop, &v)
+                                   : call_once(&v, batch->pointers);
     if (!op->host.is_thread_safe) unlock_unsafe();
     return status;
 }
+
+/* Its work is a guess from the size of its first buffer. */
+static void describe(symbols *s, const tuning *t, const node *n, routine_form *form) {
+    const lz_foreign_op *op = foreign_of(n);
+    *form = (routine_form){.name = op->name,
+                           .result_count = op->result_count,
+                           .axis = NO_AXIS,
+                           .size_count = op->parameter_count,
+                           .work = t->foreign_element_work,
+                           .is_thread_safe = op->host.is_thread_safe,
+                           .may_take_long = true};
+    for (int k = 0; k < op->arity + op->result_count; k++) form->core_ranks[k] = op->places[k]->rank;
+    foreign_sizes(s, n, form->sizes);
+    const node *x = n->operands[0];
+    for (int i = x->rank - form->core_ranks[0]; i < x->rank; i++)
+        form->work *= fmax((double)extent_hint(s, shape_of(x)[i]),
+                           is_constant(shape_of(x)[i]) ? 0 : (double)t->least_typical_size);
+    form->work += op_table[OP_FOREIGN].cost;
+}
+
+const routine foreign_routine = {describe, .run = run};

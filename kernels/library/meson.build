@@ -3,5 +3,6 @@ sources += files(
     'blas_gate.c',
     'onednn.c',
     'packed_layout.c',
+    'routine.c',
     'sort.c',
 )

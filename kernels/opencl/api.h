@@ -12,7 +12,7 @@
     X(GetPlatformIDs) X(GetPlatformInfo) X(GetDeviceIDs) X(GetDeviceInfo) \
     X(CreateContext) X(ReleaseContext) X(CreateCommandQueue) X(Finish) \
     X(CreateBuffer) X(CreateSubBuffer) X(GetMemObjectInfo) X(ReleaseMemObject) \
-    X(EnqueueMigrateMemObjects) X(EnqueueReadBuffer) X(EnqueueWriteBuffer) \
+    X(EnqueueMigrateMemObjects) X(EnqueueReadBuffer) X(EnqueueWriteBuffer) X(EnqueueCopyBuffer) \
     X(CreateProgramWithSource) X(CreateProgramWithBinary) X(BuildProgram) X(ReleaseProgram) \
     X(GetProgramInfo) X(GetProgramBuildInfo) \
     X(CreateKernel) X(ReleaseKernel) X(SetKernelArg) X(EnqueueNDRangeKernel)

@@ -198,7 +198,7 @@ static reason objection(const lowering *l, const proposal *p) {
 /* ---- Forming clusters ---- */
 
 static bool works_on_blocks(const stage *s) {
-    if (s->kind == STAGE_FOREIGN && !foreign_of(s->node)->host.is_thread_safe) return false;
+    if (s->routine && !s->routine->is_thread_safe) return false;
     return s->kind != STAGE_CONVOLUTION && !stage_can_fail(s);
 }
 
@@ -263,7 +263,8 @@ static void start_cluster(const fuser *f, stage *s) {
 
 /* The first cluster that touches memory in a way that must come after `s`. */
 static cluster *first_follower(const stage *s) {
-    cluster *first = s->store ? allocation_of(s->store)->first_reader : NULL;
+    cluster *first = NULL;
+    for (int k = 0; k < store_count(s); k++) first = earlier(first, allocation_of(store_at(s, k))->first_reader);
     for (int i = 0; i < access_count(s); i++) first = earlier(first, allocation_of(access_at(s, i))->first_writer);
     return first;
 }

@@ -42,10 +42,11 @@ static void verify_member(const lowering *l, const cluster *c, int k) {
         if (has_axis(c->shared, axis))
             require(l, extent_is(s->sizes[s->shared_loops[axis]], first->sizes[first->shared_loops[axis]]), s->node,
                     "a shared axis has another size in it");
-    for (int other = 0; s->store && other < c->stages.count; other++)
-        for (int i = 0; other != k && i < access_count(c->stages.items[other]); i++)
-            if (accesses_conflict(s->store, access_at(c->stages.items[other], i)))
-                verify_independence(l, c, s->store, access_at(c->stages.items[other], i));
+    for (int j = 0; j < store_count(s); j++)
+        for (int other = 0; other < c->stages.count; other++)
+            for (int i = 0; other != k && i < access_count(c->stages.items[other]); i++)
+                if (accesses_conflict(store_at(s, j), access_at(c->stages.items[other], i)))
+                    verify_independence(l, c, store_at(s, j), access_at(c->stages.items[other], i));
 }
 
 void verify_clusters(const lowering *l) {

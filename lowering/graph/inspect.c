@@ -21,9 +21,9 @@ void verify_node_order(const lowering *l) {
         const node *n = l->graph.nodes[i];
         verify_place(l, i);
         if (!can_fail(n)) continue;
-        int number = next < count ? l->traced_checks.items[next++] : -1;
-        require(l, number >= 0 && number < count && !is_taken[number], n, "a check has no number of its own");
-        is_taken[number] = true;
+        int ordinal = next < count ? l->traced_checks.items[next++] : -1;
+        require(l, ordinal >= 0 && ordinal < count && !is_taken[ordinal], n, "a check has no number of its own");
+        is_taken[ordinal] = true;
     }
     require(l, next == count, NULL, "a check is lost");
 }

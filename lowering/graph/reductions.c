@@ -1,5 +1,6 @@
 /* Gives reductions and scatters the form that suits the target: tiny ones are unrolled, and long ones with few results
  * are cut into parts, so that every thread has some. */
+#include "lowering/control/control.h"
 #include "lowering/graph/graph.h"
 
 /* Reduces `first` and then the rest of `axes`. */
@@ -40,6 +41,12 @@ static node *in_parts(builder *b, ir_op op, node *x, axis_set axes, int axis, in
     return rest ? ir_binary(b, combining_op(op), most, ir_reduce(b, op, rest, axes)) : most;
 }
 
+/* A tiny product is taken apart too, or it could be stored in its sum's stead. */
+static node *slice_of(const lowering *l, builder *b, node *x, const axis_map *slice) {
+    if (x->op != OP_MUL || !l->is_body || node_volume_hint(l, x) > l->tuning->tiny_volume) return ir_view(b, x, slice);
+    return ir_binary(b, OP_MUL, ir_view(b, x->operands[0], slice), ir_view(b, x->operands[1], slice));
+}
+
 /* A reduction of a few elements as pointwise ops, which need not be stored; or NULL if there are more. */
 static node *unrolled(const lowering *l, builder *b, ir_op op, node *x, axis_set axes) {
     axis_map slice = {.source_rank = x->rank};
@@ -56,11 +63,11 @@ static node *unrolled(const lowering *l, builder *b, ir_op op, node *x, axis_set
         }
     }
     if (axis == NO_AXIS) return NULL;
-    node *result = ir_view(b, x, &slice);
+    node *result = slice_of(l, b, x, &slice);
     if (op == OP_SUM) result = ir_binary(b, OP_ADD, result, ir_constant_like(b, result, 0)); /* a sum is never -0 */
     for (int64_t i = 1; i < constant_of(shape_of(x)[axis]); i++) {
         slice.starts[axis] = extent_of(i);
-        result = ir_binary(b, combining_op(op), result, ir_view(b, x, &slice));
+        result = ir_binary(b, combining_op(op), result, slice_of(l, b, x, &slice));
     }
     return result;
 }
@@ -164,7 +171,8 @@ static node *rewrite(builder *b, const node *n, node *const *operands, void *use
         return reduce_for_target(l, b, n->op, operands[0], (axis_set)attributes_of(n)[0]);
     if (n->op == OP_SCATTER_ADD && scatters_best_in_parts(l, operands[0], operands[1], (int)attributes_of(n)[0]))
         return scattered_in_parts(l, b, operands, (int)attributes_of(n)[0]);
-    return ir_remake(b, n, operands);
+    node *selection = n->op == OP_UPDATE ? tiny_stack_as_selection(l, b, n, operands) : NULL;
+    return selection ? selection : ir_remake(b, n, operands);
 }
 
 static void rewrite_graph(lowering *l, rewrite_rule rule) {
@@ -176,7 +184,7 @@ void simplify_graph(lowering *l) {
 }
 
 void rewrite_reductions(lowering *l) {
-    bool has_any = false;
+    bool has_any = l->is_body;
     for (node **n = l->graph.nodes; n < l->graph.nodes + l->graph.node_count; n++)
         has_any |= op_table[(*n)->op].class == CLASS_REDUCE || (*n)->op == OP_SCATTER_ADD;
     if (has_any) rewrite_graph(l, rewrite);

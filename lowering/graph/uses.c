@@ -23,7 +23,8 @@ void count_uses(lowering *l) {
         for (int k = 0; k < n->arity; k++) l->use_counts[n->operands[k]->id] += !k || n->operands[k] != n->operands[0];
         if (n->op == OP_INPUT) l->ordinals[i] = p->input_count++;
         if (n->op == OP_SCALAR) l->ordinals[i] = p->scalar_count++;
-        if (can_fail(n)) l->ordinals[i] = l->traced_checks.items[check_count++];
+        if (can_fail(n))
+            l->ordinals[i] = l->checks_hold_numbers ? (int)n->value.integer : l->traced_checks.items[check_count++];
     }
     p->overwritten = ARENA_NEW(&p->arena, int, g->output_count);
     for (const graph_output *o = g->outputs; o < g->outputs + g->output_count; o++) {

@@ -34,8 +34,9 @@ const char *call_runner(const call *c) {
     switch (c->kind) {
     case CALL_NEST: return "loops";
     case CALL_PRODUCT: return c->product->offer.implementation->name;
-    case CALL_FOREIGN: return foreign_of(c->origin)->name;
-    default: return c->kind == CALL_SORT ? "sort" : "check";
+    case CALL_ROUTINE: return c->routine->name;
+    case CALL_CONTROL: return op_table[c->control->op].name;
+    default: return "check";
     }
 }
 
@@ -51,13 +52,32 @@ static void print_product(text *out, const plan *p, const call *c) {
              c->product->bias ? ", with a bias" : "");
 }
 
+void control_print(text *out, const plan *p, const control_record *c) {
+    text_add(out, "%s", op_table[c->op].name);
+    if (c->op == OP_SCAN) {
+        text_add(out, " of ");
+        extent_print(out, &p->symbols, c->length);
+        text_add(out, " steps%s", c->is_reversed ? " backwards" : "");
+    }
+    text_add(out, " with");
+    if (is_loop(c->op)) text_add(out, " %d carried,", c->argument_counts[CARRIED]);
+    if (c->op == OP_SCAN) text_add(out, " %d sliced,", c->argument_counts[SLICED]);
+    text_add(out, " %d captured", c->argument_counts[CAPTURED]);
+    if (c->blocks_part) text_add(out, ", block by block");
+}
+
 void call_print(text *out, const plan *p, const nest *const *nests, const call *c) {
     text_add(out, "%%%d %s: ", c->origin->id, op_table[c->origin->op].name);
     switch (c->kind) {
     case CALL_NEST: print_loops(out, p, nests[c->nest], c); break;
     case CALL_PRODUCT: print_product(out, p, c); break;
-    case CALL_SORT: print_sizes(out, p, "sort", c->parameters, SORT_COUNT + 1); break;
-    case CALL_FOREIGN: text_add(out, "%s", call_runner(c)); break;
+    case CALL_ROUTINE:
+        if (c->routine->axis == NO_AXIS)
+            text_add(out, "%s", call_runner(c));
+        else
+            print_sizes(out, p, call_runner(c), c->parameters, c->routine->size_count);
+        break;
+    case CALL_CONTROL: control_print(out, p, c->control); break;
     case CALL_CHECK: print_sizes(out, p, "check", c->parameters, CHECK_PARAMETERS); break;
     }
     if (c->repeat_count) text_add(out, " repeated");
@@ -87,6 +107,27 @@ void step_print_heading(text *out, const plan *p, const step *s) {
     if (s->in_place_writes) text_add(out, " (in place)");
 }
 
+const char *body_name(const control_record *c, int side) {
+    return c->op != OP_COND ? "body" : side ? "if false" : "if true";
+}
+
+/* What `print` says of each body, indented beneath its name. */
+static void print_bodies(text *out, const control_record *c, const char *margin,
+                         void (*print)(text *out, const plan *p)) {
+    for (int side = 0; side < body_count(c->op); side++) {
+        text inner = {0};
+        print(&inner, c->bodies[side].plan);
+        text_add(out, "%s%s:\n", margin, body_name(c, side));
+        for (int start = 0, end = 0; !inner.failed && end < inner.length; end++) {
+            if (inner.data[end] != '\n') continue;
+            text_add(out, "%s    %.*s\n", margin, end - start, inner.data + start);
+            start = end + 1;
+        }
+        out->failed |= inner.failed;
+        text_free(&inner);
+    }
+}
+
 void plan_print(text *out, const plan *p) {
     for (const step *s = p->steps; s < p->steps + p->step_count; s++) {
         step_print_heading(out, p, s);
@@ -96,6 +137,7 @@ void plan_print(text *out, const plan *p) {
             print_regions_of(out, p, c);
         }
         text_add(out, "\n");
+        if (s->calls->kind == CALL_CONTROL) print_bodies(out, s->calls->control, "    ", plan_print);
     }
     for (int i = 0; i < p->region_count; i++) {
         if (p->regions[i].kind < REGION_ARENA) continue;
@@ -126,5 +168,9 @@ void plan_explain(text *out, const plan *p) {
         text_add(out, "product: ");
         print_subject(out, p, record->node);
         text_add(out, ": %s\n", record->offer.explanation);
+    }
+    for (const control_record *c = p->controls; c && c < p->controls + p->control_count; c++) {
+        text_add(out, "%s ", op_table[c->op].name);
+        print_bodies(out, c, "", plan_explain);
     }
 }

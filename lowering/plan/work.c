@@ -17,6 +17,22 @@ void plan_bindings_free(plan_bindings *b) {
     *b = (plan_bindings){0};
 }
 
+size_t routine_scratch_bytes(const symbols *s, const binding *atoms, const call *c) {
+    if (!c->routine->routine->scratch_bytes) return 0;
+    int64_t sizes[MOST_ROUTINE_SIZES];
+    for (int i = 0; i < c->routine->size_count; i++) sizes[i] = extent_largest(s, atoms, c->parameters[i]);
+    return c->routine->routine->scratch_bytes(sizes);
+}
+
+const step *numbered_step(const plan *p, int index, const plan **owner) {
+    for (const control_record *c = p->controls; index >= p->step_count; c++)
+        for (const body_record *body = c->bodies; body < c->bodies + body_count(c->op); body++)
+            if (index < first_step_of(p, body) + all_step_count(body->plan))
+                return numbered_step(body->plan, index - first_step_of(p, body), owner);
+    *owner = p;
+    return &p->steps[index];
+}
+
 double step_total(const plan *p, const step *s, extent each, const binding *atoms) {
     int64_t components =
         s->component_axis == NO_AXIS ? 1 : extent_evaluate(&p->symbols, atoms, s->axes[s->component_axis].size, 0);

@@ -17,7 +17,7 @@ void print_schedule(text *out, const lowering *l) {
         const stage *s = l->stages.items[k];
         print_stage_name(out, s);
         for (int i = 0; i < access_count(s); i++) {
-            text_add(out, "%s", is_store(access_at(s, i)) ? " -> " : i ? ", " : ": ");
+            text_add(out, "%s", access_at(s, i) == s->store ? " -> " : i ? ", " : ": ");
             print_allocation(out, allocation_of(access_at(s, i)));
         }
         text_add(out, "%s\n", s->is_in_place ? " (in place)" : "");
@@ -25,8 +25,8 @@ void print_schedule(text *out, const lowering *l) {
 }
 
 /* A stage that stores an input's own value is a result's last copy, and leaves there what it loaded. */
-static const value *value_left_by(const stage *s) {
-    const value *stored = s->store->value->root;
+static const value *value_left_by(const stage *s, const expr *store) {
+    const value *stored = store->value->root;
     return stored->node->op == OP_INPUT ? s->loads.items[0]->value->root : stored;
 }
 
@@ -49,12 +49,13 @@ void verify_order(const lowering *l, stage *const *stages) {
         require(l, !stage_can_fail(s) || !has_written_an_input, s->node, "a check comes after a write to an input");
         for (int i = 0; i < s->loads.count; i++) {
             const value *v = s->loads.items[i]->value->root, *found = held[v->allocation->number];
-            bool is_there_from_the_start = v->node->op == OP_INPUT || shape_is_empty(v->node->rank, shape_of(v->node));
-            require(l, found ? found == v : is_there_from_the_start, v->node, "it is loaded when it is not there");
+            require(l, found ? found == v : is_there_from_the_start(v->node), v->node,
+                    "it is loaded when it is not there");
         }
-        if (!s->store) continue;
-        held[allocation_of(s->store)->number] = value_left_by(s);
-        has_written_an_input |= is_input(allocation_of(s->store));
+        for (int k = 0; k < store_count(s); k++) {
+            held[allocation_of(store_at(s, k))->number] = value_left_by(s, store_at(s, k));
+            has_written_an_input |= is_input(allocation_of(store_at(s, k)));
+        }
     }
     verify_outputs(l, held);
 }

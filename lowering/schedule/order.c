@@ -112,7 +112,7 @@ static int reads_of(const stage *s, const value *v) {
 
 /* The value whose allocation the stage would like for its result, or NULL. */
 static value *value_to_overwrite(const scheduler *q, const stage *s) {
-    if (!s->store) return NULL;
+    if (!s->store || stage_can_fail(s)) return NULL;
     const node *destination = state_of(q, s->store->value)->destination;
     value *old = s->base ? s->base : destination ? q->l->values[destination->id] : NULL;
     if (!old || state_of(q, old)->is_output) return NULL;
@@ -192,10 +192,13 @@ static void wake_consumers(scheduler *q, const value *v) {
 static void schedule(scheduler *q, stage *s, value *old) {
     q->stages[s->turn].is_scheduled = true;
     if (s->store) allocate_result(q, s, old);
+    for (int k = 1; k < store_count(s); k++)
+        store_at(s, k)->value->allocation = new_allocation(q, store_at(s, k)->node);
     append(q, s);
     if (s->base) note_read(q, s->base);
     for (int i = 0; i < s->loads.count; i++) note_read(q, s->loads.items[i]->value->root);
-    if (s->store) wake_consumers(q, s->store->value);
+    for (int k = 0; k < store_count(s); k++)
+        if (!is_there_from_the_start(store_at(s, k)->node)) wake_consumers(q, store_at(s, k)->value);
     if (stage_can_fail(s) && !--q->checks_left)
         while (q->waiting.count) heap_push(q, &q->ready, heap_pop(&q->waiting));
 }
@@ -238,9 +241,11 @@ static void move_into(scheduler *q, const allocation *a, allocation *input) {
     lifetime life = *lifetime_of(q, a);
     for (int at = life.first; at <= life.last; at++) {
         stage *s = q->order.items[at];
-        if (!s->store || allocation_of(s->store) != a) continue;
-        s->store->value->root->allocation = input;
-        s->is_in_place |= at == life.first;
+        for (int k = 0; k < store_count(s); k++) {
+            if (allocation_of(store_at(s, k)) != a) continue;
+            store_at(s, k)->value->root->allocation = input;
+            s->is_in_place |= at == life.first;
+        }
     }
 }
 
@@ -298,7 +303,7 @@ static void start_values(scheduler *q) {
         value *v = l->values[i];
         if (!v || v->root != v) continue;
         q->values[i].unread = v->consumers.count;
-        if (n->op == OP_INPUT || shape_is_empty(n->rank, shape_of(n))) v->allocation = new_allocation(q, n);
+        if (is_there_from_the_start(n)) v->allocation = new_allocation(q, n);
         for (int k = 0; !v->allocation && k < v->consumers.count; k++)
             q->stages[v->consumers.items[k]->turn].blockers++;
     }

@@ -60,6 +60,10 @@ static inline bool is_argument(const allocation *a) {
     return is_input(a) || a->output != NOT_AN_ARGUMENT;
 }
 
+static inline bool is_there_from_the_start(const node *n) {
+    return n->op == OP_INPUT || shape_is_empty(n->rank, shape_of(n));
+}
+
 /* Whether the two are of one allocation, and one of them writes it. */
 static inline bool accesses_conflict(const expr *a, const expr *b) {
     return allocation_of(a) == allocation_of(b) && (is_store(a) || is_store(b));

@@ -232,13 +232,8 @@ static stage *folding_stage(walk *w, const node *n) {
     axis_set axes = is_reduction ? (axis_set)attributes_of(n)[0] : axis_bit((int)attributes_of(n)[0]);
     const axis_map *loops;
     stage *s = new_stage(l, n, x->rank, shape_of(x), axes, &loops);
-    if (n->op == OP_ARGSORT) {
-        s->kind = STAGE_SORT;
-        s->operands[0] = demand_in_memory(w, s, x, loops, true);
-    } else {
-        s->combiner = n->op;
-        s->operands[0] = demand(w, s, x, loops);
-    }
+    s->combiner = n->op;
+    s->operands[0] = demand(w, s, x, loops);
     set_store(l, s, value_of(l, n), is_reduction ? spread(l, loops, x->rank, shape_of(x), ~axes) : loops);
     return s;
 }
@@ -256,30 +251,90 @@ static bool keeps_core(const node *n, int core) {
     return true;
 }
 
-/* Its loops are the batch, and each expr is where one call's buffer starts. */
-static stage *foreign_stage(walk *w, const node *n) {
-    const lz_foreign_op *op = foreign_of(n);
-    const axis_map *loops;
-    stage *s = new_stage(w->l, n, n->rank - foreign_result(op)->rank, shape_of(n), 0, &loops);
-    s->kind = STAGE_FOREIGN;
+/* A call needs room even for a result that nothing reads, and that the graph therefore lacks. */
+static value *result_value(walk *w, const node *n, int index, const value_type *type) {
+    for (int i = 0; i < w->results[n->id].count; i++)
+        if (result_index(w->results[n->id].items[i]) == index) return value_of(w->l, w->results[n->id].items[i]);
+    node *unread = arena_allocate(&w->l->arena, sizeof(node) + sizeof(extent) * type->rank);
+    *unread =
+        (node){OP_RESULT, (int8_t)type->dtype, (uint8_t)type->rank, .extent_count = (uint8_t)type->rank, .id = n->id};
+    memcpy(unread->ints, type->shape, sizeof(extent) * type->rank);
+    value *v = ARENA_NEW(&w->l->arena, value, 1);
+    *v = (value){unread, v};
+    return v;
+}
+
+static void add_store(lowering *l, stage *s, value *v, const axis_map *map) {
+    expr *first = s->store;
+    set_store(l, s, v, map);
+    if (!first) return;
+    LIST_PUSH(&l->arena, s->further_stores, s->store);
+    s->store = first;
+}
+
+static value *routine_result(walk *w, const node *n, int index) {
+    value_type type;
+    return find_result_type(w->l->symbols, n, index, &type) ? result_value(w, n, index, &type) : value_of(w->l, n);
+}
+
+/* Where one call's part of `n` starts. The loops lack the axes of a core. */
+static const axis_map *start_of_core(lowering *l, const axis_map *loops, const node *n) {
     axis_map starts = *loops;
-    memset(starts.starts, 0, sizeof starts.starts); /* also those of the cores, which the loops lack */
+    memset(starts.starts, 0, sizeof starts.starts);
+    starts.source_rank = n->rank;
+    return intern_map(l, &starts);
+}
+
+/* Its loops are the batch, and the axis that it works along if it has one. */
+static stage *routine_stage(walk *w, const node *n) {
+    lowering *l = w->l;
+    routine_form *form = ARENA_NEW(&l->plan->arena, routine_form, 1);
+    routine_of(n)->describe(l->symbols, l->tuning, n, form);
+    form->routine = routine_of(n);
+    bool has_axis_of_its_own = form->axis != NO_AXIS;
+    const node *model = has_type(n) && !has_axis_of_its_own ? n : n->operands[0];
+    int rank = n->operands[0]->rank - form->core_ranks[0];
+    const axis_map *loops;
+    stage *s = new_stage(l, n, rank, shape_of(model), has_axis_of_its_own ? axis_bit(form->axis) : 0, &loops);
+    s->kind = STAGE_ROUTINE;
+    s->routine = form;
     for (int k = 0; k < n->arity; k++) {
         const node *x = n->operands[k];
-        starts.source_rank = x->rank;
-        s->operands[k] = demand_in_memory(w, s, x, intern_map(w->l, &starts), keeps_core(x, op->places[k]->rank));
+        s->operands[k] = demand_in_memory(w, s, x, start_of_core(l, loops, x), keeps_core(x, form->core_ranks[k]));
     }
-    starts.source_rank = n->rank;
-    set_store(w->l, s, value_of(w->l, n), intern_map(w->l, &starts));
+    for (int k = 0; k < form->result_count; k++) {
+        value *v = routine_result(w, n, k);
+        add_store(l, s, v, start_of_core(l, loops, v->node));
+    }
+    return s;
+}
+
+static stage *control_stage(walk *w, const node *n) {
+    lowering *l = w->l;
+    const axis_map *loops;
+    stage *s = new_stage(l, n, 0, NULL, 0, &loops);
+    s->kind = STAGE_CONTROL;
+    s->control = &l->plan->controls[attributes_of(n)[0]];
+    node_list arguments = members_of(&l->short_arena, n->operands[0]);
+    s->arguments = ARENA_NEW(&l->arena, expr *, arguments.count);
+    for (int i = 0; i < arguments.count; i++) {
+        const node *x = beneath_reshapes(l->symbols, arguments.items[i]);
+        require_stored(w, x, REASON_STORED_FOR_CALL);
+        s->arguments[i] = demand(w, s, x, start_of(l, x));
+    }
+    for (int k = 0; k < s->control->result_count; k++) {
+        value *v = result_value(w, n, k, &s->control->result_types[k]);
+        add_store(l, s, v, start_of(l, v->node));
+    }
     return s;
 }
 
 static stage *stage_for(walk *w, const node *n) {
     product_record *p = w->l->product_of[n->id];
-    if (n->op == OP_FOREIGN) return foreign_stage(w, n);
+    if (routine_of(n)) return routine_stage(w, n);
     if (p) return p->spec.is_convolution ? convolution_stage(w, p) : product_stage(w, p);
     if (is_write(n)) return writing_stage(w, n);
-    if (is_scan_op(n->op) || n->op == OP_ARGSORT || op_table[n->op].class == CLASS_REDUCE) return folding_stage(w, n);
+    if (is_scan_op(n->op) || op_table[n->op].class == CLASS_REDUCE) return folding_stage(w, n);
     const axis_map *loops;
     stage *s = new_stage(w->l, n, n->rank, shape_of(n), 0, &loops);
     s->operands[0] = demand(w, s, n, loops);
@@ -313,6 +368,7 @@ static extent components_of(const symbols *y, const expr *e) {
 }
 
 static int find_component_loop(const lowering *l, const stage *s) {
+    if (s->kind == STAGE_CONTROL) return NO_AXIS;
     extent count = components_in(l->symbols, s->sizes, s->loop_count);
     for (int i = 0; i < expr_count(s) && extent_is(count, 0); i++) count = components_of(l->symbols, expr_at(s, i));
     if (s->kind == STAGE_CHECK && extent_is(count, 0))
@@ -328,7 +384,7 @@ static int find_component_loop(const lowering *l, const stage *s) {
 
 /* Works out what follows once a stage has all its exprs. */
 static void finish_stage(const lowering *l, stage *s) {
-    if (s->store) s->store->position = s->exprs.count;
+    for (int k = 0; k < store_count(s); k++) store_at(s, k)->position = s->exprs.count + k;
     s->component_loop = find_component_loop(l, s);
     s->iteration_work = estimate_iteration_work(l, s);
 }
@@ -402,17 +458,24 @@ static stage *store_or_expand(walk *w, const node *n) {
     if (!why) return NULL;
     value_of(l, n);
     if (n->op == OP_MERGE) require_stored(w, n->operands[0], REASON_STORED_FOR_MERGE);
-    if (n->op == OP_MERGE || n->op == OP_INPUT || shape_is_empty(n->rank, shape_of(n))) return NULL;
+    if (n->op == OP_RESULT) LIST_PUSH(&l->short_arena, w->results[n->operands[0]->id], (node *)n);
+    if (n->op == OP_MERGE || n->op == OP_RESULT || n->op == OP_INPUT || shape_is_empty(n->rank, shape_of(n)))
+        return NULL;
     note(l, why, n, NULL);
     w->exprs[n->id] = NULL;
     return stage_for(w, n);
+}
+
+static stage *stage_for_several(walk *w, const node *n) {
+    if (n->op == OP_SUBPLAN) return control_stage(w, n);
+    return w->results[n->id].count ? routine_stage(w, n) : NULL;
 }
 
 /* Stages are listed backwards, so a check comes before the stage that stores the same node. */
 static void visit(walk *w, const node *n) {
     stage *check = n->op == OP_CHECK && !shape_is_empty(n->rank, shape_of(n)) ? check_stage(w, n) : NULL;
     if (n->op == OP_UPDATE && n->operands[0] != n->operands[1]) read_part_from_whole(w, n);
-    stage *own = store_or_expand(w, n);
+    stage *own = has_type(n) ? store_or_expand(w, n) : stage_for_several(w, n);
     note_visit(w, n, own);
     if (own) add_stage(w->l, own);
     if (check) add_stage(w->l, check);
@@ -422,6 +485,7 @@ void build_stages(lowering *l) {
     int count = l->graph.node_count;
     walk w = {l, ARENA_NEW(&l->short_arena, expr *, count), ARENA_NEW(&l->short_arena, reason, count),
               ARENA_NEW(&l->short_arena, estimate, count), ARENA_NEW(&l->short_arena, const node *, count)};
+    w.results = ARENA_NEW(&l->short_arena, node_list, count);
     l->values = ARENA_NEW(&l->arena, value *, count);
     estimate_nodes(&w);
     start_holding(&w);

@@ -59,9 +59,9 @@ void print_stages(text *out, const lowering *l) {
             if (e->value || e->node->op == OP_VIEW) continue;
             text_add(out, "%s %%%d %s", shown++ ? "," : "\n    computes", e->node->id, op_table[e->node->op].name);
         }
-        if (s->store) {
-            text_add(out, "\n    stores");
-            print_access(out, l, s->store);
+        for (int i = 0; i < store_count(s); i++) {
+            text_add(out, "%s", i ? "" : "\n    stores");
+            print_access(out, l, store_at(s, i));
         }
         text_add(out, "\n");
     }
@@ -90,8 +90,8 @@ void verify_stages(const lowering *l) {
             bool needs_no_stage = loaded->op == OP_INPUT || shape_is_empty(loaded->rank, shape_of(loaded));
             require(l, needs_no_stage || is_stored[loaded->id], loaded, "it is loaded, but no earlier stage stores it");
         }
-        if (!s->store) continue;
-        require(l, !is_stored[s->store->node->id], s->node, "two stages store it");
-        is_stored[s->store->node->id] = true;
+        for (int i = 0; i < store_count(s); i++)
+            require(l, !is_stored[store_at(s, i)->node->id], s->node, "two stages store it");
+        for (int i = 0; i < store_count(s); i++) is_stored[store_at(s, i)->node->id] = true;
     }
 }

@@ -32,8 +32,8 @@ typedef enum stage_kind {
     STAGE_NEST,
     STAGE_PRODUCT,
     STAGE_CONVOLUTION, /* it has no loops, since it works on whole tensors */
-    STAGE_SORT,
-    STAGE_FOREIGN,
+    STAGE_ROUTINE,
+    STAGE_CONTROL, /* nor has this */
     STAGE_CHECK
 } stage_kind;
 
@@ -61,7 +61,11 @@ struct stage {
     extent sizes[LZ_MAX_RANK];
     ir_op combiner; /* a reduction, OP_CUMSUM, OP_SCATTER or OP_SCATTER_ADD; otherwise OP_COPY */
     expr *operands[MAX_OPERANDS];
-    expr *store;             /* NULL for a check */
+    expr *store;                 /* NULL for a check */
+    LIST(expr *) further_stores; /* of a node with several results, after the first */
+    const routine_form *routine;
+    const control_record *control;
+    expr **arguments;        /* of a control stage, which has no `operands` */
     product_record *product; /* its record, if it is a product or a convolution */
     value *base;             /* what an update or scatter starts from, unless that is uniform */
     LIST(expr *) exprs;
@@ -132,30 +136,39 @@ static inline bool reduces(const stage *s) {
     return op_table[s->combiner].class == CLASS_REDUCE;
 }
 
+/* Any body counts, since it can be interrupted. */
 static inline bool stage_can_fail(const stage *s) {
-    return s->kind == STAGE_CHECK || (s->kind == STAGE_FOREIGN && can_fail(s->node));
+    return s->kind == STAGE_CHECK || s->kind == STAGE_CONTROL || (s->kind == STAGE_ROUTINE && can_fail(s->node));
 }
 
-/* A stage's loads and then its store. */
+static inline int store_count(const stage *s) {
+    return (s->store != NULL) + s->further_stores.count;
+}
+
+static inline expr *store_at(const stage *s, int i) {
+    return i ? s->further_stores.items[i - 1] : s->store;
+}
+
+/* A stage's loads and then its stores. */
 static inline int access_count(const stage *s) {
-    return s->loads.count + (s->store != NULL);
+    return s->loads.count + store_count(s);
 }
 
 static inline expr *access_at(const stage *s, int i) {
-    return i < s->loads.count ? s->loads.items[i] : s->store;
+    return i < s->loads.count ? s->loads.items[i] : store_at(s, i - s->loads.count);
 }
 
-/* Its exprs and then its store, by position. */
+/* Its exprs and then its stores, by position. */
 static inline int expr_count(const stage *s) {
-    return s->exprs.count + (s->store != NULL);
+    return s->exprs.count + store_count(s);
 }
 
 static inline expr *expr_at(const stage *s, int i) {
-    return i < s->exprs.count ? s->exprs.items[i] : s->store;
+    return i < s->exprs.count ? s->exprs.items[i] : store_at(s, i - s->exprs.count);
 }
 
 static inline bool is_store(const expr *e) {
-    return e == e->stage->store;
+    return e == e->stage->store || e->position > e->stage->exprs.count;
 }
 
 static inline bool is_indirect(const expr *e) {

@@ -20,6 +20,7 @@ typedef struct walk {
     reason *must_store;
     estimate *estimates;
     const node **updates; /* the first write that starts from it */
+    node_list *results;   /* those of its results that the graph has */
 
     /* holding.c */
     int *needed_until;    /* the latest node that is known to read it */

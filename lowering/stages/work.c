@@ -3,14 +3,7 @@
 
 #include "lowering/stages/stages.h"
 
-/* A guess from the size of its first buffer. */
-static int foreign_work(const lowering *l, const node *n) {
-    enum { MOST_COUNTED_ELEMENTS = 1000000 }; /* so that the work fits an int */
-    const node *x = n->operands[0];
-    int core = foreign_of(n)->places[0]->rank;
-    double volume = typical_volume(l, core, shape_of(x) + x->rank - core, ALL_AXES);
-    return op_table[OP_FOREIGN].cost + l->tuning->foreign_element_work * (int)fmin(volume, MOST_COUNTED_ELEMENTS);
-}
+enum { MOST_COUNTED_WORK = 1 << 24 }; /* of a routine, so that it fits an int */
 
 /* An access that some loop does not move is hoisted or shared, and so is free. */
 static int expr_work(const lowering *l, const expr *e) {
@@ -20,11 +13,10 @@ static int expr_work(const lowering *l, const expr *e) {
 }
 
 int estimate_iteration_work(const lowering *l, const stage *s) {
-    if (s->kind == STAGE_CONVOLUTION) return 1;
+    if (s->kind == STAGE_CONVOLUTION || s->kind == STAGE_CONTROL) return 1;
     int work = 1;
     if (s->product && s->product->spec.is_quantized && !s->product->axes.rows) work = l->tuning->streamed_weight_work;
-    if (s->kind == STAGE_SORT) work = l->tuning->sort_slowdown * op_table[OP_ARGSORT].cost;
-    if (s->kind == STAGE_FOREIGN) work = foreign_work(l, s->node);
+    if (s->routine) work = (int)fmin(s->routine->work, MOST_COUNTED_WORK);
     for (int i = 0; i < expr_count(s); i++) work += expr_work(l, expr_at(s, i));
     if (is_scan_op(s->combiner)) work *= l->tuning->scan_slowdown;
     int lanes_an_element = s->store ? dtype_bytes(s->store->node->dtype) / (int)sizeof(float) : 1;
@@ -49,7 +41,8 @@ double stage_work(const lowering *l, const stage *s) {
 }
 
 double stored_bytes(const lowering *l, const stage *s) {
-    if (!s->store) return 0;
-    if (!is_write(s->node)) return node_bytes_hint(l, s->node);
-    return volume_along(l, s, ALL_AXES) * dtype_bytes(s->node->dtype);
+    if (is_write(s->node)) return volume_along(l, s, ALL_AXES) * dtype_bytes(s->node->dtype);
+    double bytes = 0;
+    for (int k = 0; k < store_count(s); k++) bytes += node_bytes_hint(l, store_at(s, k)->node);
+    return bytes;
 }

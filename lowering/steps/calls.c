@@ -15,7 +15,7 @@ address address_in(lowering *l, allocation *a, extent element) {
 call_maker start_call(lowering *l, const stage *s, int parameter_count) {
     call_maker m = {l, s, .parameter_count = parameter_count};
     for (int k = 0; k < MAX_OPERANDS && s->operands[k]; k++) m.accesses[m.pointer_count++] = s->operands[k];
-    if (s->store) m.accesses[m.pointer_count++] = s->store;
+    for (int k = 0; k < store_count(s); k++) m.accesses[m.pointer_count++] = store_at(s, k);
     return m;
 }
 
@@ -42,15 +42,16 @@ call finish_call(call_maker *m, call_kind kind) {
     return c;
 }
 
-static call sort_call(lowering *l, const stage *s) {
-    const blocking *b = l->step->blocks;
-    call_maker m = start_call(l, s, SORT_PARAMETERS);
-    m.parameters[SORT_LENGTH] = block_volume(l, b, s, s->ordered);
-    m.parameters[SORT_COUNT] = shape_of(s->node)[attributes_of(s->node)[0]];
-    m.parameters[SORT_VALUE_STRIDE] = innermost_stride(b, s->operands[0], s->ordered);
-    m.parameters[SORT_INDEX_STRIDE] = innermost_stride(b, s->store, s->ordered);
+static call routine_call(lowering *l, const stage *s) {
+    call_maker m = start_call(l, s, s->routine->size_count);
+    memcpy(m.parameters, s->routine->sizes, sizeof(extent) * m.parameter_count);
+    for (int k = 0; s->routine->axis != NO_AXIS && k < m.pointer_count; k++)
+        m.parameters[m.parameter_count++] = innermost_stride(l->step->blocks, m.accesses[k], s->ordered);
     repeat_over(&m, ~s->ordered);
-    return finish_call(&m, CALL_SORT);
+    call c = finish_call(&m, CALL_ROUTINE);
+    c.routine = s->routine;
+    c.check = l->ordinals[s->node->id];
+    return c;
 }
 
 /* The indices are row-major, and so is each block of them. */
@@ -59,15 +60,6 @@ static call check_call(lowering *l, const stage *s) {
     m.parameters[CHECK_LENGTH] = block_volume(l, l->step->blocks, s, ALL_AXES);
     m.parameters[CHECK_BOUND] = extent_attribute(s->node, 0);
     call c = finish_call(&m, CALL_CHECK);
-    c.check = l->ordinals[s->node->id];
-    return c;
-}
-
-static call foreign_call(lowering *l, const stage *s) {
-    call_maker m = start_call(l, s, foreign_of(s->node)->parameter_count);
-    foreign_sizes(l->symbols, s->node, m.parameters);
-    repeat_over(&m, ALL_AXES);
-    call c = finish_call(&m, CALL_FOREIGN);
     c.check = l->ordinals[s->node->id];
     return c;
 }
@@ -88,9 +80,9 @@ static call call_of_kind(lowering *l, const group *g) {
     const stage *s = g->stages[0];
     switch (s->kind) {
     case STAGE_NEST: return nest_call(l, g);
-    case STAGE_SORT: return sort_call(l, s);
+    case STAGE_ROUTINE: return routine_call(l, s);
     case STAGE_CHECK: return check_call(l, s);
-    case STAGE_FOREIGN: return foreign_call(l, s);
+    case STAGE_CONTROL: return control_call(l, s);
     default: return product_call(l, s);
     }
 }
@@ -142,6 +134,10 @@ static int flops_an_iteration(const stage *s) {
 
 static void add_costs(const lowering *l, const stage *s, step *out) {
     symbols *y = l->symbols;
+    if (s->kind == STAGE_CONTROL) { /* its bodies count the rest as they run */
+        out->work = control_work(l, s->control);
+        return;
+    }
     extent count = iterations_in_step(l, s, out);
     out->work = extent_add(y, out->work, extent_mul(y, count, s->iteration_work));
     out->flops = extent_add(y, out->flops, extent_mul(y, count, flops_an_iteration(s)));

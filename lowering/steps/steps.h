@@ -201,18 +201,23 @@ int add_to_family(lowering *l, const nest *n, nest_arguments *arguments);
 address address_in(lowering *l, allocation *a, extent element);
 enum { SCALARS_REGION = 0 };
 
-/* Makes a call that is not a nest. Its pointers are its stage's operands and then its store. */
+/* Makes a call that is not a nest. Its pointers are its stage's operands and then its stores. */
 typedef struct call_maker {
     lowering *l;
     const stage *stage;
     int pointer_count, parameter_count, repeat_count;
-    const expr *accesses[MAX_OPERANDS + 1];
+    const expr *accesses[MOST_PLACES];
     extent parameters[MOST_CALL_PARAMETERS];
 } call_maker;
 
 call_maker start_call(lowering *l, const stage *s, int parameter_count);
 void repeat_over(call_maker *m, axis_set loops);
 call finish_call(call_maker *m, call_kind kind);
+
+/* ---- control.c ---- */
+
+call control_call(lowering *l, const stage *s);
+extent control_work(const lowering *l, const control_record *record);
 
 /* ---- print.c and verify.c: each covers the step under way ---- */
 

@@ -94,16 +94,17 @@ static int64_t room_of(const lowering *l, const allocation *a) {
 
 static void verify_bounds(const lowering *l, const binding *block, const expr *access) {
     const stage *s = access->stage;
-    /* A foreign op is given only where each core starts, and an empty one has nothing there to reach. */
-    if (s->kind == STAGE_FOREIGN &&
+    /* A routine is given only where each core starts, and an empty one has nothing there to reach. */
+    if (s->kind == STAGE_ROUTINE &&
         !extent_hint(l->symbols, shape_volume(l->symbols, access->node->rank, shape_of(access->node))))
         return;
+    if (s->kind == STAGE_CONTROL) return; /* it passes whole values, which may be empty */
     const view_info *view = addresses_of(l->step->blocks, access);
     int64_t least = extent_evaluate(l->symbols, block, view->offset, 0), greatest = least;
     for (int i = 0; i < view->rank; i++) {
         extent size = i < s->loop_count ? block_sizes(l->step->blocks, s)[i] : view->sizes[i];
-        if (s->kind == STAGE_SORT && is_store(access) && has_axis(s->ordered, i)) /* it may keep only the first few */
-            size = shape_of(s->node)[access->map->sources[i]];
+        if (s->routine && is_store(access) && has_axis(s->ordered, i)) /* a sort may keep only a few */
+            size = shape_of(access->node)[access->map->sources[i]];
         int64_t length = extent_evaluate(l->symbols, block, size, 0);
         if (length <= 0) return;
         int64_t reach = (length - 1) * extent_evaluate(l->symbols, block, view->strides[i], 0);

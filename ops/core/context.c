@@ -209,13 +209,25 @@ uint64_t lz_initial_seed(lz_context *ctx) {
     return ctx ? ctx->seed : 0;
 }
 
-bool take_random_counters(lz_context *ctx, extent count, node **seed, node **first) {
-    if (ctx->tracing.trace) return trace_random_counters(ctx, count, seed, first);
+static bool take_own_counters(lz_context *ctx, extent count, node **seed, node **first) {
     *seed = ir_scalar(&ctx->builder, LZ_INT64, 0, NULL, (number){.integer = (int64_t)ctx->seed});
     *first = ir_scalar(&ctx->builder, LZ_INT64, 0, NULL, (number){.integer = (int64_t)ctx->random_counter});
     if (!*seed || !*first) return false;
     ctx->random_counter += (uint64_t)extent_hint(&ctx->symbols, count);
     return true;
+}
+
+/* Each step of a loop draws with a seed of its own, made from a counter that no draw has. A loop's marker that stands
+ * for none of its arguments is the number of the step. */
+bool take_random_counters(lz_context *ctx, extent count, node **seed, node **first) {
+    builder *b = &ctx->builder;
+    if (!(ctx->tracing.trace ? trace_random_counters : take_own_counters)(ctx, count, seed, first)) return false;
+    for (int i = 0; i < ctx->level_count; i++) {
+        if (!ctx->levels[i].repeats) continue;
+        node *number_of_step = ir_marker(b, ir_constant(b, LZ_INT64, 0, NULL, (number){0}), i, false);
+        *seed = ir_binary(b, OP_RANDOM, *seed, ir_unary(b, OP_NOT, number_of_step));
+    }
+    return *seed;
 }
 
 static const struct {

@@ -14,7 +14,7 @@
 #include "support/intervals.h"
 
 /* The traits of values that mean something only while their transform or trace is open. */
-enum { TRAIT_TRANSIENT = TRAIT_LEVELS | TRAIT_PLACEHOLDER };
+enum { TRAIT_TRANSIENT = TRAIT_LEVELS | TRAIT_PLACEHOLDER | TRAIT_BODY };
 
 /* The trait of values that depend on memory which the caller may change between any two calls. */
 enum { TRAIT_SHARED = TRAIT_PLACEHOLDER << 1 };
@@ -381,7 +381,7 @@ struct lz_context {
 
     /* A new epoch starts whenever a transform or a trace opens. */
     uint64_t epoch, level_epochs[MAX_LEVELS];
-    uint32_t batched_levels;
+    uint32_t batched_levels, body_levels;
     struct invocation *innermost_call; /* of the transforms whose functions are running */
     unsigned watches;                  /* who must hear of each use of a tensor */
     tracing_state tracing;
@@ -451,6 +451,9 @@ static inline int default_device(const lz_context *ctx) {
 static inline int device_of(const lz_context *ctx, const node *n) {
     return n->device ? n->device : default_device(ctx);
 }
+
+/* Whether a sync may compute a node with these traits, as far as transforms go. If not, it reports why. */
+bool is_readable(lz_context *ctx, uint32_t traits);
 
 /* Whether the environment's settings were understood. If not, that becomes the held failure. */
 bool settings_are_good(lz_context *ctx);

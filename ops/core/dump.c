@@ -33,6 +33,7 @@ static int device_of_outputs(lz_context *ctx) {
         device_id = device_of(ctx, o->value);
         if (o->value->traits & ctx->batched_levels)
             fail(&ctx->failure, LZ_ERROR_ARGUMENT, "a batched value has no plan until its vmap returns");
+        is_readable(ctx, o->value->traits);
         if (device_id != device_of(ctx, ctx->sync.outputs->value))
             fail(&ctx->failure, LZ_ERROR_ARGUMENT, "the tensors are on different devices");
     }

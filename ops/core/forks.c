@@ -77,7 +77,7 @@ void lz_reclaim(lz_context *ctx) {
     ctx->is_abandoned = ctx->is_held_alone = false;
     tracing_end(ctx);
     ctx->level_count = ctx->composite_depth = 0;
-    ctx->batched_levels = 0;
+    ctx->batched_levels = ctx->body_levels = 0;
     ctx->innermost_call = NULL;
     ctx->watches = 0;
     loans_drop_snapshots(ctx);

@@ -84,7 +84,7 @@ bool traits_are_in_reach(const lz_context *ctx, uint32_t traits, uint64_t epoch)
     int innermost = levels ? 31 - __builtin_clz(levels) : -1;
     if (innermost >= ctx->level_count || (levels && epoch < ctx->level_epochs[innermost]))
         return fail(ctx->builder.failure, LZ_ERROR_ARGUMENT,
-                    "a tensor has escaped from the function of a vmap, jvp or grad; return it instead");
+                    "a tensor has escaped from the function of a transform, a loop or a branch; return it instead");
     if (traits & TRAIT_PLACEHOLDER && (!ctx->tracing.trace || epoch < ctx->tracing.epoch))
         return fail(ctx->builder.failure, LZ_ERROR_ARGUMENT,
                     "a tensor has escaped from the function of a compiled program; return it instead");
@@ -235,12 +235,23 @@ int level_open(lz_context *ctx, level description) {
     ctx->levels[ctx->level_count] = description;
     ctx->level_epochs[ctx->level_count] = ++ctx->epoch;
     ctx->batched_levels |= (uint32_t)description.is_vmap << ctx->level_count;
+    ctx->body_levels |= (uint32_t)description.is_body << ctx->level_count;
     return ctx->level_count++;
 }
 
 void level_close(lz_context *ctx) {
     ctx->batched_levels &= first_axes(--ctx->level_count);
+    ctx->body_levels &= first_axes(ctx->level_count);
     if (!ctx->level_count) loans_drop_snapshots(ctx);
+}
+
+bool is_readable(lz_context *ctx, uint32_t traits) {
+    if (traits & (ctx->body_levels | TRAIT_BODY))
+        return fail(
+            &ctx->failure, LZ_ERROR_ARGUMENT,
+            "a value that depends on the arguments of a scan, while_loop, cond or checkpoint cannot be read inside it");
+    return !(traits & ctx->batched_levels) ||
+           fail(&ctx->failure, LZ_ERROR_ARGUMENT, "a batched value cannot be read inside vmap");
 }
 
 uint64_t current_epoch(const lz_context *ctx) {

@@ -1,9 +1,10 @@
 /* Pending nodes that stay live after a sync: those that it should store, and those that need what it overwrites. */
+#include "ir/tuples.h"
 #include "ir/writes.h"
 #include "ops/core/context.h"
 
 static bool only_moves(const node *n) {
-    return n->op == OP_VIEW || n->op == OP_MERGE;
+    return n->op == OP_VIEW || n->op == OP_MERGE || n->op == OP_TUPLE;
 }
 
 /* Counts the references to each node of the walk that will not go when the sync succeeds. */
@@ -28,7 +29,7 @@ static bool count_outside_uses(lz_context *ctx) {
  * storage has been written since a sync last computed it. */
 static bool is_worth_keeping(const node *n, bool has_new_user) {
     const traced *t = traced_of(n);
-    if (!n->arity || n->traits & TRAIT_TRANSIENT || (t->holder && t->holder->memory)) return false;
+    if (!n->arity || !has_type(n) || n->traits & TRAIT_TRANSIENT || (t->holder && t->holder->memory)) return false;
     return t->was_computed ? has_new_user && !only_moves(n) : t->holder && t->holder->was_computed;
 }
 

@@ -9,7 +9,8 @@
 bool needs_lookup(const tensor *position) {
     const node *n = position->storage->value;
     extent known;
-    return n->traits & TRAIT_PLACEHOLDER && !(n->traits & position->context->batched_levels) && n->op != OP_SCALAR &&
+    return n->traits & TRAIT_PLACEHOLDER &&
+           !(n->traits & (position->context->batched_levels | position->context->body_levels)) && n->op != OP_SCALAR &&
            !position->view.rank && kind_of(position->dtype) == KIND_INTEGER && !tensor_known_extent(position, &known);
 }
 

@@ -12,7 +12,7 @@ static bool are_same_work(const node *a, const node *b, int *fuel) {
     bool is_alike = --*fuel > 0 && a->op == b->op && a->dtype == b->dtype && a->rank == b->rank &&
                     a->arity == b->arity && a->attribute_count == b->attribute_count &&
                     !memcmp(a->ints, b->ints, sizeof *a->ints * (a->rank + a->attribute_count));
-    if (!is_alike || a->op == OP_INPUT || a->op == OP_FOREIGN) return false;
+    if (!is_alike || a->op == OP_INPUT || a->op == OP_FOREIGN || a->op == OP_FOREIGN_SEVERAL) return false;
     if (a->op == OP_SCALAR)
         return !((a->traits | b->traits) & TRAIT_PLACEHOLDER) && numbers_are_identical(a->value, b->value);
     for (int k = 0; k < a->arity; k++)
@@ -101,9 +101,7 @@ static bool add_measure(trace *t, node *integer, atom_kind kind, extent *size) {
 }
 
 bool measure_node(lz_context *ctx, node *integer, atom_kind kind, extent *value) {
-    if (!integer || ctx->failure.status) return false;
-    if (integer->traits & ctx->batched_levels)
-        return fail(&ctx->failure, LZ_ERROR_ARGUMENT, "a batched value cannot be read inside vmap");
+    if (!integer || ctx->failure.status || !is_readable(ctx, integer->traits)) return false;
     traced *outer_fresh = nodes_begin_nested(ctx);
     int64_t known = 0;
     bool is_done =

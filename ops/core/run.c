@@ -1,5 +1,6 @@
 /* Running a variant that fits: straight on the storages' memory, or else by replaying its graph. */
 #include "ir/replay.h"
+#include "ir/tuples.h"
 #include "ops/core/loans.h"
 #include "ops/core/program.h"
 
@@ -240,9 +241,10 @@ static void find_needed_later(const graph *g, int count, bool *is_needed) {
     for (int i = g->node_count - 1; i >= 0; i--) {
         const node *n = g->nodes[i];
         bool is_view = n->op == OP_VIEW || n->op == OP_MERGE || n->op == OP_MARKER;
-        for (int k = 0; k < n->arity && (i >= count || (is_needed[i] && is_view)); k++)
+        bool is_storable = !is_view && has_type(n) && !(n->traits & TRAIT_BODY);
+        for (int k = 0; k < n->arity && (i >= count || (is_needed[i] && !is_storable)); k++)
             is_needed[n->operands[k]->id] = true;
-        is_needed[i] &= i < count && n->arity && !is_view;
+        is_needed[i] &= i < count && n->arity && is_storable;
     }
 }
 

@@ -85,7 +85,7 @@ static bool reads_shared_memory(const storage *s) {
 /* Lists what the immediate storages read. Returns whether a snapshot serves them better than being computed. */
 static bool prefers_snapshot(lz_context *ctx) {
     int64_t result_bytes = 0;
-    bool can_compute = true;
+    bool can_compute = !ctx->body_levels; /* a body may never run */
     for (const storage *s = ctx->loans.immediate; s; s = s->next_immediate) {
         if (!reads_shared_memory(s)) continue;
         add_read(&ctx->loans.reads, s->value, TRAIT_SHARED);

@@ -239,8 +239,7 @@ bool tensor_compute_alone(const tensor *t) {
 }
 
 storage *sync_copy(lz_context *ctx, node *value, reason why) {
-    if (value && value->traits & ctx->batched_levels)
-        fail(&ctx->failure, LZ_ERROR_ARGUMENT, "a batched value cannot be read inside vmap");
+    if (value) is_readable(ctx, value->traits);
     if (value && value->traits & TRAIT_PLACEHOLDER)
         fail(&ctx->failure, LZ_ERROR_ARGUMENT,
              "a value that depends on a compiled program's inputs cannot be read while it is traced");

@@ -109,6 +109,16 @@ bool tensor_write(const tensor *t, node *value, bool is_fill) {
            (UNLIKELY(ctx->tracing.trace) ? trace_write : storage_write)(ctx, t->storage, value);
 }
 
+/* A body is recorded once, however often it will run, so it can have no effects. */
+static bool is_open_to_writes(const tensor *t) {
+    lz_context *ctx = t->context;
+    if (LIKELY(!ctx->body_levels) || t->storage->made_in >= ctx->level_epochs[31 - __builtin_clz(ctx->body_levels)])
+        return true;
+    return fail(&ctx->failure, LZ_ERROR_ARGUMENT,
+                "the function of a scan, while_loop, cond or checkpoint cannot write to a tensor from outside it; "
+                "carry or return the new value");
+}
+
 static lz_tensor end_write(lz_tensor handle, const char *name, bool is_written) {
     if (is_written && UNLIKELY(handle.context->innermost_call)) is_written = aliases_finish_write(handle.context);
     return is_written ? op_finish(handle.context, handle) : op_write_failed(handle.context, name);
@@ -116,9 +126,9 @@ static lz_tensor end_write(lz_tensor handle, const char *name, bool is_written) 
 
 lz_tensor op_write(lz_tensor handle, const char *name, node *value, bool is_fill) {
     const tensor *t = op_argument(handle);
-    return end_write(handle, name, t && tensor_write(t, value, is_fill));
+    return end_write(handle, name, t && is_open_to_writes(t) && tensor_write(t, value, is_fill));
 }
 
 lz_tensor op_write_through(lz_tensor handle, const char *name, const tensor *part, node *value) {
-    return end_write(handle, name, op_argument(handle) && tensor_write(part, value, false));
+    return end_write(handle, name, op_argument(handle) && is_open_to_writes(part) && tensor_write(part, value, false));
 }

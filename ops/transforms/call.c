@@ -256,8 +256,8 @@ static storage *storage_outside(const invocation *c, storage *inside) {
 static bool forward_lookups(invocation *c) {
     lz_context *ctx = c->work.context;
     for (const result *r = c->results; r < c->results + c->result_count; r++) {
-        storage *source = lookup_source(ctx, r->description.storage);
-        if (!r->new_storage || source == r->description.storage) continue;
+        storage *source = r->new_storage ? lookup_source(ctx, r->description.storage) : NULL;
+        if (!source || source == r->description.storage) continue;
         if (!lookup_add(ctx, r->new_storage, storage_outside(c, source))) return build_scope_failed(&c->work);
     }
     return true;

@@ -47,8 +47,6 @@ layout layout_of(const tensor *t);
 /* A new tensor that holds `value`. */
 lz_tensor layout_result(build_scope *w, const layout *l, node *value);
 
-enum { NO_ENTRY = -1 };
-
 typedef struct argument {
     lz_tensor outer, inner; /* the call's own handles; `inner` is none if the argument is not transformed */
     storage *outer_storage, *inner_storage; /* their storages */

@@ -56,7 +56,8 @@ node *hold_derivative(build_scope *w, node *derivative, const node *value) {
 
 node **propagate(build_scope *w, const lz_pullback *p, node *const *seeds, bool is_reverse) {
     builder *b = build_scope_builder(w);
-    const tape *t = &p->call.tape;
+    tape own = p->call.tape, *t = &own;
+    own.arena = &w->arena; /* for the rules' scratch, since a pullback may serve many times */
     traits_are_in_reach(w->context, p->traits, p->epoch);
     node **derivatives = tape_values(t, &w->arena);
     const int *entries = is_reverse ? p->outputs : p->inputs;

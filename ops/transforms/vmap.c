@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "ops/transforms/call.h"
+#include "ops/transforms/chunks.h"
 
 typedef struct mapping {
     invocation call;
@@ -166,11 +167,23 @@ static bool batch_result(mapping *m, int i, lz_ints out_dims) {
     return call_replace_result(c, i, t, value);
 }
 
+static bool map_chunks(mapping *m, lz_function f, lz_vmap_options options, int capacity) {
+    invocation *c = &m->call;
+    int count = vmap_in_chunks(c, f, options, m->size, c->handles, capacity);
+    c->result_count = (int)larger(count, 0);
+    return count >= 0 && ((c->results = ARENA_NEW(&c->work.arena, result, count)) || build_scope_failed(&c->work));
+}
+
 static bool map_function(mapping *m, lz_function f, lz_vmap_options options, int capacity) {
     invocation *c = &m->call;
     if (options.randomness < LZ_RANDOM_ERROR || options.randomness > LZ_RANDOM_DIFFERENT)
         return REFUSE(&c->work, LZ_ERROR_ARGUMENT, "the randomness is not one of lz_randomness");
-    if (!find_batch(m, options.in_dims) || !call_open(c, (level){true, options.randomness, m->size})) return false;
+    if (options.chunk_size < 0) return REFUSE(&c->work, LZ_ERROR_ARGUMENT, "the chunk size is negative");
+    if (!find_batch(m, options.in_dims)) return false;
+    bool is_chunked = options.chunk_size && options.chunk_size < LZ_MAX_ELEMENTS &&
+                      !extent_at_most(build_scope_builder(&c->work)->symbols, m->size, options.chunk_size);
+    if (is_chunked) return map_chunks(m, f, options, capacity);
+    if (!call_open(c, (level){true, options.randomness, m->size})) return false;
     for (int i = 0; i < c->count; i++)
         if (c->arguments[i].batch_dim != NO_AXIS && !mark_argument(m, i)) return false;
     if (!call_invoke(c, f, capacity) || !build_scope_run(&c->work, batch_tape, m)) return false;

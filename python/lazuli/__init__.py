@@ -5,6 +5,10 @@ from lazuli import func as func
 from lazuli import nested as nested
 from lazuli import nn as nn
 from lazuli import special as special
+from lazuli._control import checkpoint as checkpoint
+from lazuli._control import cond as cond
+from lazuli._control import scan as scan
+from lazuli._control import while_loop as while_loop
 from lazuli._files import Archive as Archive
 from lazuli._files import load_gguf as load_gguf
 from lazuli._files import load_npz as load_npz

@@ -64,8 +64,15 @@ def _dim_of_each_tensor(dims: Any, tree: Any, name: str) -> list[int | None]:
     raise ValueError(f"vmap: {dims!r} in {name} does not fit a {type(tree).__name__}")
 
 
-def vmap(func: Function, in_dims: Any = 0, out_dims: Any = 0, randomness: str = "error") -> Function:
-    """Maps `func` over a dimension of its positional arguments. Keyword arguments are not mapped."""
+def vmap(
+    func: Function, in_dims: Any = 0, out_dims: Any = 0, randomness: str = "error", *, chunk_size: int | None = None
+) -> Function:
+    """Maps `func` over a dimension of its positional arguments. Keyword arguments are not mapped.
+
+    With `chunk_size`, it maps so many examples at a time, which bounds the memory that they take.
+    """
+    if chunk_size is not None and chunk_size < 1:
+        raise ValueError(f"vmap: chunk_size must be None or at least 1, not {chunk_size}")
 
     def mapped(*args: Any, **kwargs: Any) -> Any:
         leaves, pattern = _flatten(args)
@@ -78,10 +85,9 @@ def vmap(func: Function, in_dims: Any = 0, out_dims: Any = 0, randomness: str = 
 
         def flat(*examples: Tensor) -> list[Tensor]:
             nonlocal output_pattern
-            for i, example in zip(batched, examples, strict=True):
-                leaves[i] = example
-            output = func(*_unflatten(pattern, leaves), **kwargs)
-            leaves.clear()
+            given = dict(zip(batched, examples, strict=True))
+            output = func(*_unflatten(pattern, [given.get(i, leaf) for i, leaf in enumerate(leaves)]), **kwargs)
+            outputs.clear()
             results, output_pattern = _flatten(output)
             is_wrapped = isinstance(output, Tensor) and isinstance(out_dims, tuple)
             places = _dim_of_each_tensor(out_dims, (output,) if is_wrapped else output, "out_dims")
@@ -91,7 +97,7 @@ def vmap(func: Function, in_dims: Any = 0, out_dims: Any = 0, randomness: str = 
         # The library can place the batch dimension only if its place is known before `func` has run.
         is_placed = isinstance(out_dims, int)
         inputs, places = [leaves[i] for i in batched], [dim for dim in dims if dim is not None]
-        results = iter(_native._vmap(flat, inputs, places, out_dims if is_placed else 0, randomness))
+        results = iter(_native._vmap(flat, inputs, places, out_dims if is_placed else 0, randomness, chunk_size or 0))
         return _unflatten(
             output_pattern,
             [

@@ -11,6 +11,7 @@ py.extension_module(
 # The sources are copied beside the extension, so that the build tree's python/ folder can be imported.
 package_sources = files(
     '__init__.py',
+    '_control.py',
     '_fft.pyi',
     '_files.py',
     '_functional.pyi',

@@ -161,14 +161,16 @@ static PyObject *register_foreign(const argument *a) {
     return raise_failure();
 }
 
-static lz_tensor call_foreign(const argument *a) {
+static PyObject *call_foreign(const argument *a) {
     const lz_foreign_op *op = PyCapsule_GetPointer(OBJECT(0), FOREIGN);
     handles args;
     handles_init(&args);
     bool is_ready = op && handles_push_operands(&args, OBJECT(1));
-    lz_tensor result = is_ready ? lz_foreign_call(context, op, args.values, args.count) : LZ_NONE;
+    lz_tensor results[LZ_MAX_FOREIGN_RESULTS];
+    int count =
+        is_ready ? lz_foreign_call_several(context, op, args.values, args.count, results, LZ_MAX_FOREIGN_RESULTS) : -1;
     handles_free(&args);
-    return result;
+    return count == 1 ? wrap(results[0]) : wrap_all(results, count);
 }
 
 #define ROWS(OP, QUERY) \
@@ -182,6 +184,6 @@ static lz_tensor call_foreign(const argument *a) {
           "name: str, signature: str, address: int, thread_safe: bool, partials: object, jvp: object, vjp: object, " \
           "vmap: object", \
           register_foreign(a)) \
-    OP(_call_foreign, FUNCTION, "op: object, args: object", call_foreign(a))
+    QUERY(_call_foreign, FUNCTION, "op: object, args: object", call_foreign(a))
 
 DEFINE_TABLE(interop_ops, ROWS);

@@ -40,7 +40,7 @@ static PyObject *wrap_two(const lz_tensor *first, int first_count, const lz_tens
 
 static PyObject *vmap(const argument *a) {
     lz_tensor results[LZ_MAX_RESULTS];
-    lz_vmap_options options = {.in_dims = INTS(2), .out_dims = INTS(3), .randomness = CHOICE(4)};
+    lz_vmap_options options = {.in_dims = INTS(2), .out_dims = INTS(3), .randomness = CHOICE(4), .chunk_size = INT(5)};
     open_vmaps++;
     int count = lz_vmap(context, FLAT_FUNCTION, options, TENSORS(1), results, LZ_MAX_RESULTS);
     open_vmaps--;
@@ -89,6 +89,43 @@ static PyObject *jacobians(bool is_reverse, const argument *a) {
     return wrap_all(results, count);
 }
 
+/* ---- Loops and branches. As under vmap, a tensor that is a position cannot be read inside. ---- */
+
+#define FUNCTION_AT(index) ((lz_function){call_flat, OBJECT(index)})
+
+static PyObject *scan(const argument *a) {
+    lz_tensor results[LZ_MAX_RESULTS];
+    lz_scan_options options = {(int)INT(2), BOOL(3), INT(4)};
+    open_vmaps++;
+    int count = lz_scan(context, FLAT_FUNCTION, options, TENSORS(1), results, LZ_MAX_RESULTS);
+    open_vmaps--;
+    return wrap_all(results, count);
+}
+
+static PyObject *while_loop(const argument *a) {
+    lz_tensor results[LZ_MAX_RESULTS];
+    open_vmaps++;
+    int count = lz_while_loop(context, FUNCTION_AT(2), FLAT_FUNCTION, TENSORS(1), results);
+    open_vmaps--;
+    return wrap_all(results, count);
+}
+
+static PyObject *cond(const argument *a) {
+    lz_tensor results[LZ_MAX_RESULTS];
+    open_vmaps++;
+    int count = lz_cond(TENSOR(3), FLAT_FUNCTION, FUNCTION_AT(2), TENSORS(1), results, LZ_MAX_RESULTS);
+    open_vmaps--;
+    return wrap_all(results, count);
+}
+
+static PyObject *checkpoint(const argument *a) {
+    lz_tensor results[LZ_MAX_RESULTS];
+    open_vmaps++;
+    int count = lz_checkpoint(context, FLAT_FUNCTION, TENSORS(1), results, LZ_MAX_RESULTS);
+    open_vmaps--;
+    return wrap_all(results, count);
+}
+
 /* ---- Pullbacks ---- */
 
 #define PULLBACK "lazuli.pullback"
@@ -133,7 +170,12 @@ static PyObject *pull(const argument *a) {
 }
 
 #define ROWS(OP, QUERY) \
-    QUERY(_vmap, FUNCTION, FLAT ", in_dims: ints, out_dims: ints, randomness: error|same|different", vmap(a)) \
+    QUERY(_vmap, FUNCTION, FLAT ", in_dims: ints, out_dims: ints, randomness: error|same|different, chunk_size: int", \
+          vmap(a)) \
+    QUERY(_scan, FUNCTION, FLAT ", carry_count: int, reverse: bool, length: int", scan(a)) \
+    QUERY(_while_loop, FUNCTION, FLAT ", other_function: object", while_loop(a)) \
+    QUERY(_cond, FUNCTION, FLAT ", other_function: object, predicate: Tensor", cond(a)) \
+    QUERY(_checkpoint, FUNCTION, FLAT, checkpoint(a)) \
     QUERY(_jvp, FUNCTION, FLAT ", tangents: Tensors", jvp(a)) \
     QUERY(_grad, FUNCTION, FLAT ", with_results: bool", grad(a)) \
     QUERY(_jacfwd, FUNCTION, FLAT, jacobians(false, a)) \

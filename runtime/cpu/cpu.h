@@ -6,13 +6,20 @@
 
 #include "kernels/cpu/loop_kernel.h"
 #include "runtime/device.h"
+#include "runtime/pulse.h"
 
 typedef struct ready_call {
     const call *call;
     loop_kernel *kernel;
     int product; /* index in the executable's products */
     int pack;    /* index among the calls that read a packed factor, or -1 */
+    struct cpu_executable *bodies[MAX_BODIES];
 } ready_call;
+
+typedef struct ready_step {
+    const ready_call *calls;
+    int first_pack;
+} ready_step;
 
 /* What one run's threads need for themselves: a worker, or NULL, for each thread and product. */
 typedef struct worker_set {
@@ -31,6 +38,7 @@ typedef struct ready_pack {
 typedef struct cpu_executable {
     const plan *plan;
     ready_call *calls; /* of all steps, in order */
+    ready_step *steps;
     loop_kernel **kernels;
     product_kernel *products;
     ready_pack *packs;
@@ -38,10 +46,11 @@ typedef struct cpu_executable {
     bool *needs_original;                 /* for each input, whether the plan does more than read packed copies of it */
     const weight_state **assumed_weights; /* those that another plan would serve better, had they been packed or not */
     int assumed_weight_count;
-    size_t call_scratch_bytes;  /* for each thread */
-    size_t whole_scratch_bytes; /* for a call that works on whole tensors */
-    bool is_serial;             /* no step has more than one block */
-    counters each_run;          /* what is known beforehand */
+    int pointer_count, parameter_count; /* of all calls */
+    size_t call_scratch_bytes;          /* for each thread */
+    size_t whole_scratch_bytes;         /* for a call that works on whole tensors */
+    bool is_serial;                     /* no step has more than one block */
+    counters each_run;                  /* what is known beforehand */
     _Atomic int runs, runs_until_gathering;
     _Atomic int64_t interpreted_nanoseconds;
     _Atomic bool has_run, has_awaited;
@@ -57,8 +66,11 @@ typedef struct slab {
     int idle_runs;
 } slab;
 
+bool slab_reserve(slab *s, size_t bytes, counters *counts, failure *f);
+
 typedef struct cpu_workspace {
-    slab tables, values, packs;
+    slab tables, values, packs, body_tables;
+    struct cpu_workspace *inner; /* for the bodies that a run in this one calls */
 } cpu_workspace;
 
 /* A region's address for thread t is base + t * thread_stride. */
@@ -73,8 +85,16 @@ typedef struct share {
     int64_t end;
 } share;
 
+/* Several passes through a step, which each block makes by itself. See `blocks_part` in lowering/plan.h. */
+typedef struct repetition {
+    int64_t passes;
+    const int64_t *strides; /* for each region: how far it moves from one pass to the next */
+    char *tables;           /* for each thread, room for all the calls' pointers, their strides and the parameters */
+    size_t table_bytes;
+} repetition;
+
 typedef struct cpu_run {
-    const cpu_executable *executable;
+    cpu_executable *executable;
     const symbols *symbols;
     int threads;
     bool may_be_native;
@@ -89,7 +109,19 @@ typedef struct cpu_run {
     _Atomic int outcome; /* a run_result */
     index_fault *fault;
     failure *failure;
+    const run_arguments *arguments;
+    cpu_workspace *workspace;
+    pulse *pulse;
+    const control_record *caller; /* if the plan is a body */
+    repetition repetition;        /* of the step under way, if it has any passes */
 } cpu_run;
+
+/* Some passes through a plan's steps, between two looks at its machine code. */
+typedef struct cpu_round {
+    int native_calls;
+    bool compiles_after;
+    int64_t start; /* if it is timed */
+} cpu_round;
 
 enum { STAGGER = 5 * CACHE_LINE }; /* keeps regions of round sizes out of each other's cache sets */
 
@@ -111,6 +143,20 @@ worker_set *workers_take(cpu_executable *e, int threads, failure *f);
 void workers_return(cpu_executable *e, worker_set *set);
 
 run_result cpu_run_plan(executable *e, workspace *w, const run_arguments *a, index_fault *fault, failure *f);
+
+/* The parts of a run, for a body's. One that returns false has set the outcome, and is not followed by its end. */
+cpu_run cpu_run_of(cpu_executable *e, cpu_workspace *w, const run_arguments *a, pulse *p, index_fault *fault,
+                   failure *f);
+bool cpu_run_begin(cpu_run *r);
+bool cpu_round_begin(cpu_run *r, bool may_await_code, cpu_round *round);
+void cpu_run_step_at(cpu_run *r, int index);
+void cpu_round_end(cpu_run *r, const cpu_round *round, int64_t passes);
+void cpu_run_end(cpu_run *r);
+
+void cpu_run_control(cpu_run *r, const ready_call *c);
+
+/* Makes one call on the calling thread. */
+void cpu_make_call(cpu_run *r, const ready_call *c, char *const *pointers, const int64_t *parameters);
 
 /* Fills in `needs_original` and `assumed_weights`, once the calls are ready. */
 void survey_inputs(cpu_executable *e);

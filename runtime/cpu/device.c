@@ -73,12 +73,32 @@ static void workspace_destroy(workspace *opaque, counters *counts) {
     slab_free(&w->tables, counts);
     slab_free(&w->values, counts);
     slab_free(&w->packs, counts);
+    slab_free(&w->body_tables, counts);
+    workspace_destroy((workspace *)w->inner, counts);
     memory_free(w);
+}
+
+typedef struct nest_list {
+    const nest **nests;
+    int count, capacity;
+} nest_list;
+
+/* The plan's own come first, so that they keep their numbers. */
+static bool list_nests(nest_list *list, const plan *p) {
+    if (!RESERVE(list->nests, list->capacity, list->count + p->nest_count)) return false;
+    for (int i = 0; i < p->nest_count; i++) list->nests[list->count++] = p->nests[i];
+    for (int i = 0; i < p->control_count; i++)
+        for (int side = 0; side < body_count(p->controls[i].op); side++)
+            if (!list_nests(list, p->controls[i].bodies[side].plan)) return false;
+    return true;
 }
 
 static void print_kernels(device *d, text *out, const plan *p) {
     (void)d;
-    nests_print_c(out, p->nests, p->nest_count);
+    nest_list list = {0};
+    out->failed |= !list_nests(&list, p);
+    nests_print_c(out, list.nests, list.count);
+    memory_free((void *)list.nests);
 }
 
 /* A child of a process whose GNU OpenMP threads are alive would hang in its first parallel region. */

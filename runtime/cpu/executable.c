@@ -36,17 +36,28 @@ static void ready_nest(cpu_executable *e, ready_call *c) {
     e->each_run.vector_tails += is_fixed(size) && size.value % (this_machine()->vector_bytes / 8);
 }
 
+static bool ready_bodies(ready_call *c, failure *f) {
+    const control_record *record = c->call->control;
+    for (int side = 0; side < body_count(record->op); side++)
+        if (!(c->bodies[side] = (cpu_executable *)cpu_prepare(NULL, record->bodies[side].plan, NULL, f))) return false;
+    return true;
+}
+
 static bool ready_calls(cpu_executable *e, failure *f) {
     const plan *p = e->plan;
     for (int i = 0; i < p->nest_count; i++)
         if (!(e->kernels[i] = loop_kernel_acquire(p->nests[i], f))) return false;
     for (int index = 0; index < p->step_count; index++) {
         const step *s = &p->steps[index];
+        e->steps[index] = (ready_step){e->calls + e->call_count, e->pack_count};
         e->is_serial &= !s->axis_count;
         e->each_run.in_place_writes += s->in_place_writes;
         for (const call *source = s->calls; source < s->calls + s->call_count; source++) {
             ready_call *c = &e->calls[e->call_count++];
             *c = (ready_call){source, .pack = -1};
+            e->pointer_count += source->pointer_count;
+            e->parameter_count += source->parameter_count;
+            if (source->kind == CALL_CONTROL && !ready_bodies(c, f)) return false;
             if (source->kind == CALL_NEST) ready_nest(e, c);
             if (source->kind == CALL_PRODUCT && !ready_product(e, c, index, f)) return false;
         }
@@ -61,15 +72,17 @@ executable *cpu_prepare(device *d, const plan *p, counters *counts, failure *f) 
     size_t calls = 0, products = 0;
     for (const step *s = p->steps; s < p->steps + p->step_count; s++)
         for (int k = 0; k < s->call_count; k++, calls++) products += s->calls[k].kind == CALL_PRODUCT;
-    cpu_executable *e = memory_zeroed(sizeof *e + calls * sizeof(ready_call) + p->nest_count * sizeof(loop_kernel *) +
-                                      products * (sizeof(product_kernel) + sizeof(ready_pack)) +
-                                      p->weight_count * sizeof(weight_state *) + p->input_count * sizeof(bool));
+    cpu_executable *e =
+        memory_zeroed(sizeof *e + p->step_count * sizeof(ready_step) + calls * sizeof(ready_call) +
+                      p->nest_count * sizeof(loop_kernel *) + products * (sizeof(product_kernel) + sizeof(ready_pack)) +
+                      p->weight_count * sizeof(weight_state *) + p->input_count * sizeof(bool));
     if (!e) {
         fail_memory(f);
         return NULL;
     }
     e->plan = p;
-    e->calls = (ready_call *)(e + 1);
+    e->steps = (ready_step *)(e + 1);
+    e->calls = (ready_call *)(e->steps + p->step_count);
     e->kernels = (loop_kernel **)(e->calls + calls);
     e->products = (product_kernel *)(e->kernels + p->nest_count);
     e->packs = (ready_pack *)(e->products + products);
@@ -97,6 +110,8 @@ void cpu_executable_destroy(executable *opaque) {
         next = set->next;
         destroy_workers(e, set);
     }
+    for (const ready_call *c = e->calls; c < e->calls + e->call_count; c++)
+        for (int side = 0; side < MAX_BODIES; side++) cpu_executable_destroy((executable *)c->bodies[side]);
     for (int i = 0; i < e->product_count; i++) product_kernel_release(&e->products[i]);
     for (int i = 0; i < e->plan->nest_count && e->kernels[i]; i++) loop_kernel_release(e->kernels[i]);
     pthread_mutex_destroy(&e->lock);

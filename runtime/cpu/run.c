@@ -1,13 +1,12 @@
 /* One run of a plan: everything that can fail comes first, and then the steps. */
 #include <omp.h>
 
-#include "kernels/library/sort.h"
 #include "runtime/cpu/cpu.h"
 #include "runtime/progress.h"
 #include "support/clock.h"
 #include "support/float_state.h"
 
-static bool slab_reserve(slab *s, size_t bytes, counters *counts, failure *f) {
+bool slab_reserve(slab *s, size_t bytes, counters *counts, failure *f) {
     const tuning *t = &default_tuning;
     bool is_mostly_idle = s->bytes > t->least_shrunk_slab && s->bytes / t->slab_shrink_ratio > bytes;
     s->idle_runs = is_mostly_idle ? s->idle_runs + 1 : 0;
@@ -59,9 +58,8 @@ static size_t call_scratch_bytes(const cpu_run *r) {
     const cpu_executable *e = r->executable;
     size_t bytes = e->call_scratch_bytes;
     for (const ready_call *c = e->calls; e->nest_call_count < e->call_count && c < e->calls + e->call_count; c++)
-        if (c->call->kind == CALL_SORT)
-            bytes = (size_t)larger((int64_t)bytes,
-                                   (int64_t)sort_scratch_bytes(largest(r, c->call->parameters[SORT_LENGTH])));
+        if (c->call->kind == CALL_ROUTINE)
+            bytes = (size_t)larger((int64_t)bytes, (int64_t)routine_scratch_bytes(r->symbols, r->bindings, c->call));
     return bytes;
 }
 
@@ -98,7 +96,9 @@ static bool place_regions(cpu_run *r, cpu_workspace *w, const run_arguments *a) 
 
 /* The scratch that held a copy before it was kept goes back to the system. */
 static void prepare_packs(cpu_run *r, cpu_workspace *w, const run_arguments *a) {
-    if (keep_packs(r, a) && w->packs.data) {
+    bool has_kept = keep_packs(r, a);
+    if (r->caller && is_loop(r->caller->op)) has_kept |= keep_packs(r, a); /* its second iteration reads them again */
+    if (has_kept && w->packs.data) {
         memory_discard(w->packs.data, w->packs.bytes);
         slab_free(&w->packs, a->counts);
     }
@@ -119,86 +119,131 @@ static bool compile(cpu_executable *e, const run_arguments *a, failure *f) {
     return loop_kernels_compile(e->kernels, e->plan->nest_count, a->jit == JIT_ALWAYS, a->counts, f);
 }
 
-static void run_steps(cpu_run *r, const run_arguments *a) {
-    const cpu_executable *e = r->executable;
-    const ready_call *calls = e->calls;
-    progress course = progress_start(cpu_device(), e->plan, r->bindings, a);
-    for (int index = 0, pack = 0; index < e->plan->step_count && !r->outcome; index++) {
-        const step *s = &e->plan->steps[index];
-        if (!progress_allows(&course, s, r->failure)) {
-            r->outcome = RUN_FAILED;
-            break;
-        }
-        int64_t start = a->step_nanoseconds ? nanoseconds() : 0;
-        for (size_t temporary_bytes = 0; pack < e->pack_count && e->packs[pack].step == index; pack++)
-            pack_factor(r, a, pack, &temporary_bytes);
-        if (r->outcome) break;
-        a->counts->parallel_kernels += cpu_run_step(r, s, calls);
-        a->counts->kernels++;
-        a->counts->bytes_written += largest(r, s->bytes_written);
-        if (a->step_nanoseconds) a->step_nanoseconds[index] = nanoseconds() - start;
-        calls += s->call_count;
-    }
-    progress_free(&course);
+cpu_run cpu_run_of(cpu_executable *e, cpu_workspace *w, const run_arguments *a, pulse *p, index_fault *fault,
+                   failure *f) {
+    return (cpu_run){e,
+                     &e->plan->symbols,
+                     e->is_serial ? 1 : omp_get_max_threads(),
+                     a->jit != JIT_NEVER,
+                     .fault = fault,
+                     .failure = f,
+                     .arguments = a,
+                     .workspace = w,
+                     .pulse = p};
 }
 
-static void count_run(const cpu_executable *e, const run_arguments *a, int native_calls) {
-    counters *c = a->counts;
-    c->native_loops += native_calls;
-    c->interpreted_loops += e->nest_call_count - native_calls;
-    c->vector_tails += e->each_run.vector_tails;
-    c->blas_calls += e->each_run.blas_calls;
-    c->tiled_calls += e->each_run.tiled_calls;
-    c->onednn_calls += e->each_run.onednn_calls;
-    c->copies += e->each_run.copies;
-    c->in_place_writes += e->each_run.in_place_writes;
+static bool end_with(cpu_run *r, run_result outcome) {
+    r->outcome = outcome;
+    return false;
+}
+
+bool cpu_run_begin(cpu_run *r) {
+    cpu_executable *e = r->executable;
+    if (!bind(r, r->workspace, r->arguments)) return end_with(r, RUN_FAILED);
+    bool fits = symbols_guards_hold(r->symbols, r->bindings) && (r->caller || weights_are_as_assumed(e, r->arguments));
+    if (!fits) return end_with(r, RUN_UNFIT);
+    if (!place_regions(r, r->workspace, r->arguments)) return end_with(r, RUN_FAILED);
+    if (e->product_count && !(r->workers = workers_take(e, r->threads, r->failure))) return end_with(r, RUN_FAILED);
+    hold_originals(e, r->arguments);
+    if (e->pack_count) prepare_packs(r, r->workspace, r->arguments);
+    return true;
+}
+
+void cpu_run_end(cpu_run *r) {
+    release_originals(r->executable, r->arguments);
+    if (r->workers) workers_return(r->executable, r->workers);
+    if (r->outcome == RUN_FAILED) fail(r->failure, LZ_ERROR_DEVICE, "a library failed to run a product");
+}
+
+static bool seek_machine_code(cpu_run *r, bool may_await_code, cpu_round *round) {
+    cpu_executable *e = r->executable;
+    const run_arguments *a = r->arguments;
+    int earlier_runs = e->runs < 2 ? e->runs++ : 2;
+    const tuning *tuned = e->plan->target.tuning;
+    double work = earlier_runs ? 0 : plan_work(e->plan, r->bindings);
+    bool compiles_now = a->jit == JIT_ALWAYS || earlier_runs == 1 || work > tuned->work_outlasting_a_compile;
+    if (compiles_now && !compile(e, a, r->failure)) return end_with(r, RUN_FAILED);
+    round->compiles_after = work > tuned->work_worth_compiling && a->jit == JIT_AUTO;
+    /* A hot loop and the compiler slow each other down, so the loop stops, once. The bits do not change. */
+    if (earlier_runs && may_await_code && e->interpreted_nanoseconds > tuned->interpreting_patience &&
+        !atomic_exchange(&e->has_awaited, true)) {
+        watch_begin(a->watch);
+        loop_kernels_await(e->kernels, e->plan->nest_count, tuned->compiler_patience);
+    }
+    round->native_calls = count_native_calls(e);
+    e->is_native = round->native_calls == e->nest_call_count;
+    if (!e->is_native && !e->has_awaited) round->start = nanoseconds();
+    return true;
+}
+
+bool cpu_round_begin(cpu_run *r, bool may_await_code, cpu_round *round) {
+    *round = (cpu_round){r->may_be_native ? r->executable->nest_call_count : 0};
+    bool is_settled = !r->may_be_native || atomic_load_explicit(&r->executable->is_native, memory_order_relaxed);
+    return LIKELY(is_settled) || seek_machine_code(r, may_await_code, round);
+}
+
+void cpu_round_end(cpu_run *r, const cpu_round *round, int64_t passes) {
+    cpu_executable *e = r->executable;
+    if (round->start) e->interpreted_nanoseconds += nanoseconds() - round->start;
+    if (r->outcome) return;
+    counters *c = r->arguments->counts;
+    c->native_loops += passes * round->native_calls;
+    c->interpreted_loops += passes * (e->nest_call_count - round->native_calls);
+    c->vector_tails += passes * e->each_run.vector_tails;
+    c->blas_calls += passes * e->each_run.blas_calls;
+    c->tiled_calls += passes * e->each_run.tiled_calls;
+    c->onednn_calls += passes * e->each_run.onednn_calls;
+    c->copies += passes * e->each_run.copies;
+    c->in_place_writes += passes * e->each_run.in_place_writes;
+    if (round->compiles_after) compile(e, r->arguments, r->failure);
+}
+
+void cpu_run_step_at(cpu_run *r, int index) {
+    const cpu_executable *e = r->executable;
+    const run_arguments *a = r->arguments;
+    const step *s = &e->plan->steps[index];
+    int64_t start = a->step_nanoseconds ? nanoseconds() : 0, passes = larger(r->repetition.passes, 1);
+    size_t temporary_bytes = 0;
+    for (int pack = e->steps[index].first_pack; pack < e->pack_count && e->packs[pack].step == index; pack++)
+        pack_factor(r, a, pack, &temporary_bytes);
+    if (r->outcome) return;
+    if (UNLIKELY(s->calls->kind == CALL_CONTROL)) {
+        cpu_run_control(r, e->steps[index].calls);
+    } else {
+        a->counts->parallel_kernels += passes * cpu_run_step(r, s, e->steps[index].calls);
+        a->counts->kernels += passes;
+        a->counts->bytes_written += passes * largest(r, s->bytes_written);
+    }
+    if (a->step_nanoseconds) a->step_nanoseconds[index] += nanoseconds() - start, a->step_runs[index] += passes;
+}
+
+static void run_steps(cpu_run *r) {
+    const plan *p = r->executable->plan;
+    progress course = progress_start(cpu_device(), p, r->bindings, r->arguments);
+    for (int index = 0; index < p->step_count && !r->outcome; index++) {
+        if (progress_allows(&course, &p->steps[index], r->failure))
+            cpu_run_step_at(r, index);
+        else
+            r->outcome = RUN_FAILED;
+    }
+    progress_free(&course);
 }
 
 run_result cpu_run_plan(executable *opaque, workspace *space, const run_arguments *a, index_fault *fault, failure *f) {
     USE_DEFAULT_FLOAT_STATE;
     cpu_executable *e = (cpu_executable *)opaque;
-    cpu_workspace *w = (cpu_workspace *)space;
-    cpu_run r = {
-        e,           &e->plan->symbols, e->is_serial ? 1 : omp_get_max_threads(), a->jit != JIT_NEVER, .fault = fault,
-        .failure = f};
-    if (!bind(&r, w, a)) return RUN_FAILED;
-    if (!symbols_guards_hold(r.symbols, r.bindings) || !weights_are_as_assumed(e, a)) return RUN_UNFIT;
-    if (!place_regions(&r, w, a)) return RUN_FAILED;
-
-    int native_calls = r.may_be_native ? e->nest_call_count : 0;
-    bool compiles_after = false;
-    if (r.may_be_native && !atomic_load_explicit(&e->is_native, memory_order_relaxed)) {
-        int earlier_runs = e->runs < 2 ? e->runs++ : 2;
-        const tuning *tuned = e->plan->target.tuning;
-        double work = earlier_runs ? 0 : plan_work(e->plan, r.bindings);
-        if ((a->jit == JIT_ALWAYS || earlier_runs == 1 || work > tuned->work_outlasting_a_compile) && !compile(e, a, f))
-            return RUN_FAILED;
-        compiles_after = work > tuned->work_worth_compiling;
-        /* A hot loop and the compiler slow each other down, so the loop stops, once. The bits do not change. */
-        if (earlier_runs && e->interpreted_nanoseconds > tuned->interpreting_patience &&
-            !atomic_exchange(&e->has_awaited, true)) {
-            watch_begin(a->watch);
-            loop_kernels_await(e->kernels, e->plan->nest_count, tuned->compiler_patience);
-        }
-        native_calls = count_native_calls(e);
-        e->is_native = native_calls == e->nest_call_count;
+    pulse beat = {a->watch};
+    cpu_run r = cpu_run_of(e, (cpu_workspace *)space, a, &beat, fault, f);
+    if (!cpu_run_begin(&r)) return r.outcome;
+    cpu_round round;
+    if (cpu_round_begin(&r, true, &round)) {
+        run_steps(&r);
+        cpu_round_end(&r, &round, 1);
     }
-    if (e->product_count && !(r.workers = workers_take(e, r.threads, f))) return RUN_FAILED;
-
-    bool awaits_code = r.may_be_native && native_calls < e->nest_call_count && !e->has_awaited;
-    int64_t start = awaits_code ? nanoseconds() : 0;
-    hold_originals(e, a);
-    if (e->pack_count) prepare_packs(&r, w, a);
-    run_steps(&r, a);
-    release_originals(e, a);
-    if (awaits_code) e->interpreted_nanoseconds += nanoseconds() - start;
-    if (r.workers) workers_return(e, r.workers);
-    if (r.outcome == RUN_FAILED) fail(f, LZ_ERROR_DEVICE, "a library failed to run a product");
-    if (r.outcome) return r.outcome;
-    for (int i = 0; i < e->plan->overwritten_count; i++) device_memory_changed(a->inputs[e->plan->overwritten[i]]);
-    count_run(e, a, native_calls);
-    if (UNLIKELY(e->runs_until_gathering > 0) && --e->runs_until_gathering == 0)
+    cpu_run_end(&r);
+    for (int i = 0; !r.outcome && i < e->plan->overwritten_count; i++)
+        device_memory_changed(a->inputs[e->plan->overwritten[i]]);
+    if (UNLIKELY(e->runs_until_gathering > 0) && !r.outcome && --e->runs_until_gathering == 0)
         gather_inputs_on_huge_pages(e->plan, a->inputs);
-    if (compiles_after && a->jit == JIT_AUTO) compile(e, a, f);
-    return RUN_DONE;
+    return r.outcome;
 }

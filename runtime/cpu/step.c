@@ -1,8 +1,6 @@
 /* Runs one step: shares its blocks out between threads, and makes each block's calls. */
 #include <omp.h>
 
-#include "kernels/foreign/call.h"
-#include "kernels/library/sort.h"
 #include "runtime/cpu/cpu.h"
 #include "support/float_state.h"
 
@@ -59,18 +57,11 @@ static void run_product(const cursor *at, const ready_call *c, char *const *poin
     if (!k->offer.implementation->run(k, worker_at(at, c), &operands)) at->run->outcome = RUN_FAILED;
 }
 
-static void run_sort(const cursor *at, const ready_call *c, char *const *pointers, const int64_t *parameters) {
-    const node *n = c->call->origin;
-    sort_row row = {n->operands[0]->dtype,  attributes_of(n)[1],           parameters[SORT_LENGTH],
-                    parameters[SORT_COUNT], parameters[SORT_VALUE_STRIDE], parameters[SORT_INDEX_STRIDE]};
-    sort_run(&row, pointers[0], (int64_t *)pointers[1], at->scratch);
-}
-
-/* Makes a product or sort once for each index of its further loops, from `repeat` on. */
+/* Makes a product once for each index of its further loops, from `repeat` on. */
 static void run_repeated(const cursor *at, const ready_call *c, char *const *pointers, const int64_t *parameters,
                          int repeat) {
     if (repeat == c->call->repeat_count) {
-        (c->call->kind == CALL_PRODUCT ? run_product : run_sort)(at, c, pointers, parameters);
+        run_product(at, c, pointers, parameters);
         return;
     }
     int pointer_count = c->call->pointer_count;
@@ -106,29 +97,60 @@ static void run_check(const cursor *at, const ready_call *c, const int64_t *indi
     }
 }
 
-static void run_foreign(const cursor *at, const call *c, char *const *pointers, const int64_t *parameters) {
-    const lz_foreign_op *op = foreign_of(c->origin);
-    int status = at->run->outcome ? 0 : foreign_run(op, pointers, parameters, c->repeat_count);
+static void run_routine(const cursor *at, const call *c, char *const *pointers, const int64_t *parameters) {
+    routine_batch batch = batch_of(c, pointers, parameters, at->scratch);
+    int status = at->run->outcome ? 0 : c->routine->routine->run(&batch);
     if (status && !atomic_exchange(&at->run->outcome, RUN_BAD_INDEX))
-        *at->run->fault = (index_fault){c->check, status, .foreign = op->name};
+        *at->run->fault = (index_fault){c->check, status, .foreign = c->routine->name};
+}
+
+static inline void make_call(const cursor *at, const ready_call *c, char *const *pointers, const int64_t *parameters) {
+    if (LIKELY(c->call->kind == CALL_NEST))
+        loop_kernel_run(c->kernel, at->run->may_be_native, pointers, parameters, at->scratch);
+    else if (c->call->kind == CALL_CHECK)
+        run_check(at, c, (const int64_t *)pointers[0], parameters);
+    else if (c->call->kind == CALL_ROUTINE)
+        run_routine(at, c->call, pointers, parameters);
+    else
+        run_repeated(at, c, pointers, parameters, 0);
+}
+
+void cpu_make_call(cpu_run *r, const ready_call *c, char *const *pointers, const int64_t *parameters) {
+    cursor at = cursor_for(r, 0);
+    make_call(&at, c, pointers, parameters);
 }
 
 static void run_calls(const cursor *at, const ready_call *calls, int count) {
-    cpu_run *r = at->run;
     for (const ready_call *c = calls; c < calls + count; c++) {
         char *pointers[NEST_MAX_ACCESSES];
         int64_t parameters[MOST_CALL_PARAMETERS];
         const call *source = c->call;
         for (int i = 0; i < source->pointer_count; i++) pointers[i] = pointer_at(at, source->pointers[i]);
         for (int i = 0; i < source->parameter_count; i++) parameters[i] = value_at(at, source->parameters[i]);
-        if (LIKELY(source->kind == CALL_NEST))
-            loop_kernel_run(c->kernel, r->may_be_native, pointers, parameters, at->scratch);
-        else if (source->kind == CALL_CHECK)
-            run_check(at, c, (const int64_t *)pointers[0], parameters);
-        else if (source->kind == CALL_FOREIGN)
-            run_foreign(at, source, pointers, parameters);
-        else
-            run_repeated(at, c, pointers, parameters, 0);
+        make_call(at, c, pointers, parameters);
+    }
+}
+
+static void repeat_calls(const cursor *at, const ready_call *calls, int count) {
+    const repetition *again = &at->run->repetition;
+    int pointer_count = at->run->executable->pointer_count;
+    char **pointers = (char **)(again->tables + at->thread * again->table_bytes), **pointer = pointers;
+    int64_t *strides = (int64_t *)(pointers + pointer_count), *parameters = strides + pointer_count,
+            *parameter = parameters;
+    for (const ready_call *c = calls; c < calls + count; c++) {
+        for (const address *a = c->call->pointers; a < c->call->pointers + c->call->pointer_count; a++) {
+            strides[pointer - pointers] = again->strides[a->region];
+            *pointer++ = pointer_at(at, *a);
+        }
+        for (int i = 0; i < c->call->parameter_count; i++) *parameter++ = value_at(at, c->call->parameters[i]);
+    }
+    for (int64_t pass = 0; pass < again->passes; pass++) {
+        pointer = pointers, parameter = parameters;
+        for (const ready_call *c = calls; c < calls + count; c++) {
+            make_call(at, c, pointer, parameter);
+            pointer += c->call->pointer_count, parameter += c->call->parameter_count;
+        }
+        for (int i = 0; i < pointer_count; i++) pointers[i] = (char *)((uintptr_t)pointers[i] + (uintptr_t)strides[i]);
     }
 }
 
@@ -173,7 +195,7 @@ static void run_block(cursor *at, const step *s, const ready_call *calls, int64_
         at->bindings[axis->start].value = index * axis->block;
         at->bindings[axis->length].value = smaller(axis->block, size - index * axis->block);
     }
-    run_calls(at, calls, s->call_count);
+    (at->run->repetition.passes ? repeat_calls : run_calls)(at, calls, s->call_count);
 }
 
 static int64_t share_start(int64_t blocks, int threads, int thread) {
@@ -240,7 +262,8 @@ bool cpu_run_step(cpu_run *r, const step *s, const ready_call *calls) {
     }
     at.component = 0;
     if (s->component_axis != NO_AXIS) r->first_blocks[components] = blocks;
-    int worthwhile = worthwhile_threads(r->executable->plan->target.tuning, work, r->threads);
+    double repeated_work = work * (double)larger(r->repetition.passes, 1);
+    int worthwhile = worthwhile_threads(r->executable->plan->target.tuning, repeated_work, r->threads);
     step evened;
     step_axis axes[LZ_MAX_RANK];
     if (worthwhile > 1 && s->component_axis == NO_AXIS && blocks) {
@@ -250,7 +273,7 @@ bool cpu_run_step(cpu_run *r, const step *s, const ready_call *calls) {
         s = &evened;
     }
     int threads = (int)smaller(blocks, worthwhile);
-    if (s->calls->kind == CALL_FOREIGN && !foreign_of(s->calls->origin)->host.is_thread_safe) threads = 1;
+    if (s->calls->kind == CALL_ROUTINE && !s->calls->routine->is_thread_safe) threads = 1;
     if (threads > 1)
         run_in_parallel(r, s, calls, blocks, threads, work);
     else

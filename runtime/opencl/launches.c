@@ -6,7 +6,7 @@ _Static_assert(SORT_LENGTH == 0 && SORT_COUNT == 1 && SORT_VALUE_STRIDE == 2 && 
                "the sort and check kernels take their parameters in this order");
 
 static void refuse_float64(const opencl_executable *e, const launch *l) {
-    bool needs = l->call->kind == CALL_SORT && l->call->origin->operands[0]->dtype == LZ_FLOAT64;
+    bool needs = is_sort(l) && l->call->origin->operands[0]->dtype == LZ_FLOAT64;
     for (int i = 0; l->nest && i < l->nest->instruction_count; i++) needs |= l->nest->instructions[i].type == LANE_F64;
     if (!needs || e->device->hardware.traits.has_float64) return;
     bool is_complex = false;
@@ -17,7 +17,7 @@ static void refuse_float64(const opencl_executable *e, const launch *l) {
 
 static bool writes_input(const plan *p, const launch *l) {
     const call *c = l->call;
-    if (!l->nest) return c->kind == CALL_SORT && p->regions[c->pointers[1].region].kind == REGION_INPUT;
+    if (!l->nest) return is_sort(l) && p->regions[c->pointers[1].region].kind == REGION_INPUT;
     for (const nest_instruction *x = l->nest->instructions; x < l->nest->instructions + l->nest->instruction_count; x++)
         if (x->op == NEST_STORE &&
             p->regions[c->pointers[l->nest->accesses[x->immediate].pointer].region].kind == REGION_INPUT)
@@ -56,15 +56,23 @@ static void prepare_launches(void *state) {
     }
 }
 
+static bool prepare_bodies(opencl_executable *e, counters *counts, failure *f) {
+    for (launch *l = e->launches; l < e->launches + e->plan->step_count; l++)
+        for (int side = 0; l->call->kind == CALL_CONTROL && side < body_count(l->call->control->op); side++)
+            if (!(l->bodies[side] = opencl_prepare(&e->device->base, l->call->control->bodies[side].plan, counts, f)))
+                return false;
+    return true;
+}
+
 executable *opencl_prepare(device *d, const plan *p, counters *counts, failure *f) {
     USE_DEFAULT_FLOAT_STATE;
-    (void)counts;
     opencl_executable *e = memory_zeroed(sizeof *e);
     if (!e) return fail_memory(f), NULL;
     *e = (opencl_executable){(opencl_device *)d, p, {f}};
     bool is_prepared = attempt(f, prepare_launches, e);
     e->arena.failure = NULL;
-    if (is_prepared) return (executable *)e;
+    if (is_prepared && prepare_bodies(e, counts, f)) return (executable *)e;
+    if (is_prepared) return opencl_executable_destroy((executable *)e), NULL;
     arena_free(&e->arena);
     memory_free(e);
     return NULL;
@@ -88,6 +96,8 @@ void release_unbuilt_kernels(opencl_executable *e) {
 void opencl_executable_destroy(executable *opaque) {
     opencl_executable *e = (opencl_executable *)opaque;
     if (!e) return;
+    for (const launch *l = e->launches; l < e->launches + e->plan->step_count; l++)
+        for (int side = 0; side < MAX_BODIES; side++) opencl_executable_destroy(l->bodies[side]);
     if (device_lock(e->device, &(failure){0})) {
         release_kernels(e, false);
         for (int i = 0; i < e->plan->step_count; i++) interop_destroy(&e->launches[i].library);
@@ -129,22 +139,30 @@ bool acquire_kernels(opencl_device *d, launch *l, failure *f) {
 typedef struct listing {
     opencl_executable executable;
     text *out;
+    LIST(const char *) sources;
 } listing;
+
+static void list_sources(listing *job, const plan *p) {
+    opencl_executable *e = &job->executable;
+    e->plan = p;
+    prepare_launches(e);
+    for (const launch *l = e->launches; l < e->launches + e->plan->step_count; l++) {
+        for (int position = 0; position < kernel_count(l) && !runs_on_cpu(l); position++) {
+            const char *source = launch_source(&e->arena, l, position);
+            int known = 0;
+            while (known < job->sources.count && strcmp(job->sources.items[known], source) != 0) known++;
+            if (known == job->sources.count) LIST_PUSH(&e->arena, job->sources, source);
+        }
+    }
+    for (int i = 0; i < p->control_count; i++)
+        for (int side = 0; side < body_count(p->controls[i].op); side++)
+            list_sources(job, p->controls[i].bodies[side].plan);
+}
 
 static void list_kernels(void *state) {
     listing *job = state;
-    opencl_executable *e = &job->executable;
-    prepare_launches(e);
-    LIST(const char *) sources = {0};
-    for (const launch *l = e->launches; l < e->launches + e->plan->step_count; l++) {
-        for (int position = 0; position < kernel_count(l) && l->call->kind != CALL_FOREIGN; position++) {
-            const char *source = launch_source(&e->arena, l, position);
-            int known = 0;
-            while (known < sources.count && strcmp(sources.items[known], source) != 0) known++;
-            if (known == sources.count) LIST_PUSH(&e->arena, sources, source);
-        }
-    }
-    program_source(job->out, sources.items, sources.count, &e->device->hardware.traits);
+    list_sources(job, job->executable.plan);
+    program_source(job->out, job->sources.items, job->sources.count, &job->executable.device->hardware.traits);
 }
 
 void opencl_print_kernels(device *d, text *out, const plan *p) {

@@ -1,4 +1,5 @@
 sources += files(
+    'control.c',
     'device.c',
     'launches.c',
     'library_calls.c',

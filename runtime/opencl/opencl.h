@@ -8,7 +8,8 @@
 #include "kernels/opencl/interop.h"
 #include "kernels/opencl/programs.h"
 #include "kernels/opencl/source.h"
-#include "runtime/device.h"
+#include "runtime/buffer.h"
+#include "runtime/pulse.h"
 #include "support/float_state.h"
 
 typedef struct opencl_device {
@@ -26,7 +27,7 @@ typedef struct opencl_device {
 typedef struct launch {
     const step *step;
     const call *call;
-    const nest *nest; /* NULL for a sort or a check */
+    const nest *nest; /* NULL unless the call is one */
     schedule schedule;
     kernel_form form;
     device_kernel *kernels[2][2]; /* by is_wide and position, each made when first needed */
@@ -35,6 +36,8 @@ typedef struct launch {
     interop_call library;
     int64_t *library_parameters; /* for which it was last made or refused */
     bool library_was_asked;
+
+    executable *bodies[MAX_BODIES];
 
     /* The run under way. */
     int64_t first_record, record_count, groups;
@@ -63,6 +66,15 @@ executable *opencl_prepare(device *d, const plan *p, counters *counts, failure *
 void opencl_executable_destroy(executable *e);
 void opencl_print_kernels(device *d, text *out, const plan *p);
 
+/* Of the routines, only a sort has a kernel. */
+static inline bool is_sort(const launch *l) {
+    return l->call->kind == CALL_ROUTINE && l->call->origin->op == OP_ARGSORT;
+}
+
+static inline bool runs_on_cpu(const launch *l) {
+    return (l->call->kind == CALL_ROUTINE && !is_sort(l)) || l->call->kind == CALL_CONTROL;
+}
+
 static inline int kernel_count(const launch *l) {
     return l->nest && l->schedule.parts > 1 ? 2 : 1;
 }
@@ -81,6 +93,24 @@ static inline onednn_role role_of_pointer(const call *product, int pointer) {
 
 /* Whether oneDNN has a primitive for the launch's product at these sizes, which is then in `l->library`. */
 bool prepare_library_call(opencl_device *d, launch *l, const symbols *s, const binding *atoms);
+
+/* ---- control.c ---- */
+
+/* What a run knows of a control call. */
+typedef struct control_request {
+    const plan *plan;
+    const call *call;
+    executable *const *bodies;
+    const run_arguments *arguments;
+    const cl_mem *regions;
+    const int64_t *bytes; /* the call's parameters */
+    int64_t length;       /* the most iterations */
+    buffer_pool *pool;
+    workspace *workspace; /* for the bodies */
+    failure *failure;
+} control_request;
+
+run_result opencl_run_control(opencl_device *on, const control_request *q, index_fault *fault);
 
 /* ---- run.c ---- */
 

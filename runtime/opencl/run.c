@@ -1,6 +1,5 @@
 /* One run of a plan. The CPU fills in the table, builds kernels and takes buffers, all of which can fail. Then it
  * queues the steps and waits: once, unless the run is long. */
-#include "kernels/foreign/call.h"
 #include "runtime/buffer.h"
 #include "runtime/opencl/opencl.h"
 #include "runtime/progress.h"
@@ -16,6 +15,7 @@ typedef struct opencl_workspace {
     buffer_pool pool;
     buffer **taken; /* by the run under way */
     int taken_count, taken_capacity;
+    workspace *inner; /* for the bodies that a run in this one calls */
 } opencl_workspace;
 
 typedef struct run {
@@ -29,8 +29,9 @@ typedef struct run {
     size_t temporary_bytes;
     cl_mem table, fault, temporary;
     size_t cpu_copy_bytes;
-    char *cpu_copies; /* the CPU's memory for a foreign call's buffers */
-    index_fault foreign_fault;
+    char *cpu_copies;      /* the CPU's memory for a routine's buffers */
+    index_fault cpu_fault; /* of a routine or a body */
+    bool has_cpu_fault;
     progress progress;
     double queued_work;
 } run;
@@ -45,9 +46,9 @@ workspace *opencl_workspace_create(device *d, failure *f) {
 }
 
 void opencl_workspace_destroy(workspace *opaque, counters *counts) {
-    (void)counts;
     opencl_workspace *w = (opencl_workspace *)opaque;
     if (!w) return;
+    opencl_workspace_destroy(w->inner, counts);
     buffer_pool_drain(&w->pool);
     memory_free(w->taken);
     plan_bindings_free(&w->bindings);
@@ -102,7 +103,7 @@ static int64_t count_groups(launch *l, const int64_t *parameters) {
         l->form.is_wide |= !has_narrow_loops(l->nest, parameters);
         return schedule_groups(&l->schedule, l->nest, parameters);
     }
-    if (l->call->kind == CALL_FOREIGN) return 1;
+    if (runs_on_cpu(l)) return 1;
     if (l->call->kind == CALL_CHECK) return divide_up(parameters[CHECK_LENGTH], PLAIN_GROUP);
     int64_t items = parameters[SORT_COUNT] ? parameters[SORT_LENGTH] : 0;
     for (int repeat = 0; repeat < l->call->repeat_count; repeat++) items *= parameters[SORT_PARAMETERS + 3 * repeat];
@@ -130,7 +131,7 @@ static size_t pointer_bytes(const run *r, const call *c, int pointer) {
     return bytes_of_region(r, c->pointers[pointer].region);
 }
 
-/* Where a foreign call's pointer has its region's copy in the CPU's memory. */
+/* Where a routine's pointer has its region's copy in the CPU's memory. */
 static size_t copy_offset(const run *r, const call *c, int pointer) {
     size_t offset = 0;
     for (int i = 0; i < pointer; i++) offset += (size_t)round_up((int64_t)pointer_bytes(r, c, i) + 1, CACHE_LINE);
@@ -156,9 +157,11 @@ static bool add_records(run *r, launch *l) {
                   : l->passes > 1 ? PLAIN_GROUP * SORT_ITEM_BYTES
                                   : 0;
     r->temporary_bytes = (size_t)larger((int64_t)r->temporary_bytes, (int64_t)each * l->groups);
-    if (l->call->kind == CALL_FOREIGN)
+    if (l->call->kind == CALL_ROUTINE && runs_on_cpu(l))
         r->cpu_copy_bytes =
-            (size_t)larger((int64_t)r->cpu_copy_bytes, (int64_t)copy_offset(r, l->call, l->call->pointer_count));
+            (size_t)larger((int64_t)r->cpu_copy_bytes,
+                           (int64_t)(copy_offset(r, l->call, l->call->pointer_count) +
+                                     routine_scratch_bytes(&r->plan->symbols, r->space->bindings.atoms, l->call)));
     if (!l->groups || !l->product) return true;
     l->uses_library = prepare_library_call(r->device, l, &r->plan->symbols, r->space->bindings.atoms);
     r->temporary_bytes =
@@ -218,7 +221,7 @@ static bool get_code(run *r) {
     for (launch *l = r->executable->launches; has_all && l < r->executable->launches + r->plan->step_count; l++) {
         l->uses_library = l->uses_library && bind_library_call(r, l);
         device_kernel **kernels = l->kernels[l->form.is_wide];
-        if (l->call->kind == CALL_FOREIGN) continue;
+        if (runs_on_cpu(l)) continue;
         if (!l->groups || l->uses_library || (kernels[0] && kernels[kernel_count(l) - 1])) continue;
         has_all = acquire_kernels(r->device, l, r->failure);
         lacks_code = true;
@@ -274,41 +277,67 @@ static bool move_now(const run *r, bool to_device, cl_mem handle, void *data, si
     return !bytes ||
            opencl_check(to_device ? cl.EnqueueWriteBuffer(queue, handle, CL_TRUE, 0, bytes, data, 0, NULL, NULL)
                                   : cl.EnqueueReadBuffer(queue, handle, CL_TRUE, 0, bytes, data, 0, NULL, NULL),
-                        "copy a foreign op's buffer", r->failure);
+                        "copy a buffer", r->failure);
 }
 
-/* A foreign function works on copies in the CPU's memory, and not at all once a check has failed. */
-static bool run_on_cpu(run *r, const launch *l) {
+/* A routine works on copies in the CPU's memory, after which its scratch lies. */
+static bool run_routine(run *r, const launch *l) {
     const call *c = l->call;
-    device_fault earlier = {0};
-    if (!move_now(r, false, r->fault, &earlier, r->executable->has_checks ? sizeof earlier : 0)) return false;
-    if (earlier.is_raised) return true;
-    int result = c->pointer_count - 1;
-    char *copies[MAX_OPERANDS + 1], *pointers[MAX_OPERANDS + 1];
-    for (int i = 0; i <= result; i++) copies[i] = r->cpu_copies + copy_offset(r, c, i);
-    for (int i = 0; i < result; i++)
+    char *copies[MOST_PLACES], *pointers[MOST_PLACES], *scratch = r->cpu_copies + copy_offset(r, c, c->pointer_count);
+    for (int i = 0; i < c->pointer_count; i++) copies[i] = r->cpu_copies + copy_offset(r, c, i);
+    for (int i = 0; i < operand_count(c); i++)
         if (!move_now(r, false, r->space->regions[c->pointers[i].region], copies[i], pointer_bytes(r, c, i)))
             return false;
-    const lz_foreign_op *op = foreign_of(c->origin);
     const int64_t *record = r->space->table + l->first_record;
     for (int64_t n = 0; n < l->record_count; n++, record += 1 + c->pointer_count + c->parameter_count) {
-        for (int i = 0; i <= result; i++) pointers[i] = copies[i] + record[1 + i];
-        int status = foreign_run(op, pointers, record + 1 + c->pointer_count, c->repeat_count);
+        for (int i = 0; i < c->pointer_count; i++) pointers[i] = copies[i] + record[1 + i];
+        routine_batch batch = batch_of(c, pointers, record + 1 + c->pointer_count, scratch);
+        int status = c->routine->routine->run(&batch);
         if (!status) continue;
-        r->foreign_fault = (index_fault){c->check, status, .foreign = op->name};
-        return true;
+        r->cpu_fault = (index_fault){c->check, status, .foreign = c->routine->name};
+        return r->has_cpu_fault = true;
     }
-    return move_now(r, true, r->space->regions[c->pointers[result].region], copies[result],
-                    pointer_bytes(r, c, result));
+    for (int i = operand_count(c); i < c->pointer_count; i++)
+        if (!move_now(r, true, r->space->regions[c->pointers[i].region], copies[i], pointer_bytes(r, c, i)))
+            return false;
+    return true;
+}
+
+static bool run_control(run *r, const launch *l) {
+    opencl_workspace *w = r->space;
+    if (!w->inner && !(w->inner = opencl_workspace_create(&r->device->base, r->failure))) return false;
+    const control_record *c = l->call->control;
+    control_request q = {r->plan,
+                         l->call,
+                         l->bodies,
+                         r->arguments,
+                         w->regions,
+                         w->table + l->first_record + 1 + l->call->pointer_count,
+                         c->op == OP_SCAN    ? evaluate(r, c->length, 0)
+                         : c->op == OP_WHILE ? INT64_MAX
+                                             : 1,
+                         &w->pool,
+                         w->inner,
+                         r->failure};
+    run_result result = opencl_run_control(r->device, &q, &r->cpu_fault);
+    r->has_cpu_fault = result == RUN_BAD_INDEX;
+    return result != RUN_FAILED;
+}
+
+/* The CPU does nothing once a check has failed. */
+static bool run_on_cpu(run *r, const launch *l) {
+    device_fault earlier = {0};
+    if (!move_now(r, false, r->fault, &earlier, r->executable->has_checks ? sizeof earlier : 0)) return false;
+    return earlier.is_raised || (l->call->kind == CALL_CONTROL ? run_control : run_routine)(r, l);
 }
 
 static bool enqueue_launch(run *r, const launch *l) {
     counters *counts = r->arguments->counts;
     counts->bytes_written += largest(r, l->step->bytes_written);
     counts->in_place_writes += l->step->in_place_writes;
-    counts->kernels++;
+    counts->kernels += l->call->kind != CALL_CONTROL;
     if (!l->groups) return true;
-    if (l->call->kind == CALL_FOREIGN) return run_on_cpu(r, l);
+    if (runs_on_cpu(l)) return run_on_cpu(r, l);
     counts->onednn_calls += l->uses_library;
     if (l->uses_library) return interop_enqueue(&l->library, &r->device->library, r->failure);
     counts->native_loops += l->nest != NULL;
@@ -346,11 +375,11 @@ static bool enqueue_steps(run *r, device_fault *found) {
     if (!enqueue_write(r, r->table, r->space->table, sizeof(int64_t) * (size_t)r->table_words) ||
         !enqueue_write(r, r->fault, &none, has_checks ? sizeof none : 0))
         return false;
-    for (int i = 0; i < r->plan->step_count && !r->foreign_fault.foreign; i++) {
+    for (int i = 0; i < r->plan->step_count && !r->has_cpu_fault; i++) {
         if (!may_enqueue(r, &r->plan->steps[i])) return false;
         int64_t start = times ? nanoseconds() : 0;
         if (!enqueue_launch(r, &r->executable->launches[i]) || (times && !wait_for_queue(r))) return false;
-        if (times) times[i] = nanoseconds() - start;
+        if (times) times[i] += nanoseconds() - start, r->arguments->step_runs[i]++;
     }
     return !has_checks || opencl_check(cl.EnqueueReadBuffer(r->device->hardware.queue, r->fault, CL_FALSE, 0,
                                                             sizeof *found, found, 0, NULL, NULL),
@@ -374,6 +403,6 @@ run_result opencl_run(executable *opaque, workspace *w, const run_arguments *a, 
     memory_free(r.cpu_copies);
     progress_free(&r.progress);
     if (!is_done) return RUN_FAILED;
-    *fault = found.is_raised ? (index_fault){(int)found.check, found.index, found.bound} : r.foreign_fault;
-    return found.is_raised || fault->foreign ? RUN_BAD_INDEX : RUN_DONE;
+    *fault = found.is_raised ? (index_fault){(int)found.check, found.index, found.bound} : r.cpu_fault;
+    return found.is_raised || r.has_cpu_fault ? RUN_BAD_INDEX : RUN_DONE;
 }

@@ -1,11 +1,12 @@
 /* Changing bytes seldom gives a well-typed graph, so half of the mutations append random valid nodes. */
 #include "tests/fuzz/graphs.h"
 
+#include "ir/control/control.h"
 #include "ir/foreign.h"
 #include "ir/packed.h"
 #include "ir/verify.h"
 
-enum { MOST_ELEMENTS = 1 << 13, MOST_PRODUCTS = 1 << 16, MOST_COMPONENTS = 64, MOST_AXES = 6 };
+enum { MOST_ELEMENTS = 1 << 13, MOST_PRODUCTS = 1 << 16, MOST_COMPONENTS = 64, MOST_AXES = 6, MOST_STEPS = 8 };
 
 /* An empty axis does not shorten the loops around it. */
 static double iterations(const symbols *s, int rank, const extent *sizes) {
@@ -16,8 +17,19 @@ static double iterations(const symbols *s, int rank, const extent *sizes) {
 
 static bool is_affordable(const symbols *s, const node *n) {
     contraction c = {0};
+    if (n->op == OP_SCAN) return extent_hint(s, extent_attribute(n, 0)) <= MOST_STEPS;
     if (n->op == OP_CONTRACT) node_contraction(n, &c);
     return iterations(s, n->rank, shape_of(n)) <= MOST_ELEMENTS && iterations(s, c.rank, c.sizes) <= MOST_PRODUCTS;
+}
+
+/* Whether the loop has the form that count_down gives it, which ends. */
+static bool counts_its_steps(const node *loop) {
+    const node *body = loop->operands[loop->arity - 1], *goes_on = member_at(body, (int)attributes_of(loop)[0]);
+    const node *left = goes_on->op == OP_CAST ? goes_on->operands[0] : goes_on;
+    if (left->op != OP_SHIFT_RIGHT || left->dtype != LZ_UINT8 || left->operands[1]->op != OP_CONSTANT) return false;
+    const node *before = left->operands[0];
+    return node_constant(left->operands[1]).integer == 2 && before->op == OP_CARRIED &&
+           member_at(body, parameter_index(before)) == left;
 }
 
 bool is_small_graph(const graph *g) {
@@ -25,8 +37,11 @@ bool is_small_graph(const graph *g) {
     for (int i = 0; i < s->atom_count; i++)
         if (s->atoms[i].kind == ATOM_COUNT && s->bindings[i].value > MOST_COMPONENTS) return false;
     for (int i = 0; i < g->node_count; i++)
-        if (!is_affordable(s, g->nodes[i])) return false;
-    return g->node_count <= MOST_NODES && g->output_count <= MOST_NODES;
+        if (!is_affordable(s, g->nodes[i]) || (g->nodes[i]->op == OP_WHILE && !counts_its_steps(g->nodes[i])))
+            return false;
+    int loops = 0;
+    for (int i = 0; i < g->node_count; i++) loops += is_loop(g->nodes[i]->op);
+    return loops <= 3 && g->node_count <= MOST_NODES && g->output_count <= MOST_NODES;
 }
 
 /* ---- Foreign ops: one on scalars, and one on buffers that can fail ---- */
@@ -57,6 +72,7 @@ typedef struct grower {
     builder *b;
     symbols *s;
     unsigned dice;
+    int depth, first_of_body; /* while it makes a body: how many it is in, and the first node that it may use */
 } grower;
 
 #define ROLL(bound) ((int)roll(&g->dice, bound))
@@ -75,9 +91,18 @@ static extent any_size(grower *g) {
     }
 }
 
+static node *any_input(grower *g);
+
+/* A body has its own nodes, and the rest have theirs. */
+static bool is_in_reach(const grower *g, const node *n) {
+    return has_type(n) && (g->depth ? n->id >= g->first_of_body : !(n->traits & TRAIT_BODY));
+}
+
 static node *recent_node(grower *g) {
     int count = g->graph->nodes.count;
-    return g->graph->nodes.items[ROLL(3) ? count - 1 : ROLL(count)];
+    for (int at = ROLL(3) ? count - 1 : ROLL(count); at >= 0; at--)
+        if (is_in_reach(g, g->graph->nodes.items[at])) return g->graph->nodes.items[at];
+    return any_input(g);
 }
 
 static node *any_input(grower *g) {
@@ -95,7 +120,8 @@ static node *any_input(grower *g) {
 static node *value_of_type(grower *g, lz_dtype dtype, int rank, const extent *shape) {
     for (int tries = 0; tries < 6; tries++) {
         node *n = g->graph->nodes.items[ROLL(g->graph->nodes.count)];
-        if (n->rank == rank && !memcmp(shape_of(n), shape, sizeof *shape * rank)) return ir_cast(g->b, n, dtype);
+        if (is_in_reach(g, n) && n->rank == rank && !memcmp(shape_of(n), shape, sizeof *shape * rank))
+            return ir_cast(g->b, n, dtype);
     }
     number value = kind_of(dtype) >= KIND_FLOAT ? (number){.real = ROLL(3)} : (number){.integer = ROLL(2)};
     switch (ROLL(8)) {
@@ -243,6 +269,46 @@ static void add_requirement(grower *g, extent size) {
     g->s->records_guards = false;
 }
 
+static void add_node(grower *g);
+
+/* Random nodes on the parameters, and then one of them that has the type of `like`. */
+static node *body_output(grower *g, const node *like) {
+    for (int turns = ROLL(3); turns >= 0; turns--) add_node(g);
+    return ir_binary(g->b, OP_ADD, shaped_like(g, like, like->dtype), shaped_like(g, like, like->dtype));
+}
+
+static void count_down(grower *g, control *c) {
+    node *first = ir_constant(g->b, LZ_UINT8, 0, NULL, (number){.integer = ROLL(256)});
+    node *before = append_argument(g->b, c, CARRIED, first);
+    node *left = ir_binary(g->b, OP_SHIFT_RIGHT, before, ir_constant_like(g->b, before, 2));
+    c->outputs[0].items[parameter_index(before)] = left;
+    c->condition = parameter_index(append_argument(g->b, c, CARRIED, ir_cast(g->b, first, LZ_BOOL)));
+    c->outputs[0].items[c->condition] = ir_cast(g->b, left, LZ_BOOL);
+}
+
+static void add_control(grower *g, node *x) {
+    control c = {(ir_op)(OP_CHECKPOINT + ROLL(4)), g->graph->arena, .is_reversed = ROLL(2)};
+    node *flag = value_of_type(g, LZ_BOOL, 0, shape_of(x)), *other = recent_node(g);
+    c.length = other->rank ? shape_of(other)[0] : extent_of(ROLL(4));
+    c.is_reversed &= c.op == OP_SCAN;
+    grower outer = *g;
+    g->depth++;
+    g->first_of_body = g->graph->nodes.count;
+    append_argument(g->b, &c, CAPTURED, flag);
+    append_argument(g->b, &c, c.op == OP_SCAN && other->rank ? SLICED : CAPTURED, other);
+    append_argument(g->b, &c, is_loop(c.op) ? CARRIED : CAPTURED, x);
+    if (is_loop(c.op)) c.outputs[0].items[0] = body_output(g, x);
+    if (c.op == OP_WHILE)
+        count_down(g, &c);
+    else
+        append_output(&c, (node *[]){body_output(g, x), c.op == OP_COND ? body_output(g, x) : NULL});
+    g->depth = outer.depth;
+    g->first_of_body = outer.first_of_body;
+    node *made = ir_control(g->b, &c);
+    if (g->depth) g->first_of_body = made->id; /* past the inner body's nodes */
+    ir_result(g->b, made, c.op == OP_SCAN ? ROLL(2) : 0);
+}
+
 static void add_node(grower *g) {
     node *x = g->graph->nodes.count && ROLL(20) ? recent_node(g) : any_input(g);
     if (x->rank > MOST_AXES || !is_affordable(g->s, x)) return;
@@ -273,6 +339,8 @@ static void add_node(grower *g) {
         add_requirement(g, shape_of(x)[axis]);
     } else if (kind == 19 && x->rank < MOST_AXES) {
         add_quantized_product(g, x);
+    } else if (kind == 14 && g->depth < 2) {
+        add_control(g, x);
     } else {
         add_pointwise(g, x);
     }
@@ -281,6 +349,7 @@ static void add_node(grower *g) {
 static void add_verified_node(void *state) {
     grower *g = state;
     int first = g->graph->nodes.count;
+    g->depth = 0;
     add_node(g);
     for (int i = first; i < g->graph->nodes.count; i++) {
         verify_node(g->s, g->graph->nodes.items[i]);
@@ -294,7 +363,7 @@ static void choose_outputs(void *state) {
     node **nodes = g->graph->nodes.items;
     bool *is_overwritten = ARENA_NEW(g->graph->arena, bool, count);
     for (int i = count - 1; i >= 0; i--) {
-        if (i < count - 1 && ROLL(8)) continue;
+        if ((i < count - 1 && ROLL(8)) || !has_type(nodes[i]) || nodes[i]->traits & TRAIT_BODY) continue;
         node *target = nodes[ROLL(count)];
         if (ROLL(2))
             for (target = nodes[i]; target->arity;) target = target->operands[0];

@@ -3,6 +3,7 @@
  * running the graph's plan on other values of its symbols. */
 #include <math.h>
 
+#include "ir/control/control.h"
 #include "runtime/device.h"
 #include "tests/fuzz/graphs.h"
 
@@ -107,6 +108,7 @@ static bool run(const graph *lowered, const graph *g, const target *t, device_me
 static void compute_alone(parsed *p, const target *t, const node *n, value *values) {
     value *result = &values[n->id];
     result->memory = n->op == OP_INPUT ? input_for(&p->symbols, n) : memory_for(&p->symbols, n);
+    if (!has_type(n) || is_parameter(n) || n->op == OP_RESULT) return; /* bodies are only run */
     graph_builder b;
     graph_builder_start(&b, &p->arena, &p->symbols);
     node *operands[MAX_OPERANDS];

@@ -48,7 +48,7 @@ static void answer(ffi_cif *interface, void *returned, void **arguments, void *s
         }
         char *bytes = p->passing == PASS_BUFFER ? *(char **)arguments[i] : arguments[i];
         for (size_t at = 0; at < core_bytes(c, i); at++) {
-            if (p == foreign_result(c->op)) bytes[at] = 0;
+            if (p->passing == PASS_BUFFER && p->place >= c->op->arity) bytes[at] = 0;
             REQUIRE(!bytes[at], "parameter %d is wrong\n", i);
         }
     }
@@ -84,8 +84,10 @@ static void check_call(lz_context *ctx, callee *c, ffi_closure *closure, unsigne
         const foreign_parameter *p = op->places[k];
         args[k] = lz_zeros(ctx, (lz_ints){c->sizes[p - op->parameters], 1 + p->rank}, p->dtype);
     }
-    lz_tensor result = lz_foreign_call(ctx, op, args, op->arity);
-    lz_status status = lz_check(result);
+    lz_tensor results[LZ_MAX_FOREIGN_RESULTS] = {0};
+    int count = lz_foreign_call_several(ctx, op, args, op->arity, results, COUNT_OF(results));
+    lz_tensor result = results[count > 0 ? roll(&dice, count) : 0];
+    lz_status status = count < 0 ? lz_error_status(ctx) : LZ_OK;
     REQUIRE(status == LZ_OK || status == LZ_ERROR_ARGUMENT || status == LZ_ERROR_LIMIT, "%s\n", lz_error(ctx));
     if (status != LZ_OK || !is_small_call) return;
     REQUIRE(lz_eval(result) == LZ_OK, "%s\n", lz_error(ctx));

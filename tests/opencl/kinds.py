@@ -157,6 +157,37 @@ def bad_indices():
 
 
 @case
+def loops_and_branches():
+    (a, xs), (b, w), (c, first) = normal(5, 3, 8), normal(8, 8), normal(3, 8)
+
+    def step(h, x):
+        h = lz.cond(x[0, 0] > 0, lambda: (h @ w * 0.2 + x).tanh() + lz.ones(5000).cumsum(0).amin(), lambda: h - x)
+        return h, h.sum(1)
+
+    last, sums = lz.scan(step, first, xs, reverse=True)
+    wanted = []
+    for x in a[::-1]:
+        c = np.tanh(c @ b * np.float32(0.2) + x) + 1 if x[0, 0] > 0 else c - x
+        wanted.insert(0, c.sum(1))
+    yield last, c
+    yield sums, np.stack(wanted)
+    yield lz.func.grad(lambda h: lz.scan(lambda h, x: (h * x, None), h, xs)[0].sum())(first), a.prod(0)
+    yield (
+        lz.vmap(lambda n: lz.while_loop(lambda n: n < 20, lambda n: (n * 3,), (n,))[0])(lz.arange(1, 4)),
+        np.array([27, 54, 27]),
+    )
+    lz.sync()
+    try:
+        w.copy_(lz.scan(lambda total, i: (total + w[i], None), w, lz.tensor([1, 88]))[0])
+        lz.sync()
+    except IndexError as error:
+        assert "88" in str(error), error
+    else:
+        raise AssertionError("the index was accepted")
+    yield w, b
+
+
+@case
 def sorts():
     a, _ = integers(-20, 20, 3, 150, dtype="float32")
     a[0, 5], a[1, 7] = np.nan, -0.0

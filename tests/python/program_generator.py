@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from control_flow import control
 from outcomes import REFUSALS
 
 ROUNDING = 2e-6  # of one inexact float32 op, relative to the bound on its result
@@ -56,6 +57,7 @@ def helpers(t, r):
         "saved": saved,
         "t": t,
         "F": t.nn.functional,
+        "C": control(t),
         "data": data,
         "ragged": ragged,
         "each": each,
@@ -386,6 +388,58 @@ class Generator:
         a.bound, a.error = bounds
         self.program.body.append(statement)
 
+    def step_function(self, x, carry, other):
+        """An expression of a carry and another tensor that has the carry's type, and how much it can add to it."""
+        w, y, b = self.partner(x.shape, x.dtype)
+        require(y.dtype == x.dtype and not b.error)
+        forms = [
+            f"{carry} + {other}",
+            f"t.maximum({carry} - {w}, {other} * s)",
+            f"t.where({other} > {w}, {carry}, {w} - {carry})",
+            f"C.cond({carry}.sum() > k, lambda c: c - {other}, lambda c: {w}.abs() - c, ({carry},))",
+            f"C.scan(lambda c, _: (c - {w}, None), {carry}, length=2)[0]",
+        ]
+        if x.ndim:
+            forms += [f"{carry}.flip(-1) + {other}", f"{carry}.amax(0, keepdim=True) - {other}"]
+            forms.append(f"t.cat([{carry}[1:], {other}[:1]])")
+        return self.random.choice(forms), b.bound
+
+    def exact_variable(self):
+        v, x, a = self.pick(lambda x: x.dtype in (*WIDE_FLOATS, torch.int32, torch.int64) and x.numel() < 50_000)
+        require(not a.error)
+        return v, x, a
+
+    def scan(self):
+        v, x, a = self.exact_variable()
+        require(x.ndim and len(x))
+        step, added = self.step_function(x[0], "c", "x")
+        bound = (2 * len(x) + 1) * (a.bound + added)
+        require(bound * x[0].numel() < exact_limit(x.dtype))
+        call = f"C.scan(lambda c, x: ({step}, c - x), {v}[-1], {v}, reverse={self.random.random() < 0.3})"
+        self.define(f"{call}[{self.random.randrange(2)}].clone(memory_format=t.contiguous_format)", bound + a.bound)
+
+    def while_loop(self):
+        v, x, a = self.exact_variable()
+        step, added = self.step_function(x, "c", v)
+        bound = 7 * (a.bound + added)
+        require(bound * x.numel() < exact_limit(x.dtype))
+        loop = f"lambda c, i: (i < k + 2) & (c.sum() != 1), lambda c, i: ({step}, i + 1), ({v}, ints(0))"
+        self.define(
+            f"C.while_loop({loop})[0].clone(memory_format=t.contiguous_format)",
+            bound,
+        )
+
+    def branch(self):
+        v, x, a = self.exact_variable()
+        (yes, first), (no, second) = self.step_function(x, "c", v), self.step_function(x, v, "c")
+        bound = 2 * (a.bound + first + second)
+        require(bound * x.numel() < exact_limit(x.dtype))
+        forms = [
+            f"C.cond({v}.sum() > s, lambda c: {yes}, lambda c: {no}, ({v},))",
+            f"C.checkpoint(lambda c: {yes}, {v})",
+        ]
+        self.define(self.random.choice(forms) + ".clone(memory_format=t.contiguous_format)", bound)
+
     def nested(self):
         require(not self.program.is_saved)
         if self.random.random() < 0.2 or not any(isinstance(self.names[v], list) for v in self.live):
@@ -453,6 +507,7 @@ class Generator:
             self.rearrange: 2,
         }
         weights |= {self.write: 5, self.read: 1, self.forget: 9, self.nested: self.random.choice((0, 0, 0, 12))}
+        weights |= dict.fromkeys((self.scan, self.while_loop, self.branch), self.random.choice((0, 0, 3)))
         for step in self.random.choices(list(weights), list(weights.values()), k=self.random.randint(8, 45)):
             self.attempt(step)
         self.program.body += [self.observe(name) for name in self.live]

@@ -11,6 +11,7 @@ import lazuli as lz
 import numpy as np
 import pytest
 import torch
+from control_flow import control
 
 DTYPES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128".split()
 DTYPES += ["uint16", "uint32", "uint64"]
@@ -109,6 +110,12 @@ double norm2(const double *x, int64_t n) { double s = 0; while (n--) s += x[n] *
 int32_t halve(const int64_t *x, int64_t *y, int64_t n) {
     while (n--) { if (x[n] % 2) return 5; y[n] = x[n] / 2; }
     return 0;
+}
+int32_t split(const double *x, int64_t n, double *unit, double *length, int64_t *signs) {
+    *length = 0;
+    for (int64_t i = 0; i < n; i++) *length += x[i] < 0 ? -x[i] : x[i];
+    for (int64_t i = 0; i < n; i++) unit[i] = x[i] / *length, signs[i] = x[i] < 0 ? -1 : 1;
+    return *length == 0;
 }
 int8_t negate(int8_t x) { return -x; }
 """
@@ -212,6 +219,41 @@ def test_a_kernel_uses_its_own_rules(kernels):
     batched = lz.vmap(lz.foreign("norm2", NORM2, kernels.norm2, vmap=lambda x: (x * x).sum(-1)))(x)
     assert "foreign" not in lz.dump(batched)
     assert batched.tolist() == [5, 50]
+
+
+@pytest.mark.parametrize("returned", ["void", "int32"])
+@pytest.mark.parametrize("device", ["cpu", "opencl:0"])
+def test_a_kernel_may_have_several_results(kernels, returned, device):
+    def reference(x):
+        length = x.abs().sum(-1)
+        return x / length[..., None], length, x.sign().long()
+
+    def jvp(x, unit, length, signs, tangent):
+        growth = (signs * tangent).sum(-1)
+        return (tangent - unit * growth[..., None]) / length[..., None], growth, None
+
+    def vjp(x, unit, length, signs, of_unit, of_length, _):
+        return of_unit / length[..., None] + signs * (of_length - (of_unit * unit).sum(-1) / length)[..., None]
+
+    signature = f"{returned}(float64[n], int64 n, out float64[n], out float64[], out int64[n])"
+    split = lz.foreign("split", signature, kernels.split, thread_safe=True, jvp=jvp, vjp=vjp)
+    data = np.random.default_rng(0).standard_normal((3, 700, 5))
+    x, same = lz.tensor(data, device=device), torch.tensor(data)
+    uses = [
+        lambda t, f, x: f(x * 2),
+        lambda t, f, x: [f(x.transpose(0, 2))[1] + 1],
+        lambda t, f, x: t.vmap(f, 1)(x),
+        lambda t, f, x: t.func.jvp(lambda x: f(x)[:2], (x,), (x.cos(),))[1],
+        lambda t, f, x: [t.func.grad(lambda x: (f(x)[0].sin().sum(-1) * f(x + 1)[1]).sum())(x)],
+        lambda t, f, x: [t.func.grad(lambda x: control(t).scan(lambda c, y: f(c + y)[:2], x[0], x)[1].sum())(x)],
+    ]
+    for use in uses:
+        for ours, expected in zip(use(lz, split, x), use(torch, reference, same), strict=True):
+            assert_close(ours, expected)
+    assert_close(lz.parse_program(lz.dump_program(split, x))(x)[1], reference(same)[1])
+    if returned == "int32":
+        with pytest.raises(RuntimeError, match="the foreign op split failed with status 1"):
+            split(x * 0)[2].tolist()
 
 
 def test_missing_and_wrong_rules_are_errors(kernels):

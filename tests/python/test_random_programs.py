@@ -9,14 +9,16 @@ import pytest
 import random_programs
 from program_generator import Program
 
-SHARED_PATHS = "parallel_kernels vector_tails in_place_writes blas_calls onednn_calls weights_packed packed_reuses"
+SHARED_PATHS = (
+    "iterations parallel_kernels vector_tails in_place_writes blas_calls onednn_calls weights_packed packed_reuses"
+)
 
 
 @pytest.mark.parametrize(
     ("mode", "seed", "count", "paths"),
     [
         ("never", 0, 1000, f"interpreted_loops saved traces plan_hits {SHARED_PATHS}"),
-        ("always", 1000, 60, "native_loops parallel_kernels vector_tails in_place_writes"),
+        ("always", 1000, 60, "native_loops iterations parallel_kernels vector_tails in_place_writes"),
     ],
     ids=["never", "always"],
 )

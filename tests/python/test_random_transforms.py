@@ -6,6 +6,7 @@ import lazuli as lz
 import numpy as np
 import pytest
 import torch
+from control_flow import control
 
 
 def random_view(rng, x):
@@ -19,7 +20,7 @@ def random_view(rng, x):
     return rng.choice(views)()
 
 
-def random_step(t, rng, x):
+def random_step(t, rng, x, nests=True):
     dim = rng.randrange(x.dim())
     size = x.shape[dim]
     index = t.tensor([rng.randrange(size) for _ in range(3)])
@@ -34,7 +35,20 @@ def random_step(t, rng, x):
         strides = [rng.randrange(max(x.numel() // 4, 1)) for _ in range(2)]
         return x.clone(memory_format=t.contiguous_format).as_strided((3, 3), strides)
 
-    steps = [
+    def body(y, seed):
+        return random_step(t, random.Random(seed), y, nests=False)
+
+    def scan():
+        seed = rng.random()
+        return control(t).scan(lambda c, y: (t.sin(c * y + body(c, seed).mean()), c * x[0]), x, t.stack([x, -x]))[1][1]
+
+    def cond():
+        seed, is_low = rng.random(), x.flatten()[0] < 0.1
+        sides = [lambda y: body(y, seed), lambda y: body(t.cos(y) * x, seed)]
+        return t.cond(is_low, *sides, (x,)) if t is lz else t.where(is_low, *[side(x) for side in sides])
+
+    steps = [scan, cond, lambda: control(t).checkpoint(body, x, rng.random())] if nests else []
+    steps += [
         write,
         strided,
         lambda: random_view(rng, x),

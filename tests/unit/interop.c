@@ -96,7 +96,9 @@ TEST(bad_signatures_name_their_cause) {
         {"float32(float32[n], out float32[n])", "an int32 status"},
         {"void(float32[n], out float32[m])", "no operand has the size `m`"},
         {"void(float32[2*n], out float32[n])", "no operand has the size `n`"},
-        {"void(float32[n], out float32[n], out float32[n])", "only one buffer"},
+        {"void(bool, out bool[], out bool[], out bool[], out bool[], out bool[], out bool[], out bool[], out bool[], "
+         "out bool[])",
+         "at most 8 buffers"},
         {"float32(float32[n], float32 n)", "int32 or int64"},
         {"bool(bool, bool, bool, bool, bool, bool, bool, bool, bool)", "at most 8 operands"},
     };

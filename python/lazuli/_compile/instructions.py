@@ -129,6 +129,12 @@ def _store_cell(f: "Frame", i: "Instruction") -> None:
     f.locals[i.number].fields["cell_contents"] = f.stack.pop()
 
 
+@handles("DELETE_DEREF")
+def _delete_cell(f: "Frame", i: "Instruction") -> None:
+    bound(f.trace.field(f.locals[i.number], "cell_contents"), i.value)
+    f.locals[i.number].fields["cell_contents"] = ABSENT
+
+
 def push_callable(f: "Frame", value: Any) -> None:
     """A call takes a callable and a receiver. Methods are always bound here, so the receiver is left empty."""
     f.stack += (ABSENT, value) if VERSION < (3, 13) else (value, ABSENT)

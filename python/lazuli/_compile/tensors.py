@@ -20,6 +20,7 @@ _PURE = frozenset(
     "tensor as_tensor is_tensor manual_seed get_default_device".split()
     + ["get_float32_matmul_precision"]
     + "_vmap _jvp _grad _jacfwd _jacrev _vjp _pull _call_foreign _program_run _set_label sync".split()
+    + "_scan _while_loop _cond _checkpoint".split()
 )
 _IMPURE = frozenset("save_npy numpy end_loan dump eval __array__ __dlpack__ __reduce__ __deepcopy__".split())
 
@@ -113,7 +114,7 @@ class _Callback:
 
 
 def _object(t: Trace, name: str, parameter: str, value: Any) -> Any:
-    if parameter == "function":
+    if parameter in ("function", "other_function"):
         return _Callback(t, value)
     if parameter in ("op", "program") and type(value) is Shadow and value.ref:
         return t.fix(value.ref).value

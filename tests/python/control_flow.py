@@ -1,0 +1,37 @@
+"""scan, while_loop, cond and checkpoint for either library. For PyTorch, the reference, they are Python's own."""
+
+from types import SimpleNamespace
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map
+
+
+def _mapped(f, tree, *others):
+    return tree_map(lambda x, *rest: None if x is None else f(x, *rest), tree, *others)
+
+
+def _scan(f, carry, xs=None, *, length=None, reverse=False):
+    steps = range(len(tree_leaves(xs)[0]) if length is None else length)
+    ys = {}
+    for i in reversed(steps) if reverse else steps:
+        carry, ys[i] = f(carry, _mapped(lambda x, i=i: x[i], xs))
+    return carry, _mapped(lambda *y: torch.stack(y), *[ys[i] for i in steps])
+
+
+def _while_loop(condition, body, carried):
+    while condition(*carried):
+        carried = body(*carried)
+    return tuple(carried)
+
+
+def _cond(predicate, yes, no, operands=()):
+    return _mapped(torch.clone, (yes if predicate else no)(*operands))
+
+
+_PYTHON = SimpleNamespace(
+    scan=_scan, while_loop=_while_loop, cond=_cond, checkpoint=lambda f, *args: _mapped(torch.clone, f(*args))
+)
+
+
+def control(t):
+    return _PYTHON if t is torch else t
