@@ -19,7 +19,9 @@ static node *scan_by_doubling(builder *b, node *x, int axis, combiner combine) {
 }
 
 static node *running_extreme(builder *b, node *x, int axis, bool is_max) {
-    return x && x->rank ? ir_scan(b, is_max ? OP_CUMMAX : OP_CUMMIN, ir_unary(b, OP_STOP_GRADIENT, x), axis) : x;
+    if (!x || !x->rank) return x;
+    node *constant = widen(b, ir_unary(b, OP_STOP_GRADIENT, x));
+    return ir_cast(b, ir_scan(b, is_max ? OP_CUMMAX : OP_CUMMIN, constant, axis), x->dtype);
 }
 
 static node *running_product(builder *b, node *x, int axis) {

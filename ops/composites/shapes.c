@@ -36,6 +36,7 @@ static lz_tensor rolled(lz_tensor t, lz_ints shifts, lz_ints dims) {
         sizes shape = sizes_of(t);
         return row_major_copy(lz_reshape(rolled_along(raveled(t), shifts.values[0], 0), INTS_OF(shape)));
     }
+    if (!has_rank(t, "a tensor with a dimension to roll", 1, LZ_MAX_RANK)) return refusal(t);
     for (int i = 0, axis; i < dims.count; i++)
         t = take_axis(t, dims.values[i], &axis) ? rolled_along(t, shifts.values[i], axis) : refusal(t);
     return lz_clone(t, LZ_PRESERVE_FORMAT);
@@ -77,6 +78,7 @@ static lz_tensor summed_to(lz_tensor t, lz_ints size) {
     extents shape;
     if (!take_shape(b, size, &shape) || !check_expands(b, extents_outline(&shape), tensor_outline(op_argument(t))))
         return refusal(t);
+    if (!shape.rank) return lz_sum_all(t);
     sizes summed = {0};
     for (int i = 0, lead = lz_dim(t) - shape.rank; i < lz_dim(t); i++)
         if (i < lead || !extent_equal(b->symbols, shape.sizes[i - lead], size_along(t, i)))

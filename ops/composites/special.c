@@ -131,6 +131,12 @@ static node *reduced_angle(builder *b, node *x) {
     return times(b, minus(b, x, ir_unary(b, OP_ROUND, x)), M_PI);
 }
 
+/* Its cosine, as a sine, so that it is exactly 0 at halves. */
+static node *reduced_cosine(builder *b, node *x) {
+    node *distance = magnitude(b, minus(b, x, ir_unary(b, OP_ROUND, x)));
+    return ir_unary(b, OP_SIN, times(b, taken_from(b, 0.5, distance), M_PI));
+}
+
 /* The sum of B(2k) * weights[k - 1] / y^(2k - 2), given 1 / y. */
 static node *bernoulli_series(builder *b, node *inverse, const double *weights, int count) {
     double coefficients[COUNT_OF(BERNOULLI)];
@@ -168,9 +174,8 @@ static node *digamma_value(builder *b, node *x) {
     node *of_y = ir_where(b, is_under(b, y, ASYMPTOTIC_FROM), product(b, near, inverse),
                           minus(b, log_y, product(b, series, inverse)));
     node *angle = reduced_angle(b, x);
-    node *pole =
-        ratio(b, ir_where(b, is_negative, times(b, ir_unary(b, OP_COS, angle), M_PI), ir_constant_like(b, x, 1)),
-              ir_where(b, is_negative, ir_unary(b, OP_SIN, angle), x));
+    node *pole = ratio(b, ir_where(b, is_negative, times(b, reduced_cosine(b, x), M_PI), ir_constant_like(b, x, 1)),
+                       ir_where(b, is_negative, ir_unary(b, OP_SIN, angle), x));
     node *value = ir_where(b, is_small, minus(b, of_y, pole), of_y);
     return replaced(b, value, both(b, is_negative, is_at(b, angle, 0)), NAN);
 }
@@ -205,7 +210,7 @@ static node *cotangent_derivative(builder *b, int order, node *x) {
             lower = own;
         }
     }
-    node *angle = reduced_angle(b, x), *cotangent = ratio(b, ir_unary(b, OP_COS, angle), ir_unary(b, OP_SIN, angle));
+    node *angle = reduced_angle(b, x), *cotangent = ratio(b, reduced_cosine(b, x), ir_unary(b, OP_SIN, angle));
     return horner(b, cotangent, terms, order + 2);
 }
 

@@ -152,9 +152,15 @@ static lz_tensor covariance(lz_tensor t, int64_t correction, lz_tensor fweights,
     return lz_div(products, lz_clamp(lz_sub(total, lost), integer_for(x, 0), LZ_NONE));
 }
 
+static lz_dtype covariance_dtype(lz_tensor t, lz_tensor aweights) {
+    return is_none(aweights) ? inexact_dtype(t)
+                             : promote_dtypes(builder_for(t), inexact_dtype(t), inexact_dtype(aweights));
+}
+
 lz_tensor lz_cov(lz_tensor t, int64_t correction, lz_tensor fweights, lz_tensor aweights) {
-    return COMPOSED("cov", INPUTS(1, t, fweights, aweights),
-                    lz_to(lz_squeeze(covariance(t, correction, fweights, aweights), LZ_NO_INTS), inexact_dtype(t)));
+    return COMPOSED(
+        "cov", INPUTS(1, t, fweights, aweights),
+        lz_to(lz_squeeze(covariance(t, correction, fweights, aweights), LZ_NO_INTS), covariance_dtype(t, aweights)));
 }
 
 static lz_tensor clamped_to_unit(lz_tensor x) {

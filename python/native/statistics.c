@@ -44,9 +44,10 @@ static int64_t gradients(const argument *a, lz_tensor *parts, int64_t capacity) 
         PyErr_SetString(PyExc_RuntimeError, "gradient: there must be one spacing for each dimension");
         return -1;
     }
+    if (GIVEN(2) && lz_check(lz_flip(TENSOR(0), INTS(2))) != LZ_OK) return -1; /* a dimension is bad or repeated */
     for (int i = 0; i < count && i < capacity; i++) {
         PyObject *item = is_list ? PySequence_GetItem(OBJECT(1), i) : Py_NewRef(OBJECT(1));
-        lz_tensor spacing = item ? operand(item) : LZ_NONE;
+        lz_tensor spacing = !item ? LZ_NONE : item == Py_None ? lz_int(context, 1) : operand(item);
         if (!is_none(spacing)) parts[i] = lz_gradient(TENSOR(0), spacing, GIVEN(2) ? INTS(2).values[i] : i, INT(3));
         Py_XDECREF(item);
         if (is_none(spacing)) return -1;
@@ -97,7 +98,7 @@ static lz_tensor normal(const argument *a) {
           "density: bool = False -> Bins", \
           histogram(a)) \
     QUERY(gradient, FUNCTION, \
-          "input: Tensor, *, spacing: object = 1, dim: ints = None, edge_order: int = 1 -> tuple[Tensor, ...]", \
+          "input: Tensor, *, spacing: object = None, dim: ints = None, edge_order: int = 1 -> tuple[Tensor, ...]", \
           parts_of(gradients, a)) \
     OP(randint, FUNCTION, "low: int = None, high: ints = None, size: sizes = None, " OPTIONS, any_randint(a)) \
     OP(randint_like, FUNCTION, \

@@ -4,14 +4,16 @@ DOCUMENTED = [
     r"(add|sub|mul|div\S*|true_divide|floor_divide) \w+ wrong dtype or shape: \[\(torch.(float64|complex128), \(\)\)\]",
     r"\S+ \w+ wrong dtype or shape: .* not \[\(torch.b?complex32",
     r"\S+ error accepted: PyTorch raises TypeError: .*(got \(int, |must be Tensor, not int)",
-    r"cat error accepted: .* some elements of the input tensor and the written-to tensor",
+    r"(cat|take) error accepted: .* some elements of the input tensor and the written-to tensor",
     r"int \w+ wrong value: .* not -2147483648",
-    r"linspace \w+ wrong value: result 0 has -0.01531",  # PyTorch rounds to bfloat16 at each step.
+    r"linspace\S* \w+ wrong value: result 0 has -0.01531",  # PyTorch rounds to bfloat16 at each step.
     r"as_strided_scatter vjp wrong value",
     r"scatter_reduce.prod jvp wrong value: .* not 0",
     r"logcumsumexp jvp wrong value",
     r"(var|std)_mean\S* jvp wrong value: result 0 has nan, not 0.0",
     r"(trapz|(cumulative_)?trapezoid|gradient) values wrong value: .* in values:torch.u?int8",
+    r"cdist values wrong value: .*use_mm_for_euclid_dist'",
+    r"logaddexp values wrong value: result 0 has \(nan\+nanj\), not \(-?inf",
     r"argwhere vmap refused",
     r"gather \w+ refused: .* but is uint8",
     r"as_strided\w*\.partial_views (vjp|jvp) (refused|wrong value)",

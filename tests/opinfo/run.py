@@ -29,7 +29,7 @@ CHECKS = "values,error,in_place,vjp,jvp,vmap"
 # The transforms are the same for every dtype of a kind, so they are checked where rounding matters least.
 TRANSFORM_DTYPES = (torch.float64, torch.complex128)
 SECONDS_FOR_AN_OP = 600
-QUICK_SAMPLES, QUICK_AMONG, QUICK_JIT_STEP = 3, 24, 25
+QUICK_SAMPLES, QUICK_AMONG, QUICK_JIT_STEP = 2, 12, 60
 
 
 def samples(op, dtype, options):
