@@ -35,8 +35,8 @@ typedef void (*rule_runner)(builder *b, const lz_foreign_op *op, lz_function rul
 struct lz_foreign_op {
     int number;
     char name[MAX_FOREIGN_NAME + 1];
-    lz_foreign host; /* without its strings */
-    symbols symbols; /* an atom for each letter */
+    lz_foreign declared; /* by the host, without its strings */
+    symbols symbols;     /* an atom for each letter */
     bool returns_status;
     int parameter_count, arity, result_count;
     foreign_parameter parameters[MAX_FOREIGN_PARAMETERS], returned;
@@ -47,7 +47,7 @@ struct lz_foreign_op {
 /* ---- foreign_registry.c ---- */
 
 /* Returns NULL on a failure. */
-const lz_foreign_op *foreign_register(const lz_foreign *host, rule_runner run_rule, failure *f);
+const lz_foreign_op *foreign_register(const lz_foreign *declared, rule_runner run_rule, failure *f);
 
 /* NULL if there is none. A name means its latest registration. */
 const lz_foreign_op *foreign_numbered(int64_t serial);

@@ -118,15 +118,16 @@ static bool read_signature(lz_foreign_op *op, const char *signature, failure *f)
 }
 
 static bool take_description(lz_foreign_op *op, failure *f) {
-    const char *name = op->host.name ? op->host.name : "", *signature = op->host.signature;
+    const char *name = op->declared.name ? op->declared.name : "", *signature = op->declared.signature;
     size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.");
     if (!length || length > MAX_FOREIGN_NAME || name[length])
         return fail(f, LZ_ERROR_ARGUMENT, "a name is 1 to %d letters, digits, `_` and `.`", MAX_FOREIGN_NAME);
     memcpy(op->name, name, length);
-    op->host.name = op->host.signature = NULL;
-    if (!signature || !op->host.function) return fail(f, LZ_ERROR_ARGUMENT, "the signature or the function is NULL");
+    op->declared.name = op->declared.signature = NULL;
+    if (!signature || !op->declared.function)
+        return fail(f, LZ_ERROR_ARGUMENT, "the signature or the function is NULL");
     if (!read_signature(op, signature, f)) return false;
-    for (int k = 0; op->host.partials.call && k <= op->arity; k++)
+    for (int k = 0; op->declared.partials.call && k <= op->arity; k++)
         if (op->places[k]->rank || op->result_count > 1)
             return fail(f, LZ_ERROR_ARGUMENT, "only a pointwise op with one result can have `partials`");
     return true;
@@ -143,10 +144,10 @@ static bool publish(lz_foreign_op *op, failure *f) {
     return has_room || fail(f, LZ_ERROR_LIMIT, "a process may register at most %d foreign ops", LZ_MAX_FOREIGN_OPS);
 }
 
-const lz_foreign_op *foreign_register(const lz_foreign *host, rule_runner run_rule, failure *f) {
+const lz_foreign_op *foreign_register(const lz_foreign *declared, rule_runner run_rule, failure *f) {
     lz_foreign_op *op = memory_zeroed(sizeof *op);
     if (!op) return fail_memory(f), NULL;
-    op->host = *host;
+    op->declared = *declared;
     op->run_rule = run_rule;
     if (take_description(op, f) && publish(op, f)) return op;
     symbols_free(&op->symbols);

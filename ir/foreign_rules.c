@@ -21,10 +21,10 @@ void foreign_batched(builder *b, const tape *t, int entry, node **values, extent
     for (int k = 0; k < op->arity; k++)
         if (!t->entries.items[e->operands[k]].is_inside) operands[k] = vmap_repeat(b, operands[k], size);
     foreign_results(b, ir_foreign(b, op, operands), results);
-    if (op->host.vmap.call) {
+    if (op->declared.vmap.call) {
         node_parts likes[MAX_FOREIGN_RESULTS];
         for (int k = 0; k < op->result_count; k++) likes[k] = like(results[k], results[k]->dtype);
-        op->run_rule(b, op, op->host.vmap, operands, op->arity, likes, op->result_count, results);
+        op->run_rule(b, op, op->declared.vmap, operands, op->arity, likes, op->result_count, results);
     }
     set_results(t, entry, values, results);
 }
@@ -61,11 +61,11 @@ static void run(const rule_call *c, lz_function rule, node *const *models, int c
 /* Of a pointwise op, whose operands have the shape of its result. */
 static void find_partials(const rule_call *c, const char *other_rule, node **partials) {
     const lz_foreign_op *op = c->op;
-    if (!op->host.partials.call)
+    if (!op->declared.partials.call)
         fail(c->builder->failure, LZ_ERROR_UNSUPPORTED, "the foreign op %s has no %s rule", op->name, other_rule);
     node *models[MAX_OPERANDS];
     for (int k = 0; k < op->arity; k++) models[k] = c->results[0];
-    run(c, op->host.partials, models, op->arity, partials);
+    run(c, op->declared.partials, models, op->arity, partials);
 }
 
 static bool has_any(node *const *derivatives, int count) {
@@ -81,9 +81,9 @@ void foreign_tangents(builder *b, const tape *t, int entry, node *primal, node *
     if (!has_any(given, primal->arity) || (has_type(e->node) && !has_derivative(e->node))) return;
     rule_call c;
     start_call(&c, b, primal);
-    if (c.op->host.jvp.call) {
+    if (c.op->declared.jvp.call) {
         add_derivatives(&c, given, c.operands, c.op->arity);
-        run(&c, c.op->host.jvp, c.results, c.op->result_count, made);
+        run(&c, c.op->declared.jvp, c.results, c.op->result_count, made);
         for (int k = 0; k < c.op->result_count; k++) derivative_add(b, &sums[k], c.results[k], made[k]);
     } else {
         find_partials(&c, "jvp", made);
@@ -104,9 +104,9 @@ void foreign_cotangents(builder *b, const tape *t, int entry, node *primal, node
     if (!is_wanted || !has_any(given, MAX_FOREIGN_RESULTS)) return;
     rule_call c;
     start_call(&c, b, primal);
-    if (c.op->host.vjp.call) {
+    if (c.op->declared.vjp.call) {
         add_derivatives(&c, given, c.results, c.op->result_count);
-        run(&c, c.op->host.vjp, c.operands, c.op->arity, made);
+        run(&c, c.op->declared.vjp, c.operands, c.op->arity, made);
     } else {
         find_partials(&c, "vjp", made);
         for (int k = 0; k < c.op->arity; k++) made[k] = ir_binary(b, OP_MUL, given[0], ir_conjugate(b, made[k]));

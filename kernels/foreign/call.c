@@ -88,7 +88,7 @@ static int call_once(void *user, char *const *pointers) {
                                                    : (void *)&v->batch->parameters[i];
     }
     returned r;
-    ffi_call(&v->interface, op->host.function, &r, arguments);
+    ffi_call(&v->interface, op->declared.function, &r, arguments);
     if (op->places[op->arity] == &op->returned) store(pointers[op->arity], op->returned.dtype, &r);
     return op->returns_status ? (int32_t)r.integer : 0;
 }
@@ -99,7 +99,7 @@ static bool call_directly(const lz_foreign_op *op, char *const *pointers, const 
     if (op->parameter_count != 1 || x->passing != PASS_VALUE || x->dtype != op->returned.dtype) return false;
 #define CALL_EACH(type) \
     for (int64_t i = 0; i < loop[0]; i++) \
-    *(type *)(pointers[1] + i * loop[2]) = ((type(*)(type))op->host.function)(*(type *)(pointers[0] + i * loop[1]))
+    *(type *)(pointers[1] + i * loop[2]) = ((type(*)(type))op->declared.function)(*(type *)(pointers[0] + i * loop[1]))
     if (x->dtype == LZ_FLOAT32) CALL_EACH(float);
     if (x->dtype == LZ_FLOAT64) CALL_EACH(double);
     return x->dtype == LZ_FLOAT32 || x->dtype == LZ_FLOAT64;
@@ -122,10 +122,10 @@ static int run(const routine_batch *batch) {
     }
     /* This fails only for a malformed structure type or an unknown ABI. */
     ffi_prep_cif(&v.interface, FFI_DEFAULT_ABI, (unsigned)op->parameter_count, type_of(op->returned.dtype), v.types);
-    if (!op->host.is_thread_safe) lock_unsafe();
+    if (!op->declared.is_thread_safe) lock_unsafe();
     int status = batch->loop_count ? routine_repeat(batch, batch->loop_count - 1, call_innermost_loop, &v)
                                    : call_once(&v, batch->pointers);
-    if (!op->host.is_thread_safe) unlock_unsafe();
+    if (!op->declared.is_thread_safe) unlock_unsafe();
     return status;
 }
 
@@ -137,7 +137,7 @@ static void describe(symbols *s, const tuning *t, const node *n, routine_form *f
                            .axis = NO_AXIS,
                            .size_count = op->parameter_count,
                            .work = t->foreign_element_work,
-                           .is_thread_safe = op->host.is_thread_safe,
+                           .is_thread_safe = op->declared.is_thread_safe,
                            .may_take_long = true};
     for (int k = 0; k < op->arity + op->result_count; k++) form->core_ranks[k] = op->places[k]->rank;
     foreign_sizes(s, n, form->sizes);

@@ -78,7 +78,7 @@ static void check_call(lz_context *ctx, callee *c, ffi_closure *closure, unsigne
     const lz_foreign_op *op = c->op;
     bool is_small_call = choose_sizes(c, dice);
     ffi_prep_cif(&c->interface, FFI_DEFAULT_ABI, (unsigned)op->parameter_count, c_type(op->returned.dtype), c->types);
-    ffi_prep_closure_loc(closure, &c->interface, answer, c, (void *)op->host.function);
+    ffi_prep_closure_loc(closure, &c->interface, answer, c, (void *)op->declared.function);
     lz_tensor args[MAX_OPERANDS];
     for (int k = 0; k < op->arity; k++) {
         const foreign_parameter *p = op->places[k];
