@@ -6,11 +6,14 @@ static void add_word(plan_key *key, int64_t word) {
     key->words[key->word_count++] = word;
 }
 
-static void add_extent_words(plan_key *key, const extent *extents, int count) {
+static inline int64_t word_for(plan_key *key, extent e) {
+    return LIKELY(is_constant(e)) ? e.code : key_symbolic_word(key, e);
+}
+
+__attribute__((always_inline)) static inline void add_extent_words(plan_key *key, const extent *extents, int count) {
     int64_t *words = key->words + key->word_count;
     key->word_count += count;
-    for (ptrdiff_t i = 0; i < count; i++)
-        words[i] = LIKELY(is_constant(extents[i])) ? extents[i].code : key_symbolic_word(key, extents[i]);
+    for (ptrdiff_t i = 0; i < count; i++) words[i] = word_for(key, extents[i]);
 }
 
 static int add_variable(run_state *r, int64_t value) {
@@ -72,7 +75,7 @@ static void describe_argument(lz_context *ctx, tensor *t, int index) {
     if (is_new) describe_storage(ctx, t, index);
     if (r->forms[a->storage].form == FORM_FLAT && is_constant(t->view.offset))
         a->variable = add_variable(r, constant_of(t->view.offset));
-    add_extent_words(key, a->variable == NO_VARIABLE ? &t->view.offset : &(extent){-1}, 1);
+    add_word(key, word_for(key, a->variable == NO_VARIABLE ? t->view.offset : (extent){-1}));
 }
 
 bool describe_call(lz_context *ctx, const lz_tensor *args, int count, bool frees_offsets) {
