@@ -161,7 +161,8 @@ static bool add_case(search *s, const variant *v) {
     s->case_count++;
     if (p->is_exact && (s->name_count || v->measure_count))
         return fail(&ctx->failure, LZ_ERROR_UNSUPPORTED,
-                    "the function reads a nested tensor's sizes one by one, so none of its sizes can be dynamic");
+                    "the function reads a nested tensor's sizes one by one, so none of its sizes can %s",
+                    s->name_count ? "be dynamic" : "depend on data in a saved program");
     return p->results.count == s->function->cases->results.count ||
            fail(&ctx->failure, LZ_ERROR_ARGUMENT, "the number of the function's results depends on its sizes");
 }

@@ -40,7 +40,9 @@ bool accesses_note_write(lz_context *ctx, const storage *s, node *value) {
     if (!entry) return true;
     bool follows_own_write =
         entry->is_written && entry->writes_seen == log->write_count && log->items[log->count - 1].is_write;
-    if (follows_own_write) node_release(ctx, log->items[--log->count].value);
+    /* This write may use a size that was measured since that one, and then it must stay behind the measure. */
+    bool follows_measure = t->measure_count && t->measures[t->measure_count - 1].access_count == log->count;
+    if (follows_own_write && !follows_measure) node_release(ctx, log->items[--log->count].value);
     entry->is_written = true;
     entry->writes_seen = ++log->write_count;
     return add_access(t, entry, true, value);

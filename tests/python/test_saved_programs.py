@@ -238,9 +238,13 @@ def test_random_programs_survive_print_parse_and_print(path):
             printed = lz.dump_program(body, *args)
         except REFUSALS:  # it reads values on the way, so it is more than one graph
             continue
-        traced += 1
         assert lz.parse_program(printed).text == printed, seed
-        loaded = reloaded(*first_round(program), path)
+        try:
+            loaded = reloaded(*first_round(program), path)
+        except RuntimeError as refusal:  # the file would hold for only one value of a size that depends on data
+            assert "sizes one by one" in str(refusal) and "ragged(" in program.source(), seed
+            continue
+        traced += 1
         assert lz.parse_program(loaded.text).text == loaded.text, seed
         got = loaded(*first_round(program)[1])
         got = [*(got if isinstance(got, tuple) else [got])]

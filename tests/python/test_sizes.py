@@ -371,3 +371,16 @@ def test_a_damaged_signature_is_refused(changes, words, tmp_path):
     lazuli.save_safetensors({}, tmp_path / "damaged", metadata)
     with pytest.raises(ValueError, match=words):
         lazuli.load_program(tmp_path / "damaged")
+
+
+def test_a_saved_program_writes_an_argument_before_and_after_it_measures_a_size(tmp_path):
+    def f(x, step):
+        x.add_(step)
+        x[: (x > 2).sum()].mul_(10)
+        return x.sum()
+
+    path = tmp_path / "program.safetensors"
+    lazuli.save_program(f, (lazuli.arange(4.0), lazuli.ones(4)), path)
+    x = lazuli.tensor([5.0, 6.0, 0.0, 7.0])
+    assert lazuli.load_program(path)(x, lazuli.ones(4)).item() == 148
+    assert x.tolist() == [60, 70, 10, 8]
