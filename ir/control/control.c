@@ -41,9 +41,12 @@ value_type parameter_type(argument_kind kind, const node *argument) {
 }
 
 node *ir_parameter(builder *b, const control *c, argument_kind kind, int index) {
-    value_type type = parameter_type(kind, c->arguments[kind].items[index]);
-    return ir_make(b,
-                   &(node_parts){OP_CAPTURED + kind, type.dtype, type.rank, 0, 1, type.shape, NULL, &(int64_t){index}});
+    const node *argument = c->arguments[kind].items[index];
+    value_type type = parameter_type(kind, argument);
+    node *parameter =
+        ir_make(b, &(node_parts){OP_CAPTURED + kind, type.dtype, type.rank, 0, 1, type.shape, NULL, &(int64_t){index}});
+    if (parameter) parameter->device = argument->device; /* a foreign op's rules make tensors of it */
+    return parameter;
 }
 
 node *append_argument(builder *b, control *c, argument_kind kind, node *argument) {

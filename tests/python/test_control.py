@@ -273,7 +273,7 @@ def test_a_name_that_a_body_closes_over_may_be_deleted_afterwards():
     @lz.compile
     def repeated(x, count):
         factor = x + 1
-        result = lz.while_loop(lambda c, i: i < count, lambda c, i: (c * factor, i + 1), (x, 0))[0]
+        result = lz.while_loop(lambda c, i: i < count, lambda c, i: (c * factor, i + 1), (x, 0))[0]  # noqa: F821
         del factor
         return result
 

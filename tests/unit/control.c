@@ -67,7 +67,7 @@ TEST(mistakes_are_errors_and_leave_the_context_usable) {
 }
 
 static bool stop_when_asked(lz_work_event event, void *user) {
-    return event != LZ_WORK_CONTINUES || ++*(int *)user < 5;
+    return event == LZ_WORK_CONTINUES && ++*(int *)user < 5;
 }
 
 TEST(an_endless_loop_stops_and_has_written_nothing) {
@@ -77,10 +77,11 @@ TEST(an_endless_loop_stops_and_has_written_nothing) {
                      1);
     lz_copy_(stuck, result);
     int questions = 0;
-    context->watch = (watch){.watcher = stop_when_asked, .user = &questions};
+    lz_set_watcher(context, stop_when_asked, &questions);
     assert_error(lz_sync(context), LZ_ERROR_INTERRUPTED, "interrupted");
-    context->watch = (watch){0};
+    lz_set_watcher(context, NULL, NULL);
     assert_true(counter("iterations") > 0);
+    lz_release(result); /* or the next sync would run the loop again */
     lz_copy_(stuck, other);
     assert_floats(stuck, 2, 2);
 }
