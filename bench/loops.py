@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -152,6 +153,10 @@ def on_xla() -> Any:
     )
 
 
+def run_to_the_end(t: Any, compiled: Any, args: list[Any]) -> None:
+    t.wait(compiled(*args))
+
+
 def measure(side: str, words: str, seconds: float) -> dict[str, Any]:
     t, found = on_lazuli() if side == "lazuli" else on_xla(), {}
     for name, make in WORKLOADS.items():
@@ -164,7 +169,7 @@ def measure(side: str, words: str, seconds: float) -> dict[str, Any]:
         first = time.perf_counter() - start
         leaves = results[1] if isinstance(results[1], tuple) else [results[1]]
         size = sum(float(np.abs(np.asarray(leaf)).sum()) for leaf in leaves)
-        found[name] = first, best_time(lambda f=compiled, a=args: t.wait(f(*a)), seconds), size
+        found[name] = first, best_time(partial(run_to_the_end, t, compiled, args), seconds), size
     return found
 
 
