@@ -168,7 +168,9 @@ static int count_in_source(const char *name, const char *word) {
     while (strcmp(t->name, name)) t++;
     arena a = {.failure = &(failure){0}};
     text source = {0};
-    emit_function(&source, build_typical_nest(&a, t), &(cpu_machine){ISA_AVX512, 64, 32, 32 << 10, 1 << 20});
+    cpu_machine wide = {ISA_AVX512, .vector_bytes = 64, .vector_registers = 32, .l1_bytes = 32 << 10,
+                        .l2_bytes = 1 << 20};
+    emit_function(&source, build_typical_nest(&a, t), &wide);
     int count = 0;
     for (const char *at = source.data; (at = strstr(at, word)); at++) count++;
     text_free(&source);
