@@ -41,7 +41,10 @@ void survey_inputs(cpu_executable *e) {
 
 /* A new plan runs in any case, since another thread may have packed a weight while it was being made. */
 bool weights_are_as_assumed(cpu_executable *e, const run_arguments *a) {
-    if (UNLIKELY(!e->has_run)) return e->has_run = true;
+    if (UNLIKELY(!e->has_run)) {
+        e->has_run = true;
+        return true;
+    }
     for (int i = 0; i < e->assumed_weight_count; i++) {
         const weight_state *w = e->assumed_weights[i];
         if (weight_is_packed(a->inputs, w) != w->is_packed) return false;

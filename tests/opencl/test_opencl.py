@@ -236,7 +236,7 @@ def test_embed_agrees_with_the_cpu(run, tmp_path):
 
 
 def test_any_allocation_may_fail(run):
-    assert run(BUILD / "tests/test_faults", CMOCKA_TEST_FILTER="any_allocation_*").count("[       OK ]") == 2
+    assert run(BUILD / "tests/test_faults", CMOCKA_TEST_FILTER="any_allocation_*").count("[       OK ]") == 3
 
 
 def test_selftest(run):
