@@ -42,7 +42,8 @@ static bool add_roots_on_the_way(lz_context *ctx) {
     const walk *w = &ctx->sync.walk;
     for (int i = 0; i < w->count; i++) {
         const storage *s = traced_of(w->nodes[i])->holder;
-        if (s && s->is_sync_root && !sync_add_storage(ctx, s)) return false;
+        bool may_be_stored = s && s->is_sync_root && !(s->value->traits & TRAIT_TRANSIENT);
+        if (may_be_stored && !sync_add_storage(ctx, s)) return false;
     }
     return true;
 }

@@ -88,6 +88,18 @@ def test_work_beside_a_tensor_that_is_too_large_is_still_done():
     assert bad.shape == (HUGE, HUGE)
 
 
+def test_a_read_inside_grad_keeps_the_gradient_while_other_work_is_set_aside():
+    def f(p):
+        wide = p + lz.ones(4, 3)
+        wide.sum().item()
+        return (wide**2).sum()
+
+    bad = too_large()
+    assert lz.ones(2).sum().item() == 2
+    assert lz.func.grad(f)(lz.tensor([0.5, -1.0, 2.0])).tolist() == [12, 0, 24]
+    assert bad.shape == (HUGE, HUGE)
+
+
 def written_badly():
     x = lz.zeros(3).eval()
     x += 1

@@ -220,10 +220,10 @@ static inline void prefetch_lines(upcoming *u, int64_t lines) {
 /* If the product has too few rows to repay a prologue, it computes the first columns, and returns how many. */
 int64_t FOR_ISA(multiply_few_rows)(const tiled_product *p);
 
-/* ---- Under a sanitizer ---- */
+/* ---- Under a sanitizer, or with no optimization ---- */
 
 /* Each kernel is then made once, with plain loops. Checks in every unrolled copy would take many minutes to compile. */
-#ifdef IS_SANITIZED
+#if defined(IS_SANITIZED) || !defined(__OPTIMIZE__)
 #undef TEMPLATE
 #define TEMPLATE static inline
 #undef EACH
