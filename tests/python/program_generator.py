@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from control_flow import control
+from control_flow import strict_control
 from outcomes import REFUSALS
 
 ROUNDING = 2e-6  # of one inexact float32 op, relative to the bound on its result
@@ -57,7 +57,7 @@ def helpers(t, r):
         "saved": saved,
         "t": t,
         "F": t.nn.functional,
-        "C": control(t),
+        "C": strict_control(t),
         "data": data,
         "ragged": ragged,
         "each": each,

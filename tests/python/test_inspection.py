@@ -186,7 +186,8 @@ def test_lazuli_dump_writes_every_stage(tmp_path):
     in_a_new_process("lz.tensor([1.0, 4]).sqrt().tolist()", LAZULI_DUMP=str(tmp_path / "dumps"))
     files = {path.name.split("-", 3)[3]: path for path in (tmp_path / "dumps").iterdir()}
     in_order = [path.name.split("-", 3)[3].partition(".")[0] for path in sorted(files.values())]
-    assert len(PASSES) == 20 and in_order == ["target", "traced", *PASSES, "plan", "explain", "plan", "kernels"]
+    passes = [name for name in PASSES if name not in ("lift", "outline")]  # those are for loops and branches
+    assert len(passes) == 18 and in_order == ["target", "traced", *passes, "plan", "explain", "plan", "kernels"]
     assert {"plan.txt", "explain.txt", "plan.dot", "kernels.c"} <= set(files)
     for stage in ("traced.lz", "order.lz", "simplify.lz", "reductions.lz", "products.lz"):
         assert lz.load_program(files[stage])(lz.tensor([9.0, 16])).tolist() == [3, 4]

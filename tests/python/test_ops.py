@@ -14,9 +14,10 @@ from operands import LAYOUTS, alternatives, edge_values, lay_out, upload
 from outcomes import REFUSALS, agreement, assert_same, compare, dtype_name, flatten, leaves, to_array
 
 ROOT = Path(__file__).parents[2]
-NOT_OPS = """types contexts host properties sizes data files quantization devices functions foreign distributed
+NOT_OPS = """types contexts control host properties sizes data files quantization devices functions foreign distributed
     inspection""".split()
 SETTINGS = {"manual_seed", "set_float32_matmul_precision", "get_float32_matmul_precision"}
+COPYING = {"deep_copy"}  # Python's copy.deepcopy, which test_regressions.py compares with PyTorch's
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -66,7 +67,7 @@ def sampled_ops():
 
 
 def test_every_op_of_the_headers_has_cases_in_the_table_or_samples_in_pytorch():
-    ops = declared_ops() - SETTINGS
+    ops = declared_ops() - SETTINGS - COPYING
     in_table = {op for case in CASES for op in case.ops.split()}
     assert len(ops) > 200 and in_table <= ops
     assert ops - in_table - sampled_ops() == set()

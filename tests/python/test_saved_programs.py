@@ -268,3 +268,23 @@ def test_a_saved_division_is_checked_once(path):
     x = lz.tensor([7, -7], dtype=lz.int32)
     program = reloaded(lambda x, y: x // y + x % 3, (x, x.clone()), path)
     assert lz.dump_program(program, x, x.clone(), stage="graph").count("of=divisor") == 1
+
+
+def test_saving_runs_no_code_of_the_objects_that_a_function_can_reach(tmp_path):
+    class Slotted:
+        __slots__ = ("value",)
+
+    class Lazy(Slotted):
+        reads = 0
+
+        @property
+        def value(self):
+            Lazy.reads += 1
+
+        def __repr__(self):
+            Lazy.reads += 1
+            return "lazy"
+
+    table = {Lazy(): 1, "scale": 2, "other": Lazy()}
+    lz.save_program(lambda x: x * table["scale"], (lz.ones(2),), tmp_path / "f.safetensors")
+    assert (lz.load_program(tmp_path / "f.safetensors")(lz.ones(2)).tolist(), Lazy.reads) == ([2, 2], 0)

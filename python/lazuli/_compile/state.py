@@ -45,14 +45,28 @@ def _names(code: CodeType) -> set[str]:
 
 def _items(table: dict[Any, Any], keys: Any) -> Iterator[Place]:
     for key in [key for key in keys if key in table]:
-        yield Place(repr(key), table[key], partial(table.get, key), partial(table.__setitem__, key))
+        # Any other key's repr is code of its own, which may change state.
+        name = repr(key) if type(key) in (str, int) else f"the item of a {type(key).__name__}"
+        yield Place(name, table[key], partial(table.get, key), partial(table.__setitem__, key))
 
 
-def _attribute(owner: Any, name: str, label: str, setter: Callable[..., None] = setattr) -> Iterator[Place]:
+def _attribute(owner: Any, name: str, label: str) -> Iterator[Place]:
     try:
-        yield Place(label, getattr(owner, name), partial(getattr, owner, name, None), partial(setter, owner, name))
-    except (AttributeError, ValueError):  # an empty slot or cell
+        yield Place(label, getattr(owner, name), partial(getattr, owner, name, None), partial(setattr, owner, name))
+    except (AttributeError, ValueError):  # an empty cell
         return
+
+
+def _slot(owner: Any, slot: MemberDescriptorType) -> Iterator[Place]:
+    """Through its descriptor, since a subclass may hide it behind a property that runs code."""
+
+    def read() -> Any:
+        try:
+            return slot.__get__(owner)
+        except (AttributeError, TypeError):  # it is empty, or was borrowed from another class
+            return None
+
+    yield Place(repr(slot.__name__), read(), read, partial(slot.__set__, owner))
 
 
 def _globals(table: dict[str, Any], names: set[str], outer: tuple[int, ...] = ()) -> Iterator[Place]:
@@ -91,8 +105,8 @@ def _parts(value: Any) -> Iterator[Any]:
     elif not isinstance(value, ModuleType) and not _is_library(kind.__module__):
         yield from (kind, getattr(value, "__dict__", None))
         for base in [base for base in kind.__mro__ if not is_immutable_type(base)]:
-            for name in [name for name, found in vars(base).items() if type(found) is MemberDescriptorType]:
-                yield from _attribute(value, name, repr(name), object.__setattr__)
+            for slot in [found for found in vars(base).values() if type(found) is MemberDescriptorType]:
+                yield from _slot(value, slot)
 
 
 def _places(roots: tuple[Any, ...]) -> Iterator[Place]:
