@@ -5,6 +5,7 @@
 
 #include "files/gguf_types.h"
 #include "ops/arguments.h"
+#include "ops/bit_fields.h"
 
 enum { BLOCK = 32, HALF_BLOCK = BLOCK / 2 };
 
@@ -29,14 +30,6 @@ static lz_tensor in_steps(lz_tensor values, lz_tensor scale, int fallback) {
 static lz_tensor levels(lz_tensor values, lz_tensor scale, int bits, int zero) {
     lz_tensor raised = lz_add_scalar(in_steps(values, scale, -zero), zero + 0.5);
     return lz_to(lz_clamp(raised, LZ_NONE, lz_int(values.context, (1 << bits) - 1)), LZ_UINT8);
-}
-
-/* Bytes made of the `count` fields of `width` bits along the last dimension, lowest first. */
-static lz_tensor joined_fields(lz_tensor fields, int width, int count) {
-    lz_tensor bytes = lz_select(fields, -1, 0);
-    for (int i = 1; i < count; i++)
-        bytes = lz_bitwise_or(bytes, with_number(lz_bitwise_left_shift, lz_select(fields, -1, i), i * width));
-    return bytes;
 }
 
 /* The header, then any fifth bits, then nibbles that pair each element with the one half a block later. */

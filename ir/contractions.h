@@ -4,7 +4,7 @@
 
 #include "ir/build.h"
 
-/* Where `axis` of a contraction is among the axes `own` of one of its three parts. */
+/* Where `axis` stands among the axes `own`, such as those of one part of a contraction. */
 static inline int place_in(axis_set own, int axis) {
     return count_axes(own & first_axes(axis));
 }

@@ -3,6 +3,7 @@
 #ifndef LOWERING_LOWERING_H
 #define LOWERING_LOWERING_H
 
+#include "ir/contractions.h"
 #include "lowering/plan.h"
 #include "support/table.h"
 
@@ -106,11 +107,6 @@ static inline int first_axis(axis_set axes) {
 
 static inline int last_axis(axis_set axes) {
     return axes ? 31 - __builtin_clz(axes) : NO_AXIS;
-}
-
-/* Where `axis` stands among `axes`. */
-static inline int place_among(axis_set axes, int axis) {
-    return count_axes(axes & first_axes(axis));
 }
 
 #define LIST_REVERSE(list) \

@@ -1,5 +1,6 @@
 /* Quantized weights in the one layout that products read: support/packed_format.h. */
 #include "ir/packed.h"
+#include "ops/bit_fields.h"
 #include "ops/formulas.h"
 
 static const char pack_name[] = "pack_weight";
@@ -55,20 +56,17 @@ static lz_tensor all_fit(lz_tensor factors, lz_dtype dtype) {
 /* What the values decide. They are read together, so that it takes one sync. */
 enum { LEAST, GREATEST, FITS_FLOAT16, FITS_BFLOAT16, FACT_COUNT };
 
-static bool read_facts(const matrix *m, double facts[FACT_COUNT]) {
+static bool read_facts(const matrix *m, float facts[FACT_COUNT]) {
     lz_tensor factors = is_none(m->offsets) ? m->scales : lz_cat((lz_tensor[]){m->scales, m->offsets}, 2, 0);
     lz_tensor each[] = {[LEAST] = lz_amin(m->integers, LZ_NO_INTS, false),
                         [GREATEST] = lz_amax(m->integers, LZ_NO_INTS, false),
                         [FITS_FLOAT16] = all_fit(factors, LZ_FLOAT16),
                         [FITS_BFLOAT16] = all_fit(factors, LZ_BFLOAT16)};
-    float read[FACT_COUNT];
     for (int i = 0; i < FACT_COUNT; i++) each[i] = lz_to(each[i], LZ_FLOAT32);
-    if (lz_read(lz_stack(each, FACT_COUNT, 0), read, sizeof read) != LZ_OK) return false;
-    for (int i = 0; i < FACT_COUNT; i++) facts[i] = read[i];
-    return true;
+    return lz_read(lz_stack(each, FACT_COUNT, 0), facts, sizeof(float) * FACT_COUNT) == LZ_OK;
 }
 
-static bool choose_format(builder *b, const matrix *m, const double *facts, packed_format *f) {
+static bool choose_format(builder *b, const matrix *m, const float *facts, packed_format *f) {
     *f = (packed_format){divide_up(m->rows, PACKED_PANEL), divide_up(m->depth, PACKED_BLOCK), m->groups};
     if (m->groups > 1 && m->depth / m->groups < PACKED_BLOCK) f->groups = 2 * f->blocks;
     f->scale_dtype = facts[FITS_FLOAT16] ? LZ_FLOAT16 : facts[FITS_BFLOAT16] ? LZ_BFLOAT16 : LZ_FLOAT32;
@@ -98,15 +96,10 @@ static lz_tensor in_each_byte(lz_tensor like, uint32_t byte) {
 }
 
 /* Bits `first` to `first + width` of each byte of [..., 8] quads, with as many quads to a word as fit. */
-static lz_tensor joined_fields(lz_tensor quads, int first, int width) {
-    lz_context *ctx = quads.context;
-    lz_tensor fields = lz_bitwise_right_shift(quads, lz_int(ctx, first));
-    fields =
-        lz_unflatten(lz_bitwise_and(fields, in_each_byte(quads, (1U << width) - 1)), -1, LZ_INTS(width, 8 / width));
-    lz_tensor words = lz_select(fields, -1, 0);
-    for (int i = 1; i < 8 / width; i++)
-        words = lz_bitwise_or(words, lz_bitwise_left_shift(lz_select(fields, -1, i), lz_int(ctx, (int64_t)i * width)));
-    return words;
+static lz_tensor plane_of(lz_tensor quads, int first, int width) {
+    lz_tensor fields = lz_bitwise_right_shift(quads, lz_int(quads.context, first));
+    fields = lz_bitwise_and(fields, in_each_byte(quads, (1U << width) - 1));
+    return joined_fields(lz_unflatten(fields, -1, LZ_INTS(width, 8 / width)), width, 8 / width);
 }
 
 /* It works on whole quads. Adding the centre to a signed integer is flipping its top bit. */
@@ -114,9 +107,9 @@ static lz_tensor packed_words(const matrix *m, const packed_format *f) {
     lz_tensor bytes = in_panels(lz_to(m->integers, LZ_INT8), f->panels, f->blocks * PACKED_BLOCK);
     lz_tensor quads = lz_unflatten(lz_view_dtype(lz_contiguous(bytes), LZ_INT32), -1, LZ_INTS(f->blocks, PACKED_QUADS));
     if (f->is_signed) quads = lz_bitwise_xor(quads, in_each_byte(quads, 1U << (f->bits - 1)));
-    lz_tensor planes[] = {joined_fields(quads, 0, PACKED_LOW_BITS), LZ_NONE};
+    lz_tensor planes[] = {plane_of(quads, 0, PACKED_LOW_BITS), LZ_NONE};
     if (f->bits == PACKED_LOW_BITS) return with_rows_last(planes[0]);
-    planes[1] = joined_fields(quads, PACKED_LOW_BITS, f->bits - PACKED_LOW_BITS);
+    planes[1] = plane_of(quads, PACKED_LOW_BITS, f->bits - PACKED_LOW_BITS);
     return with_rows_last(lz_cat(planes, 2, -1));
 }
 
@@ -147,7 +140,7 @@ lz_packed_weight lz_pack_weight(lz_quantized parts) {
     m.integers = lz_contiguous(lz_reshape(parts.integers, LZ_INTS(m.rows, m.depth)));
     m.scales = by_groups(parts.scales, &m);
     m.offsets = by_groups(parts.offsets, &m);
-    double facts[FACT_COUNT];
+    float facts[FACT_COUNT];
     if (lz_eval(m.integers) != LZ_OK || !read_facts(&m, facts)) return failed_weight(reported_error(c, in.context));
     if (!choose_format(in.builder, &m, facts, &f))
         return failed_weight(composite_end(c, op_failed(in.context, pack_name)));

@@ -163,8 +163,8 @@ static dnnl_status_t run_once(const onednn_primitive *p, dnnl_stream_t stream, c
     return status;
 }
 
-static dnnl_status_t run_sub_batchs(const convolution *c, dnnl_stream_t stream, const char *source, const void *weights,
-                                    const char *result, char *scratch) {
+static dnnl_status_t run_sub_batches(const convolution *c, dnnl_stream_t stream, const char *source,
+                                     const void *weights, const char *result, char *scratch) {
     void *scratchpad = c->scratch_bytes ? scratch + c->scratchpad_offset : NULL;
     dnnl_status_t status = dnnl_success;
     for (int64_t sub_batch = 0; sub_batch < c->sub_batch_count && status == dnnl_success; sub_batch++) {
@@ -217,7 +217,7 @@ static bool run(const product_kernel *k, void *worker, const product_operands *o
     (void)worker;
     own_stream s;
     dnnl_status_t status = own_stream_begin(&s, k->state);
-    if (status == dnnl_success) status = run_sub_batchs(k->state, s.handle, o->a, o->b, o->c, o->scratch);
+    if (status == dnnl_success) status = run_sub_batches(k->state, s.handle, o->a, o->b, o->c, o->scratch);
     own_stream_end(&s);
     return status == dnnl_success;
 }

@@ -12,7 +12,7 @@ bool is_mergeable(const stage *s) {
 static bool has_loops_of(const stage *s, const stage *first, axis_set loops) {
     if (s->loop_count != count_axes(loops)) return false;
     for (int i = 0; i < first->loop_count; i++)
-        if (has_axis(loops, i) && !extent_is(s->sizes[place_among(loops, i)], first->sizes[i])) return false;
+        if (has_axis(loops, i) && !extent_is(s->sizes[place_in(loops, i)], first->sizes[i])) return false;
     return true;
 }
 
@@ -22,7 +22,7 @@ bool have_same_loops(const stage *a, const stage *b) {
 
 /* The axis of its node that an access moves along in a loop of the nest, or NO_AXIS. */
 static int axis_moved(const expr *e, axis_set own_loops, int loop) {
-    return has_axis(own_loops, loop) ? e->map->sources[place_among(own_loops, loop)] : NO_AXIS;
+    return has_axis(own_loops, loop) ? e->map->sources[place_in(own_loops, loop)] : NO_AXIS;
 }
 
 bool accesses_coincide(const expr *a, axis_set a_loops, const expr *b, axis_set b_loops) {
@@ -33,7 +33,7 @@ bool accesses_coincide(const expr *a, axis_set a_loops, const expr *b, axis_set 
         int axis = axis_moved(a, a_loops, loop);
         if (axis != axis_moved(b, b_loops, loop)) return false;
         if (axis != NO_AXIS &&
-            !extent_is(a->map->steps[place_among(a_loops, loop)], b->map->steps[place_among(b_loops, loop)]))
+            !extent_is(a->map->steps[place_in(a_loops, loop)], b->map->steps[place_in(b_loops, loop)]))
             return false;
     }
     return true;
@@ -79,7 +79,7 @@ static bool find_place(const stage *s, const stage *first, axis_set ordered, nes
 static bool agrees_on_shared_axes(const stage *s, nest_place place, const stage *first, axis_set shared) {
     for (; shared; shared &= shared - 1) {
         int axis = first_axis(shared), loop = first->shared_loops[axis];
-        if (!has_axis(place.loops, loop) || place_among(place.loops, loop) != s->shared_loops[axis]) return false;
+        if (!has_axis(place.loops, loop) || place_in(place.loops, loop) != s->shared_loops[axis]) return false;
     }
     return true;
 }

@@ -86,7 +86,7 @@ static node *reordered(builder *b, node *x, axis_set own, const call_order *o) {
     axis_map map = {.source_rank = x->rank};
     for (int k = 0; k < o->count; k++) {
         if (!has_axis(own, o->axes[k])) continue;
-        int source = place_among(own, o->axes[k]);
+        int source = place_in(own, o->axes[k]);
         map.sizes[map.rank] = shape_of(x)[source];
         map.sources[map.rank] = (int8_t)source;
         map.steps[map.rank++] = extent_of(1);
@@ -170,7 +170,7 @@ static axis_set axes_summed_afterwards(const lowering *l, const factors *f) {
 static node *summed_afterwards(product_rewrite *r, factors f, product_offer offer, axis_set later) {
     axis_set reduced = 0;
     f.c.result |= later;
-    for (int i = 0; i < f.c.rank; i++) reduced |= (axis_set)has_axis(later, i) << place_among(f.c.result, i);
+    for (int i = 0; i < f.c.rank; i++) reduced |= (axis_set)has_axis(later, i) << place_in(f.c.result, i);
     return ir_reduce(r->builder, OP_SUM, as_one_call(r, &f, offer), reduced);
 }
 
@@ -199,7 +199,7 @@ static bool is_shared_by_depth(const lowering *l, const factors *f) {
 static node *by_parts_of_the_depth(product_rewrite *r, const factors *f, product_offer offer) {
     builder *b = r->builder;
     const contraction *c = &f->c;
-    int axis = first_axis(classify_axes(c).depth), in_x = place_among(c->a, axis), in_y = place_among(c->b, axis);
+    int axis = first_axis(classify_axes(c).depth), in_x = place_in(c->a, axis), in_y = place_in(c->b, axis);
     int64_t depth = constant_of(c->sizes[axis]), part = depth / r->l->target->threads;
 
     factors parts = {{c->rank + 1, c->a << 1 | 1, c->b << 1 | 1, c->result << 1 | 1, {extent_of(depth / part)}}};

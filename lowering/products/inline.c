@@ -28,7 +28,7 @@ static node *with_columns_last(builder *b, const factors *f) {
     int order[LZ_MAX_RANK], back[LZ_MAX_RANK], count = 0;
     for (int are_columns = 0; are_columns < 2; are_columns++)
         for (int i = 0; i < c->rank; i++)
-            if (has_axis(c->b, i) && has_axis(columns, i) == are_columns) order[count++] = place_among(c->b, i);
+            if (has_axis(c->b, i) && has_axis(columns, i) == are_columns) order[count++] = place_in(c->b, i);
     for (int k = 0; k < count; k++) back[order[k]] = k;
     return ir_permute(b, lasting_copy(b, ir_cast(b, ir_permute(b, f->y, order), widened(f->y->dtype))), back);
 }

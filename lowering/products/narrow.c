@@ -98,7 +98,7 @@ node *along_unmerged_axes(product_rewrite *r, const factors *f) {
     for (int i = 0; i < c->rank; i++) {
         int first = split.rank;
         if (!has_axis(c->b, i)) split.sizes[split.rank++] = c->sizes[i];
-        axis_set parts = has_axis(c->b, i) ? merged_into(merge, sources[place_among(c->b, i)]) : 0;
+        axis_set parts = has_axis(c->b, i) ? merged_into(merge, sources[place_in(c->b, i)]) : 0;
         for (; parts; parts &= parts - 1) {
             order[placed++] = first_axis(parts);
             split.sizes[split.rank++] = shape_of(computed)[first_axis(parts)];

@@ -105,8 +105,7 @@ static bool index_varies(const expr *e, int nest_loop) {
         const expr *index = s->indirections.items[i - s->loop_count].index;
         while (!index->value && (index->node->op == OP_VIEW || index->node->op == OP_CHECK)) index = index->operands[0];
         if (is_indirect(index)) return true;
-        if (has_axis(s->place.loops, nest_loop) &&
-            has_axis(moving_loops(index), place_among(s->place.loops, nest_loop)))
+        if (has_axis(s->place.loops, nest_loop) && has_axis(moving_loops(index), place_in(s->place.loops, nest_loop)))
             return true;
     }
     return false;

@@ -129,7 +129,7 @@ static inline extent innermost_stride(const blocking *b, const expr *e, axis_set
 /* Along a loop of its group's first stage. */
 static inline extent stride_in_nest(const blocking *b, const expr *e, int loop) {
     axis_set own = e->stage->place.loops;
-    return has_axis(own, loop) ? stride_along(b, e, place_among(own, loop)) : extent_of(0);
+    return has_axis(own, loop) ? stride_along(b, e, place_in(own, loop)) : extent_of(0);
 }
 
 /* ---- merge.c ---- */

@@ -16,7 +16,7 @@ void verify_merged(const lowering *l) {
             require(l, count_axes(s->place.loops) == s->loop_count, s->node, "its nest lacks one of its loops");
             for (int i = 0; i < first->loop_count; i++)
                 if (has_axis(s->place.loops, i))
-                    require(l, extent_is(first->sizes[i], s->sizes[place_among(s->place.loops, i)]), s->node,
+                    require(l, extent_is(first->sizes[i], s->sizes[place_in(s->place.loops, i)]), s->node,
                             "a loop of its nest has another size");
         }
     }

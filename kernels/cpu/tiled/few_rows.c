@@ -32,7 +32,7 @@ typedef struct dot_tile {
 TEMPLATE void add_dots(lz_dtype dtype, int rows, const dot_tile *t, int64_t k, int64_t count,
                        floats sums[DOT_ROWS][DOT_COLUMNS]) {
     floats columns[DOT_COLUMNS];
-    EACH (j, DOT_COLUMNS) columns[j] = load_first(dtype, t->b[j] + k * element_bytes(dtype), count);
+    EACH (j, DOT_COLUMNS) columns[j] = load_first(dtype, t->b[j] + k * dtype_bytes(dtype), count);
     EACH (r, rows) {
         floats x = load_first(LZ_FLOAT32, (const char *)(t->a + r * t->a_row + k), count);
         KEEP_IN_REGISTER(x);
@@ -42,11 +42,11 @@ TEMPLATE void add_dots(lz_dtype dtype, int rows, const dot_tile *t, int64_t k, i
 
 TEMPLATE void multiply_dot_tile(int rows, lz_dtype dtype, const dot_tile *given) {
     const dot_tile t = *given;
-    const int line = CACHE_LINE / element_bytes(dtype);
+    const int line = CACHE_LINE / dtype_bytes(dtype);
     floats sums[DOT_ROWS][DOT_COLUMNS] = {0};
     int64_t k = 0;
     for (; k + line <= t.depth; k += line) {
-        EACH (j, DOT_COLUMNS) prefetch_past(t.b[j] + k * element_bytes(dtype), t.bytes_ahead);
+        EACH (j, DOT_COLUMNS) prefetch_past(t.b[j] + k * dtype_bytes(dtype), t.bytes_ahead);
         EACH (v, line / VECTOR_WORDS) add_dots(dtype, rows, &t, k + v * VECTOR_WORDS, VECTOR_WORDS, sums);
     }
     for (; k < t.depth; k += VECTOR_WORDS) add_dots(dtype, rows, &t, k, t.depth - k, sums);
@@ -64,10 +64,9 @@ static void multiply_by_dots(const tiled_product *p) {
     enum { BYTES_AHEAD = 1024 };
     const gemm_shape *s = &p->shape;
     bool lacks_a_register = VECTOR_BYTES == 32 && p->b_dtype == LZ_BFLOAT16; /* widening takes one */
-    int64_t stride = s->b_column * element_bytes(p->b_dtype), height = even_part(s->m, DOT_ROWS - lacks_a_register, 1);
+    int64_t stride = s->b_column * dtype_bytes(p->b_dtype), height = even_part(s->m, DOT_ROWS - lacks_a_register, 1);
     dot_tile t = {.a_row = s->a_row, .c_row = s->c_row, .depth = s->k, .columns_apart = divide_up(s->n, DOT_COLUMNS)};
-    t.bytes_ahead =
-        s->b_column > s->k ? stride * divide_up(BYTES_AHEAD, s->k * element_bytes(p->b_dtype)) : BYTES_AHEAD;
+    t.bytes_ahead = s->b_column > s->k ? stride * divide_up(BYTES_AHEAD, s->k * dtype_bytes(p->b_dtype)) : BYTES_AHEAD;
     for (int64_t j = 0; j < t.columns_apart; j++) {
         t.columns = DOT_COLUMNS;
         while (j + (t.columns - 1) * t.columns_apart >= s->n) t.columns--;
@@ -97,7 +96,7 @@ TEMPLATE int summed_vectors(int rows) {
 TEMPLATE void add_rows(int rows, lz_dtype dtype, const tiled_product *p, int64_t first, int64_t depth, int64_t columns,
                        int64_t bytes_ahead) {
     const gemm_shape s = p->shape;
-    const int vectors = summed_vectors(rows), bytes = element_bytes(dtype), width = vectors * VECTOR_WORDS;
+    const int vectors = summed_vectors(rows), bytes = dtype_bytes(dtype), width = vectors * VECTOR_WORDS;
     for (int64_t j = 0; j < columns; j += width) {
         const tile_place at = {(int32_t *)p->c + j, s.c_row, rows, 0, width};
         words sums[MOST_TILE_VECTORS];
@@ -123,7 +122,7 @@ TEMPLATE void add_rows(int rows, lz_dtype dtype, const tiled_product *p, int64_t
  * prefetches in those that come next. */
 TEMPLATE void sum_rows(int rows, lz_dtype dtype, const tiled_product *p, int64_t columns) {
     const gemm_shape *s = &p->shape;
-    int64_t row_bytes = columns * element_bytes(dtype), stride = s->b_row * element_bytes(dtype);
+    int64_t row_bytes = columns * dtype_bytes(dtype), stride = s->b_row * dtype_bytes(dtype);
     int64_t depth = larger(SUMMED_DEPTH, 2 * SUMMED_BYTES_AHEAD / row_bytes);
     int64_t bytes_ahead = row_bytes > 4 * SUMMED_BYTES_AHEAD ? SUMMED_BYTES_AHEAD / 4 : depth * stride;
     for (int64_t k = 0; k < s->k; k += depth)

@@ -32,11 +32,11 @@ TEMPLATE void widen_rows(lz_dtype dtype, panel p) {
         if (p.columns == PANEL) {
             EACH (v, PANEL / VECTOR_WORDS)
                 *strip_vector(&p, k, v * VECTOR_WORDS) =
-                    load_widened(dtype, row + v * VECTOR_WORDS * element_bytes(dtype));
+                    load_widened(dtype, row + v * VECTOR_WORDS * dtype_bytes(dtype));
             continue;
         }
         for (int64_t j = 0; j < p.columns; j += VECTOR_WORDS)
-            *strip_vector(&p, k, j) = load_first(dtype, row + j * element_bytes(dtype), p.columns - j);
+            *strip_vector(&p, k, j) = load_first(dtype, row + j * dtype_bytes(dtype), p.columns - j);
     }
 }
 
@@ -64,13 +64,13 @@ TEMPLATE void widen_columns(lz_dtype dtype, panel p) {
         int64_t k = dtype == LZ_BFLOAT16 ? turn_bfloat16_pairs(p, columns, to) : 0;
         for (; k + VECTOR_WORDS <= p.depth; k += VECTOR_WORDS) {
             words square[VECTOR_WORDS];
-            EACH (i, VECTOR_WORDS) square[i] = (words)load_widened(dtype, columns[i] + k * element_bytes(dtype));
+            EACH (i, VECTOR_WORDS) square[i] = (words)load_widened(dtype, columns[i] + k * dtype_bytes(dtype));
             transpose(square);
             EACH (i, VECTOR_WORDS) to[(k + i) * TILE_VECTORS] = (floats)square[i];
         }
         for (; k < p.depth; k++)
             for (int i = 0; i < VECTOR_WORDS; i++)
-                to[k * TILE_VECTORS][i] = widened_element(dtype, columns[i] + k * element_bytes(dtype));
+                to[k * TILE_VECTORS][i] = widened_element(dtype, columns[i] + k * dtype_bytes(dtype));
     }
 }
 
@@ -167,7 +167,7 @@ static upcoming panel_after(const panel *p, const gemm_shape *s, int64_t column,
 
 static void multiply_by_tiles(const tiled_product *p) {
     const gemm_shape *s = &p->shape;
-    int bytes = element_bytes(p->b_dtype);
+    int bytes = dtype_bytes(p->b_dtype);
     bool has_adjacent_columns = s->n > 1 ? s->b_column == 1 : s->b_row != 1;
     int64_t width = has_adjacent_columns ? PANEL : STRIP, height = even_part(s->m, MOST_ROWS, TILE_ROWS);
     int64_t depth = even_part(s->k, MOST_DEPTH, 2 * VECTOR_WORDS);
@@ -199,7 +199,7 @@ void FOR_ISA(multiply_floats)(const tiled_product *p) {
     int64_t done = FOR_ISA(multiply_few_rows)(p);
     if (done == p->shape.n) return;
     rest.shape.n -= done;
-    rest.b = (const char *)p->b + done * p->shape.b_column * element_bytes(p->b_dtype);
+    rest.b = (const char *)p->b + done * p->shape.b_column * dtype_bytes(p->b_dtype);
     rest.c = (float *)p->c + done;
     multiply_by_tiles(&rest);
 }

@@ -65,13 +65,9 @@ static inline floats to_floats(words x) {
 
 /* ---- Loads that widen ---- */
 
-TEMPLATE int element_bytes(lz_dtype dtype) {
-    return dtype == LZ_FLOAT32 ? 4 : dtype == LZ_FLOAT16 || dtype == LZ_BFLOAT16 ? 2 : 1;
-}
-
 TEMPLATE float widened_element(lz_dtype dtype, const char *from) {
     uint32_t bits = 0;
-    memcpy(&bits, from, (size_t)element_bytes(dtype));
+    memcpy(&bits, from, (size_t)dtype_bytes(dtype));
     switch (dtype) {
     case LZ_FLOAT32: return f32_of_bits(bits);
     case LZ_FLOAT16: return f32_of_f16((uint16_t)bits);
@@ -97,7 +93,7 @@ TEMPLATE words load_bytes(lz_dtype dtype, const void *from) {
 
 TEMPLATE floats load_widened(lz_dtype dtype, const char *from) {
     if (dtype == LZ_FLOAT32) return (floats)load_words(from);
-    if (element_bytes(dtype) == 1) return to_floats(load_bytes(dtype, from));
+    if (dtype_bytes(dtype) == 1) return to_floats(load_bytes(dtype, from));
 #if VECTOR_BYTES == 64
     if (dtype == LZ_FLOAT16) return (floats)_mm512_cvtph_ps(_mm256_loadu_si256((const void *)from));
     return (floats)((unsigned_words)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)from)) << 16);
@@ -109,7 +105,7 @@ TEMPLATE floats load_widened(lz_dtype dtype, const char *from) {
                                        (__m256i)places);
 #else
     floats x = {0};
-    EACH (lane, VECTOR_WORDS) x[lane] = widened_element(dtype, from + lane * element_bytes(dtype));
+    EACH (lane, VECTOR_WORDS) x[lane] = widened_element(dtype, from + lane * dtype_bytes(dtype));
     return x;
 #endif
 }
@@ -118,7 +114,7 @@ TEMPLATE floats load_widened(lz_dtype dtype, const char *from) {
 TEMPLATE floats load_first(lz_dtype dtype, const char *from, int64_t count) {
     if (count >= VECTOR_WORDS) return load_widened(dtype, from);
     char padded[VECTOR_BYTES] = {0};
-    if (count > 0) memcpy(padded, from, (size_t)(count * element_bytes(dtype)));
+    if (count > 0) memcpy(padded, from, (size_t)(count * dtype_bytes(dtype)));
     return load_widened(dtype, padded);
 }
 

@@ -124,7 +124,7 @@ static inline walk walk_of(const piece *x, int parts) {
               .centre = f->is_signed ? 0 : (float)(1 << (f->bits - 1)),
               .to_offsets = (intptr_t)p->offsets - (intptr_t)p->scales,
               .parts_a_group = f->blocks * parts / f->groups,
-              .group_bytes = (int64_t)PACKED_PANEL * element_bytes(f->scale_dtype),
+              .group_bytes = (int64_t)PACKED_PANEL * dtype_bytes(f->scale_dtype),
               .panel_words = f->blocks * f->bits * PACKED_PANEL};
     w.first_group = x->first_block * parts / w.parts_a_group;
     w.first_parts_left = w.parts_a_group - x->first_block * parts % w.parts_a_group;
@@ -142,7 +142,7 @@ TEMPLATE strip strip_at(const piece *x, const walk *w, int64_t column) {
         int64_t panel = smaller(column / PACKED_PANEL + i, p->format.panels - 1);
         s.words[i] = p->words + panel * w->panel_words + x->first_block * p->format.bits * PACKED_PANEL + lane;
         s.scales[i] = p->scales + (panel * p->format.groups + w->first_group) * w->group_bytes +
-                      lane * element_bytes(w->scale_dtype);
+                      lane * dtype_bytes(w->scale_dtype);
     }
     return s;
 }
@@ -177,7 +177,7 @@ TEMPLATE void load_group(lz_dtype dtype, floats *to, const strip *s, intptr_t di
     EACH (v, TILE_VECTORS) {
         const char *first = (const char *)((intptr_t)s->scales[panel_of(v)] + distance);
         if (!lane_of(v)) prefetch_past(first, bytes_ahead);
-        to[v] = load_widened(dtype, first + lane_of(v) * element_bytes(dtype));
+        to[v] = load_widened(dtype, first + lane_of(v) * dtype_bytes(dtype));
     }
 }
 
