@@ -19,11 +19,19 @@ add_project_arguments(
 )
 add_project_arguments(cc.get_supported_arguments('-fno-semantic-interposition'), language: 'c')
 
-cc.has_header_symbol('dnnl.h', 'dnnl_matmul_primitive_desc_create', required: true) # oneDNN 3 or later
+openblas = dependency('openblas', required: get_option('openblas'))
+onednn = cc.find_library(
+    'dnnl',
+    required: get_option('onednn').require(
+        get_option('onednn').disabled() or cc.has_header_symbol('dnnl.h', 'dnnl_matmul_primitive_desc_create'),
+        error_message: 'oneDNN 3 or later was not found. Use ./dev, which installs it, or pass -Donednn=disabled',
+    ),
+)
+has_opencl = cc.has_header('CL/cl.h', required: get_option('opencl')) # the headers alone: OpenCL is loaded at run time
 cc.has_header('dlpack/dlpack.h', required: true)
 libm = cc.find_library('m')
 dependencies = [
-    dependency('openblas'),
+    openblas,
     dependency('sleef'),
     dependency('jansson'),
     dependency('libffi'),
@@ -31,7 +39,7 @@ dependencies = [
     dependency('openmp'),
     dependency('threads'),
     dependency('dl'),
-    cc.find_library('dnnl', has_headers: 'dnnl.h'),
+    onednn,
     libm,
 ]
 internal_includes = include_directories('.', 'include')
@@ -85,13 +93,7 @@ lazuli_dep = declare_dependency(
     include_directories: 'include',
 )
 meson.override_dependency('lazuli', lazuli_dep)
-install_headers('include/lazuli.h')
-install_subdir('include/lazuli', install_dir: get_option('includedir'), install_tag: 'devel')
-import('pkgconfig').generate(
-    shared,
-    description: 'A lazy tensor graph compiler',
-    libraries_private: dependencies,
-)
+subdir('install')
 
 # As a subproject, Lazuli builds only the library unless more is asked for.
 foreach folder, option : {'cli': 'command', 'python': 'python', 'examples': 'examples', 'bench': 'examples', 'tests': 'tests'}

@@ -22,9 +22,8 @@ device *device_find(const char *name, failure *f) {
         if (!strcmp(name, d->name) || (!strcmp(name, "gpu") && opencl_is_gpu(d))) return opencl_open(d, f);
         (void)snprintf(names + strlen(names), sizeof names - strlen(names), ", %s", d->name);
     }
-    const char *cause = !opencl_device_at(0)   ? " (no OpenCL driver with a device is installed)"
-                        : !strcmp(name, "gpu") ? " (none is a GPU)"
-                                               : "";
-    fail(f, LZ_ERROR_DEVICE, "there is no device \"%.64s\"; the devices are: %s%s", name, names, cause);
+    const char *cause = !opencl_device_at(0) ? why_no_opencl_device : !strcmp(name, "gpu") ? "none is a GPU" : NULL;
+    fail(f, LZ_ERROR_DEVICE, "there is no device \"%.64s\"; the devices are: %s%s%s%s", name, names, cause ? " (" : "",
+         cause ? cause : "", cause ? ")" : "");
     return NULL;
 }

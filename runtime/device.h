@@ -105,6 +105,7 @@ device *cpu_device(void);
 
 /* OpenCL's devices in order, and NULL past the last. One must be opened before any of its ops is called. */
 device *opencl_device_at(int index);
+extern const char why_no_opencl_device[];
 bool opencl_is_gpu(const device *d);
 device *opencl_open(device *d, failure *f);
 

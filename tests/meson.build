@@ -19,8 +19,6 @@ unit_tests = [
     'faults',
     'threads',
     'control',
-    'convolution',
-    'gemm',
     'sort',
     'ir_text',
     'inspection',
@@ -29,6 +27,9 @@ unit_tests = [
     'transforms',
     'weights',
 ]
+if onednn.found() and openblas.found()
+    unit_tests += ['convolution', 'gemm'] # they assert the libraries' routes
+endif
 foreach name : unit_tests
     test(name, executable('test_' + name, 'unit' / name + '.c', dependencies: [internals_dep, cmocka]), timeout: 300)
 endforeach
@@ -63,7 +64,9 @@ test('emit', executable('test_emit', 'unit/emit.c', nest_support, dependencies: 
 jit_plugin = shared_module('jit_plugin', 'unit/support/jit_plugin.c', dependencies: internals_dep)
 test('jit', executable('test_jit', 'unit/jit.c', dependencies: [internals_dep, cmocka]), depends: jit_plugin, timeout: 300)
 
-shared_module('onednn_stand_in', 'opencl/onednn_stand_in.c', dependencies: [cc.find_library('dnnl'), dependency('dl')])
+if onednn.found() and has_opencl
+    shared_module('onednn_stand_in', 'opencl/onednn_stand_in.c', dependencies: [onednn, dependency('dl')])
+endif
 
 if cc.get_id() == 'clang' and get_option('b_sanitize').contains('address')
     subdir('fuzz')

@@ -1,8 +1,11 @@
 sources += files(
-    'blas.c',
-    'blas_gate.c',
-    'onednn.c',
     'packed_layout.c',
     'routine.c',
     'sort.c',
 )
+if onednn.found()
+    sources += files('onednn.c')
+endif
+if openblas.found()
+    sources += files('blas.c', 'blas_gate.c')
+endif

@@ -4,16 +4,13 @@
 
 #include <dnnl.h>
 
+#include "kernels/library/onednn_labels.h"
 #include "kernels/library/packed_layout.h"
 #include "kernels/library/shapes.h"
 #include "support/dtype.h"
 #include "support/failure.h"
 #include "support/precision.h"
 #include "support/reasons.h"
-
-/* How pictures and explanations show oneDNN's calls, on any device. */
-#define ONEDNN_COLOUR "#fdd9a8"
-#define ONEDNN_CONVOLVES "it slides a window, so it goes to oneDNN's convolution"
 
 static inline void onednn_count_call(counters *counts) {
     counts->onednn_calls++;

@@ -1,6 +1,6 @@
 #include "kernels/opencl/products.h"
 
-#include "kernels/library/onednn.h"
+#include "kernels/library/onednn_labels.h"
 #include "kernels/products/loops.h"
 
 /* The device's schedule finds the product in a nest and tiles it, with whatever computes its factors and uses its

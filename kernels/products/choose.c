@@ -37,7 +37,9 @@ bool target_multiplies(const target *t, lz_dtype dtype) {
     enum { SIDE = 256 };
     product_spec square = {dtype, {SIDE, SIDE, SIDE, SIDE, 1, SIDE, 1, SIDE}, 1, SIDE, SIDE};
     product_offer offer = choose_product(&square, t, AS_CALL);
-    return offer.implementation && offer.cost < LAST_RESORT;
+    if (!offer.implementation || offer.cost >= LAST_RESORT) return false;
+    square.rows_vary = square.columns_vary = square.depth_varies = square.strides_vary = true;
+    return choose_product(&square, t, AS_CALL).implementation;
 }
 
 bool product_kernel_prepare(product_kernel *k, const product_spec *spec, product_offer offer, const target *t,

@@ -1,8 +1,12 @@
 # The CPU's ways to run a product. NAME.c defines NAME_implementation. Of equal offers, the earlier wins.
+# A build leaves out those whose names start with that of a library that it lacks.
 cpu_products = ['loops', 'onednn', 'blas', 'tiled', 'onednn_convolution', 'onednn_strips']
 
 rows = []
 foreach name : cpu_products
+    if (name.startswith('onednn') and not onednn.found()) or (name.startswith('blas') and not openblas.found())
+        continue
+    endif
     sources += files(name + '.c')
     rows += 'X(@0@_implementation)'.format(name)
 endforeach

@@ -163,7 +163,7 @@ typedef enum product_form { AS_CALL, AS_LOOPS } product_form;
 /* The cheapest offer to run it in this form, or DECLINED. Of equal ones, the first in the target's list wins. */
 product_offer choose_product(const product_spec *spec, const target *t, product_form form);
 
-/* Whether a call can multiply factors of this dtype at a good speed. */
+/* Whether a call can multiply factors of this dtype at a good speed, and some call takes blocks of any shape. */
 bool target_multiplies(const target *t, lz_dtype dtype);
 
 bool product_kernel_prepare(product_kernel *k, const product_spec *spec, product_offer offer, const target *t,

@@ -10,7 +10,10 @@ static product_offer offer(const product_spec *spec, const target *t) {
     double cost = t->tuning->library_call_cost + t->tuning->tiled_slowdown * multiply_adds(spec);
     if (spec->is_quantized) return (product_offer){quantized, cost, .blocks_itself = true};
     if (spec->widens) return (product_offer){narrow, cost + unpacked_cost(spec, t), .blocks_itself = true};
-    return DECLINED;
+    if (spec->is_convolution || spec->dtype != LZ_FLOAT32) return DECLINED;
+    /* At BLAS's price, which wins the tie where there is one. */
+    cost = t->tuning->library_call_cost + t->tuning->blas_slowdown * multiply_adds(spec) + unpacked_cost(spec, t);
+    return (product_offer){"no library takes it, so it goes to Lazuli's tiled kernels", cost, .blocks_itself = true};
 }
 
 static bool prepare(product_kernel *k, failure *f) {

@@ -3,21 +3,22 @@
 #include <sys/mman.h>
 
 #include "kernels/cpu/machine.h"
-#include "kernels/library/onednn.h"
+#include "kernels/products/product.h"
 #include "runtime/cpu/cpu.h"
 
 static target describe(device *d) {
     (void)d;
     const cpu_machine *m = this_machine();
-    return (target){.uses_blocks = true,
-                    .threads = omp_get_max_threads(),
-                    .vector_bytes = m->vector_bytes,
-                    .l1_bytes = m->l1_bytes,
-                    .l2_bytes = m->l2_bytes,
-                    .has_float64 = true,
-                    .tuning = &default_tuning,
-                    .products = cpu_products,
-                    .has_bfloat16 = onednn_multiplies(LZ_BFLOAT16)};
+    target t = {.uses_blocks = true,
+                .threads = omp_get_max_threads(),
+                .vector_bytes = m->vector_bytes,
+                .l1_bytes = m->l1_bytes,
+                .l2_bytes = m->l2_bytes,
+                .has_float64 = true,
+                .tuning = &default_tuning,
+                .products = cpu_products};
+    t.has_bfloat16 = target_multiplies(&t, LZ_BFLOAT16);
+    return t;
 }
 
 static size_t largest_allocation(device *d) {

@@ -31,7 +31,7 @@ static target describe(device *base) {
                     .l2_bytes = 1 << 20,
                     .has_float64 = d->hardware.traits.has_float64,
                     .tuning = &default_tuning,
-                    .products = d->library.engine ? opencl_products_with_onednn : opencl_products};
+                    .products = d->library ? opencl_products_with_onednn : opencl_products};
 }
 
 static size_t largest_allocation(device *base) {
@@ -132,6 +132,8 @@ static void list_devices(void) {
     if (device_count) pthread_atfork(NULL, NULL, note_fork);
 }
 
+const char why_no_opencl_device[] = "no OpenCL driver with a device is installed";
+
 device *opencl_device_at(int index) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, list_devices);
@@ -148,7 +150,7 @@ device *opencl_open(device *base, failure *f) {
     if (!d->hardware.queue) {
         signal_handlers handlers;
         save_handlers(&handlers);
-        if (hardware_open(&d->hardware, f)) d->library = interop_open(&d->hardware);
+        if (hardware_open(&d->hardware, f)) d->library = open_library(&d->hardware);
         restore_handlers(&handlers);
     }
     bool is_open = d->hardware.queue != NULL;

@@ -52,7 +52,7 @@ static void prepare_launches(void *state) {
         /* A primitive has one shape, and cannot look at the fault. */
         if (s->calls->kind != CALL_PRODUCT || l->form.is_ragged || l->form.is_guarded) continue;
         l->product = s->calls;
-        l->library_parameters = ARENA_NEW(&e->arena, int64_t, l->product->parameter_count + 1);
+        create_library_call(&e->arena, l);
     }
 }
 
@@ -100,7 +100,7 @@ void opencl_executable_destroy(executable *opaque) {
         for (int side = 0; side < MAX_BODIES; side++) opencl_executable_destroy(l->bodies[side]);
     if (device_lock(e->device, &(failure){0})) {
         release_kernels(e, false);
-        for (int i = 0; i < e->plan->step_count; i++) interop_destroy(&e->launches[i].library);
+        for (int i = 0; i < e->plan->step_count; i++) destroy_library_call(&e->launches[i]);
         device_unlock(e->device);
     }
     arena_free(&e->arena);

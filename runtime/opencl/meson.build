@@ -1,7 +1,12 @@
+if not has_opencl
+    sources += files('no_opencl.c')
+    subdir_done()
+endif
+
 sources += files(
     'control.c',
     'device.c',
     'launches.c',
-    'library_calls.c',
+    onednn.found() ? 'library_calls.c' : 'no_library_calls.c',
     'run.c',
 )

@@ -5,7 +5,7 @@
 
 #include <pthread.h>
 
-#include "kernels/opencl/interop.h"
+#include "kernels/opencl/hardware.h"
 #include "kernels/opencl/programs.h"
 #include "kernels/opencl/source.h"
 #include "runtime/buffer.h"
@@ -18,8 +18,8 @@ typedef struct opencl_device {
     hardware hardware;
     pthread_mutex_t lock; /* recursive, since a run allocates */
     int lock_depth;
-    float_state host_state; /* of the thread that holds the lock */
-    interop library;
+    float_state host_state;  /* of the thread that holds the lock */
+    struct interop *library; /* NULL unless oneDNN runs on it */
     kernel_store kernels;
 } opencl_device;
 
@@ -33,9 +33,7 @@ typedef struct launch {
     device_kernel *kernels[2][2]; /* by is_wide and position, each made when first needed */
 
     const call *product; /* NULL if oneDNN is not asked */
-    interop_call library;
-    int64_t *library_parameters; /* for which it was last made or refused */
-    bool library_was_asked;
+    struct library_call *library;
 
     executable *bodies[MAX_BODIES];
 
@@ -83,16 +81,23 @@ static inline int kernel_count(const launch *l) {
 bool acquire_kernels(opencl_device *d, launch *l, failure *f);
 void release_unbuilt_kernels(opencl_executable *e);
 
-/* ---- library_calls.c ---- */
+/* ---- library_calls.c, or no_library_calls.c in a build without oneDNN ---- */
 
-/* A product's pointers are its factors, its bias if it has one, and its result. */
-static inline onednn_role role_of_pointer(const call *product, int pointer) {
-    if (pointer == product->pointer_count - 1) return ONEDNN_RESULT;
-    return pointer == 0 ? ONEDNN_SOURCE : pointer == 1 ? ONEDNN_WEIGHTS : ONEDNN_BIAS;
-}
+/* NULL if oneDNN does not run on the device. */
+struct interop *open_library(const hardware *h);
 
-/* Whether oneDNN has a primitive for the launch's product at these sizes, which is then in `l->library`. */
-bool prepare_library_call(opencl_device *d, launch *l, const symbols *s, const binding *atoms);
+/* For a launch whose `product` is set. The arena's failure must have an escape. */
+void create_library_call(arena *a, launch *l);
+void destroy_library_call(launch *l);
+
+/* Whether oneDNN has a primitive for the launch's product at these sizes. If so, `scratch_bytes` grows to its need. */
+bool prepare_library_call(opencl_device *d, launch *l, const symbols *s, const binding *atoms, size_t *scratch_bytes);
+
+/* Whether the primitive can use the operands where they lie in these regions. */
+bool bind_library_call(opencl_device *d, launch *l, const symbols *s, const binding *atoms, const cl_mem *regions,
+                       cl_mem scratch);
+bool enqueue_library_call(opencl_device *d, const launch *l, failure *f);
+void unbind_library_call(launch *l);
 
 /* ---- control.c ---- */
 

@@ -163,9 +163,8 @@ static bool add_records(run *r, launch *l) {
                            (int64_t)(copy_offset(r, l->call, l->call->pointer_count) +
                                      routine_scratch_bytes(&r->plan->symbols, r->space->bindings.atoms, l->call)));
     if (!l->groups || !l->product) return true;
-    l->uses_library = prepare_library_call(r->device, l, &r->plan->symbols, r->space->bindings.atoms);
-    r->temporary_bytes =
-        (size_t)larger((int64_t)r->temporary_bytes, (int64_t)onednn_bytes(&l->library.primitive, ONEDNN_SCRATCH));
+    l->uses_library =
+        prepare_library_call(r->device, l, &r->plan->symbols, r->space->bindings.atoms, &r->temporary_bytes);
     return true;
 }
 
@@ -199,27 +198,16 @@ static bool take_buffers(run *r) {
 }
 
 static void give_back_buffers(run *r) {
-    for (int i = 0; i < r->plan->step_count; i++) interop_unbind(&r->executable->launches[i].library);
+    for (int i = 0; i < r->plan->step_count; i++) unbind_library_call(&r->executable->launches[i]);
     for (opencl_workspace *w = r->space; w->taken_count;) buffer_release(&w->pool, w->taken[--w->taken_count]);
-}
-
-static interop_place place_of(const run *r, address a) {
-    return (interop_place){r->space->regions[a.region], (size_t)evaluate(r, a.offset, 0)};
-}
-
-static bool bind_library_call(run *r, launch *l) {
-    interop_place places[ONEDNN_ROLES] = {[ONEDNN_SCRATCH] = {r->temporary}};
-    for (int i = 0; i < l->product->pointer_count; i++)
-        places[role_of_pointer(l->product, i)] = place_of(r, l->product->pointers[i]);
-    for (int role = 0; role < ONEDNN_ROLES; role++)
-        if (places[role].offset % r->device->hardware.alignment) return false;
-    return interop_bind(&l->library, places);
 }
 
 static bool get_code(run *r) {
     bool has_all = true, lacks_code = false;
     for (launch *l = r->executable->launches; has_all && l < r->executable->launches + r->plan->step_count; l++) {
-        l->uses_library = l->uses_library && bind_library_call(r, l);
+        l->uses_library =
+            l->uses_library && bind_library_call(r->device, l, &r->plan->symbols, r->space->bindings.atoms,
+                                                 r->space->regions, r->temporary);
         device_kernel **kernels = l->kernels[l->form.is_wide];
         if (runs_on_cpu(l)) continue;
         if (!l->groups || l->uses_library || (kernels[0] && kernels[kernel_count(l) - 1])) continue;
@@ -339,7 +327,7 @@ static bool enqueue_launch(run *r, const launch *l) {
     if (!l->groups) return true;
     if (runs_on_cpu(l)) return run_on_cpu(r, l);
     counts->onednn_calls += l->uses_library;
-    if (l->uses_library) return interop_enqueue(&l->library, &r->device->library, r->failure);
+    if (l->uses_library) return enqueue_library_call(r->device, l, r->failure);
     counts->native_loops += l->nest != NULL;
     counts->copies += l->call->kind == CALL_NEST && l->call->is_copy;
     if (l->call->kind == CALL_CHECK) return enqueue_kernel(r, l, 0, l->call->check);
