@@ -26,6 +26,7 @@
     \
     /* ---- Threads ---- */ \
     X(double, serial_work, 3e5, "lane operations", "less does not repay waking another thread") \
+    X(int, spins_before_yielding, 1000, "pauses", "a longer wait is long beside a call of the system") \
     X(int64_t, pieces_a_thread, 4, "pieces", "with so many, one more or less hardly matters") \
     X(int64_t, balanced_blocks_a_thread, 8, "blocks", "with so many, threads even out by taking each other's") \
     X(double, tolerated_imbalance, 1.06, "times an equal share", "other blocks would cost as much as they save") \

@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "kernels/cpu/loop_kernel.h"
+#include "runtime/cpu/team.h"
 #include "runtime/device.h"
 #include "runtime/pulse.h"
 
@@ -19,6 +20,7 @@ typedef struct ready_call {
 typedef struct ready_step {
     const ready_call *calls;
     int first_pack;
+    int team_end; /* a team that gathers for this step can stay up to that one, which needs the threads itself */
 } ready_step;
 
 /* What one run's threads need for themselves: a worker, or NULL, for each thread and product. */
@@ -79,12 +81,6 @@ typedef struct placed_region {
     size_t thread_stride;
 } placed_region;
 
-/* The blocks of a step that one thread starts with. Idle threads take from the others' shares. */
-typedef struct share {
-    _Alignas(CACHE_LINE) _Atomic int64_t next;
-    int64_t end;
-} share;
-
 /* Several passes through a step, which each block makes by itself. See `blocks_part` in lowering/plan.h. */
 typedef struct repetition {
     int64_t passes;
@@ -102,6 +98,7 @@ typedef struct cpu_run {
     binding *bindings; /* a set for each thread, `binding_stride` apart */
     size_t binding_stride;
     share *shares;
+    team *team;            /* if one has gathered */
     int64_t *first_blocks; /* for each component of the step under way */
     char **packed;         /* for each pack */
     char *whole_scratch, *pack_scratch;
@@ -174,6 +171,8 @@ size_t pack_scratch_bytes(const cpu_run *r, const run_arguments *a);
 
 /* Makes sure of a packed copy. `temporary_bytes` is how much of the scratch for those this step has used. */
 void pack_factor(cpu_run *r, const run_arguments *a, int index, size_t *temporary_bytes);
+
+bool wakes_threads(const cpu_run *r, const step *s);
 
 /* Returns whether it used several threads. */
 bool cpu_run_step(cpu_run *r, const step *s, const ready_call *calls);

@@ -43,6 +43,22 @@ static bool ready_bodies(ready_call *c, failure *f) {
     return true;
 }
 
+/* A convolution's library, a body and a routine that has all its work in one block may want the threads themselves. */
+static bool suits_a_team(const step *s) {
+    for (const call *c = s->calls; c < s->calls + s->call_count; c++) {
+        bool is_convolution = c->kind == CALL_PRODUCT && c->product->spec.is_convolution;
+        if (is_convolution || c->kind == CALL_CONTROL || c->kind == CALL_ROUTINE) return false;
+    }
+    return true;
+}
+
+static void find_team_ends(cpu_executable *e) {
+    for (int index = e->plan->step_count - 1, end = index + 1; index >= 0; index--) {
+        if (!suits_a_team(&e->plan->steps[index])) end = index;
+        e->steps[index].team_end = end;
+    }
+}
+
 static bool ready_calls(cpu_executable *e, failure *f) {
     const plan *p = e->plan;
     for (int i = 0; i < p->nest_count; i++)
@@ -63,6 +79,7 @@ static bool ready_calls(cpu_executable *e, failure *f) {
         }
     }
     survey_inputs(e);
+    find_team_ends(e);
     return true;
 }
 

@@ -217,16 +217,39 @@ void cpu_run_step_at(cpu_run *r, int index) {
     if (a->step_nanoseconds) a->step_nanoseconds[index] += nanoseconds() - start, a->step_runs[index] += passes;
 }
 
+/* How far a run has come. */
+typedef struct course {
+    _Alignas(CACHE_LINE) cpu_run *run; /* it changes at each step, so it keeps off the lines that all threads read */
+    progress progress;
+    int index;
+} course;
+
+static void advance(course *c) {
+    cpu_run *r = c->run;
+    if (progress_allows(&c->progress, &r->executable->plan->steps[c->index], r->failure))
+        cpu_run_step_at(r, c->index++);
+    else
+        r->outcome = RUN_FAILED;
+}
+
+static void advance_as_a_team(team *t, void *user) {
+    course *c = user;
+    cpu_run *r = c->run;
+    r->team = t;
+    for (int end = r->executable->steps[c->index].team_end; c->index < end && !r->outcome;) advance(c);
+    r->team = NULL;
+}
+
 static void run_steps(cpu_run *r) {
-    const plan *p = r->executable->plan;
-    progress course = progress_start(cpu_device(), p, r->bindings, r->arguments);
-    for (int index = 0; index < p->step_count && !r->outcome; index++) {
-        if (progress_allows(&course, &p->steps[index], r->failure))
-            cpu_run_step_at(r, index);
+    const cpu_executable *e = r->executable;
+    course c = {r, progress_start(cpu_device(), e->plan, r->bindings, r->arguments)};
+    while (c.index < e->plan->step_count && !r->outcome) {
+        if (e->steps[c.index].team_end > c.index + 1 && wakes_threads(r, &e->plan->steps[c.index]))
+            team_gather((roster){r->threads, r->shares}, advance_as_a_team, &c);
         else
-            r->outcome = RUN_FAILED;
+            advance(&c);
     }
-    progress_free(&course);
+    progress_free(&c.progress);
 }
 
 run_result cpu_run_plan(executable *opaque, workspace *space, const run_arguments *a, index_fault *fault, failure *f) {

@@ -1,8 +1,5 @@
 /* Runs one step: shares its blocks out between threads, and makes each block's calls. */
-#include <omp.h>
-
 #include "runtime/cpu/cpu.h"
-#include "support/float_state.h"
 
 _Static_assert((int)MOST_CALL_PARAMETERS >= (int)NEST_MAX_PARAMETERS, "a nest's parameters must fit");
 
@@ -175,11 +172,20 @@ static int64_t even_out(const cursor *at, step *s, int64_t blocks, int threads) 
     return blocks;
 }
 
+/* The last whose first block is not after this one. */
+static int64_t component_of_block(const int64_t *first_blocks, int64_t components, int64_t block) {
+    int64_t low = 0;
+    for (int64_t high = components; high - low > 1;) {
+        int64_t middle = low + (high - low) / 2;
+        *(first_blocks[middle] <= block ? &low : &high) = middle;
+    }
+    return low;
+}
+
 static void run_block(cursor *at, const step *s, const ready_call *calls, int64_t block) {
     if (s->component_axis != NO_AXIS) {
         const int64_t *first = at->run->first_blocks;
-        while (first[at->component] > block) at->component--;
-        while (first[at->component + 1] <= block) at->component++;
+        at->component = component_of_block(first, value_at(at, s->axes[s->component_axis].size), block);
         block -= first[at->component];
         at->bindings[s->axes[s->component_axis].start].value = at->component;
     }
@@ -196,10 +202,6 @@ static void run_block(cursor *at, const step *s, const ready_call *calls, int64_
         at->bindings[axis->length].value = smaller(axis->block, size - index * axis->block);
     }
     (at->run->repetition.passes ? repeat_calls : run_calls)(at, calls, s->call_count);
-}
-
-static int64_t share_start(int64_t blocks, int threads, int thread) {
-    return blocks * thread / threads;
 }
 
 enum { MOST_DEALT_BLOCKS = 2048 };
@@ -225,26 +227,33 @@ static void deal_blocks(cpu_run *r, const step *s, int blocks, int threads, doub
         }
 }
 
-/* Each thread starts on the same part from step to step, so that it finds its data in its own cache. */
+static void run_task(task work) {
+    cpu_run *r = work.run;
+    if (r->team)
+        team_run(r->team, work);
+    else
+        team_run_once((roster){r->threads, r->shares}, work);
+}
+
+/* Its data is the order of the blocks, if they were dealt. */
+static void run_block_of_task(const task *work, int thread, int64_t place) {
+    const int *order = work->data;
+    cursor at = cursor_for(work->run, thread);
+    run_block(&at, work->step, work->calls, order ? order[place] : place);
+}
+
 static void run_in_parallel(cpu_run *r, const step *s, const ready_call *calls, int64_t blocks, int threads,
                             double work) {
     int order[MOST_DEALT_BLOCKS];
     bool is_dealt = deals_long_blocks_first(r, s, blocks, threads);
     if (is_dealt) deal_blocks(r, s, (int)blocks, threads, work / (double)blocks, order);
-    for (int t = 0; t < threads; t++) {
-        atomic_store_explicit(&r->shares[t].next, share_start(blocks, threads, t), memory_order_relaxed);
-        r->shares[t].end = share_start(blocks, threads, t + 1);
-    }
-#pragma omp parallel num_threads(r->threads)
-    {
-        USE_DEFAULT_FLOAT_STATE;
-        cursor at = cursor_for(r, omp_get_thread_num());
-        for (int turn = 0; turn < threads && at.thread < threads; turn++) {
-            share *from = &r->shares[(at.thread + turn) % threads];
-            for (int64_t place; (place = atomic_fetch_add_explicit(&from->next, 1, memory_order_relaxed)) < from->end;)
-                run_block(&at, s, calls, is_dealt ? order[place] : place);
-        }
-    }
+    run_task((task){run_block_of_task, r, s, calls, is_dealt ? order : NULL, blocks, threads});
+}
+
+bool wakes_threads(const cpu_run *r, const step *s) {
+    const plan *p = r->executable->plan;
+    return s->axis_count &&
+           worthwhile_threads(p->target.tuning, step_total(p, s, s->work, r->bindings), r->threads) > 1;
 }
 
 bool cpu_run_step(cpu_run *r, const step *s, const ready_call *calls) {
@@ -256,7 +265,7 @@ bool cpu_run_step(cpu_run *r, const step *s, const ready_call *calls) {
     int64_t blocks = 0, components = s->component_axis == NO_AXIS ? 1 : value_at(&at, s->axes[s->component_axis].size);
     double work = 0;
     for (; at.component < components; at.component++) {
-        r->first_blocks[at.component] = blocks;
+        if (s->component_axis != NO_AXIS) r->first_blocks[at.component] = blocks;
         blocks += count_blocks(&at, s);
         work += (double)value_at(&at, s->work);
     }
@@ -270,7 +279,7 @@ bool cpu_run_step(cpu_run *r, const step *s, const ready_call *calls) {
         evened = *s;
         evened.axes = memcpy(axes, s->axes, (size_t)s->axis_count * sizeof *axes);
         blocks = even_out(&at, &evened, blocks, worthwhile);
-        s = &evened;
+        if (memcmp(axes, s->axes, (size_t)s->axis_count * sizeof *axes)) s = &evened; /* the others have `s` cached */
     }
     int threads = (int)smaller(blocks, worthwhile);
     if (s->calls->kind == CALL_ROUTINE && !s->calls->routine->is_thread_safe) threads = 1;
@@ -281,21 +290,21 @@ bool cpu_run_step(cpu_run *r, const step *s, const ready_call *calls) {
     return threads > 1;
 }
 
-static void pack_panel(cpu_run *r, int thread, const ready_pack *pack, char *packed, int64_t panel) {
-    const product_kernel *k = pack->kernel;
-    cursor at = cursor_for(r, thread);
-    if (!k->offer.implementation->pack(k, worker_at(&at, pack->call), pointer_at(&at, pack->call->call->whole_b),
-                                       packed, panel, scratch_for(&at, k)))
-        r->outcome = RUN_FAILED;
+static void pack_panel(const task *work, int thread, int64_t panel) {
+    const ready_call *c = work->calls;
+    const product_kernel *k = &work->run->executable->products[c->product];
+    cursor at = cursor_for(work->run, thread);
+    if (!k->offer.implementation->pack(k, worker_at(&at, c), pointer_at(&at, c->call->whole_b), work->data, panel,
+                                       scratch_for(&at, k)))
+        work->run->outcome = RUN_FAILED;
 }
 
-/* A lone panel is packed outside any parallel region, since a convolution's may use the threads itself. */
+/* A lone panel wakes no thread, since a convolution's may use the threads itself. */
 void cpu_run_pack(cpu_run *r, const ready_pack *pack, char *packed) {
     int64_t panels = panel_count(&pack->kernel->spec);
-    if (panels == 1) {
-        pack_panel(r, 0, pack, packed, 0);
-        return;
-    }
-#pragma omp parallel for num_threads(r->threads)
-    for (int64_t panel = 0; panel < panels; panel++) pack_panel(r, omp_get_thread_num(), pack, packed, panel);
+    task work = {pack_panel, r, NULL, pack->call, packed, panels, (int)smaller(panels, r->threads)};
+    if (panels == 1)
+        pack_panel(&work, 0, 0);
+    else if (panels)
+        run_task(work);
 }

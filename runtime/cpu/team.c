@@ -1,0 +1,113 @@
+#include "runtime/cpu/team.h"
+
+#include <omp.h>
+#include <sched.h>
+
+#include "kernels/tuning.h"
+#include "support/float_state.h"
+
+/* A task cannot end while a thread has a piece that it has not reported. So one that has taken a piece may read the
+ * task and the shares' ends, and the leader may write them once all are reported. */
+struct team {
+    _Alignas(CACHE_LINE) share *shares;
+    _Atomic bool is_dismissed;
+    _Alignas(CACHE_LINE) task current;
+    _Alignas(CACHE_LINE) _Atomic int64_t reported; /* pieces that the others have run, in all tasks */
+    _Alignas(CACHE_LINE) int64_t awaited;          /* pieces that they have taken */
+};
+
+/* After a while it offers its core, in case the thread that it waits for has none. */
+static void wait_a_little(int *spins) {
+    if (*spins == default_tuning.spins_before_yielding) {
+        sched_yield();
+        return;
+    }
+    ++*spins;
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+}
+
+static bool take_piece(share *from, int64_t *piece) {
+    int64_t left = atomic_load_explicit(&from->left, memory_order_relaxed);
+    while (left > 0)
+        if (atomic_compare_exchange_weak_explicit(&from->left, &left, left - 1, memory_order_acquire,
+                                                  memory_order_relaxed)) {
+            *piece = from->end - left;
+            return true;
+        }
+    return false;
+}
+
+/* Runs `piece`, which the thread has taken, and then all others that it can get. Returns how many it ran. */
+static int64_t work_from(team *t, int thread, int64_t piece) {
+    const task work = t->current;
+    work.run_piece(&work, thread, piece);
+    int64_t done = 1;
+    for (int turn = 0; turn < work.threads; turn++)
+        for (share *from = &t->shares[(thread + turn) % work.threads]; take_piece(from, &piece); done++)
+            work.run_piece(&work, thread, piece);
+    return done;
+}
+
+static void serve(team *t, int thread) {
+    USE_DEFAULT_FLOAT_STATE;
+    for (int spins = 0;;) {
+        if (atomic_load_explicit(&t->shares[thread].left, memory_order_relaxed)) {
+            __builtin_prefetch(&t->current);
+            int64_t piece;
+            if (take_piece(&t->shares[thread], &piece))
+                atomic_fetch_add_explicit(&t->reported, work_from(t, thread, piece), memory_order_release);
+            spins = 0;
+        } else if (atomic_load_explicit(&t->is_dismissed, memory_order_relaxed)) {
+            return;
+        } else {
+            wait_a_little(&spins);
+        }
+    }
+}
+
+/* The leader keeps the first piece. */
+static void hand_out(team *t, task work) {
+    t->current = work;
+    for (int thread = work.threads - 1; thread >= 0; thread--) {
+        int64_t start = thread ? share_start(work.pieces, work.threads, thread) : 1;
+        int64_t end = share_start(work.pieces, work.threads, thread + 1);
+        t->shares[thread].end = end;
+        atomic_store_explicit(&t->shares[thread].left, end - start, memory_order_release);
+    }
+}
+
+/* It counts its own pieces apart, so that only the others write the line that it waits on. */
+void team_run(team *t, task work) {
+    hand_out(t, work);
+    t->awaited += work.pieces - work_from(t, 0, 0);
+    for (int spins = 0; atomic_load_explicit(&t->reported, memory_order_acquire) != t->awaited;) wait_a_little(&spins);
+}
+
+static void clear_shares(roster members) {
+    for (int thread = 0; thread < members.size; thread++) atomic_init(&members.shares[thread].left, 0);
+}
+
+void team_gather(roster members, void (*lead)(team *t, void *user), void *user) {
+    team t = {members.shares};
+    clear_shares(members);
+#pragma omp parallel num_threads(members.size)
+    if (omp_get_thread_num()) {
+        serve(&t, omp_get_thread_num());
+    } else {
+        lead(&t, user);
+        atomic_store_explicit(&t.is_dismissed, true, memory_order_relaxed);
+    }
+}
+
+void team_run_once(roster members, task work) {
+    team t = {members.shares, .is_dismissed = true};
+    clear_shares(members);
+    hand_out(&t, work);
+#pragma omp parallel num_threads(members.size)
+    if (omp_get_thread_num())
+        serve(&t, omp_get_thread_num());
+    else
+        work_from(&t, 0, 0);
+}
