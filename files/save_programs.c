@@ -91,11 +91,29 @@ static void add_case(writer *w, const portable_function *f, const portable *p, i
               (lz_metadata){kept_text(w, key_of_case(GRAPH_KEY, ordinal).text), kept_text(w, w->listing.data)});
 }
 
+/* The file holds each storage apart, so a write to memory that was lent twice would reach only one of the two. */
+static void check_writes_are_whole(const writer *w, const portable *p) {
+    const graph *g = &p->body.graph;
+    for (const graph_output *o = g->outputs; o < g->outputs + g->output_count; o++) {
+        if (!o->overwrites || is_none(p->constants[o->overwrites->id])) continue;
+        const storage *written = op_argument(p->constants[o->overwrites->id])->storage;
+        for (int i = 0; i < w->tensors.count; i++) {
+            const storage *other = op_argument(w->tensors.items[i].tensor)->storage;
+            if (other != written && storages_overlap(written, other))
+                fail(&w->context->failure, LZ_ERROR_UNSUPPORTED,
+                     "a saved program cannot write to memory that several tensors were made on; make one tensor on it, "
+                     "outside the function");
+        }
+    }
+}
+
 static void add_cases(void *state) {
     writer *w = state;
     int ordinal = 0;
     for (const portable_function *f = w->bundle->functions; f; f = f->next)
         for (const portable *p = f->cases; p; p = p->next) add_case(w, f, p, ordinal++);
+    for (const portable_function *f = w->bundle->functions; f; f = f->next)
+        for (const portable *p = f->cases; p; p = p->next) check_writes_are_whole(w, p);
 }
 
 static void write_bundle(const bundle *b, const char *path, const lz_metadata *extra, size_t extra_count) {

@@ -252,7 +252,8 @@ static void parse_text(void *state) {
 
     skip_blank_lines(in);
     if (!scan_accept(in, IR_TEXT_MAGIC)) REFUSE(in, "IR text starts with `%s %d`", IR_TEXT_MAGIC, IR_TEXT_VERSION);
-    if (scan_integer(in) != IR_TEXT_VERSION) REFUSE(in, "this library reads only version %d", IR_TEXT_VERSION);
+    int64_t version = scan_integer(in);
+    if (version < 1 || version > IR_TEXT_VERSION) REFUSE(in, "this library reads versions 1 to %d", IR_TEXT_VERSION);
     bool *is_overwritten = NULL;
     while (scan_line_end(in), skip_blank_lines(in)) {
         if (scan_accept(in, "output")) {

@@ -5,7 +5,7 @@
 #include "ir/ops.h"
 
 #define IR_TEXT_MAGIC "lazuli"
-enum { IR_TEXT_VERSION = 1 };
+enum { IR_TEXT_VERSION = 2 }; /* each version only adds to the one before */
 
 /* A NaN is spelt `nan`, or `nan(0x...)` with its fraction when that is not the usual one. */
 #define NAN_FRACTION_MASK ((UINT64_C(1) << 52) - 1)

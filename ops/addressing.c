@@ -169,7 +169,7 @@ node *read_selected(const selection *s) {
     return ir_permute(b, ir_reshape(b, gathered, s->shape.rank, sizes), inverse);
 }
 
-lz_tensor write_selected(lz_tensor target, const char *name, const selection *s, ir_op op, node *values) {
+node *scatter_selected(const selection *s, ir_op op, node *values, tensor *table) {
     builder *b = builder_of(&s->source);
     addressing a;
     choose_table(&a, s, true);
@@ -181,5 +181,6 @@ lz_tensor write_selected(lz_tensor target, const char *name, const selection *s,
     if (a.table.is_conjugated) values = ir_conjugate(b, values);
     if (a.table.is_negated) values = ir_unary(b, OP_NEG, values);
     a.table.is_conjugated = a.table.is_negated = false;
-    return op_write_through(target, name, &a.table, ir_scatter(b, op, tensor_read(&a.table), index, values, a.axis));
+    *table = a.table;
+    return ir_scatter(b, op, tensor_read(table), index, values, a.axis);
 }

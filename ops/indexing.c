@@ -105,14 +105,6 @@ lz_tensor lz_index_select(lz_tensor t, int64_t dim, lz_tensor index) {
     return result_like(in.at[0], "index_select", restore_rank(b, value, in.at[0]->view.rank), NULL);
 }
 
-lz_tensor select_by_lookup(const tensor *t, int axis, const tensor *index) {
-    builder *b = builder_of(t);
-    view_info slice = t->view;
-    slice.sizes[axis] = extent_of(1);
-    node *at = checked_position(b, tensor_read(index), t->view.sizes[axis], axis);
-    return op_lookup(t, "select", axis, ir_broadcast(b, at, slice.rank, slice.sizes, 0));
-}
-
 /* The indices are flattened, so that the derivative is one scatter into the table. */
 lz_tensor lz_embedding(lz_tensor index, lz_tensor weight) {
     op_inputs in = INPUTS(2, index, weight);

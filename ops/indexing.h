@@ -30,9 +30,15 @@ static inline int selected_axis(const selection *s, int axis) {
     return place < s->index_start ? place : place + s->index_shape.rank;
 }
 
+/* Sets its shapes and `index_start`, from the rest. */
+bool measure_selection(selection *s);
+
+bool selection_is_empty(const selection *s);
+node *selected_values(const selection *s);
+
 /* These take a selection that has an indexed axis and is not empty. `values` has its shape, and `op` is OP_SCATTER or
- * OP_SCATTER_ADD. The second is an ending, like op_write. */
+ * OP_SCATTER_ADD. The second gives what to write to `table`, which it sets to a view of the source's storage. */
 node *read_selected(const selection *s);
-lz_tensor write_selected(lz_tensor target, const char *name, const selection *s, ir_op op, node *values);
+node *scatter_selected(const selection *s, ir_op op, node *values, tensor *table);
 
 #endif

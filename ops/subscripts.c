@@ -154,7 +154,7 @@ static void arrange(const selection *s, const extent *of_source, const extent *o
         if (has_axis(s->sliced, axis)) arranged[selected_axis(s, axis)] = of_source[axis];
 }
 
-static bool measure(selection *s) {
+bool measure_selection(selection *s) {
     builder *b = builder_of(&s->source);
     const tensor *indices[LZ_MAX_RANK];
     for (int i = 0; i < s->indexed_count; i++) indices[i] = &s->indexed[i].positions;
@@ -174,7 +174,7 @@ static bool measure(selection *s) {
 }
 
 /* What is built for a selection that is not empty holds for empty ones too, so only the other answer is guarded. */
-static bool is_empty(const selection *s) {
+bool selection_is_empty(const selection *s) {
     symbols *table = symbols_of(&s->source);
     extent volume = shape_volume(table, s->shape.rank, s->shape.sizes);
     extent source_volume = shape_volume(table, s->source.view.rank, s->source.view.sizes);
@@ -184,9 +184,9 @@ static bool is_empty(const selection *s) {
 
 /* ---- Reading ---- */
 
-static node *selected_values(const selection *s) {
+node *selected_values(const selection *s) {
     if (!s->indexed_count) return tensor_read(&s->source);
-    if (!is_empty(s)) return read_selected(s);
+    if (!selection_is_empty(s)) return read_selected(s);
     return ir_constant(builder_of(&s->source), s->source.dtype, s->shape.rank, s->shape.sizes, (number){0});
 }
 
@@ -225,7 +225,7 @@ lz_tensor lz_index(lz_tensor t, const lz_tensor *indices, int count) {
     selection s;
     axis_order order;
     bool is_ready = take_subscripts(&given, t, indices, count) && search_masks(&given, indices) &&
-                    assign_axes(&s, &given, &(int){0}) && measure(&s);
+                    assign_axes(&s, &given, &(int){0}) && measure_selection(&s);
     return lz_scope_return(scope, is_ready
                                       ? result_like(&s.source, "index", selected_values(&s), result_order(&s, order))
                                       : op_failed(t.context, "index"));
@@ -267,15 +267,19 @@ static lz_tensor put(lz_tensor t, const lz_tensor *indices, int count, lz_tensor
     bool fills = from && !accumulate && given.mask_count == 1 && !given.list_count && is_one_value(from);
     selection s;
     int mask_axis = 0;
-    if (!from || !(fills || search_masks(&given, indices)) || !assign_axes(&s, &given, &mask_axis) || !measure(&s))
+    if (!from || !(fills || search_masks(&given, indices)) || !assign_axes(&s, &given, &mask_axis) ||
+        !measure_selection(&s))
         return op_write_failed(t.context, name);
     node *written = values_for(&s, from);
     if (written && fills) written = where_masked(&s, &given, mask_axis, written);
     if (!written) return op_write_failed(t.context, name);
-    if (is_empty(&s)) return t;
-    if (s.indexed_count) return write_selected(t, name, &s, accumulate ? OP_SCATTER_ADD : OP_SCATTER, written);
-    return op_write_through(t, name, &s.source,
-                            accumulate ? plus(builder_of(from), tensor_read(&s.source), written) : written);
+    if (selection_is_empty(&s)) return t;
+    tensor target = s.source;
+    if (s.indexed_count)
+        written = scatter_selected(&s, accumulate ? OP_SCATTER_ADD : OP_SCATTER, written, &target);
+    else if (accumulate)
+        written = plus(builder_of(from), tensor_read(&s.source), written);
+    return op_write_through(t, name, &target, written);
 }
 
 lz_tensor lz_index_put_(lz_tensor t, const lz_tensor *indices, int count, lz_tensor values, bool accumulate) {

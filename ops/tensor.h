@@ -124,11 +124,14 @@ static inline bool is_size_token(int64_t size) {
 bool drop_guards_of_copy(const tensor *source, int guard_count);
 void note_unguarded_copy(const tensor *source, lz_tensor copy);
 
-/* Whether `position` is a 0-d integer that depends on the tensors of a program being traced, so cannot be demanded. */
+/* Whether `position` is a 0-d integer that only a run will know: in a program being traced, or in a body. */
 bool needs_lookup(const tensor *position);
 
 /* For an op that addresses a tensor's storage, which a lookup does not share. */
 bool check_not_lookup(const tensor *t);
+
+/* Whether the two are the same view of one lookup, so that copying one to the other would change nothing. */
+bool are_same_lookup(const tensor *a, const tensor *b);
 
 /* Computes a kept tensor, and of the sync roots only those that it depends on. */
 bool tensor_compute_alone(const tensor *t);
@@ -172,10 +175,6 @@ lz_tensor op_filled(lz_context *ctx, const char *name, lz_ints shape, lz_dtype d
 
 /* A new handle on `description`, a changed copy of another tensor. The caller has checked its bounds. */
 lz_tensor op_view(const char *name, const tensor *description);
-
-/* A tensor that stands in for the slice of `source` at `index`, which is fit for a gather along `axis`. See
- * needs_lookup. */
-lz_tensor op_lookup(const tensor *source, const char *name, int axis, node *index);
 
 /* Makes `target` itself describe `description`: its view, and its storage if that differs. */
 lz_tensor op_redescribe(lz_tensor target, const char *name, const tensor *description);

@@ -83,6 +83,7 @@ lz_tensor lz_copy_(lz_tensor target, lz_tensor source) {
     const tensor *to = in.at[0], *from = in.at[1];
     if (!in.builder || !check_expands(in.builder, tensor_outline(from), tensor_outline(to)))
         return op_write_failed(in.context, "copy_");
+    if (UNLIKELY(are_same_lookup(to, from))) return target; /* as at the end of x[i] += y */
     if (from->is_number || !strcmp(lz_device_of(target), lz_device_of(source)))
         return write_value(target, "copy_", read_expanded(from, to->dtype, tensor_outline(to)), false);
     lz_scope scope = lz_scope_begin(in.context);

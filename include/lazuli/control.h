@@ -11,7 +11,7 @@
 typedef struct lz_scan_options {
     int carry_count;  /* the first so many arguments are carried, and the others are sliced along dimension 0 */
     bool is_reversed; /* it starts from the last slice */
-    int64_t length;   /* the number of steps; may be left at 0 if an argument is sliced */
+    lz_extent length; /* the number of steps; may be left at 0 if an argument is sliced */
 } lz_scan_options;
 
 /* `f` gets the carried tensors and one slice of each other argument. It returns the next carried tensors, and then

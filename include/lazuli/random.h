@@ -5,8 +5,8 @@
 
 #include "types.h"
 
-LZ_API lz_tensor lz_randint(lz_context *ctx, int64_t low, int64_t high, lz_extents size, lz_dtype dtype);
-LZ_API lz_tensor lz_randint_like(lz_tensor t, int64_t low, int64_t high, lz_dtype dtype, lz_memory_format format);
+LZ_API lz_tensor lz_randint(lz_context *ctx, lz_extent low, lz_extent high, lz_extents size, lz_dtype dtype);
+LZ_API lz_tensor lz_randint_like(lz_tensor t, lz_extent low, lz_extent high, lz_dtype dtype, lz_memory_format format);
 LZ_API lz_tensor lz_normal(lz_tensor mean, lz_tensor std);
 
 /* Python: function; *, dtype=None */
@@ -15,7 +15,7 @@ LZ_API lz_tensor lz_randperm(lz_context *ctx, lz_extent n, lz_dtype dtype);
 /* Without `p`, the probabilities are `t`. */
 /* Python: function, method; p=None, replacement=False */
 LZ_API lz_tensor lz_bernoulli(lz_tensor t, lz_tensor p);
-LZ_API lz_tensor lz_multinomial(lz_tensor t, int64_t num_samples, bool replacement);
+LZ_API lz_tensor lz_multinomial(lz_tensor t, lz_extent num_samples, bool replacement);
 
 /* Python: method; from_=0.0, to=1.0, mean=0.0, std=1.0, lambd=1.0, median=0.0, sigma=1.0 */
 LZ_API lz_tensor lz_uniform_(lz_tensor t, double from_, double to);

@@ -27,7 +27,7 @@ LZ_API lz_tensor lz_triu_indices(lz_context *ctx, lz_extent row, lz_extent col, 
 
 /* The greatest value decides the size of lz_bincount's result, so it is a sync point. */
 /* Python: function, method; weights=None, minlength=0, bins=100, min=0.0, max=0.0 */
-LZ_API lz_tensor lz_bincount(lz_tensor t, lz_tensor weights, int64_t minlength);
+LZ_API lz_tensor lz_bincount(lz_tensor t, lz_tensor weights, lz_extent minlength);
 LZ_API lz_tensor lz_histc(lz_tensor t, int64_t bins, double min, double max);
 
 typedef struct lz_bins {

@@ -44,13 +44,13 @@ LZ_API lz_tensor lz_resize_(lz_tensor t, lz_extents size, lz_memory_format memor
 LZ_API lz_tensor lz_tile(lz_tensor t, lz_extents dims);
 
 /* Python: function, method; dims=None, k=1, diagonal=0, offset=0, dim1=-2, dim2=-1, r=2, with_replacement=False */
-LZ_API lz_tensor lz_roll(lz_tensor t, lz_ints shifts, lz_ints dims);
+LZ_API lz_tensor lz_roll(lz_tensor t, lz_extents shifts, lz_ints dims);
 LZ_API lz_tensor lz_rot90(lz_tensor t, int64_t k, lz_ints dims);
 LZ_API lz_tensor lz_flipud(lz_tensor t);
 LZ_API lz_tensor lz_fliplr(lz_tensor t);
-LZ_API lz_tensor lz_diag(lz_tensor t, int64_t diagonal);
-LZ_API lz_tensor lz_diagflat(lz_tensor t, int64_t offset);
-LZ_API lz_tensor lz_diag_embed(lz_tensor t, int64_t offset, int64_t dim1, int64_t dim2);
+LZ_API lz_tensor lz_diag(lz_tensor t, lz_extent diagonal);
+LZ_API lz_tensor lz_diagflat(lz_tensor t, lz_extent offset);
+LZ_API lz_tensor lz_diag_embed(lz_tensor t, lz_extent offset, int64_t dim1, int64_t dim2);
 LZ_API lz_tensor lz_combinations(lz_tensor t, int64_t r, bool with_replacement);
 
 /* With a tensor as `repeats`, it is a sync point unless `output_size` is given. */

@@ -66,7 +66,7 @@ LZ_API lz_tensor lz_cdist(lz_tensor x1, lz_tensor x2, double p, lz_distance_mode
 
 /* Equal values are ranked in their order, and lz_mode gives the last of its value. */
 /* Python: function, method; dim=-1, keepdim=False */
-LZ_API lz_pair lz_kthvalue(lz_tensor t, int64_t k, int64_t dim, bool keepdim);
+LZ_API lz_pair lz_kthvalue(lz_tensor t, lz_extent k, int64_t dim, bool keepdim);
 LZ_API lz_pair lz_mode(lz_tensor t, int64_t dim, bool keepdim);
 
 LZ_API lz_pair lz_median(lz_tensor t, int64_t dim, bool keepdim);

@@ -1,7 +1,9 @@
 /* vmap of a control node maps its bodies. Only where the examples may disagree on what runs does that need more. */
 #include "ir/control/transforms.h"
 #include "ir/derivatives.h"
+#include "ir/foreign.h"
 #include "ir/shorthand.h"
+#include "ir/writes.h"
 
 /* An example whose loop has ended keeps its values while the others go on. */
 static void hold_finished_examples(builder *b, control *c) {
@@ -50,6 +52,30 @@ static bool examples_may_part(const control *c, marks *batched) {
     return batched->results[c->condition];
 }
 
+/* A foreign function may fail, or worse, on an example that would not reach it alone, and cannot be masked. */
+static bool needs_examples_apart(const symbols *s, const control *given) {
+    tape all = tape_of_scope(given->arena);
+    all.enters_bodies = true;
+    for (int side = 0; side < body_count(given->op); side++)
+        for (int k = 0; k < result_count(given); k++) tape_add(&all, given->outputs[side].items[k]);
+    bool calls_out = false;
+    for (int i = 0; i < all.entries.count; i++) calls_out |= is_foreign(all.entries.items[i].node->op);
+    EACH_ARGUMENT(kind, i, given) calls_out &= is_dense(s, given->arguments[kind].items[i]);
+    return calls_out;
+}
+
+/* The batched results, from a scan that runs the node on one example after another. */
+static node **example_by_example(builder *b, control *given, const marks *batched, extent size) {
+    control loop = {OP_SCAN, given->arena, .length = size};
+    EACH_ARGUMENT(kind, i, given) {
+        node **x = &given->arguments[kind].items[i];
+        *x = append_argument(b, &loop, batched->arguments[kind][i] ? SLICED : CAPTURED, *x);
+    }
+    node **results = control_results(b, given);
+    for (int k = 0; k < result_count(given); k++) append_output(&loop, &results[k]);
+    return control_results(b, &loop);
+}
+
 void control_batched(builder *b, const tape *t, int entry, node **values, extent *size) {
     const node *n = t->entries.items[entry].node;
     control c = control_of(t->arena, n), given = control_of(t->arena, n);
@@ -60,6 +86,11 @@ void control_batched(builder *b, const tape *t, int entry, node **values, extent
         if (from != NO_ENTRY) given.arguments[kind].items[i] = values[from];
     }
     bool parts = examples_may_part(&c, &batched);
+    if (parts && needs_examples_apart(b->symbols, &given)) {
+        node **stacked = example_by_example(b, &given, &was_batched, *size);
+        EACH_RESULT(r, t, entry) values[r] = stacked[result_at(t, r)];
+        return;
+    }
     if (parts && c.op == OP_COND) c = both_branches(b, &c, arguments_to_shield(&given));
     if (parts && c.op == OP_WHILE) hold_finished_examples(b, &c);
     batch_bodies(b, &c, &batched, size);

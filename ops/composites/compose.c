@@ -100,6 +100,15 @@ lz_tensor size_number(lz_tensor beside, extent size) {
     return op_result(beside.context, NULL, value, &(result_options){.is_number = true});
 }
 
+int64_t power_of_two_above(symbols *s, extent size) {
+    enum { FIRST_FREE_BITS = 8 };
+    if (extent_at_most(s, size, 0)) return 1;
+    bool is_free = !is_constant(size) && !is_ragged(s, size);
+    int bits = is_free ? FIRST_FREE_BITS : 1;
+    while (!extent_at_most(s, size, (INT64_C(1) << bits) - 1)) bits += is_free ? FIRST_FREE_BITS : 1;
+    return INT64_C(1) << bits;
+}
+
 bool demand_size(lz_tensor t, extent *size) {
     const tensor *x = op_argument(t);
     return x && tensor_demand_extent(x, size);

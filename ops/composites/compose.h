@@ -77,6 +77,10 @@ extent volume_of(lz_tensor t);
 int64_t as_size(lz_tensor beside, extent size);
 lz_tensor size_number(lz_tensor beside, extent size);
 
+/* For a number of passes that each halve or double. Of a free size it may be far above, so that few traces serve all.
+ */
+int64_t power_of_two_above(symbols *s, extent size);
+
 /* The value of an integer tensor of one element. It syncs if it must. */
 bool demand_size(lz_tensor t, extent *size);
 

@@ -33,10 +33,12 @@ static lz_tensor count_numbers(const line *l) {
 static bool kth_value(lz_pair *result, lz_tensor t, int64_t k, int64_t dim, bool keepdim) {
     line l;
     if (!sort_line(&l, t, dim, keepdim, ON_REAL)) return false;
-    if (k < 1 || !extent_at_most(builder_for(t)->symbols, bounded(k), size_along(t, l.axis)))
-        return BAD_ARGUMENT(builder_for(t), "k is %" PRId64 ", which is out of range for dimension %d of %s", k, l.axis,
-                            SHAPE_OF(t));
-    return pick(result, &l, integer_for(t, k - 1));
+    builder *b = builder_for(t);
+    extent place = take_size(b, k);
+    if (!extent_at_most(b->symbols, 1, place) || !extent_at_most(b->symbols, place, size_along(t, l.axis)))
+        return BAD_ARGUMENT(b, "k is %" PRId64 ", which is out of range for dimension %d of %s",
+                            extent_hint(b->symbols, place), l.axis, SHAPE_OF(t));
+    return pick(result, &l, size_number(t, extent_sub(b->symbols, place, 1)));
 }
 
 lz_pair lz_kthvalue(lz_tensor t, int64_t k, int64_t dim, bool keepdim) {

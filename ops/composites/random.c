@@ -21,10 +21,10 @@ static node *upper_product(builder *b, node *x, node *y) {
 }
 
 /* A fraction of the span. One word favours some values by at most span / 2^64, so a wide span takes a second. */
-static node *integers_below(builder *b, outline shape, uint64_t span) {
-    node *words = ir_cast(b, random_words(b, shape), LZ_UINT64), *width = integer_like(b, words, (int64_t)span);
+static node *integers_below(builder *b, outline shape, node *span, bool is_wide) {
+    node *words = ir_cast(b, random_words(b, shape), LZ_UINT64), *width = ir_cast(b, span, LZ_UINT64);
     node *value = upper_product(b, words, width);
-    if (span <= UINT32_MAX) return value;
+    if (!is_wide) return value;
     node *rest = product(b, words, width);
     node *total = plus(b, rest, upper_product(b, ir_cast(b, random_words(b, shape), LZ_UINT64), width));
     return plus(b, value, ir_cast(b, below(b, total, rest), LZ_UINT64));
@@ -38,18 +38,34 @@ static bool holds_integer(lz_dtype dtype, int64_t value) {
     return value < 0 ? value >= least_integer(dtype) : (uint64_t)value <= greatest_integer(dtype);
 }
 
-/* In the shape, dtype and layout of `model`. */
+/* Sets the ends of a range that has a free size among them to those of the widest range that the trace serves. */
+static void widen_free_range(const tensor *t, extent first, extent end, int64_t *low, int64_t *high) {
+    symbols *s = symbols_of(t);
+    bool is_usual = holds_integer(t->dtype, INT32_MAX - 1) && extent_at_most(s, 0, first) &&
+                    !extent_at_most(s, end, first) && extent_at_most(s, end, INT32_MAX);
+    *low = is_usual ? 0 : extent_pin(s, first);
+    *high = is_usual ? INT32_MAX : extent_pin(s, end);
+}
+
+/* In the shape, dtype and layout of `model`. Outside a trace every integer is itself, and none is a token. */
 static lz_tensor integers_like(lz_tensor model, int64_t low, int64_t high) {
     if (!has_kind(model, ON_ORDERED)) return refusal(model);
     const tensor *t = op_argument(model);
+    builder *b = builder_of(t);
+    node *like = ir_constant(b, LZ_INT64, t->view.rank, t->view.sizes, (number){0});
+    node *first = integer_like(b, like, low), *end = integer_like(b, like, high);
+    if (lz_is_tracing(t->context) && (is_size_token(low) || is_size_token(high))) {
+        first = size_like(b, like, take_size(b, low)), end = size_like(b, like, take_size(b, high));
+        widen_free_range(t, take_size(b, low), take_size(b, high), &low, &high);
+    }
     if (low >= high) return REFUSED(model, "the range from %" PRId64 " to %" PRId64 " is empty", low, high);
     if (!holds_integer(t->dtype, low) || !holds_integer(t->dtype, high - 1))
         return REFUSED(model, "%s does not hold every integer from %" PRId64 " to %" PRId64, lz_dtype_name(t->dtype),
                        low, high - 1);
-    builder *b = builder_of(t);
-    node *offsets = ir_cast(b, integers_below(b, tensor_outline(t), (uint64_t)high - (uint64_t)low), LZ_INT64);
+    bool is_wide = (uint64_t)high - (uint64_t)low > UINT32_MAX;
+    node *offsets = ir_cast(b, integers_below(b, tensor_outline(t), minus(b, end, first), is_wide), LZ_INT64);
     axis_order order;
-    return result_like(t, NULL, converted(b, plus(b, offsets, integer_like(b, offsets, low)), t->dtype),
+    return result_like(t, NULL, converted(b, plus(b, offsets, first), t->dtype),
                        pointwise_order(&t, 1, t->view.rank, order));
 }
 
@@ -103,14 +119,17 @@ static lz_tensor waiting_times(lz_tensor t) {
 static lz_tensor categories(lz_tensor t, int64_t count, bool replacement) {
     symbols *s = builder_for(t)->symbols;
     if (!has_rank(t, "the weights", 1, 2) || !has_kind(t, ON_FLOAT)) return refusal(t);
-    if (count <= 0) return REFUSED(t, "the number of samples must be positive, but is %" PRId64, count);
-    if (!extent_at_most(s, replacement ? 1 : bounded(count), size_along(t, -1)))
-        return REFUSED(t, "%" PRId64 " samples cannot be drawn from weights of shape %s", count, SHAPE_OF(t));
+    extent samples = take_size(builder_for(t), count);
+    if (!extent_at_most(s, 1, samples))
+        return REFUSED(t, "the number of samples must be positive, but is %" PRId64, extent_hint(s, samples));
+    if (!extent_at_most(s, replacement ? extent_of(1) : samples, size_along(t, -1)))
+        return REFUSED(t, "%" PRId64 " samples cannot be drawn from weights of shape %s", extent_hint(s, samples),
+                       SHAPE_OF(t));
     lz_tensor weights = lz_detach(in_working_dtype(t)), zero = integer_for(t, 0), chosen;
     lz_tensor least = lz_amin(weights, LZ_INTS(-1), true), greatest = lz_amax(weights, LZ_INTS(-1), true);
     lz_tensor is_valid =
         lz_logical_and(lz_logical_and(lz_ge(least, zero), lz_gt(greatest, zero)), lz_isfinite(greatest));
-    if (replacement || count == 1) {
+    if (replacement || extent_equal(s, samples, 1)) {
         lz_dtype dtype = precise_dtype(t.context, tensor_read(op_argument(t)), LZ_FLOAT64);
         lz_tensor totals = lz_cumsum(lz_div(lz_to(weights, dtype), greatest), -1);
         sizes shape = sizes_of(t);

@@ -6,12 +6,14 @@ typedef node *(*combiner)(builder *b, node *earlier, node *later);
 
 /* A scan in passes that each double the reach. It takes any associative formula, whose derivatives it inherits. */
 static node *scan_by_doubling(builder *b, node *x, int axis, combiner combine) {
-    extent starts[LZ_MAX_RANK] = {0};
-    for (int64_t reach = 1; x && x->rank && !extent_at_most(b->symbols, shape_of(x)[axis], reach); reach *= 2) {
-        if (is_ragged(b->symbols, shape_of(x)[axis]))
-            return NO_NODE(BAD_ARGUMENT(b, "it cannot run along a ragged dimension"));
-        extent rest = extent_sub(b->symbols, shape_of(x)[axis], reach);
-        starts[axis] = extent_of(reach);
+    if (!x || !x->rank) return x;
+    symbols *s = b->symbols;
+    extent starts[LZ_MAX_RANK] = {0}, size = shape_of(x)[axis];
+    if (is_ragged(s, size))
+        return extent_at_most(s, size, 1) ? x : NO_NODE(BAD_ARGUMENT(b, "it cannot run along a ragged dimension"));
+    for (int64_t reach = 1, end = power_of_two_above(s, extent_sub(s, size, 1)); x && reach < end; reach *= 2) {
+        starts[axis] = extent_minimum(s, extent_of(reach), size);
+        extent rest = extent_sub(s, size, starts[axis]);
         x = placed(b, x, starts,
                    combine(b, ir_slice(b, x, axis, extent_of(0), rest), ir_slice(b, x, axis, starts[axis], rest)));
     }

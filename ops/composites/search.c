@@ -9,11 +9,9 @@ static node *bisected(builder *b, node *sorted, node *values, bool passes_equals
     if (!sorted || !values) return NULL;
     int axis = values->rank - 1;
     extent length = shape_of(sorted)[axis];
-    node *found = ir_constant(b, counting_dtype(b, extent_mul(b->symbols, length, 2)), values->rank, shape_of(values),
-                              (number){0});
-    int64_t step = 0;
-    while (extent_at_most(b->symbols, larger(2 * step, 1), length)) step = larger(2 * step, 1);
-    for (; step; step /= 2) {
+    int64_t reach = power_of_two_above(b->symbols, length);
+    node *found = ir_constant(b, counting_dtype(b, extent_of(reach - 1)), values->rank, shape_of(values), (number){0});
+    for (int64_t step = reach / 2; step; step /= 2) {
         node *place = shifted(b, found, (double)(step - 1)),
              *probe = ir_gather(b, sorted, ir_cast(b, place, LZ_INT64), axis);
         node *stops = passes_equals ? below(b, values, probe) : at_most(b, values, probe);
@@ -96,9 +94,12 @@ static lz_tensor bin_counts(lz_tensor t, lz_tensor weights, int64_t minlength) {
     symbols *s = builder_for(t)->symbols;
     if (!has_rank(t, "the tensor", 1, 1) || !has_kind(t, ON_INT) || (!is_none(weights) && !have_same_shape(t, weights)))
         return refusal(t);
-    if (minlength < 0) return REFUSED(t, "minlength must not be negative, but is %" PRId64, minlength);
+    extent least = take_size(builder_for(t), minlength);
+    if (s->failure->status || !extent_at_most(s, 0, least))
+        return REFUSED(t, "minlength must not be negative, but is %" PRId64, extent_hint(s, least));
     if (extent_equal(s, size_along(t, 0), 0)) return lz_new_zeros(t, LZ_INTS(minlength), LZ_INT64);
-    lz_tensor bins = lz_to(t, LZ_INT64), greatest = lz_clamp(lz_max_all(bins), integer_for(t, minlength - 1), LZ_NONE);
+    lz_tensor bins = lz_to(t, LZ_INT64),
+              greatest = lz_clamp(lz_max_all(bins), size_number(t, extent_sub(s, least, 1)), LZ_NONE);
     extent last;
     if (!demand_size(provided(greatest, lz_ge(bins, integer_for(t, 0)), REQUIRE_COUNTS), &last)) return refusal(t);
     if (!is_none(weights) && lz_dtype_of(weights) != LZ_FLOAT32) weights = lz_to(weights, LZ_FLOAT64);

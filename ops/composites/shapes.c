@@ -18,13 +18,17 @@ lz_tensor lz_tile(lz_tensor t, lz_ints dims) {
     return COMPOSED("tile", INPUTS(1, t), tiled(t, dims));
 }
 
-static lz_tensor rolled_along(lz_tensor t, int64_t shift, int axis) {
+static lz_tensor rolled_along(lz_tensor t, int64_t given, int axis) {
     symbols *s = builder_for(t)->symbols;
-    extent size = size_along(t, axis);
-    if (!shift || lz_dim(t) <= 0 || extent_equal(s, size, 0)) return t;
-    shift = bounded(shift);
-    if (!extent_at_most(s, shift < 0 ? -shift : shift, size)) shift %= extent_pin(s, size);
-    return lz_cat((lz_tensor[]){lz_slice(t, axis, -shift, LZ_UNSET, 1), lz_slice(t, axis, 0, -shift, 1)}, 2, axis);
+    extent size = size_along(t, axis), cut = extent_sub(s, 0, take_size(builder_for(t), given));
+    if (s->failure->status) return refusal(t);
+    if (extent_is(cut, 0) || lz_dim(t) <= 0 || extent_equal(s, size, 0)) return t;
+    if (!extent_at_most(s, cut, size) || !extent_at_most(s, extent_sub(s, 0, cut), size)) {
+        if (is_ragged(s, size)) size = extent_of(extent_pin(s, size));
+        cut = extent_sub(s, cut, extent_mul(s, extent_floor_quotient(s, cut, size), size));
+    }
+    int64_t at = as_size(t, cut);
+    return lz_cat((lz_tensor[]){lz_slice(t, axis, at, LZ_UNSET, 1), lz_slice(t, axis, 0, at, 1)}, 2, axis);
 }
 
 static lz_tensor rolled(lz_tensor t, lz_ints shifts, lz_ints dims) {
@@ -191,7 +195,8 @@ static lz_tensor embedded(lz_tensor t, int64_t offset, int64_t dim1, int64_t dim
     axis_set plane;
     if (!has_rank(t, "the tensor", 1, LZ_MAX_RANK - 1) || !take_dims(b, LZ_INTS(dim1, dim2), rank, &plane))
         return refusal(t);
-    int64_t side = as_size(t, extent_add(b->symbols, size_along(t, -1), larger(bounded(offset), -bounded(offset))));
+    extent above = take_size(b, offset), margin = extent_maximum(b->symbols, above, extent_sub(b->symbols, 0, above));
+    int64_t side = as_size(t, extent_add(b->symbols, size_along(t, -1), margin));
     sizes shape = {rank};
     for (int i = 0, next = 0; i < rank; i++)
         shape.at[i] = has_axis(plane, i) ? side : as_size(t, size_along(t, next++));
@@ -226,8 +231,12 @@ lz_tensor lz_trace(lz_tensor t) {
 static int64_t cut_at(lz_tensor t, int axis, int64_t count, const int64_t *indices, int64_t k) {
     if (!k || k == count) return LZ_UNSET;
     if (indices) return indices[k - 1];
-    int64_t size = lz_size(t, axis);
-    return k * (size / count) + smaller(k, size % count);
+    symbols *s = builder_for(t)->symbols;
+    extent size = size_along(t, axis);
+    if (is_ragged(s, size)) size = extent_of(lz_size(t, axis));
+    extent least = extent_floor_quotient(s, size, extent_of(count)),
+           longer = extent_sub(s, size, extent_mul(s, least, count));
+    return as_size(t, extent_add(s, extent_mul(s, least, k), extent_minimum(s, extent_of(k), longer)));
 }
 
 static int64_t cut(lz_tensor t, int64_t count, const int64_t *indices, int64_t dim, lz_tensor *parts,

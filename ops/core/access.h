@@ -29,6 +29,9 @@ node *apply_signs(const tensor *t, node *value);
 /* Comes before `t` is read or written through its view, and may change the node that its storage holds. */
 void flatten_storage_for(const tensor *t);
 
+/* A body is recorded once, however often it will run, so it cannot write to a tensor from outside. */
+bool is_open_to_writes(const tensor *t);
+
 /* op_write without the ending. */
 bool tensor_write(const tensor *t, node *value, bool is_fill);
 

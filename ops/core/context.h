@@ -356,6 +356,17 @@ typedef struct tracing_state {
     error_record deferred_error;
 } tracing_state;
 
+/* See lookups.c. There are none outside traces and bodies. */
+typedef struct lookup_list {
+    struct lookup *items; /* each after its parent */
+    int count, capacity;
+} lookup_list;
+
+void lookups_free(lz_context *ctx);
+
+/* storage_write, under the rules for lookups. */
+bool lookups_write(lz_context *ctx, storage *s, node *value);
+
 struct lz_context {
     union {
         recorder head;
@@ -385,6 +396,7 @@ struct lz_context {
     struct invocation *innermost_call; /* of the transforms whose functions are running */
     unsigned watches;                  /* who must hear of each use of a tensor */
     tracing_state tracing;
+    lookup_list lookups;
     int composite_depth;
     const char *composite_name;
 
@@ -489,9 +501,6 @@ tensor *trace_capture(lz_context *ctx, slot *outside);
 
 /* If `n` is a number argument, sets `value` and ties the trace to it. */
 bool trace_pin_number(lz_context *ctx, const node *n, number *value);
-
-/* storage_write, under the rules for lookups. */
-bool trace_write(lz_context *ctx, storage *s, node *value);
 
 /* See accesses.c. */
 bool accesses_note_use(lz_context *ctx, storage *s);

@@ -242,6 +242,7 @@ int level_open(lz_context *ctx, level description) {
 void level_close(lz_context *ctx) {
     ctx->batched_levels &= first_axes(--ctx->level_count);
     ctx->body_levels &= first_axes(ctx->level_count);
+    if (!ctx->body_levels && !ctx->tracing.trace) lookups_free(ctx);
     if (!ctx->level_count) loans_drop_snapshots(ctx);
 }
 

@@ -284,7 +284,7 @@ static void trace_free(trace *t) {
     for (int i = 0; i < t->unguarded_count; i++) storage_release(owner, t->unguarded[i]);
     memory_free(t->measures);
     memory_free(t->unguarded);
-    lookups_free(t);
+    lookups_free(owner);
     accesses_free(t);
     node_release(owner, t->seed);
     node_release(owner, t->first_counter);

@@ -22,17 +22,6 @@ typedef struct proxy {
     bool is_pinned;
 } proxy;
 
-/* It holds a reference to each of its storages and to its index. */
-typedef struct lookup {
-    storage *copy, *source; /* the second is no lookup itself */
-    node *index;            /* NULL if a transform made the copy, which then has none of what follows */
-    tensor parent;          /* what it is a slice of: a view of the source, or of an earlier lookup */
-    view_info view;         /* where the slice lies in the copy */
-    int axis, level_count;
-    uint64_t epoch;
-    axis_map layout; /* the copy as a view of the slice */
-} lookup;
-
 typedef struct traced_access {
     bool is_write;
     int argument;
@@ -72,8 +61,6 @@ struct trace {
     int atom_count, storage_count, storage_capacity, proxy_count, proxy_capacity;
     lz_tensor *results;
     int result_count;
-    lookup *lookups;
-    int lookup_count, lookup_capacity;
     access_log accesses;
 
     node *seed, *first_counter; /* placeholders, made by the first draw */
@@ -99,7 +86,6 @@ void note_write_near_copies(trace *t, const storage *written);
 
 /* Refuses a result that is a lookup, if the caller could also reach its source. */
 bool lookups_stay_inside(const trace *t, const tensor *const *results, int count);
-void lookups_free(trace *t);
 
 void accesses_free(trace *t);
 

@@ -1,5 +1,6 @@
 /* Writing through a view: the storage's next value, as a pure function of its last. */
 #include "ops/core/access.h"
+#include "ops/core/trace.h"
 
 /* For a view that no injective map is known to describe. */
 static node *scattered(builder *b, node *base, const view_info *view, node *value) {
@@ -105,12 +106,12 @@ bool tensor_write(const tensor *t, node *value, bool is_fill) {
         return fail(&ctx->failure, LZ_ERROR_ARGUMENT, "the tensors are on different devices");
     value = apply_signs(t, value);
     if (value) value = keeping_derivative(t, next_value(t, value, is_fill));
-    return value && !ctx->failure.status &&
-           (UNLIKELY(ctx->tracing.trace) ? trace_write : storage_write)(ctx, t->storage, value);
+    if (!value || ctx->failure.status) return false;
+    if (UNLIKELY(ctx->tracing.trace)) note_write_near_copies(ctx->tracing.trace, t->storage);
+    return (UNLIKELY(ctx->lookups.count) ? lookups_write : storage_write)(ctx, t->storage, value);
 }
 
-/* A body is recorded once, however often it will run, so it can have no effects. */
-static bool is_open_to_writes(const tensor *t) {
+bool is_open_to_writes(const tensor *t) {
     lz_context *ctx = t->context;
     if (LIKELY(!ctx->body_levels) || t->storage->made_in >= ctx->level_epochs[31 - __builtin_clz(ctx->body_levels)])
         return true;

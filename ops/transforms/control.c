@@ -1,6 +1,7 @@
 /* lz_scan, lz_while_loop, lz_cond and lz_checkpoint. */
 #include <inttypes.h>
 
+#include "ops/arguments.h"
 #include "ops/transforms/body.h"
 
 static bool add_all(recording *r, argument_kind kind, const lz_tensor *args, int count) {
@@ -54,9 +55,11 @@ static lz_tensor as_flag(recording *r, lz_tensor t, const char *what) {
 
 static bool find_length(recording *r, const lz_tensor *xs, int count, int64_t given) {
     symbols *s = &recorder_of(r->work.context)->symbols;
-    if (given < 0 || given > LZ_MAX_ELEMENTS)
-        return REFUSE(&r->work, LZ_ERROR_ARGUMENT, "the length must be from 0 to 2^48, but is %" PRId64, given);
-    r->control.length = extent_of(given);
+    r->control.length = take_size(&recorder_of(r->work.context)->builder, given);
+    if (s->failure->status) return build_scope_failed(&r->work);
+    if (!extent_at_most(s, 0, r->control.length) || !extent_at_most(s, r->control.length, LZ_MAX_ELEMENTS))
+        return REFUSE(&r->work, LZ_ERROR_ARGUMENT, "the length must be from 0 to 2^48, but is %" PRId64,
+                      extent_hint(s, r->control.length));
     for (int i = 0; i < count; i++) {
         const tensor *x = op_argument_in(r->work.context, xs[i]);
         if (!x) return build_scope_failed(&r->work);

@@ -65,7 +65,7 @@ def scan(
     sliced, xs_pattern = _flatten(xs)
     if length is None and not sliced:
         raise ValueError("scan: xs has no tensor, so it needs a length")
-    if length == 0 and sliced and sliced[0].shape[:1] != (0,):
+    if sliced and length == 0 and sliced[0].shape[:1] != (0,):
         raise RuntimeError(f"scan: there are 0 steps, but scanned tensor 0 has shape {tuple(sliced[0].shape)}")
     ys_pattern = None
 
@@ -77,7 +77,7 @@ def scan(
         ys, ys_pattern = _flatten(returned[1])
         return _leaves_like(carry, returned[0], "scan: the carry must keep its structure") + ys
 
-    results = _native._scan(step, carried + sliced, len(carried), reverse, length or 0)
+    results = _native._scan(step, carried + sliced, len(carried), reverse, 0 if length is None else length)
     return _refilled(carry, iter(results)), _unflatten(ys_pattern, results[len(carried) :])
 
 

@@ -115,12 +115,12 @@ def save_program(
         raise TypeError("several functions need a dict with the arguments of each, and `dynamic` must be one too")
     if unknown := dynamics.keys() - functions.keys():
         raise TypeError(f"`dynamic` names no function with {unknown.pop()!r}")
-    flats, descriptions, outlines = [], [], {}
+    flats, descriptions, outlines, uses = [], [], {}, saving.StateUses()
     for index, name in enumerate(functions):
         trees = examples[name]
         if not isinstance(trees, tuple):
             raise TypeError("a program's arguments must be a tuple")
-        flats.append(flat := saving.FlatFunction(functions[name], trees, is_saved=True))
+        flats.append(flat := saving.FlatFunction(functions[name], trees, uses))
         sizes, names = saving.dynamic_sizes(trees, dynamics.get(name)), saving.argument_names(functions[name], trees)
         descriptions.append((name, flat, saving.leaves(trees), sizes, names, flat.result_names))
         if not all(map(saving.is_leaf, trees)):
@@ -130,7 +130,7 @@ def save_program(
 
 def dump_program(function: Callable[..., Any], *args: Any, stage: str = "graph") -> str:
     """One stage of the program that `save_program` would save. Nothing runs."""
-    flat = saving.FlatFunction(function, args, is_saved=False)
+    flat = saving.FlatFunction(function, args)
     return str(saving.until_followed(lambda: _native._program_dump(flat, saving.leaves(args), stage), [flat]))
 
 

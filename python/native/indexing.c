@@ -86,28 +86,36 @@ static lz_tensor apply_slice(lz_tensor t, int dim, const PySliceObject *s) {
     return lz_slice(t, dim, bound(s->start, 0), bound(s->stop, LZ_UNSET), step);
 }
 
+/* LZ_NONE if the position is batched. One that only a run will know gives a stand-in for the view. */
+static lz_tensor select_position(lz_tensor t, int dim, lz_tensor position) {
+    lz_tensor selected = lz_select_at(t, dim, position);
+    return open_vmaps && lz_check(selected) == LZ_ERROR_ARGUMENT ? LZ_NONE : selected;
+}
+
 /* The view that a key selects. LZ_NONE with no exception set means that there is none: the key has a tensor or a mask,
- * or a position that is batched. A position that only a program's run will know gives a stand-in, but a target is
- * better written without one. */
-static lz_tensor view_at(lz_tensor t, const parsed_key *k, bool is_target) {
+ * or a position that is batched. Positions come last, so that a stand-in is no larger than it must be. */
+static lz_tensor view_at(lz_tensor t, const parsed_key *k) {
     if (k->is_advanced) return LZ_NONE;
-    int dim = 0;
+    struct {
+        int dim;
+        lz_tensor at;
+    } positions[MAX_INDICES];
+    int dim = 0, count = 0;
     for (const subscript *s = k->at; s < k->at + k->count; s++) {
         switch (s->kind) {
         case INTEGER: t = lz_select(t, dim, bound(s->object, 0)); break;
         case SLICE: t = apply_slice(t, dim++, (PySliceObject *)s->object); break;
         case NEW_AXIS: t = lz_unsqueeze(t, dim++); break;
         case ELLIPSIS: dim += k->unused; break;
-        default: {
-            lz_tensor selected = lz_select_at(t, dim, s->tensor);
-            lz_status status = lz_check(selected);
-            if (status ? open_vmaps && status == LZ_ERROR_ARGUMENT : is_target && !lz_shares_storage(selected, t))
-                return LZ_NONE;
-            t = selected;
+        default:
+            if (lz_is_nested(t))
+                t = select_position(t, dim, s->tensor);
+            else
+                positions[count].dim = dim++, positions[count++].at = s->tensor;
         }
-        }
-        if (PyErr_Occurred()) return LZ_NONE;
+        if (is_none(t) || PyErr_Occurred()) return LZ_NONE;
     }
+    for (int i = 0; i < count && !is_none(t); i++) t = select_position(t, positions[i].dim - i, positions[i].at);
     return t;
 }
 
@@ -141,7 +149,7 @@ static lz_tensor item_at(lz_tensor t, PyObject *key) {
     parsed_key k;
     indexing i;
     if (!parse_key(t, key, &k)) return LZ_NONE;
-    lz_tensor view = view_at(t, &k, false);
+    lz_tensor view = view_at(t, &k);
     /* x[:] is a new tensor, which an in-place view op on `x` must leave alone. */
     if (!is_none(view)) return view.slot == t.slot ? lz_alias(t) : view;
     return split_key(t, &k, &i) ? lz_index(i.of, i.indices, i.count) : LZ_NONE;
@@ -158,7 +166,10 @@ static lz_tensor assign(lz_tensor t, PyObject *key, PyObject *value) {
     parsed_key k;
     indexing i;
     if (!parse_key(t, key, &k)) return LZ_NONE;
-    lz_tensor view = view_at(t, &k, true);
+    lz_tensor view = view_at(t, &k);
+    /* A target is better written without a stand-in, unless the value is that very one, as after x[i] += y. */
+    bool is_stand_in = !is_none(view) && lz_check(view) == LZ_OK && !lz_shares_storage(view, t);
+    if (is_stand_in && !(is_tensor(value) && lz_shares_storage(view, handle_of(value)))) view = LZ_NONE;
     if (is_none(view) ? !split_key(t, &k, &i) : lz_check(view) != LZ_OK) return LZ_NONE;
     lz_tensor source = is_tensor(value) || is_number(value) ? operand(value) : tensor_from(value, lz_dtype_of(t));
     if (is_none(source)) return source;

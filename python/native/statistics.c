@@ -100,9 +100,9 @@ static lz_tensor normal(const argument *a) {
     QUERY(gradient, FUNCTION, \
           "input: Tensor, *, spacing: object = None, dim: ints = None, edge_order: int = 1 -> tuple[Tensor, ...]", \
           parts_of(gradients, a)) \
-    OP(randint, FUNCTION, "low: int = None, high: ints = None, size: sizes = None, " OPTIONS, any_randint(a)) \
+    OP(randint, FUNCTION, "low: size = None, high: sizes = None, size: sizes = None, " OPTIONS, any_randint(a)) \
     OP(randint_like, FUNCTION, \
-       "input: Tensor, low: int = None, high: int = None, " OPTIONS ", " MEMORY_FORMAT("preserve_format"), \
+       "input: Tensor, low: size = None, high: size = None, " OPTIONS ", " MEMORY_FORMAT("preserve_format"), \
        randint_like(a)) \
     OP(normal, FUNCTION, "mean: Tensor = 0.0, std: Tensor = 1.0, size: sizes = None, " OPTIONS, normal(a)) \
     OP(bernoulli, IN_PLACE, "input: Tensor, p: Tensor = 0.5", lz_bernoulli(TENSOR(0), TENSOR(1)))

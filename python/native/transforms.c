@@ -172,7 +172,7 @@ static PyObject *pull(const argument *a) {
 #define ROWS(OP, QUERY) \
     QUERY(_vmap, FUNCTION, FLAT ", in_dims: ints, out_dims: ints, randomness: error|same|different, chunk_size: int", \
           vmap(a)) \
-    QUERY(_scan, FUNCTION, FLAT ", carry_count: int, reverse: bool, length: int", scan(a)) \
+    QUERY(_scan, FUNCTION, FLAT ", carry_count: int, reverse: bool, length: size", scan(a)) \
     QUERY(_while_loop, FUNCTION, FLAT ", other_function: object", while_loop(a)) \
     QUERY(_cond, FUNCTION, FLAT ", other_function: object, predicate: Tensor", cond(a)) \
     QUERY(_checkpoint, FUNCTION, FLAT, checkpoint(a)) \

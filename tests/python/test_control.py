@@ -1,10 +1,13 @@
 """Loops, branches and checkpoints give PyTorch's values, also under transforms."""
 
+import ctypes
+
 import lazuli as lz
 import numpy as np
 import pytest
 import torch
 from control_cases import CASES, REVERSIBLE, counted, nests, operands, rnn, total
+from control_flow import control
 from counted import Counted
 from outcomes import assert_same
 
@@ -146,6 +149,50 @@ def test_a_body_may_write_to_its_own_carry():
     for form in (lambda f: f, lz.compile):
         assert form(lambda x: lz.scan(step, x, lz.arange(1, 5))[0])(first).tolist() == [0, 1, 3, 6, 10]
     assert first.tolist() == [0] * 5
+
+
+def edit_through_views(table, i):
+    row, corner = table[i], table[i, 1:, i - 1]
+    row *= 2
+    table[i, :, i] += 1
+    corner[0] = -1
+    table[0] = table[i][i]
+    return table, row + corner.sum()
+
+
+@pytest.mark.parametrize("form", [lambda f: f, lz.compile])
+def test_a_select_by_a_tensor_acts_as_a_view_in_a_body(form):
+    def run(t, table):
+        return control(t).scan(edit_through_views, table, t.tensor([2, 1, -1, 0]))
+
+    start = np.arange(64.0).reshape(4, 4, 4)
+    assert_same(form(of(lz, run))(lz.tensor(start)), run(torch, torch.tensor(start)))
+    with pytest.raises(RuntimeError, match="cannot write to a tensor from outside"):
+        form(lambda x: lz.scan(lambda c, i: (c, x[i].add_(1)), 0, lz.arange(2)))(lz.tensor(start))
+
+
+def test_a_write_at_several_positions_moves_only_its_elements():
+    def add(x, i, j):
+        x[i, :, j] += 1
+        return x[i, 3, j].clone()
+
+    x, i, j = lz.zeros(8, 16, 1000).eval(), lz.tensor(5).eval(), lz.tensor(-2).eval()
+    compiled = lz.compile(add)
+    assert counted(lambda: compiled(x, i, j))["bytes_written"] <= 3 * 16 * 4
+    assert (compiled.plain_calls, x.sum().item(), x[5, :, 998].sum().item()) == (0, 16, 16)
+
+
+def test_a_foreign_op_gets_only_the_examples_that_would_reach_it_alone():
+    seen = []
+    note = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(lambda x: seen.append(x) or x / 2)
+    halve = lz.foreign("halve", "float64(float64)", note, partials=lambda x, y: lz.full_like(x, 0.5))
+    x = lz.tensor([4.0, -1.0, 2.0], dtype=lz.float64)
+    branch = lambda x: lz.cond(x > 0, halve, lambda x: x * 3, (x,))
+    assert (lz.vmap(branch)(x).tolist(), seen) == ([2, -3, 1], [4, 2])
+    assert lz.func.grad(lambda x: lz.vmap(lz.vmap(branch))(x[None]).sum())(x).tolist() == [0.5, 3, 0.5]
+    seen.clear()
+    loop = lambda x: lz.while_loop(lambda x: x > 1, lambda x: (halve(x),), (x,))[0]
+    assert (lz.vmap(loop)(x).tolist(), seen) == ([1, -1, 1], [4, 2, 2])
 
 
 def test_numbers_that_a_compiled_loop_closes_over_stay_free():

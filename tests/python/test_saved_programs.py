@@ -214,6 +214,81 @@ def test_state_that_changes_out_of_the_tracers_sight_is_refused_and_kept(wrap, m
     assert (Counter.calls, STEPS, path.exists()) == (0, 0, False)
 
 
+class Cache:
+    shared = None
+
+    def __init__(self):
+        self.past, self.pair, self.mode, self.table, self.steps = None, (lz.ones(2),), "first", {}, []
+        self.array = np.zeros(2, "float32")
+
+    def from_none(self, x):
+        self.past = x if self.past is None else self.past + x
+        return self.past * 2
+
+    def from_no_key(self, x):
+        self.table["sum"] = self.table.get("sum", 0) + x
+        return x * self.table["sum"]
+
+    def from_no_attribute(self, x):
+        if not hasattr(self, "first"):
+            self.first = x * 1
+        return x - self.first
+
+    def in_the_class(self, x):
+        if self.shared is None:
+            Cache.shared = x * 1
+        return x - self.shared
+
+    def in_a_tuple(self, x):
+        self.pair = (self.pair[0] + x,)
+        return x * self.pair[0]
+
+    def in_a_string(self, x):
+        result, self.mode = x * (self.mode == "first"), "later"
+        return result
+
+    def by_its_length(self, x):
+        scale = len(self.steps)
+        self.steps.append(None)
+        return x * scale
+
+    def in_an_array(self, x):
+        self.array += 1
+        return x * lz.tensor(self.array)
+
+    def through_two_loans(self, x):
+        return lz.from_numpy(self.array) * 2, lz.from_numpy(self.array).add_(x)
+
+
+@pytest.mark.parametrize("wrap", [lambda method: method, unfollowed])
+@pytest.mark.parametrize("method", [name for name in vars(Cache) if name.find("_") > 0])
+def test_state_that_a_later_call_would_see_is_refused_and_kept(wrap, method, path):
+    cache = Cache()
+    before = repr(vars(cache))
+    with pytest.raises(RuntimeError, match="a saved program cannot"):
+        lz.save_program(wrap(getattr(cache, method)), (lz.ones(2),), path)
+    assert (repr(vars(cache)), Cache.shared, path.exists()) == (before, None, False)
+
+
+def test_state_that_only_the_first_call_makes_is_saved_after_that_call(path):
+    cache = Cache()
+    cache.from_no_attribute(lz.ones(2))
+    assert reloaded(cache.from_no_attribute, (lz.zeros(2),), path)(lz.zeros(2)).tolist() == [-1, -1]
+
+
+def test_an_array_that_is_written_through_a_tensor_is_saved_as_state(path):
+    array = np.zeros(1, "float32")
+    program = reloaded(lambda x: lz.from_numpy(array).add_(x), (lz.ones(1),), path)
+    assert ([program(lz.ones(1)).item() for _ in range(2)], array.tolist()) == ([1, 2], [0])
+
+
+def test_one_function_cannot_replace_what_another_reads(path):
+    state = {"keys": lz.zeros(2)}
+    functions = {"decode": lambda x: x + state["keys"], "prompt": lambda x: state.update(keys=x * 2) or x}
+    with pytest.raises(RuntimeError, match="gives 'keys' a new value"):
+        lz.save_program(functions, dict.fromkeys(functions, (lz.ones(2),)), path)
+
+
 def bits(t):
     parts = t.unbind() if t.is_nested else [t]
     return [(part.dtype, part.shape, repr(part.tolist())) for part in parts]

@@ -9,6 +9,7 @@ import lazuli
 import numpy as np
 import pytest
 import torch
+from control_flow import control
 from counted import Counted
 from outcomes import REFUSALS, compare, leaves
 
@@ -24,6 +25,11 @@ def attend(t, x):
 def convolve(t, x):
     F, filters = t.nn.functional, t.arange(18.0).view(2, 1, 3, 3).double()
     return F.adaptive_avg_pool2d(F.max_pool2d(F.conv2d(x[:, None], filters, None, 2, 1), 3, 2, 1), (2, 1))
+
+
+def recur(t, x):
+    weight, steps = t.eye(4, dtype=x.dtype).flip(0), t.nn.functional.pad(x, (0, 0, 1, 0)).transpose(0, 1)
+    return control(t).scan(lambda h, row: ((h @ weight + row).tanh(),) * 2, x.sum(1), steps)
 
 
 def masked_write(t, x):
@@ -62,6 +68,21 @@ SIZED = {
     "cat": lambda t, x: t.cat([x, x[:, : x.shape[1] // 2]], 1).flip(1),
     "grad": lambda t, x: t.func.grad(lambda x: (x[:, ::2] ** 2).mean() * x.shape[0])(x),
     "vmap": lambda t, x: t.vmap(lambda row: row.softmax(0) / row.shape[0])(x),
+    "roll": lambda t, x: x.roll(x.shape[1] // 2, 1) + x.roll(-3 * x.shape[1] - 1, 0),
+    "kthvalue": lambda t, x: x.kthvalue((x.shape[1] + 1) // 2, 1).values,
+    "sections": lambda t, x: (*x.tensor_split(3, 1), *x.tensor_split([x.shape[1] // 2], 1)),
+    "diagonals": lambda t, x: x.diag_embed(len(x)).sum(1),
+    "search": lambda t, x: t.searchsorted(x[..., 0].sort().values, x[..., 1].contiguous()),
+    "logcumsumexp": lambda t, x: x.logcumsumexp(1),
+    "randint": lambda t, x: t.randint(len(x), len(x) + 1, x.shape),
+    "steps": lambda t, x: control(t).scan(lambda c, _: (c * 0.9 + 1, c.sum()), x, length=x.shape[1] // 2 + 1),
+    "scan": recur,
+    "scan_grad": lambda t, x: t.func.grad(lambda x: recur(t, x)[1].square().sum())(x),
+    "while": lambda t, x: control(t).while_loop(
+        lambda i, total: i < x.shape[1],
+        lambda i, total: (i + 1, total * 0.5 + t.nn.functional.pad(x, (0, 0, 0, 1))[:, i]),
+        (t.tensor(0), x.sum(1)),
+    ),
     "attend": attend,
     "convolve": convolve,
     "written_after_reshape": written_after_reshape,
@@ -77,6 +98,7 @@ MEASURED = {
     "range": lambda t, x: t.arange((x > 0).sum()) + t.zeros((x > 0).sum()),
     "unique": lambda t, x: x.round().unique(return_inverse=True, return_counts=True),
     "runs": lambda t, x: x.sign().unique_consecutive(return_counts=True),
+    "bincount": lambda t, x: (x > 0).long().flatten().bincount(minlength=x.shape[1]),
     "write": masked_write,
     "grad": lambda t, x: t.func.grad(lambda x: (x[x > 0] ** 2).sum())(x),
 }

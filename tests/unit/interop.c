@@ -115,7 +115,7 @@ static void check_text(const char *type, const char *name, const char *expected)
     text source = {0}, printed = {0};
     text_add(
         &source,
-        "lazuli 1\n%%0: float32[4] = input\n%%1: float32[] = input\n%%2: %s = foreign %%0, %%1 name=%s\noutput %%2\n",
+        "lazuli 2\n%%0: float32[4] = input\n%%1: float32[] = input\n%%2: %s = foreign %%0, %%1 name=%s\noutput %%2\n",
         type, name);
     failure f = {0};
     arena a = {&f};

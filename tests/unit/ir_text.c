@@ -22,7 +22,7 @@ static void assert_prints_as(const char *source, size_t length, const char *expe
     discard(&p);
 }
 
-static const char sample[] = "lazuli 1\n"
+static const char sample[] = "lazuli 2\n"
                              "symbol i0 = -2\n"
                              "symbol s1 = 5\n"
                              "symbol n2 = 3\n"
@@ -66,7 +66,7 @@ static void text_may_be_untidy(void **state) {
                           "\t%x.0 : float64 [ ( s7 + 1 ) * 2 ] = input@\"#\"\r\n"
                           "%y:float64[s7]=view %x.0[d0*2+1]\r\noutput %y";
     assert_prints_as(source, strlen(source),
-                     "lazuli 1\nsymbol s0 = 3\n%0: float64[2*s0+2] = input @ \"#\"\n"
+                     "lazuli 2\nsymbol s0 = 3\n%0: float64[2*s0+2] = input @ \"#\"\n"
                      "%1: float64[s0] = view %0[1 + 2*d0]\noutput %1\n");
 }
 
@@ -103,8 +103,8 @@ static void errors_give_place_and_cause(void **state) {
     };
     for (int i = 0; i < COUNT_OF(cases); i++)
         assert_refused("lazuli 1\n%0: float32[4] = input\n", cases[i][0], cases[i][1]);
-    assert_refused("", "lazuli 2", "test.lz:1:8: this library reads only version 1");
-    assert_refused("", "", "test.lz:1:1: IR text starts with `lazuli 1`");
+    assert_refused("", "lazuli 3", "test.lz:1:8: this library reads versions 1 to 2");
+    assert_refused("", "", "test.lz:1:1: IR text starts with `lazuli 2`");
 }
 
 static void unsafe_graphs_are_refused(void **state) {
@@ -144,7 +144,7 @@ static void unsafe_graphs_are_refused(void **state) {
 
 static void interleaved_updates_are_accepted(void **state) {
     (void)state;
-    const char source[] = "lazuli 1\n%0: int8[9] = input\n%1: int8[3, 2] = input\n"
+    const char source[] = "lazuli 2\n%0: int8[9] = input\n%1: int8[3, 2] = input\n"
                           "%2: int8[9] = update %0[2*d0 + 3*d1], %1\n";
     assert_prints_as(source, strlen(source), source);
 }

@@ -61,7 +61,7 @@ static void views_compose_and_equal_nodes_merge(void **state) {
                       "output %y\n");
     text out = {0};
     graph_print(&out, &p->graph);
-    assert_string_equal(out.data, "lazuli 1\n"
+    assert_string_equal(out.data, "lazuli 2\n"
                                   "%0: float32[8, 6] = input\n"
                                   "%1: float32[4] = view %0[1 + 2*d0, 2]\n"
                                   "%2: float32[4] = sub %1, %1\n"

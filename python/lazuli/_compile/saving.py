@@ -11,16 +11,17 @@ import math
 import operator
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from enum import Enum
+from itertools import zip_longest
 from types import CellType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
 from lazuli import _native
 from lazuli._compile import calls, containers, objects, sizes
 from lazuli._compile.dispatch import describe, tracing
-from lazuli._compile.state import changes_undone, is_leaf
-from lazuli._compile.tape import Ref, Step, Untraceable
+from lazuli._compile.state import changes_undone, is_leaf, name_of_key
+from lazuli._compile.tape import ABSENT, Ref, Step, Tape, Untraceable, fingerprint
 from lazuli._compile.trace import History, Trace
 from lazuli._compile.values import CONTAINERS, Free, Shadow, is_immutable_type, is_number_type, kind_of, pinned
 from lazuli._native import Tensor
@@ -182,7 +183,7 @@ def _old_field(owner: Any, name: str) -> Any:
     try:
         return getattr(owner, name)
     except (AttributeError, ValueError):  # an empty slot or cell
-        return None
+        return ABSENT
 
 
 def _current(number: Any, stand_in: Tensor) -> Any:
@@ -191,11 +192,54 @@ def _current(number: Any, stand_in: Tensor) -> Any:
     return type(number)(_native._size_hint(stand_in)) if is_integer else number
 
 
+_WHOLE = object()  # the key of all of a container, and of its length
+
+
+class StateUses:
+    """The places in Python's objects that the functions of one file read and write. A program keeps what they held as
+    it was saved, so a place that is both read and written would make some later call differ."""
+
+    def __init__(self) -> None:
+        self._owners: dict[int, Any] = {}  # so that no id is used again
+        self._reads: set[tuple[int, Hashable]] = set()
+        self._writes: dict[tuple[int, Hashable], str] = {}
+
+    def _place(self, owner: Any, key: Any) -> tuple[int, Hashable]:
+        self._owners[id(owner)] = owner
+        return id(owner), fingerprint(key)
+
+    def note_read(self, owner: Any, key: Any) -> None:
+        self._reads.add(self._place(owner, key))
+
+    def note_write(self, owner: Any, key: Any, name: str) -> None:
+        self._writes[self._place(owner, key)] = name
+
+    def conflicts(self) -> list[str]:
+        return [name for at, name in self._writes.items() if {at, (at[0], fingerprint(_WHOLE))} & self._reads]
+
+
+class _NotingTape(Tape):
+    def __init__(self, uses: StateUses) -> None:
+        super().__init__(0)
+        self._uses = uses
+
+    def read(self, step: Step, value: Any, *operands: Ref | int) -> Ref:
+        given = [operand.value for operand in operands if isinstance(operand, Ref)]
+        if step in (Step.ITEM, Step.FIELD, Step.LOOKUP):
+            self._uses.note_read(type if step is Step.LOOKUP else given[0], given[1])
+        elif step is Step.CONTENTS:
+            self._uses.note_read(given[0], "cell_contents")
+        elif step is Step.CALL and len(given) > 1 and isinstance(given[1], CONTAINERS):
+            self._uses.note_read(given[1], _WHOLE)
+        return super().read(step, value, *operands)
+
+
 class _SavedTrace(Trace):
     has_tapes = False
 
-    def __init__(self) -> None:
+    def __init__(self, uses: StateUses) -> None:
         super().__init__(History(), ())
+        self.guards = _NotingTape(uses)
         self.has_free_sizes = True
         self.as_tensors: dict[int | None, Any] = {}
 
@@ -267,27 +311,33 @@ class _SavedTrace(Trace):
             except RuntimeError:
                 self._read_arguments(ref)
 
-    def _replaces(self, old: Any, new: Any) -> bool:
-        was_read = type(old) is Free or is_leaf(old) and id(old) in self.origins
-        return was_read and old is not new
+    def _is_unchanged(self, old: Any, new: Any) -> bool:
+        origin = self.origins.get(id(new))
+        return origin is not None and origin[1].value is old or fingerprint(old) == fingerprint(new)
 
-    def find_replaced_state(self) -> Iterator[str]:
-        """The tensors and numbers that the function read and then replaced, which its next call would depend on."""
-        for (kind, name), new in self.class_writes.items():
-            if self._replaces(getattr(kind, name, None), new):
-                yield repr(name)
+    def _changes_of(self, shadow: Shadow) -> Iterator[tuple[Any, Any, Any]]:
+        """The key, the old value and the new value of whatever the call has set in an object from outside."""
+        real, now = shadow.real, shadow.contents
+        yield from [(name, _old_field(real, name), value) for name, value in shadow.fields.items()]
+        if shadow.base in containers.DICTS:
+            items = shadow.written if now is None else {**{key: ABSENT for key, _ in shadow.original}, **now}
+            before = dict(shadow.original) if now is not None else real
+            yield from [(key, dict.get(before, key, ABSENT), value) for key, value in items.items()]
+        elif shadow.base in (list, deque, set):
+            before, after = shadow.original, shadow.appended if now is None else now
+            yield from [(_WHOLE, *pair) for pair in zip_longest(before, after, fillvalue=ABSENT)]
+
+    def note_uses(self, uses: StateUses) -> None:
         for shadow in self.outside:
-            real, now = shadow.real, shadow.contents
-            changes: list[Any] = [(name, _old_field(real, name), value) for name, value in shadow.fields.items()]
-            if shadow.base in containers.DICTS:
-                changes += [(key, dict.get(real, key), value) for key, value in (now or shadow.written).items()]
-            elif shadow.base in (list, deque) and now is not None:
-                if len(now) != len(real):
-                    yield f"a {shadow.base.__name__}"
-                changes += zip(range(len(real)), real, now)
-            for name, old, new in changes:
-                if self._replaces(old, new):
-                    yield "a variable" if shadow.kind is CellType else repr(name)
+            if shadow.contents is not None:
+                uses.note_read(shadow.real, _WHOLE)
+            for key, old, new in self._changes_of(shadow):
+                if not self._is_unchanged(old, new):
+                    name = f"a {shadow.base.__name__}" if key is _WHOLE else name_of_key(key)
+                    uses.note_write(shadow.real, key, "a variable" if shadow.kind is CellType else name)
+        for (kind, name), new in self.class_writes.items():
+            if not self._is_unchanged(getattr(kind, name, ABSENT), new):
+                uses.note_write(type, name, repr(name))
 
     def results(self, value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         """The leaves of what the function returned."""
@@ -334,8 +384,9 @@ def _fixes_dynamic_size(error: BaseException | None) -> bool:
 class FlatFunction:
     """`function` on stand-ins for the leaves of `args`. It is interpreted, until that has failed."""
 
-    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], is_saved: bool) -> None:
-        self.function, self.args, self.is_saved = function, args, is_saved
+    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], uses: StateUses | None = None) -> None:
+        """The functions that are saved in one file share `uses`. Without it, the function may change any state."""
+        self.function, self.args, self.is_saved, self.uses = function, args, uses is not None, uses or StateUses()
         self.result_names: list[str] = []
         self.plain_reason: str | None = None
         self.has_returned = False
@@ -376,16 +427,18 @@ class FlatFunction:
         for name in names if self.is_saved else ():
             raise RuntimeError(
                 f"the function gives {name} a new value, which a saved program cannot do; "
-                f"write to a tensor in place, or return the value{why}"
+                f"write to a tensor in place, or return the value{why}. "
+                "If only its first call does that, call it once before saving"
             )
 
     def _interpret(self, stand_ins: Sequence[Tensor]) -> list[tuple[Path, Any]]:
         # Native code may call back into Python, where the tracer does not see what changes.
-        with changes_undone(self.function, self.args) as changed, tracing(t := _SavedTrace()):
+        with changes_undone(self.function, self.args) as changed, tracing(t := _SavedTrace(self.uses)):
             given = t.constant(self._fill(stand_ins, t.argument))
             results = list(t.results(calls.call(t, t.constant(self.function), given, {})))
             t.require_pinned()
-            self._refuse_changes(t.find_replaced_state())
+            t.note_uses(self.uses)
+            self._refuse_changes(self.uses.conflicts())
         self._refuse_changes(changed)
         return results
 

@@ -5,10 +5,12 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
+from operator import getitem, setitem
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from lazuli import _native
+from lazuli._compile.tape import ABSENT, fingerprint
 from lazuli._compile.values import is_immutable_type, is_number_type
 from lazuli._native import Tensor
 
@@ -28,7 +30,7 @@ class Place(NamedTuple):
     value: Any
     read: Callable[[], Any]
     write: Callable[[Any], Any]
-    is_sequence: bool = False  # then the value is a list of its items
+    is_snapshot: bool = False  # then the value is a list of a container's items or keys, or of an array's bytes
 
 
 def is_leaf(value: Any) -> bool:
@@ -43,30 +45,63 @@ def _names(code: CodeType) -> set[str]:
     return set(code.co_names).union(*[_names(inner) for inner in code.co_consts if type(inner) is CodeType])
 
 
-def _items(table: dict[Any, Any], keys: Any) -> Iterator[Place]:
-    for key in [key for key in keys if key in table]:
-        # Any other key's repr is code of its own, which may change state.
-        name = repr(key) if type(key) in (str, int) else f"the item of a {type(key).__name__}"
-        yield Place(name, table[key], partial(table.get, key), partial(table.__setitem__, key))
+def name_of_key(key: Any) -> str:
+    """Any other key's repr is code of its own, which may change state."""
+    return repr(key) if type(key) in (str, int) else f"the item of a {type(key).__name__}"
 
 
-def _attribute(owner: Any, name: str, label: str) -> Iterator[Place]:
-    try:
-        yield Place(label, getattr(owner, name), partial(getattr, owner, name, None), partial(setattr, owner, name))
-    except (AttributeError, ValueError):  # an empty cell
-        return
+def _place(name: str, read: Callable[[], Any], write: Callable[[Any], Any], delete: Callable[[], Any]) -> Place:
+    """One that may be empty, and then holds ABSENT."""
 
-
-def _slot(owner: Any, slot: MemberDescriptorType) -> Iterator[Place]:
-    """Through its descriptor, since a subclass may hide it behind a property that runs code."""
-
-    def read() -> Any:
+    def read_or_absent() -> Any:
         try:
-            return slot.__get__(owner)
-        except (AttributeError, TypeError):  # it is empty, or was borrowed from another class
-            return None
+            return read()
+        except (AttributeError, KeyError, TypeError, ValueError):  # the last two: a borrowed slot, and an empty cell
+            return ABSENT
 
-    yield Place(repr(slot.__name__), read(), read, partial(slot.__set__, owner))
+    return Place(name, read_or_absent(), read_or_absent, lambda value: delete() if value is ABSENT else write(value))
+
+
+def _items(table: dict[Any, Any], keys: Any) -> Iterator[Place]:
+    for key in list(keys):
+        read, write = partial(dict.get, table, key, ABSENT), partial(table.__setitem__, key)
+        yield _place(name_of_key(key), read, write, partial(table.__delitem__, key))
+
+
+def _attribute(owner: Any, name: str, label: str, read: Callable[[], Any]) -> Place:
+    return _place(label, read, partial(setattr, owner, name), partial(delattr, owner, name))
+
+
+def _slot(owner: Any, slot: MemberDescriptorType) -> Place:
+    """Through its descriptor, since a subclass may hide it behind a property that runs code."""
+    access = [partial(method, owner) for method in (slot.__get__, slot.__set__, slot.__delete__)]
+    return _place(repr(slot.__name__), *access)
+
+
+def _keys(name: str, read: Callable[[], list[Any]], delete: Callable[[Any], Any]) -> Place:
+    """Writing it takes away the keys that have been added."""
+
+    def write(old: list[Any]) -> None:
+        for key in set(read()) - set(old):
+            delete(key)
+
+    return Place(name, read(), read, write, True)
+
+
+def _class_parts(kind: type) -> Iterator[Any]:
+    def names() -> list[str]:
+        return [name for name in vars(kind) if not name.startswith("__")]
+
+    yield from (kind.__bases__, *vars(kind).values())
+    yield from [_attribute(kind, name, repr(name), partial(getitem, vars(kind), name)) for name in names()]
+    yield _keys(f"the class {kind.__name__}", names, partial(delattr, kind))
+
+
+def _array(array: Any) -> Place:
+    before = array.copy()
+    return Place(
+        "a NumPy array", [before.tobytes()], lambda: [array.tobytes()], lambda _: setitem(array, ..., before), True
+    )
 
 
 def _globals(table: dict[str, Any], names: set[str], outer: tuple[int, ...] = ()) -> Iterator[Place]:
@@ -77,9 +112,9 @@ def _globals(table: dict[str, Any], names: set[str], outer: tuple[int, ...] = ()
             yield from _globals(vars(place.value), names, (*outer, id(table))) if is_module else [place]
 
 
-def _refill(sequence: Any, items: list[Any]) -> None:
-    sequence.clear()
-    sequence.extend(items)
+def _refill(container: Any, items: list[Any]) -> None:
+    container.clear()
+    (container.update if isinstance(container, set) else container.extend)(items)
 
 
 def _parts(value: Any) -> Iterator[Any]:
@@ -88,29 +123,30 @@ def _parts(value: Any) -> Iterator[Any]:
     yield from [getattr(value, name) for name in _WRAPPED.get(kind, ())]
     if isinstance(value, dict):
         yield from _items(value, value)
-    elif isinstance(value, (list, deque)):
+        yield _keys("an object or a dict", partial(list, value), value.__delitem__)
+    elif isinstance(value, (list, deque, set)):
         yield Place(f"a {kind.__name__}", list(value), partial(list, value), partial(_refill, value), True)
+        yield from value
     elif isinstance(value, tuple):
         yield from value
+    elif (kind.__module__, kind.__name__) == ("numpy", "ndarray") and value.flags.writeable:
+        yield _array(value)
     if kind is CellType:
-        yield from _attribute(value, "cell_contents", "a variable")
+        yield _attribute(value, "cell_contents", "a variable", partial(getattr, value, "cell_contents"))
     elif kind is FunctionType:
         yield from (value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value))
         yield from _globals(value.__globals__, _names(value.__code__))
     elif isinstance(value, type):
         if not is_immutable_type(value) and not _is_library(value.__module__):
-            yield value.__bases__
-            for name, item in vars(value).items():
-                yield from _attribute(value, name, repr(name)) if is_leaf(item) else [item]
+            yield from _class_parts(value)
     elif not isinstance(value, ModuleType) and not _is_library(kind.__module__):
         yield from (kind, getattr(value, "__dict__", None))
         for base in [base for base in kind.__mro__ if not is_immutable_type(base)]:
             for slot in [found for found in vars(base).values() if type(found) is MemberDescriptorType]:
-                yield from _slot(value, slot)
+                yield _slot(value, slot)
 
 
 def _places(roots: tuple[Any, ...]) -> Iterator[Place]:
-    """Those that hold a tensor or a number, and the lists."""
     seen: dict[int, Any] = {}
     waiting = list(roots)
     while waiting:
@@ -119,31 +155,22 @@ def _places(roots: tuple[Any, ...]) -> Iterator[Place]:
             continue
         seen[id(value)] = value
         for part in _parts(value):
-            if type(part) is not Place:
-                waiting.append(part)
-            elif part.is_sequence:
-                waiting += part.value
+            if type(part) is Place:
                 yield part
-            elif is_leaf(part.value):
-                yield part
-            else:
-                waiting.append(part.value)
+            if type(part) is not Place or not part.is_snapshot:
+                waiting.append(part.value if type(part) is Place else part)
 
 
 def _has_changed(place: Place) -> bool:
     old, new = place.value, place.read()
-    if place.is_sequence:
-        return len(old) != len(new) or any(is_leaf(a) and _differ(a, b) for a, b in zip(old, new))
-    return _differ(old, new)
-
-
-def _differ(old: Any, new: Any) -> bool:
-    return old is not new and (type(old) is Tensor or type(old) is not type(new) or old != new)
+    if place.is_snapshot:
+        return list(map(fingerprint, old)) != list(map(fingerprint, new))
+    return fingerprint(old) != fingerprint(new) and not isinstance(new, ModuleType)  # an import may add one
 
 
 @contextmanager
 def changes_undone(*roots: Any) -> Iterator[list[str]]:
-    """Puts back the tensors and numbers that the block replaced under `roots`. The list then has their names."""
+    """Puts back whatever the block replaced or added under `roots`. The list then has their names."""
     places = list(_places(roots))
     names: list[str] = []
     try:

@@ -118,6 +118,8 @@ def _object(t: Trace, name: str, parameter: str, value: Any) -> Any:
         return _Callback(t, value)
     if parameter in ("op", "program") and type(value) is Shadow and value.ref:
         return t.fix(value.ref).value
+    if parameter == "indices_or_sections" and kind_of(value) in (tuple, list):
+        return _sizes(t, value)
     if parameter == "args":
         return tuple([_number(t, "add", item, ()) for item in containers.contents(t, value)])
     return containers.plain(t, value)
