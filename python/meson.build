@@ -6,3 +6,4 @@ endif
 
 subdir('native')
 subdir('lazuli')
+subdir('lazuli_build_tree-0.dist-info')

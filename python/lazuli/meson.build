@@ -21,6 +21,7 @@ package_sources = files(
     '_native.pyi',
     '_pickling.py',
     '_printing.py',
+    '_pytorch.py',
     '_special.pyi',
     '_quantized.py',
     '_spellings.py',
@@ -36,4 +37,5 @@ endforeach
 py.install_sources(package_sources, subdir: 'lazuli')
 
 subdir('_compile')
+subdir('_torch')
 subdir('nn')

@@ -32,11 +32,19 @@ static void free_program(void *program) {
 
 static void destroy_capsule(PyObject *capsule) {
     destroy_when_idle(free_program, PyCapsule_GetPointer(capsule, "program"));
+    Py_XDECREF((PyObject *)PyCapsule_GetContext(capsule));
 }
 
 static PyObject *wrap_program(lz_program *program) {
     PyObject *capsule = program ? PyCapsule_New(program, "program", destroy_capsule) : raise_failure();
     if (!capsule) lz_program_destroy(program);
+    return capsule;
+}
+
+/* The capsule holds the function, where the collector cannot see it. So the function must not hold the capsule. */
+static PyObject *compile_flat(PyObject *function) {
+    PyObject *capsule = wrap_program(lz_compile(context, (lz_function){call_flat, function}));
+    if (capsule) PyCapsule_SetContext(capsule, Py_NewRef(function));
     return capsule;
 }
 
@@ -111,6 +119,7 @@ static PyObject *with_program(PyObject *(*action)(lz_program *, const handles *,
     QUERY(_profile_report, FUNCTION, "format: table|trace|dot", \
           text_or_failure(lz_profile_report(context, CHOICE(0)))) \
     QUERY(_program_load, FUNCTION, "source: object, is_path: bool", load_program(a)) \
+    QUERY(_program_compile, FUNCTION, "function: object", compile_flat(OBJECT(0))) \
     QUERY(_program_run, FUNCTION, PROGRAM, with_program(run, a)) \
     QUERY(_program_examples, FUNCTION, PROGRAM, with_program(examples, a)) \
     QUERY(_program_text, FUNCTION, PROGRAM, with_program(listing, a)) \

@@ -1,4 +1,5 @@
-/* DLPack's capsules, and foreign ops. lazuli._interop has the functions that users call. */
+/* DLPack's capsules, runs on another library's tensors, and foreign ops. lazuli._interop has the functions that users
+ * call. */
 #include <dlpack/dlpack.h>
 
 #include "op.h"
@@ -141,6 +142,66 @@ static lz_tensor import_capsule(PyObject *capsule, bool may_copy) {
                                LZ_LOAN_SHARED | (may_copy ? LZ_LOAN_COPY_ON_WRITE : LZ_LOAN_READ_ONLY));
 }
 
+/* ---- Running a program on another library's tensors ---- */
+
+/* DLPackExchangeAPI, which headers before 1.2 lack. By it a tensor crosses with no capsule and no Python code. */
+typedef struct exchange {
+    DLPackVersion version;
+    void *previous, *allocate, *take;
+    int (*give)(DLManagedTensorVersioned *tensor, void **object);
+    int (*describe)(void *object, DLTensor *tensor);
+} exchange;
+
+static lz_tensor borrow(const exchange *library, PyObject *o) {
+    if (PyLong_Check(o) || PyFloat_Check(o) || PyComplex_Check(o)) return operand(o);
+    import *i = PyMem_RawCalloc(1, sizeof *i);
+    if (!i) return PyErr_NoMemory(), LZ_NONE;
+    i->managed = (DLManagedTensorVersioned){{DLPACK_MAJOR_VERSION}, &i->loan, end_import};
+    if (library->describe(o, &i->managed.dl_tensor)) return PyMem_RawFree(i), LZ_NONE;
+    i->loan.buffer.obj = Py_NewRef(o);
+    return lz_from_dlpack_with(context, &i->managed, LZ_LOAN_SHARED);
+}
+
+static PyObject *hand_over(const exchange *library, const lz_tensor *tensors, int count) {
+    PyObject *all = count < 0 ? raise_failure() : PyTuple_New(count);
+    for (int i = 0; all && i < count; i++) {
+        DLManagedTensorVersioned *shared = export_shared(tensors[i], true);
+        if (!shared || library->give(shared, (void **)&PyTuple_GET_ITEM(all, i))) Py_SETREF(all, raise_failure());
+    }
+    return all;
+}
+
+/* What the program makes must be beside its arguments, whatever the default device is. */
+static int run_on_cpu(lz_program *program, const handles *args, lz_tensor *results) {
+    const char *device = lz_device(context);
+    bool is_elsewhere = device && strcmp(device, "cpu") != 0;
+    if (is_elsewhere) lz_set_device(context, "cpu");
+    int count = lz_run(context, program, args->values, args->count, results, LZ_MAX_RESULTS);
+    if (is_elsewhere) lz_set_device(context, device);
+    return count;
+}
+
+/* The results must be new memory, since the arguments are borrowed only for the call. */
+static PyObject *run_exchanging(const argument *a) {
+    lz_program *program = PyCapsule_GetPointer(OBJECT(0), "program");
+    const exchange *library = program ? PyCapsule_GetPointer(OBJECT(2), "dlpack_exchange_api") : NULL;
+    if (!library) return NULL;
+    if (!PyTuple_Check(OBJECT(1)) || library->version.major != DLPACK_MAJOR_VERSION || !library->describe)
+        return PyErr_Format(PyExc_TypeError, "expected a tuple, and the exchange functions of DLPack 1");
+    handles args;
+    handles_init(&args);
+    bool is_ready = true;
+    for (Py_ssize_t i = 0; is_ready && i < PyTuple_GET_SIZE(OBJECT(1)); i++) {
+        lz_tensor borrowed = borrow(library, PyTuple_GET_ITEM(OBJECT(1), i));
+        is_ready = !is_none(borrowed) && handles_push(&args, borrowed);
+    }
+    if (GIVEN(3)) lz_manual_seed(context, (uint64_t)INT(3));
+    lz_tensor results[LZ_MAX_RESULTS];
+    int count = is_ready ? run_on_cpu(program, &args, results) : -1;
+    handles_free(&args);
+    return hand_over(library, results, count);
+}
+
 /* ---- Foreign ops ---- */
 
 #define FOREIGN "lazuli.foreign"
@@ -180,6 +241,8 @@ static PyObject *call_foreign(const argument *a) {
           to_dlpack(a)) \
     QUERY(__dlpack_device__, METHOD, "input: Tensor", Py_BuildValue("ii", kDLCPU, 0)) \
     OP(_from_capsule, FUNCTION, "capsule: object, may_copy: bool", import_capsule(OBJECT(0), BOOL(1))) \
+    QUERY(_program_exchange, FUNCTION, "program: object, args: object, library: object, seed: int = None", \
+          run_exchanging(a)) \
     QUERY(_register_foreign, FUNCTION, \
           "name: str, signature: str, address: int, thread_safe: bool, partials: object, jvp: object, vjp: object, " \
           "vmap: object", \

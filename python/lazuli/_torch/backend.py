@@ -1,0 +1,151 @@
+"""The back end of torch.compile. AOTAutograd makes functional graphs, forwards and backwards, and Lazuli runs them."""
+
+import logging
+import operator
+import weakref
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.fx import GraphModule
+from torch.utils._python_dispatch import _disable_current_modes
+
+from lazuli._pytorch import recorded_fallbacks
+from lazuli._torch.decompositions import decompositions
+from lazuli._torch.freezing import freeze
+from lazuli._torch.graph import Graph, constants_of, is_random, value_of, writes
+from lazuli._torch.layer_rules import UNREAD
+from lazuli._torch.rules import aten
+from lazuli._torch.segments import as_function
+from lazuli._torch.values import obstacle
+
+log = logging.getLogger("lazuli")
+
+# A frozen weight that has changed more often than this becomes an ordinary argument.
+_MOST_CHANGES = 2
+
+
+@dataclass(frozen=True)
+class Options:
+    freezing: bool = False
+    fallback: bool = True
+    fallback_random: bool = False
+
+
+def _build(graph: torch.fx.Graph, constants: Mapping[Any, Any], options: Options) -> Callable[..., Any]:
+    with _disable_current_modes():
+        analysed = Graph(graph, constants, lambda node: options.fallback_random and is_random(node))
+        fallbacks = Counter(analysed.fallbacks())
+        lines = [f"{op}: {reason}" + (place and f" ({place})") for op, reason, place in fallbacks]
+        if lines and not options.fallback:
+            raise RuntimeError("\n  ".join(["these ops would run in PyTorch:", *lines]))
+        recorded_fallbacks.update(fallbacks)
+        for line in lines:
+            log.info("runs in PyTorch: %s", line)
+        return as_function(analysed)
+
+
+class _Runner:
+    """Builds its function in the first call, once PyTorch's tracing modes are gone and the weights are at hand."""
+
+    _boxed_call = True
+
+    def __init__(self, module: GraphModule, options: Options) -> None:
+        self.module, self.options = module, options
+        self.function: Callable[..., Any] | None = None
+
+    def __call__(self, args: list[Any]) -> Any:
+        if self.function is None:
+            self.function = _build(self.module.graph, constants_of(self.module), self.options)
+        results = self.function(*args)
+        args.clear()
+        return results
+
+
+class _Frozen:
+    """The function for one model's weights. It notices the writes that PyTorch counts."""
+
+    def __init__(self, module: GraphModule, indices: list[int], options: Options) -> None:
+        self.module, self.options = module, options
+        self.changes = Counter(dict.fromkeys(indices, 0))
+        self.watched: list[int] = []
+        self.versions: list[int] | None = None
+
+    def __call__(self, args: list[Any]) -> Any:
+        versions = [args[index]._version for index in self.watched]
+        if versions != self.versions:
+            self.changes.update(i for i, old, new in zip(self.watched, self.versions or (), versions) if old != new)
+            weights = {index: args[index] for index, count in self.changes.items() if count <= _MOST_CHANGES}
+            self.function = _build(*freeze(self.module, weights), self.options)
+            self.watched = [index for index, weight in weights.items() if not weight.is_inference()]
+            self.versions = [args[index]._version for index in self.watched]
+        return self.function(*args)
+
+
+class _FreezingRunner:
+    """Dynamo gives one graph to all the modules that have the same code, so each set of weights needs a function."""
+
+    _boxed_call = True
+
+    def __init__(self, module: GraphModule, indices: list[int], options: Options) -> None:
+        self.module, self.indices, self.options = module, indices, options
+        self.weights_among = operator.itemgetter(*indices, indices[0])  # one index alone would give no tuple
+        self.by_weights: dict[tuple[int, ...], tuple[_Frozen, list[Any]]] = {}
+
+    def __call__(self, args: list[Any]) -> Any:
+        weights = self.weights_among(args)
+        key = tuple(map(id, weights))
+        if key not in self.by_weights:
+            table = self.by_weights
+            watches = [weakref.ref(weight, lambda _: table.pop(key, None)) for weight in weights]
+            table[key] = _Frozen(self.module, self.indices, self.options), watches
+        return self.by_weights[key][0](args)
+
+
+def _is_worth_freezing(node: torch.fx.Node) -> bool:
+    """A table that is only looked up is as fast where it is."""
+    value = value_of(node)
+    is_dense = isinstance(value, torch.Tensor) and not obstacle(value)
+    is_table = all(user.target is aten.embedding.default for user in node.users)
+    return is_dense and not is_table and not any(writes(user) and user.args[0] is node for user in node.users)
+
+
+def _for_inference(module: GraphModule, options: Options) -> Callable[..., Any]:
+    metadata = torch._guards.TracingContext.get().fw_metadata if options.freezing else None
+    placeholders = module.graph.find_nodes(op="placeholder")
+    indices = [
+        index
+        for index in (metadata.static_input_indices if metadata else ())
+        if index not in metadata.mutated_inp_runtime_indices and _is_worth_freezing(placeholders[index])
+    ]
+    return _FreezingRunner(module, indices, options) if indices else _Runner(module, options)
+
+
+def _partition(joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphModule, GraphModule]:
+    """Chooses what the forward pass keeps for the backward one."""
+    for target, places in UNREAD.items():
+        for node in joint.graph.find_nodes(op="call_function", target=target):
+            for place in places if not obstacle(value_of(node.args[0])) else ():
+                node.update_arg(place, None)
+    return min_cut_rematerialization_partition(joint, inputs, **settings)
+
+
+def compile_graph(module: GraphModule, examples: Sequence[Any], settings: Mapping[str, Any]) -> Callable[..., Any]:
+    known = [field.name for field in fields(Options)]
+    for name, value in settings.items():
+        if name not in known:
+            raise ValueError(f"the lazuli back end has no option {name!r}, only {', '.join(known)}")
+        if not isinstance(value, bool):
+            raise TypeError(f"the option {name!r} must be True or False, not {value!r}")
+    options = Options(**settings)
+    return aot_autograd(
+        fw_compiler=lambda graph, _: _Runner(graph, options),
+        inference_compiler=lambda graph, _: _for_inference(graph, options),
+        partition_fn=_partition,
+        decompositions=decompositions(),
+        keep_inference_input_mutations=True,
+    )(module, examples)

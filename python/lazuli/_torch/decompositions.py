@@ -1,0 +1,23 @@
+"""PyTorch's own definitions, in simpler ops, of those that Lazuli has no rule for."""
+
+from functools import cache
+from typing import Any
+
+import torch._decomp
+
+from lazuli._torch.graph import rule_for
+from lazuli._torch.rules import Rule, aten
+
+# Beyond those that lead to PyTorch's core set, which takes these as they are.
+_OTHERS = """
+_batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional _native_batch_norm_legit
+_native_batch_norm_legit_functional native_batch_norm batch_norm_backward native_group_norm elu hardtanh softplus
+grid_sampler_2d upsample_bicubic2d upsample_bilinear2d upsample_trilinear3d rrelu_with_noise_backward
+""".split()
+
+
+@cache
+def decompositions() -> dict[Any, Rule]:
+    table = torch._decomp._core_aten_decompositions_post_autograd()
+    table |= torch._decomp.get_decompositions([getattr(aten, name) for name in _OTHERS])
+    return {op: function for op, function in table.items() if not rule_for(op)}
