@@ -5,7 +5,8 @@ With no suite it runs them all. Each has its own --help.
   race      whole programs beside PyTorch, Inductor, XLA, ONNX Runtime and OpenVINO
   memory    their peak memory beside eager PyTorch
   degraded  their speed without a compiler, without AVX-512 and on one thread
-  models    embed and generate beside sentence-transformers, ONNX Runtime and transformers
+  models    published models, through torch.compile and ONNX, beside four peers
+  examples  embed and generate beside sentence-transformers, ONNX Runtime and transformers
   resnet    ResNet-18 in float32 and bfloat16 beside OpenVINO
   llm       generate beside llama.cpp, on a Llama in 16, 8 and 4 bits; only when named
   precision a linear layer in 16, 8 and 4 bits beside PyTorch and ONNX Runtime; only when named
@@ -31,7 +32,8 @@ SUITES = {
     "race": "race/race.py",
     "memory": "race/memory.py",
     "degraded": "race/degraded.py",
-    "models": "models.py",
+    "models": "models/race_models.py",
+    "examples": "example_programs.py",
     "resnet": "resnet.py",
     "llm": "llm.py",
     "precision": "low_precision.py",

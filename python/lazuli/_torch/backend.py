@@ -115,11 +115,11 @@ def _is_worth_freezing(node: torch.fx.Node) -> bool:
 
 
 def _for_inference(module: GraphModule, options: Options) -> Callable[..., Any]:
-    metadata = torch._guards.TracingContext.get().fw_metadata if options.freezing else None
+    metadata = torch._guards.TracingContext.get().fw_metadata
     placeholders = module.graph.find_nodes(op="placeholder")
     indices = [
         index
-        for index in (metadata.static_input_indices if metadata else ())
+        for index in (metadata.static_input_indices if options.freezing else ())
         if index not in metadata.mutated_inp_runtime_indices and _is_worth_freezing(placeholders[index])
     ]
     return _FreezingRunner(module, indices, options) if indices else _Runner(module, options)

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cache, reduce
 from typing import Any
 
@@ -14,7 +14,7 @@ from lazuli import Tensor
 from lazuli._torch.values import Unsupported
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-Formula = Callable[[Mapping[sympy.Symbol, Any]], Any]
+Formula = Callable[[Any], Any]  # of anything that a symbol can index
 
 # What a size that depends on data is taken to be, while a node is tried out. Sizes of 0 and 1 would broadcast.
 _UNKNOWN_SIZE = 2

@@ -100,7 +100,7 @@ def attention_backward(
 ) -> list[Tensor | None]:
     if dropout_p:
         raise Unsupported("it has dropout")
-    return gradients(lambda *qkv: _attend(*qkv, attn_mask, is_causal, scale), cotangent, (q, k, v), [True] * 3)
+    return gradients(lambda q, k, v: _attend(q, k, v, attn_mask, is_causal, scale), cotangent, (q, k, v), [True] * 3)
 
 
 # Arguments, by their places, that a rule does not read. A forward pass need not compute or keep them.
