@@ -26,6 +26,8 @@ from lazuli._interop import from_dlpack as from_dlpack
 from lazuli._native import *  # noqa: F403
 from lazuli._native import __version__ as __version__
 from lazuli._native import _addmm_activation as _addmm_activation
+from lazuli._pytorch import ExportedFunction as ExportedFunction
+from lazuli._pytorch import from_exported as from_exported
 from lazuli._pytorch import torch_backend as torch_backend
 from lazuli._pytorch import torch_fallbacks as torch_fallbacks
 from lazuli._quantized import PackedWeight as PackedWeight

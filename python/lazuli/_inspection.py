@@ -11,6 +11,7 @@ from lazuli import _native
 from lazuli._compile import saving
 from lazuli._files import safetensors_metadata
 from lazuli._native import Tensor
+from lazuli._pytorch import ExportedFunction
 
 _OUTLINE_KEY = "python.arguments"
 
@@ -117,11 +118,13 @@ def save_program(
         raise TypeError(f"`dynamic` names no function with {unknown.pop()!r}")
     flats, descriptions, outlines, uses = [], [], {}, saving.StateUses()
     for index, name in enumerate(functions):
-        trees = examples[name]
+        saved, trees, free = functions[name], examples[name], dynamics.get(name)
         if not isinstance(trees, tuple):
             raise TypeError("a program's arguments must be a tuple")
-        flats.append(flat := saving.FlatFunction(functions[name], trees, uses))
-        sizes, names = saving.dynamic_sizes(trees, dynamics.get(name)), saving.argument_names(functions[name], trees)
+        if isinstance(saved, ExportedFunction):
+            saved, trees, free = saved.for_saving(trees, free)
+        flats.append(flat := saving.FlatFunction(saved, trees, uses))
+        sizes, names = saving.dynamic_sizes(trees, free), saving.argument_names(saved, trees)
         descriptions.append((name, flat, saving.leaves(trees), sizes, names, flat.result_names))
         if not all(map(saving.is_leaf, trees)):
             outlines[_outline_key(index)] = "\n".join(saving.outline(trees))

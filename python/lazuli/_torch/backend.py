@@ -52,10 +52,8 @@ def _build(graph: torch.fx.Graph, constants: Mapping[Any, Any], options: Options
 class _Runner:
     """Builds its function in the first call, once PyTorch's tracing modes are gone and the weights are at hand."""
 
-    _boxed_call = True
-
     def __init__(self, module: GraphModule, options: Options) -> None:
-        self.module, self.options = module, options
+        self.module, self.options, self._boxed_call = module, options, True
         self.function: Callable[..., Any] | None = None
 
     def __call__(self, args: list[Any]) -> Any:
@@ -89,10 +87,8 @@ class _Frozen:
 class _FreezingRunner:
     """Dynamo gives one graph to all the modules that have the same code, so each set of weights needs a function."""
 
-    _boxed_call = True
-
     def __init__(self, module: GraphModule, indices: list[int], options: Options) -> None:
-        self.module, self.indices, self.options = module, indices, options
+        self.module, self.indices, self.options, self._boxed_call = module, indices, options, True
         self.weights_among = operator.itemgetter(*indices, indices[0])  # one index alone would give no tuple
         self.by_weights: dict[tuple[int, ...], tuple[_Frozen, list[Any]]] = {}
 

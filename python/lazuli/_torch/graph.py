@@ -93,14 +93,14 @@ def _has_gaps(tensor: torch.Tensor) -> bool:
     return bool(example(tensor.storage_offset()))
 
 
-def _stand_in(value: Any) -> Any:
+def stand_in(value: Any) -> Any:
     if isinstance(value, list | tuple):
-        return [_stand_in(part) for part in value]
+        return [stand_in(part) for part in value]
     if not isinstance(value, torch.Tensor):
         return example(value)
     if reason := obstacle(value):
         raise Unsupported(reason)
-    return lazuli.empty([example(length) for length in value.shape], dtype=DTYPES[value.dtype])
+    return lazuli.zeros([example(length) for length in value.shape], dtype=DTYPES[value.dtype])
 
 
 def _part(parts: Sequence[Any], index: int) -> Any:
@@ -197,7 +197,7 @@ class Graph:
             raise Unsupported("Lazuli has no such op")
         for operand in node.all_input_nodes:
             self._check_operand(node, operand)
-        result = apply_rule(node, lambda n: self.bodies[n].call if n in self.bodies else _stand_in(value_of(n)))
+        result = apply_rule(node, lambda n: self.bodies[n].call if n in self.bodies else stand_in(value_of(n)))
         if not isinstance(value_of(node), list | tuple):
             return _check_result(result, value_of(node))
         for user in node.users:
@@ -300,7 +300,7 @@ class Recording:
         if graph.roles[node] is Role.VIEW:
             return self.values.setdefault(node, apply_rule(node, self.find))
         # A body is tried out before its constants have been copied.
-        return graph.tensors[node] if node in graph.tensors else _stand_in(value_of(node))
+        return graph.tensors[node] if node in graph.tensors else stand_in(value_of(node))
 
     def argument(self, argument: Any) -> Any:
         return _converted(argument, self.find)

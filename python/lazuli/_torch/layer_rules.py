@@ -157,3 +157,9 @@ def max_pool(x: Tensor, kernel: list[int], stride: Any = None, *settings: Any) -
 
 rule(aten._adaptive_avg_pool2d.default)(F.adaptive_avg_pool2d)
 rule(aten.avg_pool2d.default)(F.avg_pool2d)
+
+
+# ---- What PyTorch takes apart for torch.compile, but can keep whole in an exported program ----
+
+rule(aten.linear.default)(F.linear)
+rule(aten.scaled_dot_product_attention.default)(F.scaled_dot_product_attention)

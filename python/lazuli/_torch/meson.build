@@ -2,6 +2,7 @@ torch_sources = files(
     '__init__.py',
     'backend.py',
     'decompositions.py',
+    'exported.py',
     'formulas.py',
     'freezing.py',
     'graph.py',
