@@ -31,6 +31,10 @@ def counted(name, function, *args):
     return lazuli.counters()[name] - before
 
 
+def loops(function, *args):
+    return counted("native_loops", function, *args) + counted("interpreted_loops", function, *args)
+
+
 def fallen_ops():
     return [fallback.op for fallback in lazuli.torch_fallbacks(clear=True)]
 
@@ -107,6 +111,7 @@ def test_written_arguments_may_overlap():
 
     got, want = torch.arange(6.0), torch.arange(6.0)
     assert_close((compiled(step)(got[:4], got[2:]), got), (step(want[:4], want[2:]), want))
+    assert all("as_strided" in op for op in fallen_ops())
 
 
 def test_results_have_pytorchs_strides_and_aliasing():
@@ -157,7 +162,7 @@ def test_freezing_folds_and_follows_counted_changes():
     frozen = compiled(first, freezing=True)
     assert_close(frozen(x), first(x))
     assert_close(compiled(second, freezing=True)(x), second(x))  # which Dynamo gives the same graph
-    assert counted("kernels", frozen, x) < counted("kernels", compiled(first), x)
+    assert loops(frozen, x) < loops(compiled(first), x)
     for _ in range(5):
         first[0].weight.mul_(1.5)
         assert_close(frozen(x), first(x))
@@ -183,7 +188,7 @@ def test_a_frozen_model_keeps_its_state_and_gives_new_results():
             self.step, self.count = nn.Parameter(torch.ones(3)), nn.Buffer(torch.zeros(3))
 
         def forward(self):
-            self.count += self.step * 2
+            self.count.add_(self.step * 2)
             return self.count + 0, (self.step + 1)[:2]
 
     ours = compiled(Counting(), freezing=True)

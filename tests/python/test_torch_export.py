@@ -57,7 +57,7 @@ def test_trees_and_state(tmp_path):
             self.total = nn.Buffer(torch.zeros(2))
 
         def forward(self, pair, *, scale, mode):
-            self.total += pair["a"] * scale
+            self.total.add_(pair["a"] * scale)
             return {"total": self.total, "rest": (pair["b"].mul_(2) + 1, None)}
 
     model, pair = Summing(), {"a": torch.ones(2), "b": torch.ones(3)}

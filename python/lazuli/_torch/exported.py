@@ -35,7 +35,12 @@ def _lacks(graph: Graph) -> list[str]:
     found = Counter(f"{op}: {reason}" for op, reason, _ in graph.fallbacks())
     for node in graph.nodes:
         value, role = value_of(node), graph.roles[node]
-        if role is Role.FOREIGN and node not in graph.reasons and node.target not in READS and isinstance(value, NUMBERS):
+        if (
+            role is Role.FOREIGN
+            and node not in graph.reasons
+            and node.target not in READS
+            and isinstance(value, NUMBERS)
+        ):
             found[f"Lazuli cannot compute the number {value}"] += 1
         elif role is Role.CHECK and node.target is aten._linalg_check_errors.default:
             found[f"{node.target}: Lazuli has no such op"] += 1
@@ -84,7 +89,9 @@ class _Function:
 
     def _check_size(self, recording: Recording, name: str, given: Any, expected: Any) -> None:
         def refuse(wanted: str) -> None:
-            raise ValueError(f"{name} must be {wanted}, not {_native._size_hint(given) if type(given) is Tensor else given}")
+            raise ValueError(
+                f"{name} must be {wanted}, not {_native._size_hint(given) if type(given) is Tensor else given}"
+            )
 
         expression = expression_of(expected)
         if expression.free_symbols <= self.graph.definers.keys() and given != formula(expression)(recording):
@@ -117,7 +124,9 @@ class _Function:
             elif role is Role.FOREIGN:
                 recording.values[node] = _as_number(recording.find(node.args[0]))
         results = [recording.argument(value) for value in self.results if value is not None]
-        results = [result.clone() if type(result) is Tensor and self._is_state(result) else result for result in results]
+        results = [
+            result.clone() if type(result) is Tensor and self._is_state(result) else result for result in results
+        ]
         for target, value in [(recording.find(target), recording.find(value).clone()) for target, value in self.writes]:
             target.copy_(value)
         return results
