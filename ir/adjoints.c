@@ -125,13 +125,15 @@ void add_through_map(builder *b, node **sum, const node *source, const axis_map 
     axis_map rest = map_without_axes(map, summed);
     cotangent = sum_over(b, cotangent, summed);
     int order[LZ_MAX_RANK];
-    if (map_covers(s, &rest, shape_of(source), order)) {
+    if (has_derivative(source) && map_covers(s, &rest, shape_of(source), order)) {
         derivative_add(b, sum, source, ir_reshape(b, ir_permute(b, cotangent, order), source->rank, shape_of(source)));
         return;
     }
     /* Updates compute their parts of the cotangent as they go, unless it is a product, which would be stored. */
     int count = map_broadcast_axes(&rest) ? 0 : choose_offsets(s, &rest, &offsets);
-    bool is_large_product = cotangent->op == OP_CONTRACT && typical_elements(s, cotangent) > MAX_STORED_WINDOWS;
+    bool is_large_product =
+        cotangent->op == OP_CONTRACT &&
+        !is_constant_in(shape_volume(s, cotangent->rank, shape_of(cotangent)), 0, MAX_STORED_WINDOWS);
     bool prefers_sums = !count || (count > 1 && is_large_product);
     if (prefers_sums && extent_is(components_of(s, &rest), 0) && add_through_windows(b, sum, source, &rest, cotangent))
         return;

@@ -1,12 +1,12 @@
 subdir('composites')
 subdir('core')
 subdir('distributed')
+subdir('layers')
 subdir('transforms')
 
 sources += files(
     'addressing.c',
     'arguments.c',
-    'attention.c',
     'binary.c',
     'dlpack.c',
     'clamp.c',
@@ -16,7 +16,6 @@ sources += files(
     'formulas.c',
     'indexing.c',
     'joins.c',
-    'layers.c',
     'nested.c',
     'nonzero.c',
     'packing.c',
@@ -31,6 +30,5 @@ sources += files(
     'unary.c',
     'unique.c',
     'views.c',
-    'windows.c',
     'writes.c',
 )

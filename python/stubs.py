@@ -24,6 +24,8 @@ TYPES = {
     "size": "SupportsIndex",
     "sizes": "_Ints",
     "ints_or_flag": "_Ints",
+    "ints_or_word": "_Ints | str",
+    "sizes_or_nones": "SupportsIndex | Sequence[SupportsIndex | None]",
     "position": "SupportsIndex",
     "float": "SupportsFloat",
     "bool": "_Flag",

@@ -7,6 +7,7 @@ endif
 unit_tests = [
     'handles',
     'indexing',
+    'layers',
     'loans',
     'plan_cache',
     'programs',

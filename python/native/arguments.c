@@ -22,8 +22,12 @@ static void *reserve(call *c, Py_ssize_t count, size_t size) {
 }
 
 static bool convert_int(const signature *s, const parameter *p, PyObject *o, int64_t *value) {
-    if (is_tensor(o) && (p->kind == KIND_SIZE || p->kind == KIND_SIZES) && is_integer(lz_dtype_of(handle_of(o))) &&
-        lz_is_tracing(context)) {
+    if (o == Py_None && p->kind == KIND_SIZES_OR_NONES) {
+        *value = LZ_UNSET;
+        return true;
+    }
+    bool may_be_free = p->kind == KIND_SIZE || p->kind == KIND_SIZES || p->kind == KIND_SIZES_OR_NONES;
+    if (is_tensor(o) && may_be_free && is_integer(lz_dtype_of(handle_of(o))) && lz_is_tracing(context)) {
         *value = lz_as_size(handle_of(o)); /* the op reports a failure */
         return true;
     }
@@ -90,8 +94,10 @@ static bool convert(const signature *s, const parameter *p, PyObject *o, call *c
         return is_number(o) ? !is_none(a->tensor = operand(o)) : wrong_type(s, p, o);
     case KIND_TENSORS:
     case KIND_SIZES:
+    case KIND_SIZES_OR_NONES:
     case KIND_INTS: return convert_list(s, p, o, c, a);
     case KIND_INTS_OR_FLAG: a->ints = LZ_NO_INTS; return PyBool_Check(o) || convert_list(s, p, o, c, a);
+    case KIND_INTS_OR_WORD: a->ints = LZ_NO_INTS; return PyUnicode_Check(o) || convert_list(s, p, o, c, a);
     case KIND_POSITION: return is_tensor(o) || convert_int(s, p, o, &a->integer);
     case KIND_SIZE:
     case KIND_INT: return convert_int(s, p, o, &a->integer);
@@ -131,6 +137,8 @@ static kind kind_named(const char *type) {
         [KIND_OBJECT] = "object",
         [KIND_CHOICE] = "",
         [KIND_INTS_OR_FLAG] = "ints_or_flag",
+        [KIND_INTS_OR_WORD] = "ints_or_word",
+        [KIND_SIZES_OR_NONES] = "sizes_or_nones",
         [KIND_SIZE] = "size",
         [KIND_SIZES] = "sizes",
     };
@@ -157,7 +165,8 @@ static PyObject *literal(const char *text) {
 
 /* A default that needs a handle or a list is converted by each call, and any other once. */
 static bool is_converted_by_call(const parameter *p) {
-    return p->fallback.object != Py_None && (p->kind == KIND_TENSOR || p->kind == KIND_INTS || p->kind == KIND_SIZES);
+    return p->fallback.object != Py_None &&
+           (p->kind == KIND_TENSOR || p->kind == KIND_INTS || p->kind == KIND_SIZES || p->kind == KIND_INTS_OR_WORD);
 }
 
 static bool parse_parameter(const char *text, signature *s) {

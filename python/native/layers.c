@@ -9,10 +9,9 @@ static lz_tensor attention(const argument *a) {
     return LZ_NONE;
 }
 
-#define CONVOLUTION \
-    "input: Tensor, weight: Tensor, bias: Tensor = None, stride: ints = 1, padding: ints = 0, dilation: ints = 1, " \
-    "groups: int = 1"
-#define POOL "input: Tensor, kernel_size: ints, stride: ints = None, padding: ints = 0, "
+static PyObject *wrap_normalized(lz_normalized r) {
+    return wrap_named(&result_lz_normalized, (lz_tensor[]){r.output, r.mean, r.rstd});
+}
 
 #define ROWS(OP, QUERY) \
     OP(gelu, FUNCTION | FUNCTIONAL, "input: Tensor, approximate: none|tanh = none", \
@@ -38,15 +37,11 @@ static lz_tensor attention(const argument *a) {
        "query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor = None, dropout_p: float = 0.0, " \
        "is_causal: bool = False, scale: float = None, enable_gqa: bool = False", \
        attention(a)) \
-    OP(conv1d, FUNCTION | FUNCTIONAL, CONVOLUTION, \
-       lz_conv1d(TENSOR(0), TENSOR(1), TENSOR(2), INTS(3), INTS(4), INTS(5), INT(6))) \
-    OP(conv2d, FUNCTION | FUNCTIONAL, CONVOLUTION, \
-       lz_conv2d(TENSOR(0), TENSOR(1), TENSOR(2), INTS(3), INTS(4), INTS(5), INT(6))) \
-    OP(max_pool2d, FUNCTION | FUNCTIONAL, POOL "dilation: ints = 1, ceil_mode: bool = False", \
-       lz_max_pool2d(TENSOR(0), INTS(1), INTS(2), INTS(3), INTS(4), BOOL(5))) \
-    OP(avg_pool2d, FUNCTION | FUNCTIONAL, POOL "ceil_mode: bool = False, count_include_pad: bool = True", \
-       lz_avg_pool2d(TENSOR(0), INTS(1), INTS(2), INTS(3), BOOL(4), BOOL(5))) \
-    OP(adaptive_avg_pool2d, FUNCTION | FUNCTIONAL, "input: Tensor, output_size: ints", \
-       lz_adaptive_avg_pool2d(TENSOR(0), INTS(1)))
+    QUERY(native_group_norm, FUNCTION, \
+          "input: Tensor, weight: Tensor = None, bias: Tensor = None, N: size = None, C: size = None, HxW: size = " \
+          "None, " \
+          "group: int = 1, " \
+          "eps: float = None -> Normalized", \
+          wrap_normalized(lz_native_group_norm(TENSOR(0), TENSOR(1), TENSOR(2), INT(6), FLOAT(7))))
 
 DEFINE_TABLE(layer_ops, ROWS);

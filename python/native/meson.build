@@ -9,6 +9,7 @@ native_sources = files(
     'dtype.c',
     'factories.c',
     'files.c',
+    'images.c',
     'indexing.c',
     'interop.c',
     'inspection.c',

@@ -23,6 +23,12 @@ static bool is_empty_now(lz_tensor t) {
     return false;
 }
 
+PyObject *wrap_as_out(lz_tensor result, PyObject *out) {
+    if (!is_tensor(out)) return PyErr_Format(PyExc_TypeError, "'out' must be Tensor, not %s", Py_TYPE(out)->tp_name);
+    if (is_empty_now(handle_of(out))) note_redescribed(out); /* which takes the result's shape */
+    return wrap_or_reuse(lz_out_(handle_of(out), result), out);
+}
+
 static PyObject *finish(const op_object *op, const call *c) {
     const argument *a = c->arguments;
     if (op->row->answer) return op->row->answer(a);
@@ -31,8 +37,7 @@ static PyObject *finish(const op_object *op, const call *c) {
     int device = op->signature.device;
     if (device >= 0 && STR(device)) result = lz_to_device(result, STR(device));
     if (op->redescribes) note_redescribed(OBJECT(0));
-    if (c->out && is_empty_now(handle_of(c->out))) note_redescribed(c->out); /* which takes the result's shape */
-    if (c->out) return wrap_or_reuse(lz_out_(handle_of(c->out), result), c->out);
+    if (c->out) return wrap_as_out(result, c->out);
     return wrap_or_reuse(op->assigns ? lz_assign_(TENSOR(0), result) : result, OBJECT(0));
 }
 

@@ -16,15 +16,17 @@
 /* ---- Arguments ---- */
 
 typedef enum kind {
-    KIND_TENSOR,       /* a Tensor or a number; None is LZ_NONE */
-    KIND_TENSORS,      /* "Tensors": a sequence of Tensors. "Tensors..." also takes them one by one */
-    KIND_INT,          /* None is LZ_UNSET */
-    KIND_INTS,         /* "ints": an int or a sequence; None is empty. "ints..." also takes them one by one */
-    KIND_SIZE,         /* an int, or a Tensor that a trace may leave free: see lz_as_size */
-    KIND_SIZES,        /* to "size" what "ints" is to "int" */
-    KIND_INTS_OR_FLAG, /* the same, or a bool that gives none */
-    KIND_POSITION,     /* an int, or a Tensor that is not to be read */
-    KIND_FLOAT,        /* None is NaN */
+    KIND_TENSOR,         /* a Tensor or a number; None is LZ_NONE */
+    KIND_TENSORS,        /* "Tensors": a sequence of Tensors. "Tensors..." also takes them one by one */
+    KIND_INT,            /* None is LZ_UNSET */
+    KIND_INTS,           /* "ints": an int or a sequence; None is empty. "ints..." also takes them one by one */
+    KIND_SIZE,           /* an int, or a Tensor that a trace may leave free: see lz_as_size */
+    KIND_SIZES,          /* to "size" what "ints" is to "int" */
+    KIND_INTS_OR_FLAG,   /* the same, or a bool that gives none */
+    KIND_INTS_OR_WORD,   /* the same, or a str that gives none */
+    KIND_SIZES_OR_NONES, /* sizes, among which None is LZ_UNSET */
+    KIND_POSITION,       /* an int, or a Tensor that is not to be read */
+    KIND_FLOAT,          /* None is NaN */
     KIND_BOOL,
     KIND_DTYPE,  /* None is LZ_INFER */
     KIND_STR,    /* None is NULL */
@@ -146,12 +148,15 @@ typedef struct op_row {
     const op_row table[] = {ROWS(OP_ROW, QUERY_ROW){NULL}}
 
 extern const op_row archive_ops[], compile_ops[], context_ops[], data_in_ops[], data_out_ops[], declared_ops[],
-    factory_ops[], file_ops[], inspection_ops[], interop_ops[], layer_ops[], nested_ops[], pointwise_ops[],
+    factory_ops[], file_ops[], inspection_ops[], interop_ops[], layer_ops[], image_ops[], nested_ops[], pointwise_ops[],
     product_ops[], property_ops[], quantization_ops[], rank_ops[], reduction_ops[], spelling_ops[], statistic_ops[],
     transform_ops[], tree_ops[], view_ops[], write_ops[];
 
 /* Whether the thread that has the context had it already, because the library has called back into Python. */
 bool is_inside_call(void);
+
+/* Writes `result` to the argument `out=`, and returns that. */
+PyObject *wrap_as_out(lz_tensor result, PyObject *out);
 
 /* Adds each row's forms to the module and to Tensor. */
 bool add_ops(PyObject *module, const op_row *rows);
@@ -164,7 +169,7 @@ typedef struct named_result {
     PyTypeObject *type;
 } named_result;
 
-extern named_result result_lz_pair, result_lz_bins, *const named_results[];
+extern named_result result_lz_pair, result_lz_bins, result_lz_normalized, *const named_results[];
 
 bool add_named_results(PyObject *module);
 PyObject *wrap_named(const named_result *result, const lz_tensor *fields);

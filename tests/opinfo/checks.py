@@ -9,6 +9,7 @@ from spellings import Call, convert, in_torch
 # Only the dtypes and shapes of these can be compared. tests/python/test_random.py checks the distributions.
 UNPREDICTABLE = re.compile(
     r"(new_)?empty|rand|bernoulli|multinomial|normal$|uniform|exponential|cauchy|geometric|log_normal|.*dropout"
+    r"|.*fractional_max"
 )
 # An example's tensors are reversed to make a second one for vmap, but these need theirs in order.
 NEED_ORDER = re.compile(r"searchsorted|bucketize|.*embedding_bag")

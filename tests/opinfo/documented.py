@@ -14,6 +14,8 @@ DOCUMENTED = [
     r"(trapz|(cumulative_)?trapezoid|gradient) values wrong value: .* in values:torch.u?int8",
     r"cdist values wrong value: .*use_mm_for_euclid_dist'",
     r"logaddexp values wrong value: result 0 has \(nan\+nanj\), not \(-?inf",
+    r"\S+max_unpool\dd (vjp|jvp) wrong value",  # The `grad` variants have no equal indices.
+    r"\S+conv_transpose3d values wrong value: result 0 has 1.8064",  # Terms of up to 81 cancel, in another order.
     r"argwhere vmap refused",
     r"gather \w+ refused: .* but is uint8",
     r"as_strided\w*\.partial_views (vjp|jvp) (refused|wrong value)",

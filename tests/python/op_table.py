@@ -448,21 +448,45 @@ case(
 case("conv2d", layer("conv2d"), "2,3,6,7 4,3,3,2 4 | 3,5,5 2,3,1,1 | 2,16,20,20 32,16,3,3", FLOATS, strides=False)
 call = layer("conv2d", stride=(2, 1), padding=(1, 2), dilation=(1, 2), groups=3)
 case("conv2d", call, "2,3,7,8 6,1,3,3 6 | 1,24,20,20 48,8,3,3", FLOATS, "options", strides=False)
-case("max_pool2d", layer("max_pool2d", 2), "2,3,6,7 | 3,4,4 | 0,1,4,4", FLOATS, strides=False)
-case(
-    "max_pool2d", layer("max_pool2d", (3, 2), 2, 1, (1, 2), ceil_mode=True), "2,3,8,7", FLOATS, "options", strides=False
-)
-case("avg_pool2d", layer("avg_pool2d", 2), "2,3,6,7 | 3,4,4", FLOATS, strides=False)
+case("max_pool", layer("max_pool2d", 2), "2,3,6,7 | 3,4,4 | 0,1,4,4", FLOATS, strides=False)
+case("max_pool", layer("max_pool2d", (3, 2), 2, 1, (1, 2), ceil_mode=True), "2,3,8,7", FLOATS, "options", strides=False)
+case("avg_pool", layer("avg_pool2d", 2), "2,3,6,7 | 3,4,4", FLOATS, strides=False)
 for counted in (False, True):
     case(
-        "avg_pool2d",
+        "avg_pool",
         layer("avg_pool2d", 3, 2, 1, True, counted),
         "2,3,8,7",
         FLOATS,
         f"padding {counted}",
         strides=False,
     )
-case("adaptive_avg_pool2d", layer("adaptive_avg_pool2d", (3, 2)), "2,3,6,4 | 3,7,5 | 1,1,2,1", FLOATS, strides=False)
+case("adaptive_avg_pool", layer("adaptive_avg_pool2d", (3, 2)), "2,3,6,4 | 3,7,5 | 1,1,2,1", FLOATS, strides=False)
+for transposed in (False, True):
+    call = lambda t, x, w, b, flag=transposed: t.convolution(x, w, b, [2], [1], [3], flag, [int(flag)], 2)
+    case("convolution", call, "2,4,9 4,2,3 4 | 1,4,8,7 4,2,2,3 4", FLOATS, str(transposed), strides=False)
+case("fold", layer("fold", (5, 6), (2, 3), (2, 1), 1, (1, 2)), "2,12,15 | 6,15", INEXACT)
+call = layer("max_pool2d", 3, 2, 1, return_indices=True)
+case("max_pool_with_indices", call, "2,3,6,7", ("float32", "float64"), strides=False)
+call = lambda t, x: F(t).max_unpool2d(*F(t).max_pool2d(x, 2, return_indices=True), 2, output_size=x.shape[-2:])
+case("max_unpool", call, "2,3,6,7 | 3,4,4", ("float32", "float64"), strides=False)
+case("lp_pool", layer("lp_pool2d", 3, (3, 2), 2, True), "p:2,3,6,7 | p:3,4,4", ("float32", "float64"), strides=False)
+case("adaptive_max_pool", layer("adaptive_max_pool2d", (4, None)), "2,3,6,7 | 3,8,4", FLOATS, strides=False)
+for rank, operands in ((2, "2,3,9,8 s:2,3,2"), (3, "1,2,9,8,7 s:1,2,3")):
+    call = lambda t, x, s, n=rank: layer(f"fractional_max_pool{n}d", 2, 4, None, True, s.abs().detach())(t, x)
+    case("fractional_max_pool", call, operands, ("float32", "float64"), str(rank), strides=False)
+for aligned in (False, True):
+    call = layer("affine_grid", (2, 1, 4, 5), align_corners=aligned)
+    case("affine_grid", call, "2,2,3", ("float32", "float64"), str(aligned), strides=False)
+case("affine_grid", layer("affine_grid", (1, 1, 3, 4, 5), False), "1,3,4", ("float32",), "volume", strides=False)
+
+
+def doubled_length(t, x):
+    if t.__name__ == "torch":
+        return F(t).interpolate(x, scale_factor=2, mode="linear")
+    return t.resample(x, -1, t.arange(2 * x.shape[-1]) / 2 - 0.25)
+
+
+case("resample", doubled_length, "2,3,7", ("float32", "float64"), strides=False)
 
 # ---- Nested tensors, each against the same components from PyTorch's dense ops ----
 

@@ -18,6 +18,7 @@ NOT_OPS = """types contexts control host properties sizes data files quantizatio
     inspection""".split()
 SETTINGS = {"manual_seed", "set_float32_matmul_precision", "get_float32_matmul_precision"}
 COPYING = {"deep_copy"}  # Python's copy.deepcopy, which test_regressions.py compares with PyTorch's
+SHORT_FORMS = {"max_pool2d", "avg_pool2d", "adaptive_avg_pool2d"}  # for C alone, which tests/unit/layers.c checks
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -67,7 +68,7 @@ def sampled_ops():
 
 
 def test_every_op_of_the_headers_has_cases_in_the_table_or_samples_in_pytorch():
-    ops = declared_ops() - SETTINGS - COPYING
+    ops = declared_ops() - SETTINGS - COPYING - SHORT_FORMS
     in_table = {op for case in CASES for op in case.ops.split()}
     assert len(ops) > 200 and in_table <= ops
     assert ops - in_table - sampled_ops() == set()
@@ -75,7 +76,7 @@ def test_every_op_of_the_headers_has_cases_in_the_table_or_samples_in_pytorch():
 
 def test_the_module_calls_every_op_of_the_header():
     symbols = subprocess.run(["nm", "-D", lazuli._native.__file__], capture_output=True, text=True, check=True).stdout
-    assert declared_ops() - set(re.findall(r"\blz_(\w+)", symbols)) == set()
+    assert declared_ops() - SHORT_FORMS - set(re.findall(r"\blz_(\w+)", symbols)) == set()
 
 
 # ---- Values and layouts ----

@@ -1,72 +1,6 @@
-/* Norms and cross entropy. */
-#include <float.h>
-
+/* Losses for classes. */
 #include "ops/formulas.h"
 #include "support/float_state.h"
-
-/* The trailing axes of the input that `list` describes. The other inputs must have that shape. */
-static bool take_normalized_axes(const op_inputs *in, lz_ints list, int kinds, axis_set *axes) {
-    builder *b = in->builder;
-    const tensor *x = in->at[0];
-    extents shape;
-    if (!b || !check_kinds(b, x->dtype, kinds) || !take_shape(b, list, &shape)) return false;
-    int lead = x->view.rank - shape.rank;
-    bool fits = shape.rank && lead >= x->is_nested;
-    for (int i = 0; fits && i < shape.rank; i++)
-        fits = extent_equal(b->symbols, x->view.sizes[lead + i], shape.sizes[i]);
-    if (!fits)
-        return BAD_ARGUMENT(b, "shape %s does not end in the normalized shape %s", TENSOR_SHAPE_TEXT(x),
-                            SHAPE_TEXT(b, shape));
-    for (int i = 1; i < 3; i++) {
-        const tensor *p = in->at[i];
-        if (p && (!check_same_shape(b, tensor_outline(p), extents_outline(&shape)) ||
-                  (p->dtype != widened(x->dtype) && !check_same_dtype(x, p))))
-            return false;
-    }
-    *axes = first_axes(x->view.rank) & ~first_axes(lead);
-    return true;
-}
-
-static node *mean_square(builder *b, node *x, axis_set axes) {
-    return mean_over(b, product(b, x, x), axes);
-}
-
-/* `x` over the root of `power`, times the weight and plus the bias. */
-static node *normalized(const op_inputs *in, node *x, node *power, axis_set axes, double eps) {
-    builder *b = in->builder;
-    node *scale = ir_unary(b, OP_RSQRT, plus(b, power, real_like(b, power, eps)));
-    if (!scale) return NULL;
-    node *y = product(b, x, spread(b, scale, x, axes));
-    if (in->at[1]) y = product(b, y, read_expanded(in->at[1], x->dtype, node_outline(x)));
-    if (in->at[2]) y = plus(b, y, read_expanded(in->at[2], x->dtype, node_outline(x)));
-    return ir_cast(b, y, in->at[0]->dtype);
-}
-
-lz_tensor lz_layer_norm(lz_tensor t, lz_ints shape, lz_tensor weight, lz_tensor bias, double eps) {
-    op_inputs in = INPUTS(1, t, weight, bias);
-    axis_set axes;
-    if (!take_normalized_axes(&in, shape, ON_FLOAT, &axes)) return op_failed(in.context, "layer_norm");
-    builder *b = in.builder;
-    node *x = widen(b, tensor_read(in.at[0])), *centred = minus(b, x, spread(b, mean_over(b, x, axes), x, axes));
-    node *variance = mean_square(b, centred, axes);
-    /* A variance that overflows gives NaN, as in PyTorch, and not zeros that pass for an answer. */
-    variance = ir_where(b, with_constant(b, OP_EQ, variance, INFINITY), real_like(b, variance, NAN), variance);
-    return result_like(in.at[0], "layer_norm", normalized(&in, centred, variance, axes, isnan(eps) ? 1e-5 : eps), NULL);
-}
-
-lz_tensor lz_rms_norm(lz_tensor t, lz_ints shape, lz_tensor weight, double eps) {
-    op_inputs in = INPUTS(1, t, weight);
-    axis_set axes;
-    if (!take_normalized_axes(&in, shape, ON_INEXACT, &axes)) return op_failed(in.context, "rms_norm");
-    const tensor *x = in.at[0];
-    if (isnan(eps)) eps = real_dtype(x->dtype) == LZ_FLOAT64 ? DBL_EPSILON : FLT_EPSILON;
-    axis_order order;
-    node *wide = widen(in.builder, tensor_read(x)), *power = mean_square(in.builder, wide, axes);
-    return result_like(x, "rms_norm", normalized(&in, wide, power, axes, eps),
-                       pointwise_order(&x, 1, x->view.rank, order));
-}
-
-/* ---- Cross entropy ---- */
 
 typedef struct losses {
     node *each;
@@ -113,12 +47,14 @@ static losses class_losses(builder *b, node *log_p, node *weights, int axis, con
     return (losses){replaced(b, ir_unary(b, OP_NEG, picked), is_ignored, 0), replaced(b, shares, is_ignored, 0)};
 }
 
-static node *cross_entropy(const op_inputs *in, int64_t ignored, lz_reduction reduction, double smoothing) {
+/* Unless `takes_logits`, the first input is the logarithms of probabilities. */
+static node *cross_entropy(const op_inputs *in, bool takes_logits, int64_t ignored, lz_reduction reduction,
+                           double smoothing) {
     USE_DEFAULT_FLOAT_STATE;
     builder *b = in->builder;
     const tensor *logits = in->at[0], *target = in->at[1], *weight = in->at[2];
     int axis = logits->view.rank > 1;
-    bool is_soft = kind_of(target->dtype) >= KIND_FLOAT;
+    bool is_soft = takes_logits && kind_of(target->dtype) >= KIND_FLOAT;
     if (!logits->view.rank) return NO_NODE(BAD_ARGUMENT(b, "the logits need a dimension of classes"));
     if (!(smoothing >= 0 && smoothing <= 1)) return NO_NODE(BAD_ARGUMENT(b, "label smoothing must be from 0 to 1"));
     if ((unsigned)reduction > LZ_REDUCE_NONE) return NO_NODE(BAD_ARGUMENT(b, "%d is not a reduction", (int)reduction));
@@ -126,7 +62,8 @@ static node *cross_entropy(const op_inputs *in, int64_t ignored, lz_reduction re
         (weight && (!check_same_dtype(logits, weight) ||
                     !check_same_shape(b, tensor_outline(weight), (outline){1, logits->view.sizes + axis}))))
         return NULL;
-    node *log_p = log_softmax_over(b, widen(b, tensor_read(logits)), axis_bit(axis)), *weights = NULL;
+    node *log_p = widen(b, tensor_read(logits)), *weights = NULL;
+    if (takes_logits) log_p = log_softmax_over(b, log_p, axis_bit(axis));
     if (weight) {
         weights = widen(b, tensor_read(weight));
         if (!is_soft) weights = ir_unary(b, OP_STOP_GRADIENT, weights); /* as in PyTorch */
@@ -149,5 +86,11 @@ lz_tensor lz_cross_entropy(lz_tensor logits, lz_tensor target, lz_tensor weight,
                            lz_reduction reduction, double label_smoothing) {
     op_inputs in = INPUTS(2, logits, target, weight);
     return plain_result(in.context, "cross_entropy",
-                        in.builder ? cross_entropy(&in, ignore_index, reduction, label_smoothing) : NULL);
+                        in.builder ? cross_entropy(&in, true, ignore_index, reduction, label_smoothing) : NULL);
+}
+
+lz_tensor lz_nll_loss(lz_tensor t, lz_tensor target, lz_tensor weight, int64_t ignore_index, lz_reduction reduction) {
+    op_inputs in = INPUTS(2, t, target, weight);
+    return plain_result(in.context, "nll_loss",
+                        in.builder ? cross_entropy(&in, false, ignore_index, reduction, 0) : NULL);
 }
