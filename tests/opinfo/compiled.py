@@ -7,6 +7,7 @@ import argparse
 import collections
 import itertools
 import json
+import logging
 import os
 import re
 import signal
@@ -19,7 +20,7 @@ import torch
 from run import in_child
 from spellings import ORACLES, map_leaves
 from torch.testing._internal.common_methods_invocations import op_db
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 LOG = Path(__file__).resolve().parents[2] / "build/opinfo-compiled.jsonl"
 SECONDS_FOR_AN_OP = 120
@@ -98,7 +99,12 @@ def difference(op, sample, got, eager):
 def attempt(op, sample, backend, options):
     """A fault and its reason, or None."""
     torch.compiler.reset()
-    function = torch.compile(lambda *args, **kwargs: op.op(*args, **kwargs), backend=backend, dynamic=options.dynamic)
+
+    @torch.compile(backend=backend, dynamic=options.dynamic)
+    def function(*args, **kwargs):
+        """A view that is only returned would be left to PyTorch."""
+        return tree_map_only(torch.Tensor, torch.clone, op.op(*args, **kwargs))
+
     try:
         got = results_and_gradients(function, sample)
     except Exception as error:
@@ -114,7 +120,8 @@ def judge(op, options):
     import lazuli
 
     try:
-        sample = choose_sample(op, options)
+        if not (sample := choose_sample(op, options)):
+            return "no sample", ""
         results_and_gradients(op.op, sample)
     except Exception as error:
         return "no sample", f"{type(error).__name__}: {error}".partition("\n")[0]
@@ -153,6 +160,8 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
+    torch._dynamo.config.capture_scalar_outputs = torch._dynamo.config.capture_dynamic_output_shape_ops = True
+    torch._logging.set_logs(dynamo=logging.ERROR)
     os.environ.setdefault("LAZULI_JIT", "never")
     os.environ.setdefault("LAZULI_VERIFY", "1")
     options.log.open("a" if options.resume else "w").close()

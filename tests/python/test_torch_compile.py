@@ -196,6 +196,27 @@ def test_a_frozen_model_keeps_its_state_and_gives_new_results():
     assert [result.tolist() for result in ours()] == [[4, 4, 4], [2, 2]]
 
 
+@torch.no_grad()
+def test_a_frozen_buffer_may_be_replaced():
+    model, x = nn.BatchNorm1d(3).eval(), torch.ones(2, 3)
+    frozen = compiled(model, freezing=True)
+    for turn in range(6):
+        model.running_mean = torch.rand(3)
+        assert counted("traces", frozen, x) == (turn < 4)
+        assert_close(frozen(x), model(x))
+
+
+@pytest.mark.parametrize("foreach", [False, True])
+def test_an_optimizers_step(foreach):
+    weights = [nn.Parameter(torch.ones(3, 2)) for _ in range(2)]
+    steps = [torch.optim.AdamW([weight], lr=0.1, foreach=foreach).step for weight in weights]
+    steps[0] = torch.compile(steps[0], backend="lazuli")
+    for _ in range(3):
+        weights[0].grad = weights[1].grad = torch.randn(3, 2)
+        assert [counted("syncs", step) > 0 for step in steps] == [True, False]
+    assert_close(*weights)
+
+
 def test_autocast():
     model, x = nn.Sequential(nn.Linear(16, 16), nn.GELU(), nn.LayerNorm(16)), torch.randn(4, 16)
     with torch.autocast("cpu", torch.bfloat16):

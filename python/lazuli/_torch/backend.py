@@ -1,7 +1,6 @@
 """The back end of torch.compile. AOTAutograd makes functional graphs, forwards and backwards, and Lazuli runs them."""
 
 import logging
-import operator
 import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -65,41 +64,49 @@ class _Runner:
 
 
 class _Frozen:
-    """The function for one model's weights. It notices the writes that PyTorch counts."""
+    """The function for one model's weights. It notices a new buffer, and the writes that PyTorch counts."""
 
-    def __init__(self, module: GraphModule, indices: list[int], options: Options) -> None:
+    def __init__(self, module: GraphModule, weights: Mapping[int, Any], options: Options) -> None:
         self.module, self.options = module, options
-        self.changes = Counter(dict.fromkeys(indices, 0))
-        self.watched: list[int] = []
-        self.versions: list[int] | None = None
+        # PyTorch counts no write to what was made in inference mode, so of that only a parameter is trusted.
+        self.changes = Counter({i: 0 for i, x in weights.items() if _is_parameter(x) or not x.is_inference()})
+        self._freeze(weights)
+
+    def _freeze(self, args: Any) -> None:
+        weights = {index: args[index] for index, count in self.changes.items() if count <= _MOST_CHANGES}
+        self.function = _build(*freeze(self.module, weights), self.options)
+        self.buffers = {index: x for index, x in weights.items() if not _is_parameter(x)}
+        self.versions = {index: x._version for index, x in weights.items() if not x.is_inference()}
 
     def __call__(self, args: list[Any]) -> Any:
-        versions = [args[index]._version for index in self.watched]
-        if versions != self.versions:
-            self.changes.update(i for i, old, new in zip(self.watched, self.versions or (), versions) if old != new)
-            weights = {index: args[index] for index, count in self.changes.items() if count <= _MOST_CHANGES}
-            self.function = _build(*freeze(self.module, weights), self.options)
-            self.watched = [index for index, weight in weights.items() if not weight.is_inference()]
-            self.versions = [args[index]._version for index in self.watched]
+        changed = [index for index, buffer in self.buffers.items() if args[index] is not buffer]
+        changed = changed or [index for index, version in self.versions.items() if args[index]._version != version]
+        if changed:
+            self.changes.update(changed)
+            self._freeze(args)
         return self.function(*args)
 
 
 class _FreezingRunner:
-    """Dynamo gives one graph to all the modules that have the same code, so each set of weights needs a function."""
+    """Dynamo gives one graph to all the modules that have the same code, so each set of parameters has a function."""
 
     def __init__(self, module: GraphModule, indices: list[int], options: Options) -> None:
         self.module, self.indices, self.options, self._boxed_call = module, indices, options, True
-        self.weights_among = operator.itemgetter(*indices, indices[0])  # one index alone would give no tuple
-        self.by_weights: dict[tuple[int, ...], tuple[_Frozen, list[Any]]] = {}
+        self.parameters: list[int] | None = None
+        self.by_parameters: dict[tuple[int, ...], tuple[_Frozen, list[Any]]] = {}
 
     def __call__(self, args: list[Any]) -> Any:
-        weights = self.weights_among(args)
-        key = tuple(map(id, weights))
-        if key not in self.by_weights:
-            table = self.by_weights
-            watches = [weakref.ref(weight, lambda _: table.pop(key, None)) for weight in weights]
-            table[key] = _Frozen(self.module, self.indices, self.options), watches
-        return self.by_weights[key][0](args)
+        if self.parameters is None:
+            self.parameters = [index for index in self.indices if _is_parameter(args[index])]
+        key, table = tuple([id(args[index]) for index in self.parameters]), self.by_parameters
+        if (found := table.get(key)) is None:
+            watches = [weakref.ref(args[index], lambda _: table.pop(key, None)) for index in self.parameters]
+            found = table[key] = _Frozen(self.module, {i: args[i] for i in self.indices}, self.options), watches
+        return found[0](args)
+
+
+def _is_parameter(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, torch.nn.Parameter)
 
 
 def _is_worth_freezing(node: torch.fx.Node) -> bool:

@@ -39,7 +39,7 @@ def _can_fold(node: Node, constants: Constants) -> bool:
 def _add_constant(before: Node, value: torch.Tensor, constants: Constants) -> Node:
     with before.graph.inserting_before(before):
         node = before.graph.create_node("get_attr", "folded")
-    constants[node] = node.meta["val"] = value
+    constants[node], node.meta["val"] = value, value.new_zeros(()).expand(value.shape)
     return node
 
 

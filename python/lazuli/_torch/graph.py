@@ -140,6 +140,8 @@ class Graph:
             for node, body in constants.items()
             if isinstance(body, torch.fx.GraphModule)
         }
+        for body in self.bodies.values():
+            body.import_constants([*body.nodes, body.output] if not body.reasons else [])
         self.definers = self._find_definers()
         self.roles: dict[Node, Role] = {}
         self.reasons: dict[Node, str] = {}
@@ -241,9 +243,7 @@ class Graph:
     def import_constants(self, nodes: Iterable[Node]) -> None:
         """Copies those that the nodes read. That cannot be done inside a trace."""
         for source in self.sources(operand for node in nodes for operand in node.all_input_nodes):
-            if source in self.bodies:
-                self.bodies[source].import_constants([*self.bodies[source].nodes, self.bodies[source].output])
-            elif source in self.constants and source not in self.tensors:
+            if source in self.constants and source not in self.bodies and source not in self.tensors:
                 self.tensors[source] = copy_of(self.constants[source])
 
     def call(self, *args: Any) -> Any:
@@ -299,8 +299,7 @@ class Recording:
             return graph.bodies[node].call
         if graph.roles[node] is Role.VIEW:
             return self.values.setdefault(node, apply_rule(node, self.find))
-        # A body is tried out before its constants have been copied.
-        return graph.tensors[node] if node in graph.tensors else stand_in(value_of(node))
+        return graph.tensors[node]
 
     def argument(self, argument: Any) -> Any:
         return _converted(argument, self.find)

@@ -1,28 +1,14 @@
 """Layers, which arrive whole. The backward op of one is Lazuli's own derivative of its forward op."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import lazuli
 import lazuli.nn.functional as F
 from lazuli import Tensor
-from lazuli._torch.rules import aten, rule
+from lazuli._torch.rules import aten, gradients, rule
 from lazuli._torch.values import Unsupported, size, sizes
-
-
-def gradients(
-    forward: Callable[..., Tensor], cotangent: Tensor, inputs: Sequence[Any], are_wanted: Sequence[bool]
-) -> list[Tensor | None]:
-    """What the gradients do not need of the forward pass is dead code."""
-
-    def of_wanted(*wanted: Tensor) -> Tensor:
-        remaining = iter(wanted)
-        return forward(*[next(remaining) if is_wanted else x for x, is_wanted in zip(inputs, are_wanted)])
-
-    _, pull = lazuli.func.vjp(of_wanted, *[x for x, is_wanted in zip(inputs, are_wanted) if is_wanted])
-    found = iter(pull(cotangent))
-    return [next(found) if is_wanted else None for is_wanted in are_wanted]
 
 
 def _widened(x: Tensor) -> Tensor:

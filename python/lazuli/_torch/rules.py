@@ -7,14 +7,14 @@ The graph is functional and its results are laid out afterwards, so a rule need 
 arrives as an int or as a number, and `values.sizes` reads a tensor's without fixing them.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
 import torch
 
 import lazuli
-from lazuli import _native
+from lazuli import Tensor, _native
 from lazuli._compile.tensors import _parameters as parameters_of
 
 Rule = Callable[..., Any]
@@ -37,6 +37,20 @@ def rule(*targets: Any) -> Callable[[Rule], Rule]:
         return function
 
     return register
+
+
+def gradients(
+    forward: Callable[..., Tensor], cotangent: Tensor, inputs: Sequence[Any], are_wanted: Sequence[bool]
+) -> list[Tensor | None]:
+    """For a backward op: Lazuli's own derivative. What it does not need of the forward pass is dead code."""
+
+    def of_wanted(*wanted: Tensor) -> Tensor:
+        remaining = iter(wanted)
+        return forward(*[next(remaining) if is_wanted else x for x, is_wanted in zip(inputs, are_wanted)])
+
+    _, pull = lazuli.func.vjp(of_wanted, *[x for x, is_wanted in zip(inputs, are_wanted) if is_wanted])
+    found = iter(pull(cotangent))
+    return [next(found) if is_wanted else None for is_wanted in are_wanted]
 
 
 def _namesakes(name: str) -> Iterator[Any]:
@@ -75,6 +89,18 @@ def _by_name(schema: Any, op: Any) -> Rule | None:
     return call
 
 
+def _for_each(schema: Any, op: Any) -> Rule:
+    """A _foreach op, which optimizers use: the op on each item of its lists. Its later numbers are keywords."""
+    keywords = [a.name.replace("scalars", "value") for a in schema.arguments[3:] if not a.kwarg_only]
+
+    def call(*args: Any, **kwargs: Any) -> list[Any]:
+        count = next(len(a) for a in args if isinstance(a, list))
+        rows = zip(*[a if isinstance(a, list) else [a] * count for a in args])
+        return [op(*row[:3], **dict(zip(keywords, row[3:])), **kwargs) for row in rows]
+
+    return call
+
+
 @cache
 def rule_for(target: Any) -> Rule | None:
     if target in _written:
@@ -84,5 +110,8 @@ def rule_for(target: Any) -> Rule | None:
     name = target.overloadpacket.__name__
     if name in _READ_LAYOUT or target._can_decompose():
         return None
+    if name.startswith("_foreach_"):
+        single = getattr(_native, name.removeprefix("_foreach_"), None)
+        return single and _for_each(target._schema, single)
     ops = (op for op in _namesakes(name) if type(op) is type(lazuli.add))
     return next(filter(None, (_by_name(target._schema, op) for op in ops)), None)

@@ -7,7 +7,7 @@ import torch
 
 import lazuli
 from lazuli import Tensor
-from lazuli._torch.rules import aten, prims, rule
+from lazuli._torch.rules import aten, gradients, prims, rule
 from lazuli._torch.values import Unsupported, size, sizes
 
 higher_order = torch.ops.higher_order
@@ -129,6 +129,40 @@ rule(aten._is_all_true.default)(lazuli.all)
 rule(aten._is_any_true.default)(lazuli.any)
 rule(aten.__lshift__.Tensor, aten.__lshift__.Scalar)(lazuli.bitwise_left_shift)
 rule(aten.__rshift__.Tensor, aten.__rshift__.Scalar)(lazuli.bitwise_right_shift)
+
+
+@rule(aten.masked_scatter_backward.default)
+def masked_scatter_backward(cotangent: Tensor, mask: Tensor, shape: list[Any]) -> Any:
+    return gradients(cotangent.masked_scatter, cotangent, (mask, lazuli.zeros(shape, dtype=cotangent.dtype)), (False, True))[1]
+
+
+# ---- Products and lists ----
+
+
+@rule(prims.fma.default)
+def multiply_add(a: Any, b: Any, c: Any) -> Any:
+    return a * b + c
+
+
+@rule(aten._int_mm.default)
+def integer_product(a: Tensor, b: Tensor) -> Tensor:
+    return a.int() @ b.int()
+
+
+@rule(aten._weight_int8pack_mm.default)
+def scaled_product(x: Tensor, weight: Tensor, scales: Tensor) -> Tensor:
+    return x @ weight.to(x.dtype).mT * scales
+
+
+@rule(aten._foreach_norm.Scalar)
+def norms(tensors: list[Tensor], ord: float = 2, dtype: Any = None) -> list[Tensor]:
+    return [lazuli.norm(x, ord, dtype=dtype) for x in tensors]
+
+
+@rule(aten._foreach_copy.default)
+def copies(targets: list[Tensor], sources: list[Tensor], non_blocking: bool = False) -> list[Tensor]:
+    return list(map(copy, targets, sources))
+
 
 # ---- Factories ----
 
