@@ -10,9 +10,8 @@ from lazuli._torch.rules import Rule, aten
 
 # Beyond those that lead to PyTorch's core set, which takes these as they are.
 _OTHERS = """
-_batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional _native_batch_norm_legit
-_native_batch_norm_legit_functional native_batch_norm batch_norm_backward native_group_norm elu hardtanh softplus
-grid_sampler_2d upsample_bicubic2d upsample_bilinear2d upsample_trilinear3d rrelu_with_noise_backward
+_batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional batch_norm_backward elu hardtanh
+softplus rrelu_with_noise_backward
 """.split()
 
 

@@ -4,6 +4,7 @@ import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
+from functools import cache
 from typing import Any
 
 import sympy
@@ -65,6 +66,11 @@ def _is_view(target: Any) -> bool:
     return target is aten._unsafe_view.default or getattr(target, "is_view", False) and target not in _READ_STRIDES
 
 
+@cache
+def _is_factory(target: Any) -> bool:
+    return hasattr(target, "_schema") and {"device", "dtype"} <= {a.name for a in target._schema.arguments}
+
+
 def _place(node: Node) -> str:
     places = re.findall(r'File "(.+)", line (\d+)', node.stack_trace or "")
     return ":".join(places[-1]) if places else ""
@@ -79,9 +85,8 @@ def _label(node: Node) -> str:
 
 def laid_out(tensor: Tensor, like: torch.Tensor) -> Tensor:
     """With its axes in the order in memory that PyTorch expects, and no gaps."""
-    strides = [example(stride) for stride in like.stride()]
-    order = sorted(range(like.ndim), key=lambda dim: -strides[dim])
-    return tensor.permute(order).contiguous().permute([order.index(dim) for dim in range(like.ndim)])
+    order = sorted(range(tensor.ndim), key=lambda dim: -example(like.stride(dim)))
+    return tensor.permute(order).contiguous().permute([order.index(dim) for dim in range(tensor.ndim)])
 
 
 def _has_gaps(tensor: torch.Tensor) -> bool:
@@ -103,9 +108,13 @@ def stand_in(value: Any) -> Any:
     return lazuli.zeros([example(length) for length in value.shape], dtype=DTYPES[value.dtype])
 
 
-def _part(parts: Sequence[Any], index: int) -> Any:
-    """A rule gives a function in place of a result that is seldom used."""
-    return parts[index]() if callable(parts[index]) else parts[index]
+def _part(parts: Sequence[Any], node: Node) -> Any:
+    """The result that a getitem node picks. A rule gives a function in place of one that is seldom used."""
+    whole, index = node.args
+    part = parts[index]() if callable(parts[index]) else parts[index]
+    # PyTorch's kernels and its tracing do not always agree on the precision of a norm's statistics.
+    is_statistic = index and "_norm" in str(whole.target) and type(part) is Tensor
+    return part.to(option(value_of(node).dtype)) if is_statistic else part
 
 
 def _check_result(found: Any, expected: Any) -> None:
@@ -204,7 +213,7 @@ class Graph:
             return _check_result(result, value_of(node))
         for user in node.users:
             if is_part(user) and user.users and value_of(user) is not None:
-                _check_result(_part(result, user.args[1]), value_of(user))
+                _check_result(_part(result, user), value_of(user))
 
     def _check_operand(self, node: Node, operand: Node) -> None:
         value, role = value_of(operand), self.roles[operand]
@@ -268,11 +277,11 @@ def _converted(argument: Any, find: Callable[[Node], Any]) -> Any:
 def apply_rule(node: Node, find: Callable[[Node], Any]) -> Any:
     args = _converted(node.args, find)
     if is_part(node):
-        return _part(*args)
+        return _part(args[0], node)
     kwargs = {k: _converted(v, find) for k, v in node.kwargs.items() if k not in PLACEMENTS and v is not None}
     if node.target in _READ_STRIDES:
         args[0] = laid_out(args[0], value_of(node.args[0])).clone()
-    if "pin_memory" in node.kwargs or "device" in node.kwargs:  # a factory follows PyTorch's default dtype
+    if _is_factory(node.target):  # which follows PyTorch's default dtype, and not Lazuli's
         kwargs.setdefault("dtype", option(value_of(node).dtype))
     rule = rule_for(node.target)
     assert rule

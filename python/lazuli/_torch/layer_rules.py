@@ -7,16 +7,12 @@ from typing import Any
 import lazuli
 import lazuli.nn.functional as F
 from lazuli import Tensor
-from lazuli._torch.rules import aten, gradients, rule
+from lazuli._torch.rules import Rule, aten, gradients, rule
 from lazuli._torch.values import Unsupported, size, sizes
 
 
 def _widened(x: Tensor) -> Tensor:
     return x.float() if x.element_size() < 4 else x
-
-
-def _per_channel(values: Tensor, like: Tensor) -> Tensor:
-    return values.reshape(-1, *[1] * (like.ndim - 2))
 
 
 # ---- Softmax and attention ----
@@ -86,7 +82,7 @@ def attention_backward(
 ) -> list[Tensor | None]:
     if dropout_p:
         raise Unsupported("it has dropout")
-    return gradients(lambda q, k, v: _attend(q, k, v, attn_mask, is_causal, scale), cotangent, (q, k, v), [True] * 3)
+    return gradients(lambda q, k, v: _attend(q, k, v, attn_mask, is_causal, scale), cotangent, (q, k, v))
 
 
 # Arguments, by their places, that a rule does not read. A forward pass need not compute or keep them.
@@ -95,19 +91,20 @@ UNREAD = {aten._scaled_dot_product_flash_attention_for_cpu_backward.default: (4,
 # ---- Norms and dropout ----
 
 
-@rule(aten.native_layer_norm.default)
-def layer_norm(x: Tensor, shape: list[Any], weight: Any, bias: Any, eps: float) -> tuple[Any, ...]:
-    dims = list(range(-len(shape), 0))
-    mean = _widened(x).mean(dims, True)
-    rstd = ((_widened(x) - mean).square().mean(dims, True) + eps).rsqrt()
-    return F.layer_norm(x, shape, weight, bias, eps), mean, rstd
-
-
 @rule(aten._native_batch_norm_legit_no_training.default)
-def batch_norm(x: Tensor, weight: Any, bias: Any, mean: Tensor, var: Tensor, momentum: float, eps: float) -> Any:
-    scale = (_widened(var) + eps).rsqrt() * (1 if weight is None else weight)
-    shift = (0 if bias is None else bias) - mean * scale
-    return (x * _per_channel(scale, x) + _per_channel(shift, x)).to(x.dtype), mean[:0], mean[:0]
+def batch_norm_in_inference(x: Tensor, weight: Any, bias: Any, mean: Tensor, var: Tensor, *settings: float) -> Any:
+    return lazuli.native_batch_norm(x, weight, bias, mean, var, False, *settings)
+
+
+@rule(aten._native_batch_norm_legit.no_stats)
+def batch_norm_alone(x: Tensor, weight: Any, bias: Any, *settings: Any) -> Any:
+    return lazuli.native_batch_norm(x, weight, bias, None, None, *settings)
+
+
+@rule(aten._native_batch_norm_legit_functional.default)
+def batch_norm_with_update(x: Tensor, weight: Any, bias: Any, mean: Tensor, var: Tensor, *settings: Any) -> Any:
+    mean, var = mean.clone(), var.clone()
+    return *lazuli.native_batch_norm(x, weight, bias, mean, var, *settings), mean, var
 
 
 @rule(aten.native_dropout.default)
@@ -118,31 +115,129 @@ def dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     return x * is_kept * (0.0 if p == 1 else 1 / (1 - p)), is_kept
 
 
-# ---- Convolution and pooling ----
+@rule(aten._weight_norm_interface_backward.default)
+def weight_norm_backward(cotangent: Tensor, v: Tensor, g: Tensor, norms: Tensor, dim: int) -> Any:
+    others = [other for other in range(v.ndim) if other != dim]
+    return gradients(lambda v, g: v * (g / v.norm(2, others, True)), cotangent, (v, g))
 
 
-@rule(aten.convolution.default)
-def convolution(x: Tensor, weight: Tensor, bias: Any, *settings: Any) -> Tensor:
-    stride, padding, dilation, transposed, _, groups = settings
-    if transposed or x.ndim > 4:
-        raise Unsupported("it is transposed or has three dimensions")
-    return (F.conv1d if x.ndim == 3 else F.conv2d)(x, weight, bias, stride, padding, dilation, groups)
+# ---- Convolution ----
 
 
 @rule(aten.convolution_backward.default)
 def convolution_backward(cotangent: Tensor, x: Tensor, weight: Tensor, bias_sizes: Any, *rest: Any) -> Any:
     *settings, are_wanted = rest
     inputs = x, weight, lazuli.zeros(size(cotangent, 1), dtype=x.dtype)
-    return gradients(lambda *given: convolution(*given, *settings), cotangent, inputs, are_wanted)
+    return gradients(lambda *given: lazuli.convolution(*given, *settings), cotangent, inputs, are_wanted)
 
 
-@rule(aten.max_pool2d_with_indices.default)
-def max_pool(x: Tensor, kernel: list[int], stride: Any = None, *settings: Any) -> tuple[Any, ...]:
-    return F.max_pool2d(x, kernel, stride or None, *settings), None
+rule(aten.im2col.default)(F.unfold)
+rule(aten.col2im.default)(F.fold)
+
+# ---- Ops with a form for each count of dimensions ----
 
 
-rule(aten._adaptive_avg_pool2d.default)(F.adaptive_avg_pool2d)
-rule(aten.avg_pool2d.default)(F.avg_pool2d)
+def _with_backward(name: str, forward: Rule) -> None:
+    """For an op whose backward op takes a cotangent and then the op's own arguments."""
+    rule(getattr(aten, name).default)(forward)
+
+    @rule(getattr(aten, f"{name}_backward").default)
+    def backward(cotangent: Tensor, x: Tensor, *settings: Any) -> Any:
+        return gradients(lambda x: forward(x, *settings), cotangent, [x])[0]
+
+
+def _add_pools(count: int) -> None:
+    def pool(name: str) -> Any:
+        return getattr(F, f"{name}_pool{count}d")
+
+    _with_backward(
+        f"avg_pool{count}d", lambda x, kernel, stride=(), *rest: pool("avg")(x, kernel, stride or None, *rest)
+    )
+    rule(getattr(aten, f"_adaptive_avg_pool{count}d").default)(pool("adaptive_avg"))
+
+    @rule(getattr(aten, f"_adaptive_avg_pool{count}d_backward").default)
+    def adaptive_backward(cotangent: Tensor, x: Tensor) -> Any:
+        return gradients(lambda x: pool("adaptive_avg")(x, sizes(cotangent)[-count:]), cotangent, [x])[0]
+
+    @rule(getattr(aten, f"max_pool{count}d_with_indices").default)
+    def max_pool(x: Tensor, kernel: list[int], stride: Any = (), *rest: Any) -> tuple[Any, ...]:
+        given = x, kernel, stride or None, *rest
+        return pool("max")(*given), lambda: pool("max")(*given, return_indices=True)[1]
+
+    @rule(getattr(aten, f"adaptive_max_pool{count}d").default)
+    def adaptive_max_pool(x: Tensor, shape: list[Any]) -> Any:
+        return pool("adaptive_max")(x, shape, True)
+
+    @rule(getattr(aten, f"fractional_max_pool{count}d").default)
+    def fractional_max_pool(x: Tensor, kernel: list[int], shape: list[Any], samples: Tensor) -> Any:
+        return pool("fractional_max")(x, kernel, shape, None, True, samples)
+
+    names = f"max_pool{count}d_with_indices", f"adaptive_max_pool{count}d", f"fractional_max_pool{count}d"
+
+    @rule(*[getattr(aten, f"{name}_backward").default for name in names])
+    def to_the_largest(cotangent: Tensor, x: Tensor, *rest: Any) -> Tensor:
+        indices, zeros = rest[-1].flatten(-count), lazuli.zeros(sizes(x), dtype=x.dtype).flatten(-count)
+        return zeros.scatter_add(-1, indices, cotangent.flatten(-count)).reshape(sizes(x))
+
+
+def _add_grid_sampler(count: int) -> None:
+    @rule(getattr(aten, f"grid_sampler_{count}d_backward").default)
+    def backward(cotangent: Tensor, x: Tensor, grid: Tensor, *rest: Any) -> Any:
+        *settings, are_wanted = rest
+        sample = getattr(lazuli, f"grid_sampler_{count}d")
+        return gradients(lambda *given: sample(*given, *settings), cotangent, (x, grid), [are_wanted[0], True])
+
+
+def _add_padding(name: str, mode: str) -> None:
+    _with_backward(name, lambda x, padding: F.pad(x, padding, mode))
+
+
+def _add_resizing(name: str, mode: str, antialias: bool = False) -> None:
+    @rule(getattr(aten, name).default)
+    def forward(x: Tensor, shape: list[Any], *scales: Any) -> Tensor:
+        align_corners, *factors = (None, *scales) if "nearest" in mode else scales
+        is_scaled = len(factors) == len(shape) and None not in factors
+        if not is_scaled and any(factors):
+            raise Unsupported("it has a scale for only some dimensions")
+        extent = (None, factors) if is_scaled else (shape, None)
+        return F.interpolate(x, *extent, mode, align_corners, None, antialias)
+
+    @rule(getattr(aten, f"{name}_backward").default)
+    def backward(cotangent: Tensor, shape: list[Any], input_shape: list[Any], *scales: Any) -> Any:
+        zeros = lazuli.zeros(input_shape, dtype=cotangent.dtype)
+        return gradients(lambda x: forward(x, shape, *scales), cotangent, [zeros])[0]
+
+
+for _count, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
+    _add_padding(f"reflection_pad{_count}d", "reflect")
+    _add_padding(f"replication_pad{_count}d", "replicate")
+    _add_resizing(f"upsample_nearest{_count}d", "nearest")
+    _add_resizing(f"_upsample_nearest_exact{_count}d", "nearest-exact")
+    _add_resizing(f"upsample_{_linear}{_count}d", _linear)
+    if _count > 1:
+        _add_pools(_count)
+        _add_grid_sampler(_count)
+_add_resizing("upsample_bicubic2d", "bicubic")
+_add_resizing("_upsample_bicubic2d_aa", "bicubic", antialias=True)
+_add_resizing("_upsample_bilinear2d_aa", "bilinear", antialias=True)
+
+# ---- Activations and distances ----
+
+
+@rule(aten.hardshrink_backward.default, aten.softshrink_backward.default)
+def shrink_backward(cotangent: Tensor, x: Tensor, bound: Any) -> Tensor:
+    return cotangent.masked_fill(x.abs() <= bound, 0)
+
+
+@rule(aten._cdist_forward.default)
+def distances(a: Tensor, b: Tensor, p: float, compute_mode: Any) -> Tensor:
+    return lazuli.cdist(a, b, p, "donot_use_mm_for_euclid_dist")
+
+
+@rule(aten._cdist_backward.default)
+def distances_backward(cotangent: Tensor, a: Tensor, b: Tensor, p: float, result: Tensor) -> Any:
+    a = a.expand(*sizes(cotangent)[:-1], -1)
+    return gradients(lambda a: distances(a, b, p, None), cotangent, [a])[0]
 
 
 # ---- What PyTorch takes apart for torch.compile, but can keep whole in an exported program ----

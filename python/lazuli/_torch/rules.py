@@ -7,6 +7,7 @@ The graph is functional and its results are laid out afterwards, so a rule need 
 arrives as an int or as a number, and `values.sizes` reads a tensor's without fixing them.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
@@ -40,9 +41,10 @@ def rule(*targets: Any) -> Callable[[Rule], Rule]:
 
 
 def gradients(
-    forward: Callable[..., Tensor], cotangent: Tensor, inputs: Sequence[Any], are_wanted: Sequence[bool]
+    forward: Callable[..., Tensor], cotangent: Tensor, inputs: Sequence[Any], are_wanted: Sequence[bool] | None = None
 ) -> list[Tensor | None]:
     """For a backward op: Lazuli's own derivative. What it does not need of the forward pass is dead code."""
+    are_wanted = are_wanted or [True] * len(inputs)
 
     def of_wanted(*wanted: Tensor) -> Tensor:
         remaining = iter(wanted)
@@ -74,7 +76,8 @@ def _by_name(schema: Any, op: Any) -> Rule | None:
     first = next(iter(parameters), "")
     names = {a.name: first if a is arguments[0] and a.name == "self" else a.name for a in arguments}
     names = {name: "input" if own == "self" else own for name, own in names.items()}
-    if not all(_takes(parameters, names[a.name], a) for a in arguments):
+    required = set(re.findall(r"(\w+): [\w|.]+[,)]", op.__doc__))
+    if not required <= set(names.values()) or not all(_takes(parameters, names[a.name], a) for a in arguments):
         return None
     defaults = {a.name: a.default_value for a in arguments if a.has_default_value() and a.name != "memory_format"}
     defaults.pop("dtype", None)  # which a schema gives as an integer

@@ -1,6 +1,7 @@
 """Views, copies, indexing, factories and control flow, where PyTorch's graphs spell them in their own way."""
 
 from collections.abc import Callable, Sequence
+from string import ascii_letters
 from typing import Any
 
 import torch
@@ -123,6 +124,21 @@ def repeated_indices(repeats: Tensor, *, output_size: Any = None) -> Tensor:
     return lazuli.repeat_interleave(places, repeats, output_size=output_size)
 
 
+@rule(aten._unique2.default, aten._unique.default)
+def unique(x: Tensor, *options: bool, **named: bool) -> Any:
+    return lazuli.unique(x, True, True, True)
+
+
+@rule(aten.unique_dim.default)
+def unique_slices(x: Tensor, dim: int, *options: bool, **named: bool) -> Any:
+    return lazuli.unique(x, True, True, True, dim)
+
+
+@rule(aten.unique_consecutive.default)
+def unique_runs(x: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None) -> Any:
+    return lazuli.unique_consecutive(x, True, True, dim)
+
+
 rule(aten.isin.Tensor_Scalar, aten.isin.Scalar_Tensor)(lazuli.isin)
 rule(aten._logcumsumexp.default)(lazuli.logcumsumexp)
 rule(aten._is_all_true.default)(lazuli.all)
@@ -133,7 +149,9 @@ rule(aten.__rshift__.Tensor, aten.__rshift__.Scalar)(lazuli.bitwise_right_shift)
 
 @rule(aten.masked_scatter_backward.default)
 def masked_scatter_backward(cotangent: Tensor, mask: Tensor, shape: list[Any]) -> Any:
-    return gradients(cotangent.masked_scatter, cotangent, (mask, lazuli.zeros(shape, dtype=cotangent.dtype)), (False, True))[1]
+    return gradients(
+        cotangent.masked_scatter, cotangent, (mask, lazuli.zeros(shape, dtype=cotangent.dtype)), (False, True)
+    )[1]
 
 
 # ---- Products and lists ----
@@ -142,6 +160,14 @@ def masked_scatter_backward(cotangent: Tensor, mask: Tensor, shape: list[Any]) -
 @rule(prims.fma.default)
 def multiply_add(a: Any, b: Any, c: Any) -> Any:
     return a * b + c
+
+
+@rule(aten._trilinear.default)
+def trilinear(a: Tensor, b: Tensor, c: Tensor, *lists: Any) -> Tensor:
+    *new_dims, summed = lists[:4]
+    rank = a.ndim + len(new_dims[0])
+    letters = ["".join(ascii_letters[dim] for dim in range(rank) if dim not in dims) for dims in (*new_dims, summed)]
+    return lazuli.einsum("{},{},{}->{}".format(*letters), a, b, c)
 
 
 @rule(aten._int_mm.default)
