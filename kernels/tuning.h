@@ -92,6 +92,12 @@
     X(double, most_unshared_iteration_work, 5e6, "lane operations", "more outweighs moving data between cores") \
     X(double, crossing_bytes_share, 0.25, "of the shared steps' bytes", "so much on one thread keeps the data moving") \
     X(int64_t, largest_selected_stack, 16, "elements", "so few are put together faster in registers than in memory") \
+    X(double, repeated_block_bytes, 1 << 19, "bytes", "in a loop, few blocks stay with their threads' caches") \
+    X(double, most_sequence_work_a_call, 2e4, "lane operations", "with more, joining a body's calls saves too little") \
+    X(int, most_sequence_instructions, 1500, "instructions", "one function of more would compile too slowly") \
+    X(int64_t, largest_local_bytes, 512, "bytes", "registers cannot hold a larger value anyway") \
+    X(int64_t, chained_vectors, 8, "vectors", "so many running sums keep both multipliers busy") \
+    X(int64_t, least_chained_terms, 4, "terms", "a shorter part of a sum takes longer to add up than it saves") \
     X(double, iteration_call_work, 1000, "lane operations", "what a call of a small body costs beyond its arithmetic") \
     \
     /* ---- Fusing stages into steps ---- */ \

@@ -106,6 +106,10 @@ static inline int all_argument_count(const control_record *c) {
     return c->argument_counts[CARRIED] + c->argument_counts[SLICED] + c->argument_counts[CAPTURED];
 }
 
+static inline bool is_captured_pointer(const control_record *c, int pointer) {
+    return pointer < all_argument_count(c) && pointer >= all_argument_count(c) - c->argument_counts[CAPTURED];
+}
+
 /* Whether a body sees one slice of what this pointer of the call points at. */
 static inline bool moves_by_slices(const control_record *c, int pointer) {
     int carried = c->argument_counts[CARRIED];

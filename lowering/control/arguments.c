@@ -1,5 +1,5 @@
 /* A body's arguments are in memory. So a view, a constant or a range would be stored only to be passed, and a scan's
- * would grow with its length. The body makes those itself instead. */
+ * would grow with its length, as would a cheap function of other slices. The body makes those itself instead. */
 #include "ir/shorthand.h"
 #include "ir/simplify.h"
 #include "ir/writes.h"
@@ -8,6 +8,7 @@
 typedef struct sinking {
     builder *builder;
     control *control;
+    int making_cost;
     node *position; /* the parameter that says which slice this is, once one has needed it */
 } sinking;
 
@@ -48,13 +49,22 @@ static bool keeps_first_axis(const node *view) {
            extent_is(map.sizes[0], shape_of(view->operands[0])[0]);
 }
 
-/* Whether a slice can be made without memory for every step, within what is left of `budget`. */
-static bool has_free_slices(const symbols *y, const node *x, int *budget) {
-    if (!is_dense(y, x) || (*budget -= op_table[x->op].cost + 1) < 0) return false;
+/* Which sliced argument it is, or -1. */
+static int place_among_sliced(const sinking *s, const node *x) {
+    const node_list *sliced = &s->control->arguments[SLICED];
+    for (int i = 0; i < sliced->count; i++)
+        if (sliced->items[i] == x) return i;
+    return -1;
+}
+
+/* Whether a slice can be made from no memory but other arguments' slices, within what is left of `budget`. */
+static bool has_free_slices(const sinking *s, const node *x, int *budget) {
+    if (!is_dense(s->builder->symbols, x) || (*budget -= op_table[x->op].cost + 1) < 0) return false;
     if (is_made_from_nothing(x) || repeats_first_axis(x)) return true;
-    if (x->op == OP_VIEW) return keeps_first_axis(x) && has_free_slices(y, x->operands[0], budget);
+    if (x->op == OP_VIEW) return keeps_first_axis(x) && has_free_slices(s, x->operands[0], budget);
     bool are_free = is_pointwise(x->op);
-    for (int k = 0; are_free && k < x->arity; k++) are_free = has_free_slices(y, x->operands[k], budget);
+    for (int k = 0; are_free && k < x->arity; k++)
+        are_free = place_among_sliced(s, x->operands[k]) >= 0 || has_free_slices(s, x->operands[k], budget);
     return are_free;
 }
 
@@ -84,7 +94,12 @@ static node *slice_inside(sinking *s, node *x) {
         return ir_view(b, x, &map);
     }
     node *operands[MAX_OPERANDS];
-    for (int k = 0; k < x->arity; k++) operands[k] = slice_inside(s, x->operands[k]);
+    for (int k = 0; k < x->arity; k++) {
+        int place = place_among_sliced(s, x->operands[k]);
+        int budget = s->making_cost;
+        bool is_made = place < 0 || has_free_slices(s, x->operands[k], &budget);
+        operands[k] = is_made ? slice_inside(s, x->operands[k]) : ir_parameter(b, s->control, SLICED, place);
+    }
     return ir_make(b, &(node_parts){x->op, x->dtype, type.rank, x->arity, x->attribute_count, type.shape, operands,
                                     attributes_of(x)});
 }
@@ -96,12 +111,12 @@ static node *argument_inside(const lowering *l, sinking *s, argument_kind kind, 
         bool is_free = is_made_from_nothing(x) || x->op == OP_VIEW;
         return is_free && is_dense(l->symbols, x) ? captured_inside(s, x) : NULL;
     }
-    int budget = l->tuning->slice_making_cost;
-    return kind == SLICED && has_free_slices(l->symbols, x, &budget) ? slice_inside(s, x) : NULL;
+    int budget = s->making_cost;
+    return kind == SLICED && has_free_slices(s, x, &budget) ? slice_inside(s, x) : NULL;
 }
 
 void sink_arguments(const lowering *l, builder *b, control *c) {
-    sinking s = {b, c};
+    sinking s = {b, c, l->tuning->slice_making_cost};
     node_list inside[ARGUMENT_KINDS] = {0};
     for (int kind = 0; kind < ARGUMENT_KINDS; kind++)
         for (int i = 0, count = c->arguments[kind].count; i < count; i++) {

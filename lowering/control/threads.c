@@ -8,7 +8,7 @@ static double work_of(const plan *p) {
 
 static bool is_captured(const plan *p, const control_record *loop, address a) {
     const region *r = &p->regions[a.region];
-    return r->kind == REGION_INPUT && r->index >= all_argument_count(loop) - loop->argument_counts[CAPTURED];
+    return r->kind == REGION_INPUT && is_captured_pointer(loop, r->index);
 }
 
 /* Blocks of one step never touch an element that another writes. So if a scan's body is one step, each block can go
@@ -45,13 +45,14 @@ static bool is_better_on_one_thread(const lowering *l, const plan *p) {
 
 static plan *with_serial_work(lowering *l, const graph *body, double serial_work) {
     tuning *changed = arena_copy(&l->plan->arena, l->tuning, sizeof *changed);
+    changed->streaming_block_bytes = l->tuning->repeated_block_bytes;
     changed->serial_work = serial_work;
     return lower_body(l, body, changed);
 }
 
 void plan_loop_body(lowering *l, const graph *body, control_record *loop) {
     plan **kept = &loop->bodies[0].plan, *other = NULL;
-    const plan *first = *kept = lower_body(l, body, l->tuning);
+    const plan *first = *kept = with_serial_work(l, body, l->tuning->serial_work);
     bool has_choice = l->target->threads > 1 && !first->control_count, is_better = false;
     if (has_choice && is_worth_parting(l, first, loop)) {
         other = with_serial_work(l, body, work_of(first) / (2.0 * l->target->threads));

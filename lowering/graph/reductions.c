@@ -63,11 +63,18 @@ static node *unrolled(const lowering *l, builder *b, ir_op op, node *x, axis_set
         }
     }
     if (axis == NO_AXIS) return NULL;
+    /* In a body the terms go in pairs, since the next iteration waits for the whole chain. */
+    int64_t count = constant_of(shape_of(x)[axis]);
     node *result = slice_of(l, b, x, &slice);
     if (op == OP_SUM) result = ir_binary(b, OP_ADD, result, ir_constant_like(b, result, 0)); /* a sum is never -0 */
-    for (int64_t i = 1; i < constant_of(shape_of(x)[axis]); i++) {
+    for (int64_t i = 1; i < count; i++) {
         slice.starts[axis] = extent_of(i);
-        result = ir_binary(b, combining_op(op), result, slice_of(l, b, x, &slice));
+        node *term = slice_of(l, b, x, &slice);
+        if (l->is_body && op == OP_SUM && i + 1 < count) {
+            slice.starts[axis] = extent_of(++i);
+            term = ir_binary(b, OP_ADD, term, slice_of(l, b, x, &slice));
+        }
+        result = ir_binary(b, combining_op(op), result, term);
     }
     return result;
 }
@@ -122,6 +129,35 @@ static node *split_between_threads(const lowering *l, builder *b, ir_op op, node
     return part > 1 ? in_parts(b, op, x, axes, axis, part) : ir_reduce(b, op, x, axes);
 }
 
+/* Whether neighbouring results of a product take neighbouring elements of one factor, as they do down columns. */
+static bool has_factor_along_results(const node *x, axis_set axes) {
+    for (int k = 0; x->op == OP_MUL && k < x->arity; k++) {
+        if (x->operands[k]->op != OP_VIEW) continue;
+        axis_map map;
+        node_map(x->operands[k], &map);
+        for (int i = 0; i < map.rank; i++)
+            if (!has_axis(axes, i) && map.source_rank && map.sources[i] == map.source_rank - 1 &&
+                extent_is(map.steps[i], 1))
+                return true;
+    }
+    return false;
+}
+
+/* In a body, a sum down a few short columns waits for its own latency, with nothing else to do. Returns how many parts
+ * of it would keep the multipliers busy, side by side. */
+static int64_t parts_hiding_latency(const lowering *l, const node *x, axis_set axes, const reduction_sizes *r) {
+    const tuning *t = l->tuning;
+    bool can_be_cut =
+        count_axes(axes) == 1 && is_constant_in(shape_of(x)[first_axis(axes)], 2, INT32_MAX) && x->rank < LZ_MAX_RANK;
+    bool goes_down_columns = r->keeps_last_axis || has_factor_along_results(x, axes);
+    if (!l->is_body || !l->target->uses_blocks || kind_of(x->dtype) != KIND_FLOAT || !can_be_cut || !goes_down_columns)
+        return 1;
+    int64_t vectors = divide_up((int64_t)r->results * dtype_bytes(x->dtype), l->target->vector_bytes);
+    int64_t parts = smaller(t->chained_vectors / vectors, t->longest_unrolled_reduction), length = (int64_t)r->length;
+    while (parts > 1 && (length % parts || length / parts < t->least_chained_terms)) parts--;
+    return parts;
+}
+
 node *reduce_for_target(const lowering *l, builder *b, ir_op op, node *x, axis_set axes) {
     node *pointwise = unrolled(l, b, op, x, axes);
     if (pointwise) return pointwise;
@@ -129,6 +165,11 @@ node *reduce_for_target(const lowering *l, builder *b, ir_op op, node *x, axis_s
     if (component != NO_AXIS) /* each block of a ragged step sees one component */
         return in_two_levels(b, op, x, axes, axes & ~axis_bit(component));
     reduction_sizes sizes = measure(l, x, axes);
+    int64_t parts = op == OP_SUM ? parts_hiding_latency(l, x, axes, &sizes) : 1;
+    if (parts > 1) {
+        node *cut = cut_into_parts(b, x, sizes.outermost, (int64_t)sizes.length / parts);
+        return unrolled(l, b, op, ir_reduce(b, op, cut, axes << 1), axis_bit(0));
+    }
     return starves_threads(l, &sizes) ? split_between_threads(l, b, op, x, axes, &sizes) : ir_reduce(b, op, x, axes);
 }
 

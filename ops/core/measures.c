@@ -32,7 +32,9 @@ static node *value_outside(const trace *t, const node *placeholder) {
     lz_context *ctx = t->owner;
     const traced_storage *entry = t->storages;
     while (entry->placeholder != placeholder) entry++;
-    if (!entry->outer) refuse_foreign_measure(ctx);
+    if (!entry->outer)
+        fail(&ctx->failure, LZ_ERROR_UNSUPPORTED,
+             "the program has a size that depends on data, so only its own context can trace it; run it there first");
     if (entry->outer && !entry->outer->value) error_propagate(ctx, entry->outer->error);
     return ctx->failure.status ? NULL : entry->outer->value;
 }
@@ -113,9 +115,4 @@ bool measure_node(lz_context *ctx, node *integer, atom_kind kind, extent *value)
 
 bool refuse_negative_count(lz_context *ctx) {
     return fail(&ctx->failure, LZ_ERROR_ARGUMENT, "a size that depends on data is negative");
-}
-
-bool refuse_foreign_measure(lz_context *ctx) {
-    return fail(&ctx->failure, LZ_ERROR_UNSUPPORTED,
-                "the program has a size that depends on data, so only its own context can run it");
 }

@@ -17,6 +17,7 @@ sources += files(
     'lookups.c',
     'measures.c',
     'nodes.c',
+    'parts.c',
     'program.c',
     'properties.c',
     'recovery.c',

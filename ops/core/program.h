@@ -1,7 +1,8 @@
 /* Compiled programs. A program is a list of variants, each a trace and the arguments that it fits.
  *
  * A variant names storages by their place in one table: the arguments' storages by first occurrence,
- * then those that it captured, and then the new ones that hold its results. Its atoms are those of the
+ * then those that it captured, and then the new ones that hold its results, and last those that pass
+ * between its parts. Its atoms are those of the
  * arguments' own extents, the call's variables, its free sizes, its measures, and then the derived ones.
  */
 #ifndef OPS_CORE_PROGRAM_H
@@ -81,6 +82,7 @@ typedef struct open_word {
 typedef struct measure {
     int node, atom;
     int guard_count; /* those that must hold before the node is computed */
+    int storage;     /* where a run finds the value */
 } measure;
 
 /* The runs of a variant with free sizes, for the few sets of sizes that it has lately had. Many threads count them. */
@@ -95,10 +97,20 @@ typedef struct variant_plan {
     binding *classes; /* the sizes that a generalised plan has in this variant */
 } variant_plan;
 
+/* What one plan of a variant runs: all of its graph, or what lies between two measures. See parts.c. */
+typedef struct variant_part {
+    graph graph;
+    const int *input_storages, *output_storages;
+    const variant_scalar *scalars;
+    int input_count, scalar_count;
+    plan_key key;
+    int plan_count;
+    variant_plan plans[MAX_VARIANT_PLANS];
+} variant_part;
+
 typedef struct variant {
     struct variant *next;
     owned_graph body; /* its symbols start with a call's atoms and hold the guards; its arena holds these arrays */
-    plan_key key;
     device *device;
 
     const int64_t *signature;
@@ -132,8 +144,8 @@ typedef struct variant {
 
     bool is_exact;
     recurrence general_runs; /* once its sizes have settled, it becomes exact */
-    int plan_count;
-    variant_plan plans[MAX_VARIANT_PLANS];
+    variant_part *parts;     /* one for each measure and then the last; none if it is only to be saved */
+    int part_count;
 } variant;
 
 struct lz_program {
@@ -186,6 +198,9 @@ variant *trace_variant(lz_context *ctx, lz_program *program, const trace_options
 void variant_free(lz_context *owner, variant *v);
 void variant_drop_plans(variant *v);
 
+/* It needs an escape on the arena's failure. */
+void variant_make_parts(variant *v, arena *scratch);
+
 /* Whether `args` is a list that a program could take. */
 bool check_arguments(lz_context *ctx, const lz_tensor *args, int count);
 
@@ -211,9 +226,8 @@ recurrence *runs_on_sizes(const variant *v, const binding *bindings);
 /* Whether the guards from `first` up to `end` hold, once the derived atoms of the run's bindings are up to date. */
 bool run_guards_hold(lz_context *ctx, const variant *v, int first, int end);
 
-/* These hold a failure, and return false. */
+/* Holds the failure, and returns false. */
 bool refuse_negative_count(lz_context *ctx);
-bool refuse_foreign_measure(lz_context *ctx);
 
 typedef enum outcome {
     RAN,

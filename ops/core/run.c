@@ -1,6 +1,5 @@
 /* Running a variant that fits: straight on the storages' memory, or else by replaying its graph. */
 #include "ir/replay.h"
-#include "ir/tuples.h"
 #include "ops/core/loans.h"
 #include "ops/core/program.h"
 
@@ -102,12 +101,12 @@ static bool map_atoms_back(lz_context *ctx, const variant *v) {
     return !ctx->failure.status;
 }
 
-static bool gather_scalars(lz_context *ctx, const variant *v) {
+static bool gather_scalars(lz_context *ctx, const variant_part *part) {
     run_state *r = ctx->run;
-    if (!RESERVE(r->scalars, r->scalar_capacity, v->scalar_count)) return fail_memory(&ctx->failure);
-    for (int i = 0; i < v->scalar_count; i++) {
-        int source = v->scalars[i].source;
-        r->scalars[i] = source == FROM_TRACE ? v->scalars[i].value
+    if (!RESERVE(r->scalars, r->scalar_capacity, part->scalar_count)) return fail_memory(&ctx->failure);
+    for (int i = 0; i < part->scalar_count; i++) {
+        int source = part->scalars[i].source;
+        r->scalars[i] = source == FROM_TRACE ? part->scalars[i].value
                         : source >= 0
                             ? r->arguments[source].tensor->storage->value->value
                             : (number){.integer = (int64_t)(source == FROM_SEED ? ctx->seed : ctx->random_counter)};
@@ -128,95 +127,128 @@ static variant_replay replay_of(lz_context *ctx, const variant *v) {
 
 /* ---- Running on memory ---- */
 
-static bool allocate_outputs(lz_context *ctx, const variant *v, int device_id) {
+static variant_part *last_part(const variant *v) {
+    return &v->parts[v->measure_count];
+}
+
+static bool allocate_outputs(lz_context *ctx, const variant *v, const variant_part *part, int device_id) {
     run_state *r = ctx->run;
-    const graph *g = &v->body.graph;
-    if (!RESERVE(r->memory, r->memory_capacity, v->input_count + g->output_count)) return fail_memory(&ctx->failure);
+    const graph *g = &part->graph;
+    if (!RESERVE(r->memory, r->memory_capacity, part->input_count + g->output_count)) return fail_memory(&ctx->failure);
     variant_replay into_context = replay_of(ctx, v);
-    for (int i = 0; i < v->input_count; i++) r->memory[i] = &buffer_of(r->storages[v->input_storages[i]])->memory;
+    for (int i = 0; i < part->input_count; i++) r->memory[i] = &buffer_of(r->storages[part->input_storages[i]])->memory;
     for (int i = 0; i < g->output_count; i++) {
-        r->memory[v->input_count + i] = NULL;
+        r->memory[part->input_count + i] = NULL;
         if (g->outputs[i].overwrites) continue;
         const node *like = g->outputs[i].value;
         extent shape[LZ_MAX_RANK];
         replay_shape(&into_context.base, like, shape);
         storage *s = storage_create(ctx, node_with_memory(ctx, device_id, like->dtype, like->rank, shape));
-        if (!(r->storages[v->output_storages[i]] = s)) return false;
-        r->memory[v->input_count + i] = &buffer_of(s)->memory;
+        if (!(r->storages[part->output_storages[i]] = s)) return false;
+        r->memory[part->input_count + i] = &buffer_of(s)->memory;
     }
     return true;
 }
 
-static run_result try_plan(lz_context *ctx, variant *v, const variant_plan *p, executor *e) {
+static run_result try_plan(lz_context *ctx, variant *v, const variant_part *part, const variant_plan *p, executor *e) {
     run_state *r = ctx->run;
-    int own = v->key.atom_count, count = own + p->plan->pattern.class_count;
+    int own = part->key.atom_count, count = own + p->plan->pattern.class_count;
     if (!RESERVE(r->plan_bindings, r->plan_binding_capacity, count)) {
         fail_memory(&ctx->failure);
         return RUN_FAILED;
     }
-    for (int i = 0; i < count; i++) r->plan_bindings[i] = i < own ? r->bindings[v->key.atoms[i]] : p->classes[i - own];
-    run_arguments a = {r->memory, r->memory + v->input_count, r->scalars, r->plan_bindings, count, ctx->jit};
+    for (int i = 0; i < count; i++)
+        r->plan_bindings[i] = i < own ? r->bindings[part->key.atoms[i]] : p->classes[i - own];
+    run_arguments a = {r->memory, r->memory + part->input_count, r->scalars, r->plan_bindings, count, ctx->jit};
     index_fault fault;
     run_result result = executor_run(e, p->plan, &a, REASON_SYNC_PROGRAM, &fault, &ctx->failure);
-    if (UNLIKELY(v->tally) && result == RUN_DONE)
+    bool ends_the_run = result == RUN_DONE && part == last_part(v);
+    if (UNLIKELY(v->tally) && ends_the_run)
         count_general_run(runs_on_sizes(v, r->bindings), p->plan->plan, &a);
-    else if (result == RUN_DONE && p->plan->pattern.generality == ANY_SIZES)
+    else if (ends_the_run && p->plan->pattern.generality == ANY_SIZES)
         count_general_run(&v->general_runs, p->plan->plan, &a);
-    if (result == RUN_BAD_INDEX) fail_bad_index(ctx, &fault, failed_check(&v->body.graph, &fault));
+    if (result == RUN_BAD_INDEX) fail_bad_index(ctx, &fault, failed_check(&part->graph, &fault));
     return result;
 }
 
-/* Takes over from the variant's key the sizes that the cache has bound. */
-static const variant_plan *adopt_plan(variant *v, cached_plan *p, failure *f) {
+/* Takes over from the part's key the sizes that the cache has bound. */
+static const variant_plan *adopt_plan(variant_part *part, cached_plan *p, failure *f) {
     size_t bytes = sizeof(binding) * (size_t)p->pattern.class_count;
     binding *classes = memory_allocate(bytes);
     if (!classes) {
         fail_memory(f);
         return NULL;
     }
-    if (bytes) memcpy(classes, v->key.bindings + v->key.atom_count, bytes);
-    if (v->plan_count == MAX_VARIANT_PLANS) {
-        cached_plan_release(v->plans[0].plan);
-        memory_free(v->plans[0].classes);
-        memmove(v->plans, v->plans + 1, sizeof *v->plans * (size_t)--v->plan_count);
+    if (bytes) memcpy(classes, part->key.bindings + part->key.atom_count, bytes);
+    if (part->plan_count == MAX_VARIANT_PLANS) {
+        cached_plan_release(part->plans[0].plan);
+        memory_free(part->plans[0].classes);
+        memmove(part->plans, part->plans + 1, sizeof *part->plans * (size_t)--part->plan_count);
     }
     cached_plan_retain(p);
-    v->plans[v->plan_count] = (variant_plan){p, classes};
-    return &v->plans[v->plan_count++];
+    part->plans[part->plan_count] = (variant_plan){p, classes};
+    return &part->plans[part->plan_count++];
 }
 
-static run_result run_new_plan(lz_context *ctx, variant *v, device_state *d) {
-    for (int i = 0; i < v->key.atom_count; i++) v->key.bindings[i] = ctx->run->bindings[v->key.atoms[i]];
-    for (cached_plan *p = NULL; (p = plan_cache_find(&d->cache, &v->key, p));) {
+static run_result run_new_plan(lz_context *ctx, variant *v, variant_part *part, device_state *d) {
+    for (int i = 0; i < part->key.atom_count; i++) part->key.bindings[i] = ctx->run->bindings[part->key.atoms[i]];
+    for (cached_plan *p = NULL; (p = plan_cache_find(&d->cache, &part->key, p));) {
         if (v->is_exact && p->pattern.class_count) continue;
-        variant_plan found = {p, p->pattern.class_count ? v->key.bindings + v->key.atom_count : NULL};
-        run_result result = try_plan(ctx, v, &found, &d->executor);
+        variant_plan found = {p, p->pattern.class_count ? part->key.bindings + part->key.atom_count : NULL};
+        run_result result = try_plan(ctx, v, part, &found, &d->executor);
         if (result == RUN_UNFIT) continue;
         failure ignored = {0}; /* the work is done, and the next run can look again */
-        adopt_plan(v, p, &ignored);
+        adopt_plan(part, p, &ignored);
         ctx->counts.plan_hits++;
         return result;
     }
-    cached_plan *p = plan_cache_add(&d->cache, &v->key, &v->body.graph, ctx->run->memory, &d->executor,
+    cached_plan *p = plan_cache_add(&d->cache, &part->key, &part->graph, ctx->run->memory, &d->executor,
                                     v->is_exact ? EXACT : ANY_SIZES, &ctx->failure);
-    const variant_plan *adopted = p ? adopt_plan(v, p, &ctx->failure) : NULL;
-    run_result result = adopted ? try_plan(ctx, v, adopted, &d->executor) : RUN_FAILED;
+    const variant_plan *adopted = p ? adopt_plan(part, p, &ctx->failure) : NULL;
+    run_result result = adopted ? try_plan(ctx, v, part, adopted, &d->executor) : RUN_FAILED;
     return result == RUN_UNFIT ? fail_unfit(&ctx->failure) : result;
 }
 
-static outcome run_on_memory(lz_context *ctx, variant *v, int device_id, bool is_exclusive) {
-    if (sizes_have_settled(&v->general_runs)) {
+static outcome run_on_memory(lz_context *ctx, variant *v, variant_part *part, int device_id, bool is_exclusive) {
+    run_result result = RUN_UNFIT;
+    for (int i = 0; i < part->plan_count && result == RUN_UNFIT; i++)
+        result = try_plan(ctx, v, part, &part->plans[i], &ctx->devices[device_id]->executor);
+    if (result == RUN_UNFIT && !is_exclusive) return NEEDS_EXCLUSION;
+    if (result == RUN_UNFIT) result = run_new_plan(ctx, v, part, ctx->devices[device_id]);
+    ctx->counts.syncs++;
+    return result == RUN_DONE ? RAN : FAILED;
+}
+
+static outcome take_measure(lz_context *ctx, variant *v, int index, int device_id, bool is_exclusive) {
+    run_state *r = ctx->run;
+    const symbols *s = &v->body.symbols;
+    const measure *m = &v->measures[index];
+    variant_part *part = &v->parts[index];
+    if (!gather_scalars(ctx, part) || !allocate_outputs(ctx, v, part, device_id)) return FAILED;
+    outcome o = part->graph.output_count ? run_on_memory(ctx, v, part, device_id, is_exclusive) : RAN;
+    int64_t value;
+    if (o != RAN || !storage_read_size(ctx, r->storages[m->storage], &value)) return o == RAN ? FAILED : o;
+    if (s->atoms[m->atom].kind == ATOM_SIZE && value < 0) return refuse_negative_count(ctx), FAILED;
+    r->bindings[m->atom].value = value;
+    r->atom_map[m->atom] = extent_of(value);
+    int end = index + 1 < v->measure_count ? m[1].guard_count : s->guard_count;
+    if (!(v->pins_atoms && value != s->bindings[m->atom].value) && run_guards_hold(ctx, v, m->guard_count, end))
+        return RAN;
+    return ctx->failure.status ? FAILED : NEEDS_OTHER_VARIANT;
+}
+
+/* Runs all parts but the last, and makes that one's outputs. */
+static outcome prepare_last_part(lz_context *ctx, variant *v, int device_id, bool is_exclusive) {
+    if (UNLIKELY(sizes_have_settled(&v->general_runs))) {
         if (!is_exclusive) return NEEDS_EXCLUSION;
         variant_drop_plans(v);
         v->is_exact = true;
     }
-    run_result result = RUN_UNFIT;
-    for (int i = 0; i < v->plan_count && result == RUN_UNFIT; i++)
-        result = try_plan(ctx, v, &v->plans[i], &ctx->devices[device_id]->executor);
-    if (result == RUN_UNFIT && !is_exclusive) return NEEDS_EXCLUSION;
-    if (result == RUN_UNFIT) result = run_new_plan(ctx, v, ctx->devices[device_id]);
-    ctx->counts.syncs++;
-    return result == RUN_DONE ? RAN : FAILED;
+    for (int index = 0; index < v->measure_count; index++) {
+        outcome o = take_measure(ctx, v, index, device_id, is_exclusive);
+        if (o != RAN) return o;
+    }
+    return gather_scalars(ctx, last_part(v)) && allocate_outputs(ctx, v, last_part(v), device_id) ? RAN : FAILED;
 }
 
 /* ---- Replaying ---- */
@@ -227,60 +259,11 @@ static node *with_values_of_run(graph_replay *replay, const node *n, int ordinal
     builder *b = replay->builder;
     extent shape[LZ_MAX_RANK];
     replay_shape(replay, n, shape);
-    if (n->op == OP_MARKER) return replayed(replay, n->operands[0]); /* a measure was taken inside a transform */
     if (n->op == OP_INPUT) return ir_reshape(b, r->storages[v->input_storages[ordinal]]->value, n->rank, shape);
     if (n->op == OP_SCALAR) return ir_scalar(b, n->dtype, n->rank, shape, r->scalars[ordinal]);
     if (n->op != OP_EXTENT || is_ragged(&v->body.symbols, extent_attribute(n, 0))) return replay_copy(replay, n);
     number value = {.integer = extent_evaluate(&v->body.symbols, r->bindings, extent_attribute(n, 0), 0)};
     return ir_scalar(b, n->dtype, n->rank, shape, value);
-}
-
-/* Marks the first `count` nodes that the rest of the graph builds on. Views cost nothing to make again. */
-static void find_needed_later(const graph *g, int count, bool *is_needed) {
-    for (int i = 0; i < g->output_count; i++) is_needed[g->outputs[i].value->id] = true;
-    for (int i = g->node_count - 1; i >= 0; i--) {
-        const node *n = g->nodes[i];
-        bool is_view = n->op == OP_VIEW || n->op == OP_MERGE || n->op == OP_MARKER;
-        bool is_storable = !is_view && has_type(n) && !(n->traits & TRAIT_BODY);
-        for (int k = 0; k < n->arity && (i >= count || (is_needed[i] && !is_storable)); k++)
-            is_needed[n->operands[k]->id] = true;
-        is_needed[i] &= i < count && n->arity && is_storable;
-    }
-}
-
-/* Computes the measure's node, and with it what later nodes need of the work so far, so that none is done twice. */
-static bool take_measure(lz_context *ctx, const graph_replay *replay, const measure *m, int64_t *value) {
-    arena scratch = {&ctx->failure};
-    bool *is_needed = ARENA_NEW(&scratch, bool, replay->graph->node_count);
-    storage **asked = ARENA_NEW(&scratch, storage *, replay->count + 1);
-    int count = 0;
-    if (!ctx->failure.status) find_needed_later(replay->graph, replay->count, is_needed);
-    for (int i = -1; i < replay->count && !ctx->failure.status; i++) {
-        node **n = &replay->nodes[i < 0 ? m->node : i];
-        if (i >= 0 && (!is_needed[i] || (*n)->op == OP_INPUT || traced_of(*n)->holder)) continue;
-        count += (asked[count] = storage_create(ctx, *n = storage_claim(ctx, *n, device_of(ctx, *n)))) != NULL;
-    }
-    bool is_done =
-        sync_all_or_nothing(ctx, asked, count, REASON_SYNC_POSITION) && storage_read_size(ctx, asked[0], value);
-    while (count) storage_release(ctx, asked[--count]);
-    arena_free(&scratch);
-    return is_done;
-}
-
-static outcome take_measures(lz_context *ctx, const variant *v, graph_replay *replay) {
-    run_state *r = ctx->run;
-    const symbols *s = &v->body.symbols;
-    for (const measure *m = v->measures, *end = m + v->measure_count; m < end; m++) {
-        int64_t value;
-        if (!replay_nodes(replay, m->node + 1) || !take_measure(ctx, replay, m, &value)) return FAILED;
-        if (s->atoms[m->atom].kind == ATOM_SIZE && value < 0) return refuse_negative_count(ctx), FAILED;
-        r->bindings[m->atom].value = value;
-        r->atom_map[m->atom] = extent_of(value);
-        if ((v->pins_atoms && value != s->bindings[m->atom].value) ||
-            !run_guards_hold(ctx, v, m->guard_count, m + 1 < end ? m[1].guard_count : s->guard_count))
-            return ctx->failure.status ? FAILED : NEEDS_OTHER_VARIANT;
-    }
-    return RAN;
 }
 
 /* Records the graph as pending work and makes the new storages. It leaves the outputs behind the nodes. */
@@ -291,9 +274,7 @@ __attribute__((noinline)) static outcome replay(lz_context *ctx, const variant *
         return fail_memory(&ctx->failure), FAILED;
     variant_replay into_context = replay_of(ctx, v);
     into_context.base.substitute = with_values_of_run;
-    outcome o = take_measures(ctx, v, &into_context.base);
-    if (o != RAN) return o;
-    if (!replay_nodes(&into_context.base, g->node_count)) return FAILED;
+    if (!gather_scalars(ctx, v->parts) || !replay_nodes(&into_context.base, g->node_count)) return FAILED;
     for (int i = 0; i < g->output_count; i++) {
         node *value = r->nodes[g->node_count + i] = storage_claim(ctx, r->nodes[g->outputs[i].value->id], device_id);
         if (!value || (!g->outputs[i].overwrites && !(r->storages[v->output_storages[i]] = storage_create(ctx, value))))
@@ -371,25 +352,24 @@ outcome variant_run(lz_context *ctx, lz_program *program, variant *v, bool is_ex
         return FAILED;
     }
     if (o != RAN) return o;
-    bool has_work = v->body.graph.output_count, replays = v->measure_count || overwrites_what_is_needed(r, v);
-    if (replays && !is_all_ours &&
-        !(v->measure_count ? refuse_foreign_measure(ctx) : copy_for_readers(ctx, program, v)))
-        return FAILED;
-    replays &= is_all_ours;
-    int device_id = has_work ? device_number(ctx, v->device) : HOST;
-    if (!device_id || !gather_scalars(ctx, v) || (v->body.symbols.atom_count && !map_atoms_back(ctx, v))) return FAILED;
+    bool has_work = v->body.graph.output_count, has_readers = overwrites_what_is_needed(r, v);
+    bool replays = has_readers && is_all_ours && !v->measure_count;
+    if (has_readers && !replays && !copy_for_readers(ctx, program, v)) return FAILED;
+    int device_id = v->device ? device_number(ctx, v->device) : HOST;
+    if (!device_id || (v->body.symbols.atom_count && !map_atoms_back(ctx, v))) return FAILED;
 
     slot *outer_handles = ctx->scoped_handles;
     for (int i = v->old_storage_count; i < v->storage_count; i++) r->storages[i] = NULL;
-    o = replays ? replay(ctx, v, device_id) : allocate_outputs(ctx, v, device_id) ? RAN : FAILED;
+    o = replays ? replay(ctx, v, device_id) : prepare_last_part(ctx, v, device_id, is_exclusive);
     if (o == RAN && !make_handles(ctx, v)) o = FAILED;
-    if (o == RAN && has_work) o = replays ? sync_replay(ctx, v) : run_on_memory(ctx, v, device_id, is_exclusive);
+    if (o == RAN && has_work)
+        o = replays ? sync_replay(ctx, v) : run_on_memory(ctx, v, last_part(v), device_id, is_exclusive);
     if (o == RAN)
         return_results(ctx, v, results);
     else
         scopes_unwind(ctx, ctx->scope_count, outer_handles);
-    for (int i = v->old_storage_count; i < v->storage_count && r->storages[i]; i++)
-        storage_release(ctx, r->storages[i]);
+    for (int i = v->old_storage_count; i < v->storage_count; i++)
+        if (r->storages[i]) storage_release(ctx, r->storages[i]);
     nodes_drop_fresh(ctx);
     return o;
 }

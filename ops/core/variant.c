@@ -4,6 +4,7 @@
 typedef struct variant_builder {
     trace *trace;
     variant *variant;
+    arena *scratch;
     const tensor **results; /* what was returned, and then the arguments that were redescribed */
     int *redescribed;
     storage **new_storages; /* the results' storages that were made in the trace */
@@ -159,6 +160,13 @@ static void list_sources(variant_builder *m) {
     v->scalar_count = scalars.count;
 }
 
+static void run_on_device_of(lz_context *owner, variant *v, const node *value) {
+    device *d = owner->devices[device_of(owner, value)]->executor.device;
+    if (v->device && v->device != d)
+        fail(&owner->failure, LZ_ERROR_UNSUPPORTED, "a compiled program runs on one device");
+    v->device = d;
+}
+
 static void list_results(variant_builder *m) {
     const trace *t = m->trace;
     lz_context *owner = t->owner;
@@ -170,11 +178,9 @@ static void list_results(variant_builder *m) {
         const graph_output *o = &owner->sync.outputs[i];
         v->output_storages[i] = o->overwrites ? trace_find_storage(t, traced_of(o->value)->holder) : v->storage_count++;
         v->writes_captured |= o->overwrites && v->output_storages[i] >= v->argument_storage_count;
-        device *d = owner->devices[device_of(owner, o->value)]->executor.device;
-        if (v->device && v->device != d)
-            fail(&owner->failure, LZ_ERROR_UNSUPPORTED, "a compiled program runs on one device");
-        v->device = d;
+        run_on_device_of(owner, v, o->value);
     }
+    for (int i = 0; i < t->measure_count; i++) run_on_device_of(owner, v, t->measures[i].integer);
     v->results = ARENA_NEW(&v->body.arena, variant_result, v->result_count);
     for (int i = 0; i < v->result_count; i++) {
         variant_result *result = &v->results[i];
@@ -223,7 +229,7 @@ static void fill_variant(void *state) {
     list_captured_handles(t, v);
     list_accesses(&t->accesses, v);
     v->pins_atoms = has_unguarded_atoms(m);
-    key_of_graph(&v->key, &v->body.graph, &t->owner->failure);
+    if (!t->options->is_saved) variant_make_parts(v, m->scratch);
     v->captured = ARENA_NEW(&v->body.arena, storage *, t->storage_count);
     v->old_storage_count = t->storage_count;
     for (int i = 0; i < t->storage_count; i++)
@@ -256,7 +262,7 @@ static bool gather_results(variant_builder *m, arena *scratch) {
 variant *variant_of_trace(trace *t) {
     failure *f = &t->owner->failure;
     arena scratch = {.failure = f};
-    variant_builder m = {t, memory_zeroed(sizeof(variant))};
+    variant_builder m = {t, memory_zeroed(sizeof(variant)), &scratch};
     m.atom_count = t->atom_count + t->measure_count;
     m.atoms = ARENA_NEW(&scratch, int, m.atom_count);
     m.atom_values = ARENA_NEW(&scratch, binding, m.atom_count);
@@ -270,11 +276,11 @@ variant *variant_of_trace(trace *t) {
 }
 
 void variant_drop_plans(variant *v) {
-    for (int i = 0; i < v->plan_count; i++) {
-        cached_plan_release(v->plans[i].plan);
-        memory_free(v->plans[i].classes);
-    }
-    v->plan_count = 0;
+    for (variant_part *part = v->parts; part && part < v->parts + v->part_count; part++)
+        while (part->plan_count) {
+            cached_plan_release(part->plans[--part->plan_count].plan);
+            memory_free(part->plans[part->plan_count].classes);
+        }
     v->general_runs = (recurrence){0};
 }
 
@@ -282,7 +288,7 @@ void variant_free(lz_context *owner, variant *v) {
     variant_drop_plans(v);
     for (int i = 0; i < v->old_storage_count; i++)
         if (v->captured[i]) storage_release(owner, v->captured[i]);
-    key_free(&v->key);
+    for (int i = 0; i < v->part_count; i++) key_free(&v->parts[i].key);
     owned_graph_free(&v->body);
     memory_free(v);
 }

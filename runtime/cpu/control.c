@@ -1,7 +1,8 @@
 /* Loops, branches and checkpoints: runs of a body's plan inside a step of another.
  *
  * A loop binds and places its body once. Each call that is a whole step's only block then has its pointers and
- * parameters worked out beforehand, and between iterations only the pointers into slices move. */
+ * parameters worked out beforehand, and between iterations only the pointers into slices move. The loop over a small
+ * body is generated code itself, once that has been compiled (sequences.c). */
 #include "runtime/cpu/cpu.h"
 
 /* A call with its arguments at hand; or if `call` is NULL, a step that is run in the usual way. */
@@ -28,9 +29,10 @@ typedef struct body_run {
     int64_t *region_strides;
     action *actions;
     mover *movers;
-    char **pointers;
+    char **pointers, **sequence_pointers;
     int64_t *parameters;
     int action_count, mover_count;
+    int64_t done;                       /* iterations */
     int64_t direct_steps, direct_bytes; /* of one iteration, in the steps that are not run in the usual way */
 } body_run;
 
@@ -61,6 +63,7 @@ static bool reserve_tables(body_run *b, const call *c, const body_record *body) 
     size_t parameters = claim(&total, sizeof(int64_t) * e->parameter_count);
     repetition *again = &b->run.repetition;
     size_t region_strides = claim(&total, sizeof(int64_t) * body->plan->region_count);
+    size_t sequence_pointers = claim(&total, sizeof(char *) * (body->plan->region_count + 1));
     if (b->record->blocks_part)
         claim(&again->table_bytes, sizeof(int64_t) * (2 * e->pointer_count + e->parameter_count) + CACHE_LINE);
     size_t thread_tables = claim(&total, again->table_bytes * b->run.threads);
@@ -76,6 +79,7 @@ static bool reserve_tables(body_run *b, const call *c, const body_record *body) 
     b->actions = (action *)(tables->data + actions);
     b->movers = (mover *)(tables->data + movers);
     b->pointers = (char **)(tables->data + pointers);
+    b->sequence_pointers = (char **)(tables->data + sequence_pointers);
     b->parameters = (int64_t *)(tables->data + parameters);
     return true;
 }
@@ -86,10 +90,10 @@ static bool reserve_tables(body_run *b, const call *c, const body_record *body) 
 static void pass_arguments(body_run *b, const cpu_run *outer, const call *c, int64_t length) {
     const control_record *record = b->record;
     device_memory **list = (device_memory **)b->arguments.inputs;
-    int first_result = all_argument_count(record), first_captured = first_result - record->argument_counts[CAPTURED];
+    int first_result = all_argument_count(record);
     for (int i = 0; i < c->pointer_count; i++) {
         int64_t bytes = evaluate(outer, c->parameters[i]);
-        bool is_carried = i < record->argument_counts[CARRIED], is_captured = i >= first_captured && i < first_result;
+        bool is_carried = i < record->argument_counts[CARRIED], is_captured = is_captured_pointer(record, i);
         char *data = pointer_of(outer, c->pointers[is_carried ? first_result + i : i]);
         b->strides[i] = !moves_by_slices(record, i) ? 0 : record->is_reversed ? -bytes : bytes;
         if (b->strides[i] < 0) data = moved(data, (length - 1) * bytes);
@@ -104,8 +108,7 @@ static void pass_arguments(body_run *b, const cpu_run *outer, const call *c, int
 
 static int64_t stride_of(const body_run *b, int index) {
     const region *r = &b->run.executable->plan->regions[index];
-    if (r->kind == REGION_INPUT) return b->strides[r->index];
-    return r->kind == REGION_OUTPUT ? b->strides[all_argument_count(b->record) + r->index] : 0;
+    return r->kind == REGION_INPUT || r->kind == REGION_OUTPUT ? b->strides[pointer_of_region(b->record, r)] : 0;
 }
 
 static void add_mover(body_run *b, char **pointer, int64_t bytes) {
@@ -141,9 +144,9 @@ static void list_actions(body_run *b, const call *c) {
         b->direct_steps++;
         b->direct_bytes += extent_largest(b->run.symbols, b->run.bindings, s->bytes_written);
     }
+    for (int i = 0; i < p->region_count; i++) b->region_strides[i] = stride_of(b, i);
     if (b->direct_steps == p->step_count) return;
-    for (int i = 0; i < p->region_count; i++)
-        add_mover(b, &b->run.regions[i].base, b->region_strides[i] = stride_of(b, i));
+    for (int i = 0; i < p->region_count; i++) add_mover(b, &b->run.regions[i].base, b->region_strides[i]);
     for (int i = 0; i < c->pointer_count; i++) add_mover(b, (char **)&b->memories[i].data, b->strides[i]);
 }
 
@@ -183,13 +186,66 @@ static int64_t iterate(body_run *b, int64_t count, const bool *goes_on) {
     return done;
 }
 
-static int64_t iterate_block_by_block(body_run *b, int64_t count) {
-    cpu_run *r = &b->run;
-    r->repetition.passes = count;
-    cpu_run_step_at(r, 0);
+static int64_t move_on(const body_run *b, int64_t iterations) {
     for (const mover *m = b->movers; m < b->movers + b->mover_count; m++)
-        *m->pointer = moved(*m->pointer, count * m->bytes);
-    return count;
+        *m->pointer = moved(*m->pointer, iterations * m->bytes);
+    return iterations;
+}
+
+static int64_t iterate_block_by_block(body_run *b, int64_t count) {
+    b->run.repetition.passes = count;
+    cpu_run_step_at(&b->run, 0);
+    return move_on(b, count);
+}
+
+/* It leaves an iteration whose check fails for `iterate` to report. */
+static int64_t iterate_in_generated_code(body_run *b, int64_t count) {
+    const cpu_run *r = &b->run;
+    const plan *p = r->executable->plan;
+    const loop_kernel *k = r->executable->sequence;
+    bool is_ready = k && r->may_be_native && b->direct_steps == p->step_count;
+    native_nest native = is_ready ? atomic_load_explicit(&k->native, memory_order_acquire) : NULL;
+    if (!native) return 0;
+    int64_t left = count;
+    for (int i = 0; i < p->region_count; i++)
+        b->sequence_pointers[i] = moved(r->regions[i].base, b->done * b->region_strides[i]);
+    b->sequence_pointers[p->region_count] = (char *)&left;
+    native(b->sequence_pointers, b->region_strides, k->math);
+    r->arguments->counts->kernels++;
+    return move_on(b, count - left);
+}
+
+typedef struct iterations {
+    body_run *body;
+    int64_t count; /* wanted, and then done */
+    const bool *goes_on;
+} iterations;
+
+static void iterate_as_a_team(team *t, void *user) {
+    iterations *i = user;
+    i->body->run.team = t;
+    i->count = iterate(i->body, i->count, i->goes_on);
+    i->body->run.team = NULL;
+}
+
+static bool keeps_a_team(const cpu_run *r) {
+    const plan *p = r->executable->plan;
+    bool wakes = false;
+    for (const step *s = p->steps; s < p->steps + p->step_count; s++) wakes |= wakes_threads(r, s);
+    return wakes && r->executable->steps->team_end == p->step_count;
+}
+
+static int64_t run_round(body_run *b, int64_t count, const bool *goes_on) {
+    cpu_run *r = &b->run;
+    if (b->record->blocks_part) return iterate_block_by_block(b, count);
+    int64_t generated = iterate_in_generated_code(b, count);
+    iterations rest = {b, count - generated, goes_on};
+    if (r->threads > 1 && keeps_a_team(r))
+        team_gather((roster){r->threads, r->shares}, iterate_as_a_team, &rest);
+    else
+        rest.count = iterate(b, rest.count, goes_on);
+    r->arguments->counts->kernels += rest.count * b->direct_steps;
+    return generated + rest.count;
 }
 
 /* Between rounds, the run looks for machine code and for an interruption. */
@@ -200,15 +256,13 @@ static void run_rounds(body_run *b, int64_t length) {
     const bool *goes_on = b->record->op == OP_WHILE ? b->memories[b->record->condition].data : &always;
     double work = plan_work(p, r->bindings) + p->target.tuning->iteration_call_work * (r->executable->call_count + 1);
     int64_t round_length = 1 + (int64_t)(WORK_BETWEEN_BEATS / work);
-    for (int64_t done = 0; done < length && *goes_on && !r->outcome;) {
+    while (b->done < length && *goes_on && !r->outcome) {
         cpu_round round;
-        bool has_far_to_go = length - done > done;
+        bool has_far_to_go = length - b->done > b->done;
         if (!cpu_round_begin(r, has_far_to_go, &round)) break;
-        int64_t count = smaller(round_length, length - done);
-        count = b->record->blocks_part ? iterate_block_by_block(b, count) : iterate(b, count, goes_on);
-        done += count;
+        int64_t count = run_round(b, smaller(round_length, length - b->done), goes_on);
+        b->done += count;
         cpu_round_end(r, &round, count);
-        b->arguments.counts->kernels += count * b->direct_steps;
         b->arguments.counts->bytes_written += count * b->direct_bytes;
         if (is_loop(b->record->op)) b->arguments.counts->iterations += count;
         if (!r->outcome && !pulse_allows(r->pulse, (double)count * work, r->failure)) r->outcome = RUN_FAILED;

@@ -41,10 +41,11 @@ typedef struct cpu_executable {
     const plan *plan;
     ready_call *calls; /* of all steps, in order */
     ready_step *steps;
-    loop_kernel **kernels;
+    loop_kernel **kernels; /* for each nest, and then the sequence */
+    loop_kernel *sequence; /* if the plan is a loop's small body, the whole loop; or NULL */
     product_kernel *products;
     ready_pack *packs;
-    int call_count, nest_call_count, product_count, pack_count;
+    int kernel_count, call_count, nest_call_count, product_count, pack_count;
     bool *needs_original;                 /* for each input, whether the plan does more than read packed copies of it */
     const weight_state **assumed_weights; /* those that another plan would serve better, had they been packed or not */
     int assumed_weight_count;
@@ -149,6 +150,14 @@ bool cpu_round_begin(cpu_run *r, bool may_await_code, cpu_round *round);
 void cpu_run_step_at(cpu_run *r, int index);
 void cpu_round_end(cpu_run *r, const cpu_round *round, int64_t passes);
 void cpu_run_end(cpu_run *r);
+
+/* Gives the body a sequence, if it suits one. */
+bool ready_sequence(cpu_executable *body, const control_record *loop, failure *f);
+
+/* Which pointer of a control call a body's input or output is. */
+static inline int pointer_of_region(const control_record *c, const region *r) {
+    return r->index + (r->kind == REGION_OUTPUT ? all_argument_count(c) : 0);
+}
 
 void cpu_run_control(cpu_run *r, const ready_call *c);
 

@@ -40,7 +40,7 @@ static bool ready_bodies(ready_call *c, failure *f) {
     const control_record *record = c->call->control;
     for (int side = 0; side < body_count(record->op); side++)
         if (!(c->bodies[side] = (cpu_executable *)cpu_prepare(NULL, record->bodies[side].plan, NULL, f))) return false;
-    return true;
+    return ready_sequence(c->bodies[0], record, f);
 }
 
 /* A convolution's library, a body and a routine that has all its work in one block may want the threads themselves. */
@@ -61,8 +61,8 @@ static void find_team_ends(cpu_executable *e) {
 
 static bool ready_calls(cpu_executable *e, failure *f) {
     const plan *p = e->plan;
-    for (int i = 0; i < p->nest_count; i++)
-        if (!(e->kernels[i] = loop_kernel_acquire(p->nests[i], f))) return false;
+    for (; e->kernel_count < p->nest_count; e->kernel_count++)
+        if (!(e->kernels[e->kernel_count] = loop_kernel_acquire(p->nests[e->kernel_count], f))) return false;
     for (int index = 0; index < p->step_count; index++) {
         const step *s = &p->steps[index];
         e->steps[index] = (ready_step){e->calls + e->call_count, e->pack_count};
@@ -89,10 +89,10 @@ executable *cpu_prepare(device *d, const plan *p, counters *counts, failure *f) 
     size_t calls = 0, products = 0;
     for (const step *s = p->steps; s < p->steps + p->step_count; s++)
         for (int k = 0; k < s->call_count; k++, calls++) products += s->calls[k].kind == CALL_PRODUCT;
-    cpu_executable *e =
-        memory_zeroed(sizeof *e + p->step_count * sizeof(ready_step) + calls * sizeof(ready_call) +
-                      p->nest_count * sizeof(loop_kernel *) + products * (sizeof(product_kernel) + sizeof(ready_pack)) +
-                      p->weight_count * sizeof(weight_state *) + p->input_count * sizeof(bool));
+    cpu_executable *e = memory_zeroed(sizeof *e + p->step_count * sizeof(ready_step) + calls * sizeof(ready_call) +
+                                      (p->nest_count + 1) * sizeof(loop_kernel *) +
+                                      products * (sizeof(product_kernel) + sizeof(ready_pack)) +
+                                      p->weight_count * sizeof(weight_state *) + p->input_count * sizeof(bool));
     if (!e) {
         fail_memory(f);
         return NULL;
@@ -101,7 +101,7 @@ executable *cpu_prepare(device *d, const plan *p, counters *counts, failure *f) 
     e->steps = (ready_step *)(e + 1);
     e->calls = (ready_call *)(e->steps + p->step_count);
     e->kernels = (loop_kernel **)(e->calls + calls);
-    e->products = (product_kernel *)(e->kernels + p->nest_count);
+    e->products = (product_kernel *)(e->kernels + p->nest_count + 1);
     e->packs = (ready_pack *)(e->products + products);
     e->assumed_weights = (const weight_state **)(e->packs + products);
     e->needs_original = (bool *)(e->assumed_weights + p->weight_count);
@@ -130,7 +130,7 @@ void cpu_executable_destroy(executable *opaque) {
     for (const ready_call *c = e->calls; c < e->calls + e->call_count; c++)
         for (int side = 0; side < MAX_BODIES; side++) cpu_executable_destroy((executable *)c->bodies[side]);
     for (int i = 0; i < e->product_count; i++) product_kernel_release(&e->products[i]);
-    for (int i = 0; i < e->plan->nest_count && e->kernels[i]; i++) loop_kernel_release(e->kernels[i]);
+    for (int i = 0; i < e->kernel_count; i++) loop_kernel_release(e->kernels[i]);
     pthread_mutex_destroy(&e->lock);
     memory_free(e);
 }

@@ -25,12 +25,18 @@ static bool packs_weight(const cpu_executable *e, const weight_state *w) {
     return false;
 }
 
+/* A body gets a captured input itself, and holds the original if it needs that. */
+static bool is_held_by_a_body(const call *c, int pointer) {
+    return c->kind == CALL_CONTROL && is_captured_pointer(c->control, pointer);
+}
+
 void survey_inputs(cpu_executable *e) {
     const plan *p = e->plan;
     for (const ready_call *c = e->calls; c < e->calls + e->call_count; c++) {
         bool reads_copy = c->pack >= 0 && source_input(p, &e->packs[c->pack]) >= 0;
         for (int i = 0; i < c->call->pointer_count; i++)
-            if (i != 1 || !reads_copy) mark_input(p, c->call->pointers[i], e->needs_original);
+            if ((i != 1 || !reads_copy) && !is_held_by_a_body(c->call, i))
+                mark_input(p, c->call->pointers[i], e->needs_original);
     }
     for (int i = 0; i < p->overwritten_count; i++) e->needs_original[p->overwritten[i]] = true;
     for (const weight_state *w = p->weights; w && w < p->weights + p->weight_count; w++)

@@ -116,7 +116,7 @@ static int count_native_calls(const cpu_executable *e) {
 
 static bool compile(cpu_executable *e, const run_arguments *a, failure *f) {
     watch_begin(a->watch);
-    return loop_kernels_compile(e->kernels, e->plan->nest_count, a->jit == JIT_ALWAYS, a->counts, f);
+    return loop_kernels_compile(e->kernels, e->kernel_count, a->jit == JIT_ALWAYS, a->counts, f);
 }
 
 cpu_run cpu_run_of(cpu_executable *e, cpu_workspace *w, const run_arguments *a, pulse *p, index_fault *fault,
@@ -168,10 +168,10 @@ static bool seek_machine_code(cpu_run *r, bool may_await_code, cpu_round *round)
     if (earlier_runs && may_await_code && e->interpreted_nanoseconds > tuned->interpreting_patience &&
         !atomic_exchange(&e->has_awaited, true)) {
         watch_begin(a->watch);
-        loop_kernels_await(e->kernels, e->plan->nest_count, tuned->compiler_patience);
+        loop_kernels_await(e->kernels, e->kernel_count, tuned->compiler_patience);
     }
     round->native_calls = count_native_calls(e);
-    e->is_native = round->native_calls == e->nest_call_count;
+    e->is_native = round->native_calls == e->nest_call_count && (!e->sequence || e->sequence->native);
     if (!e->is_native && !e->has_awaited) round->start = nanoseconds();
     return true;
 }

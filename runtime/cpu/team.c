@@ -44,6 +44,7 @@ static int64_t work_from(team *t, int thread, int64_t piece) {
     const task work = t->current;
     work.run_piece(&work, thread, piece);
     int64_t done = 1;
+    if (thread && work.pieces == work.threads) return done; /* a look at another's share would only delay its report */
     for (int turn = 0; turn < work.threads; turn++)
         for (share *from = &t->shares[(thread + turn) % work.threads]; take_piece(from, &piece); done++)
             work.run_piece(&work, thread, piece);

@@ -26,7 +26,7 @@ def rounds_on(t, program, rounds):
         ).bit_generator.state
         try:
             yield arguments, [(tolerance, leaves(value)) for tolerance, value in names["one_round"](*arguments)]
-        except REFUSALS as error:
+        except (*REFUSALS, TypeError) as error:  # squeeze() may leave a 0-d tensor, which has no len()
             yield arguments, error.with_traceback(None)
 
 

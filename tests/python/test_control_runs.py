@@ -79,6 +79,49 @@ def test_a_long_scan_takes_constant_memory_and_reaches_machine_code(tmp_path):
     assert counters["native_loops"] > counters["interpreted_loops"]
 
 
+SMALL_BODIES = """
+    import hashlib, pytest
+    lz.manual_seed(0)
+    w, table, xs = lz.randn(32, 32) / 8, lz.randn(5, 3).double(), lz.randn(500, 32)
+    ids = (lz.arange(500) % 5).eval()
+
+    def track(p, i):
+        p = p - table.T @ table @ p.T * 0.01 + table[i] * -abs(p[0, 1])
+        return p.tanh(), p[:2, 1]
+
+    def loops(ids):
+        gradient = lz.func.grad(lambda w: lz.scan(lambda h, x: ((h @ w + x).tanh(),) * 2, xs[0], xs)[1].square().sum())
+        root = lz.while_loop(lambda x, n: x > 1e-9, lambda x, n: (x * 0.99, n + 1), (w.abs().sum(), 0))
+        return gradient(w), *root, *lz.scan(track, lz.eye(3).double(), ids, reverse=True)
+
+    results = loops(ids)
+    print(hashlib.sha256(b"".join(x.numpy().tobytes() for x in results)).hexdigest(), file=open("{}", "w"))
+    ids[7] = 5
+    with pytest.raises(IndexError, match="index 5 is out of range for dimension 0 of size 5"):
+        loops(ids)[-1].tolist()
+"""
+
+
+def test_a_loop_over_a_small_body_is_one_kernel_with_the_interpreters_bits(tmp_path):
+    always, never = (in_new_process(SMALL_BODIES.format(tmp_path / jit), LAZULI_JIT=jit) for jit in ("always", "never"))
+    assert (tmp_path / "always").read_text() == (tmp_path / "never").read_text()
+    assert always["iterations"] == never["iterations"] > 4000 and always["kernels"] < 100
+
+
+def test_a_weight_that_a_loop_multiplies_by_is_held_once():
+    weight, h = (lz.randn(512, 512) / 32).eval(), lz.randn(16, 512).eval()
+    cost = counted(lambda: lz.scan(lambda h, _: ((h @ weight).tanh(), None), h, length=10))
+    assert cost["packed_bytes"] == cost["replaced_bytes"] == 512 * 512 * 4
+    again = counted(lambda: lz.scan(lambda h, _: ((h @ weight).tanh(), None), h, length=10))
+    assert (again["weights_packed"], again["weights_restored"]) == (0, 0)
+
+
+def test_a_gradient_makes_the_slices_of_a_cheap_cotangent_as_it_goes():
+    loss = lambda w, xs: lz.scan(lambda h, x: ((h * w + x).tanh(),) * 2, xs[0], xs)[1].square().mean()
+    plan = lz.dump_program(lz.func.grad(loss), lz.ones(64), lz.ones(100, 64), stage="plan")
+    assert "6400" not in plan.replace("25600", "")
+
+
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize(
     ("step", "parts"),

@@ -192,6 +192,34 @@ def test_ir_text_has_quotients_minima_and_maxima():
     assert size in program.text and lazuli.parse_program(program.text).text == program.text
 
 
+def test_a_program_with_measures_has_one_plan_for_each_part_and_does_no_work_twice():
+    weight = lazuli.randn(4, 4).double().eval()
+
+    def f(x):
+        totals, steps = lazuli.scan(lambda h, row: (h + row @ weight,) * 2, x[0, 0], x[0])
+        kept = steps[steps[:, 0] > 0]
+        return kept[kept[:, 1] > 0].sum(0) + totals + steps.sum(0)
+
+    compiled, inputs = lazuli.compile(f), [lazuli.tensor(data(2, 50, shift / 99)).eval() for shift in range(-9, 9)]
+    compiled(inputs[0])
+    before = lazuli.counters()
+    results = [compiled(x) for x in inputs]
+    cost = {name: value - before[name] for name, value in lazuli.counters().items()}
+    assert (cost["traces"], cost["plans"], cost["plan_hits"]) == (0, 0, 0)
+    assert (cost["syncs"], cost["iterations"]) == (3 * len(inputs), 50 * len(inputs))
+    np.testing.assert_allclose(lazuli.stack(results).numpy(), lazuli.stack([f(x) for x in inputs]).numpy())
+
+
+def test_a_program_with_a_measure_leaves_the_old_value_to_pending_readers():
+    def f(x):
+        return x.add_(1)[x > 2].sum()
+
+    compiled, x = lazuli.compile(f), lazuli.arange(4.0).eval()
+    compiled(x)
+    pending = x * 2
+    assert (compiled(x).item(), pending.tolist(), x.tolist()) == (12, [2, 4, 6, 8], [2, 3, 4, 5])
+
+
 def test_a_failed_run_with_a_measure_changes_nothing():
     def f(x, index):
         x += 1

@@ -125,10 +125,16 @@ static const char *spell_reversal(const site *s, const char *vector) {
     return spell_shuffle(s->e, vector, vector, from, lanes);
 }
 
+/* Whether part of a vector is best moved lane by lane, in a form that the compiler sees through. */
+static bool is_part_of_a_local(const site *s, int count) {
+    return count != LANES_VARY && !has_byte_lanes(s->e) && s->e->local_pointers >> s->access->pointer & 1;
+}
+
 /* ---- Loads ---- */
 
 static const char *spell_run(const site *s, const char *address, int count) {
     if (count == s->e->unrolled.lanes) return spell(s->e->a, "load_%s(%s)", s->stored, address);
+    if (is_part_of_a_local(s, count)) return spell(s->e->a, "load_lanes_%s((%s)[l], %d)", s->stored, address, count);
     return spell(s->e->a, "load_first_%s(%s, %s)", s->stored, address, spell_count(s, count));
 }
 
@@ -235,6 +241,8 @@ static const char *encode(const site *s, copy c, bool as_vector) {
 static void store_run(const site *s, const char *address, const char *vector, int count) {
     if (count == s->e->unrolled.lanes)
         LINE(s->e, "store_%s(%s, %s);", s->stored, address, vector);
+    else if (is_part_of_a_local(s, count))
+        LINE(s->e, "store_lanes_%s((%s)[l], %s, %d);", s->stored, address, vector, count);
     else
         LINE(s->e, "store_first_%s(%s, %s, %s);", s->stored, address, vector, spell_count(s, count));
 }

@@ -54,6 +54,7 @@ typedef struct emitter {
     arena *a;
     text *out;
     int depth, temporary_count;
+    uint64_t local_pointers; /* those that point into local variables, which assembly would force out of registers */
     unrolling unrolled;
     bool *in_loops, *in_epilogue; /* where each instruction is written, which may be both */
 
@@ -64,6 +65,11 @@ typedef struct emitter {
     int copies[NEST_MAX_LOOPS];
     int last_lanes; /* live in the last vector, as `rest` also tells; or LANES_VARY */
 } emitter;
+
+#define FUNCTION_HEAD "(char *const *pointers, const i64 *parameters, routine *const (*math)[2]) {"
+
+/* The statements of the nest, which find `pointers`, `parameters` and `math` in scope (loops.c). */
+void emit_nest(emitter *e);
 
 /* ---- Facts about a nest ---- */
 

@@ -250,14 +250,12 @@ static void emit_vector_types(emitter *e) {
     LINE(e, "const vi32 iota = {%s};", list);
 }
 
-static void emit_whole(void *state) {
-    emitter *e = state;
+void emit_nest(emitter *e) {
     const nest *n = e->n = interchanged(e->a, e->n, e->machine);
     e->vector_loop = n->vector_loop;
     e->unrolled = choose_unrolling(e->a, n, e->machine, e->tuning);
     place_instructions(e);
     choose_reciprocals(e);
-    emit_line(e, "(char *const *pointers, const i64 *parameters, routine *const (*math)[2]) {");
     if (n->vector_loop != NO_LOOP) emit_vector_types(e);
     for (int i = 0; i < n->parameter_count; i++) LINE(e, "i64 p%d = parameters[%d];", i, i);
     for (int loop = 0; loop < n->parallel_count; loop++)
@@ -265,6 +263,12 @@ static void emit_whole(void *state) {
     emit_pointers(e);
     start_later_prefetches(e);
     emit_body(e, NO_LOOP);
+}
+
+static void emit_whole(void *state) {
+    emitter *e = state;
+    emit_line(e, FUNCTION_HEAD);
+    emit_nest(e);
     emit_line(e, "}");
 }
 

@@ -6,6 +6,7 @@ sources += files(
     'prelude.c',
     'quotients.c',
     'reduce.c',
+    'sequence.c',
     'shuffle.c',
     'unrolling.c',
     'values.c',

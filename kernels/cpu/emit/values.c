@@ -100,6 +100,19 @@ static void emit_rare_call(emitter *e, int id, copy c, const char *const *operan
         LINE(e, "if (RARELY(%s)) %s = %s;", operands[0], name, call);
 }
 
+/* A scalar's negation or magnitude as a float op, which spares it a trip through an integer register; or NULL. */
+static const char *spell_sign_change(const emitter *e, const nest_instruction *cast, copy c) {
+    const nest_instruction *all = e->n->instructions, *masked = &all[cast->operands[0]];
+    if (!is_float_lane(cast->type) || (masked->op != NEST_XOR && masked->op != NEST_AND)) return NULL;
+    const nest_instruction *bits = &all[masked->operands[0]], *mask = &all[masked->operands[1]];
+    int64_t sign = cast->type == LANE_F64 ? INT64_MIN : INT32_MIN;
+    if (bits->op != NEST_BITCAST || mask->op != NEST_CONSTANT ||
+        mask->immediate != (masked->op == NEST_XOR ? sign : ~sign))
+        return NULL;
+    const char *function = masked->op == NEST_XOR ? "-" : cast->type == LANE_F64 ? "__builtin_fabs" : "__builtin_fabsf";
+    return spell(e->a, "%s(%s)", function, value_name(e, bits->operands[0], c));
+}
+
 void emit_computation(emitter *e, int id, copy c) {
     const nest_instruction *x = &e->n->instructions[id];
     bool as_vector = is_vector(e, id);
@@ -113,6 +126,10 @@ void emit_computation(emitter *e, int id, copy c) {
         operands[1] = spell(e->a, "vselect_%s(first_lanes(rest), %s, splat_%s(1))", spell_type(x->type), operands[1],
                             spell_type(x->type));
 
+    if (x->op == NEST_BITCAST && !as_vector && (value = spell_sign_change(e, x, c))) {
+        define_value(e, id, c, value);
+        return;
+    }
     switch (x->op) {
     case NEST_CONSTANT: value = spell_constant(e->a, x->type, x->immediate); break;
     case NEST_PARAMETER: value = spell(e->a, "p%d", (int)x->immediate); break;

@@ -80,7 +80,10 @@ static void prepare(void *state) {
     p->functions = ARENA_NEW(&b->memory, const char *, b->kernel_count);
     p->keys = ARENA_NEW(&b->memory, const char *, b->kernel_count);
     for (int i = 0; i < b->kernel_count; i++) {
-        emit_function(&p->scratch, &b->kernels[i]->n, this_machine());
+        if (b->kernels[i]->function)
+            text_add(&p->scratch, "%s", b->kernels[i]->function);
+        else
+            emit_function(&p->scratch, &b->kernels[i]->n, this_machine());
         p->functions[i] = keep_scratch(p);
         text_add(&p->scratch, "%s\n", b->cc.identity);
         emit_unit(&p->scratch, &p->functions[i], 1, b->cc.isa);

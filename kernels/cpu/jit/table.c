@@ -1,6 +1,7 @@
 #include "kernels/cpu/jit/table.h"
 
 #include "kernels/cpu/jit/module.h"
+#include "kernels/cpu/sequence.h"
 
 enum { BUCKET_COUNT = 4096 };
 
@@ -46,11 +47,16 @@ static void remove_idle(kernel_entry *k) {
     idle_count--;
 }
 
-/* A reference to the kernel for `n`. If there is none, `fresh` becomes it, unless that is NULL. */
-static kernel_entry *find_or_add(const nest *n, uint64_t hash, kernel_entry *fresh) {
+static bool are_alike(const kernel_entry *a, const kernel_entry *b) {
+    if (a->hash != b->hash || !a->function != !b->function) return false;
+    return a->function ? !strcmp(a->function, b->function) : nest_equal(&a->n, &b->n);
+}
+
+/* A reference to the kernel that is like `wanted`. If there is none, `fresh` becomes it, unless that is NULL. */
+static kernel_entry *find_or_add(const kernel_entry *wanted, kernel_entry *fresh) {
     pthread_mutex_lock(&kernel_lock);
-    kernel_entry **link = &buckets[hash % BUCKET_COUNT];
-    while (*link && !((*link)->hash == hash && nest_equal(&(*link)->n, n))) link = &(*link)->next_in_bucket;
+    kernel_entry **link = &buckets[wanted->hash % BUCKET_COUNT];
+    while (*link && !are_alike(*link, wanted)) link = &(*link)->next_in_bucket;
     if (!*link)
         *link = fresh;
     else if ((*link)->references++ == 0)
@@ -60,12 +66,18 @@ static kernel_entry *find_or_add(const nest *n, uint64_t hash, kernel_entry *fre
     return found;
 }
 
-static kernel_entry *create_entry(const nest *n, uint64_t hash) {
+static kernel_entry *create_entry(const kernel_entry *wanted) {
+    const nest *n = &wanted->n;
+    size_t function_bytes = wanted->function ? strlen(wanted->function) + 1 : 0;
     size_t access_bytes = sizeof(nest_access) * (size_t)n->access_count;
     size_t instruction_bytes = sizeof(nest_instruction) * (size_t)n->instruction_count;
-    kernel_entry *k = memory_allocate(sizeof *k + access_bytes + instruction_bytes);
+    kernel_entry *k = memory_allocate(sizeof *k + access_bytes + instruction_bytes + function_bytes);
     if (!k) return NULL;
-    *k = (kernel_entry){.head.math = machine_math_routines(), .n = *n, .hash = hash, .references = 1};
+    *k = (kernel_entry){.head.math = machine_math_routines(), .n = *n, .hash = wanted->hash, .references = 1};
+    if (wanted->function) {
+        k->function = memcpy(k + 1, wanted->function, function_bytes);
+        return k;
+    }
     k->n.accesses = (nest_access *)(k + 1);
     k->n.instructions = (nest_instruction *)(k->n.accesses + n->access_count);
     if (access_bytes) memcpy(k->n.accesses, n->accesses, access_bytes);
@@ -81,20 +93,33 @@ static void destroy_entry(kernel_entry *k) {
     memory_free(k);
 }
 
-loop_kernel *loop_kernel_acquire(const nest *n, failure *f) {
+static loop_kernel *acquire(const kernel_entry *wanted, failure *f) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, prepare_for_forks);
-    uint64_t hash = nest_hash(n);
-    kernel_entry *k = find_or_add(n, hash, NULL);
+    kernel_entry *k = find_or_add(wanted, NULL);
     if (k) return &k->head;
-    kernel_entry *fresh = create_entry(n, hash);
+    kernel_entry *fresh = create_entry(wanted);
     if (!fresh) {
         fail_memory(f);
         return NULL;
     }
-    k = find_or_add(n, hash, fresh);
+    k = find_or_add(wanted, fresh);
     if (k != fresh) destroy_entry(fresh);
     return &k->head;
+}
+
+loop_kernel *loop_kernel_acquire(const nest *n, failure *f) {
+    return acquire(&(kernel_entry){.n = *n, .hash = nest_hash(n)}, f);
+}
+
+loop_kernel *sequence_kernel_acquire(const sequence *s, failure *f) {
+    text function = {0};
+    emit_sequence(&function, s, this_machine());
+    kernel_entry wanted = {.function = function.data, .hash = hash_bytes(0, function.data, (size_t)function.length)};
+    loop_kernel *k = function.failed ? NULL : acquire(&wanted, f);
+    if (function.failed) fail_memory(f);
+    text_free(&function);
+    return k;
 }
 
 void loop_kernel_release(loop_kernel *kernel) {

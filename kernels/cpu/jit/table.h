@@ -13,10 +13,11 @@ typedef struct module {
     int references;
 } module;
 
-/* All but `head` and `n` belong to the lock. */
+/* All but `head`, `n` and `function` belong to the lock. */
 typedef struct kernel_entry {
     loop_kernel head;
     nest n;
+    const char *function; /* the source of a sequence, which has no nest; or NULL */
     uint64_t hash;
     int references;
     unsigned claim;  /* the generation of the process in which a build has taken it on, or 0 */
