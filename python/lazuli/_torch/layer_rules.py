@@ -199,8 +199,9 @@ def _add_resizing(name: str, mode: str, antialias: bool = False) -> None:
         is_scaled = len(factors) == len(shape) and None not in factors
         if not is_scaled and any(factors):
             raise Unsupported("it has a scale for only some dimensions")
-        extent = (None, factors) if is_scaled else (shape, None)
-        return F.interpolate(x, *extent, mode, align_corners, None, antialias)
+        return F.interpolate(
+            x, None if is_scaled else shape, factors if is_scaled else None, mode, align_corners, None, antialias
+        )
 
     @rule(getattr(aten, f"{name}_backward").default)
     def backward(cotangent: Tensor, shape: list[Any], input_shape: list[Any], *scales: Any) -> Any:
