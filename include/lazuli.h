@@ -32,6 +32,7 @@
 #include "lazuli/layers.h"
 #include "lazuli/windows.h"
 #include "lazuli/resampling.h"
+#include "lazuli/activations.h"
 #include "lazuli/losses.h"
 #include "lazuli/nested.h"
 #include "lazuli/functions.h"

@@ -11,6 +11,8 @@
     X(WEIGHTS, "weights", "weights must be finite, not negative and not all 0") \
     X(COUNTS, "counts", "counts and bins must not be negative, and must add up to any size that is given") \
     X(FINITE, "finite", "a histogram's data must be finite if it is given no range") \
+    X(VARIANCE, "variance", "a variance must not be negative") \
+    X(OFFSETS, "offsets", "offsets must start at 0, never fall, and stay within the input") \
     X(SUPPLY, "supply", "the source must have an element for each that the mask sets")
 
 typedef enum requirement {

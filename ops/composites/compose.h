@@ -102,6 +102,10 @@ static inline lz_tensor real_for(lz_tensor t, double value) {
     return lz_float(t.context, value);
 }
 
+static inline lz_tensor scaled_and_shifted(lz_tensor t, double scale, double shift) {
+    return lz_add_scalar(lz_mul_scalar(t, scale), shift);
+}
+
 static inline lz_tensor as_vector_if_scalar(lz_tensor t) {
     return lz_dim(t) ? t : lz_unsqueeze(t, 0);
 }

@@ -164,10 +164,6 @@ lz_tensor lz_normal(lz_tensor mean, lz_tensor std) {
     return COMPOSED("normal", INPUTS(2, mean, std), normal_around(mean, std));
 }
 
-static lz_tensor stretched(lz_tensor draws, double scale, double location) {
-    return lz_add_scalar(lz_mul_scalar(draws, scale), location);
-}
-
 /* The body of an op that fills `t` with `values`, if its dtype is of these kinds and its parameters are valid. */
 #define FILLED(name, t, kinds, is_valid, requirement, values) \
     USE_DEFAULT_FLOAT_STATE; \
@@ -178,19 +174,19 @@ static lz_tensor stretched(lz_tensor draws, double scale, double location) {
 
 lz_tensor lz_normal_(lz_tensor t, double mean, double std) {
     FILLED("normal_", t, ON_INEXACT, std >= 0, "std must not be negative",
-           stretched(draw_like(lz_randn_like, t), std, mean));
+           scaled_and_shifted(draw_like(lz_randn_like, t), std, mean));
 }
 
 lz_tensor lz_log_normal_(lz_tensor t, double mean, double std) {
     FILLED("log_normal_", t, ON_FLOAT, std > 0, "std must be positive",
-           lz_exp(stretched(draw_like(lz_randn_like, t), std, mean)));
+           lz_exp(scaled_and_shifted(draw_like(lz_randn_like, t), std, mean)));
 }
 
 /* Rounding may reach the upper end, which then stands for the lower. */
 static lz_tensor uniform_between(lz_tensor t, double from, double to) {
     if (kind_of(lz_dtype_of(t)) == KIND_COMPLEX)
         return lz_complex(uniform_between(lz_real(t), from, to), uniform_between(lz_imag(t), from, to));
-    lz_tensor values = in_dtype_of(stretched(draw_like(lz_rand_like, t), to - from, from), t);
+    lz_tensor values = in_dtype_of(scaled_and_shifted(draw_like(lz_rand_like, t), to - from, from), t);
     return lz_where(lz_ge(values, real_for(t, to)), real_for(t, from), values);
 }
 
@@ -206,7 +202,7 @@ lz_tensor lz_exponential_(lz_tensor t, double lambd) {
 
 lz_tensor lz_cauchy_(lz_tensor t, double median, double sigma) {
     FILLED("cauchy_", t, ON_FLOAT, sigma > 0, "sigma must be positive",
-           stretched(lz_tan(stretched(draw_like(lz_rand_like, t), M_PI, -M_PI / 2)), sigma, median));
+           scaled_and_shifted(lz_tan(scaled_and_shifted(draw_like(lz_rand_like, t), M_PI, -M_PI / 2)), sigma, median));
 }
 
 lz_tensor lz_geometric_(lz_tensor t, double p) {

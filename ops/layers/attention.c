@@ -1,4 +1,5 @@
 /* Scaled dot product attention. */
+#include "ops/layers/vocabulary.h"
 #include "ops/products.h"
 #include "support/float_state.h"
 
@@ -30,10 +31,15 @@ static node *masked_scores(builder *b, node *scores, const tensor *mask, int64_t
     return ir_where(b, is_visible, scores, ir_constant_like(b, scores, -INFINITY));
 }
 
-static node *attend(builder *b, node *q, node *k, node *v, const tensor *mask, int64_t causal_from, double scale) {
+typedef struct weighting {
+    double scale, dropout;
+} weighting;
+
+static node *attend(builder *b, node *q, node *k, node *v, const tensor *mask, int64_t causal_from, weighting how) {
     USE_DEFAULT_FLOAT_STATE;
     node *scores = matrix_product(b, q, k, true);
     if (!scores) return NULL;
+    double scale = how.scale;
     extent width = shape_of(q)[q->rank - 1];
     if (isnan(scale) && is_constant(width)) scale = 1 / sqrt((double)larger(constant_of(width), 1));
     node *factor = isnan(scale) ? ir_unary(b, OP_RSQRT, extent_like(b, scores, width)) : real_like(b, scores, scale);
@@ -44,6 +50,7 @@ static node *attend(builder *b, node *q, node *k, node *v, const tensor *mask, i
     node *weights = ir_unary(b, OP_EXP, minus(b, scores, spread(b, finite_maximum(b, scores, keys), scores, keys)));
     node *total = ir_reduce(b, OP_SUM, weights, keys);
     node *inverse = with_unit_axes(b, reciprocal(b, replaced(b, total, with_constant(b, OP_EQ, total, 0), 1)), keys);
+    if (how.dropout != 0) weights = product(b, weights, dropout_factors(b, weights, how.dropout));
     node *mixed = matrix_product(b, weights, widen(b, v), false);
     return mixed ? ir_cast(b, product(b, mixed, expanded(b, inverse, node_outline(mixed))), q->dtype) : NULL;
 }
@@ -57,16 +64,16 @@ static node *rows_of(builder *b, node *x, int64_t start, int64_t end) {
 }
 
 /* Each band of queries meets only the keys up to its last, which leaves out most of what would be masked. */
-static node *attend_causally(builder *b, node *q, node *k, node *v, double scale) {
+static node *attend_causally(builder *b, node *q, node *k, node *v, weighting how) {
     if (!q || !k || !v) return NULL;
     if (!is_constant_in(row_count(q), 2 * LEAST_BAND, INT64_MAX) || !is_constant(row_count(k)) ||
         !extent_is(row_count(k), row_count(v)))
-        return attend(b, q, k, v, NULL, 0, scale);
+        return attend(b, q, k, v, NULL, 0, how);
     int64_t length = constant_of(row_count(q)), band = round_up(divide_up(length, CAUSAL_BANDS), LEAST_BAND);
     node *all = NULL;
     for (int64_t start = 0, end = band; start < length; start = end, end += band) {
         node *part =
-            attend(b, rows_of(b, q, start, end), rows_of(b, k, 0, end), rows_of(b, v, 0, end), NULL, start, scale);
+            attend(b, rows_of(b, q, start, end), rows_of(b, k, 0, end), rows_of(b, v, 0, end), NULL, start, how);
         if (!part) return NULL;
         axis_map place;
         map_identity(&place, part->rank, shape_of(part));
@@ -81,16 +88,16 @@ static node *attend_causally(builder *b, node *q, node *k, node *v, double scale
     return all;
 }
 
-lz_tensor lz_scaled_dot_product_attention(lz_tensor query, lz_tensor key, lz_tensor value, lz_tensor mask,
-                                          bool is_causal, double scale) {
+static lz_tensor attention(lz_tensor query, lz_tensor key, lz_tensor value, lz_tensor mask, bool is_causal,
+                           weighting how) {
     static const char name[] = "scaled_dot_product_attention";
     op_inputs in = INPUTS(3, query, key, value, mask);
     if (!check_attention(&in, is_causal)) return op_failed(in.context, name);
     builder *b = in.builder;
     const tensor *q = in.at[0];
     node *queries = tensor_read(q), *keys = tensor_read(in.at[1]), *values = tensor_read(in.at[2]);
-    node *mixed = is_causal ? attend_causally(b, queries, keys, values, scale)
-                            : attend(b, queries, keys, values, in.at[3], NOT_CAUSAL, scale);
+    node *mixed = is_causal ? attend_causally(b, queries, keys, values, how)
+                            : attend(b, queries, keys, values, in.at[3], NOT_CAUSAL, how);
 
     /* Heads stay interleaved if the query's are, so that joining them again is a view. */
     axis_order room;
@@ -140,8 +147,8 @@ static lz_tensor with_heads(lz_tensor t, int64_t count) {
 }
 
 /* A group is one more batch dimension, over which its key and value are broadcast and so never copied. */
-lz_tensor lz_grouped_query_attention(lz_tensor query, lz_tensor key, lz_tensor value, lz_tensor mask, bool is_causal,
-                                     double scale) {
+static lz_tensor grouped_attention(lz_tensor query, lz_tensor key, lz_tensor value, lz_tensor mask, bool is_causal,
+                                   weighting how) {
     op_inputs in = INPUTS(3, query, key, value, mask);
     if (!check_attention(&in, is_causal) || !check_groups(&in)) return op_failed(in.context, "grouped_query_attention");
     lz_scope scope = lz_scope_begin(in.context);
@@ -149,10 +156,25 @@ lz_tensor lz_grouped_query_attention(lz_tensor query, lz_tensor key, lz_tensor v
     if (key_heads != value_heads || key_heads == heads || !heads) {
         key = with_heads(key, heads);
         value = with_heads(value, heads);
-        return lz_scope_return(scope, lz_scaled_dot_product_attention(query, key, value, mask, is_causal, scale));
+        return lz_scope_return(scope, attention(query, key, value, mask, is_causal, how));
     }
-    lz_tensor mixed =
-        lz_scaled_dot_product_attention(in_groups(query, key_heads), lz_unsqueeze(key, HEADS),
-                                        lz_unsqueeze(value, HEADS), in_groups(mask, key_heads), is_causal, scale);
+    lz_tensor mixed = attention(in_groups(query, key_heads), lz_unsqueeze(key, HEADS), lz_unsqueeze(value, HEADS),
+                                in_groups(mask, key_heads), is_causal, how);
     return lz_scope_return(scope, lz_flatten(mixed, HEADS - 1, HEADS));
+}
+
+lz_tensor lz_attention_with_dropout(lz_tensor query, lz_tensor key, lz_tensor value, lz_tensor mask, double dropout_p,
+                                    bool is_causal, double scale, bool enable_gqa) {
+    return (enable_gqa ? grouped_attention : attention)(query, key, value, mask, is_causal,
+                                                        (weighting){scale, dropout_p});
+}
+
+lz_tensor lz_scaled_dot_product_attention(lz_tensor query, lz_tensor key, lz_tensor value, lz_tensor mask,
+                                          bool is_causal, double scale) {
+    return attention(query, key, value, mask, is_causal, (weighting){scale});
+}
+
+lz_tensor lz_grouped_query_attention(lz_tensor query, lz_tensor key, lz_tensor value, lz_tensor mask, bool is_causal,
+                                     double scale) {
+    return grouped_attention(query, key, value, mask, is_causal, (weighting){scale});
 }

@@ -1,5 +1,5 @@
 /* Losses for classes. */
-#include "ops/formulas.h"
+#include "ops/layers/vocabulary.h"
 #include "support/float_state.h"
 
 typedef struct losses {
@@ -57,8 +57,7 @@ static node *cross_entropy(const op_inputs *in, bool takes_logits, int64_t ignor
     bool is_soft = takes_logits && kind_of(target->dtype) >= KIND_FLOAT;
     if (!logits->view.rank) return NO_NODE(BAD_ARGUMENT(b, "the logits need a dimension of classes"));
     if (!(smoothing >= 0 && smoothing <= 1)) return NO_NODE(BAD_ARGUMENT(b, "label smoothing must be from 0 to 1"));
-    if ((unsigned)reduction > LZ_REDUCE_NONE) return NO_NODE(BAD_ARGUMENT(b, "%d is not a reduction", (int)reduction));
-    if (!check_kinds(b, logits->dtype, ON_FLOAT) ||
+    if (!check_reduction(b, reduction) || !check_kinds(b, logits->dtype, ON_FLOAT) ||
         (weight && (!check_same_dtype(logits, weight) ||
                     !check_same_shape(b, tensor_outline(weight), (outline){1, logits->view.sizes + axis}))))
         return NULL;

@@ -9,10 +9,6 @@ typedef struct sized_filter {
     extent reach;      /* how many elements it may weigh on each side */
 } sized_filter;
 
-static lz_tensor scaled_and_shifted(lz_tensor x, double scale, double shift) {
-    return lz_add_scalar(lz_mul_scalar(x, scale), shift);
-}
-
 static lz_tensor weight_at(lz_tensor distance, const lz_filter *f) {
     lz_tensor zero = integer_for(distance, 0), is_near = lz_le(distance, integer_for(distance, 1));
     if (!f->is_cubic) return lz_where(is_near, scaled_and_shifted(distance, -1, 1), zero);

@@ -28,7 +28,10 @@ def is_inexact(tensor):
 
 
 def is_random(op, sample):
-    return UNPREDICTABLE.match(op.name) or sample.kwargs.get("dropout_p")
+    if op.name.endswith("multi_head_attention_forward"):
+        return sample.args[9] and sample.kwargs["training"]
+    is_noisy = sample.kwargs.get("training" if op.name.endswith("rrelu") else "dropout_p")
+    return UNPREDICTABLE.match(op.name) or is_noisy
 
 
 def compare(compute, compares_values=True, is_defined=None):

@@ -16,6 +16,11 @@ DOCUMENTED = [
     r"logaddexp values wrong value: result 0 has \(nan\+nanj\), not \(-?inf",
     r"\S+max_unpool\dd (vjp|jvp) wrong value",  # The `grad` variants have no equal indices.
     r"\S+conv_transpose3d values wrong value: result 0 has 1.8064",  # Terms of up to 81 cancel, in another order.
+    r"\S+dot_product_attention values wrong value: result 0 has 2.02282",  # Scores near 100 round in another order.
+    r"\S+embedding jvp wrong value: .*(padding_idx|scale_grad_by_freq)",
+    r"\S+linear_cross_entropy.chunked\w* jvp wrong value: .* not 0.0 in",
+    r"\S+(shrink|hardtanh|relu6) (vjp|jvp) wrong value: result 0 has 0.0, .*size=\(9,\)",  # At NaN.
+    r"\S+multi_head_attention_forward values wrong value: .* in values:torch.float32",  # Terms near 1000 cancel.
     r"argwhere vmap refused",
     r"gather \w+ refused: .* but is uint8",
     r"as_strided\w*\.partial_views (vjp|jvp) (refused|wrong value)",

@@ -10,6 +10,7 @@ REORDER = {
     "einsum": lambda tensors, equation: (equation, tensors),
     "where": lambda x, condition, other: (condition, x, other),
     "nn.functional.embedding": lambda weight, indices: (indices, weight),
+    "nn.functional.embedding_bag": lambda weight, indices: (indices, weight),
     "polygamma": lambda x, n: (n, x),
     "special.polygamma": lambda x, n: (n, x),
 }
@@ -82,6 +83,8 @@ def convert(arguments, library, widen=False):
                 flat = torch.empty(0, dtype=x.dtype).set_(x.untyped_storage()).clone()
                 storages[key] = flat.to(one(x.dtype)) if library is torch else lazuli.from_dlpack(flat, copy=True)
             return storages[key].as_strided(x.shape, x.stride(), x.storage_offset())
+        if library is lazuli and isinstance(x, torch.nn.PairwiseDistance):
+            return functools.partial(lazuli.pairwise_distance, p=x.norm, eps=x.eps, keepdim=x.keepdim)
         if widen and isinstance(x, torch.dtype) and (x.is_floating_point or x.is_complex):
             return torch.promote_types(x, torch.float64)
         if library is lazuli and isinstance(x, torch.dtype | torch.memory_format | torch.device | torch.layout):
@@ -97,7 +100,10 @@ def as_list(result):
 
 
 def in_torch(results):
-    return [torch.from_dlpack(r, copy=True) if lazuli.is_tensor(r) else torch.as_tensor(r) for r in as_list(results)]
+    return [
+        torch.from_dlpack(r, copy=True) if lazuli.is_tensor(r) else torch.as_tensor(r).to_dense()
+        for r in as_list(results)
+    ]
 
 
 class Call:

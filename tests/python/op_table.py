@@ -478,6 +478,12 @@ for aligned in (False, True):
     call = layer("affine_grid", (2, 1, 4, 5), align_corners=aligned)
     case("affine_grid", call, "2,2,3", ("float32", "float64"), str(aligned), strides=False)
 case("affine_grid", layer("affine_grid", (1, 1, 3, 4, 5), False), "1,3,4", ("float32",), "volume", strides=False)
+case("softplus_scaled", layer("softplus", 2.5, 1), "*", FLOATS)
+case("attention_with_dropout", layer(ATTENTION, dropout_p=1e-12), "2,5,8 2,7,8 2,7,4", ("float64",), transforms=False)
+case("dropout1d", layer("dropout1d", 1), "2,3,4 | 3,4", FLOATS, transforms=False, strides=False)
+case("native_dropout", lambda t, x: tuple(t.native_dropout(x, 0, True)), "3,4", FLOATS, transforms=False, strides=False)
+call = lambda t, x: F(t).gumbel_softmax(x, hard=True).sum(-1)
+case("gumbel_softmax", call, "3,4", ("float32",), transforms=False)
 
 
 def doubled_length(t, x):

@@ -1,4 +1,4 @@
-nn_sources = files('__init__.py', 'functional.py')
+nn_sources = files('__init__.py', '_attention.py', '_losses.py', 'functional.py')
 foreach source : nn_sources
     import('fs').copyfile(source)
 endforeach
