@@ -2,8 +2,8 @@
 
 Speeds are tokens a second, the best of five runs, for a prompt of 256 tokens and then 64 single tokens. Perplexity is
 that of a page of prose, and the run fails if it is 2 percent off. With --start it measures instead the time from
-opening a file to its first token, and the peak memory after prompts of twenty lengths. Lazuli's figures are for its
-whole process, and the peer's leave out Python and loading its library.
+opening a file to its first token, and the peak memory after prompts of twenty lengths. Both sides leave out what their
+process takes to start and to load its libraries.
 
 The files are made once, in the user's cache folder.
 The peer is llama-cpp-python, built from source so that it uses this CPU's instructions.
@@ -147,11 +147,25 @@ def peer_start(path: str) -> tuple[float, float]:
     return seconds, resident_megabytes("VmHWM", Path("/proc/self/status").read_text()) - before
 
 
-def our_first_token(path: str, cache: str) -> float:
-    command = [str(ROOT / "build/examples/generate"), "--model", path, "--tokens", "1", "Once upon a time"]
+def seconds_of_generate(*arguments: str, **environment: str) -> float:
     start = time.perf_counter()
-    subprocess.run(command, env=os.environ | {"LAZULI_CACHE": cache}, check=True, capture_output=True)
+    command = [str(ROOT / "build/examples/generate"), *arguments]
+    subprocess.run(command, env=os.environ | environment, check=True, capture_output=True)
     return time.perf_counter() - start
+
+
+def our_first_token(path: str, cache: str, jit: str = "auto") -> float:
+    starting = min(seconds_of_generate("--help") for _ in range(3))
+    arguments = ["--model", path, "--tokens", "1", "Once upon a time"]
+    return seconds_of_generate(*arguments, LAZULI_CACHE=cache, LAZULI_JIT=jit) - starting
+
+
+def our_resting_megabytes() -> float:
+    """With a pipe for a model, the process waits at its first read."""
+    command = [str(ROOT / "build/examples/chat"), "--model", "/dev/stdin"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL) as chat:
+        time.sleep(0.5)
+        return resident_megabytes("VmRSS", Path(f"/proc/{chat.pid}/status").read_text())
 
 
 def our_peak(path: str) -> float:
@@ -172,11 +186,13 @@ def compare_starts(kinds: list[str]) -> None:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                 theirs.append(process.submit(peer_start, path).result())
         with tempfile.TemporaryDirectory() as cache:
-            cold, *later = (our_first_token(path, cache) for _ in range(6))
+            cold = our_first_token(path, cache)
+            our_first_token(path, cache, "always")
+            later = [our_first_token(path, cache) for _ in range(3)]
         seconds, megabytes = min(theirs)
         print(
-            f"{kind:8} first token {min(later):.2f} s, or {cold:.2f} with no kernels cached, against {seconds:.2f};",
-            f"peak {our_peak(path):.0f} MB against {megabytes:.0f}",
+            f"{kind:8} first token {min(later):.3f} s, or {cold:.2f} with no kernels cached, against {seconds:.3f};",
+            f"peak {our_peak(path) - our_resting_megabytes():.0f} MB against {megabytes:.0f}",
             flush=True,
         )
 

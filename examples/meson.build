@@ -15,6 +15,7 @@ if utf8proc.found()
         'generate/model.c',
         'generate/options.c',
         'generate/sampling.c',
+        'generate/string_table.c',
         'generate/vocabulary.c',
         'generate/words.c',
         dependencies: model_dependencies,

@@ -2,6 +2,7 @@
 
 #include <err.h>
 #include <inttypes.h>
+#include <obstack.h>
 #include <stdlib.h>
 #include <string.h>
 #include <utf8proc.h>
@@ -17,7 +18,8 @@ void push_token(token_list *list, int64_t id) {
 /* ---- The vocabulary ---- */
 
 bpe bpe_create(int64_t count) {
-    bpe b = {allocate((size_t)count, sizeof(token)), count, json_object(), json_object(), .beginning = -1};
+    bpe b = {allocate((size_t)count, sizeof(token)), count, allocate(1, sizeof *b.texts), .beginning = -1};
+    obstack_specify_allocation(b.texts, 0, 1, malloc, free);
     for (int32_t byte = 0, spare = 256; byte < 256; byte++) {
         bool is_printable = (byte > ' ' && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
         b.stand_ins[byte] = is_printable ? byte : spare++;
@@ -25,18 +27,16 @@ bpe bpe_create(int64_t count) {
     return b;
 }
 
-static void set_number(json_t *table, string key, int64_t value) {
-    if (json_object_setn_new_nocheck(table, key.bytes, key.length, json_integer(value)) != 0)
-        errx(EXIT_FAILURE, "out of memory");
+static string kept(bpe *b, string text) {
+    return (string){obstack_copy0(b->texts, text.bytes, text.length), text.length};
 }
 
 void bpe_add_token(bpe *b, int64_t id, string spelling, token_kind kind) {
     if (id < 0 || id >= b->count) errx(EXIT_FAILURE, "the vocabulary does not number its tokens from 0");
     if (!is_utf8(spelling)) errx(EXIT_FAILURE, "the vocabulary's token %" PRId64 " is not UTF-8", id);
-    free((char *)b->tokens[id].spelling.bytes);
-    b->tokens[id] = (token){{copy_of(spelling), spelling.length}, kind};
+    b->tokens[id] = (token){kept(b, spelling), kind};
     if (kind == TOKEN_MERGED) {
-        set_number(b->ids, spelling, id);
+        table_set(&b->ids, b->tokens[id].spelling, (int32_t)id);
     } else if (spelling.length) {
         push_token(&b->added, id);
         b->starts_added[(uint8_t)spelling.bytes[0]] = true;
@@ -44,16 +44,17 @@ void bpe_add_token(bpe *b, int64_t id, string spelling, token_kind kind) {
 }
 
 void bpe_add_merge(bpe *b, string pair) {
-    if (look_up(b->merge_ranks, pair) < 0) set_number(b->merge_ranks, pair, (int64_t)json_object_size(b->merge_ranks));
+    if (table_get(&b->merge_ranks, pair) < 0) table_set(&b->merge_ranks, kept(b, pair), (int32_t)b->merge_ranks.count);
 }
 
 void bpe_free(bpe *b) {
-    for (int64_t i = 0; i < b->count; i++) free((char *)b->tokens[i].spelling.bytes);
+    obstack_free(b->texts, NULL);
+    free(b->texts);
     free(b->tokens);
     free(b->added.ids);
     free(b->chat_template);
-    json_decref(b->ids);
-    json_decref(b->merge_ranks);
+    table_free(&b->ids);
+    table_free(&b->merge_ranks);
 }
 
 int64_t bpe_control(const bpe *b, const char *spelling) {
@@ -100,7 +101,7 @@ static merge merge_after(const bpe *b, const word *w, size_t i) {
     char *gap = mempcpy(w->key, left.bytes, left.length);
     *gap = ' ';
     memcpy(gap + 1, right.bytes, right.length);
-    int64_t rank = look_up(b->merge_ranks, (string){w->key, left.length + 1 + right.length});
+    int64_t rank = table_get(&b->merge_ranks, (string){w->key, left.length + 1 + right.length});
     return rank < 0 ? no_merge : (merge){rank, i};
 }
 
@@ -134,7 +135,7 @@ static word spell(const bpe *b, string text) {
     for (size_t i = 0; i < text.length; i++) {
         char *at = w.spelling + offset;
         string stand_in = {at, (size_t)utf8proc_encode_char(b->stand_ins[(uint8_t)text.bytes[i]], (uint8_t *)at)};
-        if (look_up(b->ids, stand_in) < 0) continue;
+        if (table_get(&b->ids, stand_in) < 0) continue;
         w.characters[w.count] = (character){offset, w.count - 1, w.count + 1};
         w.count++;
         offset += stand_in.length;
@@ -146,13 +147,13 @@ static word spell(const bpe *b, string text) {
 static void encode_word(const bpe *b, string text, token_list *out) {
     word w = spell(b, text);
     string whole = {w.spelling, w.characters[w.count].offset};
-    if (b->prefers_whole_words && look_up(b->ids, whole) >= 0)
+    if (b->prefers_whole_words && table_get(&b->ids, whole) >= 0)
         w.characters[0].next = w.count;
     else if (w.count)
         merge_parts(b, &w);
     for (size_t i = 0; i < w.count; i = w.characters[i].next) {
         string part = part_at(&w, i);
-        int64_t id = look_up(b->ids, part);
+        int64_t id = table_get(&b->ids, part);
         if (id < 0) errx(EXIT_FAILURE, "the vocabulary lacks '%.*s', which it merges", (int)part.length, part.bytes);
         push_token(out, id);
     }

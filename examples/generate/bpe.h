@@ -2,7 +2,7 @@
 #ifndef EXAMPLES_BPE_H
 #define EXAMPLES_BPE_H
 
-#include "common.h"
+#include "string_table.h"
 
 typedef struct token_list {
     int64_t *ids;
@@ -26,9 +26,10 @@ typedef struct token {
 typedef struct bpe {
     token *tokens;
     int64_t count;
-    json_t *ids;         /* by spelling */
-    json_t *merge_ranks; /* keyed by "left right" */
-    token_list added;    /* every token that is not TOKEN_MERGED */
+    struct obstack *texts;    /* of the spellings and the merges */
+    string_table ids;         /* by spelling */
+    string_table merge_ranks; /* keyed by "left right" */
+    token_list added;         /* every token that is not TOKEN_MERGED */
     bool starts_added[256];
     int32_t stand_ins[256]; /* the files spell each byte as a printable character */
 

@@ -54,6 +54,7 @@ lz_tensor attend(lz_tensor queries, lz_tensor keys, lz_tensor values, window w) 
         bands[i] = lz_grouped_query_attention(
             lz_narrow(queries, 1, first, count), lz_narrow_at(keys, 1, zero, seen), lz_narrow_at(values, 1, zero, seen),
             lz_narrow_at(lz_narrow(w.mask, 0, first, count), 1, zero, seen), false, NAN);
+        bands[i] = lz_transpose(bands[i], 0, 1); /* the next layer wants each token's heads together */
     }
-    return lz_cat(bands, BANDS, 1);
+    return lz_transpose(lz_cat(bands, BANDS, 0), 0, 1);
 }

@@ -122,7 +122,7 @@ bpe read_gpt2_vocabulary(const char *folder) {
     add_merged_tokens(&b, vocabulary);
     json_decref(vocabulary);
     b.skip_word = skip_gpt2_word;
-    b.beginning = look_up(b.ids, end_of_text);
+    b.beginning = table_get(&b.ids, end_of_text);
     if (b.beginning < 0) errx(EXIT_FAILURE, "the vocabulary lacks %s", end_of_text.bytes);
     bpe_add_token(&b, b.beginning, end_of_text, TOKEN_CONTROL);
     mark_ending(&b, b.beginning);

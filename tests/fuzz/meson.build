@@ -23,6 +23,7 @@ more_sources = {
         examples / 'common.c',
         examples / 'embed/wordpiece.c',
         examples / 'generate/bpe.c',
+        examples / 'generate/string_table.c',
         examples / 'generate/vocabulary.c',
         examples / 'generate/words.c',
     ],
