@@ -103,7 +103,10 @@ static bool loses_parallelism(const proposal *p) {
     return narrows_the_cluster(p) || loops_along(&p->newcomer, p->shared) != parallel_loops(&p->newcomer);
 }
 
+/* A stage that could be a heavy product's epilogue keeps its axes for that. */
 static bool is_serial(const lowering *l, const proposal *p) {
+    const stage *s = &p->newcomer;
+    if (s->follows_heavy_product && !reduces(s) && !p->shared && parallel_loops(s)) return false;
     return p->cluster->work + stage_work(l, &p->newcomer) < l->tuning->serial_work;
 }
 
@@ -287,8 +290,18 @@ static bool has_joined(fuser *f, stage *s) {
     return !why;
 }
 
+static void mark_followers_of_heavy_products(const lowering *l) {
+    for (int i = 0; i < l->stages.count; i++) {
+        const stage *s = l->stages.items[i];
+        if (s->kind != STAGE_PRODUCT || stage_work(l, s) < l->tuning->serial_work) continue;
+        const stage_list *consumers = &s->store->value->root->consumers;
+        for (int k = 0; k < consumers->count; k++) consumers->items[k]->follows_heavy_product = true;
+    }
+}
+
 void form_clusters(lowering *l) {
     fuser f = {l};
+    mark_followers_of_heavy_products(l);
     for (int i = l->stages.count - 1; i >= 0; i--) {
         stage *s = l->stages.items[i];
         if (!has_joined(&f, s)) start_cluster(&f, s);

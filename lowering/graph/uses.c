@@ -1,12 +1,18 @@
 /* Takes stock of the final graph: who uses each node, and what a run must be given. */
 #include "lowering/graph/graph.h"
 
+/* Lists of components keep one plan whatever their lengths. */
+static bool grows_with_arguments(const symbols *s, extent size) {
+    if (is_constant(size) || is_ragged(s, size)) return false;
+    int index = extent_atom(s, size);
+    return index < 0 || s->atoms[index].kind == ATOM_SIZE || s->atoms[index].kind == ATOM_INTEGER;
+}
+
 /* The plan's choices suit sizes near today's, so one that outgrows them by far fails a guard and gets a new plan. */
 static void guard_growth(const lowering *l, const node *n) {
     for (int axis = 0; axis < n->rank; axis++) {
         extent size = shape_of(n)[axis];
-        int index = extent_atom(l->symbols, size);
-        if (index < 0 || l->symbols->atoms[index].kind != ATOM_SIZE) continue;
+        if (!grows_with_arguments(l->symbols, size)) continue;
         int64_t planned_for = larger(typical(l, size), l->tuning->least_outgrown_size);
         extent_at_most(l->symbols, size, l->tuning->growth_before_replanning * planned_for);
     }

@@ -30,6 +30,9 @@ bool product_suits_step(const lowering *l, const stage *s, axis_set loops, bool 
     if (axes->batch & ~loops) return false; /* a block would go through every second factor */
     if (factor_bytes(l, s) <= l->tuning->cached_factor_bytes) return true;
 
+    /* With few rows, each of a batch of factors streams past them once, however the step is cut. */
+    if (axes->batch && volume_along(l, s, axes->rows) <= l->tuning->most_streamed_rows) return true;
+
     /* A block then makes one panel, and takes all the rows past it. */
     for (int i = 0; i < count && axes->columns & loops && !has_ragged_neighbour; i++)
         if (is_prologue(l, stages[i], s)) return true;

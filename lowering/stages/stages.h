@@ -80,6 +80,7 @@ struct stage {
 
     /* clusters */
     int8_t shared_loops[LZ_MAX_RANK]; /* its loop for each shared axis of its cluster */
+    bool follows_heavy_product;       /* it reads the result of one that is worth several threads */
 
     /* merge */
     int position; /* in its cluster */

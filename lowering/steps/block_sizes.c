@@ -292,7 +292,7 @@ static void search_finer(const lowering *l, blocking b, int a, const demands *d,
     do {
         search_finer(l, b, a - 1, d, best);
         b.axes[a].block = next_finer_block(l, &b.axes[a], d->of[a].granule);
-    } while (b.axes[a].block && b.axes[a].block % larger(d->of[a].strip, 1) == 0 &&
+    } while (b.axes[a].block && b.axes[a].block % larger(d->of[a].strip, 1) == 0 && is_worth_cutting(l, &b, a, d) &&
              block_count(l, &b) <= plenty_of_blocks(l));
 }
 

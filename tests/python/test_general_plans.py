@@ -76,3 +76,33 @@ def test_unseen_sizes_stop_tracing_planning_and_packing(model):
     *set_up, reuses = counted("traces plans compiles weights_packed packed_reuses", lambda: list(map(compiled, inputs)))
     assert set_up == [0, 0, 0, 0] and reuses >= len(inputs)
     assert_same(compiled(inputs[77]), reference(torch.tensor(inputs[77].numpy())))
+
+
+def attention_over_a_cache(length, key_heads):
+    keys, values = (lazuli.tensor(integers(key_heads, 1 << 13, 64, seed=i)).half() for i in range(2))
+    queries = lazuli.tensor(integers(9, 16, 64))
+    lazuli.sync()
+
+    def attend(start, count):
+        seen = (cache[:, : start + count].float() for cache in (keys, values))
+        heads = lazuli.nn.functional.scaled_dot_product_attention(queries[:, : length or count], *seen, enable_gqa=True)
+        return heads.transpose(0, 1).flatten(1)
+
+    return lazuli.compile(attend)
+
+
+@pytest.mark.parametrize(("length", "start"), [(1, 4000), (None, 0)])
+def test_attention_over_a_cache_stores_no_scores(length, start):
+    attend = attention_over_a_cache(length, key_heads=3)
+    for count in (3, 5, 7):
+        attend(start + count, count)
+    (written,) = counted("bytes_written", attend, start + 2000 * (start == 0), 8)
+    assert written <= 3 * 4 * 9 * 8 * 64
+
+
+def test_a_sum_of_arguments_that_has_grown_far_gets_a_new_plan():
+    attend = attention_over_a_cache(1, key_heads=9)
+    for start in (3, 5, 7):
+        attend(start, start)
+    assert counted("plans", attend, 100, 9) == [0]
+    assert counted("plans", attend, 8000, 9) == [1]

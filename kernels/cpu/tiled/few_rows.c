@@ -7,30 +7,37 @@ enum {
     DOT_ROWS = 4,
     DOT_COLUMNS = VECTOR_BYTES == 64 ? 4 : 3,
     MOST_DOT_ROWS = 12,
+    DOT_RUN_BYTES = 4096,               /* of each column's stream, which further rows then find in the first cache */
     LEAST_DOT_DEPTH = 4 * VECTOR_WORDS, /* a shorter sum does not repay folding its lanes */
 };
 
 #define UPPER_HALF(i) (((i) + VECTOR_WORDS / 2) % VECTOR_WORDS)
 #define NEXT_FOUR(i) ((i) ^ (VECTOR_WORDS > 4 ? 4 : 0))
-#define NEXT_TWO(i) ((i) ^ 2)
 
-static inline float sum_of_lanes(floats x) {
-    if (VECTOR_WORDS > 8) x += SHUFFLED(x, x, UPPER_HALF);
-    if (VECTOR_WORDS > 4) x += SHUFFLED(x, x, NEXT_FOUR);
-    x += SHUFFLED(x, x, NEXT_TWO);
-    return x[0] + x[1];
+static inline floats zipped_sum(floats x, floats y) {
+    return SHUFFLED(x, y, ZIP_LOW) + SHUFFLED(x, y, ZIP_HIGH);
 }
 
+/* The first four lanes get the sums of the lanes of four vectors. */
+static inline floats sums_of_lanes(const floats *four) {
+    floats x = zipped_sum(zipped_sum(four[0], four[2]), zipped_sum(four[1], four[3]));
+    if (VECTOR_WORDS > 8) x += SHUFFLED(x, x, UPPER_HALF);
+    if (VECTOR_WORDS > 4) x += SHUFFLED(x, x, NEXT_FOUR);
+    return x;
+}
+
+/* A run of tiles, each one column on from the last. */
 typedef struct dot_tile {
     const float *a;
     const char *b[DOT_COLUMNS];
     float *c;
     int64_t a_row, c_row, depth, columns, columns_apart;
+    int64_t count, b_stride;
     int64_t bytes_ahead; /* of each column, where the prefetches go */
 } dot_tile;
 
 TEMPLATE void add_dots(lz_dtype dtype, int rows, const dot_tile *t, int64_t k, int64_t count,
-                       floats sums[DOT_ROWS][DOT_COLUMNS]) {
+                       floats sums[DOT_ROWS][4]) {
     floats columns[DOT_COLUMNS];
     EACH (j, DOT_COLUMNS) columns[j] = load_first(dtype, t->b[j] + k * dtype_bytes(dtype), count);
     EACH (r, rows) {
@@ -40,23 +47,27 @@ TEMPLATE void add_dots(lz_dtype dtype, int rows, const dot_tile *t, int64_t k, i
     }
 }
 
-TEMPLATE void multiply_dot_tile(int rows, lz_dtype dtype, const dot_tile *given) {
-    const dot_tile t = *given;
+TEMPLATE void multiply_dot_tiles(int rows, lz_dtype dtype, const dot_tile *first) {
     const int line = CACHE_LINE / dtype_bytes(dtype);
-    floats sums[DOT_ROWS][DOT_COLUMNS] = {0};
-    int64_t k = 0;
-    for (; k + line <= t.depth; k += line) {
-        EACH (j, DOT_COLUMNS) prefetch_past(t.b[j] + k * dtype_bytes(dtype), t.bytes_ahead);
-        EACH (v, line / VECTOR_WORDS) add_dots(dtype, rows, &t, k + v * VECTOR_WORDS, VECTOR_WORDS, sums);
+    for (dot_tile t = *first; t.count > 0; t.count--, t.c++) {
+        floats sums[DOT_ROWS][4] = {0};
+        int64_t k = 0;
+        for (; k + line <= t.depth; k += line) {
+            EACH (j, DOT_COLUMNS) prefetch_past(t.b[j] + k * dtype_bytes(dtype), t.bytes_ahead);
+            EACH (v, line / VECTOR_WORDS) add_dots(dtype, rows, &t, k + v * VECTOR_WORDS, VECTOR_WORDS, sums);
+        }
+        for (; UNLIKELY(k < t.depth); k += VECTOR_WORDS) add_dots(dtype, rows, &t, k, t.depth - k, sums);
+        EACH (r, rows) {
+            floats results = sums_of_lanes(sums[r]);
+            EACH (j, DOT_COLUMNS)
+                if (j < t.columns) t.c[r * t.c_row + j * t.columns_apart] = results[j];
+        }
+        EACH (j, DOT_COLUMNS) t.b[j] += t.b_stride;
     }
-    for (; k < t.depth; k += VECTOR_WORDS) add_dots(dtype, rows, &t, k, t.depth - k, sums);
-    EACH (r, rows)
-        EACH (j, DOT_COLUMNS)
-            if (j < t.columns) t.c[r * t.c_row + j * t.columns_apart] = sum_of_lanes(sums[r][j]);
 }
 
 TEMPLATE void multiply_dot_rows(lz_dtype dtype, int rows, const dot_tile *t) {
-    WITH_CONSTANT(rows, DOT_ROWS, multiply_dot_tile, dtype, t)
+    WITH_CONSTANT(rows, DOT_ROWS, multiply_dot_tiles, dtype, t)
 }
 
 /* A tile's columns are far apart, so that each goes on where it left off, and memory sees a few long streams. */
@@ -67,9 +78,12 @@ static void multiply_by_dots(const tiled_product *p) {
     int64_t stride = s->b_column * dtype_bytes(p->b_dtype), height = even_part(s->m, DOT_ROWS - lacks_a_register, 1);
     dot_tile t = {.a_row = s->a_row, .c_row = s->c_row, .depth = s->k, .columns_apart = divide_up(s->n, DOT_COLUMNS)};
     t.bytes_ahead = s->b_column > s->k ? stride * divide_up(BYTES_AHEAD, s->k * dtype_bytes(p->b_dtype)) : BYTES_AHEAD;
-    for (int64_t j = 0; j < t.columns_apart; j++) {
+    t.b_stride = stride;
+    for (int64_t j = 0; j < t.columns_apart; j += t.count) {
         t.columns = DOT_COLUMNS;
         while (j + (t.columns - 1) * t.columns_apart >= s->n) t.columns--;
+        t.count = smaller(t.columns_apart, s->n - (t.columns - 1) * t.columns_apart) - j;
+        if (s->m > height) t.count = smaller(t.count, divide_up(DOT_RUN_BYTES, s->k * dtype_bytes(p->b_dtype)));
         EACH (i, DOT_COLUMNS) t.b[i] = (const char *)p->b + (j + smaller(i, t.columns - 1) * t.columns_apart) * stride;
         for (int64_t i = 0; i < s->m; i += height) {
             t.a = (const float *)p->a + i * s->a_row;

@@ -7,7 +7,7 @@ enum {
     BYTES_AHEAD = 1024,
     MOST_ROWS = 132,
     STRIP_PANELS = (STRIP + PACKED_PANEL - 1) / PACKED_PANEL,
-    STRIP_BYTES = 20 << 10, /* of the first cache */
+    STRIP_BYTES = (VECTOR_BYTES == 64 ? 24 : 20) << 10, /* of the first cache */
 };
 
 /* ---- The prologue for A ---- */
