@@ -27,6 +27,8 @@
     /* ---- Threads ---- */ \
     X(double, serial_work, 3e5, "lane operations", "less does not repay waking another thread") \
     X(int, spins_before_yielding, 1000, "pauses", "a longer wait is long beside a call of the system") \
+    X(int64_t, idle_prefetch_bytes, 2048, "bytes", "an idle thread looks for work again after fetching so much") \
+    X(int64_t, most_idle_prefetch_bytes, 256 << 10, "bytes", "more might not stay in its cache until it is read") \
     X(int64_t, pieces_a_thread, 4, "pieces", "with so many, one more or less hardly matters") \
     X(int64_t, balanced_blocks_a_thread, 8, "blocks", "with so many, threads even out by taking each other's") \
     X(double, tolerated_imbalance, 1.06, "times an equal share", "other blocks would cost as much as they save") \
@@ -37,10 +39,8 @@
     \
     /* ---- Memory ---- */ \
     X(double, resident_share, 0.6, "of L2", "so much stays in the cache while other data goes by") \
-    X(int64_t, small_page_reach, 8 << 20, "bytes", "a core remembers the addresses of so much on small pages") \
-    X(int64_t, least_gathered_bytes, 16 << 10, "bytes", "a smaller input is not worth moving to a huge page") \
-    X(double, least_gathered_residence, 0.75, "of a huge page", "filling more holes would cost memory") \
-    X(int, runs_before_gathering, 8, "runs", "gathering inputs costs about as much as reading them so often") \
+    X(size_t, small_page_reach, 8 << 20, "bytes", "a core remembers the addresses of so much on small pages") \
+    X(size_t, least_reserved_bytes, 64 << 10, "bytes", "a smaller block is not worth a place on a huge page") \
     X(int64_t, least_run_bytes, 256, "bytes", "shorter runs of adjacent elements waste cache lines and prefetches") \
     X(int64_t, largest_padded_tile_bytes, 16 << 20, "bytes", "constant strides are not worth more scratch") \
     X(double, region_slack, 64, "times", "a device may move a whole region for the sake of one value in it") \

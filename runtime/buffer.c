@@ -42,13 +42,14 @@ static void link_idle(buffer_pool *pool, buffer *b) {
     if (is_on_cpu(pool)) POISON(b->memory.data, b->capacity);
 }
 
+static void free_idle(buffer_pool *pool, buffer *b) {
+    unlink_idle(pool, b);
+    pool->device->ops->release(pool->device, b->allocation);
+    memory_free(b);
+}
+
 static void trim(buffer_pool *pool, size_t idle_limit) {
-    while (pool->idle_bytes > idle_limit) {
-        buffer *b = pool->oldest;
-        unlink_idle(pool, b);
-        pool->device->ops->release(pool->device, b->allocation);
-        memory_free(b);
-    }
+    while (pool->idle_bytes > idle_limit) free_idle(pool, pool->oldest);
 }
 
 void buffer_pool_drain(buffer_pool *pool) {
@@ -109,10 +110,17 @@ buffer *buffer_acquire(buffer_pool *pool, size_t bytes, failure *f) {
     size_t capacity;
     int size_class = size_class_of(bytes, &capacity);
     buffer *b = pool->classes[size_class];
-    if (b)
+    if (LIKELY(b && b->capacity >= bytes)) {
         unlink_idle(pool, b);
-    else if (!(b = allocate(pool, bytes, capacity, f)))
-        return NULL;
+        capacity = b->capacity;
+    } else {
+        /* On a huge page even what is never written takes memory. So a buffer fills its class only once sizes vary. */
+        if (b)
+            free_idle(pool, b);
+        else if (is_on_cpu(pool) && bytes >= default_tuning.least_reserved_bytes)
+            capacity = bytes;
+        if (!(b = allocate(pool, bytes, capacity, f))) return NULL;
+    }
     count_packed_if_any(pool);
     b->memory.bytes = bytes;
     b->memory.totals = &pool->packed;

@@ -6,6 +6,7 @@ sources += files(
     'device.c',
     'dumps.c',
     'execution.c',
+    'huge_pages.c',
     'journal.c',
     'packed_copies.c',
     'pattern.c',

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "kernels/tuning.h"
+#include "runtime/huge_pages.h"
 #include "support/forks.h"
 
 /* Of every change to a list of copies or to what they replace. Those are rare. */
@@ -96,7 +97,7 @@ packed_copy *packed_copy_keep(device_memory *m, packed_copy *copy) {
     }
     end_change();
     if (!earlier) return copy;
-    memory_free(copy);
+    pages_free(copy);
     return earlier;
 }
 
@@ -112,7 +113,7 @@ void packed_copy_replace_source(device_memory *m, packed_copy *copy) {
         if (m->holders) {
             copy->is_replacing = false;
         } else {
-            memory_discard((char *)m->data + copy->offset, copy->layout.plain_bytes);
+            pages_discard((char *)m->data + copy->offset, copy->layout.plain_bytes);
             m->totals->replaced_bytes += (int64_t)copy->layout.plain_bytes;
         }
     }
@@ -135,6 +136,6 @@ void device_memory_changed(device_memory *m) {
         next = copy->next;
         m->totals->packed_bytes -= (int64_t)copy->bytes;
         if (copy->is_replacing) m->totals->replaced_bytes -= (int64_t)copy->layout.plain_bytes;
-        memory_free(copy);
+        pages_free(copy);
     }
 }

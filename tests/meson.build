@@ -6,6 +6,7 @@ endif
 # Each name is a cmocka program, unit/NAME.c.
 unit_tests = [
     'handles',
+    'huge_pages',
     'indexing',
     'layers',
     'loans',
@@ -18,6 +19,7 @@ unit_tests = [
     'files',
     'archives',
     'faults',
+    'team',
     'threads',
     'control',
     'sort',

@@ -28,6 +28,9 @@ void loop_kernel_release(loop_kernel *k);
  * and a failure only leaves them interpreted. Counts `compiles`. */
 bool loop_kernels_compile(loop_kernel *const *kernels, int count, bool waits, counters *counts, failure *f);
 
+/* Takes what the disk cache has for them, and compiles nothing. */
+void loop_kernels_fetch(loop_kernel *const *kernels, int count);
+
 /* Waits for the builds of these kernels that are under way, for about this long at most. */
 void loop_kernels_await(loop_kernel *const *kernels, int count, int milliseconds);
 

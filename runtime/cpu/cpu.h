@@ -7,6 +7,7 @@
 #include "kernels/cpu/loop_kernel.h"
 #include "runtime/cpu/team.h"
 #include "runtime/device.h"
+#include "runtime/huge_pages.h"
 #include "runtime/pulse.h"
 
 typedef struct ready_call {
@@ -14,6 +15,8 @@ typedef struct ready_call {
     loop_kernel *kernel;
     int product; /* index in the executable's products */
     int pack;    /* index among the calls that read a packed factor, or -1 */
+    const struct ready_call
+        *next_stream; /* of a step's first: the next step's product that streams a weight, or NULL */
     struct cpu_executable *bodies[MAX_BODIES];
 } ready_call;
 
@@ -54,7 +57,7 @@ typedef struct cpu_executable {
     size_t whole_scratch_bytes;         /* for a call that works on whole tensors */
     bool is_serial;                     /* no step has more than one block */
     counters each_run;                  /* what is known beforehand */
-    _Atomic int runs, runs_until_gathering;
+    _Atomic int runs;
     _Atomic int64_t interpreted_nanoseconds;
     _Atomic bool has_run, has_awaited;
     _Atomic bool is_native;
@@ -172,6 +175,9 @@ bool weights_are_as_assumed(cpu_executable *e, const run_arguments *a);
 void hold_originals(const cpu_executable *e, const run_arguments *a);
 void release_originals(const cpu_executable *e, const run_arguments *a);
 
+/* Where the weight of a `next_stream` lies, if it can be told yet. */
+foresight streamed_weight(const cpu_run *r, const ready_call *c);
+
 /* Makes the copies that are to be kept, before the first step. Returns whether there were any. */
 bool keep_packs(cpu_run *r, const run_arguments *a);
 
@@ -188,12 +194,7 @@ bool cpu_run_step(cpu_run *r, const step *s, const ready_call *calls);
 
 void cpu_run_pack(cpu_run *r, const ready_pack *pack, char *packed);
 
-enum { HUGE_PAGE = 2 << 20 };
-
-/* Asks the system to move a plan's many small inputs to huge pages. Their addresses and contents stay as they are. */
-void gather_inputs_on_huge_pages(const plan *p, device_memory *const *inputs);
-
-/* Aligned memory, on huge pages where the system allows. Free it with memory_free. */
+/* pages_allocate, for a device. */
 void *cpu_allocate(device *d, size_t bytes, failure *f);
 
 #endif

@@ -1,6 +1,5 @@
 /* The CPU as a device. */
 #include <omp.h>
-#include <sys/mman.h>
 
 #include "kernels/cpu/machine.h"
 #include "kernels/products/product.h"
@@ -28,19 +27,14 @@ static size_t largest_allocation(device *d) {
 
 void *cpu_allocate(device *d, size_t bytes, failure *f) {
     (void)d;
-    char *data = memory_aligned(bytes);
+    char *data = pages_allocate(bytes);
     if (!data) fail(f, LZ_ERROR_MEMORY, "out of memory: %zu bytes were needed", bytes);
-#ifdef MADV_HUGEPAGE
-    size_t skipped = -(uintptr_t)data % HUGE_PAGE;
-    if (data && bytes >= skipped + HUGE_PAGE)
-        madvise(data + skipped, (bytes - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
-#endif
     return data;
 }
 
 static void release(device *d, void *data) {
     (void)d;
-    memory_free(data);
+    pages_free(data);
 }
 
 static bool upload(device *d, void *data, size_t offset, const void *from, size_t bytes, failure *f) {
@@ -57,7 +51,7 @@ static bool download(device *d, void *data, size_t offset, void *to, size_t byte
 
 void slab_free(slab *s, counters *counts) {
     counts->live_bytes -= (int64_t)s->bytes;
-    memory_free(s->data);
+    pages_free(s->data);
     *s = (slab){0};
 }
 

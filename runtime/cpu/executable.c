@@ -59,6 +59,26 @@ static void find_team_ends(cpu_executable *e) {
     }
 }
 
+/* Whether the threads of a step share out the columns of a weight, each of which is one run of memory. */
+static bool streams_a_weight(const plan *p, const step *s, const ready_call *c) {
+    if (c->call->kind != CALL_PRODUCT || s->axis_count != 1) return false;
+    const product_spec *spec = &c->call->product->spec;
+    bool has_whole_columns = c->pack >= 0 || spec->is_quantized || spec->shape.b_row == 1;
+    return has_whole_columns && !spec->is_convolution && spec->batch == 1 && spec->shape.n < spec->total_n &&
+           p->regions[c->call->pointers[1].region].kind == REGION_INPUT;
+}
+
+static void find_next_streams(cpu_executable *e) {
+    const ready_call *next = NULL;
+    for (int index = e->plan->step_count - 1, end = e->call_count; index >= 0; index--) {
+        const step *s = &e->plan->steps[index];
+        ready_call *calls = e->calls + (end -= s->call_count);
+        calls->next_stream = next;
+        for (int k = s->call_count - 1; k >= 0; k--)
+            if (streams_a_weight(e->plan, s, &calls[k])) next = &calls[k];
+    }
+}
+
 static bool ready_calls(cpu_executable *e, failure *f) {
     const plan *p = e->plan;
     for (; e->kernel_count < p->nest_count; e->kernel_count++)
@@ -80,6 +100,7 @@ static bool ready_calls(cpu_executable *e, failure *f) {
     }
     survey_inputs(e);
     find_team_ends(e);
+    find_next_streams(e);
     return true;
 }
 
@@ -106,7 +127,6 @@ executable *cpu_prepare(device *d, const plan *p, counters *counts, failure *f) 
     e->assumed_weights = (const weight_state **)(e->packs + products);
     e->needs_original = (bool *)(e->assumed_weights + p->weight_count);
     e->is_serial = true;
-    e->runs_until_gathering = p->target.tuning->runs_before_gathering;
     e->is_native = !p->nest_count;
     pthread_mutex_init(&e->lock, NULL);
     if (ready_calls(e, f)) return (executable *)e;

@@ -1,1 +1,1 @@
-sources += files('control.c', 'device.c', 'executable.c', 'huge_pages.c', 'packs.c', 'run.c', 'sequences.c', 'step.c', 'team.c')
+sources += files('control.c', 'device.c', 'executable.c', 'packs.c', 'run.c', 'sequences.c', 'step.c', 'team.c')

@@ -83,6 +83,17 @@ static packed_copy *kept_copy(const device_memory *m, const ready_pack *pack) {
     return m ? packed_copy_find(m, pack->kernel->packed_key, source_offset(pack)) : NULL;
 }
 
+foresight streamed_weight(const cpu_run *r, const ready_call *c) {
+    const cpu_executable *e = r->executable;
+    if (c->pack < 0) {
+        const device_memory *m = r->arguments->inputs[e->plan->regions[c->call->pointers[1].region].index];
+        return (foresight){m->data, (int64_t)m->bytes};
+    }
+    const ready_pack *pack = &e->packs[c->pack];
+    const packed_copy *copy = kept_copy(source_memory(r, r->arguments, pack), pack);
+    return copy ? (foresight){copy->data, (int64_t)pack->kernel->packed_bytes} : (foresight){0};
+}
+
 static void hold_source(device_memory *m, const ready_pack *pack) {
     size_t dense_bytes = pack->kernel->packed_layout.plain_bytes;
     original_hold_for_packing(m, source_offset(pack), dense_bytes ? dense_bytes : m->bytes);
@@ -105,7 +116,7 @@ static bool pack_to_keep(cpu_run *r, const ready_pack *pack, device_memory *m) {
     if (is_packed)
         copy = packed_copy_keep(m, copy);
     else
-        memory_free(copy);
+        pages_free(copy);
     original_release(m);
     if (is_packed) packed_copy_replace_source(m, copy);
     return is_packed;

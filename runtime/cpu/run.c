@@ -98,10 +98,7 @@ static bool place_regions(cpu_run *r, cpu_workspace *w, const run_arguments *a) 
 static void prepare_packs(cpu_run *r, cpu_workspace *w, const run_arguments *a) {
     bool has_kept = keep_packs(r, a);
     if (r->caller && is_loop(r->caller->op)) has_kept |= keep_packs(r, a); /* its second iteration reads them again */
-    if (has_kept && w->packs.data) {
-        memory_discard(w->packs.data, w->packs.bytes);
-        slab_free(&w->packs, a->counts);
-    }
+    if (has_kept) slab_free(&w->packs, a->counts);
     size_t bytes = pack_scratch_bytes(r, a);
     if ((bytes || w->packs.data) && !slab_reserve(&w->packs, bytes, a->counts, r->failure)) r->outcome = RUN_FAILED;
     r->pack_scratch = w->packs.data;
@@ -164,6 +161,7 @@ static bool seek_machine_code(cpu_run *r, bool may_await_code, cpu_round *round)
     bool compiles_now = a->jit == JIT_ALWAYS || earlier_runs == 1 || work > tuned->work_outlasting_a_compile;
     if (compiles_now && !compile(e, a, r->failure)) return end_with(r, RUN_FAILED);
     round->compiles_after = work > tuned->work_worth_compiling && a->jit == JIT_AUTO;
+    if (round->compiles_after && !compiles_now) loop_kernels_fetch(e->kernels, e->plan->nest_count);
     /* A hot loop and the compiler slow each other down, so the loop stops, once. The bits do not change. */
     if (earlier_runs && may_await_code && e->interpreted_nanoseconds > tuned->interpreting_patience &&
         !atomic_exchange(&e->has_awaited, true)) {
@@ -266,7 +264,5 @@ run_result cpu_run_plan(executable *opaque, workspace *space, const run_argument
     cpu_run_end(&r);
     for (int i = 0; !r.outcome && i < e->plan->overwritten_count; i++)
         device_memory_changed(a->inputs[e->plan->overwritten[i]]);
-    if (UNLIKELY(e->runs_until_gathering > 0) && !r.outcome && --e->runs_until_gathering == 0)
-        gather_inputs_on_huge_pages(e->plan, a->inputs);
     return r.outcome;
 }

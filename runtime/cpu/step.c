@@ -229,8 +229,9 @@ static void deal_blocks(cpu_run *r, const step *s, int blocks, int threads, doub
 
 static void run_task(task work) {
     cpu_run *r = work.run;
+    const ready_call *next = work.calls->next_stream;
     if (r->team)
-        team_run(r->team, work);
+        team_run(r->team, work, next ? streamed_weight(r, next) : (foresight){0});
     else
         team_run_once((roster){r->threads, r->shares}, work);
 }

@@ -5,6 +5,7 @@
 
 #include "kernels/tuning.h"
 #include "support/float_state.h"
+#include "support/numbers.h"
 
 /* A task cannot end while a thread has a piece that it has not reported. So one that has taken a piece may read the
  * task and the shares' ends, and the leader may write them once all are reported. */
@@ -16,13 +17,29 @@ struct team {
     _Alignas(CACHE_LINE) int64_t awaited;          /* pieces that they have taken */
 };
 
+typedef struct idling {
+    const char *next, *end; /* to fetch */
+    int spins;
+} idling;
+
+static idling start_idling(foresight ahead, int thread, int threads) {
+    if (!ahead.bytes) return (idling){0};
+    const char *start = ahead.start + share_start(ahead.bytes, threads, thread);
+    return (idling){start, start + smaller(ahead.bytes / threads, default_tuning.most_idle_prefetch_bytes)};
+}
+
 /* After a while it offers its core, in case the thread that it waits for has none. */
-static void wait_a_little(int *spins) {
-    if (*spins == default_tuning.spins_before_yielding) {
+static void idle(idling *i) {
+    if (i->next != i->end) {
+        int64_t bytes = smaller(i->end - i->next, default_tuning.idle_prefetch_bytes);
+        for (int64_t done = 0; done < bytes; done += CACHE_LINE) __builtin_prefetch(i->next + done, 0, 2);
+        i->next += bytes;
+    } else if (i->spins == default_tuning.spins_before_yielding) {
         sched_yield();
         return;
+    } else {
+        i->spins++;
     }
-    ++*spins;
 #ifdef __x86_64__
     __builtin_ia32_pause();
 #endif
@@ -53,37 +70,40 @@ static int64_t work_from(team *t, int thread, int64_t piece) {
 
 static void serve(team *t, int thread) {
     USE_DEFAULT_FLOAT_STATE;
-    for (int spins = 0;;) {
+    for (idling waiting = {0};;) {
+        int64_t piece;
         if (atomic_load_explicit(&t->shares[thread].left, memory_order_relaxed)) {
             __builtin_prefetch(&t->current);
-            int64_t piece;
-            if (take_piece(&t->shares[thread], &piece))
-                atomic_fetch_add_explicit(&t->reported, work_from(t, thread, piece), memory_order_release);
-            spins = 0;
+            if (!take_piece(&t->shares[thread], &piece)) continue;
+            int64_t done = work_from(t, thread, piece);
+            waiting = start_idling(t->shares[thread].next, thread, t->current.threads);
+            atomic_fetch_add_explicit(&t->reported, done, memory_order_release);
         } else if (atomic_load_explicit(&t->is_dismissed, memory_order_relaxed)) {
             return;
         } else {
-            wait_a_little(&spins);
+            idle(&waiting);
         }
     }
 }
 
 /* The leader keeps the first piece. */
-static void hand_out(team *t, task work) {
+static void hand_out(team *t, task work, foresight next) {
     t->current = work;
     for (int thread = work.threads - 1; thread >= 0; thread--) {
         int64_t start = thread ? share_start(work.pieces, work.threads, thread) : 1;
         int64_t end = share_start(work.pieces, work.threads, thread + 1);
         t->shares[thread].end = end;
+        t->shares[thread].next = next;
         atomic_store_explicit(&t->shares[thread].left, end - start, memory_order_release);
     }
 }
 
 /* It counts its own pieces apart, so that only the others write the line that it waits on. */
-void team_run(team *t, task work) {
-    hand_out(t, work);
+void team_run(team *t, task work, foresight next) {
+    hand_out(t, work, next);
     t->awaited += work.pieces - work_from(t, 0, 0);
-    for (int spins = 0; atomic_load_explicit(&t->reported, memory_order_acquire) != t->awaited;) wait_a_little(&spins);
+    idling waiting = start_idling(next, 0, work.threads);
+    while (atomic_load_explicit(&t->reported, memory_order_acquire) != t->awaited) idle(&waiting);
 }
 
 static void clear_shares(roster members) {
@@ -105,7 +125,7 @@ void team_gather(roster members, void (*lead)(team *t, void *user), void *user) 
 void team_run_once(roster members, task work) {
     team t = {members.shares, .is_dismissed = true};
     clear_shares(members);
-    hand_out(&t, work);
+    hand_out(&t, work, (foresight){0});
 #pragma omp parallel num_threads(members.size)
     if (omp_get_thread_num())
         serve(&t, omp_get_thread_num());

@@ -9,10 +9,17 @@
 
 #include "support/memory.h"
 
+/* Memory that the threads will read in equal parts, and fetch while they have nothing else to do. */
+typedef struct foresight {
+    const char *start;
+    int64_t bytes;
+} foresight;
+
 /* The pieces of a task that one thread starts with. Idle threads take from the others' shares. */
 typedef struct share {
     _Alignas(CACHE_LINE) _Atomic int64_t left;
     int64_t end;
+    foresight next;
 } share;
 
 /* It fits one cache line, since each line that a thread must fetch from another core delays its start. */
@@ -37,7 +44,7 @@ typedef struct roster {
 /* Calls `lead` on the calling thread, while the others wait for tasks. No library can have threads meanwhile. */
 void team_gather(roster members, void (*lead)(team *t, void *user), void *user);
 
-void team_run(team *t, task work);
+void team_run(team *t, task work, foresight next);
 
 /* The same by a team that gathers only for that. */
 void team_run_once(roster members, task work);

@@ -72,7 +72,10 @@ static bool is_claimed(const kernel_entry *k) {
     return k->claim == process_generation;
 }
 
-static void claim_kernels(build *b, loop_kernel *const *kernels, int count, bool waits) {
+/* It has those of the kernels that it could claim. Returns NULL if memory ran out. */
+static build *start_build(loop_kernel *const *kernels, int count, bool waits) {
+    build *b = memory_zeroed(sizeof *b + sizeof(kernel_entry *) * (size_t)count);
+    if (!b) return NULL;
     lock_work();
     for (int i = 0; i < count && (waits || work.queued < MAX_QUEUED_BUILDS); i++) {
         kernel_entry *k = (kernel_entry *)kernels[i];
@@ -82,6 +85,7 @@ static void claim_kernels(build *b, loop_kernel *const *kernels, int count, bool
         b->kernels[b->kernel_count++] = k;
     }
     unlock_work();
+    return b;
 }
 
 static void end_build(build *b) {
@@ -151,12 +155,11 @@ static int usable_cores(void) {
 /* Builds those of the kernels that nobody else is building. */
 static void request(loop_kernel *const *kernels, int count, bool waits, counters *counts, failure *outcome) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    build *b = memory_zeroed(sizeof *b + sizeof(kernel_entry *) * (size_t)count);
+    build *b = start_build(kernels, count, waits);
     if (!b) {
         fail_memory(outcome);
         return;
     }
-    claim_kernels(b, kernels, count, waits);
     int missing = b->kernel_count ? prepare_build(b, usable_cores()) : 0;
     if (missing) {
         pthread_once(&once, prepare_for_exit);
@@ -188,6 +191,14 @@ bool loop_kernels_compile(loop_kernel *const *kernels, int count, bool waits, co
         unlock_work();
     }
     return true;
+}
+
+void loop_kernels_fetch(loop_kernel *const *kernels, int count) {
+    build *b = start_build(kernels, count, false);
+    if (!b) return;
+    if (b->kernel_count) prepare_build(b, 1);
+    b->failure.status = LZ_OK; /* it is for the build that follows to fail */
+    end_build(b);
 }
 
 void loop_kernels_await(loop_kernel *const *kernels, int count, int milliseconds) {
