@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "kernels/cpu/thread_count.h"
 #include "ops/tensor.h"
 #include "support/dtype.h"
 #include "support/memory.h"
@@ -69,6 +70,7 @@ lz_tensor array_load(lz_context *ctx, source *s, const stored_array *a, failure 
         order[i] = a->is_column_major ? a->rank - 1 - i : i;
         shape[i] = a->shape[order[i]];
     }
+    USE_THREADS(lz_get_num_threads(ctx));
     lz_scope scope = lz_scope_begin(ctx);
     lz_tensor t = op_filled(ctx, "load", (lz_ints){shape, a->rank}, a->dtype, read_elements, &(reading){s, a, f});
     t = lz_scope_return(scope, a->is_column_major ? lz_permute(t, (lz_ints){order, a->rank}) : t);

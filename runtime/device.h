@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "lowering/plan.h"
+#include "runtime/stranded.h"
 #include "runtime/watch.h"
 #include "support/settings.h"
 
@@ -45,6 +46,7 @@ typedef struct run_arguments {
     int64_t *step_nanoseconds; /* if not NULL, gets each step's time */
     int64_t *step_runs;        /* with those: how often each ran. Both are added to, as all_step_count numbers them */
     watch *watch;              /* if not NULL, it can stop the run; the caller ends the long work that the run begins */
+    stranded_runs *stranded;   /* or NULL */
 } run_arguments;
 
 /* Those of a run of the body, but for its inputs, outputs and scalars. */

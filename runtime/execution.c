@@ -1,5 +1,6 @@
 #include "runtime/execution.h"
 
+#include "kernels/cpu/thread_count.h"
 #include "runtime/journal.h"
 
 extent *empty_atom_map(arena *a, const symbols *from) {
@@ -57,6 +58,7 @@ static target target_of(const executor *e) {
 }
 
 plan *executor_lower(const executor *e, const graph *g, device_memory *const *inputs, failure *f) {
+    USE_THREADS(e->journal->chosen_threads);
     target t = target_of(e);
     lowering_options options = {e->journal->verifies, .inputs = {inputs ? weight_is_packed : NULL, inputs}};
     watch_begin(e->watch);
@@ -66,10 +68,13 @@ plan *executor_lower(const executor *e, const graph *g, device_memory *const *in
 }
 
 run_result executor_run(executor *e, cached_plan *p, run_arguments *a, reason why, index_fault *fault, failure *f) {
+    journal *j = e->journal;
+    if (UNLIKELY(p->chosen_threads != j->chosen_threads)) return RUN_UNFIT; /* blocks and sums are cut for a count */
     if (!e->workspace && !(e->workspace = e->device->ops->workspace_create(e->device, f))) return RUN_FAILED;
     a->counts = e->counts;
     a->watch = e->watch;
-    journal *j = e->journal;
+    a->stranded = &j->stranded;
+    USE_THREADS(j->chosen_threads);
     run_result result = UNLIKELY(j->is_profiling) ? profile_run(&j->profile, e, p, a, fault, f)
                                                   : e->device->ops->run(p->executable, e->workspace, a, fault, f);
     watch_end(e->watch);

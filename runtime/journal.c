@@ -61,7 +61,7 @@ void journal_note_miss(journal *j, const plan_miss *miss, const graph *g) {
     else if (miss->was == miss->now && miss->was_too_general)
         text_add(&words, "a more general plan fits, but these sizes get a faster one of their own");
     else if (miss->was == miss->now)
-        text_add(&words, "the graph is known, but its sizes are outside the range that its plans were made for");
+        text_add(&words, "the graph is known, but its plans were made for other sizes, packed weights or threads");
     else if (miss->node < g->node_count)
         describe_node(&words, miss, g);
     else
@@ -69,6 +69,10 @@ void journal_note_miss(journal *j, const plan_miss *miss, const graph *g) {
     (void)snprintf(j->miss, sizeof j->miss, "%s", words.failed ? "there was no memory to say why" : words.data);
     text_free(&words);
     j->open = NULL;
+}
+
+void stranded_runs_print(text *out, int64_t count, const failure *cause) {
+    if (count) text_add(out, "interpreted: hot code has no machine code: %s\n", cause->message);
 }
 
 void journal_print(text *out, const journal *j) {
@@ -82,6 +86,7 @@ void journal_print(text *out, const journal *j) {
         if (e->miss[0]) text_add(out, "    new plan: %s\n", e->miss);
         run += e->runs;
     }
+    stranded_runs_print(out, j->stranded.count, &j->stranded.cause);
 }
 
 void journal_free(journal *j) {

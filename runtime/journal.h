@@ -27,6 +27,8 @@ typedef struct journal {
     char *dump_folder; /* or NULL */
     bool verifies;     /* each pass of lowering */
     pretended_machine pretended;
+    int chosen_threads; /* or 0 for the default */
+    stranded_runs stranded;
     char miss[MISS_BYTES]; /* for the next entry */
     journal_entry entries[JOURNAL_ENTRIES];
 } journal;

@@ -1,5 +1,6 @@
 #include "runtime/plan_cache.h"
 
+#include "kernels/cpu/thread_count.h"
 #include "runtime/journal.h"
 #include "support/clock.h"
 
@@ -118,6 +119,8 @@ static cached_plan *make_plan(attempted_plan *a, plan_key *key, const executor *
         p = pattern_matches(&a->pattern, key) ? new_entry(&a->pattern, e->device, key->hash) : NULL;
         if (!p) fail_memory(f);
     }
+    USE_THREADS(e->journal->chosen_threads);
+    if (p) p->chosen_threads = e->journal->chosen_threads;
     if (p) p->plan = executor_lower(e, &a->copy.graph, a->inputs, f);
     owned_graph_free(&a->copy);
     if (p && p->plan) p->executable = e->device->ops->prepare(e->device, p->plan, e->counts, f);

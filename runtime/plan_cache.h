@@ -21,6 +21,7 @@ typedef struct cached_plan {
     executable *executable;
     pattern pattern;
     plan_miss miss;
+    int chosen_threads; /* of the context that made it */
     uint64_t hash, last_used;
     struct cached_plan *next;
 } cached_plan;

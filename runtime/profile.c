@@ -71,10 +71,12 @@ run_result profile_run(profile *p, executor *e, cached_plan *c, run_arguments *a
     }
     a->step_nanoseconds = memset(p->step_counts, 0, sizeof *p->step_counts * 2 * (size_t)step_count);
     a->step_runs = p->step_counts + step_count;
-    int64_t start = nanoseconds();
+    int64_t stranded_before = a->stranded->count, start = nanoseconds();
     run_result result = e->device->ops->run(c->executable, e->workspace, a, fault, f);
     if (result != RUN_DONE) return result;
     record->runs++;
+    p->stranded_count += a->stranded->count - stranded_before;
+    p->stranding_cause = &a->stranded->cause;
     add_steps(p, record, c->plan, a, 0, start);
     return result;
 }

@@ -31,6 +31,8 @@ typedef struct profile {
     profile_event *events;
     int64_t *step_counts; /* for the run under way, as are the bindings: the times, and then the runs */
     plan_bindings bindings;
+    int64_t stranded_count;
+    const failure *stranding_cause; /* the journal's */
     int plan_count, event_count;
     int plan_capacity, event_capacity, step_capacity;
 } profile;

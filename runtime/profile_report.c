@@ -88,6 +88,7 @@ void profile_print_table(text *out, const profile *p) {
     text_add(out, "total:");
     add_column(out, 23, (double)whole / 1e3);
     text_add(out, " us\n");
+    stranded_runs_print(out, p->stranded_count, p->stranding_cause);
 }
 
 static int append_json(const char *bytes, size_t count, void *out) {

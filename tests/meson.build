@@ -23,6 +23,7 @@ unit_tests = [
     'threads',
     'control',
     'sort',
+    'cgroups',
     'ir_text',
     'inspection',
     'interop',

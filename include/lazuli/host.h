@@ -4,6 +4,11 @@
 
 #include "types.h"
 
+/* How many threads the context's work may use, from 1 to 1,024. 0 restores the default, which is OpenMP's count within
+ * the process's CPU quota. Other contexts, and the host's own OpenMP regions, are left alone. */
+LZ_API lz_status lz_set_num_threads(lz_context *ctx, int count);
+LZ_API int lz_get_num_threads(lz_context *ctx);
+
 /* Stops the sync or run under way between two steps, or else the next one, with LZ_ERROR_INTERRUPTED and nothing lost.
  * Any thread or signal handler may call it. lz_clear_interrupt withdraws it, and says whether it was still waiting. */
 LZ_API void lz_interrupt(lz_context *ctx);

@@ -33,6 +33,9 @@ LZ_API lz_tensor lz_name(lz_tensor t, const char *name);
 /* The latest runs in words: what caused each, and how a graph that needed a new plan differed from the nearest. */
 LZ_API const char *lz_sync_log(lz_context *ctx);
 
+/* Why the C compiler failed, once hot code has spent 40 ms in the interpreter for want of it; else NULL. */
+LZ_API const char *lz_compiler_problem(lz_context *ctx);
+
 typedef enum lz_profile_format {
     LZ_PROFILE_TABLE, /* each step's time, GFLOP/s and GB/s */
     LZ_PROFILE_TRACE, /* Chrome's JSON, for Perfetto */

@@ -31,6 +31,9 @@ bool loop_kernels_compile(loop_kernel *const *kernels, int count, bool waits, co
 /* Takes what the disk cache has for them, and compiles nothing. */
 void loop_kernels_fetch(loop_kernel *const *kernels, int count);
 
+/* Whether any of them stays interpreted because its build failed. If so, an empty `cause` gets the latest failure. */
+bool loop_kernels_have_failed(loop_kernel *const *kernels, int count, failure *cause);
+
 /* Waits for the builds of these kernels that are under way, for about this long at most. */
 void loop_kernels_await(loop_kernel *const *kernels, int count, int milliseconds);
 

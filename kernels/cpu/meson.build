@@ -1,5 +1,7 @@
 sources += files(
+    'cgroups.c',
     'machine.c',
+    'thread_count.c',
 )
 
 # For the files that are compiled once for each instruction set.

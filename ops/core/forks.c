@@ -1,8 +1,8 @@
 /* Contexts in the child of a fork, where every thread but one has vanished wherever it was. */
-#include <omp.h>
 #include <stdlib.h>
 #include <strings.h>
 
+#include "kernels/cpu/thread_count.h"
 #include "ops/core/loans.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -38,7 +38,7 @@ static bool openmp_keeps_dead_threads(void) {
 }
 
 static void start_child(void) {
-    if (openmp_keeps_dead_threads()) omp_set_num_threads(1);
+    if (openmp_keeps_dead_threads()) threads_forbid();
     for (lz_context *ctx = contexts; ctx; ctx = ctx->next_in_process) {
         if (!ctx->is_seeded) seed_from_system(ctx);
         start_program_lock(&ctx->program_lock);
@@ -49,13 +49,14 @@ static void start_child(void) {
     unlock_contexts();
 }
 
-static void prepare_for_forks(void) {
+static void prepare_process(void) {
+    threads_find_limit();
     pthread_atfork(lock_contexts, unlock_contexts, start_child);
 }
 
 bool context_join_process(lz_context *ctx) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, prepare_for_forks);
+    pthread_once(&once, prepare_process);
     if (!start_program_lock(&ctx->program_lock)) return false;
     lock_contexts();
     if ((ctx->next_in_process = contexts)) contexts->link_in_process = &ctx->next_in_process;

@@ -30,6 +30,7 @@ sources += files(
     'storage.c',
     'sync.c',
     'tensor.c',
+    'threads.c',
     'trace.c',
     'variant.c',
     'write.c',

@@ -8,6 +8,10 @@ const char *lz_sync_log(lz_context *ctx) {
     return report_text(ctx, "sync_log");
 }
 
+const char *lz_compiler_problem(lz_context *ctx) {
+    return ctx && ctx->journal.stranded.is_costly ? ctx->journal.stranded.cause.message : NULL;
+}
+
 void lz_profile_start(lz_context *ctx) {
     if (!ctx) return;
     profile_clear(&ctx->journal.profile);

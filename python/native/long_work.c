@@ -131,7 +131,23 @@ bool keeps_gil(void) {
     return gil_keepers;
 }
 
+static int warn_of_interpreting(void *Py_UNUSED(nothing)) {
+    const char *problem = lz_compiler_problem(context);
+    return problem
+               ? PyErr_WarnFormat(
+                     PyExc_RuntimeWarning, 1,
+                     "Lazuli is interpreting hot code, which is several times slower than compiling it: %s", problem)
+               : 0;
+}
+
+/* A filter may turn the warning into an exception, so it waits until the call has returned its result. */
+static void warn_once_of_interpreting(void) {
+    static bool has_warned;
+    if (!has_warned && lz_compiler_problem(context)) has_warned = !Py_AddPendingCall(warn_of_interpreting, NULL);
+}
+
 void end_long_call(void) {
+    warn_once_of_interpreting();
     stop_listening();
     memset(signals.restarts, 0, NSIG);
     has_worked_long = false;

@@ -35,6 +35,12 @@ static PyObject *manual_seed(PyObject *seed) {
     Py_RETURN_NONE;
 }
 
+/* As in PyTorch, 0 is no count. */
+static PyObject *set_num_threads(int64_t count) {
+    if (count < 1) return PyErr_Format(PyExc_RuntimeError, "set_num_threads: expected a positive integer");
+    return none_or_failure(lz_set_num_threads(context, count < INT_MAX ? (int)count : INT_MAX));
+}
+
 #define ROWS(OP, QUERY) \
     QUERY(counters, FUNCTION, "-> dict[str, int]", counters()) \
     QUERY(devices, FUNCTION, "-> dict[str, str]", devices()) \
@@ -44,6 +50,8 @@ static PyObject *manual_seed(PyObject *seed) {
     QUERY(set_float32_matmul_precision, FUNCTION, "precision: str -> None", \
           none_or_failure(lz_set_float32_matmul_precision(context, STR(0)))) \
     QUERY(get_float32_matmul_precision, FUNCTION, "-> str", text_or_failure(lz_get_float32_matmul_precision(context))) \
+    QUERY(set_num_threads, FUNCTION, "count: int -> None", set_num_threads(INT(0))) \
+    QUERY(get_num_threads, FUNCTION, "-> int", PyLong_FromLong(lz_get_num_threads(context))) \
     QUERY(get_default_device, FUNCTION, "-> str", text_or_failure(lz_device(context))) \
     QUERY(dump, FUNCTION, \
           "tensors: Tensors... = None, *, stage: graph|optimized|plan|kernels|explain|dot = graph -> str", \

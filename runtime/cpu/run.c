@@ -180,9 +180,22 @@ bool cpu_round_begin(cpu_run *r, bool may_await_code, cpu_round *round) {
     return LIKELY(is_settled) || seek_machine_code(r, may_await_code, round);
 }
 
+static void note_if_stranded(const cpu_run *r, int64_t time) {
+    const cpu_executable *e = r->executable;
+    stranded_runs *s = r->arguments->stranded;
+    if (!s || !loop_kernels_have_failed(e->kernels, e->plan->nest_count, &s->cause)) return;
+    s->count++;
+    s->nanoseconds += time;
+    int64_t lost = larger(s->nanoseconds, e->interpreted_nanoseconds);
+    if (s->is_costly || lost <= e->plan->target.tuning->interpreting_patience) return;
+    s->is_costly = true;
+    watch_begin(r->arguments->watch); /* a binding looks for the problem after long work */
+}
+
 void cpu_round_end(cpu_run *r, const cpu_round *round, int64_t passes) {
     cpu_executable *e = r->executable;
-    if (round->start) e->interpreted_nanoseconds += nanoseconds() - round->start;
+    int64_t time = round->start ? nanoseconds() - round->start : 0;
+    if (time) e->interpreted_nanoseconds += time;
     if (r->outcome) return;
     counters *c = r->arguments->counts;
     c->native_loops += passes * round->native_calls;
@@ -194,6 +207,7 @@ void cpu_round_end(cpu_run *r, const cpu_round *round, int64_t passes) {
     c->copies += passes * e->each_run.copies;
     c->in_place_writes += passes * e->each_run.in_place_writes;
     if (round->compiles_after) compile(e, r->arguments, r->failure);
+    if (UNLIKELY(round->native_calls < e->nest_call_count) && r->may_be_native) note_if_stranded(r, time);
 }
 
 void cpu_run_step_at(cpu_run *r, int index) {

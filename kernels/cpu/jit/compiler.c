@@ -66,7 +66,7 @@ compiler find_compiler(arena *a, cpu_isa isa) {
     compiler cc = {.path = search_path(a, name, &facts), .isa = isa};
     if (!cc.path)
         fail(a->failure, LZ_ERROR_DEVICE,
-             "the C compiler '%s' was not found; set LAZULI_CC to one, or LAZULI_JIT to auto or never", name);
+             "the C compiler '%s' was not found; set LAZULI_CC to one, or LAZULI_JIT to never", name);
     cc.identity = spell(a, "lazuli " LAZULI_VERSION "\n%s, %lld bytes, modified at %lld.%09ld\n", cc.path,
                         (long long)facts.st_size, (long long)facts.st_mtim.tv_sec, facts.st_mtim.tv_nsec);
     for (const char *const *flag = common_flags; *flag; flag++) cc.identity = spell(a, "%s%s ", cc.identity, *flag);

@@ -7,6 +7,7 @@
 #include <time.h>
 
 #include "kernels/cpu/jit/build.h"
+#include "kernels/cpu/thread_count.h"
 
 enum { MAX_QUEUED_BUILDS = 256, EXIT_PATIENCE_MILLISECONDS = 2000 };
 
@@ -16,6 +17,7 @@ static struct {
     build *first, *last;
     int queued, running;
     bool has_worker;
+    failure latest_failure;
 } work;
 
 static atomic_bool is_exiting;
@@ -89,10 +91,12 @@ static build *start_build(loop_kernel *const *kernels, int count, bool waits) {
 }
 
 static void end_build(build *b) {
+    bool has_failed = b->failure.status != LZ_OK && b->failure.status != LZ_ERROR_MEMORY;
     lock_work();
+    if (has_failed) work.latest_failure = b->failure;
     for (int i = 0; i < b->kernel_count; i++) {
         b->kernels[i]->claim = 0;
-        b->kernels[i]->has_failed = b->failure.status != LZ_OK && b->failure.status != LZ_ERROR_MEMORY;
+        b->kernels[i]->has_failed = has_failed;
     }
     unlock_work();
     for (int i = 0; i < b->kernel_count; i++) loop_kernel_release(&b->kernels[i]->head);
@@ -149,7 +153,8 @@ static bool enqueue(build *b) {
 
 static int usable_cores(void) {
     cpu_set_t cores;
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+    int count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+    return default_thread_limit ? (int)smaller(count, default_thread_limit) : count;
 }
 
 /* Builds those of the kernels that nobody else is building. */
@@ -199,6 +204,17 @@ void loop_kernels_fetch(loop_kernel *const *kernels, int count) {
     if (b->kernel_count) prepare_build(b, 1);
     b->failure.status = LZ_OK; /* it is for the build that follows to fail */
     end_build(b);
+}
+
+bool loop_kernels_have_failed(loop_kernel *const *kernels, int count, failure *cause) {
+    bool has_failed = false;
+    for (int i = 0; i < count && !has_failed; i++)
+        has_failed = ((const kernel_entry *)kernels[i])->has_failed && !kernels[i]->native;
+    if (!has_failed || cause->status) return has_failed;
+    lock_work();
+    fail(cause, work.latest_failure.status, "%s", work.latest_failure.message);
+    unlock_work();
+    return true;
 }
 
 void loop_kernels_await(loop_kernel *const *kernels, int count, int milliseconds) {

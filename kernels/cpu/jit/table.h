@@ -13,15 +13,15 @@ typedef struct module {
     int references;
 } module;
 
-/* All but `head`, `n` and `function` belong to the lock. */
+/* All but `head`, `n` and `function` belong to the lock, though `has_failed` may be read without it. */
 typedef struct kernel_entry {
     loop_kernel head;
     nest n;
     const char *function; /* the source of a sequence, which has no nest; or NULL */
     uint64_t hash;
     int references;
-    unsigned claim;  /* the generation of the process in which a build has taken it on, or 0 */
-    bool has_failed; /* only a request that waits tries again */
+    unsigned claim;         /* the generation of the process in which a build has taken it on, or 0 */
+    atomic_bool has_failed; /* only a request that waits tries again */
     module *code;
     struct kernel_entry *next_in_bucket, *older_idle, *newer_idle;
 } kernel_entry;
