@@ -82,6 +82,15 @@ def test_one_program_serves_all_sizes():
         assert counted("syncs", ours, ids) == 1
 
 
+@pytest.mark.parametrize("settings", [{}, {"norm_first": True, "activation": "gelu"}])
+@torch.no_grad()
+def test_pytorchs_fused_encoder_layer(settings):
+    model, x = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, **settings).eval(), torch.randn(2, 3, 8)
+    masks = {"src_key_padding_mask": torch.tensor([[0, 0, 1], [0, 1, 1]]) > 0}
+    masks |= {"src_mask": torch.ones(3, 3).triu(1) > 0} if settings else {}
+    assert_close(compiled(model)(x, **masks), model(x, **masks))
+
+
 def test_training_with_free_sizes():
     assert_trains_alike(Block(), [torch.randint(20, shape) for shape in [(2, 5), (3, 7), (4, 9)]], dynamic=True)
 

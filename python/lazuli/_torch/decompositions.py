@@ -5,8 +5,8 @@ from typing import Any
 
 import torch._decomp
 
-from lazuli._torch.graph import rule_for
-from lazuli._torch.rules import Rule, aten
+from lazuli._torch import layer_rules, tensor_rules  # noqa: F401  (they fill the table)
+from lazuli._torch.rules import Rule, aten, takes_whole
 
 # Beyond those that lead to PyTorch's core set, which takes these as they are.
 _OTHERS = """
@@ -19,4 +19,4 @@ softplus rrelu_with_noise_backward
 def decompositions() -> dict[Any, Rule]:
     table = torch._decomp._core_aten_decompositions_post_autograd()
     table |= torch._decomp.get_decompositions([getattr(aten, name) for name in _OTHERS])
-    return {op: function for op, function in table.items() if not rule_for(op)}
+    return {op: function for op, function in table.items() if not takes_whole(op)}

@@ -16,7 +16,7 @@ from lazuli._torch.decompositions import decompositions
 from lazuli._torch.formulas import SYMBOLIC, expression_of, formula
 from lazuli._torch.freezing import freeze
 from lazuli._torch.graph import NUMBERS, READS, Graph, Recording, Role, stand_in, value_of
-from lazuli._torch.rules import aten, rule_for
+from lazuli._torch.rules import aten, takes_whole
 from lazuli._torch.values import DTYPES, aligned, copy_of, obstacle, size
 
 _WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION, OutputKind.USER_INPUT_MUTATION)
@@ -27,7 +27,7 @@ _ASSUMED_LEAST_SIZE = 2
 
 def _functional(program: ExportedProgram) -> ExportedProgram:
     table = torch.export.default_decompositions().materialize() | decompositions()
-    return program.run_decompositions({op: function for op, function in table.items() if not rule_for(op)})
+    return program.run_decompositions({op: function for op, function in table.items() if not takes_whole(op)})
 
 
 def _lacks(graph: Graph) -> list[str]:

@@ -10,6 +10,8 @@ from lazuli import Tensor
 from lazuli._torch.rules import Rule, aten, gradients, rule
 from lazuli._torch.values import Unsupported, size, sizes
 
+_KEY_MASK = 1  # the kind of mask that has a row for each sequence
+
 
 def _widened(x: Tensor) -> Tensor:
     return x.float() if x.element_size() < 4 else x
@@ -83,6 +85,29 @@ def attention_backward(
     if dropout_p:
         raise Unsupported("it has dropout")
     return gradients(lambda q, k, v: _attend(q, k, v, attn_mask, is_causal, scale), cotangent, (q, k, v))
+
+
+@rule(aten._transformer_encoder_layer_fwd.default)
+def encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
+    """All of nn.TransformerEncoderLayer in inference. Its mask is true for what is hidden."""
+    qkv, projection, (uses_gelu, norms_first, eps) = rest[0:2], rest[2:4], rest[4:7]
+    norms, widening, narrowing = (rest[7:9], rest[9:11]), rest[11:13], rest[13:15]
+    mask, mask_type = (*rest[15:], None, None)[:2]
+    is_visible = None if mask is None else (mask[:, None, None] if mask_type == _KEY_MASK else mask) == 0
+
+    def attend(x: Tensor) -> Tensor:
+        q, k, v = F.linear(x, *qkv).unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+        return F.linear(F.scaled_dot_product_attention(q, k, v, is_visible).transpose(1, 2).flatten(2), *projection)
+
+    def feed_forward(x: Tensor) -> Tensor:
+        return F.linear((F.gelu if uses_gelu else F.relu)(F.linear(x, *widening)), *narrowing)
+
+    for block, (weight, bias) in zip((attend, feed_forward), norms):
+        if norms_first:
+            x = x + block(F.layer_norm(x, [width], weight, bias, eps))
+        else:
+            x = F.layer_norm(x + block(x), [width], weight, bias, eps)
+    return x
 
 
 # Arguments, by their places, that a rule does not read. A forward pass need not compute or keep them.
@@ -202,6 +227,11 @@ def _add_resizing(name: str, mode: str, antialias: bool = False) -> None:
         return F.interpolate(
             x, None if is_scaled else shape, factors if is_scaled else None, mode, align_corners, None, antialias
         )
+
+    @rule(getattr(aten, name).vec)
+    def by_size_or_scales(x: Tensor, shape: Any, *rest: Any) -> Tensor:
+        align_corners, factors = (None, *rest) if "nearest" in mode else rest
+        return F.interpolate(x, shape, factors, mode, align_corners, None, antialias)
 
     @rule(getattr(aten, f"{name}_backward").default)
     def backward(cotangent: Tensor, shape: list[Any], input_shape: list[Any], *scales: Any) -> Any:

@@ -111,10 +111,15 @@ def rule_for(target: Any) -> Rule | None:
     if getattr(target, "namespace", None) != "aten" or target._schema.is_mutable:
         return None
     name = target.overloadpacket.__name__
-    if name in _READ_LAYOUT or target._can_decompose():
+    if name in _READ_LAYOUT:
         return None
     if name.startswith("_foreach_"):
         single = getattr(_native, name.removeprefix("_foreach_"), None)
         return single and _for_each(target._schema, single)
     ops = (op for op in _namesakes(name) if type(op) is type(lazuli.add))
     return next(filter(None, (_by_name(target._schema, op) for op in ops)), None)
+
+
+def takes_whole(op: Any) -> bool:
+    """Whether it is kept from PyTorch's decompositions. PyTorch's own composites mostly are not, since some may alias."""
+    return op in _written or not op._can_decompose() and rule_for(op) is not None
