@@ -17,7 +17,7 @@ from lazuli._pytorch import recorded_fallbacks
 from lazuli._torch.decompositions import decompositions
 from lazuli._torch.freezing import freeze
 from lazuli._torch.graph import Graph, constants_of, is_random, value_of, writes
-from lazuli._torch.layer_rules import UNREAD
+from lazuli._torch.layer_rules import unread_arguments
 from lazuli._torch.rules import aten
 from lazuli._torch.segments import as_function
 from lazuli._torch.values import obstacle
@@ -130,10 +130,10 @@ def _for_inference(module: GraphModule, options: Options) -> Callable[..., Any]:
 
 def _partition(joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphModule, GraphModule]:
     """Chooses what the forward pass keeps for the backward one."""
-    for target, places in UNREAD.items():
-        for node in joint.graph.find_nodes(op="call_function", target=target):
-            for place in places if not obstacle(value_of(node.args[0])) else ():
-                node.update_arg(place, None)
+    for node in joint.graph.nodes:
+        places = unread_arguments(node.target, node.args)
+        for place in places if places and not obstacle(value_of(node.args[0])) else ():
+            node.update_arg(place, None)
     return min_cut_rematerialization_partition(joint, inputs, **settings)
 
 

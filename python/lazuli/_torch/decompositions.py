@@ -10,8 +10,8 @@ from lazuli._torch.rules import Rule, aten, takes_whole
 
 # Beyond those that lead to PyTorch's core set, which takes these as they are.
 _OTHERS = """
-_batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional batch_norm_backward elu hardtanh
-softplus rrelu_with_noise_backward
+_batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional batch_norm_backward elu
+rrelu_with_noise_backward
 """.split()
 
 

@@ -110,10 +110,7 @@ def encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     return x
 
 
-# Arguments, by their places, that a rule does not read. A forward pass need not compute or keep them.
-UNREAD = {aten._scaled_dot_product_flash_attention_for_cpu_backward.default: (4, 5)}
-
-# ---- Norms and dropout ----
+# ---- Norms ----
 
 
 @rule(aten._native_batch_norm_legit_no_training.default)
@@ -130,14 +127,6 @@ def batch_norm_alone(x: Tensor, weight: Any, bias: Any, *settings: Any) -> Any:
 def batch_norm_with_update(x: Tensor, weight: Any, bias: Any, mean: Tensor, var: Tensor, *settings: Any) -> Any:
     mean, var = mean.clone(), var.clone()
     return *lazuli.native_batch_norm(x, weight, bias, mean, var, *settings), mean, var
-
-
-@rule(aten.native_dropout.default)
-def dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
-    if train is False:
-        return x.clone(), lazuli.ones_like(x, dtype=lazuli.bool)
-    is_kept = lazuli.rand(sizes(x)) >= p
-    return x * is_kept * (0.0 if p == 1 else 1 / (1 - p)), is_kept
 
 
 @rule(aten._weight_norm_interface_backward.default)
@@ -252,6 +241,68 @@ _add_resizing("upsample_bicubic2d", "bicubic")
 _add_resizing("_upsample_bicubic2d_aa", "bicubic", antialias=True)
 _add_resizing("_upsample_bilinear2d_aa", "bilinear", antialias=True)
 
+# ---- Bags of embeddings ----
+
+_BAG_MODES = ("sum", "mean", "max")
+
+
+def _bags(weight: Tensor, ids: Tensor, offsets: Tensor, mode: int, scales: Any, has_end: Any, padding: int) -> Tensor:
+    return F.embedding_bag(
+        ids,
+        weight,
+        offsets,
+        mode=_BAG_MODES[mode],
+        per_sample_weights=scales,
+        include_last_offset=has_end,
+        padding_idx=None if padding < 0 else padding,
+    )
+
+
+@rule(aten._embedding_bag.default, aten._embedding_bag_forward_only.default)
+def embedding_bag(
+    weight: Tensor,
+    ids: Tensor,
+    offsets: Tensor,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    scales: Tensor | None = None,
+    has_end: bool = False,
+    padding: int = -1,
+) -> Any:
+    return _bags(weight, ids, offsets, mode, scales, has_end, padding), None, None, None
+
+
+@rule(aten._embedding_bag_backward.default)
+def embedding_bag_backward(cotangent: Tensor, ids: Tensor, offsets: Tensor, *rest: Any) -> Any:
+    rows, scale_grad_by_freq, mode, sparse, scales, padding = (*rest[3:], -1)[:6]
+    if not _are_bags_linear(scale_grad_by_freq, mode, sparse):
+        raise Unsupported("it takes maxima, is sparse or scales by frequency")
+    has_end = bool(size(offsets, 0) != size(cotangent, 0))
+    zeros = lazuli.zeros(rows, size(cotangent, 1), dtype=cotangent.dtype)
+    return gradients(lambda weight: _bags(weight, ids, offsets, mode, scales, has_end, padding), cotangent, [zeros])[0]
+
+
+@rule(aten._embedding_bag_per_sample_weights_backward.default)
+def bag_scales_backward(cotangent: Tensor, weight: Tensor, ids: Tensor, offsets: Tensor, *rest: Any) -> Any:
+    _, mode, padding = (*rest, -1)[:3]
+    has_end, zeros = bool(size(offsets, 0) != size(cotangent, 0)), lazuli.zeros_like(ids, dtype=weight.dtype)
+    return gradients(lambda scales: _bags(weight, ids, offsets, mode, scales, has_end, padding), cotangent, [zeros])[0]
+
+
+def _are_bags_linear(scale_grad_by_freq: bool, mode: int, sparse: bool) -> bool:
+    return not scale_grad_by_freq and _BAG_MODES[mode] != "max" and not sparse
+
+
+def unread_arguments(op: Any, args: tuple[Any, ...]) -> tuple[int, ...]:
+    """The places of those that a backward op's rule does not read, so the forward pass need not give them."""
+    if op is aten._scaled_dot_product_flash_attention_for_cpu_backward.default:
+        return 4, 5
+    if op is aten._embedding_bag_per_sample_weights_backward.default:
+        return (4,)
+    return (3, 4, 5) if op is aten._embedding_bag_backward.default and _are_bags_linear(*args[7:10]) else ()
+
+
 # ---- Activations and distances ----
 
 
@@ -269,6 +320,14 @@ def distances(a: Tensor, b: Tensor, p: float, compute_mode: Any) -> Tensor:
 def distances_backward(cotangent: Tensor, a: Tensor, b: Tensor, p: float, result: Tensor) -> Any:
     a = a.expand(*sizes(cotangent)[:-1], -1)
     return gradients(lambda a: distances(a, b, p, None), cotangent, [a])[0]
+
+
+rule(aten._pdist_forward.default)(F.pdist)
+
+
+@rule(aten._pdist_backward.default)
+def pair_distances_backward(cotangent: Tensor, x: Tensor, p: float, result: Tensor) -> Any:
+    return gradients(lambda x: F.pdist(x, p), cotangent, [x])[0]
 
 
 # ---- What PyTorch takes apart for torch.compile, but can keep whole in an exported program ----

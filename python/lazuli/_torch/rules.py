@@ -121,5 +121,5 @@ def rule_for(target: Any) -> Rule | None:
 
 
 def takes_whole(op: Any) -> bool:
-    """Whether it is kept from PyTorch's decompositions. PyTorch's own composites mostly are not, since some may alias."""
+    """Whether it is kept from PyTorch's decompositions. Its own composites mostly are not, since some may alias."""
     return op in _written or not op._can_decompose() and rule_for(op) is not None

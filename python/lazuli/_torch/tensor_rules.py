@@ -192,9 +192,17 @@ def copies(targets: list[Tensor], sources: list[Tensor], non_blocking: bool = Fa
 
 # ---- Factories ----
 
-rule(aten.arange.default, aten.arange.start, aten.arange.start_step)(lazuli.arange)
+rule(aten.arange.default, aten.arange.start)(lazuli.arange)
 rule(aten.randint.default, aten.randint.low)(lazuli.randint)
 rule(aten._efficientzerotensor.default)(lazuli.zeros)
+
+
+@rule(aten.arange.start_step)
+def arange(start: Any, end: Any, step: Any = 1, *, dtype: Any) -> Tensor:
+    """Lazuli's own would tie a trace to a step that is a size."""
+    if type(step) is not Tensor or dtype.is_floating_point or not step > 0:
+        return lazuli.arange(start, end, step, dtype=dtype)
+    return lazuli.arange((end - start + step - 1) // step, dtype=dtype) * step + start
 
 
 @rule(aten.empty_strided.default, aten.empty_permuted.default)
