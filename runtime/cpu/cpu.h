@@ -101,7 +101,7 @@ typedef struct cpu_run {
     placed_region *regions, call_scratch;
     binding *bindings; /* a set for each thread, `binding_stride` apart */
     size_t binding_stride;
-    share *shares;
+    task_share *shares;
     team *team;            /* if one has gathered */
     int64_t *first_blocks; /* for each component of the step under way */
     char **packed;         /* for each pack */

@@ -31,7 +31,7 @@ static bool bind(cpu_run *r, cpu_workspace *w, const run_arguments *a) {
     r->binding_stride = (size_t)round_up(s->atom_count, CACHE_LINE / sizeof(binding));
     claim(&total, sizeof(placed_region) * p->region_count);
     size_t bindings = claim(&total, sizeof(binding) * r->binding_stride * r->threads);
-    size_t shares = claim(&total, sizeof(share) * r->threads);
+    size_t shares = claim(&total, sizeof(task_share) * r->threads);
     size_t packed = claim(&total, sizeof(char *) * r->executable->pack_count);
     size_t first_blocks = claim(&total, sizeof(int64_t) * (components + 1));
     size_t tables = claim(&total, components ? sizeof(int64_t) * symbols_table_words(s, a->atoms) : 0);
@@ -39,7 +39,7 @@ static bool bind(cpu_run *r, cpu_workspace *w, const run_arguments *a) {
     char *base = w->tables.data;
     r->regions = (placed_region *)base;
     r->bindings = (binding *)(base + bindings);
-    r->shares = (share *)(base + shares);
+    r->shares = (task_share *)(base + shares);
     r->packed = (char **)(base + packed);
     r->first_blocks = (int64_t *)(base + first_blocks);
     if (!s->atom_count) return true;

@@ -10,7 +10,7 @@
 /* A task cannot end while a thread has a piece that it has not reported. So one that has taken a piece may read the
  * task and the shares' ends, and the leader may write them once all are reported. */
 struct team {
-    _Alignas(CACHE_LINE) share *shares;
+    _Alignas(CACHE_LINE) task_share *shares;
     _Atomic bool is_dismissed;
     _Alignas(CACHE_LINE) task current;
     _Alignas(CACHE_LINE) _Atomic int64_t reported; /* pieces that the others have run, in all tasks */
@@ -45,7 +45,7 @@ static void idle(idling *i) {
 #endif
 }
 
-static bool take_piece(share *from, int64_t *piece) {
+static bool take_piece(task_share *from, int64_t *piece) {
     int64_t left = atomic_load_explicit(&from->left, memory_order_relaxed);
     while (left > 0)
         if (atomic_compare_exchange_weak_explicit(&from->left, &left, left - 1, memory_order_acquire,
@@ -63,7 +63,7 @@ static int64_t work_from(team *t, int thread, int64_t piece) {
     int64_t done = 1;
     if (thread && work.pieces == work.threads) return done; /* a look at another's share would only delay its report */
     for (int turn = 0; turn < work.threads; turn++)
-        for (share *from = &t->shares[(thread + turn) % work.threads]; take_piece(from, &piece); done++)
+        for (task_share *from = &t->shares[(thread + turn) % work.threads]; take_piece(from, &piece); done++)
             work.run_piece(&work, thread, piece);
     return done;
 }

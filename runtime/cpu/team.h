@@ -16,11 +16,11 @@ typedef struct foresight {
 } foresight;
 
 /* The pieces of a task that one thread starts with. Idle threads take from the others' shares. */
-typedef struct share {
+typedef struct task_share {
     _Alignas(CACHE_LINE) _Atomic int64_t left;
     int64_t end;
     foresight next;
-} share;
+} task_share;
 
 /* It fits one cache line, since each line that a thread must fetch from another core delays its start. */
 typedef struct task {
@@ -38,7 +38,7 @@ typedef struct team team;
 /* A team that has not gathered: its size, and room for a share for each thread. */
 typedef struct roster {
     int size;
-    share *shares;
+    task_share *shares;
 } roster;
 
 /* Calls `lead` on the calling thread, while the others wait for tasks. No library can have threads meanwhile. */

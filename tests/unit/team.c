@@ -25,7 +25,7 @@ static void run_tasks(team *members, void *user) {
     for (int turn = 0; turn < TASKS; turn++) {
         int pieces = 1 + turn * 7 % MOST_PIECES, threads = 1 + turn % (pieces < THREADS ? pieces : THREADS);
         task work = {visit, .data = t, .pieces = pieces, .threads = threads};
-        share shares[THREADS];
+        task_share shares[THREADS];
         if (members)
             team_run(members, work, (foresight){weight, turn % 2 ? sizeof weight : 0});
         else
@@ -39,7 +39,7 @@ static void run_tasks(team *members, void *user) {
 
 static int faults_of_both_kinds_of_team(void) {
     tally t = {0};
-    share shares[THREADS];
+    task_share shares[THREADS];
     team_gather((roster){THREADS, shares}, run_tasks, &t);
     run_tasks(NULL, &t);
     return t.wrong_counts + t.strangers;
