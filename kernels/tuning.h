@@ -89,6 +89,7 @@
     X(double, least_branch_work, 4096, "lane operations", "with less, computing both branches beats choosing one") \
     X(double, least_parted_iteration_work, 8000, "lane operations", "with less, a thread would mostly make calls") \
     X(double, least_parted_loop_work, 2e6, "lane operations", "a shorter scan does not repay a second lowering") \
+    X(double, least_shared_iteration_work, 1e6, "lane operations", "less does not repay its trips between the cores") \
     X(double, most_unshared_iteration_work, 5e6, "lane operations", "more outweighs moving data between cores") \
     X(double, crossing_bytes_share, 0.25, "of the shared steps' bytes", "so much on one thread keeps the data moving") \
     X(int64_t, largest_selected_stack, 16, "elements", "so few are put together faster in registers than in memory") \
@@ -245,6 +246,8 @@
     X(int64_t, short_reduced_row_vectors, 4, "vectors", "with fewer, folding dominates, and rows share it") \
     X(int, most_reduced_rows, 8, "rows", "they hide the latency of both vector units") \
     X(int, most_streamed_reduced_rows, 4, "rows", "more streams from beyond the first cache are slower") \
+    X(int64_t, lone_row_vectors, 16, "vectors", "the second cache gives such rows fastest one after another") \
+    X(int, lone_row_instructions, 4, "instructions", "with more for each vector, that cache is not the limit") \
     X(double, cached_rows_share, 0.5, "of L1", "rows that take more are streams") \
     X(int, most_addressed_rows, 8, "rows", "with strides that are parameters, each takes a general register") \
     X(int64_t, least_rows_across, 4, "rows", "fewer do not repay gathering their results into a vector") \

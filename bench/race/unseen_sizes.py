@@ -50,8 +50,10 @@ def once(step: Step, x: lazuli.Tensor) -> float:
     return time.perf_counter() - start
 
 
-def measure(f: Step, shapes: list[Shape], samples: int) -> str:
+def measure(f: Step, first: Shape, shapes: list[Shape], samples: int) -> str:
     general, before = lazuli.compile(f), counts()
+    general(data(first))  # until a size has varied, a trace has constants
+    at_first, before = counts() - before, counts()
     for shape in shapes[:FIRST_FEW]:
         general(data(shape))
     early, late, ratios = counts() - before, np.zeros(len(COUNTERS), int), []
@@ -66,8 +68,8 @@ def measure(f: Step, shapes: list[Shape], samples: int) -> str:
         late += counts() - before
         if settled:
             ratios.append(float(seconds / settled))
-    shown = "".join(f"{f'{first} + {then}':>12}" for first, then in zip(early, late))
-    return f"{shown}{np.median(ratios):12.2f}{geometric_mean(ratios):12.2f}"
+    shown = "".join(f"{' + '.join(map(str, parts)):>14}" for parts in zip(at_first, early, late))
+    return f"{shown}{np.median(ratios):14.2f}{geometric_mean(ratios):14.2f}"
 
 
 def main() -> None:
@@ -78,12 +80,13 @@ def main() -> None:
     if os.environ.get("LAZULI_JIT") != "always":  # which is read on import: no timed run is to wait for the compiler
         os.execve(sys.executable, sys.orig_argv, os.environ | {"LAZULI_JIT": "always"})
     rng = np.random.default_rng(0)
-    print(f"Counts are for the first {FIRST_FEW} sizes + the rest. Times are one run's, over its own plan's median.")
-    print(f"{'':20}" + "".join(f"{title:>12}" for title in (*COUNTERS, "median", "geo. mean")))
+    print(f"Counts are for the first call + the next {FIRST_FEW} sizes + the rest.")
+    print("Times are one run's, over the median of a plan for just its sizes.")
+    print(f"{'':20}" + "".join(f"{title:>14}" for title in (*COUNTERS, "median", "geo. mean")))
     for workload in (encoder, convolutional_block):
         f, shapes = workload(rng)
-        chosen = [shapes[i] for i in rng.permutation(len(shapes))[: options.sizes]]
-        print(f"{workload.__name__:20}{measure(f, chosen, options.samples)}", flush=True)
+        first, *chosen = [shapes[i] for i in rng.permutation(len(shapes))[: 1 + options.sizes]]
+        print(f"{workload.__name__:20}{measure(f, first, chosen, options.samples)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ static bool is_worth_parting(const lowering *l, const plan *p, const control_rec
            work * (double)typical(l, loop->length) >= l->tuning->least_parted_loop_work;
 }
 
-/* Whether much of the data would move between the cores' caches in every iteration, for little work. */
+/* Whether data would move between the cores' caches in every iteration, for too little work. */
 static bool is_better_on_one_thread(const lowering *l, const plan *p) {
     double bytes[2] = {0}; /* of the steps on one thread, and of those on several */
     for (const step *s = p->steps; s < p->steps + p->step_count; s++) {
@@ -39,8 +39,10 @@ static bool is_better_on_one_thread(const lowering *l, const plan *p) {
         bytes[is_shared] +=
             (double)extent_hint(&p->symbols, s->bytes_read) + (double)extent_hint(&p->symbols, s->bytes_written);
     }
-    return bytes[true] > 0 && bytes[false] >= l->tuning->crossing_bytes_share * bytes[true] &&
-           work_of(p) < l->tuning->most_unshared_iteration_work;
+    const tuning *t = l->tuning;
+    bool is_much = bytes[false] >= t->crossing_bytes_share * bytes[true];
+    return bytes[true] > 0 && bytes[false] > 0 &&
+           work_of(p) < (is_much ? t->most_unshared_iteration_work : t->least_shared_iteration_work);
 }
 
 static plan *with_serial_work(lowering *l, const graph *body, double serial_work) {

@@ -1,4 +1,5 @@
 /* Scaled dot product attention. */
+#include "ir/writes.h"
 #include "ops/layers/vocabulary.h"
 #include "ops/products.h"
 #include "support/float_state.h"
@@ -21,13 +22,12 @@ static bool check_attention(const op_inputs *in, bool is_causal) {
 /* `causal_from` is the position of the first query if attention is causal, and otherwise NOT_CAUSAL. */
 enum { NOT_CAUSAL = -1, CAUSAL_BANDS = 4, LEAST_BAND = 64 };
 
-static node *masked_scores(builder *b, node *scores, const tensor *mask, int64_t causal_from) {
-    if (!scores || (!mask && causal_from == NOT_CAUSAL)) return scores;
+static node *masked_scores(builder *b, node *scores, const tensor *mask, extent causal_from) {
+    if (!scores || (!mask && extent_is(causal_from, NOT_CAUSAL))) return scores;
     outline shape = node_outline(scores);
     if (mask && !check_expands(b, tensor_outline(mask), shape)) return NULL;
     if (mask && mask->dtype != LZ_BOOL) return plus(b, scores, read_expanded(mask, scores->dtype, shape));
-    node *is_visible =
-        mask ? read_expanded(mask, LZ_BOOL, shape) : triangle_mask(b, shape, extent_of(causal_from), false);
+    node *is_visible = mask ? read_expanded(mask, LZ_BOOL, shape) : triangle_mask(b, shape, causal_from, false);
     return ir_where(b, is_visible, scores, ir_constant_like(b, scores, -INFINITY));
 }
 
@@ -35,7 +35,7 @@ typedef struct weighting {
     double scale, dropout;
 } weighting;
 
-static node *attend(builder *b, node *q, node *k, node *v, const tensor *mask, int64_t causal_from, weighting how) {
+static node *attend(builder *b, node *q, node *k, node *v, const tensor *mask, extent causal_from, weighting how) {
     USE_DEFAULT_FLOAT_STATE;
     node *scores = matrix_product(b, q, k, true);
     if (!scores) return NULL;
@@ -59,31 +59,39 @@ static extent row_count(const node *x) {
     return shape_of(x)[x->rank - 2];
 }
 
-static node *rows_of(builder *b, node *x, int64_t start, int64_t end) {
-    return ir_slice(b, x, x->rank - 2, extent_of(start), extent_of(smaller(end, constant_of(row_count(x))) - start));
+static node *rows_of(builder *b, node *x, extent start, extent end) {
+    symbols *s = b->symbols;
+    return ir_slice(b, x, x->rank - 2, start, extent_sub(s, end, start));
 }
 
-/* Each band of queries meets only the keys up to its last, which leaves out most of what would be masked. */
+/* Each band of queries meets only the keys up to its last, which leaves out most of what would be masked. A free length
+ * has every band, so that it needs no guard, and a short one leaves the later bands empty. Dropout has none,
+ * so that its draws do not depend on whether the length is free. */
 static node *attend_causally(builder *b, node *q, node *k, node *v, weighting how) {
     if (!q || !k || !v) return NULL;
-    if (!is_constant_in(row_count(q), 2 * LEAST_BAND, INT64_MAX) || !is_constant(row_count(k)) ||
+    symbols *s = b->symbols;
+    extent length = row_count(q);
+    if (how.dropout != 0 || is_constant_in(length, 0, 2 * LEAST_BAND - 1) || !is_dense(s, q) || !is_dense(s, k) ||
         !extent_is(row_count(k), row_count(v)))
-        return attend(b, q, k, v, NULL, 0, how);
-    int64_t length = constant_of(row_count(q)), band = round_up(divide_up(length, CAUSAL_BANDS), LEAST_BAND);
+        return attend(b, q, k, v, NULL, extent_of(0), how);
+    int64_t granule = (int64_t)CAUSAL_BANDS * LEAST_BAND;
+    extent band =
+        extent_mul(s, extent_floor_quotient(s, extent_add(s, length, granule - 1), extent_of(granule)), LEAST_BAND);
     node *all = NULL;
-    for (int64_t start = 0, end = band; start < length; start = end, end += band) {
-        node *part =
-            attend(b, rows_of(b, q, start, end), rows_of(b, k, 0, end), rows_of(b, v, 0, end), NULL, start, how);
+    extent start = extent_of(0);
+    for (int i = 1; !extent_is(start, length); i++) {
+        extent reach = extent_mul(s, band, i), end = i == CAUSAL_BANDS ? length : extent_minimum(s, reach, length);
+        extent seen = extent_minimum(s, end, row_count(k));
+        node *part = attend(b, rows_of(b, q, start, end), rows_of(b, k, extent_of(0), seen),
+                            rows_of(b, v, extent_of(0), seen), NULL, start, how);
         if (!part) return NULL;
-        axis_map place;
-        map_identity(&place, part->rank, shape_of(part));
-        place.starts[part->rank - 2] = extent_of(start);
-        if (!all) {
-            extent shape[LZ_MAX_RANK];
-            for (int i = 0; i < part->rank; i++) shape[i] = i == part->rank - 2 ? row_count(q) : shape_of(part)[i];
-            all = ir_constant(b, part->dtype, part->rank, shape, (number){0});
-        }
-        if (!(all = ir_update(b, all, &place, part))) return NULL;
+        extent shape[LZ_MAX_RANK], starts[LZ_MAX_RANK] = {0};
+        for (int axis = 0; axis < part->rank; axis++)
+            shape[axis] = axis == part->rank - 2 ? length : shape_of(part)[axis];
+        starts[part->rank - 2] = start;
+        all = placed(b, all ? all : ir_constant(b, part->dtype, part->rank, shape, (number){0}), starts, part);
+        if (!all) return NULL;
+        start = end;
     }
     return all;
 }
@@ -97,7 +105,7 @@ static lz_tensor attention(lz_tensor query, lz_tensor key, lz_tensor value, lz_t
     const tensor *q = in.at[0];
     node *queries = tensor_read(q), *keys = tensor_read(in.at[1]), *values = tensor_read(in.at[2]);
     node *mixed = is_causal ? attend_causally(b, queries, keys, values, how)
-                            : attend(b, queries, keys, values, in.at[3], NOT_CAUSAL, how);
+                            : attend(b, queries, keys, values, in.at[3], extent_of(NOT_CAUSAL), how);
 
     /* Heads stay interleaved if the query's are, so that joining them again is a view. */
     axis_order room;

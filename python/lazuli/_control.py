@@ -14,19 +14,60 @@ _NUMBERS = (bool, int, float, complex)
 _VALUES = (Tensor, *_NUMBERS)
 
 
-def _carried_leaves(tree: Any) -> list[Tensor]:
-    """Numbers count too, since a number in a loop's state is there to change."""
+def _leaves(tree: Any) -> list[Any]:
+    """Its tensors and numbers, since a number in a loop's state is there to change."""
     if isinstance(tree, dict):
         tree = list(tree.values())
     if isinstance(tree, (tuple, list)):
-        return [leaf for item in tree for leaf in _carried_leaves(item)]
-    if isinstance(tree, _NUMBERS):
-        return [_native.tensor(tree)]
-    return [tree] if isinstance(tree, Tensor) else []
+        return [leaf for item in tree for leaf in _leaves(item)]
+    return [tree] if isinstance(tree, _VALUES) else []
+
+
+def _takes(dtype: Any, number: Any) -> bool:
+    """Whether arithmetic with the number would leave a tensor in its dtype."""
+    if isinstance(number, (float, complex)):
+        return bool(dtype.is_complex or dtype.is_floating_point and isinstance(number, float))
+    return isinstance(number, bool) or dtype is not _native.bool
+
+
+def _as_tensor(leaf: Any, dtype: Any = None) -> Tensor:
+    """A number gets `dtype` if that takes it."""
+    if isinstance(leaf, Tensor):
+        return leaf
+    return _native.full((), leaf, dtype=dtype) if dtype is not None and _takes(dtype, leaf) else _native.tensor(leaf)
+
+
+def _as_tensors(leaves: Sequence[Any]) -> list[Tensor]:
+    return [_as_tensor(leaf) for leaf in leaves]
+
+
+class _Start:
+    """The values that a loop starts from, or that a first branch gives. A number among them is to have the dtype of what
+    the body, or the other branch, puts in its place. That is known only afterwards, so recording may start again."""
+
+    def __init__(self) -> None:
+        self.leaves: list[Any] = []
+        self.dtypes: dict[int, Any] = {}
+        self.tried: list[tuple[int, Any]] = []
+        self.is_settled = False
+
+    def tensors(self, tree: Any) -> list[Tensor]:
+        self.leaves, self.is_settled = _leaves(tree), True
+        return [_as_tensor(leaf, self.dtypes.get(i)) for i, leaf in enumerate(self.leaves)]
+
+    def match(self, current: Sequence[Tensor], following: list[Any]) -> list[Tensor]:
+        """`following` as tensors like `current`; or, if recording must start again, stand-ins that fit."""
+        tensors = [_as_tensor(new, old.dtype) for old, new in zip(current, following)]
+        for i, (leaf, old, new) in enumerate(zip(self.leaves, current, tensors)):
+            is_open = not isinstance(leaf, Tensor) and _takes(new.dtype, leaf)
+            if is_open and new.dtype is not old.dtype and (i, new.dtype) not in self.tried:
+                self.tried.append((i, new.dtype))
+                self.dtypes[i], self.is_settled = new.dtype, False
+        return tensors if self.is_settled else list(current)
 
 
 def _refilled(tree: Any, leaves: Any) -> Any:
-    """`tree` with the next of `leaves` for each of its carried leaves."""
+    """`tree` with the next of `leaves` for each of its own."""
     if isinstance(tree, dict):
         filled = tree.copy()
         filled.update({key: _refilled(item, leaves) for key, item in tree.items()})
@@ -37,8 +78,8 @@ def _refilled(tree: Any, leaves: Any) -> Any:
     return next(leaves) if isinstance(tree, _VALUES) else tree
 
 
-def _leaves_like(model: Any, tree: Any, complaint: str) -> list[Tensor]:
-    """The tensors of `tree` in the order of those of `model`, whose structure it must have."""
+def _leaves_like(model: Any, tree: Any, complaint: str) -> list[Any]:
+    """The leaves of `tree` in the order of those of `model`, whose structure it must have."""
     if isinstance(model, dict):
         if not isinstance(tree, dict) or len(tree) != len(model) or not all([key in tree for key in model]):
             raise RuntimeError(complaint)
@@ -48,10 +89,22 @@ def _leaves_like(model: Any, tree: Any, complaint: str) -> list[Tensor]:
             raise RuntimeError(complaint)
         return [leaf for a, b in zip(model, tree) for leaf in _leaves_like(a, b, complaint)]
     if isinstance(model, _VALUES) and isinstance(tree, _VALUES):
-        return _carried_leaves(tree)
-    if isinstance(model, _VALUES) or isinstance(tree, _VALUES) or model is not tree and model != tree:
+        return [tree]
+    if model is tree or isinstance(model, str) and model == tree:
+        return []
+    if model is None or isinstance(model, _VALUES):
         raise RuntimeError(complaint)
-    return []
+    raise RuntimeError(
+        f"{complaint}; only tensors and numbers, in tuples, lists and dicts, can vary, and not a {type(model).__name__}"
+    )
+
+
+def _check_sliced(tree: Any) -> None:
+    if isinstance(tree, (tuple, list, dict)):
+        for item in tree.values() if isinstance(tree, dict) else tree:
+            _check_sliced(item)
+    elif tree is not None and not isinstance(tree, Tensor):
+        raise TypeError(f"scan: xs is a tree of tensors, so it cannot hold a {type(tree).__name__}")
 
 
 def scan(
@@ -61,41 +114,45 @@ def scan(
 
     `length` gives the number of steps where `xs` has no tensor. With `reverse`, it starts from the last slice.
     """
-    carried = _carried_leaves(carry)
+    _check_sliced(xs)
     sliced, xs_pattern = _flatten(xs)
     if length is None and not sliced:
         raise ValueError("scan: xs has no tensor, so it needs a length")
     if sliced and length == 0 and sliced[0].shape[:1] != (0,):
         raise RuntimeError(f"scan: there are 0 steps, but scanned tensor 0 has shape {tuple(sliced[0].shape)}")
-    ys_pattern = None
+    start, count, ys = _Start(), len(_leaves(carry)), None
 
     def step(*leaves: Tensor) -> list[Tensor]:
-        nonlocal ys_pattern
-        returned = f(_refilled(carry, iter(leaves)), _unflatten(xs_pattern, leaves[len(carried) :]))
+        nonlocal ys
+        returned = f(_refilled(carry, iter(leaves)), _unflatten(xs_pattern, leaves[count:]))
         if not isinstance(returned, (tuple, list)) or len(returned) != 2:
             raise RuntimeError("scan: the function must return a pair (carry, y), where y may be None")
-        ys, ys_pattern = _flatten(returned[1])
-        return _leaves_like(carry, returned[0], "scan: the carry must keep its structure") + ys
+        following, ys = _leaves_like(carry, returned[0], "scan: the carry must keep its structure"), returned[1]
+        return start.match(leaves[:count], following) + _as_tensors(_leaves(ys))
 
-    results = _native._scan(step, carried + sliced, len(carried), reverse, 0 if length is None else length)
-    return _refilled(carry, iter(results)), _unflatten(ys_pattern, results[len(carried) :])
+    while not start.is_settled:
+        results = _native._scan(step, start.tensors(carry) + sliced, count, reverse, 0 if length is None else length)
+    return _refilled(carry, iter(results)), _refilled(ys, iter(results[count:]))
 
 
 def while_loop(condition: Function, body: Function, carried: Sequence[Any]) -> tuple[Any, ...]:
     """Runs `carried = body(*carried)` while `condition(*carried)`, a tensor of one element, is true."""
     if not isinstance(carried, (tuple, list)):
         raise TypeError(f"while_loop: the carried values must be a tuple, not a {type(carried).__name__}")
-    state = tuple(carried)
+    state, start = tuple(carried), _Start()
 
     def ask(*leaves: Tensor) -> list[Tensor]:
-        return _carried_leaves(condition(*_refilled(state, iter(leaves))))
+        return _as_tensors(_leaves(condition(*_refilled(state, iter(leaves)))))
 
     def step(*leaves: Tensor) -> list[Tensor]:
         returned = body(*_refilled(state, iter(leaves)))
         returned = (returned,) if isinstance(returned, Tensor) else returned
-        return _leaves_like(state, returned, "while_loop: the body must return values like those it is given")
+        complaint = "while_loop: the body must return values like those it is given"
+        return start.match(leaves, _leaves_like(state, returned, complaint))
 
-    return tuple(_refilled(state, iter(_native._while_loop(step, _carried_leaves(state), ask))))
+    while not start.is_settled:
+        results = _native._while_loop(step, start.tensors(state), ask)
+    return tuple(_refilled(state, iter(results)))
 
 
 def cond(predicate: Tensor | bool, yes: Function, no: Function, operands: Sequence[Any] = ()) -> Any:
@@ -105,18 +162,20 @@ def cond(predicate: Tensor | bool, yes: Function, no: Function, operands: Sequen
     if not isinstance(predicate, Tensor):
         return (yes if predicate else no)(*operands)
     arguments, pattern = _flatten(operands)
-    model = None
+    start, model, given = _Start(), None, []
 
     def first(*leaves: Tensor) -> list[Tensor]:
         nonlocal model
         model = yes(*_unflatten(pattern, leaves))
-        return _carried_leaves(model)
+        given[:] = start.tensors(model)
+        return given
 
     def second(*leaves: Tensor) -> list[Tensor]:
         complaint = "cond: the two branches must return the same structure"
-        return _leaves_like(model, no(*_unflatten(pattern, leaves)), complaint)
+        return start.match(given, _leaves_like(model, no(*_unflatten(pattern, leaves)), complaint))
 
-    results = _native._cond(first, arguments, second, predicate)
+    while not start.is_settled:
+        results = _native._cond(first, arguments, second, predicate)
     return _refilled(model, iter(results))
 
 

@@ -250,6 +250,7 @@ static int64_t run_round(body_run *b, int64_t count, const bool *goes_on) {
 
 /* Between rounds, the run looks for machine code and for an interruption. */
 static void run_rounds(body_run *b, int64_t length) {
+    enum { NATIVE_ROUNDS = 8 };
     static const bool always = true;
     cpu_run *r = &b->run;
     const plan *p = r->executable->plan;
@@ -260,7 +261,9 @@ static void run_rounds(body_run *b, int64_t length) {
         cpu_round round;
         bool has_far_to_go = length - b->done > b->done;
         if (!cpu_round_begin(r, has_far_to_go, &round)) break;
-        int64_t count = run_round(b, smaller(round_length, length - b->done), goes_on);
+        /* Machine code is so much faster that its rounds can be longer, and each round wakes the threads. */
+        int64_t most = r->may_be_native && r->executable->is_native ? NATIVE_ROUNDS * round_length : round_length;
+        int64_t count = run_round(b, smaller(most, length - b->done), goes_on);
         b->done += count;
         cpu_round_end(r, &round, count);
         b->arguments.counts->bytes_written += count * b->direct_bytes;

@@ -195,6 +195,19 @@ def test_a_foreign_op_gets_only_the_examples_that_would_reach_it_alone():
     assert (lz.vmap(loop)(x).tolist(), seen) == ([1, -1, 1], [4, 2, 2])
 
 
+@pytest.mark.parametrize("form", [lambda f: f, lz.compile])
+def test_a_number_takes_the_dtype_of_what_follows_it(form):
+    def run(xs):
+        (total, count), twos = lz.scan(lambda c, x: ((c[0] + x, c[1] + 1), 2), (0.1, 0), xs)
+        (half,) = lz.while_loop(lambda x: x > 1, lambda x: (x * xs[0] / 2,), (3,))
+        either = [lz.cond(xs[0] > 0, *sides) for sides in ((lambda: 0.1, xs.sum), (xs.sum, lambda: 0.1))]
+        return total, count, twos, half, *either
+
+    results = (compiled := form(run))(lz.ones(2, dtype=lz.float64))
+    assert [x.tolist() for x in results] == [0.1 + 1 + 1, 2, [2, 2], 0.75, 0.1, 2]
+    assert not getattr(compiled, "plain_calls", 0), compiled.plain_reason
+
+
 def test_numbers_that_a_compiled_loop_closes_over_stay_free():
     step = Counted(lambda x, rate: lz.while_loop(lambda x, n: x > 1, lambda x, n: (x * rate, n + 1), (x, 0))[1])
     assert [step(lz.tensor(100.0), rate).item() for rate in (0.5, 0.25, 0.1, 0.75)] == [7, 4, 2, 17]

@@ -253,9 +253,11 @@ REFUSED = {
         lambda c, x: (x.sum(), x), X[0], X
     ),
     "starts as int64.., but the body makes it float32": lambda: lz.while_loop(
-        lambda n: n < 2, lambda n: (n / 2,), (0,)
+        lambda n: n < 2, lambda n: (n / 2,), (lz.tensor(0),)
     ),
     "the carry must keep its structure": lambda: lz.scan(lambda c, x: ((c, c), x), X[0], X),
+    "can vary, and not a ndarray": lambda: lz.scan(lambda c, x: (x + c, None), np.zeros(2), X),
+    "cannot hold a ndarray": lambda: lz.scan(lambda c, x: (c + x.sum(), None), 0.0, np.ones((3, 2)), length=3),
     "must return a pair": lambda: lz.scan(lambda c, x: c, X[0], X),
     "there are 3 steps, but scanned tensor 1 has 2": lambda: lz.scan(lambda c, x: (c, x), X, (X, X.T)),
     "has no dimension to scan": lambda: lz.scan(lambda c, x: (c, x), X, X.sum()),
@@ -279,7 +281,7 @@ REFUSED = {
 
 @pytest.mark.parametrize("message", REFUSED)
 def test_mistakes_are_refused(message):
-    with pytest.raises((RuntimeError, ValueError), match=message):
+    with pytest.raises((RuntimeError, TypeError, ValueError), match=message):
         REFUSED[message]()
     try:
         lz.sync()

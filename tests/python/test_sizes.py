@@ -148,6 +148,26 @@ def test_a_saved_program_takes_every_size(name, example, tmp_path):
     check(f, program, data(2, 3, shift=-50))
 
 
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_causal_attention_over_a_free_length_leaves_out_most_of_what_is_masked(is_saved, tmp_path):
+    def both(t, x):
+        return attend(t, x), t.func.grad(lambda x: attend(t, x).square().sum())(x)
+
+    def flops(f, x):
+        with lazuli.profile() as profile:
+            f(x)
+        return sum(event["args"]["flops"] for event in json.loads(profile.trace)["traceEvents"])
+
+    general = lazuli.compile(lambda x: both(lazuli, x))
+    if is_saved:
+        lazuli.save_program(general, (lazuli.tensor(data(2, 5)),), tmp_path / "f", dynamic=DYNAMIC)
+        general = lazuli.load_program(tmp_path / "f")
+    for tokens in (5, 64, 65, 200, 257, 512):
+        check(both, general, data(2, tokens))
+    x = lazuli.tensor(data(2, 512))
+    assert flops(general, x) < 1.1 * flops(lazuli.compile(lambda x: both(lazuli, x)), x)
+
+
 def test_a_size_that_is_stored_or_returned_is_pythons_own_number():
     def f(x, state):
         state["seen"] += len(x)

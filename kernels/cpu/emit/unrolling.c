@@ -349,8 +349,11 @@ static int most_reduced_rows(const model *m, const unrolling *u, int loop) {
     if (vectors < t->short_reduced_row_vectors) return u->lanes;
     bool has_long_rows = vectors >= t->long_row_vectors && n->loop_count == n->parallel_count + 1;
     int64_t cached_rows = (int64_t)(t->cached_rows_share * (double)m->machine->l1_bytes) / u->lane_bytes / length;
-    bool streams = has_long_rows && size_of(m, loop) > cached_rows;
-    return (int)smaller(streams ? t->most_streamed_reduced_rows : t->most_reduced_rows, u->lanes);
+    if (!has_long_rows || size_of(m, loop) <= cached_rows) return (int)smaller(t->most_reduced_rows, u->lanes);
+    bool is_one_stream = is_fixed(n->sizes[n->vector_loop]) && vectors >= t->lone_row_vectors &&
+                         m->body_size <= t->lone_row_instructions;
+    for (int i = 0; i < n->access_count; i++) is_one_stream &= !n->accesses[i].streams;
+    return is_one_stream ? 1 : (int)smaller(t->most_streamed_reduced_rows, u->lanes);
 }
 
 /* Where memory is the limit, more rows are only more streams for the hardware to follow. */
