@@ -42,7 +42,7 @@ def _as_tensors(leaves: Sequence[Any]) -> list[Tensor]:
 
 
 class _Start:
-    """The values that a loop starts from, or that a first branch gives. A number among them is to have the dtype of what
+    """The values that a loop starts from, or that a first branch gives. A number among them takes the dtype of what
     the body, or the other branch, puts in its place. That is known only afterwards, so recording may start again."""
 
     def __init__(self) -> None:
@@ -162,7 +162,8 @@ def cond(predicate: Tensor | bool, yes: Function, no: Function, operands: Sequen
     if not isinstance(predicate, Tensor):
         return (yes if predicate else no)(*operands)
     arguments, pattern = _flatten(operands)
-    start, model, given = _Start(), None, []
+    start, model = _Start(), None
+    given: list[Tensor] = []
 
     def first(*leaves: Tensor) -> list[Tensor]:
         nonlocal model
