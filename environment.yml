@@ -1,4 +1,4 @@
-# What building Lazuli needs. ./dev installs it in .env unless the system already has it all.
+# What building Lazuli needs. ./dev installs it in .env, and a wheel's build in a temporary folder.
 channels:
   - conda-forge
   - nodefaults

@@ -1,41 +1,18 @@
-"""Lazuli as other projects get it: installed, as a Meson subproject, from a wheel and from a git URL."""
+"""Lazuli as other projects get it: installed, and as a Meson subproject. tests/wheel/ has pip's ways."""
 
 import json
 import os
 import re
 import shlex
 import shutil
-import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 import pytest
+from installing import ROOT, check_cmake_project, check_demo, commit_working_tree, run
 
-ROOT = Path(__file__).resolve().parents[2]
 # A program links with the compiler that built the library, since that decides its C library and OpenMP runtime.
 COMPILER = json.loads((ROOT / "build/meson-info/intro-compilers.json").read_text())["host"]["c"]["exelist"]
-QUICK_BUILD = "--config-settings=setup-args=-Doptimization=0"
-USE_MODULE = """
-import lazuli
-y = lazuli.tensor([[1.0, 2.0], [3.0, 4.0]])
-y = y @ y.t() + 1
-assert "contract" in lazuli.dump(y)
-print(lazuli.__file__, y.tolist())
-"""
-
-
-def run(*command, cwd=None, **variables):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | variables
-    done = subprocess.run(list(map(str, command)), cwd=cwd, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-def check_demo(output):
-    graph, plan, result = re.fullmatch(r"== graph ==(.*)== plan ==(.*)== result ==(.*)", output, re.DOTALL).groups()
-    assert "contract" in graph and plan.strip()
-    assert result.split() == "167 1 211 1 215 1 211 1 271".split()
 
 
 @pytest.fixture(scope="module")
@@ -116,47 +93,37 @@ def test_the_header_is_valid_cplusplus(libraries, tmp_path):
     assert run(tmp_path / "a.out") == "3"
 
 
+def test_a_cmake_project_finds_it(libraries, tmp_path):
+    compiler = f"-DCMAKE_C_COMPILER={';'.join(COMPILER)}"
+    check_cmake_project(tmp_path, libraries / "cmake", compiler)
+
+
 @pytest.fixture(scope="module")
-def sources(tmp_path_factory):
-    """A git repository of the working tree, so that work not yet committed is tested too."""
-    copy = tmp_path_factory.mktemp("sources")
-    for name in run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).split("\0"):
-        if (ROOT / name).is_file():
-            (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, copy / name)
-    for command in ["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message=Sources"]:
-        run("git", "-c", "user.name=Test", "-c", "user.email=test@example.invalid", *command, cwd=copy)
-    return copy
-
-
-def test_a_meson_project_uses_it_as_a_subproject(sources, tmp_path):
-    shutil.copytree(sources, tmp_path / "subprojects/lazuli")
-    shutil.copy(ROOT / "examples/demo.c", tmp_path)
-    (tmp_path / "meson.build").write_text(
+def subproject(tmp_path_factory):
+    """The build folder of a project that has Lazuli within it. To save a build, this is the one without libraries."""
+    folder = tmp_path_factory.mktemp("project")
+    commit_working_tree(folder / "subprojects/lazuli")
+    shutil.copy(ROOT / "examples/demo.c", folder)
+    (folder / "meson.build").write_text(
         "project('user', 'c')\nexecutable('user', 'demo.c', dependencies: dependency('lazuli'))\n"
     )
-    run("meson", "setup", "build", "--buildtype=plain", "--force-fallback-for=lazuli", cwd=tmp_path)
-    run("ninja", "-C", "build", cwd=tmp_path)
-    check_demo(run(tmp_path / "build/user"))
-    assert not (tmp_path / "build/subprojects/lazuli/tests").exists()
+    features = [f"-Dlazuli:{name}=disabled" for name in ("onednn", "openblas", "opencl")] + ["-Dlazuli:python=enabled"]
+    run("meson", "setup", "build", "--buildtype=plain", "--force-fallback-for=lazuli", *features, cwd=folder)
+    run("ninja", "-C", "build", cwd=folder)
+    return folder / "build"
 
 
-def check_installed_module(folder, *install_arguments):
-    run(sys.executable, "-m", "venv", "--without-pip", folder / "venv")
-    python = folder / "venv/bin/python"
-    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", *install_arguments, cwd=folder)
-    location, _, values = run(python, "-c", USE_MODULE, cwd=folder).partition(" ")
-    assert Path(location).is_relative_to(folder)
-    assert values == "[[6.0, 12.0], [12.0, 26.0]]\n"
+def test_a_meson_project_uses_it_as_a_subproject(subproject):
+    check_demo(run(subproject / "user"))
+    assert not (subproject / "subprojects/lazuli/tests").exists()
 
 
-def test_pip_installs_a_wheel(sources, tmp_path):
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", QUICK_BUILD, sources, cwd=tmp_path)
-    check_installed_module(tmp_path, next(tmp_path.glob("lazuli-*.whl")))
-
-
-def test_pip_installs_from_a_git_url(sources, tmp_path):
-    check_installed_module(tmp_path, QUICK_BUILD, f"git+{sources.as_uri()}")
+def test_a_build_without_the_libraries_is_small_and_right(subproject):
+    library = subproject / "subprojects/lazuli/liblazuli.so"
+    assert library.stat().st_size < 8 << 20
+    assert not re.search("dnnl|blas|OpenCL", run("readelf", "--dynamic", library))
+    cases = ROOT / "tests/python/without_libraries.py"
+    run(sys.executable, "-m", "pytest", "-q", cases, PYTHONPATH=str(library.parent / "python"))
 
 
 def test_the_module_compiles_for_the_oldest_python():
