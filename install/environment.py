@@ -4,6 +4,7 @@ Usage: python environment.py FOLDER FILE...
 """
 
 import asyncio
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -44,3 +45,4 @@ def install(folder: Path, specs: Sequence[str], glibc: str | None = None) -> Non
 if __name__ == "__main__":
     target, *files = map(Path, sys.argv[1:])
     install(target, [spec for file in files for spec in specs_in(file)])
+    os._exit(0)  # rattler's threads may still be reporting, and abort the process if they find Python shutting down
