@@ -29,6 +29,8 @@
 #include "lazuli/indexing.h"
 #include "lazuli/search.h"
 #include "lazuli/products.h"
+#include "lazuli/linalg.h"
+#include "lazuli/fft.h"
 #include "lazuli/layers.h"
 #include "lazuli/windows.h"
 #include "lazuli/resampling.h"

@@ -2,6 +2,7 @@
 #include "ir/control/transforms.h"
 #include "ir/derivatives.h"
 #include "ir/foreign.h"
+#include "ir/linalg.h"
 #include "ir/packed.h"
 #include "ir/shorthand.h"
 
@@ -42,6 +43,7 @@ static node *tangent_of(builder *b, const site *s, node *const *tangents) {
     case OP_WHERE:
     case OP_SUM:
     case OP_CUMSUM:
+    case OP_FFT:
     case OP_VIEW:
     case OP_MERGE:
     case OP_UPDATE:
@@ -81,6 +83,8 @@ void tape_jvp(builder *b, const tape *t, node *const *primals, node **tangents) 
             control_tangents(b, t, i, primals[i], tangents);
         else if (is_foreign(e->node->op))
             foreign_tangents(b, t, i, primals[i], tangents);
+        else if (e->node->op == OP_LINALG)
+            linalg_tangents(b, t, i, primals, tangents);
         else if (has_derivative(e->node))
             add_tangent(b, t, i, primals, tangents);
     }

@@ -46,8 +46,8 @@ enum {
     X(SLICED, "sliced", 0, LEAF, ON_ANY, 0) \
     X(COPY, "copy", 1, SAME, ON_ANY, 0) \
     X(STOP_GRADIENT, "stop_gradient", 1, SAME, ON_ANY, 0) \
-    X(SURROGATE, "surrogate", 2, SAME, ON_FLOAT, 0) /* the first operand, with the derivative of the second */ \
-    X(SLOPED, "sloped", 2, SAME, ON_FLOAT, 0)       /* the first operand, with its derivative times the second */ \
+    X(SURROGATE, "surrogate", 2, SAME, ON_INEXACT, 0) /* the first operand, with the derivative of the second */ \
+    X(SLOPED, "sloped", 2, SAME, ON_FLOAT, 0)         /* the first operand, with its derivative times the second */ \
     X(CAST, "cast", 1, RETYPE, ON_ANY, 1) \
     X(BITCAST, "bitcast", 1, RETYPE, ON_REAL, 1) /* between a float and the unsigned integer of its size */ \
     X(REAL, "real", 1, RETYPE, ON_COMPLEX, 0) \
@@ -120,10 +120,12 @@ enum {
     X(SCATTER_MIN, "scatter_min", 3, STRUCTURE, ON_ORDERED, 4) \
     X(CHECK, "check", 1, STRUCTURE, ON_INT, 1) \
     X(ARGSORT, "argsort", 1, STRUCTURE, ON_ORDERED, 100) \
+    X(FFT, "fft", 1, STRUCTURE, ON_INEXACT, 40)      /* see ir/fourier.h */ \
     X(FOREIGN, "foreign", 1, STRUCTURE, ON_ANY, 100) /* its signature gives its arity; see ir/foreign.h */ \
     X(MARKER, "marker", 1, STRUCTURE, ON_ANY, 0) \
     X(RESULT, "result", 1, STRUCTURE, ON_ANY, 0) \
     X(FOREIGN_SEVERAL, "foreign_several", 1, SEVERAL, ON_ANY, 100) /* a foreign op with several results */ \
+    X(LINALG, "linalg", 1, SEVERAL, ON_ANY, 100)                   /* its method gives its arity; see ir/linalg.h */ \
     X(TUPLE, "tuple", 0, SEVERAL, ON_ANY, 0)                       /* of any arity */ \
     X(CHECKPOINT, "checkpoint", 2, SEVERAL, ON_ANY, 0) \
     X(COND, "cond", 3, SEVERAL, ON_ANY, 0) \

@@ -2,6 +2,8 @@
 #include "ir/parse.h"
 
 #include "ir/foreign.h"
+#include "ir/fourier.h"
+#include "ir/linalg.h"
 #include "ir/requirements.h"
 #include "ir/scanner.h"
 #include "ir/syntax.h"
@@ -149,6 +151,14 @@ static int64_t scan_subject(scanner *in) {
     return scan_accept(in, "divisor") ? CHECK_DIVISOR : scan_integer(in);
 }
 
+static int parse_choice(scanner *in, const char *what, const char *(*word_of)(int64_t), int count) {
+    word given = scan_word(in, what);
+    for (int i = 0; i < count; i++)
+        if (strlen(word_of(i)) == (size_t)given.length && !memcmp(word_of(i), given.start, (size_t)given.length))
+            return i;
+    return REFUSE(in, "`%.*s` is not %s", SHOWN(given), what);
+}
+
 static int parse_fields(scanner *in, ir_op op, int64_t *attributes) {
     int count = 0;
     for (const field *f = fields_of(op); f->name; f++, count++) {
@@ -165,6 +175,8 @@ static int parse_fields(scanner *in, ir_op op, int64_t *attributes) {
         case FIELD_AXES: attributes[count] = parse_axes(in, false); break;
         case FIELD_SUBJECT: attributes[count] = scan_subject(in); break;
         case FIELD_FOREIGN: attributes[count] = parse_foreign_name(in); break;
+        case FIELD_METHOD: attributes[count] = parse_choice(in, "a method", method_word, METHOD_COUNT); break;
+        case FIELD_FFT_KIND: attributes[count] = parse_choice(in, "a kind of FFT", fft_word, FFT_KIND_COUNT); break;
         case FIELD_EXTENT: attributes[count] = scan_extent(in).code; break;
         }
     }
@@ -204,8 +216,8 @@ static node *parse_node(scanner *in, graph_builder *g) {
             if (k) scan_expect(in, ",");
             operands[k] = parse_operand(in);
         }
-        bool may_have_more =
-            (parts.op == OP_TUPLE && parts.arity) || is_foreign(parts.op) || parts.op == OP_QUANTIZED_PRODUCT;
+        bool may_have_more = (parts.op == OP_TUPLE && parts.arity) || is_foreign(parts.op) || parts.op == OP_LINALG ||
+                             parts.op == OP_QUANTIZED_PRODUCT;
         while (may_have_more && parts.arity < MAX_OPERANDS && scan_accept(in, ","))
             operands[parts.arity++] = parse_operand(in);
         parts.attribute_count = parse_fields(in, parts.op, attributes);

@@ -5,6 +5,8 @@
 
 #include "ir/build.h"
 #include "ir/foreign.h"
+#include "ir/fourier.h"
+#include "ir/linalg.h"
 #include "ir/requirements.h"
 #include "ir/syntax.h"
 #include "ir/tuples.h"
@@ -141,6 +143,8 @@ static void print_fields(printer *p, const node *n) {
         case FIELD_AXES: print_axes(p->out, "", (axis_set)*value); break;
         case FIELD_SUBJECT: print_subject(p->out, *value); break;
         case FIELD_FOREIGN: text_add(p->out, "%s", foreign_of(n)->name); break;
+        case FIELD_METHOD: text_add(p->out, "%s", method_word(*value)); break;
+        case FIELD_FFT_KIND: text_add(p->out, "%s", fft_word(*value)); break;
         case FIELD_EXTENT: print_extent(p, extent_of(*value)); break;
         }
     }

@@ -10,6 +10,11 @@
     X(DEVIATION, "deviation", "a standard deviation must not be negative") \
     X(WEIGHTS, "weights", "weights must be finite, not negative and not all 0") \
     X(COUNTS, "counts", "counts and bins must not be negative, and must add up to any size that is given") \
+    X(INVERTIBLE, "invertible", "a matrix is singular") \
+    X(DEFINITE, "definite", "a matrix is not positive-definite") \
+    X(SPECTRUM, "spectrum", "a matrix has a number that is not finite, or its factorisation did not converge") \
+    X(PIVOTS, "pivots", "pivots must be from 1 to the number of rows") \
+    X(OVERLAP, "overlap", "the windows must overlap enough to cover every sample") \
     X(FINITE, "finite", "a histogram's data must be finite if it is given no range") \
     X(VARIANCE, "variance", "a variance must not be negative") \
     X(OFFSETS, "offsets", "offsets must start at 0, never fall, and stay within the input") \

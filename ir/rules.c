@@ -2,6 +2,8 @@
 
 #include "ir/control/control.h"
 #include "ir/foreign.h"
+#include "ir/fourier.h"
+#include "ir/linalg.h"
 #include "ir/packed.h"
 #include "ir/requirements.h"
 
@@ -184,6 +186,7 @@ static complaint check_leaf(symbols *s, const node_parts *p) {
 static complaint check_untyped(symbols *s, const node_parts *p) {
     if (p->rank || p->dtype != LZ_BOOL) return "it has no type";
     if (p->op == OP_FOREIGN_SEVERAL) return check_foreign(s, p);
+    if (p->op == OP_LINALG) return check_linalg(s, p);
     if (p->op == OP_TUPLE) return p->attribute_count ? "it has the wrong number of attributes" : check_tuple(p);
     if (p->op != OP_SUBPLAN) return check_control(s, p);
     return p->arity == 1 && p->attribute_count == 1 && p->operands[0]->op == OP_TUPLE ? NULL : "it takes one tuple";
@@ -198,6 +201,7 @@ static int attribute_count_of(const node_parts *p) {
     case OP_CONSTANT:
     case OP_CHECK:
     case OP_ARGSORT:
+    case OP_FFT:
     case OP_MARKER: return 2;
     case OP_CONTRACT: return p->attribute_count == 4 ? 4 : 3;
     default: return !is_pointwise(p->op);
@@ -221,8 +225,8 @@ static complaint check_parts(symbols *s, const node_parts *p) {
         return "it does not take this dtype";
     if (info->class == CLASS_LEAF) return check_leaf(s, p);
     if (is_pointwise(p->op)) return check_pointwise(s, p);
-    if (p->op == OP_RESULT) {
-        complaint wrong = check_result(s, p);
+    if (p->op == OP_RESULT || p->op == OP_FFT) {
+        complaint wrong = (p->op == OP_FFT ? check_fft : check_result)(s, p);
         return wrong ? wrong : check_shape(s, p->rank, p->shape);
     }
     const node *x = p->operands[0];
@@ -256,7 +260,7 @@ static complaint check_parts(symbols *s, const node_parts *p) {
 /* Only these can have more elements than an operand. */
 static bool may_grow(ir_op op) {
     return op == OP_VIEW || op == OP_CONTRACT || op == OP_QUANTIZED_PRODUCT || op == OP_FOREIGN || op == OP_RESULT ||
-           op_table[op].class == CLASS_LEAF || op_table[op].class == CLASS_REDUCE;
+           op == OP_FFT || op_table[op].class == CLASS_LEAF || op_table[op].class == CLASS_REDUCE;
 }
 
 /* Counts a size of 0 as 1, as strides do. */

@@ -17,6 +17,8 @@ typedef enum field_kind {
     FIELD_AXES,
     FIELD_EXTENT,
     FIELD_FOREIGN,
+    FIELD_METHOD,
+    FIELD_FFT_KIND,
     FIELD_SUBJECT
 } field_kind;
 
@@ -47,6 +49,8 @@ static inline const field *fields_of(ir_op op) {
         [SCATTER_OPS] = {{"axis", FIELD_INTEGER}},
         [OP_CHECK] = {{"bound", FIELD_EXTENT}, {"of", FIELD_SUBJECT}},
         [OP_ARGSORT] = {{"axis", FIELD_INTEGER}, {"descending", FIELD_FLAG}},
+        [OP_FFT] = {{"axis", FIELD_INTEGER}, {"kind", FIELD_FFT_KIND}},
+        [OP_LINALG] = {{"method", FIELD_METHOD}},
         [OP_FOREIGN] = {{"name", FIELD_FOREIGN}},
         [OP_FOREIGN_SEVERAL] = {{"name", FIELD_FOREIGN}},
         [OP_MARKER] = {{"level", FIELD_INTEGER}, {"batched", FIELD_FLAG}},

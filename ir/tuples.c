@@ -2,6 +2,7 @@
 
 #include "ir/control/control.h"
 #include "ir/foreign.h"
+#include "ir/linalg.h"
 #include "ir/rules.h"
 
 enum { LINK = MAX_OPERANDS - 1 }; /* the operand that may be a tuple of the rest */
@@ -68,6 +69,10 @@ bool type_fits(symbols *s, const node *n, const value_type *type) {
 
 bool find_result_type(symbols *s, const node *n, int64_t index, value_type *type) {
     if (is_control(n->op)) return find_control_result_type(n, index, type);
+    if (n->op == OP_LINALG && index >= 0 && index < method_table[method_of(n)].result_count) {
+        *type = linalg_result_type(s, n, (int)index);
+        return true;
+    }
     if (n->op != OP_FOREIGN_SEVERAL || index < 0 || index >= foreign_of(n)->result_count) return false;
     *type = foreign_result_type(s, foreign_of(n), n->operands, (int)index);
     return true;

@@ -2,6 +2,8 @@
 #include "ir/adjoints.h"
 #include "ir/control/transforms.h"
 #include "ir/foreign.h"
+#include "ir/fourier.h"
+#include "ir/linalg.h"
 #include "ir/packed.h"
 #include "ir/recompute.h"
 #include "ir/simplify.h"
@@ -58,6 +60,7 @@ static node *cotangent_of(builder *b, const site *s, int operand, node *cotangen
         int axis = (int)attributes_of(s->node)[0];
         return ir_flip(b, ir_cumsum(b, ir_flip(b, cotangent, axis_bit(axis)), axis), axis_bit(axis));
     }
+    case OP_FFT: return fft_cotangent(b, s, cotangent);
     case OP_MERGE: return ir_reshape(b, cotangent, s->operands[0]->rank, shape_of(s->operands[0]));
     case OP_QUANTIZED_PRODUCT: return quantized_cotangent(b, s, operand, cotangent);
     case OP_UPDATE: return update_cotangent(b, s, operand, cotangent);
@@ -106,6 +109,7 @@ void tape_vjp(builder *b, const tape *t, node *const *primals, node **cotangents
         const tape_entry *e = &t->entries.items[i];
         if (e->is_inside && is_control(e->node->op)) control_cotangents(b, t, i, primals[i], cotangents);
         if (e->is_inside && is_foreign(e->node->op)) foreign_cotangents(b, t, i, primals[i], cotangents);
+        if (e->is_inside && e->node->op == OP_LINALG) linalg_cotangents(b, t, i, primals, cotangents);
         if (!cotangents[i] || !e->is_inside || is_foreign(e->node->op) || is_left_to_another(e->node)) continue;
         site s = site_of(t, primals, i);
         for (int k = 0; k < e->node->arity; k++) {

@@ -1,6 +1,7 @@
 /* vmap: each rule is the same primitive with one more axis in front, so nothing loops over the batch. */
 #include "ir/control/transforms.h"
 #include "ir/foreign.h"
+#include "ir/linalg.h"
 #include "ir/packed.h"
 
 static void require_room(builder *b, int rank) {
@@ -65,6 +66,7 @@ static node *batch_node(builder *b, const node *n, node **operands, const bool *
     case SCAN_OPS:
     case OP_GATHER:
     case SCATTER_OPS:
+    case OP_FFT:
     case OP_ARGSORT: attributes[0]++; break;
     case OP_CAPTURED:
     case OP_CARRIED:
@@ -109,6 +111,8 @@ node **tape_vmap(builder *b, const tape *t, extent *batch_size) {
             control_batched(b, t, i, values, batch_size);
         else if (is_foreign(e->node->op))
             foreign_batched(b, t, i, values, *batch_size);
+        else if (e->node->op == OP_LINALG)
+            linalg_batched(b, t, i, values, *batch_size);
         else if (!is_left_to_another(e->node))
             values[i] = batch_entry(b, t, i, values, *batch_size);
     }

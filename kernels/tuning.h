@@ -283,6 +283,15 @@
     X(int64_t, longest_merge_sort, 96, "elements", "with more, a radix sort repays its counters") \
     X(int64_t, least_wide_radix_sort, 2048, "elements", "they repay more counters, which save a pass") \
     \
+    /* ---- Fourier transforms and factorisations ---- */ \
+    X(int64_t, longest_fft_across_lanes, 2048, "points", "a vector of longer rows leaves the second cache") \
+    X(int64_t, least_fft_rows, 32, "rows", "they fill the lanes, and repay a table of roots") \
+    X(double, fft_level_work, 4, "lane operations", "an element's share of one level of butterflies") \
+    X(int64_t, least_small_matrices, 128, "matrices", "they fill the lanes, and repay a call") \
+    X(double, matrix_element_work, 16, "lane operations", "moving an element into its lane or its column, and back") \
+    X(double, lapack_call_work, 1e4, "lane operations", "LAPACK's checks, queries and buffers") \
+    X(double, spectral_slowdown, 64, "times", "these methods iterate, mostly on vectors") \
+    \
     /* ---- OpenCL kernels ---- */ \
     X(double, busy_items, 1 << 14, "work-items", "so many fill a device") \
     X(double, steps_a_lane, 4, "iterations", "a lane of a reduction with fewer does not repay being folded") \

@@ -1,4 +1,5 @@
 subdir('composites')
+subdir('linalg')
 subdir('core')
 subdir('distributed')
 subdir('layers')

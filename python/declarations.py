@@ -34,6 +34,7 @@ TYPES = {
     "const char *": ("str", "STR"),
 }
 RESULTS_OF_ROWS = ("lz_pair", "lz_bins")  # the named tuples that op.h declares for hand-written rows
+RESULTS_OF_PYTHON = {"singular": ["U", "S", "V"]}  # and those that no header has
 RENAMED = {"t": "input"}
 
 
@@ -54,7 +55,7 @@ class Interface:
         code = without_comments(self.text)
         self.choices = {name: _words(body) for name, body in re.findall(r"typedef enum (\w+) \{(.*?)\}", code, re.S)}
         structs = re.findall(r"typedef struct (\w+) \{\s*lz_tensor ([\w, ]+);\s*\}", code)
-        self.fields = {name: fields.split(", ") for name, fields in structs}
+        self.fields = {name: fields.split(", ") for name, fields in structs} | RESULTS_OF_PYTHON
 
 
 def _words(enumerators: str) -> str:
@@ -166,7 +167,7 @@ def code_of(op: Op, interface: Interface) -> tuple[str, list[str]]:
 def source() -> str:
     interface = Interface()
     ops = list(declared_ops(interface))
-    structs = sorted(interface.fields.keys() & {*(op.result for op in ops), *RESULTS_OF_ROWS})
+    structs = sorted(interface.fields.keys() & {*(op.result for op in ops), *RESULTS_OF_ROWS, *RESULTS_OF_PYTHON})
     text = '/* python/declarations.py writes this file from the public headers. */\n#include "op.h"\n\n'
     for struct in structs:
         fields = "".join(f'{{"{field}"}}, ' for field in interface.fields[struct])

@@ -15,5 +15,6 @@ endif
 
 subdir('interpreter')
 subdir('tiled')
+subdir('across')
 subdir('emit')
 subdir('jit')

@@ -33,19 +33,24 @@ static struct {
     ROUTINES(X)
 #undef X
     bool has_direct_kernels;
+    void *library;
 } blas;
+
+void *blas_symbol(const char *name) {
+    return blas.library ? dlsym(blas.library, name) : NULL;
+}
 
 /* Another BLAS in the process, such as PyTorch's MKL, would take over the plain names if it was loaded first.
  * So they are looked up in the library that defines one of OpenBLAS's own, unless that was linked statically. */
 static void find_routines(void) {
     Dl_info where;
-    void *library =
+    blas.library =
         dladdr((void *)openblas_get_corename, &where) ? dlopen(where.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
 #define X(name) \
-    if (!library || !(blas.name = dlsym(library, "cblas_" #name))) blas.name = cblas_##name;
+    if (!(blas.name = blas_symbol("cblas_" #name))) blas.name = cblas_##name;
     ROUTINES(X)
 #undef X
-    blas_gate_open(library ? library : RTLD_DEFAULT);
+    blas_gate_open(blas.library ? blas.library : RTLD_DEFAULT);
     const char *core = openblas_get_corename();
     blas.has_direct_kernels =
         !strcasecmp(core, "SkylakeX") || !strcasecmp(core, "Cooperlake") || !strcasecmp(core, "SapphireRapids");

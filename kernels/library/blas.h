@@ -10,6 +10,9 @@ enum { BLAS_SCRATCH_BYTES = 128 << 10 };
 /* Finds the routines, and fails if this build of OpenBLAS cannot be called from OpenMP threads. */
 bool blas_open(failure *f);
 
+/* After that, OpenBLAS's own function of this name; or NULL if it was linked statically. */
+void *blas_symbol(const char *name);
+
 /* Whether blas_multiply needs its scratch for this shape, or for the same with fewer rows or columns. */
 bool blas_needs_scratch(lz_dtype dtype, const gemm_shape *s);
 

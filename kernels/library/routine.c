@@ -59,5 +59,10 @@ static int sort_rows(const routine_batch *batch) {
 static const routine sort_routine = {describe_sort, scratch_for_sort, sort_rows};
 
 const routine *routine_of(const node *n) {
-    return n->op == OP_ARGSORT ? &sort_routine : is_foreign(n->op) ? &foreign_routine : NULL;
+    switch (n->op) {
+    case OP_ARGSORT: return &sort_routine;
+    case OP_FFT: return &fft_routine;
+    case OP_LINALG: return &linalg_routine;
+    default: return is_foreign(n->op) ? &foreign_routine : NULL;
+    }
 }

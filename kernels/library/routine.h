@@ -23,6 +23,7 @@ typedef struct routine_form {
     int size_count;
     extent sizes[MOST_ROUTINE_SIZES]; /* that it is told */
     double work;                      /* in lane operations, for a call on cores or an element of the axis */
+    int64_t least_calls;              /* that a block should make, where it works on several at once; or 0 */
     bool is_thread_safe;
     bool may_take_long; /* `work` is only a guess */
 } routine_form;
@@ -44,6 +45,8 @@ typedef struct routine {
     /* Returns the first status that is not 0, which only the routine of a node that can_fail may give. */
     int (*run)(const routine_batch *batch);
 } routine;
+
+extern const routine fft_routine, linalg_routine;
 
 /* The routine that computes the node, or NULL. */
 const routine *routine_of(const node *n);

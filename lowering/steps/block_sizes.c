@@ -42,6 +42,16 @@ static void demand_for_access(const lowering *l, const expr *access, int loop, a
     }
 }
 
+/* A routine's share of calls that the loops inside axis `a` do not already make. */
+static void demand_for_routine(const lowering *l, const stage *s, int a, axis_demand *demand) {
+    axis_set outer = 0;
+    for (int i = 0; i <= a; i++) outer |= loops_along(s, l->step->whole->axes[i].parts);
+    double inner_calls = fmax(volume_along(l, s, parallel_loops(s) & ~outer), 1);
+    int64_t least = (int64_t)((double)s->routine->least_calls / inner_calls);
+    demand->least = larger(demand->least, least);
+    if (least >= l->tuning->register_granule) demand->granule = larger(demand->granule, l->tuning->register_granule);
+}
+
 /* A product's panel overrules what nests would like. */
 static void add_demands_of(const lowering *l, const stage *s, int a, demands *d) {
     const blocking *whole = l->step->whole;
@@ -49,6 +59,7 @@ static void add_demands_of(const lowering *l, const stage *s, int a, demands *d)
     bool is_minor = stage_work(l, s) < l->tuning->minor_stage_share * l->step->cluster->work;
     if (s->kind == STAGE_NEST && !is_minor && !d->of[a].is_panel)
         for (int i = 0; i < access_count(s); i++) demand_for_access(l, access_at(s, i), loop, &d->of[a]);
+    if (s->kind == STAGE_ROUTINE) demand_for_routine(l, s, a, &d->of[a]);
     if (s->kind != STAGE_PRODUCT) return;
 
     demand_for_product(l, whole, s, loop, &d->of[a]);

@@ -1,6 +1,7 @@
 sources += files(
     'compose.c',
     'elementary.c',
+    'fft.c',
     'lookups.c',
     'order.c',
     'products.c',
@@ -9,6 +10,7 @@ sources += files(
     'scatters.c',
     'search.c',
     'shapes.c',
+    'signals.c',
     'special.c',
     'stacks.c',
     'statistics.c',

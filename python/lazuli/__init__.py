@@ -1,9 +1,12 @@
 """Lazuli: a lazy tensor graph compiler, with PyTorch's spelling."""
 
 from lazuli import distributed as distributed
+from lazuli import fft as fft
 from lazuli import func as func
+from lazuli import linalg as linalg
 from lazuli import nested as nested
 from lazuli import nn as nn
+from lazuli import signal as signal
 from lazuli import special as special
 from lazuli._control import checkpoint as checkpoint
 from lazuli._control import cond as cond

@@ -26,7 +26,9 @@ package_sources = files(
     '_quantized.py',
     '_spellings.py',
     'distributed.py',
+    'fft.py',
     'func.py',
+    'linalg.py',
     'nested.py',
     'py.typed',
     'special.py',
@@ -39,3 +41,4 @@ py.install_sources(package_sources, subdir: 'lazuli')
 subdir('_compile')
 subdir('_torch')
 subdir('nn')
+subdir('signal')

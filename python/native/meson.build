@@ -14,6 +14,7 @@ native_sources = files(
     'interop.c',
     'inspection.c',
     'layers.c',
+    'linalg.c',
     'long_work.c',
     'module.c',
     'op.c',

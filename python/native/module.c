@@ -60,10 +60,10 @@ static PyObject *set_num_threads(int64_t count) {
 DEFINE_TABLE(context_ops, ROWS);
 
 static const op_row *const tables[] = {
-    archive_ops,   compile_ops,    context_ops,      data_in_ops, data_out_ops,  declared_ops, factory_ops,
-    file_ops,      inspection_ops, interop_ops,      layer_ops,   image_ops,     nested_ops,   pointwise_ops,
-    product_ops,   property_ops,   quantization_ops, rank_ops,    reduction_ops, spelling_ops, statistic_ops,
-    transform_ops, tree_ops,       view_ops,         write_ops,
+    archive_ops,  compile_ops,    context_ops,   data_in_ops,  data_out_ops,     declared_ops, factory_ops,
+    file_ops,     inspection_ops, interop_ops,   layer_ops,    linalg_ops,       matrix_ops,   image_ops,
+    nested_ops,   pointwise_ops,  product_ops,   property_ops, quantization_ops, rank_ops,     reduction_ops,
+    spelling_ops, statistic_ops,  transform_ops, tree_ops,     view_ops,         write_ops,
 };
 
 /* PyTorch's other names for the same ops, and for their in-place forms. */

@@ -148,9 +148,9 @@ typedef struct op_row {
     const op_row table[] = {ROWS(OP_ROW, QUERY_ROW){NULL}}
 
 extern const op_row archive_ops[], compile_ops[], context_ops[], data_in_ops[], data_out_ops[], declared_ops[],
-    factory_ops[], file_ops[], inspection_ops[], interop_ops[], layer_ops[], image_ops[], nested_ops[], pointwise_ops[],
-    product_ops[], property_ops[], quantization_ops[], rank_ops[], reduction_ops[], spelling_ops[], statistic_ops[],
-    transform_ops[], tree_ops[], view_ops[], write_ops[];
+    factory_ops[], file_ops[], inspection_ops[], interop_ops[], layer_ops[], linalg_ops[], matrix_ops[], image_ops[],
+    nested_ops[], pointwise_ops[], product_ops[], property_ops[], quantization_ops[], rank_ops[], reduction_ops[],
+    spelling_ops[], statistic_ops[], transform_ops[], tree_ops[], view_ops[], write_ops[];
 
 /* Whether the thread that has the context had it already, because the library has called back into Python. */
 bool is_inside_call(void);
@@ -169,7 +169,7 @@ typedef struct named_result {
     PyTypeObject *type;
 } named_result;
 
-extern named_result result_lz_pair, result_lz_bins, result_lz_normalized, *const named_results[];
+extern named_result result_lz_pair, result_lz_bins, result_singular, result_lz_normalized, *const named_results[];
 
 bool add_named_results(PyObject *module);
 PyObject *wrap_named(const named_result *result, const lz_tensor *fields);

@@ -8,17 +8,6 @@ static PyObject *median(lz_pair (*along)(lz_tensor, int64_t, bool), lz_tensor (*
     return GIVEN(1) ? wrap_pair(along(TENSOR(0), INT(1), BOOL(2))) : wrap(overall(TENSOR(0)));
 }
 
-static lz_tensor norm(const argument *a) {
-    double p = 2;
-    if (PyUnicode_Check(OBJECT(1))) {
-        if (PyUnicode_CompareWithASCIIString(OBJECT(1), "fro"))
-            return raising(PyExc_ValueError, "norm(): p must be a number or 'fro'");
-    } else if (GIVEN(1) && (p = PyFloat_AsDouble(OBJECT(1))) == -1 && PyErr_Occurred()) {
-        return LZ_NONE;
-    }
-    return lz_vector_norm(TENSOR(0), p, INTS(2), BOOL(3), DTYPE(4));
-}
-
 static lz_tensor searchsorted(const argument *a) {
     if (BOOL(3) && CHOICE(4) == 0)
         return raising(PyExc_ValueError, "searchsorted(): side='left' contradicts right=True");
@@ -87,8 +76,6 @@ static lz_tensor normal(const argument *a) {
 #define ROWS(OP, QUERY) \
     QUERY(median, BOTH, MIDDLE, median(lz_median, lz_median_all, a)) \
     QUERY(nanmedian, BOTH, MIDDLE, median(lz_nanmedian, lz_nanmedian_all, a)) \
-    OP(norm, BOTH, "input: Tensor, p: object = None, dim: ints = None, keepdim: bool = False, *, dtype: dtype = None", \
-       norm(a)) \
     OP(searchsorted, FUNCTION, \
        "sorted_sequence: Tensor, input: Tensor, *, out_int32: bool = False, right: bool = False, " \
        "side: left|right = None, sorter: Tensor = None", \

@@ -12,7 +12,9 @@ UNPREDICTABLE = re.compile(
     r"|.*fractional_max"
 )
 # An example's tensors are reversed to make a second one for vmap, but these need theirs in order.
-NEED_ORDER = re.compile(r"searchsorted|bucketize|.*embedding_bag")
+NEED_ORDER = re.compile(
+    r"searchsorted|bucketize|.*embedding_bag|.*lu_(solve|unpack)|.*cholesky|.*sqrth|.*solve_triangular"
+)
 
 
 def is_close(got, want):
@@ -90,13 +92,24 @@ def directions(tensors, library):
     return tuple(convert(made, library))
 
 
+def within_domain(op, sample, tensors):
+    """The derivative of an op that takes a Hermitian or triangular matrix has a meaning only among such matrices."""
+    if "hermitian" in getattr(op.gradcheck_wrapper, "__name__", "") or op.name == "linalg.matrix_sqrth":
+        return (tensors[0] + tensors[0].mH) / 2, *tensors[1:]
+    if op.name in ("cholesky_inverse", "cholesky_solve"):
+        return *tensors[:-1], tensors[-1].triu() if sample.kwargs.get("upper") else tensors[-1].tril()
+    return tensors
+
+
 def derivative(op, sample, differentiate):
     """Where PyTorch's derivative is not finite, Lazuli may have a better one."""
 
     def compute(library, widen):
         call = Call(library, op.name, sample, widen, is_inexact)
         assert call.tensors
-        return differentiate(library, lambda *x: tuple(filter(is_inexact, call(*x))), tuple(call.tensors))
+        return differentiate(
+            library, lambda *x: tuple(filter(is_inexact, call(*within_domain(op, sample, x)))), tuple(call.tensors)
+        )
 
     return None if is_random(op, sample) or not op.supports_autograd else compare(compute, is_defined=torch.isfinite)
 

@@ -48,6 +48,26 @@ ORACLES = {
 }
 
 
+def without_phases(values, vectors):
+    return values, vectors * vectors[..., :1, :].conj()
+
+
+def svd_without_phases(u, s, vh):
+    """The vectors that only complete a basis may be any, so only their shapes count."""
+    k = s.shape[-1]
+    phases = u[..., :1, :k]
+    return u[..., :k] * phases.conj(), s, vh[..., :k, :] * phases.mT, u[..., k:] * 0, vh[..., k:, :] * 0
+
+
+# Each LAPACK chooses its own phase for a vector. These give results that are the same for any choice.
+UNIQUE_FORMS = {
+    "linalg.eig": without_phases,
+    "linalg.eigh": without_phases,
+    "linalg.svd": svd_without_phases,
+    "svd": lambda u, s, v: svd_without_phases(u, s, v.mH),
+}
+
+
 def function_named(library, name):
     found = functools.reduce(lambda parent, part: getattr(parent, part, None), name.split("."), library)
     return found if callable(found) else None
@@ -112,7 +132,7 @@ class Call:
     def __init__(self, library, name, sample, widen=False, is_chosen=lambda tensor: False):
         self.library, self.function, self.is_chosen = library, spelling(library, name), is_chosen
         self.arguments = convert([(sample.input, *sample.args), sample.kwargs], library, widen)
-        self.tensors = []
+        self.tensors, self.unique_form = [], UNIQUE_FORMS.get(name, lambda *results: results)
         map_leaves(lambda x: self.chooses(x) and self.tensors.append(x), self.arguments)
 
     def chooses(self, x):
@@ -121,4 +141,4 @@ class Call:
     def __call__(self, *tensors):
         given = iter(tensors)
         args, kwargs = map_leaves(lambda x: next(given) if self.chooses(x) else x, self.arguments)
-        return tuple(as_list(self.function(*args, **kwargs)))
+        return self.unique_form(*as_list(self.function(*args, **kwargs)))

@@ -19,6 +19,9 @@ NOT_OPS = """types contexts control host properties sizes data files quantizatio
 SETTINGS = {"manual_seed", "set_float32_matmul_precision", "get_float32_matmul_precision"}
 COPYING = {"deep_copy"}  # Python's copy.deepcopy, which test_regressions.py compares with PyTorch's
 SHORT_FORMS = {"max_pool2d", "avg_pool2d", "adaptive_avg_pool2d"}  # for C alone, which tests/unit/layers.c checks
+# test_fft.py and test_linalg.py compare these with PyTorch, or its samples do under another name.
+WINDOWS = "hann hamming blackman bartlett kaiser cosine gaussian exponential general_cosine".split()
+SPECTRAL = {"fft_fftfreq", "fft_rfftfreq", "linalg_matrix_exp", *(f"{name}_window" for name in WINDOWS)}
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -68,7 +71,7 @@ def sampled_ops():
 
 
 def test_every_op_of_the_headers_has_cases_in_the_table_or_samples_in_pytorch():
-    ops = declared_ops() - SETTINGS - COPYING - SHORT_FORMS
+    ops = declared_ops() - SETTINGS - COPYING - SPECTRAL - SHORT_FORMS
     in_table = {op for case in CASES for op in case.ops.split()}
     assert len(ops) > 200 and in_table <= ops
     assert ops - in_table - sampled_ops() == set()

@@ -1,0 +1,1 @@
+sources += files('factors.c', 'matrices.c', 'products.c', 'solves.c', 'spectra.c')

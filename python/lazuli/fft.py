@@ -1,0 +1,3 @@
+"""The functions of torch.fft."""
+
+from lazuli._fft import *  # noqa: F403

@@ -1,0 +1,5 @@
+"""The functions of torch.linalg that Lazuli has."""
+
+from lazuli._linalg import *  # noqa: F403
+
+LinAlgError = RuntimeError

@@ -1,0 +1,3 @@
+"""The windows of torch.signal."""
+
+from lazuli.signal import windows as windows
