@@ -275,7 +275,8 @@ def test_each_path_is_saved_and_the_weights_once(tmp_path):
     weight = lazuli.arange(3.0)
 
     def f(x):
-        assert len(x) % 2 == 0
+        if len(x) % 2:
+            raise ValueError("an odd length")
         return x.sum() * weight if len(x) > 1000 else x.sum() - weight
 
     program = saved(f, (lazuli.ones(4),), tmp_path, [{0: "n"}])

@@ -86,6 +86,34 @@ TEST(an_endless_loop_stops_and_has_written_nothing) {
     assert_floats(stuck, 2, 2);
 }
 
+CALLBACK(doubled_for_each_element) {
+    lz_scan_options options = {1, .length = lz_as_size(lz_size_of(args[0], 0))};
+    return lz_scan(ctx, (lz_function){doubled}, options, args, 1, results, 1);
+}
+
+TEST(the_number_of_steps_may_be_a_free_size) {
+    lz_program *program = lz_compile(context, (lz_function){doubled_for_each_element});
+    for (int n = 2; n < 8; n++) {
+        lz_tensor ones = lz_ones(context, LZ_INTS(n), LZ_FLOAT32), result;
+        assert_int_equal(lz_run(context, program, &ones, 1, &result, 1), 1);
+        assert_floats(lz_sum_all(result), (float)(n << n));
+    }
+    assert_int_equal(counter("traces"), 2);
+    lz_program_destroy(program);
+}
+
+CALLBACK(count_in_place) {
+    results[0] = lz_clone(args[0], LZ_PRESERVE_FORMAT);
+    lz_add_(lz_select_at(results[0], 0, args[1]), lz_int(ctx, 1));
+    return 1;
+}
+
+TEST(a_body_writes_through_a_position_that_it_is_given) {
+    lz_tensor args[] = {FLOATS(0, 0, 0), lz_to(FLOATS(2, 0, 2, -1), LZ_INT64)}, counts;
+    assert_int_equal(lz_scan(context, (lz_function){count_in_place}, (lz_scan_options){1}, args, 2, &counts, 1), 1);
+    assert_floats(counts, 1, 0, 3);
+}
+
 CALLBACK(branching_step) {
     lz_tensor chosen;
     if (lz_cond(args[1], (lz_function){doubled}, (lz_function){negated}, args, 1, &chosen, 1) < 0) return -1;
@@ -126,6 +154,8 @@ int main(void) {
         WITH_CONTEXT(a_while_loop_and_a_branch_follow_their_data),
         WITH_CONTEXT(mistakes_are_errors_and_leave_the_context_usable),
         WITH_CONTEXT(an_endless_loop_stops_and_has_written_nothing),
+        WITH_CONTEXT(the_number_of_steps_may_be_a_free_size),
+        WITH_CONTEXT(a_body_writes_through_a_position_that_it_is_given),
         cmocka_unit_test(any_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
