@@ -168,6 +168,8 @@ def main():
     chosen = [op for op in op_db if re.search(options.k, op.full_name)]
     while remaining := [op for done in [read(options.log)] for op in chosen if op.full_name not in done]:
         in_child(work, remaining, options)
+        if remaining[0].full_name not in read(options.log):
+            return "the worker did not start"
     outcomes = {op.full_name: done[op.full_name] for done in [read(options.log)] for op in chosen}
     for name, (verdict, reason) in outcomes.items():
         if verdict in FAULTS or options.v and reason:

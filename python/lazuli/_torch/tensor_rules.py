@@ -5,6 +5,7 @@ from string import ascii_letters
 from typing import Any
 
 import torch
+from torch._inductor import inductor_prims
 
 import lazuli
 from lazuli import Tensor
@@ -157,7 +158,7 @@ def masked_scatter_backward(cotangent: Tensor, mask: Tensor, shape: list[Any]) -
 # ---- Products and lists ----
 
 
-@rule(prims.fma.default)
+@rule(inductor_prims.fma)
 def multiply_add(a: Any, b: Any, c: Any) -> Any:
     return a * b + c
 
