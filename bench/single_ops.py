@@ -33,6 +33,34 @@ BINARY = """add sub mul div floor_divide remainder fmod pow atan2 maximum minimu
 BITWISE = "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift"
 ALONG = """sum mean amax amin logsumexp var std argmax argmin cumsum softmax log_softmax sort logcumsumexp cummax cummin
     median mode nansum nanmean var_mean std_mean"""
+ACTIVATIONS = """elu celu selu rrelu hardtanh relu6 hardsigmoid hardswish mish hardshrink softshrink tanhshrink softsign
+    logsigmoid glu gumbel_softmax dropout normalize"""
+LOSSES = "mse l1 smooth_l1 huber soft_margin multilabel_soft_margin hinge_embedding poisson_nll"
+LAYERS = """prelu(a, v); threshold(a, 0.5, 0.0); softplus(a, 2); softmin(a, 1); alpha_dropout(a, 0.5, True)
+    dropout1d(xs); dropout2d(images); dropout3d(volumes); feature_alpha_dropout(images, 0.5, True)
+    one_hot(rows, n); embedding(rows, a, 0); embedding_bag(index[:, :8], a); bilinear(a[:, :8], b[:, :8], cubes)
+    embedding_bag(index[:8].flatten(), a, starts); binary_cross_entropy(a, b); binary_cross_entropy_with_logits(a, b)
+    kl_div(a, b, reduction='sum'); nll_loss(a, rows); gaussian_nll_loss(a, b, one); margin_ranking_loss(a, b, one)
+    multi_margin_loss(a, rows); multilabel_margin_loss(a[:, :16], index[:, :16] % 16); cosine_similarity(a, b)
+    cosine_embedding_loss(a, b, one[0]); triplet_margin_loss(a, b, one); pairwise_distance(a, b); pdist(a[: n // 4])
+    ctc_loss(a.unflatten(1, (8, -1)), index[:8, : n // 16] * 0 + 1, rows[:8] * 0 + n, rows[:8] * 0 + n // 16)
+    batch_norm(images, channels, channels, channels, channels); batch_norm(images, None, None, training=True)
+    instance_norm(images); group_norm(images, 2, channels, channels); local_response_norm(images, 3)
+    pixel_shuffle(images, 2); pixel_unshuffle(images, 2); channel_shuffle(images, 2)
+    interpolate(images, None, 2); interpolate(images, None, 1.5); interpolate(images, None, 0.5, 'area')
+    interpolate(images, None, 2, 'bilinear'); interpolate(images, None, 0.7, 'bilinear')
+    interpolate(images, None, 2, 'bicubic'); interpolate(images, None, 0.3, 'bicubic', antialias=True)
+    interpolate(xs, None, 2, 'linear'); interpolate(volumes, None, 1.5, 'trilinear')
+    grid_sample(images, grid, 'bilinear', 'zeros', False); grid_sample(images, grid, 'nearest', 'border', False)
+    grid_sample(images, grid, 'bicubic', 'reflection', True); affine_grid(cubes[:2, :2, :3], (2, 1, n, n // 4), False)
+    unfold(images, 3, padding=1); fold(columns, (n // 2, n // 2), 2, 1, 0, 2); conv3d(volumes, filters[..., None], padding=1)
+    conv_transpose1d(images.flatten(2), kernels[..., 0], stride=2, padding=1)
+    conv_transpose2d(images, kernels, stride=2, padding=1); conv_transpose3d(volumes, filters[:4, ..., None])
+    max_pool1d(xs, 2); max_pool2d(images, 3, 2, 1); max_pool2d(images, 2, return_indices=True); max_pool3d(volumes, 2)
+    avg_pool1d(xs, 2); avg_pool2d(images, 3, 1, 1); avg_pool3d(volumes, 2); lp_pool2d(images, 2, 2)
+    adaptive_avg_pool1d(xs, 7); adaptive_avg_pool2d(images, 7); adaptive_avg_pool3d(volumes, 1)
+    adaptive_max_pool1d(xs, 7); adaptive_max_pool2d(images, 7); adaptive_max_pool3d(volumes, 1)
+    fractional_max_pool2d(images, 2, n // 6); max_unpool2d(images, places, 2)"""
 OPS = [
     *(f"t.{name}(a)" for name in UNARY.split()),
     *(f"t.special.{name}(a)" for name in SPECIAL.split()),
@@ -46,6 +74,9 @@ OPS = [
     *(f"F.{name}(a)" for name in ("gelu", "silu", "softplus", "leaky_relu")),
     *(f"out.{name}_(one)" for name in ("add", "sub", "mul", "div", "copy")),
     *(f"F.pad(planes, (2, 2, 2, 2), '{mode}')" for mode in ("constant", "reflect", "replicate", "circular")),
+    *(f"F.{name}(a)" for name in ACTIVATIONS.split()),
+    *(f"F.{name}_loss(a, b)" for name in LOSSES.split()),
+    *(f"F.{op}" for op in LAYERS.replace("\n    ", "; ").split("; ")),
     *"""t.logical_not(p); t.bitwise_not(i); t.any(p, 1); t.all(p, 1); a.sum(); a.mean(); t.topk(a, 5)
     t.prod(one, 0); t.prod(one, 1); t.cumprod(one, 0); t.cumprod(one, 1); t.acosh(one); t.special.xlog1py(a, b)
     t.polygamma(1, a); t.mvlgamma(one, 2); t.round(a, decimals=2); t.lerp(a, b, 0.3); t.addcmul(a, b, one)
@@ -99,6 +130,15 @@ def operands(t: Any, side: int, layout: str) -> dict[str, Any]:
         "ys": b.unflatten(0, (8, -1)).transpose(1, 2),
         "heads": a.unflatten(1, (8, -1)).transpose(0, 1)[None],
         "planes": a.unflatten(0, (4, -1))[None],
+        "images": a.reshape(2, 8, side // 4, side // 4),
+        "volumes": a.reshape(1, 4, 4, side // 4, side // 4),
+        "columns": a.reshape(1, 16, -1),
+        "channels": a[0, :8],
+        "cubes": b[:8, :8, None] * b[:8, None, :8],
+        "starts": t.arange(0, 8 * side, 8),
+        "places": (t.arange(side // 4)[:, None] * side + t.arange(side // 4) * 2).expand(2, 8, -1, -1).contiguous(),
+        "grid": t.tensor(rng.uniform(-1, 1, (2, side // 4, side // 4, 2)).astype("float32")),
+        "kernels": t.tensor(rng.standard_normal((8, 8, 4, 4)).astype("float32")),
         "filters": t.tensor(rng.standard_normal((8, 4, 3, 3)).astype("float32")),
     }
 

@@ -129,10 +129,11 @@ void add_through_map(builder *b, node **sum, const node *source, const axis_map 
         derivative_add(b, sum, source, ir_reshape(b, ir_permute(b, cotangent, order), source->rank, shape_of(source)));
         return;
     }
-    /* Updates compute their parts of the cotangent as they go, unless it is a product, which would be stored. */
+    /* Updates compute their parts of the cotangent as they go, unless it is a product, which would be stored.
+     * Wider ones have no convolution to go to, and would store as much. */
     int count = map_broadcast_axes(&rest) ? 0 : choose_offsets(s, &rest, &offsets);
     bool is_large_product =
-        cotangent->op == OP_CONTRACT &&
+        cotangent->op == OP_CONTRACT && cotangent->dtype == LZ_FLOAT32 &&
         !is_constant_in(shape_volume(s, cotangent->rank, shape_of(cotangent)), 0, MAX_STORED_WINDOWS);
     bool prefers_sums = !count || (count > 1 && is_large_product);
     if (prefers_sums && extent_is(components_of(s, &rest), 0) && add_through_windows(b, sum, source, &rest, cotangent))

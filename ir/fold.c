@@ -37,6 +37,21 @@ static node *respread(builder *b, node *x, int rank, const extent *shape) {
     return ir_view(b, scalar, &map);
 }
 
+static axis_set unit_axes(const axis_map *map) {
+    axis_set axes = 0;
+    for (int i = 0; i < map->rank; i++) axes |= (axis_set)extent_is(map->sizes[i], 1) << i;
+    return axes;
+}
+
+/* What was written through one map, if another reads just that. They may differ in their axes of size 1. */
+static node *read_back(builder *b, const axis_map *read, const axis_map *written, node *value) {
+    if (map_equal(read, written)) return value;
+    axis_map plain_read = map_without_axes(read, unit_axes(read)),
+             plain_written = map_without_axes(written, unit_axes(written));
+    bool is_dense = shape_component_axis(b->symbols, read->rank, read->sizes) == NO_AXIS;
+    return is_dense && map_equal(&plain_read, &plain_written) ? ir_reshape(b, value, read->rank, read->sizes) : NULL;
+}
+
 static node *fold_view(builder *b, node *n) {
     node *x = n->operands[0];
     if (x->op == OP_SCALAR) return NULL;
@@ -46,7 +61,7 @@ static node *fold_view(builder *b, node *n) {
     if (map_is_identity(&outer, shape_of(x))) return x;
     if (x->op != OP_VIEW && x->op != OP_UPDATE) return NULL;
     node_map(x, &inner);
-    if (x->op == OP_UPDATE) return map_equal(&outer, &inner) && !scatter_behind(b->symbols, x) ? x->operands[1] : NULL;
+    if (x->op == OP_UPDATE) return scatter_behind(b->symbols, x) ? NULL : read_back(b, &outer, &inner, x->operands[1]);
     if (!extent_is(hidden_components(b->symbols, x), 0)) return NULL;
     map_compose(b->symbols, &outer, &inner, &both);
     return ir_view(b, x->operands[0], &both);

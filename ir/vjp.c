@@ -7,7 +7,6 @@
 #include "ir/packed.h"
 #include "ir/recompute.h"
 #include "ir/simplify.h"
-#include "ir/window_adjoints.h"
 #include "ir/writes.h"
 
 static node *contraction_cotangent(builder *b, const site *s, int operand, node *cotangent, double least_copied) {
@@ -18,7 +17,7 @@ static node *contraction_cotangent(builder *b, const site *s, int operand, node 
     matmul_precision precision = precision_of(s->node);
     node *n = operand ? ir_contract_at(b, precision, other, c.a, cotangent, c.result, c.b)
                       : ir_contract_at(b, precision, cotangent, c.result, other, c.b, c.a);
-    return as_convolution(b, with_recomputed_factor(b, n, least_copied));
+    return with_recomputed_factor(b, n, least_copied);
 }
 
 /* What a view broadcasts is summed, and a product takes that sum into its own. */

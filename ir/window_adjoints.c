@@ -69,21 +69,42 @@ typedef struct phase_group {
 /* The phases that have one tap more than the rest, or the rest. */
 static phase_group phases_of(const axis_map *map, window w, bool are_longer) {
     int64_t stride = constant_of(map->steps[w.position]), dilation = constant_of(map->steps[w.tap]);
-    int64_t taps = constant_of(map->sizes[w.tap]), phases = larger(stride / dilation, 1), longer = taps % phases;
+    int64_t taps = constant_of(map->sizes[w.tap]), common = common_divisor(stride, dilation), phases = stride / common,
+            longer = taps % phases;
     return (phase_group){.first = are_longer ? 0 : longer,
                          .count = are_longer ? longer : phases - longer,
                          .taps = taps / phases + are_longer,
                          .spacing = phases,
-                         .hop = larger(dilation / stride, 1)};
+                         .hop = dilation / common};
 }
 
 static int64_t margin_of(const phase_group *g) {
     return (g->taps - 1) * g->hop;
 }
 
-static bool has_even_phases(const axis_map *map, window w) {
+/* The part of a phase group's elements, [first, end), that is worth computing. */
+typedef struct stretch {
+    int64_t first;
+    extent end;
+} stretch;
+
+/* Of a source that is padded, only the inside is. */
+static stretch wanted_stretch(symbols *s, const node *source, const axis_map *map, window w, const phase_group *g) {
+    stretch all = {0, extent_add(s, map->sizes[w.position], margin_of(g))};
+    int axis = map->sources[w.position];
+    axis_map inside = {0};
+    if (source->op == OP_UPDATE && source->operands[0]->op == OP_CONSTANT) node_map(source, &inside);
+    if (inside.rank != source->rank) return all;
+    for (int i = 0; i < inside.rank; i++)
+        if (inside.sources[i] != NO_AXIS && (inside.sources[i] != i || !extent_is(inside.steps[i], 1))) return all;
+    extent start = extent_sub(s, inside.starts[axis], map->starts[axis]);
+    if (!is_constant(start) || (inside.sources[axis] == NO_AXIS && !extent_is(inside.sizes[axis], 1))) return all;
     int64_t stride = constant_of(map->steps[w.position]), dilation = constant_of(map->steps[w.tap]);
-    return is_constant(map->sizes[w.tap]) && (stride % dilation == 0 || dilation % stride == 0);
+    int64_t before = constant_of(start) - g->first * dilation;
+    int64_t first = smaller(divide_up(larger(before - (g->count - 1) * dilation, 0), stride), margin_of(g));
+    extent end = extent_floor_quotient(s, extent_add(s, inside.sizes[axis], before + stride - 1), extent_of(stride));
+    bool ends_sooner = extent_surely_at_most(s, end, all.end) && extent_surely_at_most(s, first, end);
+    return (stretch){first, ends_sooner ? end : all.end};
 }
 
 /* The cotangent as a contraction of `carrier`, which varies with the windows' positions, and `weights`, which vary with
@@ -105,6 +126,21 @@ static bool factor_contraction(symbols *s, const axis_map *map, const node *cota
     c.b = other;
     *f = (factored){c, cotangent->operands[is_second], cotangent->operands[!is_second], windows};
     return true;
+}
+
+/* A convolution sums over one axis of channels. */
+static void join_summed_axes(builder *b, factored *f) {
+    contraction *c = &f->axes;
+    for (int i = c->rank - 2; i >= 0; i--) {
+        if (has_axis(c->result, i) || has_axis(c->result, i + 1)) continue;
+        f->carrier = ir_merge(b, f->carrier, axis_bit(place_in(c->a, i)));
+        f->weights = ir_merge(b, f->weights, axis_bit(place_in(c->b, i)));
+        axis_set kept = first_axes(c->rank) & ~axis_bit(i + 1);
+        contraction joined = {
+            .a = places_in(kept, c->a), .b = places_in(kept, c->b), .result = places_in(kept, c->result)};
+        joined.rank = shape_merge(b->symbols, c->rank, c->sizes, axis_bit(i), joined.sizes);
+        *c = joined;
+    }
 }
 
 static factored factor_cotangent(builder *b, const axis_map *map, node *cotangent) {
@@ -142,14 +178,14 @@ static void extend(part *p, int new_axis, int axis, extent size, int64_t step) {
     map_append_axis(&p->map, size, place_in(p->own, axis), extent_of(step));
 }
 
-/* `x` between margins of zeros along `axis`. */
-static node *with_margins(builder *b, node *x, const int64_t *margins) {
+/* `x` between margins of zeros. */
+static node *with_margins(builder *b, node *x, const int64_t *before, const int64_t *after) {
     axis_map map;
     extent shape[LZ_MAX_RANK];
     map_identity(&map, x->rank, shape_of(x));
     for (int i = 0; i < x->rank; i++) {
-        map.starts[i] = extent_of(margins[i]);
-        shape[i] = extent_add(b->symbols, shape_of(x)[i], 2 * margins[i]);
+        map.starts[i] = extent_of(before[i]);
+        shape[i] = extent_add(b->symbols, shape_of(x)[i], before[i] + after[i]);
     }
     return ir_update(b, ir_constant(b, x->dtype, x->rank, shape, (number){0}), &map, x);
 }
@@ -196,10 +232,17 @@ static void add_phases(builder *b, node **sum, const node *source, const axis_ma
             extend(&carrier, rank, positions[k], count, 0);
     }
     int first_position = rank;
-    int64_t margins[LZ_MAX_RANK] = {0};
+    int64_t before[LZ_MAX_RANK] = {0}, after[LZ_MAX_RANK] = {0};
     for (int k = 0; k < windows->count; k++, rank++) {
-        extent length = c->sizes[positions[k]], reach = extent_add(b->symbols, length, margin_of(&groups[k]));
-        margins[place_in(c->a, positions[k])] = margin_of(&groups[k]);
+        extent length = c->sizes[positions[k]];
+        int64_t margin = margin_of(&groups[k]);
+        stretch wanted = is_skewed ? (stretch){0, extent_add(b->symbols, length, margin)}
+                                   : wanted_stretch(b->symbols, source, map, windows->at[k], &groups[k]);
+        extent reach = extent_sub(b->symbols, wanted.end, wanted.first),
+               beyond = extent_sub(b->symbols, wanted.end, length);
+        before[place_in(c->a, positions[k])] = margin - wanted.first;
+        after[place_in(c->a, positions[k])] = is_constant(beyond) ? larger(constant_of(beyond), 0) : margin;
+        result.map.starts[windows->at[k].position] = extent_of(wanted.first);
         extend(&result, rank, positions[k], reach, 1);
         extend(&carrier, rank, positions[k], is_skewed ? length : reach, 1);
     }
@@ -217,7 +260,7 @@ static void add_phases(builder *b, node **sum, const node *source, const axis_ma
         extend(tapped, rank, taps[k], extent_of(g->taps), -g->spacing);
     }
 
-    node *terms = ir_view(b, is_skewed ? f->carrier : with_margins(b, f->carrier, margins), &carrier.map);
+    node *terms = ir_view(b, is_skewed ? f->carrier : with_margins(b, f->carrier, before, after), &carrier.map);
     for (int k = 0; is_skewed && k < windows->count; k++)
         terms = skewed(b, terms, first_position + k, first_tap + k, &groups[k]);
     node *total = f->weights ? ir_contract(b, terms, carrier.axes, ir_view(b, f->weights, &weights.map), weights.axes,
@@ -231,9 +274,14 @@ static void add_phases(builder *b, node **sum, const node *source, const axis_ma
 bool add_through_windows(builder *b, node **sum, const node *source, const axis_map *map, node *cotangent) {
     factored f = factor_cotangent(b, map, cotangent);
     int count = f.windows.count;
-    if (!count || f.axes.rank + count > LZ_MAX_RANK) return false;
-    for (int k = 0; k < count; k++)
-        if (!has_even_phases(map, f.windows.at[k])) return false;
+    if (count && f.weights) join_summed_axes(b, &f);
+    if (!count || !f.carrier || f.axes.rank + count > LZ_MAX_RANK) return false;
+    bool has_sums = false; /* otherwise the phases are the taps again */
+    for (int k = 0; k < count; k++) {
+        if (!is_constant(map->sizes[f.windows.at[k].tap])) return false;
+        has_sums |= constant_of(map->sizes[f.windows.at[k].tap]) > phases_of(map, f.windows.at[k], false).spacing;
+    }
+    if (!has_sums) return false;
     for (int choice = 0; choice < 1 << count; choice++) {
         phase_group groups[MAX_WINDOWS];
         bool has_taps = true;
@@ -270,19 +318,17 @@ static node *over_planes(builder *b, node *source, const axis_map *map, const wi
     return ir_view(b, with_constant(b, OP_MUL, ir_view(b, source, &planes), 1), &over);
 }
 
-node *as_convolution(builder *b, node *n) {
-    if (n->op != OP_CONTRACT) return n;
+bool reorder_as_convolution(builder *b, contraction *whole, node **first, node **second, int *back) {
     symbols *s = b->symbols;
-    int side = typical_elements(s, n->operands[1]) > typical_elements(s, n->operands[0]);
-    node *x = n->operands[side], *y = n->operands[!side];
+    int side = typical_elements(s, *second) > typical_elements(s, *first);
+    node *x = side ? *second : *first, *y = side ? *first : *second;
     double volume = typical_elements(s, x);
     if (x->op != OP_VIEW || x->dtype != LZ_FLOAT32 || volume < LEAST_COPIED_VOLUME ||
         volume < LEAST_COPIED_GROWTH * fmax(typical_elements(s, x->operands[0]), typical_elements(s, y)))
-        return n;
+        return false;
     for (int i = 0; i < x->extent_count; i++)
-        if (!is_constant(extent_in(x, i))) return n;
-    contraction c;
-    node_contraction(n, &c);
+        if (!is_constant(extent_in(x, i))) return false;
+    contraction c = *whole;
     axis_set own = side ? c.b : c.a, other = side ? c.a : c.b, sliding = 0, outputs = 0;
     axis_map map;
     node_map(x, &map);
@@ -294,12 +340,12 @@ node *as_convolution(builder *b, node *n) {
     /* With one output for each group, loops read the windows where they lie. */
     if (!windows.count || !outputs || windows.positions & places_in(own, other) ||
         windows.taps & places_in(own, c.result))
-        return n;
+        return false;
 
     axis_set kept = c.result & ~sliding, summed = ~c.result;
     axis_set groups[] = {kept & ~other,      kept & own & other, kept & ~own,
                          c.result & sliding, summed & ~sliding,  summed & sliding};
-    int order[LZ_MAX_RANK], own_order[LZ_MAX_RANK], back[LZ_MAX_RANK];
+    int order[LZ_MAX_RANK], own_order[LZ_MAX_RANK];
     order_by_groups(groups, COUNT_OF(groups), c.rank, order);
     for (int i = 0, own_placed = 0; i < c.rank; i++) {
         if (has_axis(c.result, order[i])) back[place_in(c.result, order[i])] = i;
@@ -312,5 +358,9 @@ node *as_convolution(builder *b, node *n) {
     int own_back[LZ_MAX_RANK];
     for (int i = 0; i < x->rank; i++) own_back[own_order[i]] = i;
     x = ir_permute(b, over_planes(b, x->operands[0], &ordered, &windows), own_back);
-    return ir_permute(b, ir_contract_in_order(b, &c, side ? y : x, side ? x : y, order), back);
+    node *n = ir_contract_in_order(b, &c, side ? y : x, side ? x : y, order);
+    if (n->op != OP_CONTRACT) return false;
+    node_contraction(n, whole);
+    *first = n->operands[0], *second = n->operands[1];
+    return true;
 }

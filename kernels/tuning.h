@@ -183,6 +183,7 @@
     X(double, largest_crossed_matrix_bytes, 1 << 19, "bytes", "loops cross the rows of a larger one too slowly") \
     X(int64_t, thin_convolution_inputs, 4, "channels", "so few do not repay a change of layout") \
     X(int64_t, thin_convolution_outputs, 8, "channels", "so few do not fill a vector of channels") \
+    X(double, least_windows_for_call, 1 << 14, "elements", "a copy of fewer is quicker than a call that needs none") \
     X(int64_t, longest_sliding_stride, 2, "elements", "loops along a row still use half of what they load") \
     X(double, least_sliding_fill, 2.0 / 3, "of a vector", "a shorter row of results wastes too many lanes") \
     X(double, library_call_cost, 12288, "multiply-adds", "a call, and the fusion that it prevents") \

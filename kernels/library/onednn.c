@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "kernels/library/threads.h"
 #include "support/dtype.h"
 #include "support/forks.h"
 #include "support/numbers.h"
@@ -15,6 +16,11 @@ static const int argument_codes[ONEDNN_ROLES] = {
     [ONEDNN_SCRATCH] = DNNL_ARG_SCRATCHPAD,
     [ONEDNN_BIAS] = DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1,
 };
+
+static int argument_code(int role, bool gives_weights) {
+    if (gives_weights && role == ONEDNN_WEIGHTS) return DNNL_ARG_DIFF_WEIGHTS;
+    return gives_weights && role == ONEDNN_RESULT ? DNNL_ARG_DIFF_DST : argument_codes[role];
+}
 
 static dnnl_engine_t cpu_engine;
 
@@ -190,6 +196,7 @@ typedef struct draft {
     dnnl_post_ops_t post_ops;
     dnnl_primitive_attr_t attributes;
     dnnl_primitive_desc_t choice;
+    bool gives_weights;
 } draft;
 
 #define STEP(d, call) ((d)->status = (d)->status == dnnl_success ? (call) : (d)->status)
@@ -216,14 +223,14 @@ static dnnl_status_t skip_reference_code(dnnl_primitive_desc_t choice) {
 /* Frees the draft, having made its primitive if `p` is not NULL. */
 static dnnl_status_t draft_end(draft *d, onednn_primitive *p) {
     if (p) {
-        *p = (onednn_primitive){0};
+        *p = (onednn_primitive){.gives_weights = d->gives_weights};
         const_dnnl_primitive_desc_t kept = NULL;
         STEP(d, dnnl_primitive_create(&p->handle, d->choice));
         STEP(d, dnnl_primitive_get_primitive_desc(p->handle, &kept));
         for (int role = 0; role < ONEDNN_ROLES && d->status == dnnl_success; role++) {
             if (role == ONEDNN_BIAS && !d->post_ops) continue;
             const_dnnl_memory_desc_t layout =
-                dnnl_primitive_desc_query_md(kept, dnnl_query_exec_arg_md, argument_codes[role]);
+                dnnl_primitive_desc_query_md(kept, dnnl_query_exec_arg_md, argument_code(role, d->gives_weights));
             if (layout && dnnl_memory_desc_get_size(layout)) p->layouts[role] = layout;
         }
         if (d->status != dnnl_success) onednn_destroy(p);
@@ -267,9 +274,22 @@ dnnl_status_t onednn_create_reorder(onednn_primitive *p, dnnl_engine_t engine, c
     return draft_end(&d, p);
 }
 
-dnnl_status_t onednn_create_convolution(onednn_primitive *p, dnnl_engine_t engine, const convolution_spec *spec,
-                                        lz_dtype dtype, onednn_form form) {
+bool onednn_convolution_is_in_range(const convolution_spec *s) {
+    double source = (double)s->inputs, result = (double)s->outputs, weights = source * result;
+    for (int axis = 0; axis < 2; axis++) {
+        source *= (double)s->source[axis];
+        result *= (double)s->result[axis];
+        weights *= (double)s->window[axis];
+    }
+    double most = INT32_MAX / sizeof(float) / (double)s->groups;
+    return s->batch > 0 && s->batch <= INT32_MAX && s->groups > 0 && source > 0 && result > 0 && weights > 0 &&
+           source < most && result < most && weights < most;
+}
+
+static dnnl_status_t create_convolution(onednn_primitive *p, dnnl_engine_t engine, const convolution_spec *spec,
+                                        lz_dtype dtype, onednn_form form, bool gives_weights) {
     draft d = draft_begin(engine);
+    d.gives_weights = gives_weights;
     for (onednn_role role = ONEDNN_SOURCE; role <= ONEDNN_RESULT; role++) {
         shape s = convolution_shape(spec, dtype, role);
         /* The kernels for blocks read a source of up to three channels as it lies. */
@@ -289,12 +309,27 @@ dnnl_status_t onednn_create_convolution(onednn_primitive *p, dnnl_engine_t engin
         before[axis] = spec->padding[axis];
         after[axis] = larger(0, reach + 1 - spec->source[axis] - before[axis]);
     }
-    STEP(&d, dnnl_convolution_forward_primitive_desc_create(&d.choice, engine, dnnl_forward_inference,
-                                                            dnnl_convolution_direct, d.layouts[ONEDNN_SOURCE],
-                                                            d.layouts[ONEDNN_WEIGHTS], NULL, d.layouts[ONEDNN_RESULT],
-                                                            strides, gaps, before, after, d.attributes));
+    const_dnnl_memory_desc_t source = d.layouts[ONEDNN_SOURCE], weights = d.layouts[ONEDNN_WEIGHTS];
+    if (gives_weights)
+        STEP(&d, dnnl_convolution_backward_weights_primitive_desc_create(
+                     &d.choice, engine, dnnl_convolution_direct, source, weights, NULL, d.layouts[ONEDNN_RESULT],
+                     strides, gaps, before, after, NULL, d.attributes));
+    else
+        STEP(&d, dnnl_convolution_forward_primitive_desc_create(
+                     &d.choice, engine, dnnl_forward_inference, dnnl_convolution_direct, source, weights, NULL,
+                     d.layouts[ONEDNN_RESULT], strides, gaps, before, after, d.attributes));
     STEP(&d, skip_reference_code(d.choice));
     return draft_end(&d, p);
+}
+
+dnnl_status_t onednn_create_convolution(onednn_primitive *p, dnnl_engine_t engine, const convolution_spec *spec,
+                                        lz_dtype dtype, onednn_form form) {
+    return create_convolution(p, engine, spec, dtype, form, false);
+}
+
+dnnl_status_t onednn_create_weight_gradient(onednn_primitive *p, dnnl_engine_t engine, const convolution_spec *spec,
+                                            onednn_form form) {
+    return create_convolution(p, engine, spec, LZ_FLOAT32, form, true);
 }
 
 void onednn_destroy(onednn_primitive *p) {
@@ -323,7 +358,8 @@ size_t onednn_bytes(const onednn_primitive *p, onednn_role role) {
 int onednn_list_arguments(const onednn_arguments *a, dnnl_exec_arg_t list[ONEDNN_ROLES]) {
     int count = 0;
     for (int role = 0; role < ONEDNN_ROLES; role++)
-        if (a->memories[role]) list[count++] = (dnnl_exec_arg_t){argument_codes[role], a->memories[role]};
+        if (a->memories[role])
+            list[count++] = (dnnl_exec_arg_t){argument_code(role, a->gives_weights), a->memories[role]};
     return count;
 }
 
@@ -334,7 +370,7 @@ void onednn_arguments_destroy(onednn_arguments *a) {
 }
 
 dnnl_status_t onednn_cpu_arguments(onednn_arguments *a, const onednn_primitive *p) {
-    *a = (onednn_arguments){0};
+    *a = (onednn_arguments){.gives_weights = p->gives_weights};
     dnnl_status_t status = dnnl_success;
     for (int role = 0; role < ONEDNN_ROLES && status == dnnl_success; role++)
         if (p->layouts[role])
@@ -351,4 +387,18 @@ dnnl_status_t onednn_cpu_run(const onednn_primitive *p, dnnl_stream_t stream, co
     if (status == dnnl_success)
         status = dnnl_primitive_execute(p->handle, stream, onednn_list_arguments(a, list), list);
     return status == dnnl_success ? dnnl_stream_wait(stream) : status;
+}
+
+dnnl_status_t onednn_cpu_run_once(const onednn_primitive *p, int threads, const void *const pointers[ONEDNN_ROLES]) {
+    if (!p->handle) return dnnl_success;
+    dnnl_stream_t stream = NULL;
+    onednn_arguments arguments = {0};
+    int callers_threads = threads_limit(threads);
+    dnnl_status_t status = dnnl_stream_create(&stream, onednn_cpu(), dnnl_stream_in_order);
+    if (status == dnnl_success) status = onednn_cpu_arguments(&arguments, p);
+    if (status == dnnl_success) status = onednn_cpu_run(p, stream, &arguments, pointers);
+    onednn_arguments_destroy(&arguments);
+    if (stream) dnnl_stream_destroy(stream);
+    threads_restore(callers_threads);
+    return status;
 }

@@ -33,6 +33,7 @@ typedef enum onednn_role {
 typedef struct onednn_primitive {
     dnnl_primitive_t handle;
     const_dnnl_memory_desc_t layouts[ONEDNN_ROLES]; /* NULL for a role that it lacks */
+    bool gives_weights;                             /* it writes the weights' gradient, and reads the result's */
 } onednn_primitive;
 
 /* A loop around a product. A stride of 0 broadcasts a factor. */
@@ -75,7 +76,12 @@ typedef enum onednn_form { ONEDNN_PLAIN, ONEDNN_CHOSEN, ONEDNN_BLOCKED, ONEDNN_P
 /* `dtype` is that of the source and the weights. With no `p`, it only asks. */
 dnnl_status_t onednn_create_convolution(onednn_primitive *p, dnnl_engine_t engine, const convolution_spec *spec,
                                         lz_dtype dtype, onednn_form form);
+dnnl_status_t onednn_create_weight_gradient(onednn_primitive *p, dnnl_engine_t engine, const convolution_spec *spec,
+                                            onednn_form form);
 void onednn_destroy(onednn_primitive *p);
+
+/* Within one image, oneDNN's kernels keep byte offsets in 32 bits. */
+bool onednn_convolution_is_in_range(const convolution_spec *s);
 
 /* Layouts, which the caller destroys: a product's operand as it lies, its B packed into strips of 16, 32 or 64
  * columns that follow each other, and a convolution's row-major tensor. */
@@ -93,6 +99,7 @@ size_t onednn_bytes(const onednn_primitive *p, onednn_role role);
 /* One thread's memory objects for a primitive, by role. */
 typedef struct onednn_arguments {
     dnnl_memory_t memories[ONEDNN_ROLES];
+    bool gives_weights;
 } onednn_arguments;
 
 int onednn_list_arguments(const onednn_arguments *a, dnnl_exec_arg_t list[ONEDNN_ROLES]); /* returns how many */
@@ -102,6 +109,9 @@ void onednn_arguments_destroy(onednn_arguments *a);
 dnnl_status_t onednn_cpu_arguments(onednn_arguments *a, const onednn_primitive *p);
 dnnl_status_t onednn_cpu_run(const onednn_primitive *p, dnnl_stream_t stream, const onednn_arguments *a,
                              const void *const pointers[ONEDNN_ROLES]);
+
+/* The same with a stream and arguments of its own, on at most so many threads. With no handle, it does nothing. */
+dnnl_status_t onednn_cpu_run_once(const onednn_primitive *p, int threads, const void *const pointers[ONEDNN_ROLES]);
 
 /* Reports a status other than success, and returns whether it was success. */
 bool onednn_check(dnnl_status_t status, const char *doing, failure *f);

@@ -13,7 +13,8 @@ const product_implementation *const cpu_products[] = {CPU_PRODUCTS(X) NULL};
 typedef uint64_t implementation_set; /* by place in the target's list */
 
 static bool understands(const product_implementation *i, const product_spec *spec) {
-    return (i->widens || !spec->widens) && (i->takes_quantized || !spec->is_quantized);
+    return (i->widens || !spec->widens) && (i->takes_quantized || !spec->is_quantized) &&
+           (i->gives_weights || !spec->gives_weights);
 }
 
 static product_offer cheapest_offer(const product_spec *spec, const target *t, product_form form,
@@ -76,7 +77,8 @@ bool products_are_alike(const product_spec *a, const product_spec *b) {
     if (a->dtype != b->dtype || a->is_convolution != b->is_convolution || a->b_is_constant != b->b_is_constant)
         return false;
     if (a->is_convolution)
-        return a->rows_vary == b->rows_vary && a->weights_are_bfloat16 == b->weights_are_bfloat16 &&
+        return a->gives_weights == b->gives_weights && a->skips_padding == b->skips_padding &&
+               a->rows_vary == b->rows_vary && a->weights_are_bfloat16 == b->weights_are_bfloat16 &&
                convolutions_are_equal(&a->convolution, &b->convolution);
     bool has_same_sizes = !memcmp(&a->shape, &b->shape, sizeof a->shape) && a->batch == b->batch &&
                           a->total_m == b->total_m && a->total_n == b->total_n && a->last_m == b->last_m;

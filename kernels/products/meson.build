@@ -10,5 +10,5 @@ foreach name : cpu_products
     sources += files(name + '.c')
     rows += 'X(@0@_implementation)'.format(name)
 endforeach
-sources += files('choose.c', 'exactness.c')
+sources += files('choose.c', 'exactness.c', 'padding.c')
 configure_file(output: 'cpu_products.h', configuration: {'CPU_PRODUCTS(X)': ' '.join(rows)})

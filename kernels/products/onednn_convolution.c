@@ -1,5 +1,6 @@
-/* Whole float32 and bfloat16 convolutions by oneDNN, on all threads. Its fast ones want layouts of their own, so the
- * tensors are reordered through scratch, a few images at a time so that the copies stay in cache. */
+/* Whole float32 and bfloat16 convolutions by oneDNN, and the float32 gradients of their weights, on all threads. Its
+ * fast ones want layouts of their own, so the tensors are reordered through scratch, a few images at a time so that the
+ * copies stay in cache. */
 #include "kernels/library/onednn.h"
 #include "kernels/library/threads.h"
 #include "kernels/products/product.h"
@@ -18,23 +19,24 @@ typedef struct convolution {
     size_t offsets[TENSORS], scratchpad_offset, scratch_bytes;
 } convolution;
 
-static bool is_in_range(const convolution_spec *s) {
-    double source = (double)s->inputs, result = (double)s->outputs, weights = source * result;
-    for (int axis = 0; axis < 2; axis++) {
-        source *= (double)s->source[axis];
-        result *= (double)s->result[axis];
-        weights *= (double)s->window[axis];
-    }
-    /* Within one image, oneDNN's kernels keep byte offsets in 32 bits. */
-    double most = INT32_MAX / sizeof(float) / (double)s->groups;
-    return s->batch > 0 && s->batch <= INT32_MAX && s->groups > 0 && source > 0 && result > 0 && weights > 0 &&
-           source < most && result < most && weights < most;
+/* The tensor that a call writes. */
+static onednn_role written_by(const product_spec *spec) {
+    return spec->gives_weights ? ONEDNN_WEIGHTS : ONEDNN_RESULT;
+}
+
+static dnnl_status_t create_main(onednn_primitive *p, const product_spec *spec, const convolution_spec *part,
+                                 onednn_form form) {
+    return spec->gives_weights ? onednn_create_weight_gradient(p, onednn_cpu(), part, form)
+                               : onednn_create_convolution(p, onednn_cpu(), part, spec->dtype, form);
 }
 
 /* A window of one element is a matrix product, which needs no other layout. When each result is a short sum the
  * reorders take most of the time, and those to and from ONEDNN_BLOCKED are the fastest. */
-static onednn_form preferred_form(const convolution_spec *s, lz_dtype dtype, const tuning *t) {
-    if (dtype == LZ_BFLOAT16) return ONEDNN_CHOSEN; /* AMX takes no other */
+static onednn_form preferred_form(const product_spec *spec, const tuning *t) {
+    const convolution_spec *s = &spec->convolution;
+    if (spec->gives_weights)
+        return s->source_is_interleaved && s->result_is_interleaved ? ONEDNN_PLAIN_IMAGES : ONEDNN_CHOSEN;
+    if (spec->dtype == LZ_BFLOAT16) return ONEDNN_CHOSEN; /* AMX takes no other */
     int64_t window = s->window[0] * s->window[1];
     if (window == 1) return ONEDNN_PLAIN;
     bool fills_vectors =
@@ -54,29 +56,29 @@ static int64_t sub_batch_images(const convolution_spec *s, const tuning *t, int 
 }
 
 /* Whether oneDNN has more than its reference code. */
-static bool is_fast(const convolution_spec *spec, lz_dtype dtype) {
-    return onednn_create_convolution(NULL, onednn_cpu(), spec, dtype, ONEDNN_CHOSEN) == dnnl_success ||
-           onednn_create_convolution(NULL, onednn_cpu(), spec, dtype, ONEDNN_PLAIN) == dnnl_success;
+static bool is_fast(const product_spec *spec) {
+    return create_main(NULL, spec, &spec->convolution, ONEDNN_CHOSEN) == dnnl_success ||
+           create_main(NULL, spec, &spec->convolution, ONEDNN_PLAIN) == dnnl_success;
 }
 
 static product_offer offer(const product_spec *spec, const target *t) {
-    const convolution_spec *c = &spec->convolution;
-    if (!spec->is_convolution || spec->rows_vary || !onednn_multiplies(spec->dtype) || !is_in_range(c) ||
-        !is_fast(c, spec->dtype))
+    if (!spec->is_convolution || spec->rows_vary || !onednn_multiplies(spec->dtype) ||
+        !onednn_convolution_is_in_range(&spec->convolution) || !is_fast(spec))
         return DECLINED;
     return (product_offer){ONEDNN_CONVOLVES, t->tuning->onednn_call_cost + multiply_adds(spec)};
 }
 
-static dnnl_status_t create_reorder(convolution *c, const convolution_spec *spec, lz_dtype dtype, onednn_role role) {
+static dnnl_status_t create_reorder(convolution *c, const product_spec *spec, const convolution_spec *part,
+                                    onednn_role role) {
     dnnl_memory_desc_t plain = NULL;
     const_dnnl_memory_desc_t chosen = c->primitive.layouts[role];
-    dnnl_status_t status = onednn_convolution_layout(&plain, spec, dtype, role);
+    dnnl_status_t status = onednn_convolution_layout(&plain, part, spec->dtype, role);
     if (status == dnnl_success) c->sub_batch_bytes[role] = dnnl_memory_desc_get_size(plain);
     if (status == dnnl_success && !dnnl_memory_desc_equal(plain, chosen)) {
-        status = role == ONEDNN_RESULT ? onednn_create_reorder(&c->reorders[role], onednn_cpu(), chosen, plain)
-                                       : onednn_create_reorder(&c->reorders[role], onednn_cpu(), plain, chosen);
+        status = role == written_by(spec) ? onednn_create_reorder(&c->reorders[role], onednn_cpu(), chosen, plain)
+                                          : onednn_create_reorder(&c->reorders[role], onednn_cpu(), plain, chosen);
         c->offsets[role] = c->scratchpad_offset;
-        if (role != ONEDNN_WEIGHTS)
+        if (role != ONEDNN_WEIGHTS || spec->gives_weights)
             c->scratchpad_offset += (size_t)round_up((int64_t)onednn_bytes(&c->primitive, role), CACHE_LINE);
     }
     dnnl_memory_desc_destroy(plain);
@@ -88,17 +90,17 @@ static void destroy_primitives(convolution *c) {
     for (int role = 0; role < TENSORS; role++) onednn_destroy(&c->reorders[role]);
 }
 
-static dnnl_status_t create_primitives(convolution *c, const convolution_spec *spec, lz_dtype dtype, onednn_form form,
-                                       const tuning *t) {
+static dnnl_status_t create_primitives(convolution *c, const product_spec *whole, onednn_form form, const tuning *t) {
+    const convolution_spec *spec = &whole->convolution;
     *c = (convolution){omp_get_max_threads()};
     convolution_spec sub_batch = *spec;
-    if (!spec->source_is_interleaved || !spec->result_is_interleaved)
+    if (!whole->gives_weights && (!spec->source_is_interleaved || !spec->result_is_interleaved))
         sub_batch.batch = sub_batch_images(spec, t, c->threads);
     c->sub_batch_count = spec->batch / sub_batch.batch;
-    dnnl_status_t status = onednn_create_convolution(&c->primitive, onednn_cpu(), &sub_batch, dtype, form);
+    dnnl_status_t status = create_main(&c->primitive, whole, &sub_batch, form);
     int64_t scratchpad = (int64_t)onednn_bytes(&c->primitive, ONEDNN_SCRATCH);
     for (int role = 0; role < TENSORS && status == dnnl_success; role++) {
-        status = create_reorder(c, &sub_batch, dtype, role);
+        status = create_reorder(c, whole, &sub_batch, role);
         scratchpad = larger(scratchpad, (int64_t)onednn_bytes(&c->reorders[role], ONEDNN_SCRATCH));
     }
     c->scratch_bytes = c->scratchpad_offset + (size_t)scratchpad;
@@ -129,14 +131,13 @@ static dnnl_status_t describe_packed_copy(product_kernel *k) {
 }
 
 static bool prepare(product_kernel *k, failure *f) {
-    const convolution_spec *spec = &k->spec.convolution;
     convolution *c = k->state = memory_allocate(sizeof *c);
     if (!c) return fail_memory(f);
-    const onednn_form forms[] = {preferred_form(spec, k->spec.dtype, k->tuning), ONEDNN_CHOSEN, ONEDNN_PLAIN};
+    const onednn_form forms[] = {preferred_form(&k->spec, k->tuning), ONEDNN_CHOSEN, ONEDNN_PLAIN};
     dnnl_status_t status = dnnl_unimplemented;
     for (int i = 0; i < COUNT_OF(forms) && status == dnnl_unimplemented; i++)
-        status = create_primitives(c, spec, k->spec.dtype, forms[i], k->tuning);
-    if (status == dnnl_success) status = describe_packed_copy(k);
+        status = create_primitives(c, &k->spec, forms[i], k->tuning);
+    if (status == dnnl_success && !k->spec.gives_weights) status = describe_packed_copy(k);
     if (!onednn_check(status, "prepare a convolution", f)) {
         destroy_primitives(c);
         memory_free(c);
@@ -151,81 +152,55 @@ static void release(product_kernel *k) {
     memory_free(k->state);
 }
 
-static dnnl_status_t run_once(const onednn_primitive *p, dnnl_stream_t stream, const void *source, const void *weights,
-                              const void *result, void *scratchpad) {
-    if (!p->handle) return dnnl_success;
-    onednn_arguments arguments;
-    dnnl_status_t status = onednn_cpu_arguments(&arguments, p);
-    if (status == dnnl_success)
-        status =
-            onednn_cpu_run(p, stream, &arguments, (const void *[ONEDNN_ROLES]){source, weights, result, scratchpad});
-    onednn_arguments_destroy(&arguments);
-    return status;
-}
-
-static dnnl_status_t run_sub_batches(const convolution *c, dnnl_stream_t stream, const char *source,
-                                     const void *weights, const char *result, char *scratch) {
-    void *scratchpad = c->scratch_bytes ? scratch + c->scratchpad_offset : NULL;
-    dnnl_status_t status = dnnl_success;
-    for (int64_t sub_batch = 0; sub_batch < c->sub_batch_count && status == dnnl_success; sub_batch++) {
-        const void *given[TENSORS] = {source, weights, result}, *used[TENSORS];
-        for (int role = 0; role < TENSORS; role++)
-            used[role] = role != ONEDNN_WEIGHTS && c->reorders[role].handle ? scratch + c->offsets[role] : given[role];
-        status = run_once(&c->reorders[ONEDNN_SOURCE], stream, source, NULL, used[ONEDNN_SOURCE], scratchpad);
-        if (status == dnnl_success) status = run_once(&c->primitive, stream, used[0], used[1], used[2], scratchpad);
-        if (status == dnnl_success)
-            status = run_once(&c->reorders[ONEDNN_RESULT], stream, used[ONEDNN_RESULT], NULL, result, scratchpad);
-        source += c->sub_batch_bytes[ONEDNN_SOURCE];
-        result += c->sub_batch_bytes[ONEDNN_RESULT];
-    }
-    return status;
-}
-
-/* A stream of one call's own, and the caller's thread count to put back. */
-typedef struct own_stream {
-    dnnl_stream_t handle;
-    int threads;
-} own_stream;
-
-static dnnl_status_t own_stream_begin(own_stream *s, const convolution *c) {
-    *s = (own_stream){.threads = threads_limit(c->threads)};
-    return dnnl_stream_create(&s->handle, onednn_cpu(), dnnl_stream_in_order);
-}
-
-static void own_stream_end(const own_stream *s) {
-    if (s->handle) dnnl_stream_destroy(s->handle);
-    threads_restore(s->threads);
+static dnnl_status_t reorder(const convolution *c, onednn_role role, const void *from, const void *to,
+                             void *scratchpad) {
+    return onednn_cpu_run_once(&c->reorders[role], c->threads,
+                               (const void *[ONEDNN_ROLES]){from, NULL, to, scratchpad});
 }
 
 static bool pack(const product_kernel *k, void *worker, const void *weights, void *packed, int64_t panel,
                  void *scratch) {
     (void)worker, (void)panel;
-    if (widens_weights(&k->spec)) {
-        packed_layout_pack(&k->packed_layout, memset(packed, 0, k->packed_bytes), weights);
-        return true;
-    }
+    if (!widens_weights(&k->spec)) return reorder(k->state, ONEDNN_WEIGHTS, weights, packed, scratch) == dnnl_success;
+    packed_layout_pack(&k->packed_layout, memset(packed, 0, k->packed_bytes), weights);
+    return true;
+}
+
+/* Weights that are read have been packed already. */
+static dnnl_status_t run_sub_batch(const product_kernel *k, const char *const *given, char *scratch) {
     const convolution *c = k->state;
-    own_stream s;
-    dnnl_status_t status = own_stream_begin(&s, c);
-    if (status == dnnl_success)
-        status = run_once(&c->reorders[ONEDNN_WEIGHTS], s.handle, weights, NULL, packed, scratch);
-    own_stream_end(&s);
-    return status == dnnl_success;
+    onednn_role written = written_by(&k->spec);
+    void *scratchpad = c->scratch_bytes ? scratch + c->scratchpad_offset : NULL;
+    const void *used[ONEDNN_ROLES] = {[ONEDNN_SCRATCH] = scratchpad};
+    dnnl_status_t status = dnnl_success;
+    for (onednn_role role = ONEDNN_SOURCE; role <= ONEDNN_RESULT; role++) {
+        bool is_reordered = c->reorders[role].handle && (role != ONEDNN_WEIGHTS || role == written);
+        used[role] = is_reordered ? scratch + c->offsets[role] : given[role];
+        if (is_reordered && role != written && status == dnnl_success)
+            status = reorder(c, role, given[role], used[role], scratchpad);
+    }
+    if (status == dnnl_success) status = onednn_cpu_run_once(&c->primitive, c->threads, used);
+    return status == dnnl_success ? reorder(c, written, used[written], given[written], scratchpad) : status;
 }
 
 static bool run(const product_kernel *k, void *worker, const product_operands *o) {
     (void)worker;
-    own_stream s;
-    dnnl_status_t status = own_stream_begin(&s, k->state);
-    if (status == dnnl_success) status = run_sub_batches(k->state, s.handle, o->a, o->b, o->c, o->scratch);
-    own_stream_end(&s);
-    return status == dnnl_success;
+    const convolution *c = k->state;
+    const char *given[TENSORS] = {o->a, o->b, o->b};
+    given[written_by(&k->spec)] = o->c;
+    for (int64_t sub_batch = 0; sub_batch < c->sub_batch_count; sub_batch++) {
+        if (run_sub_batch(k, given, o->scratch) != dnnl_success) return false;
+        given[ONEDNN_SOURCE] += c->sub_batch_bytes[ONEDNN_SOURCE];
+        given[ONEDNN_RESULT] += c->sub_batch_bytes[ONEDNN_RESULT];
+    }
+    return mend_border(k, &k->spec.convolution, o);
 }
 
 const product_implementation onednn_convolution_implementation = {
     .name = "oneDNN",
     .colour = ONEDNN_COLOUR,
     .offer = offer,
+    .gives_weights = true,
     .prepare = prepare,
     .release = release,
     .pack = pack,

@@ -39,7 +39,9 @@ typedef struct product_spec {
 
     bool is_convolution;          /* then B is the weights, and of `shape` only m, n and k mean anything */
     convolution_spec convolution; /* if the rows vary, so may its batch, source and result */
-    bool weights_are_bfloat16;    /* of a convolution, even if its `dtype`, which is the source's, is float32 */
+    bool gives_weights; /* it is the gradient of that convolution's weights, and B is the gradient of its result */
+    bool skips_padding; /* which must then add nothing, even where it meets a weight that is not finite */
+    bool weights_are_bfloat16; /* of a convolution, even if its `dtype`, which is the source's, is float32 */
 
     /* If it widens, A and B lie in memory as these dtypes, and `dtype` is what they are multiplied as: float32 from
      * float16, bfloat16 or bytes, or int32 from bytes. */
@@ -136,8 +138,8 @@ typedef struct product_implementation {
     bool adds_bias;  /* it can add a row to its result, which saves a step */
     bool may_refuse; /* it may yet refuse at run time, so the plan has a nest that does the same */
 
-    /* Without these it is not asked about a product that `widens`, or that `is_quantized`. */
-    bool widens, takes_quantized;
+    /* Without these it is not asked about a product that `widens`, `is_quantized` or `gives_weights`. */
+    bool widens, takes_quantized, gives_weights;
 
     /* Does all that can fail. LZ_ERROR_UNSUPPORTED withdraws the offer, and the next cheapest is taken. */
     bool (*prepare)(product_kernel *k, failure *f);
@@ -178,6 +180,12 @@ bool products_are_alike(const product_spec *a, const product_spec *b);
 /* For the end of `prepare`: runs a product of bytes with these ascending numbers of rows, at the extremes of their
  * range. A wrong sum is LZ_ERROR_UNSUPPORTED. */
 bool check_byte_product(const product_kernel *k, const int64_t *heights, int height_count, failure *f);
+
+/* ---- padding.c ---- */
+
+/* For the end of a convolution's `run`, with the call's own sizes. If it `skips_padding`, this sums again the results
+ * that the padding has made NaN. It returns false if memory runs out. */
+bool mend_border(const product_kernel *k, const convolution_spec *s, const product_operands *o);
 
 static inline int64_t panel_count(const product_spec *spec) {
     return spec->is_convolution ? 1 : divide_up(spec->total_n, spec->shape.n);

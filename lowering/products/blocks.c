@@ -226,8 +226,8 @@ static call convolution_call(lowering *l, const stage *s) {
     memcpy(m.parameters, s->product->images, sizeof s->product->images);
     call c = finish_call(&m, CALL_PRODUCT);
     spec->convolution.source_is_interleaved = allocation_of(s->operands[0])->image.channels;
-    spec->convolution.result_is_interleaved = allocation_of(s->store)->image.channels;
-    spec->b_is_constant = is_unwritten_input(s->operands[1]);
+    spec->convolution.result_is_interleaved = allocation_of(convolution_results(s))->image.channels;
+    spec->b_is_constant = !spec->gives_weights && is_unwritten_input(s->operands[1]);
     spec->b_is_shared = true;
     c.whole_b = c.pointers[1];
     return c;

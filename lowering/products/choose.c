@@ -115,7 +115,9 @@ static node *rewrite(builder *b, const node *n, node *const *operands, void *use
     node_contraction(n, &f.c);
     product_record p = {0};
     node *convolution = as_convolution_if_any(r, &f, &p);
-    return convolution ? record(r, convolution, p) : rewrite_matrix_product(r, f, n);
+    if (!convolution) return rewrite_matrix_product(r, f, n);
+    record(r, (node *)p.node, p);
+    return convolution;
 }
 
 /* ---- Completing the records ---- */

@@ -1,4 +1,6 @@
 /* Recognises a contraction that slides a window over its source: a convolution. */
+#include "ir/contractions.h"
+#include "ir/window_adjoints.h"
 #include "lowering/products/rewrite.h"
 
 /* A contraction whose axes are [batch..., groups..., outputs..., positions, input, window]. Only the batch and the
@@ -114,9 +116,21 @@ static const node *without_padding(const node *n, int spatial, convolution_spec 
     return n->operands[1];
 }
 
-static bool match_windows(const lowering *l, const factors *f, product_record *record) {
+/* The gradient of a convolution's source reads the weights backwards. Its padding stands for terms that are absent. */
+static bool is_mirrored(const node *weights) {
+    axis_map map = {0};
+    if (weights->op == OP_VIEW) node_map(weights, &map);
+    for (int i = 0; i < map.rank; i++)
+        if (is_constant_in(map.steps[i], SMALLEST_CONSTANT, -1)) return true;
+    return false;
+}
+
+/* The gradient of the weights is the same contraction, with the weights and the result exchanged. */
+static bool match_windows(const lowering *l, const factors *f, bool gives_weights, product_record *record) {
     sliding w;
-    if (!start_sliding(l, &f->c, f->x, f->c.a, &w)) return false;
+    contraction forward = f->c;
+    if (gives_weights) forward.b = f->c.result, forward.result = f->c.b;
+    if (!start_sliding(l, &forward, f->x, f->c.a, &w)) return false;
     convolution_spec spec = {
         .inputs = constant_of(f->c.sizes[w.input]), .window = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}};
     extent *images = record->images;
@@ -130,6 +144,8 @@ static bool match_windows(const lowering *l, const factors *f, product_record *r
     record->spec = describe_product(l, f);
     record->spec.is_convolution = true;
     record->spec.convolution = spec;
+    record->spec.gives_weights = gives_weights;
+    record->spec.skips_padding = !gives_weights && record->factors[0].node != w.source && is_mirrored(f->y);
     describe_images(l, record);
     return true;
 }
@@ -173,14 +189,74 @@ static node *as_convolution_call(product_rewrite *r, factors f, product_record *
     return ir_contract(b, f.x, f.c.a, f.y, f.c.b, f.c.result);
 }
 
+/* ---- Choosing ---- */
+
+/* The windows of a mask that is set inside the border. Only the axes that have a border are stored. */
+static node *windows_inside(builder *b, const node *windows) {
+    const node *padded = windows->operands[0];
+    axis_map place, slide;
+    node_map(padded, &place);
+    node_map(windows, &slide);
+    axis_set bordered = 0;
+    for (int i = 0; i < place.rank; i++) bordered |= (axis_set)!extent_is(place.sizes[i], shape_of(padded)[i]) << i;
+    extent shape[LZ_MAX_RANK];
+    for (int i = 0; i < place.rank; i++)
+        shape[i] = has_axis(bordered, i) ? shape_of(padded)[i] : (place.sizes[i] = extent_of(1));
+    node *mask = ir_update(b, ir_constant(b, LZ_FLOAT32, place.rank, shape, (number){0}), &place,
+                           ir_constant(b, LZ_FLOAT32, place.rank, place.sizes, (number){.real = 1}));
+    mask = ir_view(b, ir_broadcast(b, mask, padded->rank, shape_of(padded), first_axes(padded->rank)), &slide);
+    return ir_binary(b, OP_NE, mask, ir_constant_like(b, mask, 0));
+}
+
+static node *as_convolution_loops(product_rewrite *r, const factors *given, const factors *f,
+                                  const product_spec *spec) {
+    if (!spec->skips_padding) return as_sum_of_products(r, given);
+    builder *b = r->builder;
+    const contraction *c = &f->c;
+    node *x = ir_broadcast(b, ir_cast(b, f->x, spec->dtype), c->rank, c->sizes, c->a);
+    node *y = ir_broadcast(b, ir_cast(b, f->y, spec->dtype), c->rank, c->sizes, c->b);
+    y = ir_where(b, ir_broadcast(b, windows_inside(b, f->x), c->rank, c->sizes, c->a), y, ir_constant_like(b, y, 0));
+    return reduce_for_target(r->l, b, OP_SUM, ir_binary(b, OP_MUL, x, y), classify_axes(c).depth);
+}
+
+static bool match_either_factor(const lowering *l, const factors *given, bool gives_weights, factors *f,
+                                product_record *p) {
+    *f = *given;
+    if (match_windows(l, f, gives_weights, p)) return true;
+    *f = swapped_factors(given);
+    return match_windows(l, f, gives_weights, p);
+}
+
 /* Loops take only the convolutions that they run better than any call. */
-node *as_convolution_if_any(product_rewrite *r, const factors *given, product_record *p) {
-    factors f = *given;
-    if (!match_windows(r->l, &f, p)) {
-        f = swapped_factors(given);
-        if (!match_windows(r->l, &f, p)) return NULL;
-    }
+static node *as_forward_convolution(product_rewrite *r, const factors *given, product_record *p) {
+    factors f;
+    if (!match_either_factor(r->l, given, false, &f, p)) return NULL;
     p->spec.dtype = widened(f.x->dtype);
     p->offer = choose_product(&p->spec, r->l->target, AS_LOOPS);
-    return p->offer.implementation ? as_sum_of_products(r, given) : as_convolution_call(r, f, p);
+    return p->offer.implementation ? as_convolution_loops(r, given, &f, &p->spec) : as_convolution_call(r, f, p);
+}
+
+/* With one output for each group, loops read the windows where they lie. */
+static node *as_weight_gradient(product_rewrite *r, const factors *given, product_record *p) {
+    factors f;
+    if (widened(given->x->dtype) != LZ_FLOAT32 || !match_either_factor(r->l, given, true, &f, p) ||
+        p->spec.convolution.outputs == 1 ||
+        typical_elements(r->l->symbols, f.x) < r->l->tuning->least_windows_for_call ||
+        !is_taken(r->l, p, LZ_FLOAT32, false))
+        return NULL;
+    f.x = widened_windows(r->builder, f.x, &p->factors[0]);
+    p->factors[1].node = f.y = ir_cast(r->builder, f.y, LZ_FLOAT32);
+    return ir_contract(r->builder, f.x, f.c.a, f.y, f.c.b, f.c.result);
+}
+
+node *as_convolution_if_any(product_rewrite *r, const factors *given, product_record *p) {
+    node *result = as_forward_convolution(r, given, p);
+    if (!result) result = as_weight_gradient(r, given, p);
+    if (result) return (node *)(p->node = result);
+
+    factors f = *given;
+    int back[LZ_MAX_RANK];
+    if (!reorder_as_convolution(r->builder, &f.c, &f.x, &f.y, back)) return NULL;
+    p->node = result = as_forward_convolution(r, &f, p);
+    return ir_permute(r->builder, result, back);
 }

@@ -32,11 +32,11 @@ void value_strides(const lowering *l, const expr *e, extent *strides) {
 
 /* The layout in which a convolution would like its source or its result. */
 static image_layout wanted_by(const lowering *l, const stage *s, const expr *e) {
-    if (e != s->store && e != s->operands[0]) return (image_layout){0};
+    bool is_result = e == convolution_results(s);
+    if (!is_result && e != s->operands[0]) return (image_layout){0};
     const convolution_spec *c = &s->product->spec.convolution;
-    const extent *sides = s->product->images + (e == s->store ? IMAGES_RESULT : IMAGES_SOURCE);
-    return (image_layout){c->groups * (e == s->store ? c->outputs : c->inputs),
-                          extent_mul(l->symbols, sides[0], sides[1])};
+    const extent *sides = s->product->images + (is_result ? IMAGES_RESULT : IMAGES_SOURCE);
+    return (image_layout){c->groups * (is_result ? c->outputs : c->inputs), extent_mul(l->symbols, sides[0], sides[1])};
 }
 
 static void propose(allocation *a, image_layout image) {

@@ -137,6 +137,11 @@ static inline bool reduces(const stage *s) {
     return op_table[s->combiner].class == CLASS_REDUCE;
 }
 
+/* The access to a convolution's result, or to the gradient of that. */
+static inline expr *convolution_results(const stage *s) {
+    return s->product->spec.gives_weights ? s->operands[1] : s->store;
+}
+
 /* Any body counts, since it can be interrupted. */
 static inline bool stage_can_fail(const stage *s) {
     return s->kind == STAGE_CHECK || s->kind == STAGE_CONTROL || (s->kind == STAGE_ROUTINE && can_fail(s->node));
