@@ -7,6 +7,7 @@ import hashlib
 import os
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import environment
@@ -17,6 +18,8 @@ SYSTEM = ("ld-linux", "libc.so", "libm.so", "libmvec.so", "libdl.so", "librt.so"
 # It keeps its name, so that Lazuli and PyTorch share the copy that is loaded first. Two runtimes would each spin on the
 # cores that the other needs. In the environment that name leads to LLVM's runtime, of which a second copy aborts.
 OPENMP, GNU_OPENMP = "libgomp.so.1", "libgomp.so"
+
+CPLUSPLUS = "libstdc++.so.6"
 
 # Their code or declarations are compiled into Lazuli's own library. GCC's has the licences that its runtimes refer to.
 COMPILED_IN = ("dlpack", "opencl-headers", "mpich", "libprotobuf", "gcc_impl_")
@@ -52,6 +55,25 @@ class Bundle:
             self._run("patchelf", *edits, binary)
         path = "$ORIGIN/" + os.path.relpath(self.prefix / "lib", binary.parent)
         self._run("patchelf", "--force-rpath", "--set-rpath", path, binary)  # so that LD_LIBRARY_PATH comes after
+
+    def isolate_cplusplus(self) -> None:
+        """Renames the symbols of the C++ runtime and of its users.
+
+        The loader joins two copies of libstdc++ at their "unique" symbols, whatever the files are called. Their tables of
+        locales then disagree, and printing a number crashes.
+        """
+        if CPLUSPLUS not in self.names:
+            return
+        runtime, copies = (self.prefix / "lib" / self.names[CPLUSPLUS]), (self.prefix / "lib").glob("*.so.*")
+        users = [copy for copy in copies if runtime.name in self._run("patchelf", "--print-needed", copy)]
+        symbols = self._defined(runtime) | {s for user in users for s in self._defined(user) if s.startswith("_Z")}
+        with tempfile.NamedTemporaryFile("w") as renaming:
+            print(*(f"{symbol} {symbol}.lazuli" for symbol in sorted(symbols)), sep="\n", file=renaming, flush=True)
+            self._run("patchelf", "--rename-dynamic-symbols", renaming.name, runtime, *users)
+
+    def _defined(self, library: Path) -> set[str]:
+        rows = map(str.split, self._run("nm", "--dynamic", "--defined-only", library).splitlines())
+        return {name.partition("@")[0] for _, kind, name in rows if kind != "A"}  # those name versions
 
     def write_licences(self, folder: Path) -> None:
         """Those of the packages that the prefix has parts of, and a list of them."""
@@ -92,4 +114,5 @@ def bundle(prefix: Path, env: Path, variables: dict[str, str], licences: Path) -
     copies.names[library.name] = library.name
     for binary in library, prefix / "bin/lazuli", *prefix.glob("*.so"):
         copies.relink(binary)
+    copies.isolate_cplusplus()
     copies.write_licences(licences)

@@ -52,7 +52,11 @@ def _python_tag() -> str:
 def _make_environment(env: Path) -> dict[str, str]:
     """It has a Python of this version, since this one may lack its headers. Returns the variables for its tools."""
     specs = [spec for spec in environment.specs_in(ROOT / "environment.yml") if not spec.startswith("python=")]
-    specs += [f"python={sysconfig.get_python_version()}", f"sysroot_{rattler.Subdir.current()}={GLIBC}", "patchelf"]
+    specs += [
+        f"python={sysconfig.get_python_version()}",
+        f"sysroot_{rattler.Subdir.current()}={GLIBC}",
+        "patchelf>=0.18",
+    ]
     environment.install(env, specs, GLIBC)
     folders = [env / "bin", *env.glob("*-conda-linux-gnu/bin"), os.environ.get("PATH", os.defpath)]
     return {name: value for name, value in os.environ.items() if not FOREIGN_VARIABLES.fullmatch(name)} | {

@@ -120,6 +120,25 @@ def test_a_c_program_builds_with_the_systems_compiler(package, tmp_path):
     check_demo(run("env", "-i", tmp_path / "a.out"))
 
 
+def test_a_cplusplus_program_keeps_its_own_runtime(package, tmp_path):
+    """The system's libstdc++ comes first, and oneDNN prints numbers as it makes a primitive."""
+    (tmp_path / "main.cpp").write_text("""
+        #include <iostream>
+        #include <lazuli.h>
+        int main() {
+            lz_context *ctx = lz_context_create();
+            const int64_t shape[] = {300, 300};
+            lz_tensor ones = lz_ones(ctx, lz_ints{shape, 2}, LZ_FLOAT32);
+            lz_eval(ones);
+            double mean = 0;
+            lz_item(lz_mean_all(lz_mm(ones, ones)), &mean);
+            std::cout << mean << " " << (lz_counter(ctx, "onednn_calls") > 0);
+        }""")
+    flags = f"-I{package}/include", f"-L{package}/lib", f"-Wl,-rpath,{package}/lib", "-llazuli"
+    run("c++", "main.cpp", *flags, cwd=tmp_path, **PLAIN)
+    assert run("env", "-i", tmp_path / "a.out") == "300 1"
+
+
 def test_pkg_config_and_cmake_find_it(built, tmp_path):
     package = next(built[0].parents[1].glob("lib/python*/site-packages/lazuli"))
     only_this = {"PKG_CONFIG_LIBDIR": str(package / "lib/pkgconfig"), "PKG_CONFIG_PATH": ""}
