@@ -13,6 +13,7 @@ dependencies:
   - jansson=2.15
   - libffi=3.7
   - libzip=1.12
+  - libprotobuf=7.35
   - dlpack=1.3
   - opencl-headers=2025.06
   - libutf8proc=2.11

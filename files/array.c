@@ -8,8 +8,6 @@
 #include "support/dtype.h"
 #include "support/memory.h"
 
-enum { PATH_BYTES_SHOWN = 200 };
-
 bool array_add_axis(stored_array *a, int64_t size, failure *f) {
     if (a->rank == LZ_MAX_RANK) return fail(f, LZ_ERROR_LIMIT, "an array has more than %d dimensions", LZ_MAX_RANK);
     int64_t room = LZ_MAX_ELEMENTS;

@@ -28,6 +28,8 @@ lz_tensor array_load(lz_context *ctx, source *s, const stored_array *a, failure 
 bool array_describe(lz_tensor t, stored_array *a, failure *f);
 void array_save(sink *s, lz_tensor t, const stored_array *a);
 
+enum { PATH_BYTES_SHOWN = 200 };
+
 /* Make `f` the context's latest failure, as "name: path: cause". `path` may be NULL. */
 lz_tensor file_error_tensor(lz_context *ctx, const char *name, const char *path, const failure *f);
 lz_status file_status(lz_context *ctx, const char *name, const char *path, const failure *f);

@@ -33,12 +33,14 @@ bundle *bundle_create(lz_context *ctx) {
 
 void bundle_release(bundle *b) {
     if (!b || --b->references) return;
-    for (const portable_function *f = b->functions; f; f = f->next)
+    for (const portable_function *f = b->functions; f; f = f->next) {
+        if (f->imported) f->imported->destroy(f->imported);
         for (portable *p = f->cases; p; p = p->next) {
             for (int i = 0; p->constants && i < p->body.graph.node_count; i++)
                 if (!is_none(p->constants[i])) lz_release(p->constants[i]);
             owned_graph_free(&p->body);
         }
+    }
     arena_free(&b->arena);
     memory_free(b);
 }

@@ -57,6 +57,12 @@ static bool is_safetensors(const head *h) {
            strchr("{[ \t\r\n", h->bytes[8]);
 }
 
+/* ONNX has no signature either. A model starts with field 1, its version, and then one of fields 2 to 8. */
+static bool is_onnx(const head *h) {
+    return h->length > 3 && h->bytes[0] == 0x08 && h->bytes[1] > 0 && h->bytes[2] &&
+           strchr("\x12\x1a\x22\x28\x32\x3a\x42", h->bytes[2]);
+}
+
 /* By the name of its first member. */
 static identity identify_zip(const head *h) {
     char name[HEAD_BYTES] = {0};
@@ -104,6 +110,7 @@ identity identify(source *s, failure *f) {
     for (int i = 0; i < COUNT_OF(signatures); i++)
         if (h.length >= signatures[i].length && !memcmp(h.bytes, signatures[i].start, signatures[i].length))
             return signatures[i].identity;
+    if (is_onnx(&h)) return (identity){FILE_ONNX, "an ONNX model", "load it as a program"};
     if (is_text(&h)) return identify_text(&h);
     return (identity){FILE_UNKNOWN, h.length <= 8 ? "cut short after a few bytes" : NULL};
 }

@@ -12,6 +12,7 @@ typedef enum file_kind {
     FILE_SAFETENSORS,
     FILE_GGUF,
     FILE_ZIP,
+    FILE_ONNX,
     FILE_UNUSABLE, /* known, and of no use to any loader */
 } file_kind;
 

@@ -4,6 +4,7 @@
 #ifndef FILES_PORTABLE_H
 #define FILES_PORTABLE_H
 
+#include "files/imported.h"
 #include "ops/core/program.h"
 
 typedef enum port_kind {
@@ -39,7 +40,8 @@ typedef struct portable_function {
     struct bundle *bundle;
     const char *name;
     const char **argument_names, **result_names;
-    portable *cases; /* all have as many arguments, and as many results */
+    portable *cases;          /* all have as many arguments, and as many results */
+    imported_model *imported; /* in place of cases */
     struct portable_function *next;
 } portable_function;
 

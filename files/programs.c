@@ -1,4 +1,4 @@
-/* Loading programs: IR text alone, or a safetensors file with graphs, their signatures and the constants. */
+/* Loading programs: IR text, an ONNX model, or a safetensors file with graphs, their signatures and the constants. */
 #include <ctype.h>
 #include <jansson.h>
 
@@ -293,12 +293,27 @@ static bool read_archive(lz_context *ctx, loading *l, lz_archive *archive) {
     return !l->failure->status;
 }
 
+static bool read_model(lz_context *ctx, loading *l, source *s, const char *path) {
+    portable_function *f = bundle_add_function(l->bundle, NULL);
+    if (!f || !(f->imported = import_onnx(ctx, s, path, l->failure))) return false;
+    f->argument_names = f->imported->argument_names;
+    f->result_names = f->imported->result_names;
+    return true;
+}
+
+/* A model's fields may come in any order, so one that starts otherwise is known by its name. */
+static bool is_onnx(const identity *found, const char *name) {
+    const char *extension = name ? strrchr(name, '.') : NULL;
+    return found->kind == FILE_ONNX || (found->kind == FILE_UNKNOWN && extension && !strcasecmp(extension, ".onnx"));
+}
+
 static bool read_source(lz_context *ctx, loading *l, source *s, const char *name) {
     failure *f = l->failure;
     identity found = identify(s, f);
-    bool may_be_text = found.kind == FILE_TEXT || found.kind == FILE_UNKNOWN;
-    if (!may_be_text && found.kind != FILE_SAFETENSORS) return refuse_file(&found, "a saved program or IR text", f);
     bool is_saved = found.kind == FILE_SAFETENSORS, is_file = !s->is_stream && s->descriptor >= 0;
+    if (!f->status && is_onnx(&found, name)) return read_model(ctx, l, s, is_file ? name : NULL);
+    bool may_be_text = found.kind == FILE_TEXT || found.kind == FILE_UNKNOWN;
+    if (!may_be_text && !is_saved) return refuse_file(&found, "a saved program or IR text", f);
     if (is_saved && is_file) return read_archive(ctx, l, lz_archive_open(ctx, name));
     if (source_reaches(s, is_saved ? INT64_MAX : MAX_IR_TEXT_BYTES + 1, f))
         return fail(f, LZ_ERROR_LIMIT, "IR text may be at most 1 GiB long");
@@ -331,7 +346,9 @@ static lz_program *load(lz_context *ctx, source *s, const char *name) {
     source_close(s);
     failure cause = *f;
     f->status = LZ_OK;
-    if (!is_read) file_status(ctx, "program_load", name && !strstr(cause.message, name) ? name : NULL, &cause);
+    bool has_room = strlen(cause.message) < FAILURE_MESSAGE_BYTES - PATH_BYTES_SHOWN; /* as a long list has not */
+    if (!is_read)
+        file_status(ctx, "program_load", has_room && name && !strstr(cause.message, name) ? name : NULL, &cause);
     lz_program *program = is_read ? program_for(l.bundle->functions) : NULL;
     bundle_release(l.bundle);
     if (scope.context) lz_scope_end(scope);
@@ -358,10 +375,12 @@ static const portable_function *function_of(const lz_program *program) {
     return NULL;
 }
 
-/* The case that it was first traced on. */
-static const portable *portable_of(const lz_program *program) {
-    const portable_function *function = function_of(program);
-    return function ? function->cases : NULL;
+static int argument_count(const portable_function *f) {
+    return f->imported ? f->imported->argument_count : f->cases->arguments.count;
+}
+
+static int returned_count(const portable_function *f) {
+    return f->imported ? f->imported->result_count : f->cases->results.count;
 }
 
 lz_program *lz_program_function(lz_program *program, const char *name) {
@@ -377,16 +396,54 @@ lz_program *lz_program_function(lz_program *program, const char *name) {
 const char *lz_program_name(const lz_program *program, lz_named_part part, int index) {
     if (!program || !program->owner || program->function.call != portable_replay || index < 0) return NULL;
     const portable_function *f = program->function.user;
-    if (part == LZ_ARGUMENT_NAMES) return index < f->cases->arguments.count ? f->argument_names[index] : NULL;
-    if (part == LZ_RESULT_NAMES) return index < f->cases->results.count ? f->result_names[index] : NULL;
+    if (part == LZ_ARGUMENT_NAMES) return index < argument_count(f) ? f->argument_names[index] : NULL;
+    if (part == LZ_RESULT_NAMES) return index < returned_count(f) ? f->result_names[index] : NULL;
     for (f = f->bundle->functions; f && index--;) f = f->next;
     return f && part == LZ_FUNCTION_NAMES ? f->name : NULL;
+}
+
+/* The sizes of the first case that are just a named symbol. */
+static int saved_dynamic_sizes(const portable *p, lz_dynamic_size *sizes, int capacity) {
+    int count = 0;
+    for (int k = 0; k < p->arguments.count; k++) {
+        const node *n = p->body.graph.nodes[p->arguments.items[k].index];
+        for (int i = 0; i < n->rank; i++) {
+            int index = extent_atom(&p->body.symbols, shape_of(n)[i]);
+            if (index >= 0 && p->size_names[index] && count++ < capacity)
+                sizes[count - 1] = (lz_dynamic_size){k, i, p->size_names[index]};
+        }
+    }
+    return count;
+}
+
+int lz_program_dynamic_sizes(const lz_program *program, lz_dynamic_size *sizes, int capacity) {
+    if (!program || !program->owner || program->function.call != portable_replay) return 0;
+    const portable_function *f = program->function.user;
+    if (!sizes) capacity = 0;
+    if (!f->imported) return saved_dynamic_sizes(f->cases, sizes, capacity);
+    for (int i = 0; i < f->imported->dynamic_count && i < capacity; i++) sizes[i] = f->imported->dynamic[i];
+    return f->imported->dynamic_count;
+}
+
+/* An imported model has a graph only once it is traced. */
+static const char *text_on_examples(lz_program *program, int count) {
+    lz_context *ctx = program->owner;
+    lz_tensor *args = memory_allocate(sizeof *args * (size_t)(count + 1));
+    if (!args) return fail_memory(&ctx->failure), report_text(ctx, "program_text");
+    lz_scope scope = lz_scope_begin(ctx);
+    const char *listing =
+        lz_program_examples(program, args, count) < 0 ? NULL : lz_program_dump(program, args, count, LZ_STAGE_GRAPH);
+    lz_scope_end(scope);
+    memory_free(args);
+    return listing;
 }
 
 const char *lz_program_text(lz_program *program) {
     lz_context *ctx = program ? program->owner : NULL;
     if (!ctx) return NULL;
-    const portable *p = portable_of(program);
+    const portable_function *function = function_of(program);
+    if (function && function->imported) return text_on_examples(program, argument_count(function));
+    const portable *p = function ? function->cases : NULL;
     text_clear(&ctx->text);
     if (p) (p->body.symbols.guard_count ? graph_print_guarded : graph_print)(&ctx->text, &p->body.graph);
     return report_text(ctx, "program_text");
@@ -404,11 +461,19 @@ static lz_tensor example_of(lz_context *ctx, const portable *p, port a, extent *
                      &(result_options){.is_nested = a.kind == PORT_NESTED, .is_number = a.kind >= PORT_NUMBER});
 }
 
+static int imported_examples(lz_context *ctx, const imported_model *model, lz_tensor *args, int capacity) {
+    for (int i = 0; check_arguments(ctx, args, capacity) && i < model->argument_count && i < capacity; i++)
+        if (!op_argument(args[i] = model->example(ctx, model, i))) break;
+    return report(ctx, "program_examples") ? -1 : model->argument_count;
+}
+
 int lz_program_examples(lz_program *program, lz_tensor *args, int capacity) {
     lz_context *ctx = program ? program->owner : NULL;
     if (!ctx) return -1;
     failure *f = &ctx->failure;
-    const portable *p = portable_of(program);
+    const portable_function *function = function_of(program);
+    if (function && function->imported) return imported_examples(ctx, function->imported, args, capacity);
+    const portable *p = function ? function->cases : NULL;
     arena scratch = {f};
     extent *atom_map = p && check_arguments(ctx, args, capacity) ? empty_atom_map(&scratch, &p->body.symbols) : NULL;
     for (int i = 0; atom_map && i < p->body.symbols.atom_count; i++)

@@ -368,6 +368,7 @@ static bool record_case(replay *r, lz_tensor *results) {
 /* If no case fits, the error is that of the one that came nearest. */
 int portable_replay(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *state) {
     const portable_function *function = state;
+    if (function->imported) return function->imported->record(ctx, args, count, results, function->imported);
     failure *f = &ctx->failure, nearest = {0};
     if (count != function->cases->arguments.count)
         fail(f, LZ_ERROR_ARGUMENT, "the program takes %d arguments, but was given %d", function->cases->arguments.count,

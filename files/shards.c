@@ -24,17 +24,6 @@ static json_t *parse_index(lz_archive *a) {
     return NULL;
 }
 
-/* By its spelling alone, since the shards in a download cache are links that lead elsewhere. */
-static bool stays_in_folder(const char *path) {
-    if (!*path || *path == '/') return false;
-    for (const char *part = path; *part; part += strspn(part, "/")) {
-        size_t length = strcspn(part, "/");
-        if (length == 2 && !strncmp(part, "..", 2)) return false;
-        part += length;
-    }
-    return true;
-}
-
 static bool open_shard(lz_archive *a, const char *file) {
     failure *f = &a->failure, cause = {0};
     if (!stays_in_folder(file))

@@ -133,3 +133,13 @@ bool source_read_integer(source *s, uint64_t offset, int bytes, uint64_t *value,
     *value = little_endian(digits, bytes);
     return true;
 }
+
+bool stays_in_folder(const char *path) {
+    if (!*path || *path == '/') return false;
+    for (const char *part = path; *part; part += strspn(part, "/")) {
+        size_t length = strcspn(part, "/");
+        if (length == 2 && !strncmp(part, "..", 2)) return false;
+        part += length;
+    }
+    return true;
+}

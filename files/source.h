@@ -39,4 +39,8 @@ char *source_read_text(source *s, uint64_t offset, size_t bytes, const char *wha
 uint64_t little_endian(const void *data, int bytes);
 bool source_read_integer(source *s, uint64_t offset, int bytes, uint64_t *value, const char *what, failure *f);
 
+/* Whether a relative path leads nowhere above its start. That is by its spelling alone, since the files in a download
+ * cache are links that lead elsewhere. */
+bool stays_in_folder(const char *path);
+
 #endif

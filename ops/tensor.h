@@ -114,6 +114,7 @@ bool varies_between_runs(const tensor *t);
 /* Between extents and what ops take as sizes: see lz_as_size. A bad token is a failure, and gives 0. */
 int64_t size_of_extent(lz_context *ctx, extent e);
 extent extent_of_token(lz_context *ctx, int64_t token);
+lz_tensor number_of_size(lz_context *ctx, int64_t token); /* as lz_size_of gives one */
 
 static inline bool is_size_token(int64_t size) {
     return (uint64_t)size >> 48 == 0xa5a5;

@@ -60,7 +60,8 @@ LZ_API lz_status lz_save_programs(lz_context *ctx, const char *path, const lz_ex
                                   const lz_metadata *metadata, size_t metadata_count);
 
 /* A saved program, or IR text, whose inputs are its arguments and whose outputs are its results. It is verified
- * now, and again for the sizes that it is run on. `name` is for messages. Returns NULL on failure. */
+ * now, and again for the sizes that it is run on. Or an ONNX model: see docs/onnx.md. `name` is for messages. Returns
+ * NULL on failure. */
 LZ_API lz_program *lz_program_load(lz_context *ctx, const char *path);
 LZ_API lz_program *lz_program_load_bytes(lz_context *ctx, const void *data, size_t bytes, const char *name);
 
@@ -73,6 +74,10 @@ typedef enum lz_named_part { LZ_FUNCTION_NAMES, LZ_ARGUMENT_NAMES, LZ_RESULT_NAM
 /* The names of the functions in a loaded program's file, or of its own arguments or results; NULL past the last. One
  * that was given none is called by its index. They last as long as the program. */
 LZ_API const char *lz_program_name(const lz_program *program, lz_named_part part, int index);
+
+/* Fills at most `capacity` of the sizes that a loaded program leaves free, and returns how many it has. With its
+ * examples and its names, they make an lz_export. */
+LZ_API int lz_program_dynamic_sizes(const lz_program *program, lz_dynamic_size *sizes, int capacity);
 
 /* The IR text of a loaded program, valid like lz_dump's. */
 LZ_API const char *lz_program_text(lz_program *program);

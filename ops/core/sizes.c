@@ -38,6 +38,11 @@ static node *free_number(builder *b, extent size) {
     return value;
 }
 
+lz_tensor number_of_size(lz_context *ctx, int64_t token) {
+    return op_result(ctx, "as_size", free_number(&ctx->builder, extent_of_token(ctx, token)),
+                     &(result_options){.is_number = true});
+}
+
 lz_tensor lz_size_of(lz_tensor t, int64_t dim) {
     static const char name[] = "size_of";
     const tensor *x = op_argument(t);
