@@ -144,6 +144,16 @@ def test_nothing_is_copied_or_kept():
     assert watch() is None
 
 
+@pytest.mark.parametrize(
+    "flagged", [torch.conj, torch._neg_view, lambda x: torch._efficientzerotensor(3, dtype=x.dtype)]
+)
+def test_values_that_pytorch_keeps_in_flags(flagged):
+    x, cotangent = torch.randn(3, dtype=torch.complex64, requires_grad=True), torch.randn(3, dtype=torch.complex64)
+    results = [function(x.conj()) for function in (compiled(lambda x: x.sin()), torch.sin)]
+    assert_close(*results)
+    assert_close(*[torch.autograd.grad(y, x, flagged(cotangent))[0] + x for y in results])
+
+
 def test_tensors_that_are_not_aligned():
     x = torch.frombuffer(bytearray(18), dtype=torch.float32, offset=2)
     assert x.data_ptr() % 4

@@ -91,6 +91,13 @@ def test_what_depends_on_data(tmp_path):
             call(lazuli.ones(4), lazuli.tensor(3))
 
 
+def test_linear_algebra_keeps_its_errors():
+    inverse = lazuli.from_exported(export(Wrapped(lambda a: torch.linalg.inv(a)), (torch.eye(2),)))
+    assert inverse(2 * torch.eye(2)).tolist() == [[0.5, 0], [0, 0.5]]
+    with pytest.raises(RuntimeError, match="linalg.inv: a matrix is singular"):
+        inverse(torch.ones(2, 2))
+
+
 def test_all_that_is_lacking_is_listed():
     program = export(Wrapped(lambda x: double(double(x)).to(torch.float8_e5m2)), (torch.ones(2),))
     with pytest.raises(NotImplementedError, match=r"(?s)lazuli_test.double.*\(2 times\).*float8_e5m2"):

@@ -15,7 +15,7 @@ from lazuli import Tensor, _native
 from lazuli._torch.decompositions import decompositions
 from lazuli._torch.formulas import SYMBOLIC, expression_of, formula
 from lazuli._torch.freezing import freeze
-from lazuli._torch.graph import NUMBERS, READS, Graph, Recording, Role, stand_in, value_of
+from lazuli._torch.graph import NUMBERS, READS, Graph, Recording, Role, is_part, stand_in, value_of, without_token
 from lazuli._torch.rules import aten, takes_whole
 from lazuli._torch.values import DTYPES, aligned, copy_of, obstacle, size
 
@@ -42,8 +42,6 @@ def _lacks(graph: Graph) -> list[str]:
             and isinstance(value, NUMBERS)
         ):
             found[f"Lazuli cannot compute the number {value}"] += 1
-        elif role is Role.CHECK and node.target is aten._linalg_check_errors.default:
-            found[f"{node.target}: Lazuli has no such op"] += 1
         elif role is Role.GIVEN and node.users and isinstance(value, torch.Tensor) and obstacle(value):
             found[f"{node.name}: {obstacle(value)}"] += 1
     return [line if count == 1 else f"{line} ({count} times)" for line, count in found.items()]
@@ -56,10 +54,9 @@ class _Function:
         signature, stored = program.graph_signature, {**program.state_dict, **program.constants}
         written = {spec.target for spec in signature.output_specs if spec.kind in _WRITES}
         specs = list(enumerate(signature.input_specs))
-        for _, spec in specs:
-            if spec.kind in (InputKind.CUSTOM_OBJ, InputKind.TOKEN):
-                raise NotImplementedError("from_exported: the program has script objects, or ops with effects")
-        weights = {i: stored[s.target] for i, s in specs if s.kind != InputKind.USER_INPUT and s.target not in written}
+        if any(spec.kind == InputKind.CUSTOM_OBJ for _, spec in specs):
+            raise NotImplementedError("from_exported: the program has script objects")
+        weights = {i: stored[s.target] for i, s in specs if s.target in stored and s.target not in written}
         self.graph = graph = Graph(*freeze(program.graph_module, weights))
         if lacks := _lacks(graph):
             raise NotImplementedError("\n  ".join(["from_exported: Lazuli cannot run this program:", *lacks]))
@@ -72,7 +69,7 @@ class _Function:
         self.arguments = [graph.placeholders[i] for i, s in specs if s.kind == InputKind.USER_INPUT]
         outputs = list(zip(signature.output_specs, graph.output.args[0]))
         self.writes = [(named[spec.target], value) for spec, value in outputs if spec.kind in _WRITES]
-        self.results = [value for spec, value in outputs if spec.kind not in _WRITES]
+        self.results = [value for spec, value in outputs if spec.kind == OutputKind.USER_OUTPUT]
         self.ranges = program.range_constraints
 
     def _check_argument(self, recording: Recording, node: Node) -> None:
@@ -103,14 +100,15 @@ class _Function:
                 refuse(f"at most {limits.upper}")
 
     def _check(self, recording: Recording, node: Node) -> None:
-        holds = recording.argument(node.args[0])
-        if node.target is not aten._assert_scalar.default or any(s.target in READS for s in self._sources(node)):
+        check, args = without_token(node)
+        holds, message = recording.argument(args[0]), (*args, "an assertion of the program has failed")[1]
+        if check is aten._linalg_check_errors.default:
+            holds, message = (holds == 0).all(), f"{message}: a matrix is singular, or not of the kind that it takes"
+        is_of_sizes = not any(source.target in READS for source in self.graph.sources(node.all_input_nodes))
+        if check is not aten._assert_scalar.default or not is_of_sizes:
             holds = size(lazuli.empty([(holds != 0).long()]), 0) == 1  # a run reads a value only as a size
         if not holds:
-            raise RuntimeError(node.args[1] if len(node.args) > 1 else "an assertion of the program has failed")
-
-    def _sources(self, node: Node) -> list[Node]:
-        return list(self.graph.sources(node.all_input_nodes))
+            raise RuntimeError(message)
 
     def __call__(self, *args: Tensor) -> list[Any]:
         recording = Recording(self.graph, zip(filter(_is_variable, self.arguments), args))
@@ -119,7 +117,7 @@ class _Function:
         for node, role in self.graph.roles.items():
             if role is Role.COMPUTED:
                 recording.compute(node)
-            elif role is Role.CHECK:
+            elif role is Role.CHECK and not is_part(node):
                 self._check(recording, node)
             elif role is Role.FOREIGN:
                 recording.values[node] = _as_number(recording.find(node.args[0]))

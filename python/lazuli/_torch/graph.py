@@ -15,7 +15,6 @@ from torch.fx.node import map_aggregate
 import lazuli
 from lazuli import Tensor, _native
 from lazuli._pytorch import Fallback
-from lazuli._torch import layer_rules, tensor_rules  # noqa: F401  (they fill the table)
 from lazuli._torch.formulas import SYMBOLIC, example, expression_of, formula, is_known
 from lazuli._torch.rules import PLACEMENTS, aten, rule_for
 from lazuli._torch.values import DTYPES, Unsupported, copy_of, obstacle, option, size
@@ -50,6 +49,12 @@ def value_of(node: Node) -> Any:
 
 def is_part(node: Node) -> bool:
     return node.target is operator.getitem
+
+
+def without_token(node: Node) -> tuple[Any, tuple[Any, ...]]:
+    """Its op and arguments. An op with effects is wrapped, with a token that keeps such ops in order."""
+    has_token = node.target is torch.ops.higher_order.with_effects
+    return (node.args[1], node.args[2:]) if has_token else (node.target, node.args)
 
 
 def is_random(node: Node) -> bool:
@@ -189,8 +194,10 @@ class Graph:
             return Role.GIVEN
         if is_part(node):
             return self.roles[node.args[0]]
-        if node.target in _CHECKS or node.target in _REMARKS:
-            return Role.CHECK if node.target in _CHECKS else Role.UNUSED
+        if without_token(node)[0] in _CHECKS:
+            return Role.CHECK
+        if node.target in _REMARKS:
+            return Role.UNUSED
         if node.target in READS or isinstance(value_of(node), NUMBERS) and not hasattr(node.target, "_schema"):
             return Role.FOREIGN  # Python's own numbers
         try:
@@ -222,15 +229,15 @@ class Graph:
             for inner in (n for n in body.nodes if body.roles[n] in (Role.FOREIGN, Role.CHECK)):
                 raise Unsupported(f"its body has {inner.target}")
         elif isinstance(value, torch.Tensor):
-            if role in (Role.GIVEN, Role.FOREIGN) and (value.is_conj() or value.is_neg()):
-                raise Unsupported("it is given a conjugated or negated view")
+            if writes(node) and operand is node.args[0] and (value.is_conj() or value.is_neg()):
+                raise Unsupported("it writes to a conjugated or negated view")
             is_base = node.target in _READ_STRIDES and operand is node.args[0]
             if is_base and (role is not Role.COMPUTED or _has_gaps(value)):
                 raise Unsupported("it reads the memory around a view or an input")
 
     def fallbacks(self) -> Iterator[Fallback]:
         for node, reason in self.reasons.items():
-            yield Fallback(str(node.target), reason, _place(node))
+            yield Fallback(str(without_token(node)[0]), reason, _place(node))
 
     def has_random(self, nodes: Iterable[Node]) -> bool:
         bodies = [self.bodies[n] for node in nodes for n in node.all_input_nodes if n in self.bodies]

@@ -7,6 +7,7 @@ torch_sources = files(
     'freezing.py',
     'graph.py',
     'layer_rules.py',
+    'linalg_rules.py',
     'rules.py',
     'segments.py',
     'tensor_rules.py',

@@ -10,7 +10,7 @@ from torch.fx.node import map_arg
 from lazuli import Tensor, _native
 from lazuli._torch.formulas import SYMBOLIC, expression_of, formula
 from lazuli._torch.graph import Graph, Recording, Role, is_part, laid_out, value_of, writes
-from lazuli._torch.values import aligned, size
+from lazuli._torch.values import aligned, resolved, size
 
 Segment = list[Node]
 
@@ -138,6 +138,12 @@ class _Builder:
         symbols = list(expression.free_symbols)
         return self.outer.call_function(_evaluator(expression, symbols), tuple(map(self._formula, symbols)))
 
+    def _argument(self, node: Node) -> Any:
+        """Dynamo guards the flags of a function's own arguments, but nothing guards those of other tensors."""
+        value, is_guarded = value_of(node), node.op == "placeholder" and not node.name.startswith("tangents")
+        may_have_flags = torch.is_tensor(value) and (not is_guarded or value.is_complex() or value.is_neg())
+        return self.outer.call_function(resolved, (self.find(node),)) if may_have_flags else self.find(node)
+
     def add_segment(self, segment: Segment) -> None:
         graph, members = self.graph, set(segment)
         results = [n for n in segment if not members.issuperset(self.readers.get(n, ()))]
@@ -149,7 +155,7 @@ class _Builder:
         sources = dict.fromkeys(graph.sources(operand for node in segment for operand in node.all_input_nodes))
         inputs = [node for node in sources if node not in members and node not in graph.constants]
         graph.import_constants(segment)
-        call = self.outer.call_function(_program(graph, segment, inputs, results), tuple(map(self.find, inputs)))
+        call = self.outer.call_function(_program(graph, segment, inputs, results), tuple(map(self._argument, inputs)))
         self.made |= {node: torch.fx.Proxy(call)[index].node for index, node in enumerate(results)}
 
 

@@ -23,6 +23,15 @@ def obstacle(tensor: torch.Tensor) -> str | None:
     return None if tensor.dtype in DTYPES else f"Lazuli has no {tensor.dtype}"
 
 
+def resolved(tensor: torch.Tensor) -> torch.Tensor:
+    """With its values in its memory, and not in flags that DLPack would drop."""
+    return (
+        torch.zeros(tensor.shape, dtype=tensor.dtype)
+        if tensor._is_zerotensor()
+        else tensor.resolve_conj().resolve_neg()
+    )
+
+
 def aligned(value: Any) -> Any:
     """Lazuli's kernels need that of a tensor. Weights that are mapped from an old safetensors file may lack it."""
     return value.clone() if torch.is_tensor(value) and value.data_ptr() % value.element_size() else value
@@ -30,7 +39,7 @@ def aligned(value: Any) -> Any:
 
 def copy_of(tensor: torch.Tensor) -> Any:
     """In Lazuli's own memory, where a weight can be packed. The axes keep their order in memory."""
-    return lazuli.from_dlpack(aligned(tensor.detach().resolve_conj().resolve_neg()), copy=True).eval()
+    return lazuli.from_dlpack(aligned(resolved(tensor.detach())), copy=True).eval()
 
 
 def option(value: Any) -> Any:
