@@ -53,8 +53,8 @@ LAYERS = """prelu(a, v); threshold(a, 0.5, 0.0); softplus(a, 2); softmin(a, 1); 
     interpolate(xs, None, 2, 'linear'); interpolate(volumes, None, 1.5, 'trilinear')
     grid_sample(images, grid, 'bilinear', 'zeros', False); grid_sample(images, grid, 'nearest', 'border', False)
     grid_sample(images, grid, 'bicubic', 'reflection', True); affine_grid(cubes[:2, :2, :3], (2, 1, n, n // 4), False)
-    unfold(images, 3, padding=1); fold(columns, (n // 2, n // 2), 2, 1, 0, 2); conv3d(volumes, filters[..., None], padding=1)
-    conv_transpose1d(images.flatten(2), kernels[..., 0], stride=2, padding=1)
+    unfold(images, 3, padding=1); fold(columns, (n // 2, n // 2), 2, 1, 0, 2)
+    conv3d(volumes, filters[..., None], padding=1); conv_transpose1d(images.flatten(2), kernels[..., 0], None, 2, 1)
     conv_transpose2d(images, kernels, stride=2, padding=1); conv_transpose3d(volumes, filters[:4, ..., None])
     max_pool1d(xs, 2); max_pool2d(images, 3, 2, 1); max_pool2d(images, 2, return_indices=True); max_pool3d(volumes, 2)
     avg_pool1d(xs, 2); avg_pool2d(images, 3, 1, 1); avg_pool3d(volumes, 2); lp_pool2d(images, 2, 2)
@@ -74,7 +74,7 @@ OPS = [
     *(f"F.{name}(a)" for name in ("gelu", "silu", "softplus", "leaky_relu")),
     *(f"out.{name}_(one)" for name in ("add", "sub", "mul", "div", "copy")),
     *(f"F.pad(planes, (2, 2, 2, 2), '{mode}')" for mode in ("constant", "reflect", "replicate", "circular")),
-    *(f"F.{name}(a)" for name in ACTIVATIONS.split()),
+    *(f"F.{name}(signed)" for name in ACTIVATIONS.split()),
     *(f"F.{name}_loss(a, b)" for name in LOSSES.split()),
     *(f"F.{op}" for op in LAYERS.replace("\n    ", "; ").split("; ")),
     *"""t.logical_not(p); t.bitwise_not(i); t.any(p, 1); t.all(p, 1); a.sum(); a.mean(); t.topk(a, 5)
@@ -130,6 +130,7 @@ def operands(t: Any, side: int, layout: str) -> dict[str, Any]:
         "ys": b.unflatten(0, (8, -1)).transpose(1, 2),
         "heads": a.unflatten(1, (8, -1)).transpose(0, 1)[None],
         "planes": a.unflatten(0, (4, -1))[None],
+        "signed": matrix(rng.standard_normal(shape).astype("float32")),
         "images": a.reshape(2, 8, side // 4, side // 4),
         "volumes": a.reshape(1, 4, 4, side // 4, side // 4),
         "columns": a.reshape(1, 16, -1),

@@ -38,27 +38,41 @@ static bins bins_along(builder *b, extent size, extent count) {
 
 /* ---- Averages ---- */
 
-/* `axis` as `count` runs of `width` elements, which a new last axis counts. */
-static node *split_evenly(builder *b, node *x, int axis, extent count, extent width) {
+/* `axis` as `count` runs that start `step` apart. A new axis before it counts their `width` elements. */
+static node *runs_along(builder *b, node *x, int axis, extent count, extent step, extent width) {
+    if (!x) return NULL;
     axis_map map = {.source_rank = x->rank};
-    for (int i = 0; i < x->rank; i++)
-        map_append_axis(&map, i == axis ? count : shape_of(x)[i], i, i == axis ? width : extent_of(1));
-    map_append_axis(&map, width, axis, extent_of(1));
+    for (int i = 0; i < x->rank; i++) {
+        if (i == axis) map_append_axis(&map, width, axis, extent_of(1));
+        map_append_axis(&map, i == axis ? count : shape_of(x)[i], i, i == axis ? step : extent_of(1));
+    }
     return ir_view(b, x, &map);
 }
 
 static node *averaged_along(builder *b, node *x, int axis, extent count) {
     if (!x || extent_is(shape_of(x)[axis], count)) return x;
-    extent width;
+    extent size = shape_of(x)[axis], width;
     if (extent_equal(b->symbols, count, 0)) return ir_slice(b, x, axis, extent_of(0), extent_of(0));
-    if (extent_divide(b->symbols, shape_of(x)[axis], count, &width))
-        return mean_over(b, split_evenly(b, x, axis, count, width), axis_bit(x->rank));
+    if (extent_divide(b->symbols, size, count, &width))
+        return mean_over(b, runs_along(b, x, axis, count, width, width), axis_bit(axis));
 
-    bins all = bins_along(b, shape_of(x)[axis], count);
-    node *values = elements_at(b, x, axis, with_unit_axes(b, all.places, first_axes(axis)));
-    node *is_past = spread(b, below(b, all.lasts, all.places), values, ~(first_axes(2) << axis));
-    node *totals = ir_reduce(b, OP_SUM, replaced(b, values, is_past, 0), axis_bit(axis));
-    node *lengths = with_constant(b, OP_ADD, without_axes(b, minus(b, all.lasts, all.places), axis_bit(0)), 1);
+    bins all = bins_along(b, size, count);
+    node *firsts = without_axes(b, all.places, axis_bit(0)), *lasts = without_axes(b, all.lasts, axis_bit(0));
+    int64_t step = is_constant(size) && is_constant(count) ? constant_of(size) / constant_of(count) : 0;
+    int64_t spare = step ? constant_of(size) % constant_of(count) : 0;
+    node *places = all.places, *values;
+    if (step && spare <= step) { /* each bin lies in one of evenly spaced runs, and those need no gather */
+        width = extent_of(step + spare);
+        places = runs_along(b, ir_iota(b, LZ_INT64, 1, &size, 0), 0, count, extent_of(step), width);
+        values = runs_along(b, x, axis, count, extent_of(step), width);
+    } else {
+        values = elements_at(b, x, axis, with_unit_axes(b, places, first_axes(axis)));
+    }
+    node *is_outside = either(b, below(b, places, spread(b, firsts, places, axis_bit(0))),
+                              below(b, spread(b, lasts, places, axis_bit(0)), places));
+    values = replaced(b, values, spread(b, is_outside, values, ~(first_axes(2) << axis)), 0);
+    node *totals = ir_reduce(b, OP_SUM, values, axis_bit(axis));
+    node *lengths = with_constant(b, OP_ADD, minus(b, lasts, firsts), 1);
     return ratio(b, totals, spread(b, ir_cast(b, lengths, x->dtype), totals, ~axis_bit(axis)));
 }
 
@@ -66,8 +80,12 @@ static lz_tensor adaptive_avg_pool(lz_tensor handle, const char *name, lz_ints s
     const tensor *t = op_argument(handle);
     extent counts[MAX_SPATIAL];
     if (!take_counts(t, size, rank, counts)) return op_failed(handle.context, name);
-    node *x = widen(builder_of(t), tensor_read(t));
-    for (int i = 0; i < rank; i++) x = averaged_along(builder_of(t), x, t->view.rank - rank + i, counts[i]);
+    builder *b = builder_of(t);
+    axis_set whole = 0;
+    for (int i = 0; i < rank; i++) whole |= (axis_set)extent_is(counts[i], 1) << (t->view.rank - rank + i);
+    node *x = widen(b, tensor_read(t));
+    if (whole) x = with_unit_axes(b, mean_over(b, x, whole), whole);
+    for (int i = 0; i < rank; i++) x = averaged_along(b, x, t->view.rank - rank + i, counts[i]);
     return image_result(t, name, x);
 }
 

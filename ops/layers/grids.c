@@ -40,9 +40,11 @@ static filter_taps taps_along(lz_tensor coordinates, lz_tensor size, const sampl
     return how->mode == LZ_GRID_NEAREST ? (filter_taps){lz_unsqueeze(lz_round(x), 1)} : taps_around(x, 1, false);
 }
 
-/* `combine` of each tap of `x` with each of `y`. */
-static lz_tensor for_each_pair(lz_tensor (*combine)(lz_tensor, lz_tensor), lz_tensor x, lz_tensor y) {
-    return lz_flatten(combine(lz_unsqueeze(x, 2), lz_unsqueeze(y, 1)), 1, 2);
+/* From [batch, tap, point] to [batch, channel, a tap for each dimension..., point]. */
+static lz_tensor among_taps(lz_tensor x, int dimension, int rank) {
+    for (int i = 0; i <= rank; i++)
+        if (i != 1 + dimension) x = lz_unsqueeze(x, 1 + i);
+    return x;
 }
 
 static bool check_grid(lz_tensor t, lz_tensor grid, const sampling *how) {
@@ -71,16 +73,18 @@ static lz_tensor sampled(lz_tensor t, lz_tensor grid, sampling how) {
         filter_taps taps = taps_along(lz_select(points, -1, i), size, &how);
         lz_tensor is_inside = lz_logical_and(lz_ge(taps.positions, zero), lz_lt(taps.positions, size));
         lz_tensor own = lz_where(is_inside, lz_mul(lz_to(taps.positions, LZ_INT64), size_number(t, stride)), outside);
-        places = i ? for_each_pair(lz_add, own, places) : own;
-        if (how.mode != LZ_GRID_NEAREST) weights = i ? for_each_pair(lz_mul, taps.weights, weights) : taps.weights;
+        own = among_taps(own, rank - 1 - i, rank);
+        places = i ? lz_add(own, places) : own;
         stride = extent_mul(builder_for(t)->symbols, stride, side);
+        if (how.mode == LZ_GRID_NEAREST) continue;
+        own = among_taps(taps.weights, rank - 1 - i, rank);
+        weights = i ? lz_mul(own, weights) : own;
     }
-    places = lz_unsqueeze(places, 1);
     lz_tensor values = in_working_dtype(taken_at(lz_flatten(t, 2, -1), 2, places));
     values = lz_masked_fill(values, lz_lt(places, zero), zero);
-    if (how.mode != LZ_GRID_NEAREST) values = lz_mul(values, lz_unsqueeze(weights, 1));
+    if (how.mode != LZ_GRID_NEAREST) values = lz_mul(values, weights);
     sizes shape = sizes_of(grid);
-    return in_dtype_of(lz_unflatten(lz_sum(values, LZ_INTS(2), false), 2, (lz_ints){shape.at + 1, rank}), t);
+    return in_dtype_of(lz_unflatten(lz_sum(values, (lz_ints){(int64_t[]){2, 3, 4}, rank}, false), 2, (lz_ints){shape.at + 1, rank}), t);
 }
 
 lz_tensor lz_grid_sample(lz_tensor t, lz_tensor grid, lz_grid_mode mode, lz_grid_padding padding_mode,
@@ -107,12 +111,16 @@ static lz_tensor transformed_grid(lz_tensor theta, lz_ints size, bool aligns_cor
     if (!check_same_shape(b, tensor_outline(op_argument(theta)), (outline){3, wanted})) return refusal(theta);
     lz_tensor matrices = in_working_dtype(theta);
     for (int i = 0; i < rank; i++) matrices = lz_unsqueeze(matrices, 1);
-    lz_tensor grid = lz_select(matrices, -1, rank);
-    for (int i = 0; i < rank; i++) {
-        lz_tensor centres = pixel_centres(matrices, shape.sizes[2 + i], aligns_corners);
-        grid = lz_add(grid, lz_mul(along_axis(centres, 1 + i, shape.rank), lz_select(matrices, -1, rank - 1 - i)));
+    lz_tensor planes[MAX_SPATIAL]; /* so that vectors lie along the width, and not across a point's coordinates */
+    for (int k = 0; k < rank; k++) {
+        lz_tensor row = lz_select(matrices, -2, k);
+        planes[k] = lz_select(row, -1, rank);
+        for (int i = 0; i < rank; i++) {
+            lz_tensor centres = along_axis(pixel_centres(row, shape.sizes[2 + i], aligns_corners), 1 + i, rank + 1);
+            planes[k] = lz_add(planes[k], lz_mul(centres, lz_select(row, -1, rank - 1 - i)));
+        }
     }
-    return lz_contiguous(in_dtype_of(grid, theta));
+    return in_dtype_of(lz_stack(planes, rank, -1), theta);
 }
 
 lz_tensor lz_affine_grid(lz_tensor theta, lz_ints size, bool align_corners) {

@@ -27,23 +27,35 @@ lz_tensor as_image_like(lz_tensor value, lz_tensor t) {
 }
 
 /* The index is flattened before it is broadcast, so that the derivative is one scatter by a small table. */
-node *elements_at(builder *b, node *x, int axis, node *index) {
-    if (!x || !index || !check_rank_limit(b, x->rank + index->rank - axis - 1)) return NULL;
+static node *gathered_by_one_axis(builder *b, node *x, int axis, node *index, const extents *result) {
     int own = index->rank - axis;
     node *flat = ir_merge(b, index, first_axes(own - 1) << axis);
     if (!flat) return NULL;
     extents shape = {x->rank};
     for (int i = 0; i < x->rank; i++) shape.sizes[i] = shape_of(i == axis ? flat : x)[i];
     flat = with_unit_axes(b, flat, first_axes(x->rank) & ~first_axes(axis + 1));
-    node *gathered = ir_gather(b, x, expanded(b, flat, extents_outline(&shape)), axis);
-
     axis_map split = {.source_rank = x->rank};
-    for (int i = 0; i < x->rank; i++) {
-        if (i != axis) map_append_axis(&split, shape.sizes[i], i, extent_of(1));
-        for (int k = axis; i == axis && k < index->rank; k++)
-            map_append_axis(&split, shape_of(index)[k], axis, reduced_count(b, index, ~first_axes(k + 1)));
+    for (int i = 0; i < result->rank; i++) {
+        bool is_own = i >= axis && i < index->rank;
+        map_append_axis(&split, result->sizes[i], is_own ? axis : i < axis ? i : i - own + 1,
+                        is_own ? reduced_count(b, index, ~first_axes(i + 1)) : extent_of(1));
     }
-    return ir_view(b, gathered, &split);
+    return ir_view(b, ir_gather(b, x, expanded(b, flat, extents_outline(&shape)), axis), &split);
+}
+
+/* With no derivative to come, the index keeps its axes, and what computes it can share the loops that read it. */
+node *elements_at(builder *b, node *x, int axis, node *index) {
+    if (!x || !index || !check_rank_limit(b, x->rank + index->rank - axis - 1)) return NULL;
+    int last = index->rank - 1;
+    extents shape = {x->rank + last - axis};
+    for (int i = 0; i < shape.rank; i++)
+        shape.sizes[i] = i < axis ? shape_of(x)[i] : i <= last ? shape_of(index)[i] : shape_of(x)[i - last + axis];
+    if (is_differentiated(b, x)) return gathered_by_one_axis(b, x, axis, index, &shape);
+    index = with_unit_axes(b, index, first_axes(shape.rank) & ~first_axes(index->rank));
+    index = expanded(b, index, extents_outline(&shape));
+    shape.sizes[last] = shape_of(x)[axis];
+    axis_set repeated = first_axes(last) & ~first_axes(axis);
+    return ir_gather(b, ir_broadcast(b, x, shape.rank, shape.sizes, first_axes(shape.rank) & ~repeated), index, last);
 }
 
 lz_tensor taken_at(lz_tensor t, int axis, lz_tensor index) {

@@ -46,12 +46,15 @@ def test_running_statistics_follow_pytorchs(name, is_compiled):
     compare(trained(lazuli), trained(torch))
 
 
-def test_a_gradient_through_batch_norm_updates_its_statistics():
-    mean, variance, x = lazuli.zeros(1), lazuli.ones(1), lazuli.tensor([[1.0], [3.0]])
-    lazuli.func.grad(lambda x, *running: F.batch_norm(x, *running, training=True, momentum=0.5).sum())(
-        x, mean, variance
-    )
+def test_a_gradient_through_batch_norm_gives_new_statistics_beside_it():
+    def loss(x, *running):
+        return F.batch_norm(x, *running, training=True, momentum=0.5).sum(), running
+
+    x, running = lazuli.tensor([[1.0], [3.0]]), (lazuli.zeros(1), lazuli.ones(1))
+    _, (mean, variance) = lazuli.func.grad(lambda x: loss(x, *(r.clone() for r in running)), has_aux=True)(x)
     assert (mean.item(), variance.item()) == (1, 1.5)
+    with pytest.raises(RuntimeError, match="from outside the transformed function"):
+        lazuli.func.grad(loss, has_aux=True)(x, *running)
 
 
 def test_max_norm_writes_to_the_rows_that_are_read():
