@@ -84,7 +84,9 @@ static lz_tensor sampled(lz_tensor t, lz_tensor grid, sampling how) {
     values = lz_masked_fill(values, lz_lt(places, zero), zero);
     if (how.mode != LZ_GRID_NEAREST) values = lz_mul(values, weights);
     sizes shape = sizes_of(grid);
-    return in_dtype_of(lz_unflatten(lz_sum(values, (lz_ints){(int64_t[]){2, 3, 4}, rank}, false), 2, (lz_ints){shape.at + 1, rank}), t);
+    return in_dtype_of(
+        lz_unflatten(lz_sum(values, (lz_ints){(int64_t[]){2, 3, 4}, rank}, false), 2, (lz_ints){shape.at + 1, rank}),
+        t);
 }
 
 lz_tensor lz_grid_sample(lz_tensor t, lz_tensor grid, lz_grid_mode mode, lz_grid_padding padding_mode,

@@ -37,7 +37,10 @@ static node *gathered_by_one_axis(builder *b, node *x, int axis, node *index, co
     axis_map split = {.source_rank = x->rank};
     for (int i = 0; i < result->rank; i++) {
         bool is_own = i >= axis && i < index->rank;
-        map_append_axis(&split, result->sizes[i], is_own ? axis : i < axis ? i : i - own + 1,
+        map_append_axis(&split, result->sizes[i],
+                        is_own     ? axis
+                        : i < axis ? i
+                                   : i - own + 1,
                         is_own ? reduced_count(b, index, ~first_axes(i + 1)) : extent_of(1));
     }
     return ir_view(b, ir_gather(b, x, expanded(b, flat, extents_outline(&shape)), axis), &split);
