@@ -2,9 +2,10 @@
 #ifndef ONNX_LOADER_H
 #define ONNX_LOADER_H
 
+#include "onnx/onnx.upb.h" /* first, since its parameters are named like our types */
+
 #include "files/source.h"
 #include "onnx/call.h"
-#include "onnx/onnx.upb.h"
 #include "support/table.h"
 
 /* What is known of a value while loading. */
