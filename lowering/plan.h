@@ -62,6 +62,7 @@ typedef struct product_record {
     /* The rest are for calls. */
     product_axes axes;
     product_factor factors[2];
+    bool has_pixel_rows;       /* it mixes the channels of an image, which had best have them last */
     const node *bias, *biased; /* its epilogue, if any: `biased` is its result plus the row `bias` */
 } product_record;
 

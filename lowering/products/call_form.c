@@ -148,7 +148,8 @@ static node *as_one_call(product_rewrite *r, const factors *f, product_offer off
     axis_set columns = first_axes(o.columns_end) & ~first_axes(o.batch_end) & ~rows;
     node *result = ir_contract_at(b, r->precision, x, all & ~columns, y, all & ~rows, first_axes(o.columns_end));
     if (result->op == OP_CONTRACT)
-        LIST_PUSH(&l->short_arena, r->records, (product_record){result, offer, {.widens = f->widens}});
+        LIST_PUSH(&l->short_arena, r->records,
+                  (product_record){result, offer, {.widens = f->widens}, .has_pixel_rows = r->has_pixel_rows});
     return in_original_order(b, result, c, &o);
 }
 

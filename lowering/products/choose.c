@@ -100,6 +100,18 @@ static node *rewrite_quantized_product(product_rewrite *r, node *x, packed_weigh
     return rewrite_matrix_product(r, f, NULL);
 }
 
+/* Among convolutions that have the channels last, one whose window is a pixel keeps them so: they are its columns. */
+static node *rewrite_contraction(product_rewrite *r, factors f, const node *n) {
+    factors swapped = swapped_factors(&f);
+    bool is_image_first = r->has_convolved && mixes_channels(r->l, &f);
+    if (!is_image_first && !(r->has_convolved && mixes_channels(r->l, &swapped)))
+        return rewrite_matrix_product(r, f, n);
+    r->has_pixel_rows = true;
+    node *result = rewrite_matrix_product(r, is_image_first ? f : swapped, NULL);
+    r->has_pixel_rows = false;
+    return result;
+}
+
 /* A convolution that nothing takes as one is a contraction like any other. */
 static node *rewrite(builder *b, const node *n, node *const *operands, void *user) {
     product_rewrite *r = user;
@@ -115,7 +127,8 @@ static node *rewrite(builder *b, const node *n, node *const *operands, void *use
     node_contraction(n, &f.c);
     product_record p = {0};
     node *convolution = as_convolution_if_any(r, &f, &p);
-    if (!convolution) return rewrite_matrix_product(r, f, n);
+    if (!convolution) return rewrite_contraction(r, f, n);
+    r->has_convolved |= !p.offer.implementation->inlines;
     record(r, (node *)p.node, p);
     return convolution;
 }

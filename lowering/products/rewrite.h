@@ -34,6 +34,8 @@ typedef struct product_rewrite {
     LIST(const node *) inputs;
     LIST(weight_state) weights;
     matmul_precision precision; /* of the contraction in hand */
+    bool has_pixel_rows;        /* likewise; see product_record */
+    bool has_convolved;         /* an earlier one is a convolution by a call */
 } product_rewrite;
 
 /* ---- axes.c ---- */
@@ -103,6 +105,9 @@ node *rewrite_matrix_product(product_rewrite *r, factors f, const node *n);
 /* If the contraction slides a window over one of its factors, and something runs it as a convolution, this fills in the
  * record and returns the result. Otherwise it returns NULL. */
 node *as_convolution_if_any(product_rewrite *r, const factors *given, product_record *p);
+
+/* Whether it is a convolution of `x` whose window is one pixel, and whose channels fill vectors. */
+bool mixes_channels(const lowering *l, const factors *f);
 
 /* ---- precision.c ---- */
 

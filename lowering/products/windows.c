@@ -260,3 +260,13 @@ node *as_convolution_if_any(product_rewrite *r, const factors *given, product_re
     p->node = result = as_forward_convolution(r, &f, p);
     return ir_permute(r->builder, result, back);
 }
+
+bool mixes_channels(const lowering *l, const factors *f) {
+    sliding w;
+    if (!start_sliding(l, &f->c, f->x, f->c.a, &w)) return false;
+    for (int tap = w.input + 1; tap < f->c.rank; tap++)
+        if (!extent_is(f->c.sizes[tap], 1)) return false;
+    product_axes axes = classify_axes(&f->c);
+    return has_axis(f->c.a & ~f->c.b, w.input - 1) && volume_of(l, &f->c, axes.batch) == 1 &&
+           volume_of(l, &f->c, axes.columns) >= l->tuning->least_call_run;
+}

@@ -39,27 +39,51 @@ static image_layout wanted_by(const lowering *l, const stage *s, const expr *e) 
     return (image_layout){c->groups * (is_result ? c->outputs : c->inputs), extent_mul(l->symbols, sides[0], sides[1])};
 }
 
+/* The layout of a product's first factor in which its depth is adjacent, if that is the image's channels. */
+static image_layout with_depth_last(const lowering *l, const stage *s) {
+    const expr *e = s->operands[0];
+    const node *n = e->value->node;
+    int depth = s->loop_count - 1, axis = e->map->sources[depth];
+    bool is_one_axis = axis != NO_AXIS && count_axes(s->ordered) == 1 && extent_is(e->map->steps[depth], 1);
+    if (!s->product->has_pixel_rows || !is_one_axis || !is_constant(shape_of(n)[axis])) return (image_layout){0};
+    for (int loop = 0; loop < depth; loop++)
+        if (e->map->sources[loop] == axis) return (image_layout){0};
+    return (image_layout){constant_of(shape_of(n)[axis]),
+                          shape_volume(l->symbols, n->rank - axis - 1, shape_of(n) + axis + 1)};
+}
+
 static void propose(allocation *a, image_layout image) {
     bool layouts_differ = image.channels > 1 && !is_constant_in(image.pixels, 0, 1);
     if (layouts_differ && !a->image.channels && !is_argument(a)) a->image = image;
+}
+
+/* Those of the image that an access reads, if they are last; or 0. */
+static int64_t last_channels(const lowering *l, const expr *e) {
+    const node *n = e->value->root->node;
+    const product_record *p = l->product_of[n->id];
+    bool is_mixed = p && p->has_pixel_rows && is_constant(shape_of(n)[n->rank - 1]);
+    return is_mixed ? constant_of(shape_of(n)[n->rank - 1]) : allocation_of(e)->image.channels;
 }
 
 /* What a nest computes from an image, channel by channel, is an image too. */
 static void inherit(const lowering *l, const stage *s) {
     const node *n = s->store->node;
     if (is_nested_shape(l, n->rank, shape_of(n))) return;
-    for (int i = 0; i < s->loads.count && n->rank > 2; i++)
-        if (allocation_of(s->loads.items[i])->image.channels &&
-            extent_is(allocation_of(s->loads.items[i])->image.channels, shape_of(n)[1]))
-            propose(allocation_of(s->store), (image_layout){constant_of(shape_of(n)[1]),
-                                                            shape_volume(l->symbols, n->rank - 2, shape_of(n) + 2)});
+    for (int i = 0; i < s->loads.count && n->rank > 2; i++) {
+        int64_t channels = last_channels(l, s->loads.items[i]);
+        if (channels && extent_is(shape_of(n)[1], channels))
+            propose(allocation_of(s->store),
+                    (image_layout){channels, shape_volume(l->symbols, n->rank - 2, shape_of(n) + 2)});
+    }
 }
 
 bool suits_image(const lowering *l, const expr *e) {
     image_layout image = allocation_of(e)->image;
     if (e->stage->kind == STAGE_NEST) return image_strides(l->symbols, e->value->node, image, (extent[LZ_MAX_RANK]){0});
-    if (e->stage->kind != STAGE_CONVOLUTION || e->stage->operands[0] == e->stage->operands[1]) return false;
-    image_layout wanted = wanted_by(l, e->stage, e);
+    const stage *s = e->stage;
+    bool is_first_factor = s->kind == STAGE_PRODUCT && e == s->operands[0];
+    if (!is_first_factor && (s->kind != STAGE_CONVOLUTION || s->operands[0] == s->operands[1])) return false;
+    image_layout wanted = is_first_factor ? with_depth_last(l, s) : wanted_by(l, s, e);
     return wanted.channels == image.channels && extent_is(wanted.pixels, image.pixels);
 }
 
@@ -68,6 +92,7 @@ void choose_layouts(lowering *l) {
     for (int k = 0; k < count; k++) {
         const stage *s = l->stages.items[k];
         if (s->kind == STAGE_NEST) inherit(l, s);
+        if (s->kind == STAGE_PRODUCT) propose(allocation_of(s->operands[0]), with_depth_last(l, s));
         for (int i = 0; s->kind == STAGE_CONVOLUTION && i < access_count(s); i++)
             propose(allocation_of(access_at(s, i)), wanted_by(l, s, access_at(s, i)));
     }

@@ -16,6 +16,21 @@ def residual_block(t, r):
     return F.conv2d(F.max_pool2d(z, 3, 2, 1).clamp(max=3), whole(t, r, 18, 20, 2, 2)).sum((2, 3))
 
 
+def bottleneck(t, r):
+    F, x = t.nn.functional, whole(t, r, 2, 16, 18, 20)
+    y = F.conv2d(x, whole(t, r, 48, 16, 3, 3), padding=1).clamp(-2, 2)
+    wide = F.conv2d(y, whole(t, r, 160, 48, 1, 1), whole(t, r, 160)).clamp(-2, 2)
+    narrow = (F.conv2d(wide, whole(t, r, 48, 160, 1, 1)) + y).clamp(-2, 2)
+    return F.conv2d(narrow, whole(t, r, 24, 48, 3, 3)).sum((2, 3))
+
+
+def pixels_of_parts_of_an_image(t, r):
+    F = t.nn.functional
+    y = F.conv2d(whole(t, r, 2, 16, 20, 22), whole(t, r, 128, 16, 3, 3))
+    parts = y, y[:, 64:], y[:, ::2], y[:, :, 3:], y[..., 2:], y[..., ::2, ::2], y.mT, y[1:], y.relu()
+    return [F.conv2d(part, whole(t, r, 144, part.shape[1], 1, 1)) * 2 for part in parts]
+
+
 def images_that_other_steps_read(t, r):
     F, x = t.nn.functional, whole(t, r, 3, 16, 9, 8)
     first, grouped, last = (F.conv2d(x, whole(t, r, 32, 16 // g, 3, 3), groups=g).relu() for g in (1, 2, 1))
@@ -90,6 +105,8 @@ def quotients(t, r):
 
 PROGRAMS = [
     residual_block,
+    bottleneck,
+    pixels_of_parts_of_an_image,
     images_that_other_steps_read,
     an_image_that_a_product_reads,
     sequences,

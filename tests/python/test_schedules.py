@@ -43,6 +43,12 @@ def test_a_residual_block_keeps_its_channels_last_and_pools_from_a_tile(compiled
     assert "input0" in pooling.text and pooling.tiles  # the residual is added in that step
 
 
+def test_convolutions_of_one_pixel_keep_the_channels_last_and_share_a_step(compiled):
+    plan = compiled["bottleneck"]
+    assert plan.step_with(", 160, 48] by").kinds.count("product") == 2
+    assert "copy" not in plan.kinds
+
+
 def test_images_with_channels_last_are_read_by_a_product_a_convolution_and_a_sort(compiled):
     plan = compiled["images_that_other_steps_read"]
     assert plan.library_calls.count("convolution by oneDNN") == 4
