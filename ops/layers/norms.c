@@ -161,7 +161,7 @@ static bool normalize_groups(lz_normalized *result, lz_tensor t, lz_tensor weigh
     shape.at[2] = as_size(t, members);
     for (int i = 0; i < 2; i++) repeated[i] = lz_flatten(lz_expand(both[i], INTS_OF(shape)), 1, 2);
     return set_normalized(result, &in, standardized(t, repeated[0], repeated[1], weight, bias),
-                          lz_detach(lz_flatten(both[0], 1, -1)), lz_detach(lz_flatten(both[1], 1, -1)));
+                          lz_flatten(both[0], 1, -1), lz_flatten(both[1], 1, -1));
 }
 
 lz_normalized lz_native_group_norm(lz_tensor t, lz_tensor weight, lz_tensor bias, int64_t groups, double eps) {
