@@ -97,8 +97,9 @@ static lz_tensor one_hot(onnx_call *c) {
 enum { REPLACES = -1 };
 
 static int scatter_reduction(onnx_call *c) {
-    static const int reductions[] = {REPLACES, LZ_SCATTER_SUM, LZ_SCATTER_PROD, LZ_SCATTER_AMAX, LZ_SCATTER_AMIN};
-    return reductions[CHOICE(c, "reduction", 0, "none", "add", "mul", "max", "min")];
+    static const int reductions[] = {REPLACES,        LZ_SCATTER_SUM,  LZ_SCATTER_PROD,
+                                     LZ_SCATTER_AMAX, LZ_SCATTER_AMIN, LZ_SCATTER_MEAN};
+    return reductions[CHOICE(c, "reduction", 0, "none", "add", "mul", "max", "min", "mean")];
 }
 
 static lz_tensor scatter_elements(onnx_call *c) {
@@ -169,6 +170,60 @@ static lz_tensor unique(onnx_call *c) {
     return d.values;
 }
 
+/* ---- Counting n-grams ---- */
+
+/* How often each of `grams`, [count, length], occurs in each row of `x`, with its tokens so far apart. */
+static lz_tensor occurrences(lz_tensor x, lz_tensor grams, int64_t length, int64_t distance) {
+    int64_t span = (length - 1) * distance + 1;
+    lz_tensor runs = lz_slice(lz_unfold(x, -1, span, 1), -1, 0, span, distance);
+    return lz_sum(lz_all(lz_eq(lz_unsqueeze(runs, -2), grams), LZ_INTS(-1), false), LZ_INTS(-2), false);
+}
+
+static lz_tensor tensor_of_ints(onnx_call *c, lz_ints values) {
+    return lz_from_data(c->context, values.values, LZ_INTS(values.count), LZ_INT64);
+}
+
+static lz_tensor weighted_counts(onnx_call *c, lz_tensor counts) {
+    enum { TF, IDF };
+    int mode = CHOICE(c, "mode", TF, "TF", "IDF", "TFIDF");
+    const attribute *weights = attribute_named(c, "weights");
+    counts = lz_to(mode == IDF ? lz_sign(counts) : counts, LZ_FLOAT32);
+    if (mode == TF || !weights) return counts;
+    return lz_mul(counts, lz_from_data(c->context, weights->reals, LZ_INTS(weights->real_count), LZ_FLOAT32));
+}
+
+/* The pool has all the n-grams, by length, and `ngram_counts` says where each length starts. */
+static lz_tensor tf_idf_vectorizer(onnx_call *c) {
+    lz_ints pool = ints_attribute(c, "pool_int64s"), starts = ints_input(c, 1, "ngram_counts");
+    lz_ints columns = ints_input(c, 1, "ngram_indexes");
+    lz_tensor x = input(c, 0), all_grams = tensor_of_ints(c, pool), all_columns = tensor_of_ints(c, columns);
+    int64_t tokens = fixed_size(c, x, -1), first = 0;
+    lz_extent *sizes = extents_of_tensor(c, x), *width = &sizes[lz_dim(x) - 1];
+    *width = 0;
+    for (int i = 0; i < columns.count; i++) *width = larger(*width, columns.values[i] + 1);
+    lz_tensor counts = lz_zeros(c->context, (lz_extents){sizes, lz_dim(x)}, LZ_INT64);
+    for (int length = 1; length <= starts.count && length <= int_attribute(c, "max_gram_length", 0); length++) {
+        int64_t start = starts.values[length - 1],
+                count = ((length < starts.count ? starts.values[length] : pool.count) - start) / length;
+        lz_tensor grams =
+            checked(c, lz_reshape(lz_narrow(all_grams, 0, start, count * length), LZ_INTS(count, length)));
+        int64_t most_skipped = length == 1 ? 0 : int_attribute(c, "max_skip_count", 0);
+        bool is_wanted = length >= int_attribute(c, "min_gram_length", 0);
+        for (int64_t skipped = 0; is_wanted && skipped <= most_skipped && (length - 1) * (skipped + 1) < tokens;
+             skipped++) {
+            count_node(c->run);
+            checked(c, lz_index_add_(counts, -1, lz_narrow(all_columns, 0, first, count),
+                                     occurrences(x, grams, length, skipped + 1)));
+        }
+        first += count;
+    }
+    return weighted_counts(c, counts);
+}
+
+static const char *tf_idf_lacks(onnx_call *c) {
+    return attribute_named(c, "pool_strings") ? "strings" : NULL;
+}
+
 const onnx_operator indexing_operators[] = {
     {"Gather", gather},
     {"GatherElements", gather_elements},
@@ -183,5 +238,6 @@ const onnx_operator indexing_operators[] = {
     {"TensorScatter", tensor_scatter},
     {"TopK", top_k},
     {"Unique", unique},
+    {"TfIdfVectorizer", tf_idf_vectorizer, .lacks = tf_idf_lacks},
     {0},
 };

@@ -73,20 +73,18 @@ static lz_tensor clamped(lz_tensor x, double low, double high) {
     return lz_clamp(x, lz_float(x.context, low), lz_float(x.context, high));
 }
 
-/* The branch that is not taken is kept from overflowing, which would spoil the derivative. */
 static lz_tensor elu(lz_tensor x, double alpha, double beta) {
     (void)beta;
-    return above(x, 0, x, lz_mul_scalar(lz_expm1(clamped(x, -INFINITY, 1)), alpha));
+    return lz_elu(x, alpha);
 }
 
 static lz_tensor selu(lz_tensor x, double alpha, double gamma) {
-    return lz_mul_scalar(elu(x, alpha, 0), gamma);
+    return lz_mul_scalar(lz_elu(x, alpha), gamma);
 }
 
 static lz_tensor celu(lz_tensor x, double alpha, double beta) {
     (void)beta;
-    lz_tensor below = lz_expm1(lz_div(clamped(x, -INFINITY, fabs(alpha)), lz_float(x.context, alpha)));
-    return above(x, 0, x, lz_mul_scalar(below, alpha));
+    return lz_celu(x, alpha);
 }
 
 static lz_tensor affine(lz_tensor x, double alpha, double beta) {
@@ -95,10 +93,6 @@ static lz_tensor affine(lz_tensor x, double alpha, double beta) {
 
 static lz_tensor hard_sigmoid(lz_tensor x, double alpha, double beta) {
     return clamped(affine(x, alpha, beta), 0, 1);
-}
-
-static lz_tensor hard_swish(lz_tensor x) {
-    return lz_mul(x, hard_sigmoid(x, 1.0 / 6, 0.5));
 }
 
 static lz_tensor leaky_relu(lz_tensor x, double alpha, double beta) {
@@ -120,21 +114,13 @@ static lz_tensor swish(lz_tensor x, double alpha, double beta) {
     return alpha == 1 ? lz_silu(x) : lz_mul(x, lz_sigmoid(lz_mul_scalar(x, alpha)));
 }
 
-static lz_tensor softsign(lz_tensor x) {
-    return lz_div(x, lz_add_scalar(lz_abs(x), 1));
-}
-
-static lz_tensor mish(lz_tensor x) {
-    return lz_mul(x, lz_tanh(lz_softplus(x)));
-}
-
 static const activation activations[] = {
     {"Relu", .plain = lz_relu},
     {"Tanh", .plain = lz_tanh},
     {"Sigmoid", .plain = lz_sigmoid},
-    {"Softsign", .plain = softsign},
+    {"Softsign", .plain = lz_softsign},
     {"Softplus", .plain = lz_softplus},
-    {"HardSwish", .plain = hard_swish},
+    {"HardSwish", .plain = lz_hardswish},
     {"Elu", elu, 1, 1},
     {"Celu", celu, 1, 1},
     {"Selu", selu, 2, 1.67326319217681884765625, 1.05070102214813232421875},
@@ -266,9 +252,9 @@ const onnx_operator pointwise_operators[] = {
     {"Relu", .unary = lz_relu},
     {"Sigmoid", .unary = lz_sigmoid},
     {"Softplus", .unary = lz_softplus},
-    {"Softsign", .unary = softsign, .is_widened = true},
-    {"HardSwish", .unary = hard_swish, .is_widened = true},
-    {"Mish", .unary = mish, .is_widened = true},
+    {"Softsign", .unary = lz_softsign, .is_widened = true},
+    {"HardSwish", .unary = lz_hardswish, .is_widened = true},
+    {"Mish", .unary = lz_mish, .is_widened = true},
     {"Elu", activation_of_node, .is_widened = true},
     {"Celu", activation_of_node, .is_widened = true},
     {"Selu", activation_of_node, .is_widened = true},

@@ -20,13 +20,10 @@ static lz_tensor scaled_by(onnx_call *c, lz_tensor x, const char *name) {
 }
 
 static lz_tensor gemm(onnx_call *c) {
-    lz_tensor exact =
-        int_attribute(c, "transA", 0) ? LZ_NONE : product_of_dequantized(c, int_attribute(c, "transB", 0));
-    lz_tensor addend = optional_input(c, 2);
-    if (is_given(exact)) return plus_optional(scaled_by(c, exact, "alpha"), scaled_by(c, addend, "beta"));
-    lz_tensor a = factor(c, input(c, 0), "transA"), b = factor(c, input(c, 1), "transB");
-    if (!is_given(addend)) return scaled_by(c, lz_mm(a, b), "alpha");
-    return lz_addmm(addend, a, b, real_attribute(c, "beta", 1), real_attribute(c, "alpha", 1));
+    lz_tensor y = int_attribute(c, "transA", 0) ? LZ_NONE : product_of_dequantized(c, int_attribute(c, "transB", 0));
+    if (!is_given(y)) y = lz_matmul(factor(c, input(c, 0), "transA"), factor(c, input(c, 1), "transB"));
+    lz_tensor addend = real_attribute(c, "beta", 1) != 0 ? optional_input(c, 2) : LZ_NONE;
+    return plus_optional(scaled_by(c, y, "alpha"), scaled_by(c, addend, "beta"));
 }
 
 static lz_tensor fused_gemm(onnx_call *c) {

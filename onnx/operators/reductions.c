@@ -156,8 +156,17 @@ static lz_tensor softmax(onnx_call *c) {
     return along_classes(c, lz_softmax);
 }
 
+/* Unlike PyTorch, ONNX keeps the digits of a result near 0. So the 1 that the maximum adds stays out of the sum. */
+static lz_tensor exact_log_softmax(lz_tensor x, int64_t axis) {
+    if (!lz_size_hint(x.context, size_along(x, axis)) && !lz_size(x, axis)) return x;
+    lz_tensor shifted = lz_sub(x, lz_detach(lz_amax(x, LZ_INTS(axis), true)));
+    lz_tensor is_maximum = lz_to(lz_eq(shifted, lz_int(x.context, 0)), lz_dtype_of(x));
+    lz_tensor others = lz_sum(lz_sub(lz_exp(shifted), is_maximum), LZ_INTS(axis), true);
+    return lz_sub(shifted, lz_log1p(lz_add(others, lz_add_scalar(lz_sum(is_maximum, LZ_INTS(axis), true), -1))));
+}
+
 static lz_tensor log_softmax(onnx_call *c) {
-    return along_classes(c, lz_log_softmax);
+    return along_classes(c, exact_log_softmax);
 }
 
 static lz_tensor first_maximum(lz_tensor x, int64_t axis) {
@@ -182,7 +191,7 @@ static lz_tensor negative_log_likelihood(onnx_call *c) {
 }
 
 static lz_tensor softmax_cross_entropy(onnx_call *c) {
-    lz_tensor log_probabilities = lz_log_softmax(input(c, 0), 1);
+    lz_tensor log_probabilities = exact_log_softmax(input(c, 0), 1);
     give_tensor(c, 1, lz_to(log_probabilities, input_value(c, 0)->dtype));
     return loss_of(c, log_probabilities);
 }
@@ -205,7 +214,7 @@ const onnx_operator reduction_operators[] = {
     {"CumProd", cum_prod, .is_widened = true},
     {"LogCumSumExp", log_cum_sum_exp, .is_widened = true},
     {"Softmax", softmax},
-    {"LogSoftmax", log_softmax},
+    {"LogSoftmax", log_softmax, .is_widened = true},
     {"Hardmax", hardmax},
     {"NegativeLogLikelihoodLoss", negative_log_likelihood, .is_widened = true},
     {"SoftmaxCrossEntropyLoss", softmax_cross_entropy, .is_widened = true},

@@ -182,22 +182,28 @@ static lz_tensor tile(onnx_call *c) {
     return lz_tile(input(c, 0), sizes_input(c, 1, NULL));
 }
 
+/* Pads that are read from data tie the trace, since a size for each would be more than a shape can multiply out. */
 static lz_tensor pad(onnx_call *c) {
     lz_tensor x = input(c, 0), value = optional_input(c, 2);
     int rank = rank_of(c, x);
-    lz_extents pads = sizes_input(c, 1, "pads");
+    lz_extents pads = is_listed(optional_value(c, 1)) ? sizes_input(c, 1, NULL) : ints_input(c, 1, "pads");
     lz_ints axes = ints_input(c, 3, NULL);
-    int count = optional_value(c, 3) ? axes.count : rank, padded_rank = 0;
+    int count = optional_value(c, 3) ? axes.count : rank, used = 0;
     EXPECT(c, pads.count == 2 * count, "it has %d pads for %d axes", pads.count, count);
-    lz_extent from_last[2 * LZ_MAX_RANK] = {0};
-    for (int i = 0; i < count; i++) {
-        int place = rank - 1 - axis_within(c, axes.count ? axes.values[i] : i, rank);
-        from_last[2 * place] = pads.values[i], from_last[2 * place + 1] = pads.values[count + i];
-        if (pads.values[i] || pads.values[count + i]) padded_rank = (int)larger(padded_rank, place + 1);
+    lz_extent added[2 * LZ_MAX_RANK] = {0}, removed[2 * LZ_MAX_RANK] = {0};
+    bool removes = false;
+    for (int i = 0; i < pads.count; i++) {
+        int place = 2 * (rank - 1 - axis_within(c, axes.count ? axes.values[i % count] : i % count, rank));
+        bool is_negative = pads.values[i] < 0 && lz_size_hint(c->context, pads.values[i]) == pads.values[i];
+        (is_negative ? removed : added)[place + i / count] = pads.values[i];
+        removes |= is_negative;
+        if (pads.values[i]) used = (int)larger(used, place + 2);
     }
     lz_pad_mode mode = CHOICE(c, "mode", LZ_PAD_CONSTANT, "constant", "reflect", "edge", "wrap");
     value = is_given(value) ? lz_reshape(value, LZ_NO_INTS) : real_number(c, real_attribute(c, "value", 0));
-    return padded_rank ? lz_pad(x, (lz_ints){from_last, 2 * padded_rank}, mode, mode ? LZ_NONE : value) : x;
+    if (removes && mode) x = lz_pad(x, (lz_ints){removed, used}, LZ_PAD_CONSTANT, LZ_NONE);
+    if (used) x = lz_pad(x, (lz_ints){added, used}, mode, mode ? LZ_NONE : value);
+    return removes && !mode ? lz_pad(x, (lz_ints){removed, used}, LZ_PAD_CONSTANT, LZ_NONE) : x;
 }
 
 static lz_tensor center_crop_pad(onnx_call *c) {

@@ -1,37 +1,29 @@
 /* Windows, filter banks and Fourier transforms. */
 #include "onnx/operators/tables.h"
-
-static lz_tensor length_input(onnx_call *c, int index) {
-    const onnx_value *list = as_list(c, input_value(c, index));
-    EXPECT(c, list->count == 1 && kind_of(list->dtype) == KIND_INTEGER, "input %d must be one integer", index);
-    return number_of_item(c, list->items[0], LZ_INT64);
-}
+#include "ops/tensor.h"
 
 static lz_dtype output_dtype(onnx_call *c) {
     return type_attribute(c, "output_datatype", element_type_numbered(ONNX_FLOAT))->dtype;
 }
 
-static lz_tensor cosine_window(onnx_call *c, double constant, double first, double second) {
-    lz_tensor length = length_input(c, 0), period = lz_sub(length, int_number(c, !int_attribute(c, "periodic", 1)));
-    lz_dtype dtype = output_dtype(c) == LZ_FLOAT64 ? LZ_FLOAT64 : LZ_FLOAT32;
-    lz_tensor angles = lz_div(lz_mul_scalar(lz_to(count_up_to(c, length), dtype), 2 * M_PI), period);
-    lz_tensor harmonics =
-        lz_sub(lz_mul_scalar(lz_cos(lz_mul_scalar(angles, 2)), second), lz_mul_scalar(lz_cos(angles), first));
-    return lz_to(lz_add_scalar(harmonics, constant), output_dtype(c));
+static bool is_periodic(onnx_call *c) {
+    return int_attribute(c, "periodic", 1);
 }
 
 static lz_tensor hann_window(onnx_call *c) {
-    return cosine_window(c, 0.5, 0.5, 0);
+    return lz_hann_window(c->context, size_input(c, 0, 0), is_periodic(c), output_dtype(c));
 }
 
 static lz_tensor hamming_window(onnx_call *c) {
     enum { FIRST_OPSET_WITH_COEFFICIENTS = 29 };
-    if (c->node->opset < FIRST_OPSET_WITH_COEFFICIENTS) return cosine_window(c, 25.0 / 46, 21.0 / 46, 0);
-    return cosine_window(c, real_attribute(c, "alpha", 0.54f), real_attribute(c, "beta", 0.46f), 0);
+    bool is_old = c->node->opset < FIRST_OPSET_WITH_COEFFICIENTS;
+    double alpha = real_attribute(c, "alpha", is_old ? 25.0 / 46 : 0.54f),
+           beta = real_attribute(c, "beta", is_old ? 21.0 / 46 : 0.46f);
+    return lz_hamming_window(c->context, size_input(c, 0, 0), is_periodic(c), alpha, beta, output_dtype(c));
 }
 
 static lz_tensor blackman_window(onnx_call *c) {
-    return cosine_window(c, 0.42, 0.5, 0.08);
+    return lz_blackman_window(c->context, size_input(c, 0, 0), is_periodic(c), output_dtype(c));
 }
 
 /* Triangles between bins that are evenly spaced on the mel scale, which is a logarithm of 1 + f / 700. */
@@ -75,8 +67,10 @@ static lz_tensor dft(onnx_call *c) {
     return lz_view_as_real(lz_fft_ifft(samples, length, axis, LZ_FFT_BACKWARD));
 }
 
+/* Speech models take a bin's phase as atan(imaginary / real), also in silence. There float32 often rounds both to 0. */
 static lz_tensor stft(onnx_call *c) {
-    lz_tensor x = input(c, 0), window = optional_input(c, 2), samples = rank_of(c, x) == 2 ? x : samples_of(c, x);
+    lz_tensor x = lz_to(input(c, 0), precise_dtype(c->context, NULL, LZ_FLOAT64)), window = optional_input(c, 2);
+    lz_tensor samples = rank_of(c, x) == 2 ? x : samples_of(c, x);
     lz_extent length = is_given(window) ? size_along(window, 0) : size_input(c, 3, size_along(samples, 1));
     lz_tensor frames = lz_unfold(samples, 1, length, int_input(c, 1, 0));
     return spectrum_of(is_given(window) ? lz_mul(frames, window) : frames, LZ_UNSET, 2,

@@ -184,10 +184,18 @@ static lz_tensor max_unpool(onnx_call *c) {
     return y;
 }
 
+/* Where pads count, what a last window has past them does not in PyTorch, whose exports rely on that, but does by
+ * ONNX's own cases. Those are of dilated windows, which PyTorch lacks, so each has its way. */
 lz_tensor average_pooled(onnx_call *c, lz_tensor x) {
     window_settings w = pooling_window(c, x);
-    bool counts_pads = int_attribute(c, "count_include_pad", 0);
-    return lz_avg_pool(x, w.kernel, w.strides, w.pads, w.dilations, rounds_up(c), counts_pads, LZ_UNSET);
+    bool counts_pads = int_attribute(c, "count_include_pad", 0), is_dilated = false;
+    int64_t volume = 1;
+    for (int i = 0; i < w.rank; i++) {
+        is_dilated |= w.dilations.values[i] > 1;
+        volume = smaller(volume * w.kernel.values[i], INT32_MAX);
+    }
+    return lz_avg_pool(x, w.kernel, w.strides, w.pads, w.dilations, rounds_up(c), counts_pads,
+                       counts_pads && is_dilated ? volume : LZ_UNSET);
 }
 
 static lz_tensor average_pool(onnx_call *c) {
