@@ -59,8 +59,8 @@ class Bundle:
     def isolate_cplusplus(self) -> None:
         """Renames the symbols of the C++ runtime and of its users.
 
-        The loader joins two copies of libstdc++ at their "unique" symbols, whatever the files are called. Their tables of
-        locales then disagree, and printing a number crashes.
+        The loader joins two copies of libstdc++ at their "unique" symbols, whatever the files are called. Their
+        tables of locales then disagree, and printing a number crashes.
         """
         if CPLUSPLUS not in self.names:
             return

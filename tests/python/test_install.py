@@ -107,7 +107,8 @@ def subproject(tmp_path_factory):
     (folder / "meson.build").write_text(
         "project('user', 'c')\nexecutable('user', 'demo.c', dependencies: dependency('lazuli'))\n"
     )
-    features = [f"-Dlazuli:{name}=disabled" for name in ("onednn", "openblas", "opencl")] + ["-Dlazuli:python=enabled"]
+    features = [f"-Dlazuli:{name}=disabled" for name in ("onednn", "openblas", "opencl")]
+    features += ["-Dlazuli:python=enabled", "-Dlazuli:optimization=0"]
     run("meson", "setup", "build", "--buildtype=plain", "--force-fallback-for=lazuli", *features, cwd=folder)
     run("ninja", "-C", "build", cwd=folder)
     return folder / "build"

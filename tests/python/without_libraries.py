@@ -63,6 +63,13 @@ def test_it_multiplies_with_its_own_kernels():
     assert counts["tiled_calls"] > before and counts["blas_calls"] == counts["onednn_calls"] == 0
 
 
+def test_a_factorisation_is_refused_by_name_and_nothing_else_is_lost():
+    other = lazuli.ones(3) + 1
+    with pytest.raises(RuntimeError, match="cholesky.*OpenBLAS"):
+        lazuli.linalg.cholesky(lazuli.eye(40)).tolist()
+    assert other.tolist() == [2, 2, 2]
+
+
 def test_opencl_is_refused_by_name():
     with pytest.raises(RuntimeError, match="built without OpenCL"):
         lazuli.ones(1, device="opencl:0")

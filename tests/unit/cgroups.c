@@ -1,5 +1,6 @@
 /* Quotas, read from folders that are laid out as Linux lays out its own. */
 #include "kernels/cpu/cgroups.h"
+#include "kernels/cpu/thread_count.h"
 
 #include <ftw.h>
 #include <limits.h>
@@ -98,6 +99,21 @@ static void missing_or_cut_files_mean_no_quota(void **state) {
     assert_int_equal(cgroup_cpu_quota(folder), 0);
 }
 
+static void a_quota_caps_the_default_and_not_a_chosen_count(void **state) {
+    (void)state;
+    omp_set_num_threads(8);
+    default_thread_limit = 3;
+    for (int chosen = 0; chosen <= 5; chosen += 5) {
+        USE_THREADS(chosen);
+        assert_int_equal(omp_get_max_threads(), chosen ? 5 : 3);
+    }
+    assert_int_equal(omp_get_max_threads(), 8);
+    omp_set_num_threads(2);
+    assert_int_equal(thread_count(0), 2);
+    threads_forbid();
+    assert_int_equal(thread_count(5), 1);
+}
+
 int main(void) {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, make_folder, remove_folder)
     const struct CMUnitTest tests[] = {
@@ -105,6 +121,7 @@ int main(void) {
         TEST(the_least_quota_of_a_group_and_its_parents_holds),
         TEST(a_container_of_version_1_has_only_its_own_part_mounted),
         TEST(missing_or_cut_files_mean_no_quota),
+        cmocka_unit_test(a_quota_caps_the_default_and_not_a_chosen_count),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
