@@ -1,7 +1,8 @@
 """Times every op alone beside eager PyTorch, called from Python and synced after each call.
 
 Figures are lazuli's time over PyTorch's, so less is better. Small operands are 16 x 16 and large ones 1024 x 1024;
-each is contiguous, transposed, or every other column of a wider matrix. Kernels are compiled before they are timed.
+each is contiguous, transposed, or every other column of a wider matrix. Matrices that are factored have half that side.
+Kernels are compiled before they are timed.
 """
 
 import argparse
@@ -29,8 +30,11 @@ UNARY = """neg abs sign square reciprocal sqrt rsqrt exp exp2 expm1 log log2 log
 SPECIAL = "erfcx ndtr log_ndtr ndtri i0e i1 i1e entr"
 BINARY = """add sub mul div floor_divide remainder fmod pow atan2 maximum minimum complex eq ne lt le gt ge mm matmul
     hypot copysign nextafter ldexp logaddexp logaddexp2 xlogy fmax fmin heaviside float_power polar isclose dist cdist
-    inner normal block_diag"""
-BITWISE = "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift"
+    inner normal block_diag igamma igammac"""
+FFT = "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 hfft2 ihfft2 fftn ifftn rfftn irfftn hfftn ihfftn fftshift ifftshift"
+LINALG = """inv det slogdet cholesky lu lu_factor qr eigh eigvalsh eig eigvals svd svdvals pinv matrix_rank cond polar
+    matrix_sqrth matrix_exp matrix_norm vector_norm"""
+BITWISE = "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift gcd lcm"
 ALONG = """sum mean amax amin logsumexp var std argmax argmin cumsum softmax log_softmax sort logcumsumexp cummax cummin
     median mode nansum nanmean var_mean std_mean"""
 ACTIVATIONS = """elu celu selu rrelu hardtanh relu6 hardsigmoid hardswish mish hardshrink softshrink tanhshrink softsign
@@ -62,6 +66,17 @@ LAYERS = """prelu(a, v); threshold(a, 0.5, 0.0); softplus(a, 2); softmin(a, 1); 
     adaptive_max_pool1d(xs, 7); adaptive_max_pool2d(images, 7); adaptive_max_pool3d(volumes, 1)
     fractional_max_pool2d(images, 2, n // 6); max_unpool2d(images, places, 2)"""
 OPS = [
+    *(f"t.fft.{name}(a)" for name in FFT.split()),
+    *(f"t.linalg.{name}(definite)" for name in LINALG.split()),
+    *(f"t.linalg.{name}(definite, half)" for name in ("solve", "lstsq", "vecdot")),
+    *(f"t.{name}_window(n * n)" for name in ("hann", "hamming", "blackman", "bartlett", "kaiser")),
+    *"""t.fft.fft(z); t.fft.fft(z, dim=0); t.fft.fft(z.flatten()); t.fft.fft(z[:, 3:]); t.fft.rfft(a[:, :n * 25 // 64])
+    t.stft(flat, n // 2, window=rising[:n // 2], return_complex=True); t.istft(z, 2 * n - 2); t.fft.fftfreq(n * n)
+    t.linalg.solve_triangular(definite, half, upper=True); t.cholesky_solve(half, definite); t.logdet(definite)
+    t.cholesky_inverse(definite); t.linalg.lu_solve(definite, pivots, half); t.lu_unpack(definite, pivots)
+    t.geqrf(definite); t.linalg.householder_product(definite / n, half[0] / n); t.ormqr(definite / n, half[0] / n, half)
+    t.linalg.matrix_power(definite, 5); t.linalg.multi_dot([a, b, v]); t.linalg.vander(one[0]); t.norm(half, 'nuc')
+    t.special.zeta(a + 2, b)""".replace("\n    ", "; ").split("; "),
     *(f"t.{name}(a)" for name in UNARY.split()),
     *(f"t.special.{name}(a)" for name in SPECIAL.split()),
     *(f"t.{name}([a, b])" for name in ("hstack", "vstack", "dstack", "column_stack")),
@@ -115,11 +130,17 @@ def operands(t: Any, side: int, layout: str) -> dict[str, Any]:
     def matrix(values: np.ndarray) -> Operand:
         return LAYOUTS[layout](t.tensor(values), side)
 
+    tall = rng.standard_normal((side, side // 2), dtype="float32")
+    definite = tall.T @ tall / side
     a, b, out = (matrix(rng.uniform(0.1, 0.9, shape).astype("float32")) for _ in range(3))
     p, q = (matrix(rng.random(shape) < 0.5) for _ in range(2))
     i, j = (matrix(rng.integers(0, 16, shape, dtype="int32")) for _ in range(2))
     return {
         **{"t": t, "F": t.nn.functional, "n": side, "a": a, "b": b, "out": out, "p": p, "q": q, "i": i, "j": j},
+        "z": t.complex(a, b),
+        "half": b[: side // 2, : side // 2],
+        "definite": LAYOUTS[layout](t.tensor(definite.repeat(1 + (layout == "stepped"), 1)), side // 2),
+        "pivots": t.tensor(rng.integers(1, side // 2 + 1, side // 2, dtype="int32")),
         "one": matrix(np.ones(shape, "float32")),
         "index": matrix(rng.integers(0, side, shape)),
         "rows": t.tensor(rng.permutation(side)),

@@ -80,7 +80,7 @@ node *ir_check(builder *b, node *index, extent bound, int subject);
 node *ir_reduce(builder *b, ir_op op, node *x, axis_set axes);
 node *ir_cumsum(builder *b, node *x, int axis);
 
-/* Any of the scans. Only OP_CUMSUM has a derivative of its own, as only OP_SCATTER and OP_SCATTER_ADD have. */
+/* Any of the scans. */
 node *ir_scan(builder *b, ir_op op, node *x, int axis);
 
 /* The result's dtype is widened(x->dtype). The sizes come from the operands. */

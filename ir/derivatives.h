@@ -29,4 +29,11 @@ node *reduction_weights(builder *b, const site *s);
 /* `x`, which has the shape of a reduction's result, repeated along the reduced axes. */
 node *unreduce(builder *b, const site *s, node *x);
 
+/* ---- folds.c: the scans, and the scatters that multiply or take extremes ---- */
+
+node *scan_tangent(builder *b, const site *s, node *tangent); /* but a sum's, which is linear */
+node *scan_cotangent(builder *b, const site *s, node *cotangent);
+node *combining_scatter_tangent(builder *b, const site *s, node *const *tangents);
+node *combining_scatter_cotangent(builder *b, const site *s, int operand, node *cotangent);
+
 #endif

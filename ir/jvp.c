@@ -50,6 +50,8 @@ static node *tangent_of(builder *b, const site *s, node *const *tangents) {
     case OP_GATHER:
     case OP_SCATTER:
     case OP_SCATTER_ADD: return linear_tangent(b, s, tangents);
+    case OP_CUMPROD ... OP_CUMMIN: return scan_tangent(b, s, tangents[0]);
+    case OP_SCATTER_MUL ... OP_SCATTER_MIN: return combining_scatter_tangent(b, s, tangents);
     case OP_PROD:
     case OP_AMAX:
     case OP_AMIN: return reduction_tangent(b, s, tangents[0]);

@@ -9,6 +9,7 @@ sources += files(
     'control/vjp.c',
     'control/vmap.c',
     'fold.c',
+    'folds.c',
     'foreign.c',
     'foreign_registry.c',
     'foreign_rules.c',

@@ -55,10 +55,8 @@ static node *cotangent_of(builder *b, const site *s, int operand, node *cotangen
     case OP_PROD:
     case OP_AMAX:
     case OP_AMIN: return ir_binary(b, OP_MUL, unreduce(b, s, cotangent), reduction_weights(b, s));
-    case OP_CUMSUM: {
-        int axis = (int)attributes_of(s->node)[0];
-        return ir_flip(b, ir_cumsum(b, ir_flip(b, cotangent, axis_bit(axis)), axis), axis_bit(axis));
-    }
+    case SCAN_OPS: return scan_cotangent(b, s, cotangent);
+    case OP_SCATTER_MUL ... OP_SCATTER_MIN: return combining_scatter_cotangent(b, s, operand, cotangent);
     case OP_FFT: return fft_cotangent(b, s, cotangent);
     case OP_MERGE: return ir_reshape(b, cotangent, s->operands[0]->rank, shape_of(s->operands[0]));
     case OP_QUANTIZED_PRODUCT: return quantized_cotangent(b, s, operand, cotangent);

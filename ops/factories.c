@@ -120,7 +120,7 @@ static bool count_integer_range(builder *b, const tensor *const *range, extent *
     return true;
 }
 
-static bool count_real_range(builder *b, const tensor *const *range, bool truncates, extent *count) {
+static bool count_real_range(builder *b, const tensor *const *range, extent *count) {
     USE_DEFAULT_FLOAT_STATE;
     double values[3];
     for (int i = 0; i < 3; i++) {
@@ -129,7 +129,7 @@ static bool count_real_range(builder *b, const tensor *const *range, bool trunca
         values[i] = number_for(value, range[i]->dtype, LZ_FLOAT64).real;
     }
     double steps = (values[1] - values[0]) / values[2];
-    if (!(steps >= 0 && isfinite(steps)) || (truncates && !trunc(values[2]))) return refuse_range(b);
+    if (!(steps >= 0 && isfinite(steps))) return refuse_range(b);
     *count = extent_of((int64_t)fmin(ceil(steps), 0x1p60));
     return true;
 }
@@ -145,7 +145,7 @@ lz_tensor lz_arange(lz_tensor start, lz_tensor end, lz_tensor step, lz_dtype dty
     extent count;
     if (!b || !take_dtype(b, &dtype, is_whole ? LZ_INT64 : LZ_FLOAT32) || !check_kinds(b, dtype, ON_REAL) ||
         !(is_whole ? count_integer_range(b, in.at, &count)
-                   : count_real_range(b, in.at, kind_of(dtype) == KIND_INTEGER, &count)))
+                   : count_real_range(b, in.at, &count)))
         return op_failed(in.context, "arange");
     lz_dtype wide = is_whole || kind_of(dtype) == KIND_INTEGER ? LZ_INT64 : LZ_FLOAT64;
     wide = precise_dtype(in.context, NULL, wide);

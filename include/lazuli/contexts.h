@@ -34,4 +34,13 @@ LZ_API lz_tensor lz_scope_return(lz_scope scope, lz_tensor result);
 LZ_API lz_tensor lz_keep(lz_tensor t);
 LZ_API void lz_release(lz_tensor t);
 
+/* A stream of random numbers. Start one as {seed}. */
+typedef struct lz_generator {
+    uint64_t seed, counter;
+} lz_generator;
+
+/* Exchanges `generator` with the context's own, so draws between two such calls come from it and advance only it. A
+ * program that is being traced cannot do that. */
+LZ_API lz_status lz_swap_generator(lz_context *ctx, lz_generator *generator);
+
 #endif

@@ -73,6 +73,8 @@ LZ_API lz_tensor lz_softplus(lz_tensor t);
 LZ_API lz_tensor lz_floor_divide(lz_tensor t, lz_tensor other);
 LZ_API lz_tensor lz_remainder(lz_tensor t, lz_tensor other);
 LZ_API lz_tensor lz_fmod(lz_tensor t, lz_tensor other);
+LZ_API lz_tensor lz_gcd(lz_tensor t, lz_tensor other);
+LZ_API lz_tensor lz_lcm(lz_tensor t, lz_tensor other);
 LZ_API lz_tensor lz_atan2(lz_tensor t, lz_tensor other);
 LZ_API lz_tensor lz_hypot(lz_tensor t, lz_tensor other);
 LZ_API lz_tensor lz_copysign(lz_tensor t, lz_tensor other);

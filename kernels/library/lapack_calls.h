@@ -15,7 +15,7 @@
     X(getrf, getrf) \
     X(getrs, getrs) \
     X(potrf, potrf) \
-    X(geqrf, geqrf) \
+    X(geqrt, geqrt) \
     X(orgqr, ungqr) \
     X(syevd, heevd) \
     X(geev, geev) \

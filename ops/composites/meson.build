@@ -2,6 +2,7 @@ sources += files(
     'compose.c',
     'elementary.c',
     'fft.c',
+    'iterated.c',
     'lookups.c',
     'order.c',
     'products.c',

@@ -11,30 +11,6 @@ static lz_tensor summed(lz_tensor t, int axis, lz_tensor index, lz_tensor values
     return combined(OP_SCATTER_ADD, t, axis, index, values);
 }
 
-/* The elements that attain an extreme share its derivative. */
-static lz_tensor extreme_model(lz_tensor result, lz_tensor t, int axis, lz_tensor index, lz_tensor src) {
-    lz_tensor zero = integer_for(t, 0), own_wins = lz_eq(t, result), wins = lz_eq(src, lz_gather(result, axis, index));
-    lz_tensor sum = summed(lz_where(own_wins, t, zero), axis, index, lz_where(wins, src, zero));
-    return lz_div(sum, summed(in_dtype_of(own_wins, t), axis, index, in_dtype_of(wins, t)));
-}
-
-/* A function that has the derivatives of a product: that of the factors which are not zero, through their logarithms,
- * times a lone zero factor as itself. */
-static lz_tensor product_model(lz_tensor t, int axis, lz_tensor index, lz_tensor src) {
-    lz_tensor zero = integer_for(t, 0), one = integer_for(t, 1), factors[] = {t, src}, is_zero[2], others[2],
-              changes[2];
-    for (int i = 0; i < 2; i++) {
-        is_zero[i] = lz_eq(factors[i], zero);
-        others[i] = lz_where(is_zero[i], one, factors[i]);
-        changes[i] = lz_log(lz_div(others[i], lz_detach(others[i])));
-    }
-    lz_tensor rest = combined(OP_SCATTER_MUL, lz_detach(others[0]), axis, index, lz_detach(others[1]));
-    lz_tensor zeros = summed(lz_to(is_zero[0], LZ_INT64), axis, index, lz_to(is_zero[1], LZ_INT64));
-    lz_tensor lone = summed(lz_where(is_zero[0], t, zero), axis, index, lz_where(is_zero[1], src, zero));
-    lone = lz_where(lz_eq(zeros, zero), one, lz_where(lz_eq(zeros, one), lone, zero));
-    return lz_mul(lz_mul(lz_detach(rest), lz_exp(summed(changes[0], axis, index, changes[1]))), lone);
-}
-
 static lz_tensor identity_of(lz_tensor t, lz_scatter_reduction reduce) {
     lz_dtype dtype = lz_dtype_of(t);
     if (reduce != LZ_SCATTER_AMAX && reduce != LZ_SCATTER_AMIN) return integer_for(t, reduce == LZ_SCATTER_PROD);
@@ -42,12 +18,6 @@ static lz_tensor identity_of(lz_tensor t, lz_scatter_reduction reduce) {
     if (dtype == LZ_BOOL) return integer_for(t, reduce == LZ_SCATTER_AMIN);
     return reduce == LZ_SCATTER_AMAX ? integer_for(t, least_integer(dtype))
                                      : lz_uint(t.context, greatest_integer(dtype));
-}
-
-/* The corner of `src` that the index reaches. */
-static lz_tensor reached_by(lz_tensor src, lz_tensor index) {
-    for (int i = 0; i < lz_dim(index); i++) src = lz_narrow(src, i, 0, as_size(src, size_along(index, i)));
-    return src;
 }
 
 static lz_tensor reduced_into(lz_tensor t, int axis, lz_tensor index, lz_tensor src, lz_scatter_reduction reduce,
@@ -63,12 +33,7 @@ static lz_tensor reduced_into(lz_tensor t, int axis, lz_tensor index, lz_tensor 
         return (kind_of(lz_dtype_of(t)) == KIND_INTEGER ? lz_floor_divide : lz_div)(summed(t, axis, index, src),
                                                                                     counts);
     }
-    lz_tensor result = combined(primitives[reduce], lz_detach(t), axis, index, lz_detach(src));
-    if (!may_be_differentiated(t) && !may_be_differentiated(src)) return result;
-    src = reached_by(as_vector_if_scalar(src), index = as_vector_if_scalar(index));
-    if (reduce != LZ_SCATTER_PROD) return with_derivative_of(result, extreme_model(result, t, axis, index, src));
-    lz_tensor model = product_model(t, axis, index, src);
-    return kind_of(lz_dtype_of(t)) == KIND_COMPLEX ? model : with_derivative_of(result, model);
+    return combined(primitives[reduce], t, axis, index, src);
 }
 
 static lz_tensor scatter_reduced(lz_tensor t, int64_t dim, lz_tensor index, lz_tensor src, lz_scatter_reduction reduce,

@@ -199,6 +199,43 @@ static node *hurwitz_zeta(builder *b, int s, node *x) {
     return sum;
 }
 
+/* The same for an exponent that varies. */
+static node *zeta_of_positive(builder *b, node *s, node *q) {
+    int direct = is_double(q) ? ASYMPTOTIC_FROM : ASYMPTOTIC_FROM / 2;
+    node *start = shifted(b, q, direct), *inverse = reciprocal(b, start), *exponent = negative(b, s);
+    node *term = product(b, ir_binary(b, OP_POW, start, exponent), inverse), *square = product(b, inverse, inverse);
+    node *sum = plus(b, ratio(b, ir_binary(b, OP_POW, start, taken_from(b, 1, s)), shifted(b, s, -1)), times(b, product(b, term, start), 0.5));
+    term = times(b, product(b, term, s), 0.5);
+    for (int k = 1; k <= (is_double(q) ? COUNT_OF(BERNOULLI) : 5); k++) {
+        sum = plus(b, sum, times(b, term, BERNOULLI[k - 1]));
+        term = product(b, product(b, term, shifted(b, s, 2 * k - 1)), shifted(b, s, 2 * k));
+        term = product(b, term, times(b, square, 1.0 / ((2 * k + 1) * (2 * k + 2))));
+    }
+    for (int k = direct - 1; k >= 0; k--) sum = plus(b, sum, ir_binary(b, OP_POW, shifted(b, q, k), exponent));
+    return sum;
+}
+
+/* The terms below 0 mirror a stretch of another series. Only whole exponents have them. */
+static node *zeta_of(builder *b, node *s, node *q) {
+    node *is_positive = is_over(b, q, 0), *fraction = minus(b, q, ir_unary(b, OP_FLOOR, q));
+    node *mirrored = minus(b, zeta_of_positive(b, s, replaced(b, taken_from(b, 1, fraction), is_positive, 1)),
+                           zeta_of_positive(b, s, replaced(b, taken_from(b, 1, q), is_positive, 1)));
+    node *parity = with_constant(b, OP_REM, s, 2);
+    mirrored = replaced(b, ir_where(b, is_at(b, parity, 1), negative(b, mirrored), mirrored), differs(b, s, ir_unary(b, OP_FLOOR, s)), NAN);
+    node *value = plus(b, zeta_of_positive(b, s, ir_where(b, is_positive, q, fraction)), replaced(b, mirrored, is_positive, 0));
+    /* Where the terms on both sides of 0 overflow, the nearer one wins. */
+    node *overflows = both(b, both(b, is_nan(b, value), is_under(b, q, 0)), equals(b, s, ir_unary(b, OP_FLOOR, s)));
+    node *is_negative = both(b, is_at(b, parity, 1), is_over(b, fraction, 0.5));
+    value = replaced(b, replaced(b, value, overflows, INFINITY), both(b, overflows, is_negative), -INFINITY);
+    node *is_pole = both(b, ir_unary(b, OP_NOT, is_positive), equals(b, q, ir_unary(b, OP_FLOOR, q)));
+    return replaced(b, replaced(b, value, either(b, is_pole, is_at(b, s, 1)), INFINITY), is_under(b, s, 1), NAN);
+}
+
+lz_tensor lz_special_zeta(lz_tensor t, lz_tensor other) {
+    static const binary_rule rule = {"special.zeta", ON_FLOAT, GIVES_FLOAT | WIDENS, .formula = zeta_of};
+    return binary_op(t, other, &rule);
+}
+
 /* The derivative of this order of pi * cot(pi * x), which is a polynomial in that cotangent. */
 static node *cotangent_derivative(builder *b, int order, node *x) {
     double terms[MAX_POLYGAMMA + MAX_LEVELS + 3] = {0, M_PI};

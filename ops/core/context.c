@@ -209,6 +209,20 @@ uint64_t lz_initial_seed(lz_context *ctx) {
     return ctx ? ctx->seed : 0;
 }
 
+lz_status lz_swap_generator(lz_context *ctx, lz_generator *generator) {
+    if (ctx && !generator) {
+        fail(&ctx->failure, LZ_ERROR_ARGUMENT, "the generator is NULL");
+    } else if (ctx && ctx->tracing.trace) {
+        fail(&ctx->failure, LZ_ERROR_UNSUPPORTED, "a compiled function draws only from the context's generator");
+    } else if (ctx) {
+        lz_generator own = {ctx->seed, ctx->random_counter};
+        ctx->seed = generator->seed;
+        ctx->random_counter = generator->counter;
+        *generator = own;
+    }
+    return report(ctx, "swap_generator");
+}
+
 static bool take_own_counters(lz_context *ctx, extent count, node **seed, node **first) {
     *seed = ir_scalar(&ctx->builder, LZ_INT64, 0, NULL, (number){.integer = (int64_t)ctx->seed});
     *first = ir_scalar(&ctx->builder, LZ_INT64, 0, NULL, (number){.integer = (int64_t)ctx->random_counter});

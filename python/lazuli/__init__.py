@@ -37,11 +37,13 @@ from lazuli._quantized import PackedWeight as PackedWeight
 from lazuli._quantized import pack_weight as pack_weight
 from lazuli._quantized import quantized_embedding as quantized_embedding
 from lazuli._quantized import quantized_linear as quantized_linear
+from lazuli._spellings import Generator as Generator
 from lazuli._spellings import Size as Size
 from lazuli._spellings import broadcast_shapes as broadcast_shapes
 from lazuli._spellings import channels_last as channels_last
 from lazuli._spellings import channels_last_3d as channels_last_3d
 from lazuli._spellings import contiguous_format as contiguous_format
 from lazuli._spellings import preserve_format as preserve_format
+from lazuli._spellings import strided as strided
 from lazuli._spellings import tensordot as tensordot
 from lazuli.func import vmap as vmap

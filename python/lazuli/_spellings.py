@@ -1,15 +1,48 @@
 """PyTorch's spellings that are easier to accept in Python than in a table's row."""
 
+import os
+import struct
 from collections.abc import Sequence
 
 from lazuli import _native
 from lazuli._native import Tensor
 
 Size = tuple
+strided = "strided"
 preserve_format = "preserve_format"
 contiguous_format = "contiguous_format"
 channels_last = "channels_last"
 channels_last_3d = "channels_last_3d"
+
+
+class Generator:
+    """A stream of random numbers of its own, for the ops that take `generator=`. It serves every device."""
+
+    _LAYOUT = struct.Struct("QQ")  # an lz_generator
+
+    def __init__(self, device: str = "cpu") -> None:
+        self.device = device
+        self.seed()
+
+    def manual_seed(self, seed: int) -> "Generator":
+        self._state = bytearray(self._LAYOUT.pack(seed % 2**64, 0))
+        return self
+
+    def seed(self) -> int:
+        """Takes a seed from the system, and returns it."""
+        return self.manual_seed(int.from_bytes(os.urandom(8), "little")).initial_seed()
+
+    def initial_seed(self) -> int:
+        return int(self._LAYOUT.unpack(self._state)[0])
+
+    def get_state(self) -> Tensor:
+        return _native.tensor(list(self._state), dtype=_native.uint8)
+
+    def set_state(self, state: Tensor) -> "Generator":
+        if state.dtype != _native.uint8 or state.shape != (self._LAYOUT.size,):
+            raise RuntimeError("set_state: the state must come from get_state")
+        self._state = bytearray(state.tolist())
+        return self
 
 
 def broadcast_shapes(*shapes: int | Sequence[int]) -> tuple[int, ...]:

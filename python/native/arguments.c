@@ -214,6 +214,34 @@ static int find_parameter(const signature *s, PyObject *name) {
     return -1;
 }
 
+static bool is_word(PyObject *o, const char *word) {
+    return PyUnicode_Check(o) && !PyUnicode_CompareWithASCIIString(o, word);
+}
+
+static bool draws(const signature *s) {
+    static const char *const stems[] = {"rand", "normal", "bernoulli", "multinomial", "uniform", "exponential_", "cauchy", "geometric"};
+    for (size_t i = 0; i < COUNT_OF(stems); i++)
+        if (strstr(s->name, stems[i])) return true;
+    return false;
+}
+
+/* The keywords that PyTorch's ops share, which no signature lists. */
+static bool place_common_keyword(const signature *s, bool takes_out, PyObject *name, PyObject *value, call *c) {
+    bool is_factory = s->device >= 0 || !strncmp(s->name, "new_", strlen("new_"));
+    const char *problem = NULL;
+    if (takes_out && is_word(name, "out"))
+        c->out = value == Py_None ? NULL : value;
+    else if (draws(s) && is_word(name, "generator"))
+        c->generator = value == Py_None ? NULL : value;
+    else if (is_factory && is_word(name, "layout"))
+        problem = value == Py_None || is_word(value, "strided") ? NULL : "every tensor is strided";
+    else if (is_factory && is_word(name, "requires_grad"))
+        problem = value == Py_None || value == Py_False ? NULL : "take derivatives with lazuli.func";
+    else if (!(is_factory && is_word(name, "pin_memory")))
+        return PyErr_Format(PyExc_TypeError, "%s() got an unexpected keyword argument '%U'", s->name, name);
+    return !problem || PyErr_Format(PyExc_TypeError, "%s() cannot take %U=%R: %s", s->name, name, value, problem);
+}
+
 static bool place_keywords(const signature *s, bool takes_out, PyObject *const *values, PyObject *names,
                            PyObject **given, call *c) {
     for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(names); k++) {
@@ -221,14 +249,9 @@ static bool place_keywords(const signature *s, bool takes_out, PyObject *const *
         int i = find_parameter(s, name);
         if (i >= 0 && !given[i]) {
             given[i] = value;
-        } else if (i >= 0 || !takes_out || PyUnicode_CompareWithASCIIString(name, "out")) {
-            PyErr_Format(PyExc_TypeError, "%s() got %s '%U'", s->name,
-                         i < 0 ? "an unexpected keyword argument" : "multiple values for", name);
-            return false;
-        } else if (is_tensor(value)) {
-            c->out = value;
-        } else if (value != Py_None) {
-            PyErr_Format(PyExc_TypeError, "%s(): 'out' must be Tensor, not %s", s->name, Py_TYPE(value)->tp_name);
+        } else if (i >= 0) {
+            return PyErr_Format(PyExc_TypeError, "%s() got multiple values for '%U'", s->name, name);
+        } else if (!place_common_keyword(s, takes_out, name, value, c)) {
             return false;
         }
     }
@@ -246,7 +269,7 @@ static void move_dtype(const signature *s, int i, PyObject **given) {
 
 bool bind_arguments(const signature *s, bool takes_out, PyObject *const *args, Py_ssize_t count, PyObject *keywords,
                     call *c) {
-    c->out = NULL;
+    c->out = c->generator = NULL;
     c->spill_count = 0;
     c->used = 0;
     int last = s->positional_count - 1;

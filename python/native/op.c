@@ -6,7 +6,7 @@ typedef struct op_object {
     vectorcallfunc vectorcall;
     const op_row *row;
     PyObject *name;
-    bool assigns, takes_out, redescribes;
+    bool assigns, takes_out, takes_outs, redescribes;
     signature signature;
 } op_object;
 
@@ -29,9 +29,37 @@ PyObject *wrap_as_out(lz_tensor result, PyObject *out) {
     return wrap_or_reuse(lz_out_(handle_of(out), result), out);
 }
 
+static PyObject *written_to(PyObject *out, lz_tensor result) {
+    if (!is_tensor(out)) return PyErr_Format(PyExc_TypeError, "'out' must be Tensor, not %s", Py_TYPE(out)->tp_name);
+    if (is_empty_now(handle_of(out))) note_redescribed(out); /* which takes the result's shape */
+    return wrap_or_reuse(lz_out_(handle_of(out), result), out);
+}
+
+/* `out` has a tensor for each of the answer's. Returns them, in the answer's kind of tuple. */
+static PyObject *each_written_to(PyObject *out, PyObject *answer) {
+    if (is_tensor(answer)) return written_to(out, handle_of(answer));
+    Py_ssize_t count = PyTuple_Check(answer) ? PyTuple_GET_SIZE(answer) : -1;
+    bool fits = (PyTuple_Check(out) || PyList_Check(out)) && PySequence_Fast_GET_SIZE(out) == count;
+    for (Py_ssize_t i = 0; fits && i < count; i++)
+        fits = is_tensor(PyTuple_GET_ITEM(answer, i)) && is_tensor(PySequence_Fast_GET_ITEM(out, i));
+    if (!fits) return PyErr_Format(PyExc_TypeError, "'out' must have a Tensor for each result");
+    PyObject *outs = PySequence_Tuple(out);
+    for (Py_ssize_t i = 0; outs && i < count; i++) {
+        PyObject *written = written_to(PyTuple_GET_ITEM(outs, i), handle_of(PyTuple_GET_ITEM(answer, i)));
+        if (!written) Py_CLEAR(outs);
+        Py_XDECREF(written);
+    }
+    if (outs) Py_SETREF(outs, PyObject_CallOneArg((PyObject *)Py_TYPE(answer), outs));
+    return outs;
+}
+
 static PyObject *finish(const op_object *op, const call *c) {
     const argument *a = c->arguments;
-    if (op->row->answer) return op->row->answer(a);
+    if (op->row->answer) {
+        PyObject *answer = op->row->answer(a);
+        if (answer && c->out) Py_SETREF(answer, each_written_to(c->out, answer));
+        return answer;
+    }
     lz_tensor result = op->row->record(a);
     if (is_none(result)) return raise_failure();
     int device = op->signature.device;
@@ -41,12 +69,29 @@ static PyObject *finish(const op_object *op, const call *c) {
     return wrap_or_reuse(op->assigns ? lz_assign_(TENSOR(0), result) : result, OBJECT(0));
 }
 
+/* A lazuli.Generator keeps its lz_generator in a bytearray. */
+static PyObject *finish_with_generator(const op_object *op, const call *c) {
+    PyObject *state = PyObject_GetAttrString(c->generator, "_state"), *result = NULL;
+    lz_generator generator;
+    if (!state || !PyByteArray_Check(state) || PyByteArray_GET_SIZE(state) != sizeof generator) {
+        PyErr_Format(PyExc_TypeError, "'generator' must be lazuli.Generator, not %s", Py_TYPE(c->generator)->tp_name);
+    } else if (lz_swap_generator(context, memcpy(&generator, PyByteArray_AS_STRING(state), sizeof generator))) {
+        raise_failure();
+    } else {
+        result = finish(op, c);
+        lz_swap_generator(context, &generator);
+        if (PyByteArray_GET_SIZE(state) == sizeof generator) memcpy(PyByteArray_AS_STRING(state), &generator, sizeof generator);
+    }
+    Py_XDECREF(state);
+    return result;
+}
+
 static PyObject *op_call(PyObject *self, PyObject *const *args, size_t count, PyObject *keywords) {
     const op_object *op = (op_object *)self;
     call c;
     lz_scope scope = enter();
-    bool bound = bind_arguments(&op->signature, op->takes_out, args, PyVectorcall_NARGS(count), keywords, &c);
-    PyObject *result = bound ? finish(op, &c) : NULL;
+    bool bound = bind_arguments(&op->signature, op->takes_out || op->takes_outs, args, PyVectorcall_NARGS(count), keywords, &c);
+    PyObject *result = bound ? (c.generator ? finish_with_generator : finish)(op, &c) : NULL;
     release_call(&c);
     leave(scope);
     return result;
@@ -115,6 +160,7 @@ static bool add_form(PyObject *module, const op_row *row, int form, bool is_view
     op->assigns = form == IN_PLACE;
     op->redescribes = is_view && row->name[strlen(row->name) - 1] == '_';
     op->takes_out = !(form & (METHOD | IN_PLACE | PROPERTY)) && row->record;
+    op->takes_outs = !(form & (METHOD | IN_PLACE | PROPERTY)) && row->answer && strstr(row->signature, "Tensor");
     op->name = PyUnicode_FromFormat("%s%s", row->name, op->assigns ? "_" : "");
     const char *name = op->name ? PyUnicode_AsUTF8(op->name) : NULL;
     if (!name || !parse_signature(name, row->signature, &op->signature)) return false;

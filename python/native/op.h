@@ -94,7 +94,7 @@ typedef struct signature {
 /* One call's arguments, and the memory of its lists. */
 typedef struct call {
     argument arguments[MAX_PARAMETERS];
-    PyObject *out;
+    PyObject *out, *generator; /* or NULL */
     int spill_count;
     void *spills[MAX_PARAMETERS];
     size_t used;

@@ -3,6 +3,8 @@
 
 #include "ir/control/control.h"
 #include "ir/foreign.h"
+#include "ir/fourier.h"
+#include "ir/linalg.h"
 #include "ir/packed.h"
 #include "ir/verify.h"
 
@@ -246,7 +248,24 @@ static void add_indexing(grower *g, node *x, int axis) {
     if (ROLL(2))
         ir_gather(g->b, x, index, axis);
     else
-        ir_scatter(g->b, ROLL(2) ? OP_SCATTER : OP_SCATTER_ADD, x, index, shaped_like(g, index, x->dtype), axis);
+        ir_scatter(g->b, (ir_op)(OP_SCATTER + ROLL(5)), x, index, shaped_like(g, index, x->dtype), axis);
+}
+
+static void add_fft(grower *g, node *x, int axis) {
+    fft_kind kind = (fft_kind)ROLL(FFT_KIND_COUNT);
+    extent size = shape_of(x)[axis], length = kind == FFT_TO_REAL ? extent_sub(g->s, extent_mul(g->s, size, 2), 1 + ROLL(2)) : size;
+    if (!is_ragged(g->s, size)) ir_fft(g->b, ir_cast(g->b, x, kind == FFT_OF_REAL ? LZ_FLOAT32 : LZ_COMPLEX64), axis, kind, length);
+}
+
+/* The matrices are `x`, or squares that repeat its rows. */
+static void add_linalg(grower *g, node *x) {
+    linalg_method method = (linalg_method)ROLL(METHOD_COUNT);
+    value_type square = type_of_node(x);
+    square.shape[x->rank] = square.shape[x->rank - 1];
+    node *a = ir_cast(g->b, x, method == METHOD_ROW_ORDER ? LZ_INT32 : ROLL(2) ? LZ_FLOAT32 : LZ_COMPLEX64);
+    if (x->rank < MOST_AXES && ROLL(2)) a = ir_broadcast(g->b, a, x->rank + 1, square.shape, first_axes(x->rank));
+    node *made = ir_linalg(g->b, method, (node *[]){a, shaped_like(g, a, a->dtype), a});
+    ir_result(g->b, made, ROLL(method_table[method].result_count));
 }
 
 static void add_foreign(grower *g, node *x) {
@@ -329,8 +348,10 @@ static void add_node(grower *g) {
     } else if (kind == 9 && x->rank) {
         add_indexing(g, x, axis);
     } else if (kind == 10 && x->rank) {
-        ROLL(2) ? ir_cumsum(g->b, x, axis)
+        ROLL(2) ? ir_scan(g->b, (ir_op)(OP_CUMSUM + ROLL(4)), x, axis)
                 : ir_argsort(g->b, x, axis, ROLL(2) ? extent_of(1) : shape_of(x)[axis], ROLL(2));
+    } else if (kind == 18 && x->rank) {
+        ROLL(2) ? add_fft(g, x, axis) : add_linalg(g, x);
     } else if (kind == 11) {
         add_foreign(g, x);
     } else if (kind == 12) {

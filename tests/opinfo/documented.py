@@ -7,6 +7,7 @@ DOCUMENTED = [
     r"(cat|take) error accepted: .* some elements of the input tensor and the written-to tensor",
     r"int \w+ wrong value: .* not -2147483648",
     r"linspace\S* \w+ wrong value: result 0 has -0.01531",  # PyTorch rounds to bfloat16 at each step.
+    # tests/python/test_derivatives.py checks these three by finite differences.
     r"as_strided_scatter vjp wrong value",
     r"scatter_reduce.prod jvp wrong value: .* not 0",
     r"logcumsumexp jvp wrong value",
@@ -21,6 +22,8 @@ DOCUMENTED = [
     r"\S+linear_cross_entropy.chunked\w* jvp wrong value: .* not 0.0 in",
     r"\S+(shrink|hardtanh|relu6) (vjp|jvp) wrong value: result 0 has 0.0, .*size=\(9,\)",  # At NaN.
     r"\S+multi_head_attention_forward values wrong value: .* in values:torch.float32",  # Terms near 1000 cancel.
+    r"special.zeta \w+ wrong value: result 0 has 0.0, not nan",
+    r"cholesky_inverse jvp wrong value: result 0 has 4.62602",  # Terms near 1e11 cancel.
     r"argwhere vmap refused",
     r"gather \w+ refused: .* but is uint8",
     r"as_strided\w*\.partial_views (vjp|jvp) (refused|wrong value)",

@@ -85,7 +85,7 @@ def spelling(library, name):
 
 def map_leaves(function, x):
     if isinstance(x, dict):
-        return {key: map_leaves(function, item) for key, item in x.items() if key not in ("requires_grad", "layout")}
+        return {key: map_leaves(function, item) for key, item in x.items()}
     if isinstance(x, list | tuple):
         return (list if isinstance(x, list) else tuple)(map_leaves(function, item) for item in x)
     return function(x)
