@@ -40,6 +40,7 @@ SUITES = {
     "llm": "llm.py",
     "precision": "low_precision.py",
     "ops": "single_ops.py",
+    "solves": "small_solves.py",
     "overhead": "overhead.py",
     "loops": "loops.py",
     "ragged": "race/unseen_batches.py",

@@ -31,7 +31,8 @@ SPECIAL = "erfcx ndtr log_ndtr ndtri i0e i1 i1e entr"
 BINARY = """add sub mul div floor_divide remainder fmod pow atan2 maximum minimum complex eq ne lt le gt ge mm matmul
     hypot copysign nextafter ldexp logaddexp logaddexp2 xlogy fmax fmin heaviside float_power polar isclose dist cdist
     inner normal block_diag igamma igammac"""
-FFT = "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 hfft2 ihfft2 fftn ifftn rfftn irfftn hfftn ihfftn fftshift ifftshift"
+FFT = """fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 hfft2 ihfft2 fftn ifftn rfftn irfftn hfftn ihfftn
+    fftshift ifftshift"""
 LINALG = """inv det slogdet cholesky lu lu_factor qr eigh eigvalsh eig eigvals svd svdvals pinv matrix_rank cond polar
     matrix_sqrth matrix_exp matrix_norm vector_norm"""
 BITWISE = "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift gcd lcm"

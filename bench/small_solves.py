@@ -33,11 +33,17 @@ def main() -> None:
     tall = rng.standard_normal((options.count, 2 * side, side), dtype="float32")
     arrays = tall.mT @ tall, rng.standard_normal((options.count, side, 1), dtype="float32")
     ours, theirs, on_xla = ([convert(x) for x in arrays] for convert in (lazuli.tensor, torch.tensor, jax.numpy.array))
+
+    def synced(work: Callable[..., Any]) -> Any:
+        result = work(lazuli.linalg, *ours)
+        lazuli.sync()
+        return result
+
     print(f"{'':10}{'Lazuli':>10}{'PyTorch':>10}{'XLA':>10}{'lead':>8}")
     for name, work in WORK.items():
         compiled = jax.jit(partial(work, jax.numpy.linalg))
         calls: list[Callable[[], Any]] = [
-            lambda: (work(lazuli.linalg, *ours), lazuli.sync()),  # noqa: B023
+            partial(synced, work),
             partial(work, torch.linalg, *theirs),
             lambda: jax.block_until_ready(compiled(*on_xla)),  # noqa: B023
         ]

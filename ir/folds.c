@@ -16,7 +16,8 @@ static node *only_where(builder *b, node *condition, node *x) {
 /* The latest place that holds the running extreme, or a NaN. */
 static node *leaders(builder *b, const site *s) {
     node *x = s->operands[0], *leads = either(b, equals(b, x, s->result), differs(b, x, x));
-    return ir_scan(b, OP_CUMMAX, only_where(b, leads, ir_iota(b, LZ_INT64, x->rank, shape_of(x), axis_of(s))), axis_of(s));
+    return ir_scan(b, OP_CUMMAX, only_where(b, leads, ir_iota(b, LZ_INT64, x->rank, shape_of(x), axis_of(s))),
+                   axis_of(s));
 }
 
 typedef struct running_factors {
@@ -26,7 +27,8 @@ typedef struct running_factors {
 
 static running_factors factors_of(builder *b, const site *s) {
     node *x = s->operands[0], *is_zero = with_constant(b, OP_EQ, x, 0);
-    node *is_first = both(b, is_zero, with_constant(b, OP_EQ, ir_cumsum(b, ir_cast(b, is_zero, LZ_INT64), axis_of(s)), 1));
+    node *is_first =
+        both(b, is_zero, with_constant(b, OP_EQ, ir_cumsum(b, ir_cast(b, is_zero, LZ_INT64), axis_of(s)), 1));
     return (running_factors){is_zero, is_first, replaced(b, x, is_zero, 1),
                              ir_scan(b, OP_CUMPROD, replaced(b, x, is_first, 1), axis_of(s))};
 }

@@ -144,8 +144,7 @@ lz_tensor lz_arange(lz_tensor start, lz_tensor end, lz_tensor step, lz_dtype dty
     }
     extent count;
     if (!b || !take_dtype(b, &dtype, is_whole ? LZ_INT64 : LZ_FLOAT32) || !check_kinds(b, dtype, ON_REAL) ||
-        !(is_whole ? count_integer_range(b, in.at, &count)
-                   : count_real_range(b, in.at, &count)))
+        !(is_whole ? count_integer_range(b, in.at, &count) : count_real_range(b, in.at, &count)))
         return op_failed(in.context, "arange");
     lz_dtype wide = is_whole || kind_of(dtype) == KIND_INTEGER ? LZ_INT64 : LZ_FLOAT64;
     wide = precise_dtype(in.context, NULL, wide);

@@ -146,13 +146,15 @@ static void factor_lu(job *j) {
     store(j, 0, j->a, j->m, j->m, j->n);
 }
 
-/* geqrt gives geqrf's reflectors, but does its panels by matrix products too. The taus are their triangles' diagonals. */
+/* geqrt gives geqrf's reflectors, but does its panels by matrix products too. The taus are their triangles' diagonals.
+ */
 static void factor_qr(job *j) {
     char *taus = j->method == METHOD_REFLECTORS ? j->results[1] : j->left;
     load_a(j);
     int panel = (int)smaller(j->k, QR_PANEL);
     LAPACK(geqrt, j->dtype, &j->m, &j->n, &panel, j->a, &j->m, j->right, &panel, j->work, &j->info);
-    for (int64_t i = 0; i < j->k; i++) memcpy(taus + bytes_of(j, i), j->right + bytes_of(j, i * panel + i % panel), bytes_of(j, 1));
+    for (int64_t i = 0; i < j->k; i++)
+        memcpy(taus + bytes_of(j, i), j->right + bytes_of(j, i * panel + i % panel), bytes_of(j, 1));
     if (j->method == METHOD_REFLECTORS) return store(j, 0, j->a, j->m, j->m, j->n);
     int width = j->method == METHOD_QR ? j->k : j->m;
     store(j, 1, j->a, j->m, width, j->n);

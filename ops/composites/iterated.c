@@ -62,12 +62,15 @@ typedef struct gamma_terms {
 static int gamma_step(lz_context *ctx, const lz_tensor *carried, int count, lz_tensor *next, void *user) {
     (void)ctx;
     const gamma_terms *g = user;
-    lz_tensor k = carried[TERM_COUNT], value = carried[VALUE], c = carried[NUMERATOR], d = carried[DENOMINATOR], before = value;
+    lz_tensor k = carried[TERM_COUNT], value = carried[VALUE], c = carried[NUMERATOR], d = carried[DENOMINATOR],
+              before = value;
     for (int i = 0; i < TERMS_A_STEP; i++) {
         before = value;
         k = lz_add_scalar(k, 1);
-        lz_tensor above = lz_mul(k, lz_sub(g->a, k)), beside = lz_add(lz_sub(g->x, g->a), lz_add_scalar(lz_add(k, k), 1));
-        lz_tensor quotient = lz_div(lz_where(g->uses_series, g->x, above), lz_where(g->uses_series, lz_add(g->a, k), c));
+        lz_tensor above = lz_mul(k, lz_sub(g->a, k)),
+                  beside = lz_add(lz_sub(g->x, g->a), lz_add_scalar(lz_add(k, k), 1));
+        lz_tensor quotient =
+            lz_div(lz_where(g->uses_series, g->x, above), lz_where(g->uses_series, lz_add(g->a, k), c));
         c = lz_where(g->uses_series, lz_mul(c, quotient), lz_add(beside, quotient));
         d = lz_reciprocal(lz_add(beside, lz_mul(above, d)));
         value = lz_where(g->uses_series, lz_add(value, c), lz_mul(value, lz_mul(c, d)));
@@ -91,12 +94,14 @@ static lz_tensor gamma_tail_for_large_shape(lz_tensor a, lz_tensor x, double sid
     static const double second[] = {-1.0 / 540, -1.0 / 288, 1.0 / 378, -77.0 / 77760};
     lz_tensor excess = lz_div(lz_sub(x, a), a), half_square = lz_abs(lz_sub(excess, lz_log1p(excess)));
     lz_tensor eta = lz_copysign(lz_sqrt(lz_add(half_square, half_square)), excess);
-    lz_tensor near = lz_add(polynomial_in(eta, first, COUNT_OF(first)), lz_div(polynomial_in(eta, second, COUNT_OF(second)), a));
+    lz_tensor near =
+        lz_add(polynomial_in(eta, first, COUNT_OF(first)), lz_div(polynomial_in(eta, second, COUNT_OF(second)), a));
     lz_tensor u = lz_reciprocal(excess), v = lz_reciprocal(eta);
     lz_tensor far = lz_sub(lz_mul(v, lz_square(v)), polynomial_in(u, (double[]){0, 1.0 / 12, 1, 1}, 4));
     lz_tensor correction = lz_where(lz_lt(lz_abs(eta), real_for(a, 0.05)), near, lz_add(lz_sub(u, v), lz_div(far, a)));
     lz_tensor density = lz_mul(lz_exp(lz_neg(lz_mul(a, half_square))), lz_rsqrt(lz_mul_scalar(a, 2 * M_PI)));
-    return lz_add(lz_special_ndtr(lz_mul_scalar(lz_mul(eta, lz_sqrt(a)), -side)), lz_mul_scalar(lz_mul(density, correction), side));
+    return lz_add(lz_special_ndtr(lz_mul_scalar(lz_mul(eta, lz_sqrt(a)), -side)),
+                  lz_mul_scalar(lz_mul(density, correction), side));
 }
 
 /* x^a exp(-x) / gamma(a) */
@@ -109,15 +114,18 @@ static lz_tensor gamma_tail(lz_tensor a, lz_tensor x, bool is_upper, double tole
     gamma_terms g = {a, x, lz_lt(x, lz_add(a, one)), tolerance};
     lz_tensor first = lz_reciprocal(lz_where(g.uses_series, a, lz_add(lz_sub(x, a), one)));
     lz_tensor is_negative = lz_logical_or(lz_lt(a, zero), lz_lt(x, zero)), last[GAMMA_CARRIED];
-    lz_tensor carried[] = {lz_logical_not(lz_logical_or(is_large, is_negative)), lz_new_zeros(a, LZ_NO_INTS, LZ_INFER), first,
-                           lz_where(g.uses_series, first, real_for(a, INFINITY)), first};
-    if (lz_while_loop(a.context, (lz_function){is_unfinished}, (lz_function){gamma_step, &g}, carried, GAMMA_CARRIED, last) < 0)
+    lz_tensor carried[] = {lz_logical_not(lz_logical_or(is_large, is_negative)), lz_new_zeros(a, LZ_NO_INTS, LZ_INFER),
+                           first, lz_where(g.uses_series, first, real_for(a, INFINITY)), first};
+    if (lz_while_loop(a.context, (lz_function){is_unfinished}, (lz_function){gamma_step, &g}, carried, GAMMA_CARRIED,
+                      last) < 0)
         return refusal(a);
     lz_tensor own = lz_mul(last[VALUE], gamma_factor(a, x));
     lz_tensor tail = lz_where(lz_ne(g.uses_series, lz_bool(a.context, is_upper)), own, lz_sub(one, own));
     tail = lz_where(is_large, gamma_tail_for_large_shape(a, x, is_upper ? 1 : -1), tail);
-    lz_tensor is_past_all = lz_logical_or(lz_logical_and(lz_eq(a, zero), lz_gt(x, zero)), lz_gt(lz_isinf(x), lz_isinf(a)));
-    lz_tensor is_before_all = lz_logical_or(lz_logical_and(lz_eq(x, zero), lz_ne(a, zero)), lz_gt(lz_isinf(a), lz_isinf(x)));
+    lz_tensor is_past_all =
+        lz_logical_or(lz_logical_and(lz_eq(a, zero), lz_gt(x, zero)), lz_gt(lz_isinf(x), lz_isinf(a)));
+    lz_tensor is_before_all =
+        lz_logical_or(lz_logical_and(lz_eq(x, zero), lz_ne(a, zero)), lz_gt(lz_isinf(a), lz_isinf(x)));
     tail = lz_where(is_past_all, is_upper ? zero : one, lz_where(is_before_all, is_upper ? one : zero, tail));
     return lz_masked_fill(tail, is_negative, real_for(a, NAN));
 }

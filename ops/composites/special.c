@@ -204,7 +204,8 @@ static node *zeta_of_positive(builder *b, node *s, node *q) {
     int direct = is_double(q) ? ASYMPTOTIC_FROM : ASYMPTOTIC_FROM / 2;
     node *start = shifted(b, q, direct), *inverse = reciprocal(b, start), *exponent = negative(b, s);
     node *term = product(b, ir_binary(b, OP_POW, start, exponent), inverse), *square = product(b, inverse, inverse);
-    node *sum = plus(b, ratio(b, ir_binary(b, OP_POW, start, taken_from(b, 1, s)), shifted(b, s, -1)), times(b, product(b, term, start), 0.5));
+    node *sum = plus(b, ratio(b, ir_binary(b, OP_POW, start, taken_from(b, 1, s)), shifted(b, s, -1)),
+                     times(b, product(b, term, start), 0.5));
     term = times(b, product(b, term, s), 0.5);
     for (int k = 1; k <= (is_double(q) ? COUNT_OF(BERNOULLI) : 5); k++) {
         sum = plus(b, sum, times(b, term, BERNOULLI[k - 1]));
@@ -221,8 +222,10 @@ static node *zeta_of(builder *b, node *s, node *q) {
     node *mirrored = minus(b, zeta_of_positive(b, s, replaced(b, taken_from(b, 1, fraction), is_positive, 1)),
                            zeta_of_positive(b, s, replaced(b, taken_from(b, 1, q), is_positive, 1)));
     node *parity = with_constant(b, OP_REM, s, 2);
-    mirrored = replaced(b, ir_where(b, is_at(b, parity, 1), negative(b, mirrored), mirrored), differs(b, s, ir_unary(b, OP_FLOOR, s)), NAN);
-    node *value = plus(b, zeta_of_positive(b, s, ir_where(b, is_positive, q, fraction)), replaced(b, mirrored, is_positive, 0));
+    mirrored = replaced(b, ir_where(b, is_at(b, parity, 1), negative(b, mirrored), mirrored),
+                        differs(b, s, ir_unary(b, OP_FLOOR, s)), NAN);
+    node *value =
+        plus(b, zeta_of_positive(b, s, ir_where(b, is_positive, q, fraction)), replaced(b, mirrored, is_positive, 0));
     /* Where the terms on both sides of 0 overflow, the nearer one wins. */
     node *overflows = both(b, both(b, is_nan(b, value), is_under(b, q, 0)), equals(b, s, ir_unary(b, OP_FLOOR, s)));
     node *is_negative = both(b, is_at(b, parity, 1), is_over(b, fraction, 0.5));

@@ -219,7 +219,8 @@ static bool is_word(PyObject *o, const char *word) {
 }
 
 static bool draws(const signature *s) {
-    static const char *const stems[] = {"rand", "normal", "bernoulli", "multinomial", "uniform", "exponential_", "cauchy", "geometric"};
+    static const char *const stems[] = {"rand",    "normal",       "bernoulli", "multinomial",
+                                        "uniform", "exponential_", "cauchy",    "geometric"};
     for (size_t i = 0; i < COUNT_OF(stems); i++)
         if (strstr(s->name, stems[i])) return true;
     return false;

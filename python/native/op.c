@@ -80,7 +80,8 @@ static PyObject *finish_with_generator(const op_object *op, const call *c) {
     } else {
         result = finish(op, c);
         lz_swap_generator(context, &generator);
-        if (PyByteArray_GET_SIZE(state) == sizeof generator) memcpy(PyByteArray_AS_STRING(state), &generator, sizeof generator);
+        if (PyByteArray_GET_SIZE(state) == sizeof generator)
+            memcpy(PyByteArray_AS_STRING(state), &generator, sizeof generator);
     }
     Py_XDECREF(state);
     return result;
@@ -90,7 +91,8 @@ static PyObject *op_call(PyObject *self, PyObject *const *args, size_t count, Py
     const op_object *op = (op_object *)self;
     call c;
     lz_scope scope = enter();
-    bool bound = bind_arguments(&op->signature, op->takes_out || op->takes_outs, args, PyVectorcall_NARGS(count), keywords, &c);
+    bool bound =
+        bind_arguments(&op->signature, op->takes_out || op->takes_outs, args, PyVectorcall_NARGS(count), keywords, &c);
     PyObject *result = bound ? (c.generator ? finish_with_generator : finish)(op, &c) : NULL;
     release_call(&c);
     leave(scope);

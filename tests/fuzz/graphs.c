@@ -253,8 +253,10 @@ static void add_indexing(grower *g, node *x, int axis) {
 
 static void add_fft(grower *g, node *x, int axis) {
     fft_kind kind = (fft_kind)ROLL(FFT_KIND_COUNT);
-    extent size = shape_of(x)[axis], length = kind == FFT_TO_REAL ? extent_sub(g->s, extent_mul(g->s, size, 2), 1 + ROLL(2)) : size;
-    if (!is_ragged(g->s, size)) ir_fft(g->b, ir_cast(g->b, x, kind == FFT_OF_REAL ? LZ_FLOAT32 : LZ_COMPLEX64), axis, kind, length);
+    extent size = shape_of(x)[axis],
+           length = kind == FFT_TO_REAL ? extent_sub(g->s, extent_mul(g->s, size, 2), 1 + ROLL(2)) : size;
+    if (!is_ragged(g->s, size))
+        ir_fft(g->b, ir_cast(g->b, x, kind == FFT_OF_REAL ? LZ_FLOAT32 : LZ_COMPLEX64), axis, kind, length);
 }
 
 /* The matrices are `x`, or squares that repeat its rows. */

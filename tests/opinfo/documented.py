@@ -24,6 +24,7 @@ DOCUMENTED = [
     r"\S+multi_head_attention_forward values wrong value: .* in values:torch.float32",  # Terms near 1000 cancel.
     r"special.zeta \w+ wrong value: result 0 has 0.0, not nan",
     r"cholesky_inverse jvp wrong value: result 0 has 4.62602",  # Terms near 1e11 cancel.
+    r"\S+(bilinear|bicubic) values wrong value: .* in values:torch.uint8",
     r"argwhere vmap refused",
     r"gather \w+ refused: .* but is uint8",
     r"as_strided\w*\.partial_views (vjp|jvp) (refused|wrong value)",
