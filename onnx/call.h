@@ -59,6 +59,9 @@ typedef struct onnx_operator {
     bool is_widened;      /* 16-bit floats arrive as float32, and output 0 is rounded to the dtype of input 0 */
     bool is_never_folded; /* though its inputs are constants */
 
+    /* See operators/idioms.h. */
+    void (*follows)(onnx_call *c, onnx_value *result);
+
     /* Work on weights alone. It becomes a node of its own, which takes these inputs away and is folded if they are
      * constants. The operator finds its outputs with `prepared`. */
     const struct onnx_operator *preparation;

@@ -37,6 +37,7 @@ sources += files(
     'operators/detection.c',
     'operators/factories.c',
     'operators/fused_attention.c',
+    'operators/idioms.c',
     'operators/indexing.c',
     'operators/integer_products.c',
     'operators/norms.c',

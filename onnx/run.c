@@ -47,6 +47,11 @@ void run_node(onnx_run *r, const onnx_node *n) {
     for (int i = 0; i < n->outputs.count; i++) give_value(&c, i, NULL);
     lz_tensor result = apply_operator(&c, n->op);
     if (is_given(result)) give_tensor(&c, 0, result);
+    const onnx_value *first = n->op->follows && wants_output(&c, 0) ? r->values[n->outputs.ids[0]] : NULL;
+    if (!first || first->form != VALUE_TENSOR || r->is_loading) return;
+    onnx_value *followed = tensor_value(&c, first->tensor);
+    n->op->follows(&c, followed);
+    give_value(&c, 0, followed);
 }
 
 void run_graph(onnx_run *r, const onnx_graph *g) {

@@ -39,6 +39,7 @@ typedef struct onnx_value {
         struct {
             lz_tensor tensor;
             const affine_integers *quantized; /* what it was dequantized from, if anything */
+            const struct idiom *idiom;        /* that it is a part of, if any */
         };
         struct {
             item *items; /* in row-major order */

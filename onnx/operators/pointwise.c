@@ -1,6 +1,7 @@
 /* Arithmetic, comparisons and activations. */
 #include <float.h>
 
+#include "onnx/operators/idioms.h"
 #include "onnx/operators/pointwise.h"
 #include "onnx/operators/tables.h"
 
@@ -199,7 +200,7 @@ const onnx_operator pointwise_operators[] = {
     {"Not", .unary = lz_logical_not, .rule = ITEMS_NOT},
     {"Floor", .unary = lz_floor, .rule = ITEMS_FLOOR},
     {"Ceil", .unary = lz_ceil, .rule = ITEMS_CEIL},
-    {"Sqrt", .unary = lz_sqrt, .rule = ITEMS_SQRT},
+    {"Sqrt", .unary = lz_sqrt, .rule = ITEMS_SQRT, .follows = follow_sqrt},
     {"Reciprocal", .unary = lz_reciprocal, .rule = ITEMS_RECIPROCAL},
     {"Round", .unary = lz_round},
     {"Sign", .unary = lz_sign},
@@ -220,15 +221,15 @@ const onnx_operator pointwise_operators[] = {
     {"Asinh", .unary = lz_asinh},
     {"Acosh", .unary = lz_acosh},
     {"Atanh", .unary = lz_atanh},
-    {"Erf", .unary = lz_erf, .is_widened = true},
-    {"IsNaN", .unary = lz_isnan},
+    {"Erf", .unary = lz_erf, .is_widened = true, .follows = follow_erf},
+    {"IsNaN", .unary = lz_isnan, .follows = follow_is_nan},
     {"IsInf", is_infinite},
 
-    {"Add", .binary = lz_add, .rule = ITEMS_ADD},
+    {"Add", .binary = lz_add, .rule = ITEMS_ADD, .follows = follow_add},
     {"Sum", .binary = lz_add, .rule = ITEMS_ADD},
     {"Sub", .binary = lz_sub, .rule = ITEMS_SUB},
-    {"Mul", .binary = lz_mul, .rule = ITEMS_MUL},
-    {"Div", .binary = divide, .rule = ITEMS_DIV},
+    {"Mul", .binary = lz_mul, .rule = ITEMS_MUL, .follows = follow_mul},
+    {"Div", .binary = divide, .rule = ITEMS_DIV, .follows = follow_div},
     {"Min", .binary = lz_minimum, .rule = ITEMS_MIN},
     {"Max", .binary = lz_maximum, .rule = ITEMS_MAX},
     {"And", .binary = lz_logical_and, .rule = ITEMS_AND},
@@ -246,7 +247,7 @@ const onnx_operator pointwise_operators[] = {
     {"Mod", modulo},
     {"Mean", mean, .is_widened = true},
     {"BitShift", bit_shift},
-    {"Where", where, .rule = ITEMS_WHERE},
+    {"Where", where, .rule = ITEMS_WHERE, .follows = follow_where},
     {"Clip", clip},
 
     {"Relu", .unary = lz_relu},

@@ -1,4 +1,5 @@
 /* Matrix products of floats. */
+#include "onnx/operators/idioms.h"
 #include "onnx/operators/indexing.h"
 #include "onnx/operators/pointwise.h"
 #include "onnx/operators/quantization.h"
@@ -59,7 +60,7 @@ static lz_tensor einsum(onnx_call *c) {
 }
 
 const onnx_operator product_operators[] = {
-    {"MatMul", mat_mul},
+    {"MatMul", mat_mul, .follows = follow_mat_mul},
     {"Gemm", gemm},
     {"GroupedMatMul", grouped_mat_mul},
     {"Einsum", einsum},

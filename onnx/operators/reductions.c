@@ -1,4 +1,5 @@
 /* Reductions, scans, softmax and losses. */
+#include "onnx/operators/idioms.h"
 #include "onnx/operators/tables.h"
 
 typedef lz_tensor (*reducer)(lz_tensor t, lz_ints dims, bool keepdim);
@@ -144,7 +145,7 @@ static lz_tensor log_cum_sum_exp(onnx_call *c) {
 
 /* Before opset 13, these take the axis and all that follow it as one. */
 static lz_tensor along_classes(onnx_call *c, lz_tensor (*normalize)(lz_tensor, int64_t)) {
-    enum { FIRST_OPSET_OF_ONE_AXIS = 13 };
+
     lz_tensor x = input(c, 0);
     bool is_old = c->node->opset < FIRST_OPSET_OF_ONE_AXIS;
     int rank = rank_of(c, x), axis = axis_within(c, int_attribute(c, "axis", is_old ? 1 : -1), rank);
@@ -213,7 +214,7 @@ const onnx_operator reduction_operators[] = {
     {"CumSum", cum_sum, .is_widened = true},
     {"CumProd", cum_prod, .is_widened = true},
     {"LogCumSumExp", log_cum_sum_exp, .is_widened = true},
-    {"Softmax", softmax},
+    {"Softmax", softmax, .follows = follow_softmax},
     {"LogSoftmax", log_softmax, .is_widened = true},
     {"Hardmax", hardmax},
     {"NegativeLogLikelihoodLoss", negative_log_likelihood, .is_widened = true},
