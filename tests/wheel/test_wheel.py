@@ -114,6 +114,18 @@ def test_the_command_runs_a_saved_program(built, package, tmp_path):
     assert run(built[0], "-c", "import numpy; print(numpy.load('y.npy').tolist())", cwd=tmp_path) == "[0.0, 2.0, 4.0]\n"
 
 
+def test_it_loads_an_onnx_model(built, tmp_path):
+    def field(number, *parts):
+        return bytes([number << 3 | 2, len(b"".join(parts))]) + b"".join(parts)
+
+    two_floats = field(2, field(1, b"\x08\x01", field(2, field(1, b"\x08\x02"))))
+    node = field(1, field(1, b"x"), field(2, b"y"), field(4, b"Relu"))
+    graph = field(7, node, field(11, field(1, b"x"), two_floats), field(12, field(1, b"y"), two_floats))
+    (tmp_path / "relu.onnx").write_bytes(b"\x08\x08" + graph + field(8, b"\x10\x11"))  # IR 8, opset 17
+    source = "import lazuli as lz; print(lz.load_program('relu.onnx')(lz.tensor([-1.0, 3.0])))"
+    assert "[0., 3.]" in run(built[0], "-c", source, cwd=tmp_path, **PLAIN)
+
+
 def test_a_c_program_builds_with_the_systems_compiler(package, tmp_path):
     flags = f"-I{package}/include", f"-L{package}/lib", f"-Wl,-rpath,{package}/lib", "-llazuli", "-lm"
     run("cc", ROOT / "examples/demo.c", *flags, cwd=tmp_path, **PLAIN)
