@@ -1,8 +1,12 @@
 """Published models that are checked but not raced. They join the benchmark's catalog."""
 
+import re
+
 import numpy as np
 import transformers
 from catalog import MODELS, First, model, normal, pretrained, text
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
 
 LLAMA = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -30,10 +34,27 @@ def whisper(rng):
     return First(inner, "input_features", "decoder_input_ids", use_cache=False), calls
 
 
+def in_transformers(key):
+    """The name of one of timm's weights of a ResNet."""
+    parts = {"conv": "convolution", "bn": "normalization", "0": "convolution", "1": "normalization"}
+    key = re.sub(r"model\.(conv|bn)1", lambda m: f"model.embedder.embedder.{parts[m[1]]}", key)
+    key = re.sub(r"model\.layer(\d)", lambda m: f"model.encoder.stages.{int(m[1]) - 1}.layers", key)
+    key = re.sub(r"\.(conv|bn)(\d)", lambda m: f".layer.{int(m[2]) - 1}.{parts[m[1]]}", key)
+    return re.sub(r"downsample\.(\d)", lambda m: f"shortcut.{parts[m[1]]}", key)
+
+
 @model("checked torch")
 def detr(rng):
-    inner = pretrained("facebook/detr-resnet-50", transformers.AutoModelForObjectDetection)
-    return First(inner, "pixel_values"), [(normal(rng, 1, 3, 256, 320),)]
+    """Its backbone is transformers' own ResNet-50 with the published weights, since timm's needs torchvision."""
+    name, backbone = "facebook/detr-resnet-50", transformers.ResNetConfig(out_features=["stage4"])
+    weights = {in_transformers(key): x for key, x in load_file(hf_hub_download(name, "model.safetensors")).items()}
+    config = transformers.DetrConfig.from_pretrained(name)
+    config.backbone_config = backbone
+    inner, report = transformers.DetrForObjectDetection.from_pretrained(
+        None, config=config, state_dict=weights, output_loading_info=True
+    )
+    assert not report["missing_keys"]
+    return First(inner.eval(), "pixel_values"), [(normal(rng, 1, 3, 256, 320),)]
 
 
 @model("checked torch")
