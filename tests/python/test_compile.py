@@ -415,7 +415,9 @@ def test_only_the_calls_that_need_it_are_plain():
 def test_each_op_is_known_to_have_effects_or_not():
     """An op that takes a tensor first is traced unless it is listed, and one with a path must not be."""
     names = {**vars(lz._native), **vars(lz.Tensor)}
-    with_paths = [name for name, op in names.items() if type(op) is type(lz.exp) and "path" in tensors._parameters(op)]
+    with_paths = [
+        name for name, op in names.items() if type(op) is type(lz.exp) and "path" in tensors.parameters_of(op)
+    ]
     assert with_paths and not any(tensors.is_traceable(names[name]) for name in with_paths)
     assert tensors._PURE | tensors._IMPURE <= names.keys()
 

@@ -32,7 +32,7 @@ _MAX_FREE_ELEMENTS = 16
 
 
 @cache
-def _parameters(op: Any) -> dict[str, str]:
+def parameters_of(op: Any) -> dict[str, str]:
     """The name and the type of each, from the signature that is the op's docstring."""
     return dict(re.findall(r"(\w+): ([\w|]+)", op.__doc__))
 
@@ -43,8 +43,8 @@ def _positional_names(op: Any) -> list[str]:
 
 
 def is_traceable(op: Any) -> bool:
-    takes_tensor = next(iter(_parameters(op).values()), None) in ("Tensor", "Tensors")
-    is_factory = op.takes_out and "object" not in _parameters(op).values()
+    takes_tensor = next(iter(parameters_of(op).values()), None) in ("Tensor", "Tensors")
+    is_factory = op.takes_out and "object" not in parameters_of(op).values()
     return op.__name__ in _PURE or is_factory or takes_tensor and op.__name__ not in _IMPURE
 
 
@@ -57,7 +57,7 @@ def call(t: Trace, function: Callable[..., Any], name: str, args: tuple[Any, ...
 
 
 def call_op(t: Trace, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    name, parameters = op.__name__, _parameters(op)
+    name, parameters = op.__name__, parameters_of(op)
     if name in _TREE_FUNCTIONS:
         return _TREE_FUNCTIONS[name](t, *args)
     if name in ("from_numpy", "as_tensor", "tensor") and args and is_array(args[0]):

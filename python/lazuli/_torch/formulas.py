@@ -32,6 +32,13 @@ def _to_integer(name: str) -> Callable[..., Any]:
     return _either(getattr(math, name), lambda value: getattr(lazuli, name)(value).long())
 
 
+def _first_that_holds(*pairs: tuple[Any, Any]) -> Any:
+    (value, holds), *others = pairs
+    if type(holds) is Tensor:
+        return lazuli.where(holds, value, _first_that_holds(*others))
+    return value if holds else _first_that_holds(*others)
+
+
 _minimum, _maximum = _either(min, lazuli.minimum), _either(max, lazuli.maximum)
 
 # By the names of their classes, in SymPy and in torch.utils._sympy.functions.
@@ -55,6 +62,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), operator.truediv),
     **dict.fromkeys(("PowByNatural", "FloatPow"), operator.pow),
     "Pow": lambda base, exponent: reduce(operator.mul, [base] * exponent),
+    "ExprCondPair": lambda *pair: pair,
+    "Piecewise": _first_that_holds,
     "ToFloat": lambda value: value * 1.0,
     "Identity": lambda value: value,
     "FloorToInt": _to_integer("floor"),
@@ -84,11 +93,11 @@ def formula(expression: Any) -> Formula:
     """The function from the values of its symbols to its own."""
     if expression.is_Symbol:
         return operator.itemgetter(expression)
-    if not expression.free_symbols:
+    name = type(expression).__name__
+    if not expression.free_symbols and name != "ExprCondPair":
         kind = bool if expression in (sympy.true, sympy.false) else int if expression.is_Integer else float
         value = kind(expression)
         return lambda symbols: value
-    name = type(expression).__name__
     if name not in _FUNCTIONS or name == "Pow" and not (expression.exp.is_Integer and expression.exp > 0):
         raise Unsupported(f"Lazuli cannot compute the size {expression}")
     function, operands = _FUNCTIONS[name], [formula(operand) for operand in expression.args]

@@ -16,7 +16,7 @@ import torch
 
 import lazuli
 from lazuli import Tensor, _native
-from lazuli._compile.tensors import _parameters as parameters_of
+from lazuli._compile.tensors import parameters_of
 
 Rule = Callable[..., Any]
 aten, prims = torch.ops.aten, torch.ops.prims
