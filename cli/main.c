@@ -1,4 +1,4 @@
-/* The lazuli command: runs and inspects IR text and saved programs. */
+/* The lazuli command: runs and inspects IR text, saved programs and ONNX models. */
 #include <err.h>
 #include <getopt.h>
 #include <stdio.h>
@@ -20,7 +20,8 @@ static const char usage[] =
     "  profile   time each step\n"
     "  devices   list the devices\n"
     "  selftest  check a device against the CPU\n\n"
-    "PROGRAM is IR text or a saved program. An ARGUMENT is a number, an .npy file, or an archive: a .safetensors,\n"
+    "PROGRAM is an ONNX model, a saved program or IR text.\n"
+    "An ARGUMENT is a number, an .npy file, or an archive: a .safetensors,\n"
     ".npz or .gguf file, a .json index of shards, or a model's folder. An archive's tensors go in the order of their\n"
     "names; NAME.values and NAME.sizes make one nested tensor. - is standard input. Without arguments, every command\n"
     "but run takes zeros of the declared sizes. Options come before --, and negative numbers after it.\n"

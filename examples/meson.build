@@ -1,4 +1,5 @@
 executable('demo', 'demo.c', dependencies: [lazuli_dep, libm])
+executable('run_model', 'run_model.c', dependencies: lazuli_dep)
 
 utf8proc = dependency('libutf8proc', required: get_option('examples'))
 if utf8proc.found()

@@ -90,9 +90,9 @@ typedef struct scope {
 
 /* Every node and every value counts, since inlining multiplies both. */
 static void count_part(loader *l, int64_t parts) {
-    if (parts > 8 * MAX_ONNX_NODES - l->run.node_count)
+    if (parts > 4 * MAX_ONNX_NODES - l->run.node_count)
         fail(l->run.failure, LZ_ERROR_LIMIT,
-             "a model may have at most %d nodes, values, inputs and attributes together", 8 * MAX_ONNX_NODES);
+             "a model may have at most %d nodes, values, inputs and attributes together", 4 * MAX_ONNX_NODES);
     l->run.node_count += (int)parts;
 }
 

@@ -1,12 +1,13 @@
 # upb is the C runtime of Google's protobuf, and comes with it from version 26.
 upb = dependency('upb', required: get_option('onnx'))
+onnx_messages = [[]]
 if not upb.found()
     sources += files('no_onnx.c')
     subdir_done()
 endif
 dependencies += [upb, cc.find_library('utf8_range')]
 
-sources += custom_target(
+onnx_messages = custom_target(
     input: 'onnx.proto',
     output: ['onnx.upb.h', 'onnx.upb_minitable.h', 'onnx.upb_minitable.c'],
     command: [
@@ -17,6 +18,7 @@ sources += custom_target(
         'onnx.proto',
     ],
 )
+sources += onnx_messages
 sources += files(
     'call.c',
     'external_data.c',

@@ -20,7 +20,7 @@ static lz_tensor fields_of(onnx_call *c, lz_tensor words, int64_t bits, lz_exten
 
 static const char *bits_lack(onnx_call *c) {
     int64_t bits = int_attribute(c, "bits", 4);
-    return bits == 2 || bits == 4 || bits == 8 ? NULL : "other than 2, 4 or 8 bits";
+    return bits == 2 || bits == 4 || bits == 8 ? NULL : "bits other than 2 or 4 or 8";
 }
 
 /* ---- MatMulNBits ---- */

@@ -21,7 +21,7 @@ def _outline_key(index: int) -> str:
 
 
 class Program:
-    """A function of a saved program, or IR text. A call returns its one result, or else a tuple.
+    """A function of a saved program, IR text or an ONNX model. A call returns its one result, or else a tuple.
 
     `program[name]` is another function of the same file, which shares its weights and state.
     """
@@ -78,14 +78,22 @@ class Program:
         """Arguments that it accepts, with zeros as tensors."""
         return tuple(_native._program_examples(self._loaded, ()))
 
+    @property
+    def dynamic(self) -> list[dict[int, str]]:
+        """For each argument, the names of its free dimensions."""
+        sizes: list[dict[int, str]] = [{} for _ in self.argument_names]
+        for argument, dim, name in _native._program_dynamic_sizes(self._loaded, ()):
+            sizes[argument][dim] = name
+        return sizes
+
 
 def load_program(path: str | os.PathLike[str]) -> Program:
-    """Loads and verifies a saved program, or a file of IR text."""
+    """Loads and verifies a saved program, a file of IR text or an ONNX model."""
     loaded = _native._program_load(os.fsencode(path), True)
     names = _native._program_names(loaded, (), "functions")
     try:
         outlines = {name: safetensors_metadata(path, _outline_key(index)) for index, name in enumerate(names)}
-    except (ValueError, OSError):  # it is IR text
+    except (ValueError, OSError):  # it is no safetensors file
         outlines = {}
     return Program(loaded, outlines)
 
@@ -123,9 +131,15 @@ def save_program(
             raise TypeError("a program's arguments must be a tuple")
         if isinstance(saved, ExportedFunction):
             saved, trees, free = saved.for_saving(trees, free)
+        loaded = saved if isinstance(saved, Program) and all(map(saving.is_leaf, trees)) else None
+        if loaded and free is None:
+            free = [sizes or None for sizes in loaded.dynamic]
         flats.append(flat := saving.FlatFunction(saved, trees, uses))
         sizes, names = saving.dynamic_sizes(trees, free), saving.argument_names(saved, trees)
-        descriptions.append((name, flat, saving.leaves(trees), sizes, names, flat.result_names))
+        names, results = (
+            (list(loaded.argument_names), list(loaded.result_names)) if loaded else (names, flat.result_names)
+        )
+        descriptions.append((name, flat, saving.leaves(trees), sizes, names, results))
         if not all(map(saving.is_leaf, trees)):
             outlines[_outline_key(index)] = "\n".join(saving.outline(trees))
     saving.until_followed(lambda: _native._save_programs(tuple(descriptions), path, outlines), flats)

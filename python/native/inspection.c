@@ -94,6 +94,20 @@ static PyObject *names(lz_program *program, const handles *Py_UNUSED(args), cons
     return list;
 }
 
+static PyObject *dynamic_sizes(lz_program *program, const handles *Py_UNUSED(args), const argument *Py_UNUSED(a)) {
+    int count = lz_program_dynamic_sizes(program, NULL, 0);
+    lz_dynamic_size *sizes = PyMem_Calloc((size_t)count, sizeof *sizes);
+    PyObject *list = sizes ? PyList_New(count) : PyErr_NoMemory();
+    lz_program_dynamic_sizes(program, sizes, count);
+    for (int i = 0; list && i < count; i++) {
+        PyObject *entry =
+            Py_BuildValue("(iLN)", sizes[i].argument, (long long)sizes[i].dim, text_or_failure(sizes[i].name));
+        if (!entry || PyList_SetItem(list, i, entry)) Py_CLEAR(list);
+    }
+    PyMem_Free(sizes);
+    return list;
+}
+
 /* The call's first argument is a loaded program, or a function that returns a list; its second is a tuple. */
 static PyObject *with_program(PyObject *(*action)(lz_program *, const handles *, const argument *), const argument *a) {
     if (!PyTuple_Check(OBJECT(1))) return PyErr_Format(PyExc_TypeError, "a program's arguments must be a tuple");
@@ -122,6 +136,7 @@ static PyObject *with_program(PyObject *(*action)(lz_program *, const handles *,
     QUERY(_program_compile, FUNCTION, "function: object", compile_flat(OBJECT(0))) \
     QUERY(_program_run, FUNCTION, PROGRAM, with_program(run, a)) \
     QUERY(_program_examples, FUNCTION, PROGRAM, with_program(examples, a)) \
+    QUERY(_program_dynamic_sizes, FUNCTION, PROGRAM, with_program(dynamic_sizes, a)) \
     QUERY(_program_text, FUNCTION, PROGRAM, with_program(listing, a)) \
     QUERY(_program_function, FUNCTION, PROGRAM ", name: str", with_program(other_function, a)) \
     QUERY(_program_names, FUNCTION, PROGRAM ", part: functions|arguments|results", with_program(names, a)) \

@@ -9,6 +9,7 @@ fuzz_targets = {
     'shards': 3000,
     'npz': 5000,
     'gguf': 5000,
+    'onnx': 3000,
     'einsum': 2000,
     'signature': 5000,
     'bundle': 300,
@@ -16,6 +17,7 @@ fuzz_targets = {
 }
 examples = '../../examples'
 more_sources = {
+    'onnx': onnx_messages[0],
     'ir_text': 'graphs.c',
     'ir_run': 'graphs.c',
     'program': 'graphs.c',
@@ -40,6 +42,9 @@ replay = [
 more_arguments = {'tokenizers': '-Drequire=require_in_examples'}
 utf8proc = dependency('libutf8proc')
 foreach name, runs : fuzz_targets
+    if name == 'onnx' and not upb.found()
+        continue
+    endif
     target = executable(
         name,
         name + '.c',
