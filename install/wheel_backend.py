@@ -91,7 +91,7 @@ def build_wheel(wheel_directory: str, config_settings: Settings = None, metadata
         )
         information = contents / prepare_metadata_for_build_wheel(str(contents))
         variables = _make_environment(env)
-        options = OPTIONS + ([arguments] if isinstance(arguments, str) else arguments)
+        options = OPTIONS + (shlex.split(arguments) if isinstance(arguments, str) else arguments)
         subprocess.run(["meson", "setup", build, ROOT, *options], env=variables, check=True)
         subprocess.run(["meson", "install", "-C", build, "--quiet", "--destdir", contents], env=variables, check=True)
         bundling.bundle(contents / "lazuli", env, variables, information / "licenses")
