@@ -47,7 +47,7 @@ internal_includes = include_directories('.', 'include')
 # Each folder adds its sources, and any that it had to build with flags of their own.
 sources = []
 prebuilt = []
-foreach folder : ['support', 'views', 'ir', 'kernels', 'lowering', 'runtime', 'ops', 'files', 'onnx']
+foreach folder : ['support', 'views', 'ir', 'kernels', 'lowering', 'runtime', 'ops', 'files', 'onnx', 'standalone']
     subdir(folder)
 endforeach
 

@@ -10,6 +10,7 @@ With no suite it runs them all. Each has its own --help.
   examples  embed and generate beside sentence-transformers, ONNX Runtime and transformers
   resnet    ResNet-18 in float32 and bfloat16 beside OpenVINO
   llm       generate beside llama.cpp, on a Llama in 16, 8 and 4 bits; only when named
+  built     MiniLM, ResNet-18 and 4-bit SmolLM2 as plain C beside the library, and on ARM; only when named
   precision a linear layer in 16, 8 and 4 bits beside PyTorch and ONNX Runtime; only when named
   ops       every op alone beside eager PyTorch
   overhead  recording, syncing and planning, from C
@@ -38,6 +39,7 @@ SUITES = {
     "examples": "example_programs.py",
     "resnet": "resnet.py",
     "llm": "llm.py",
+    "built": "built_as_c.py",
     "precision": "low_precision.py",
     "ops": "single_ops.py",
     "solves": "small_solves.py",
@@ -71,7 +73,7 @@ def main() -> int:
         return 0 if sys.argv[1] == "--help" else 2
     describe_machine()
     failures = 0
-    for suite in (name for name in SUITES if name not in ("llm", "precision", "opencl")):
+    for suite in (name for name in SUITES if name not in ("llm", "built", "precision", "opencl")):
         print(f"\n== {suite} ==", flush=True)
         failures += run(suite, ["--bounds", "--cold"] if suite == "race" else []) != 0
     return min(failures, 1)

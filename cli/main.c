@@ -8,7 +8,7 @@
 #include "selftest.h"
 #include "tensors.h"
 
-enum { EXIT_USAGE = 2, MOST_RUNS = 1000000 };
+enum { EXIT_USAGE = 2, MOST_RUNS = 1000000, MOST_THREADS = 1024, MOST_SIZE_LISTS = 32 };
 
 static const char usage[] =
     "usage: lazuli COMMAND [OPTIONS] [PROGRAM [ARGUMENT...]]\n\n"
@@ -18,6 +18,7 @@ static const char usage[] =
     "  explain   print the plan, and the reasons behind it\n"
     "  dot       print a picture of the plan, for Graphviz\n"
     "  profile   time each step\n"
+    "  build     write the program as plain C, a header and a weights file\n"
     "  devices   list the devices\n"
     "  selftest  check a device against the CPU\n\n"
     "PROGRAM is an ONNX model, a saved program or IR text.\n"
@@ -30,6 +31,9 @@ static const char usage[] =
     "  -f, --function NAME  which of the file's functions (default: the first)\n"
     "  -d, --device NAME    cpu, gpu or opencl:N\n"
     "  -o, --output FILE    run: save the results as .npy or safetensors\n"
+    "                       build: DIR/NAME, for DIR/NAME.c, DIR/NAME.h and DIR/NAME.weights\n"
+    "      --sizes LIST     build: also make a plan for just these free sizes, as in batch=1,tokens=128; may repeat\n"
+    "      --threads N      build: how many threads the plans suit best (default: 4)\n"
     "      --seed N         run, profile: seed the random numbers (default: new ones on each run)\n"
     "      --stage NAME     opt: graph, optimized, plan or kernels\n"
     "      --format NAME    profile: table, trace (JSON for Perfetto) or dot\n"
@@ -44,6 +48,8 @@ typedef struct job {
     lz_profile_format format;
     uint64_t runs, seed;
     bool has_seed;
+    const char *sizes[MOST_SIZE_LISTS + 1];
+    int size_list_count, threads;
     lz_context *context;
     lz_program *program;
     tensor_list args;
@@ -122,6 +128,11 @@ static int profile(const job *j) {
     return EXIT_SUCCESS;
 }
 
+static int build(const job *j) {
+    require(j->context, !lz_program_build(j->program, j->output, (lz_build_options){j->threads, j->sizes}));
+    return EXIT_SUCCESS;
+}
+
 static int devices(const job *j) {
     (void)j;
     for (int i = 0; lz_device_name(i); i++) printf("%-10s %s\n", lz_device_name(i), lz_device_description(i));
@@ -144,6 +155,7 @@ static const command commands[] = {
     {"opt", opt, true, "fds"},       {"explain", explain, true, "fd"},
     {"dot", dot, true, "fd"},        {"profile", profile, true, "fdFrS"},
     {"devices", devices, false, ""}, {"selftest", test_device, false, "d"},
+    {"build", build, true, "ozt"},
 };
 
 static int parse_choice(const char *option, const char *const *choices) {
@@ -172,7 +184,8 @@ static const command *parse_options(int argc, char **argv, job *j) {
         {"stage", required_argument, NULL, 's'},    {"format", required_argument, NULL, 'F'},
         {"function", required_argument, NULL, 'f'}, {"runs", required_argument, NULL, 'r'},
         {"seed", required_argument, NULL, 'S'},     {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},        {0},
+        {"version", no_argument, NULL, 'V'},        {"sizes", required_argument, NULL, 'z'},
+        {"threads", required_argument, NULL, 't'},  {0},
     };
     bool is_given[128] = {0};
     for (int letter; (letter = getopt_long(argc, argv, "d:f:o:hV", options, NULL)) != -1; is_given[letter] = true) {
@@ -186,6 +199,11 @@ static const command *parse_options(int argc, char **argv, job *j) {
         case 'F': j->format = parse_choice("--format", (const char *[]){"table", "trace", "dot", NULL}); break;
         case 'r': j->runs = parse_count("--runs", 1, MOST_RUNS); break;
         case 'S': j->seed = parse_count("--seed", 0, INT64_MAX), j->has_seed = true; break;
+        case 't': j->threads = (int)parse_count("--threads", 1, MOST_THREADS); break;
+        case 'z':
+            if (j->size_list_count == MOST_SIZE_LISTS) REFUSE("--sizes can be given %d times", MOST_SIZE_LISTS);
+            j->sizes[j->size_list_count++] = optarg;
+            break;
         case 'h': (void)fputs(usage, stdout); exit(finish(EXIT_SUCCESS));
         case 'V': printf("lazuli %s\n", lz_version()); exit(finish(EXIT_SUCCESS));
         default: REFUSE("the options are wrong");
@@ -199,6 +217,8 @@ static const command *parse_options(int argc, char **argv, job *j) {
         if (is_given[o->val] && !strchr(c->options, o->val)) REFUSE("%s takes no --%s", c->name, o->name);
     if (c->takes_program != (++optind < argc))
         REFUSE("%s %s", c->name, c->takes_program ? "needs a program" : "takes no arguments");
+    if (c->act == build && (!j->output || optind + 1 < argc))
+        REFUSE("build needs a program, -o DIR/NAME and no arguments");
     return c;
 }
 
@@ -217,6 +237,7 @@ static void load(job *j, const command *c, char **words, int count) {
         require(ctx, j->program);
         lz_program_destroy(first);
     }
+    if (c->act == build) return;
     if (count > 1 || c->act == run) {
         j->args = read_arguments(ctx, j->program, words + 1, count - 1);
         return;

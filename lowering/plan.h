@@ -287,6 +287,10 @@ void plan_bindings_free(plan_bindings *b);
 /* The most scratch that a routine's call needs, for any component. */
 size_t routine_scratch_bytes(const symbols *s, const binding *atoms, const call *c);
 
+/* Whether the threads of the step share out the columns of a weight in this call, each of which is one run of memory.
+ */
+bool streams_a_weight(const plan *p, const step *s, const call *c);
+
 /* The step with this number among all_step_count, and the plan that it belongs to. */
 const step *numbered_step(const plan *p, int index, const plan **owner);
 

@@ -21,8 +21,7 @@ static lz_tensor trace(const decoder *d, const lz_tensor *args, int count, bool 
     w.length = count > COUNT ? args[COUNT] : lz_int(ctx, w.fixed_length);
     w.end = lz_add(w.start, w.length);
     w.positions = lz_add(lz_arange(zero, w.length, one, LZ_INT32), w.start);
-    if (lz_size(args[TOKENS], 0) > 1)
-        w.mask = lz_le(lz_arange(zero, w.end, one, LZ_INT32), lz_unsqueeze(w.positions, 1));
+    if (w.fixed_length != 1) w.mask = lz_le(lz_arange(zero, w.end, one, LZ_INT32), lz_unsqueeze(w.positions, 1));
     return d->model.logits(d->model.weights, lz_narrow_at(args[TOKENS], 0, zero, w.length), w);
 }
 
@@ -36,6 +35,26 @@ static int trace_every_row(lz_context *ctx, const lz_tensor *args, int count, lz
     (void)ctx;
     results[0] = trace(user, args, count, true);
     return 1;
+}
+
+static int trace_any_length(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *user) {
+    (void)count;
+    lz_tensor with_count[] = {[TOKENS] = args[TOKENS], [START] = args[START], [COUNT] = lz_size_of(args[TOKENS], 0)};
+    return trace_last_row(ctx, with_count, ARGUMENT_COUNT, results, user);
+}
+
+void decoder_save(decoder *d, const char *path) {
+    lz_context *ctx = d->context;
+    const char *const arguments[] = {"tokens", "start", NULL}, *const results[] = {"logits", NULL};
+    lz_tensor many[] = {lz_zeros(ctx, LZ_INTS(d->chunk), LZ_INT64), lz_int(ctx, 0)};
+    lz_tensor one[] = {lz_zeros(ctx, LZ_INTS(1), LZ_INT64), lz_int(ctx, d->chunk - 1)};
+    lz_program *prompt = lz_compile(ctx, (lz_function){trace_any_length, d});
+    const lz_export functions[] = {
+        {prompt, many, COUNT, &(lz_dynamic_size){TOKENS, 0, "length"}, 1, "prompt", arguments, results},
+        {d->last_row, one, COUNT, NULL, 0, "decode", arguments, results},
+    };
+    require(ctx, prompt && lz_save_programs(ctx, path, functions, 2, NULL, 0) == LZ_OK);
+    lz_program_destroy(prompt);
 }
 
 static lz_tensor run(decoder *d, lz_program *program, const int64_t *tokens, int64_t start, int64_t end) {

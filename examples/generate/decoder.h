@@ -23,4 +23,8 @@ lz_tensor feed(decoder *d, const int64_t *tokens, int64_t start, int64_t end);
 /* The same for at most one chunk, with a row of logits for each token. */
 lz_tensor feed_chunk(decoder *d, const int64_t *tokens, int64_t start, int64_t end);
 
+/* Saves a program with two functions of `tokens` and their `start`, which write the caches and give the next `logits`:
+ * "prompt" for any number of tokens, and "decode" for one. */
+void decoder_save(decoder *d, const char *path);
+
 #endif

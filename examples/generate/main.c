@@ -10,7 +10,8 @@ static const char usage[] =
     "usage: generate [OPTIONS] PROMPT\n"
     "       generate [OPTIONS] --bench PROMPT_TOKENS SINGLE_TOKENS\n"
     "       generate [OPTIONS] --perplexity FILE [--logits FILE.npy]\n"
-    "Continues the prompt, prints tokens a second as JSON, or prints the perplexity of a text.\n\n"
+    "       generate [OPTIONS] --save FILE\n"
+    "Continues the prompt, prints tokens a second as JSON, prints the perplexity of a text, or saves a program.\n\n"
     "  --model PATH      a GGUF file of a Llama, or a folder with a Llama or GPT-2\n"
     "  --tokens N        the most tokens to add (default: 100)\n"
     "  --temperature T   0 takes the likeliest token (default: 0, or 1 with --top-k or --top-p)\n" SHARED_USAGE
@@ -21,7 +22,7 @@ typedef struct options {
     string prompt;
     bool is_bench;
     int bench_prompt, bench_singles;
-    const char *text_path, *logits_path;
+    const char *text_path, *logits_path, *program_path;
 } options;
 
 static options parse_options(int argc, char **argv) {
@@ -30,6 +31,7 @@ static options parse_options(int argc, char **argv) {
         {"bench", no_argument, NULL, 'B'},
         {"perplexity", required_argument, NULL, 'P'},
         {"logits", required_argument, NULL, 'L'},
+        {"save", required_argument, NULL, 'S'},
         {0},
     };
     options o = {.shared = {SHARED_DEFAULTS, .tokens = 100, .sampling = {.temperature = -1, .top_p = 1}}};
@@ -38,19 +40,20 @@ static options parse_options(int argc, char **argv) {
         case 'B': o.is_bench = true; break;
         case 'P': o.text_path = optarg; break;
         case 'L': o.logits_path = optarg; break;
+        case 'S': o.program_path = optarg; break;
         default: take_shared_option(&o.shared, name, usage);
         }
     }
     sampling *s = &o.shared.sampling;
     if (s->temperature < 0) s->temperature = s->top_k || s->top_p < 1 ? 1 : 0;
 
-    int operands = o.is_bench ? 2 : o.text_path ? 0 : 1;
-    bool has_conflict = o.text_path ? o.is_bench : o.logits_path != NULL;
+    int operands = o.is_bench ? 2 : o.text_path || o.program_path ? 0 : 1;
+    bool has_conflict = o.is_bench + !!o.text_path + !!o.program_path > 1 || (o.logits_path && !o.text_path);
     if (!o.shared.load.path || argc - optind != operands || has_conflict) exit_with_usage(usage, false);
     if (o.is_bench) {
         o.bench_prompt = parse_count("--bench", argv[optind], 0);
         o.bench_singles = parse_count("--bench", argv[optind + 1], 0);
-    } else if (!o.text_path) {
+    } else if (operands) {
         o.prompt = string_of(argv[optind]);
         if (!is_utf8(o.prompt)) errx(EXIT_FAILURE, "the prompt is not UTF-8");
     }
@@ -99,6 +102,8 @@ int main(int argc, char **argv) {
         print_speed(d, o.bench_prompt, o.bench_singles);
     else if (o.text_path)
         print_perplexity(d, o.text_path, o.logits_path);
+    else if (o.program_path)
+        decoder_save(d, o.program_path);
     else
         added = continue_prompt(d, &o.shared, o.prompt);
     flush_output();

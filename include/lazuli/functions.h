@@ -86,6 +86,16 @@ LZ_API const char *lz_program_text(lz_program *program);
  * takes, or -1 on an error. */
 LZ_API int lz_program_examples(lz_program *program, lz_tensor *args, int capacity);
 
+typedef struct lz_build_options {
+    int threads; /* that the plans suit best, or 0 for four. Any number can run them, with the same results */
+    /* Values of free sizes that get plans of their own, each like "batch=1,tokens=128". The list ends with NULL. */
+    const char *const *sizes;
+} lz_build_options;
+
+/* Writes all the functions of a loaded program's file as C that needs no library: `path` with .c, .h and .weights
+ * added. It makes the folder if need be, and replaces only files that it wrote. */
+LZ_API lz_status lz_program_build(lz_program *program, const char *path, lz_build_options options);
+
 typedef enum lz_randomness { LZ_RANDOM_ERROR, LZ_RANDOM_SAME, LZ_RANDOM_DIFFERENT } lz_randomness;
 
 typedef struct lz_vmap_options {

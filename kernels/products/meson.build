@@ -10,5 +10,11 @@ foreach name : cpu_products
     sources += files(name + '.c')
     rows += 'X(@0@_implementation)'.format(name)
 endforeach
+
+# A model that is built as C uses these in any case.
+foreach name : ['packed_floats', 'packed_convolution']
+    sources += files(name + '.c')
+    rows += onednn.found() ? [] : ['X(@0@_implementation)'.format(name)]
+endforeach
 sources += files('choose.c', 'exactness.c', 'padding.c')
 configure_file(output: 'cpu_products.h', configuration: {'CPU_PRODUCTS(X)': ' '.join(rows)})

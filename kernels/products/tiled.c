@@ -1,7 +1,7 @@
 /* Products by Lazuli's own register-tiled kernels, which widen or unpack B a strip at a time. They need no set-up and
  * keep no copy of B, so one layout serves every number of rows. */
 #include "kernels/cpu/tiled/tiled.h"
-#include "kernels/products/product.h"
+#include "kernels/products/own_products.h"
 
 static product_offer offer(const product_spec *spec, const target *t) {
     static const char quantized[] = "its weight is packed, so it goes to Lazuli's tiled kernels";
@@ -37,17 +37,13 @@ static bool run(const product_kernel *k, void *worker, const product_operands *o
     return true;
 }
 
-static void count_call(counters *counts) {
-    counts->tiled_calls++;
-}
-
 const product_implementation tiled_implementation = {
-    .name = "tiled kernels",
-    .colour = "#f3d9a4",
+    .name = TILED_NAME,
+    .colour = TILED_COLOUR,
     .offer = offer,
     .widens = true,
     .takes_quantized = true,
     .prepare = prepare,
     .run = run,
-    .count_call = count_call,
+    .count_call = count_tiled_call,
 };

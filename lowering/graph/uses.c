@@ -8,9 +8,10 @@ static bool grows_with_arguments(const symbols *s, extent size) {
     return index < 0 || s->atoms[index].kind == ATOM_SIZE || s->atoms[index].kind == ATOM_INTEGER;
 }
 
-/* The plan's choices suit sizes near today's, so one that outgrows them by far fails a guard and gets a new plan. */
+/* The plan's choices suit sizes near today's, so one that outgrows them by far fails a guard and gets a new plan.
+ * A target that can make none allows a growth of 0. */
 static void guard_growth(const lowering *l, const node *n) {
-    for (int axis = 0; axis < n->rank; axis++) {
+    for (int axis = 0; axis < n->rank && l->tuning->growth_before_replanning; axis++) {
         extent size = shape_of(n)[axis];
         if (!grows_with_arguments(l->symbols, size)) continue;
         int64_t planned_for = larger(typical(l, size), l->tuning->least_outgrown_size);

@@ -24,6 +24,14 @@ size_t routine_scratch_bytes(const symbols *s, const binding *atoms, const call 
     return c->routine->routine->scratch_bytes(sizes);
 }
 
+bool streams_a_weight(const plan *p, const step *s, const call *c) {
+    if (c->kind != CALL_PRODUCT || s->axis_count != 1) return false;
+    const product_spec *spec = &c->product->spec;
+    bool has_whole_columns = c->product->offer.packs_b || spec->is_quantized || spec->shape.b_row == 1;
+    return has_whole_columns && !spec->is_convolution && spec->batch == 1 && spec->shape.n < spec->total_n &&
+           p->regions[c->pointers[1].region].kind == REGION_INPUT;
+}
+
 const step *numbered_step(const plan *p, int index, const plan **owner) {
     for (const control_record *c = p->controls; index >= p->step_count; c++)
         for (const body_record *body = c->bodies; body < c->bodies + body_count(c->op); body++)

@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections import namedtuple
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -85,6 +85,15 @@ class Program:
         for argument, dim, name in _native._program_dynamic_sizes(self._loaded, ()):
             sizes[argument][dim] = name
         return sizes
+
+    def build(self, path: str | os.PathLike[str], *, sizes: Iterable[Mapping[str, int]] = (), threads: int = 0) -> None:
+        """Writes all the file's functions as C that needs no library: `path` with .c, .h and .weights added.
+
+        Each of `sizes` gives values of free sizes that get a plan of their own. The plans suit `threads` best, or four.
+        """
+        lists = [sizes] if isinstance(sizes, Mapping) else sizes
+        spelled = [",".join(f"{name}={value}" for name, value in values.items()) for values in lists]
+        _native._program_build(self._loaded, (), os.fsencode(path), tuple(spelled), threads)
 
 
 def load_program(path: str | os.PathLike[str]) -> Program:

@@ -108,6 +108,22 @@ static PyObject *dynamic_sizes(lz_program *program, const handles *Py_UNUSED(arg
     return list;
 }
 
+static PyObject *build(lz_program *program, const handles *Py_UNUSED(args), const argument *a) {
+    const char *path;
+    int threads;
+    if (!PyArg_Parse(OBJECT(2), "y", &path) || !PyArg_Parse(OBJECT(4), "i", &threads)) return NULL;
+    Py_ssize_t count = PyTuple_Size(OBJECT(3));
+    const char **sizes = count < 0 ? NULL : (const char **)PyMem_Calloc((size_t)count + 1, sizeof *sizes);
+    if (!sizes) return count < 0 ? NULL : PyErr_NoMemory();
+    bool is_read = true;
+    for (Py_ssize_t i = 0; is_read && i < count; i++)
+        is_read = PyArg_Parse(PyTuple_GET_ITEM(OBJECT(3), i), "s", &sizes[i]);
+    PyObject *result =
+        is_read ? none_or_failure(lz_program_build(program, path, (lz_build_options){threads, sizes})) : NULL;
+    PyMem_Free((void *)sizes);
+    return result;
+}
+
 /* The call's first argument is a loaded program, or a function that returns a list; its second is a tuple. */
 static PyObject *with_program(PyObject *(*action)(lz_program *, const handles *, const argument *), const argument *a) {
     if (!PyTuple_Check(OBJECT(1))) return PyErr_Format(PyExc_TypeError, "a program's arguments must be a tuple");
@@ -137,6 +153,7 @@ static PyObject *with_program(PyObject *(*action)(lz_program *, const handles *,
     QUERY(_program_run, FUNCTION, PROGRAM, with_program(run, a)) \
     QUERY(_program_examples, FUNCTION, PROGRAM, with_program(examples, a)) \
     QUERY(_program_dynamic_sizes, FUNCTION, PROGRAM, with_program(dynamic_sizes, a)) \
+    QUERY(_program_build, FUNCTION, PROGRAM ", path: object, sizes: object, threads: object", with_program(build, a)) \
     QUERY(_program_text, FUNCTION, PROGRAM, with_program(listing, a)) \
     QUERY(_program_function, FUNCTION, PROGRAM ", name: str", with_program(other_function, a)) \
     QUERY(_program_names, FUNCTION, PROGRAM ", part: functions|arguments|results", with_program(names, a)) \

@@ -59,15 +59,6 @@ static void find_team_ends(cpu_executable *e) {
     }
 }
 
-/* Whether the threads of a step share out the columns of a weight, each of which is one run of memory. */
-static bool streams_a_weight(const plan *p, const step *s, const ready_call *c) {
-    if (c->call->kind != CALL_PRODUCT || s->axis_count != 1) return false;
-    const product_spec *spec = &c->call->product->spec;
-    bool has_whole_columns = c->pack >= 0 || spec->is_quantized || spec->shape.b_row == 1;
-    return has_whole_columns && !spec->is_convolution && spec->batch == 1 && spec->shape.n < spec->total_n &&
-           p->regions[c->call->pointers[1].region].kind == REGION_INPUT;
-}
-
 static void find_next_streams(cpu_executable *e) {
     const ready_call *next = NULL;
     for (int index = e->plan->step_count - 1, end = e->call_count; index >= 0; index--) {
@@ -75,7 +66,7 @@ static void find_next_streams(cpu_executable *e) {
         ready_call *calls = e->calls + (end -= s->call_count);
         calls->next_stream = next;
         for (int k = s->call_count - 1; k >= 0; k--)
-            if (streams_a_weight(e->plan, s, &calls[k])) next = &calls[k];
+            if (streams_a_weight(e->plan, s, calls[k].call)) next = &calls[k];
     }
 }
 

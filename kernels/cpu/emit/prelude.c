@@ -11,7 +11,11 @@ enum {
     I32 = 1 << 2,
     I64 = 1 << 3,
     F16 = 1 << 4,
-    NARROW = 15 << 5,
+    U8 = 1 << 5,
+    I8 = 1 << 6,
+    U16 = 1 << 7,
+    I16 = 1 << 8,
+    NARROW = U8 | I8 | U16 | I16,
     FLOATS = F32 | F64,
     INTEGERS = I32 | I64,
     WIDE = FLOATS | INTEGERS,
@@ -21,13 +25,14 @@ enum {
 
 /* In a definition, a dollar and one of these letters stands for a fact about the type:
  * T its name, R the type of its lanes in a register, I the integer of that width, F the suffix of libm's functions,
- * S and P the suffix and prefix of its instructions, V the suffix of those that only move it, and B its bytes. */
-static const char letters[] = "TRIFSPVB";
+ * S and P the suffix and prefix of its instructions, V the suffix of those that only move it, B its bytes, and A
+ * how NEON arranges it in a register. */
+static const char letters[] = "TRIFSPVBA";
 static const char *const facts[][sizeof letters - 1] = {
-    {"f32", "f32", "i32", "f", "ps", "", "ps", "4"}, {"f64", "f64", "i64", "", "pd", "", "pd", "8"},
-    {"i32", "i32", "i32", "", "d", "p", "ps", "4"},  {"i64", "i64", "i64", "", "q", "p", "pd", "8"},
-    {"f16", "f32", "i32", "", "", "", "w", "2"},     {"u8", "i32", "i32", "", "zxb", "", "b", "1"},
-    {"i8", "i32", "i32", "", "sxb", "", "b", "1"},   {"u16", "i32", "i32", "", "zxw", "", "w", "2"},
+    {"f32", "f32", "i32", "f", "ps", "", "ps", "4", "4s"}, {"f64", "f64", "i64", "", "pd", "", "pd", "8", "2d"},
+    {"i32", "i32", "i32", "", "d", "p", "ps", "4"},        {"i64", "i64", "i64", "", "q", "p", "pd", "8"},
+    {"f16", "f32", "i32", "", "", "", "w", "2"},           {"u8", "i32", "i32", "", "zxb", "", "b", "1"},
+    {"i8", "i32", "i32", "", "sxb", "", "b", "1"},         {"u16", "i32", "i32", "", "zxw", "", "w", "2"},
     {"i16", "i32", "i32", "", "sxw", "", "w", "2"},
 };
 
@@ -160,10 +165,40 @@ static const definition definitions[] = {
         "__asm__(\"vmovdqu8 %1, %0%{%2%}\" : \"+m\"(*(mi8 *)(p)) : \"v\"((x) & 1), \"Yk\"(first_flags(n)))"}},
 };
 
+/* NEON is the baseline of aarch64, so these take the place of the baseline's bodies there, and one text serves both.
+ * A vector of two 32-bit lanes is half a register, whose other half does no harm. */
+#define NEON(type, code, x) "({ " type " r_; __asm__(\"" code "\" : \"=w\"(r_) : \"w\"(" x ")); r_; })"
+#define NEON_UNARY(code) NEON("v$T", code " %0.$A, %1.$A", "x")
+#define NEON_WIDEN(code) "({ f64 n_ = 0; __builtin_memcpy(&n_, p, sizeof(v$T)); " NEON("v$R", code, "n_") "; })"
+#define NEON_NARROW(code) "({ f64 n_ = " NEON("f64", code, "x") "; __builtin_memcpy(p, &n_, sizeof(v$T)); })"
+
+static const definition neon_definitions[] = {
+    {"from_f16(x)", ONCE, {"(f32)" PUN("f16", "__fp16")}},
+    {"to_f16(x)", ONCE, {PUN("__fp16", "f16")}},
+    {"any_lane(m)", ONCE, {"({ vbool m_ = m; u64 h_[2] = {0}; __builtin_memcpy(h_, &m_, sizeof m_); h_[0] | h_[1]; })"}},
+    {"vrint_$T(x)", FLOATS, {NEON_UNARY("frintn")}},
+    {"vfloor_$T(x)", FLOATS, {NEON_UNARY("frintm")}},
+    {"vceil_$T(x)", FLOATS, {NEON_UNARY("frintp")}},
+    {"vtrunc_$T(x)", FLOATS, {NEON_UNARY("frintz")}},
+    {"vsqrt_$T(x)", FLOATS, {NEON_UNARY("fsqrt")}},
+    {"vfma_$T(a, b, c)", FLOATS,
+        {"({ v$T c_ = c; __asm__(\"fmla %0.$A, %1.$A, %2.$A\" : \"+w\"(c_) : \"w\"(a), \"w\"(b)); c_; })"}},
+    {"load_$T(p)", U8, {NEON_WIDEN("uxtl %0.8h, %1.8b\\n\\tuxtl %0.4s, %0.4h")}},
+    {"load_$T(p)", I8, {NEON_WIDEN("sxtl %0.8h, %1.8b\\n\\tsxtl %0.4s, %0.4h")}},
+    {"load_$T(p)", U16, {NEON_WIDEN("uxtl %0.4s, %1.4h")}},
+    {"load_$T(p)", I16, {NEON_WIDEN("sxtl %0.4s, %1.4h")}},
+    {"load_$T(p)", F16, {NEON_WIDEN("fcvtl %0.4s, %1.4h")}},
+    {"store_$T(p, x)", U8 | I8, {NEON_NARROW("xtn %0.4h, %1.4s\\n\\txtn %0.8b, %0.8h")}},
+    {"store_$T(p, x)", U16 | I16, {NEON_NARROW("xtn %0.4h, %1.4s")}},
+    {"store_$T(p, x)", F16, {NEON_NARROW("fcvtn %0.4h, %1.4s")}},
+};
+
+/* A model's C cannot ask Clang for -fno-strict-aliasing. */
 static const char opening[] =
-    "typedef signed char i8; typedef short i16; typedef int i32; typedef __INT64_TYPE__ i64;\n"
-    "typedef unsigned char u8; typedef unsigned short u16, f16; typedef unsigned u32; typedef __UINT64_TYPE__ u64;\n"
-    "typedef float f32; typedef double f64;\n"
+    "#ifdef __clang__\n#define ANY __attribute__((may_alias))\n#else\n#define ANY\n#endif\n"
+    "typedef signed char i8; typedef short ANY i16; typedef int ANY i32; typedef __INT64_TYPE__ ANY i64;\n"
+    "typedef unsigned char u8; typedef unsigned short ANY u16, f16; typedef unsigned u32;\n"
+    "typedef __UINT64_TYPE__ u64; typedef float ANY f32; typedef double ANY f64;\n"
     "typedef void routine(void *result, const void *x, const void *y, int count);\n"
     "#define VECTOR(T, lanes) __attribute__((vector_size(lanes * sizeof(T))))\n"
     "#define OF(T) typedef T v##T VECTOR(T, L); typedef T m##T VECTOR(T, L) __attribute__((aligned(1)));\n"
@@ -195,8 +230,25 @@ static bool mentions(const text *t, const text *name) {
     return false;
 }
 
-/* Goes from the last definition to the first, so that each finds those that need it already written. */
-static void add_definitions(text *out, const text *functions, cpu_isa isa) {
+static const char *neon_body(const char *head, int type) {
+    for (const definition *d = neon_definitions; d < neon_definitions + COUNT_OF(neon_definitions); d++)
+        if (d->types >> type & 1 && !strcmp(d->head, head)) return d->bodies[ISA_BASELINE];
+    return NULL;
+}
+
+static void define(text *out, const char *head, const char *body, int type) {
+    if (strncmp(body, "static ", 7) != 0) {
+        text_add(out, "#define ");
+        expand(out, head, type);
+        text_add(out, " ");
+    }
+    expand(out, body, type);
+    text_add(out, "\n");
+}
+
+/* Goes from the last definition to the first, so that each finds those that need it already written. `endings`, if
+ * given, gets the lines that undefine them. */
+static void add_definitions(text *out, const text *functions, cpu_isa isa, text *endings) {
     text name = {0}, used = {0};
     for (int i = COUNT_OF(definitions) - 1; i >= 0; i--) {
         const definition *d = &definitions[i];
@@ -208,13 +260,15 @@ static void add_definitions(text *out, const text *functions, cpu_isa isa) {
             expand(&name, d->head, type);
             if (!name.failed) strchr(name.data, '(')[1] = 0;
             if (!mentions(functions, &name) && !mentions(&used, &name)) continue;
-            if (strncmp(d->bodies[level], "static ", 7)) {
-                text_add(&used, "#define ");
-                expand(&used, d->head, type);
-                text_add(&used, " ");
+            const char *on_neon = isa == ISA_BASELINE ? neon_body(d->head, type) : NULL;
+            if (on_neon) {
+                text_add(&used, "#ifdef __aarch64__\n");
+                define(&used, d->head, on_neon, type);
+                text_add(&used, "#else\n");
             }
-            expand(&used, d->bodies[level], type);
-            text_add(&used, "\n");
+            define(&used, d->head, d->bodies[level], type);
+            if (on_neon) text_add(&used, "#endif\n");
+            if (endings) text_add(endings, "#undef %.*s\n", (int)strlen(name.data) - 1, name.data);
         }
     }
     text_add_bytes(out, used.data, (size_t)used.length);
@@ -223,14 +277,26 @@ static void add_definitions(text *out, const text *functions, cpu_isa isa) {
     text_free(&used);
 }
 
-void emit_unit(text *out, const char *const *functions, int count, cpu_isa isa) {
-    text named = {0};
-    for (int i = 0; i < count; i++) text_add(&named, "\nvoid nest%d%s", i, functions[i]);
+void emit_opening(text *out) {
     text_add(out, "%s", opening);
-    add_definitions(out, &named, isa);
+}
+
+/* Without a suffix the functions are exported, and nothing follows them. */
+void emit_section(text *out, const char *const *functions, int count, cpu_isa isa, const char *suffix) {
+    text named = {0}, endings = {0};
+    for (int i = 0; i < count; i++)
+        text_add(&named, "\n%svoid nest%d%s%s", suffix ? "static " : "", i, suffix ? suffix : "", functions[i]);
+    add_definitions(out, &named, isa, suffix ? &endings : NULL);
     text_add_bytes(out, named.data, (size_t)named.length);
-    out->failed |= named.failed;
+    text_add_bytes(out, endings.data, (size_t)endings.length);
+    out->failed |= named.failed || endings.failed;
     text_free(&named);
+    text_free(&endings);
+}
+
+void emit_unit(text *out, const char *const *functions, int count, cpu_isa isa) {
+    emit_opening(out);
+    emit_section(out, functions, count, isa, NULL);
 }
 
 void nests_print_c(text *out, const nest *const *nests, int count) {

@@ -70,7 +70,14 @@ static const char *spell_vector(const emitter *e, nest_op op, lane_type type, la
 
 const char *spell_operation(const emitter *e, nest_op op, lane_type type, lane_type from, bool as_vector,
                             const char *const *operands) {
-    return as_vector ? spell_vector(e, op, type, from, operands) : spell_scalar(e->a, op, type, from, operands);
+    if (as_vector) return spell_vector(e, op, type, from, operands);
+    bool may_overflow = op == NEST_ADD || op == NEST_SUB || op == NEST_MUL || op == NEST_FMA || op == NEST_SHIFT_LEFT;
+    if (!may_overflow || (type != LANE_I32 && type != LANE_I64)) return spell_scalar(e->a, op, type, from, operands);
+
+    /* Unsigned, so that it wraps without -fwrapv, which a model's C cannot ask Clang for. */
+    const char *name = spell_type(type), *first = spell(e->a, "(u%s)%s", name + 1, operands[0]);
+    return spell(e->a, "(%s)(%s)", name,
+                 spell_scalar(e->a, op, type, from, (const char *[]){first, operands[1], operands[2]}));
 }
 
 static const char *spell_index(const emitter *e, const nest_instruction *x, copy c) {

@@ -6,8 +6,6 @@
 enum {
     MOST_BLOCKS = (20 << 10) / sizeof(weight_block), /* so that a strip stays in the first cache */
     MOST_ROWS = 96,
-    TOP_BIT = 0x80,
-    TOP_BITS = (int32_t)0x80808080,
 };
 
 typedef struct scratch {
@@ -38,7 +36,8 @@ static inline void fill_block(const piece *x, const int8_t *bytes, activation_bl
     }
     memcpy(to->quads, bytes, PACKED_BLOCK);
     int32_t first_pairs = sums[0] + sums[2] + sums[4] + sums[6], second_pairs = sums[1] + sums[3] + sums[5] + sums[7];
-    to->starts[0] = x->p->b_dtype == LZ_INT8 ? centring_start(8, first_pairs, second_pairs) : 0;
+    int32_t from_zero = is_centred_first(8) ? TOP_BIT * (first_pairs + second_pairs) : 0;
+    to->starts[0] = x->p->b_dtype == LZ_INT8 ? centring_start(8, first_pairs, second_pairs) : from_zero;
 }
 
 static void fill_activations(const piece *x) {

@@ -7,6 +7,10 @@
 #include "kernels/loop/float_bits.h"
 #include "support/memory.h"
 
+#ifdef __aarch64__
+#include <arm_neon.h>
+#endif
+
 typedef VECTOR_OF(float) floats;
 typedef VECTOR_OF(uint32_t) unsigned_words;
 
@@ -23,6 +27,8 @@ enum { MOST_TILE_VECTORS = 24 };
 /* Stops the compiler from loading a vector again for each use, and from reordering sums until they spill. */
 #if VECTOR_BYTES > 16
 #define KEEP_IN_REGISTER(x) __asm__("" : "+v"(x))
+#elif defined(__aarch64__)
+#define KEEP_IN_REGISTER(x) __asm__("" : "+w"(x))
 #else
 #define KEEP_IN_REGISTER(x) (void)(x)
 #endif
@@ -51,7 +57,9 @@ static inline floats multiply_add(floats x, floats y, floats z) {
     return (floats)_mm512_fmadd_ps((__m512)x, (__m512)y, (__m512)z);
 #elif VECTOR_BYTES == 32
     return (floats)_mm256_fmadd_ps((__m256)x, (__m256)y, (__m256)z);
-#elif defined(__FP_FAST_FMAF) || defined(__ARM_FEATURE_FMA)
+#elif defined(__aarch64__)
+    return (floats)vfmaq_f32((float32x4_t)z, (float32x4_t)x, (float32x4_t)y);
+#elif defined(__FP_FAST_FMAF)
     EACH (lane, VECTOR_WORDS) z[lane] = __builtin_fmaf(x[lane], y[lane], z[lane]);
     return z;
 #else
@@ -84,6 +92,12 @@ TEMPLATE words load_bytes(lz_dtype dtype, const void *from) {
 #elif VECTOR_BYTES == 32
     __m128i bytes = _mm_loadl_epi64(from);
     return (words)(dtype == LZ_INT8 ? _mm256_cvtepi8_epi32(bytes) : _mm256_cvtepu8_epi32(bytes));
+#elif defined(__aarch64__)
+    uint32_t four;
+    memcpy(&four, from, sizeof four);
+    uint8x8_t bytes = vreinterpret_u8_u32(vdup_n_u32(four));
+    int16x8_t halves = dtype == LZ_INT8 ? vmovl_s8(vreinterpret_s8_u8(bytes)) : vreinterpretq_s16_u16(vmovl_u8(bytes));
+    return (words)vmovl_s16(vget_low_s16(halves));
 #else
     words x = {0};
     EACH (lane, VECTOR_WORDS) x[lane] = dtype == LZ_INT8 ? ((const int8_t *)from)[lane] : ((const uint8_t *)from)[lane];
@@ -103,6 +117,10 @@ TEMPLATE floats load_widened(lz_dtype dtype, const char *from) {
     const words places = (words){0, 1, 2, 3, 4, 5, 6, 7} * 0x02020000 + 0x01008080;
     return (floats)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)from)),
                                        (__m256i)places);
+#elif defined(__aarch64__)
+    uint16x4_t halves;
+    memcpy(&halves, from, sizeof halves);
+    return dtype == LZ_FLOAT16 ? (floats)vcvt_f32_f16(vreinterpret_f16_u16(halves)) : (floats)vshll_n_u16(halves, 16);
 #else
     floats x = {0};
     EACH (lane, VECTOR_WORDS) x[lane] = widened_element(dtype, from + lane * dtype_bytes(dtype));
@@ -118,14 +136,21 @@ TEMPLATE floats load_first(lz_dtype dtype, const char *from, int64_t count) {
     return load_widened(dtype, padded);
 }
 
+/* A model that is built as C says which dtypes it has, and no code is made for the others. */
+#ifdef WANTED_DTYPES
+#define IF_WANTED(dtype) if (WANTED_DTYPES >> (dtype)&1)
+#else
+#define IF_WANTED(dtype)
+#endif
+
 /* Calls `body` with B's dtype as a constant. */
 #define FOR_DTYPE(dtype, body, ...) \
     switch (dtype) { \
-    case LZ_FLOAT16: body(LZ_FLOAT16, __VA_ARGS__); break; \
-    case LZ_BFLOAT16: body(LZ_BFLOAT16, __VA_ARGS__); break; \
-    case LZ_INT8: body(LZ_INT8, __VA_ARGS__); break; \
-    case LZ_UINT8: body(LZ_UINT8, __VA_ARGS__); break; \
-    default: body(LZ_FLOAT32, __VA_ARGS__); \
+    case LZ_FLOAT16: IF_WANTED(LZ_FLOAT16) body(LZ_FLOAT16, __VA_ARGS__); break; \
+    case LZ_BFLOAT16: IF_WANTED(LZ_BFLOAT16) body(LZ_BFLOAT16, __VA_ARGS__); break; \
+    case LZ_INT8: IF_WANTED(LZ_INT8) body(LZ_INT8, __VA_ARGS__); break; \
+    case LZ_UINT8: IF_WANTED(LZ_UINT8) body(LZ_UINT8, __VA_ARGS__); break; \
+    default: IF_WANTED(LZ_FLOAT32) body(LZ_FLOAT32, __VA_ARGS__); \
     }
 
 /* ---- Tiles ---- */

@@ -38,6 +38,28 @@ static inline void round_block(const float *x, float factor, int32_t *quads, int
     int32_t halves[] = {_mm256_extract_epi32(by_pairs, 0), _mm256_extract_epi32(by_pairs, 4)};
     EACH (h, 2) sums[h][0] = (int16_t)halves[h], sums[h][1] = halves[h] >> 16;
 }
+#elif defined(__aarch64__)
+static inline float greatest_magnitude(const float *x) {
+    int32x4_t most = vdupq_n_s32(0);
+    EACH (i, PACKED_QUADS) most = vmaxq_s32(most, (int32x4_t)(load_words(x + 4 * i) & INT32_MAX));
+    return f32_of_bits((uint32_t)vmaxvq_s32(most));
+}
+
+static inline int16x8_t round_octet(const float *x, float factor) {
+    int32x4_t low = vcvtnq_s32_f32(vld1q_f32(x) * factor), high = vcvtnq_s32_f32(vld1q_f32(x + 4) * factor);
+    return vmovn_high_s32(vmovn_s32(low), high);
+}
+
+static inline void round_block(const float *x, float factor, int32_t *quads, int32_t sums[2][2]) {
+    EACH (h, 2) {
+        int8x16_t bytes =
+            vmovn_high_s16(vmovn_s16(round_octet(x + 16 * h, factor)), round_octet(x + 16 * h + 8, factor));
+        store_words(quads + 4 * h, (words)bytes);
+        int16x8_t by_pairs = vpaddlq_s8(bytes);
+        int32x4_t by_quads = vaddl_s16(vget_low_s16(by_pairs), vget_high_s16(by_pairs));
+        vst1_s32(sums[h], vadd_s32(vget_low_s32(by_quads), vget_high_s32(by_quads)));
+    }
+}
 #else
 static inline float greatest_magnitude(const float *x) {
     int64_t most = 0;
@@ -336,6 +358,21 @@ static inline int parts_of(const packed_format *f) {
     return has_half_block_groups(f) || f->bits == 6 ? 2 : 1;
 }
 
+/* A model that is built as C says which forms it has, and no code is made for the others. */
+#ifdef WANTS_FORM
+#define IS_WANTED(bits, parts, has_addend) \
+    (WANTS_FORM(bits, (parts) == 2, has_addend) || ((bits) == 6 && WANTS_FORM(bits, false, has_addend)))
+#else
+#define IS_WANTED(bits, parts, has_addend) true
+#endif
+
+TEMPLATE void multiply_piece_of(int bits, int parts, const piece *x) {
+    bool has_addend = x->p->format.has_offsets || !x->p->format.is_signed;
+    if (IS_WANTED(bits, parts, true) || IS_WANTED(bits, parts, false)) quantize_rows(bits, parts, x);
+    if (has_addend && IS_WANTED(bits, parts, true)) multiply_piece(bits, parts, true, x);
+    if (!has_addend && IS_WANTED(bits, parts, false)) multiply_piece(bits, parts, false, x);
+}
+
 #define FORMATS(X) \
     X(4, 1) \
     X(4, 2) \
@@ -346,18 +383,14 @@ static inline int parts_of(const packed_format *f) {
     X(8, 2)
 
 #define X(bits, parts) \
-    static __attribute__((noinline)) void multiply_piece_##bits##_##parts(const piece *x) { \
-        quantize_rows(bits, parts, x); \
-        if (x->p->format.has_offsets || !x->p->format.is_signed) \
-            multiply_piece(bits, parts, true, x); \
-        else \
-            multiply_piece(bits, parts, false, x); \
+    static __attribute__((noinline)) void FOR_ISA(multiply_piece_##bits##_##parts)(const piece *x) { \
+        multiply_piece_of(bits, parts, x); \
     }
 FORMATS(X)
 #undef X
 
 static void (*const piece_multipliers[9][3])(const piece *x) = {
-#define X(bits, parts) [bits][parts] = multiply_piece_##bits##_##parts,
+#define X(bits, parts) [bits][parts] = FOR_ISA(multiply_piece_##bits##_##parts),
     FORMATS(X)
 #undef X
 };

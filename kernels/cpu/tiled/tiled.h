@@ -48,6 +48,7 @@ const tiled_kernels *machine_tiled_kernels(void);
     void multiply_bytes_##isa(const tiled_product *p); \
     void multiply_quantized_##isa(const tiled_quantized_product *p);
 DECLARE_TILED_KERNELS(baseline)
+DECLARE_TILED_KERNELS(neon_dot)
 DECLARE_TILED_KERNELS(avx2)
 DECLARE_TILED_KERNELS(avx2_vnni)
 DECLARE_TILED_KERNELS(avx512)
