@@ -132,6 +132,7 @@
     X(double, transposed_access_cost, 8, "vector instructions", "a square that is transposed in registers") \
     X(double, lane_load_cost, 2, "vector instructions", "gathering one lane") \
     X(double, lane_store_cost, 3, "vector instructions", "scattering one lane") \
+    X(double, crowded_store_slowdown, 4, "times", "scattering lanes that fall in one set of the cache") \
     X(double, register_sharing, 8, "iterations", "registers let at most so many share one load") \
     X(double, loop_tail_cost, 0.25, "vectors", "entering and leaving the vector loop") \
     X(double, lane_fold_cost, 10, "vector instructions", "folding a vector's lanes into one result") \

@@ -7,7 +7,7 @@
 #include "kernels/library/blas_gate.h"
 #include "kernels/library/lapack_calls.h"
 
-enum { BLOCK = 64 /* no routine's panels are wider */, FIXED_WORK = 1 << 14, QR_PANEL = 32, ALIGNMENT = 64 };
+enum { BLOCK = 64 /* no routine's panels are wider */, FIXED_WORK = 1 << 14, ALIGNMENT = 64 };
 
 typedef struct job {
     linalg_method method;
@@ -33,8 +33,8 @@ static needs needs_of(const matrix_problem *p) {
     case METHOD_SOLVE: return (needs){m * n, .right = n * r, .integer_work = n};
     case METHOD_LU: return (needs){m * n};
     case METHOD_REFLECTORS:
-    case METHOD_QR: return (needs){m * n, k, QR_PANEL * k, .work = BLOCK * n + FIXED_WORK};
-    case METHOD_QR_COMPLETE: return (needs){m * longer, k, QR_PANEL * k, .work = BLOCK * longer + FIXED_WORK};
+    case METHOD_QR: return (needs){m * n, k, .work = BLOCK * n + FIXED_WORK};
+    case METHOD_QR_COMPLETE: return (needs){m * longer, k, .work = BLOCK * longer + FIXED_WORK};
     case METHOD_EIGH: return (needs){m * n, .work = 2 * n * n + panels, 2 * n * n + 5 * n + 1, 5 * n + 3};
     case METHOD_EIGVALSH: return (needs){m * n, .work = panels, n + 1, 1};
     case METHOD_EIG:
@@ -146,15 +146,10 @@ static void factor_lu(job *j) {
     store(j, 0, j->a, j->m, j->m, j->n);
 }
 
-/* geqrt gives geqrf's reflectors, but does its panels by matrix products too. The taus are their triangles' diagonals.
- */
 static void factor_qr(job *j) {
     char *taus = j->method == METHOD_REFLECTORS ? j->results[1] : j->left;
     load_a(j);
-    int panel = (int)smaller(j->k, QR_PANEL);
-    LAPACK(geqrt, j->dtype, &j->m, &j->n, &panel, j->a, &j->m, j->right, &panel, j->work, &j->info);
-    for (int64_t i = 0; i < j->k; i++)
-        memcpy(taus + bytes_of(j, i), j->right + bytes_of(j, i * panel + i % panel), bytes_of(j, 1));
+    LAPACK(geqrf, j->dtype, &j->m, &j->n, j->a, &j->m, taus, j->work, &j->work_count, &j->info);
     if (j->method == METHOD_REFLECTORS) return store(j, 0, j->a, j->m, j->m, j->n);
     int width = j->method == METHOD_QR ? j->k : j->m;
     store(j, 1, j->a, j->m, width, j->n);

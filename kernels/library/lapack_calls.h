@@ -15,7 +15,7 @@
     X(getrf, getrf) \
     X(getrs, getrs) \
     X(potrf, potrf) \
-    X(geqrt, geqrt) \
+    X(geqrf, geqrf) \
     X(orgqr, ungqr) \
     X(syevd, heevd) \
     X(geev, geev) \

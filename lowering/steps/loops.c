@@ -124,7 +124,9 @@ static double access_cost(const nest_view *v, const loop_order *o, const expr *a
     for (int k = 0; k < o->count; k++)
         if (extent_is(stride_of(v, access, o, k), 1))
             return t->transposed_access_cost * v->lanes / fmin(length_of(v, o, k), v->lanes);
-    return lane_by_lane;
+    /* A scatter comes back to the same cache lines, but not if its lanes evict each other's. */
+    bool crowds = gap * dtype_bytes(access->node->dtype) % t->crowding_alignment == 0;
+    return crowds && is_store(access) && is_indirect(access) ? t->crowded_store_slowdown * lane_by_lane : lane_by_lane;
 }
 
 /* How many iterations share one execution of an access: by hoisting it out of the ordered loops, or by keeping it in a

@@ -89,8 +89,9 @@ lz_split_float lz_frexp(lz_tensor t) {
 }
 
 static node *ldexp_of(builder *b, node *x, node *exponent) {
-    if (!is_complex(x)) return scaled_by_power(b, x, exponent);
-    return product(b, x, ir_unary(b, OP_EXP, times(b, exponent, M_LN2)));
+    if (is_complex(x)) return product(b, x, ir_unary(b, OP_EXP, times(b, exponent, M_LN2)));
+    node *at_limit = product(b, x, with_constant(b, OP_MAX, exponent, 0)); /* so 0 times infinity is NaN */
+    return ir_where(b, is_at(b, magnitude(b, exponent), INFINITY), at_limit, scaled_by_power(b, x, exponent));
 }
 
 /* ---- Inverse hyperbolic functions ---- */

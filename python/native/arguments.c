@@ -228,7 +228,7 @@ static bool draws(const signature *s) {
 
 /* The keywords that PyTorch's ops share, which no signature lists. */
 static bool place_common_keyword(const signature *s, bool takes_out, PyObject *name, PyObject *value, call *c) {
-    bool is_factory = s->device >= 0 || !strncmp(s->name, "new_", strlen("new_"));
+    bool is_factory = s->device >= 0 || !strncmp(s->name, "new_", strlen("new_")) || strstr(s->name, "_window");
     const char *problem = NULL;
     if (takes_out && is_word(name, "out"))
         c->out = value == Py_None ? NULL : value;

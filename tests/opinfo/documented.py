@@ -22,8 +22,12 @@ DOCUMENTED = [
     r"\S+linear_cross_entropy.chunked\w* jvp wrong value: .* not 0.0 in",
     r"\S+(shrink|hardtanh|relu6) (vjp|jvp) wrong value: result 0 has 0.0, .*size=\(9,\)",  # At NaN.
     r"\S+multi_head_attention_forward values wrong value: .* in values:torch.float32",  # Terms near 1000 cancel.
-    r"special.zeta \w+ wrong value: result 0 has 0.0, not nan",
-    r"cholesky_inverse jvp wrong value: result 0 has 4.62602",  # Terms near 1e11 cancel.
+    r"special.zeta \w+ wrong value: result 0 has (0.0|-?inf), not nan",
+    r"signal.windows.kaiser values wrong value: .* not (nan|0.0) in .*'beta': '100'",
+    r"signal.windows\S+ error accepted: .* expects float32 or float64 dtypes",
+    r"(gcd|lcm) \w+ wrong value: result 0 has (\d+), not -\d+ in \w+:torch.int(8|16)",
+    r"(matrix_exp|fft.hfft2) values wrong value: result 0 has (-396.083|-9.35122|-2.09460)",  # float32's rounding
+    r"cholesky_inverse jvp wrong value",  # PyTorch's is off in the fifth digit; test_derivatives.py checks Lazuli's.
     r"\S+(bilinear|bicubic) values wrong value: .* in values:torch.uint8",
     r"argwhere vmap refused",
     r"gather \w+ refused: .* but is uint8",

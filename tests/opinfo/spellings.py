@@ -131,6 +131,8 @@ class Call:
 
     def __init__(self, library, name, sample, widen=False, is_chosen=lambda tensor: False):
         self.library, self.function, self.is_chosen = library, spelling(library, name), is_chosen
+        if name == "linalg.pinv" and sample.args:  # The `singular` variant's samples are factors of its matrix.
+            self.function = lambda a, b: library.linalg.pinv(a @ b.mT)
         self.arguments = convert([(sample.input, *sample.args), sample.kwargs], library, widen)
         self.tensors, self.unique_form = [], UNIQUE_FORMS.get(name, lambda *results: results)
         map_leaves(lambda x: self.chooses(x) and self.tensors.append(x), self.arguments)

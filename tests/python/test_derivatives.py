@@ -16,7 +16,7 @@ def scattered(how):
     return lambda x: x.scatter_reduce(1, lazuli.tensor(INDEX), x.flip(0) * 1.5, how)
 
 
-# tests/opinfo/documented.py excuses the first three.
+# tests/opinfo/documented.py excuses the first three and the last.
 CASES = {
     "as_strided_scatter": (lambda x: lazuli.as_strided_scatter(x, x[0, :2] * 3, (2,), (2,), 1), matrices(3, 3)),
     "scatter_reduce prod": (scattered("prod"), with_zeros(2, 3)),
