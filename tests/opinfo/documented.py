@@ -29,6 +29,8 @@ DOCUMENTED = [
     r"(matrix_exp|fft.hfft2) values wrong value: result 0 has (-396.083|-9.35122|-2.09460)",  # float32's rounding
     r"cholesky_inverse jvp wrong value",  # PyTorch's is off in the fifth digit; test_derivatives.py checks Lazuli's.
     r"\S+(bilinear|bicubic) values wrong value: .* in values:torch.uint8",
+    r"(pow|float_power|__rpow__) \w+ wrong value: result 0 has \(-?inf[+-]infj\), not \(-?inf[+-]infj\)",
+    r"logcumsumexp \w+ wrong value: result 0 has \(-1.16708\d+\+9.943",  # Three whole turns apart.
     r"argwhere vmap refused",
     r"gather \w+ refused: .* but is uint8",
     r"as_strided\w*\.partial_views (vjp|jvp) (refused|wrong value)",
