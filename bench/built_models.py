@@ -66,7 +66,7 @@ static void give_integer(int64_t value) {
 
 static void give(const void *data, size_t bytes) {
     give_integer(bytes);
-    if (bytes) fwrite(data, bytes, 1, stdout);
+    if (data) fwrite(data, bytes, 1, stdout);
 }
 
 static void give_text(const char *text) {

@@ -80,6 +80,10 @@
 #ifdef __aarch64__
 #define BUILDS_neon_dot (STANDALONE_MAX_ISA >= 1)
 #define BASELINE_NAME "neon"
+#ifndef __ARM_FEATURE_DOTPROD
+/* The assembler must take dot products, beside all that the compiler may use on a processor without them. */
+#define ALLOW_DOTS ".arch armv8.3-a+dotprod+fp16+crypto+sve\n\t"
+#endif
 #else
 #define BASELINE_NAME "baseline"
 #endif

@@ -35,9 +35,13 @@ enum {
 typedef VECTOR_OF(int16_t) pairs;
 typedef VECTOR_OF(uint16_t) unsigned_pairs;
 
-/* Assembly, since the intrinsic needs a compiler flag that a model's C cannot ask for. */
-#define DOT_WITH_LANE(lane) \
-    __asm__(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.4b[" #lane "]" : "+w"(sums) : "w"(weights), "w"(four))
+/* Assembly, since the intrinsic needs a compiler flag. A model's C cannot ask for that, and tells the assembler. */
+#ifdef ALLOW_DOTS
+#define DOT_PRODUCT ALLOW_DOTS "sdot"
+#else
+#define DOT_PRODUCT "sdot"
+#endif
+#define DOT_WITH_LANE(lane) __asm__(DOT_PRODUCT " %0.4s, %1.16b, %2.4b[" #lane "]" : "+w"(sums) : "w"(weights), "w"(four))
 
 /* `sums` plus the products of unsigned `weights` and one of the signed `quads`: by quads with VNNI, else by pairs. */
 static inline words add_products(words sums, words weights, const int32_t *quads, int q) {
