@@ -56,24 +56,24 @@ static void typical_nests_match_the_reference(void **state) {
     }
 }
 
-static int count_steps(const char *name, step_kind kind) {
+static int count_commands(const char *name, command_kind kind) {
     const typical_nest *t = typical_nests;
     while (strcmp(t->name, name)) t++;
     arena a = {.failure = &(failure){0}};
     bytecode *code = bytecode_create(build_typical_nest(&a, t));
     int count = 0;
-    for (const step *s = code->phases[PHASE_BEFORE]; s < code->phases[PHASE_CONSTANT]; s++) count += s->kind == kind;
+    for (const command *c = code->phases[PHASE_BEFORE]; c < code->phases[PHASE_CONSTANT]; c++) count += c->kind == kind;
     memory_free(code);
     arena_free(&a);
     return count;
 }
 
-static void common_patterns_take_few_steps(void **state) {
+static void common_patterns_take_few_commands(void **state) {
     (void)state;
-    assert_int_equal(count_steps("gelu", STEP_POLYNOMIAL), 2);
-    assert_int_equal(count_steps("gelu", STEP_AIM), 1);
-    assert_int_equal(count_steps("tiny product", STEP_LOAD) + count_steps("tiny product", STEP_EXPAND), 0);
-    assert_int_equal(count_steps("scores", STEP_LOAD), 0);
+    assert_int_equal(count_commands("gelu", COMMAND_POLYNOMIAL), 2);
+    assert_int_equal(count_commands("gelu", COMMAND_AIM), 1);
+    assert_int_equal(count_commands("tiny product", COMMAND_LOAD) + count_commands("tiny product", COMMAND_EXPAND), 0);
+    assert_int_equal(count_commands("scores", COMMAND_LOAD), 0);
 }
 
 static void creation_survives_any_failed_allocation(void **state) {
@@ -98,7 +98,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_nests_match_the_reference),
         cmocka_unit_test(typical_nests_match_the_reference),
-        cmocka_unit_test(common_patterns_take_few_steps),
+        cmocka_unit_test(common_patterns_take_few_commands),
         cmocka_unit_test(creation_survives_any_failed_allocation),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

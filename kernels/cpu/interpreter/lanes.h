@@ -1,4 +1,4 @@
-/* What the step handlers share: strided chunks. */
+/* What the command handlers share: strided chunks. */
 #ifndef KERNELS_CPU_INTERPRETER_LANES_H
 #define KERNELS_CPU_INTERPRETER_LANES_H
 
@@ -29,10 +29,10 @@ TEMPLATE chunk_view memory_view(const frame *f, const nest_access *a) {
 
 TEMPLATE chunk_view view_of(const frame *f, source s) {
     if (s.access != NO_ACCESS) return memory_view(f, &f->code->accesses[s.access]);
-    return s.step == NO_STEP ? (chunk_view){0} : register_view(f, f->places[s.step].data, s.shape);
+    return s.command == NO_COMMAND ? (chunk_view){0} : register_view(f, f->places[s.command].data, s.shape);
 }
 
-/* Stale bits past a value's end could be subnormal, and so slow down every step that follows. */
+/* Stale bits past a value's end could be subnormal, and so slow down every command that follows. */
 static inline void clear_last_group(char *data, int count, int bytes) {
     char *group = data + (ptrdiff_t)((count - 1) & -GROUP) * bytes;
     for (int at = 0; at < GROUP * bytes; at += VECTOR_BYTES) store_words(group + at, (words){0});

@@ -1,4 +1,4 @@
-/* Steps that move chunks between memory and registers, or into a larger shape. */
+/* Commands that move chunks between memory and registers, or into a larger shape. */
 #include "kernels/cpu/interpreter/lanes.h"
 #include "kernels/loop/float_bits.h"
 
@@ -181,56 +181,56 @@ static bool covers_padding(const frame *f, const nest_access *a, int count) {
     return room >= round_up(count, GROUP);
 }
 
-static void load(const step *s, frame *f) {
-    const nest_access *a = &f->code->accesses[s->operands[0].access];
-    int count = f->counts[s->shape];
+static void load(const command *c, frame *f) {
+    const nest_access *a = &f->code->accesses[c->operands[0].access];
+    int count = f->counts[c->shape];
     chunk_view memory = memory_view(f, a);
-    if (!s->is_dense && is_one_run(f, memory, s->shape) && (count % GROUP == 0 || covers_padding(f, a, count))) {
-        f->places[s->id].data = memory.data;
+    if (!c->is_dense && is_one_run(f, memory, c->shape) && (count % GROUP == 0 || covers_padding(f, a, count))) {
+        f->places[c->id].data = memory.data;
         return;
     }
-    char *home = f->places[s->id].data = home_of(f, s);
-    clear_last_group(home, count, lane_bytes(s->type));
-    if (count == 1 && !s->is_dense) {
-        store_words(home, lane_bytes(s->type) == 4 ? repeated(memory.data, 4) : repeated(memory.data, 8));
+    char *home = f->places[c->id].data = home_of(f, c);
+    clear_last_group(home, count, lane_bytes(c->type));
+    if (count == 1 && !c->is_dense) {
+        store_words(home, lane_bytes(c->type) == 4 ? repeated(memory.data, 4) : repeated(memory.data, 8));
         return;
     }
-    transfer t = transfer_of(f, s->shape, memory, register_view(f, home, s->shape), view_of(f, s->operands[1]));
+    transfer t = transfer_of(f, c->shape, memory, register_view(f, home, c->shape), view_of(f, c->operands[1]));
     movers[a->dtype].load(&t);
 }
 
-static void store(const step *s, frame *f) {
-    if (s->immediate && f->is_aimed) return;
-    const nest_access *a = &f->code->accesses[s->operands[0].access];
-    transfer t = transfer_of(f, s->shape, memory_view(f, a), view_of(f, s->operands[2]), view_of(f, s->operands[1]));
-    (s->op == NEST_ADD ? movers[a->dtype].add : movers[a->dtype].store)(&t);
+static void store(const command *c, frame *f) {
+    if (c->immediate && f->is_aimed) return;
+    const nest_access *a = &f->code->accesses[c->operands[0].access];
+    transfer t = transfer_of(f, c->shape, memory_view(f, a), view_of(f, c->operands[2]), view_of(f, c->operands[1]));
+    (c->op == NEST_ADD ? movers[a->dtype].add : movers[a->dtype].store)(&t);
 }
 
-static void aim(const step *s, frame *f) {
-    chunk_view memory = memory_view(f, &f->code->accesses[s->operands[0].access]);
-    f->is_aimed = f->counts[s->shape] % GROUP == 0 && is_one_run(f, memory, s->shape);
-    f->places[s->immediate].data = f->is_aimed ? memory.data : home_of(f, s);
+static void aim(const command *c, frame *f) {
+    chunk_view memory = memory_view(f, &f->code->accesses[c->operands[0].access]);
+    f->is_aimed = f->counts[c->shape] % GROUP == 0 && is_one_run(f, memory, c->shape);
+    f->places[c->immediate].data = f->is_aimed ? memory.data : home_of(f, c);
 }
 
-static void expand(const step *s, frame *f) {
-    source from = s->operands[0];
-    char *data = f->places[from.step].data, *home = home_of(f, s);
-    int count = f->counts[s->shape], bytes = lane_bytes(s->type);
+static void expand(const command *c, frame *f) {
+    source from = c->operands[0];
+    char *data = f->places[from.command].data, *home = home_of(f, c);
+    int count = f->counts[c->shape], bytes = lane_bytes(c->type);
     if (f->counts[from.shape] == count) {
-        f->places[s->id] = (place){data, GROUP};
-    } else if (f->counts[from.shape] == 1 && !s->is_dense) {
+        f->places[c->id] = (place){data, GROUP};
+    } else if (f->counts[from.shape] == 1 && !c->is_dense) {
         words v = bytes == 4 ? repeated(data, 4) : repeated(data, 8);
         for (int at = 0; at < GROUP * bytes; at += VECTOR_BYTES) store_words(home + at, v);
-        f->places[s->id] = (place){home, 0};
+        f->places[c->id] = (place){home, 0};
     } else {
-        transfer t = transfer_of(f, s->shape, register_view(f, data, from.shape), register_view(f, home, s->shape),
+        transfer t = transfer_of(f, c->shape, register_view(f, data, from.shape), register_view(f, home, c->shape),
                                  (chunk_view){0});
         clear_last_group(home, count, bytes);
         (bytes == 4 ? load_32 : load_64)(&t);
-        f->places[s->id] = (place){home, GROUP};
+        f->places[c->id] = (place){home, GROUP};
     }
 }
 
-step_handler *FOR_ISA(move_handler)(const step *s) {
-    return s->kind == STEP_LOAD ? load : s->kind == STEP_STORE ? store : s->kind == STEP_AIM ? aim : expand;
+command_handler *FOR_ISA(move_handler)(const command *c) {
+    return c->kind == COMMAND_LOAD ? load : c->kind == COMMAND_STORE ? store : c->kind == COMMAND_AIM ? aim : expand;
 }

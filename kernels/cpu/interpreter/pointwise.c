@@ -1,4 +1,4 @@
-/* Steps that work lane by lane. A result may share its register with an operand of the same width. */
+/* Commands that work lane by lane. A result may share its register with an operand of the same width. */
 #include <math.h>
 
 #include "kernels/cpu/interpreter/lanes.h"
@@ -6,12 +6,12 @@
 
 /* Defines a handler that sets each lane to `expression` of x, y and z. Missing operands repeat the first. */
 #define LANEWISE(name, Result, First, Other, arity, expression) \
-    static void name(const step *s, frame *f) { \
-        place px = f->places[s->operands[0].step], py = f->places[s->operands[(arity) > 1].step], \
-              pz = f->places[s->operands[(arity)-1].step]; \
+    static void name(const command *c, frame *f) { \
+        place px = f->places[c->operands[0].command], py = f->places[c->operands[(arity) > 1].command], \
+              pz = f->places[c->operands[(arity)-1].command]; \
         const First *xs = (const First *)px.data; \
         const Other *ys = (const Other *)py.data, *zs = (const Other *)pz.data; \
-        Result *out = (Result *)f->places[s->id].data, *end = out + f->counts[s->shape]; \
+        Result *out = (Result *)f->places[c->id].data, *end = out + f->counts[c->shape]; \
         for (; out < end; out += GROUP, xs += px.advance, ys += py.advance, zs += pz.advance) { \
             SIMD for (int k = 0; k < GROUP; k++) { \
                 __attribute__((unused)) First x = xs[k]; \
@@ -89,11 +89,11 @@ ALL_OPS(X)
 CONVERSIONS(X)
 #undef X
 
-TEMPLATE void polynomial(const step *s, frame *f, int degree) {
-    place first = f->places[s->operands[0].step], variable = f->places[s->operands[1].step];
+TEMPLATE void polynomial(const command *c, frame *f, int degree) {
+    place first = f->places[c->operands[0].command], variable = f->places[c->operands[1].command];
     const float *starts = (const float *)first.data, *xs = (const float *)variable.data;
-    float coefficients[MAX_DEGREE], *out = (float *)f->places[s->id].data, *end = out + f->counts[s->shape];
-    UNROLLED for (int i = 0; i < MAX_DEGREE; i++) coefficients[i] = ((const float *)s->constants)[i];
+    float coefficients[MAX_DEGREE], *out = (float *)f->places[c->id].data, *end = out + f->counts[c->shape];
+    UNROLLED for (int i = 0; i < MAX_DEGREE; i++) coefficients[i] = ((const float *)c->constants)[i];
     for (; out < end; out += GROUP, starts += first.advance, xs += variable.advance) {
         SIMD for (int k = 0; k < GROUP; k++) {
             float sum = starts[k];
@@ -112,20 +112,20 @@ TEMPLATE void polynomial(const step *s, frame *f, int degree) {
     X(7) \
     X(8)
 #define X(degree) \
-    static void polynomial_##degree(const step *s, frame *f) { \
-        polynomial(s, f, degree); \
+    static void polynomial_##degree(const command *c, frame *f) { \
+        polynomial(c, f, degree); \
     }
 DEGREES(X)
 #undef X
 
-static math_routine routine_of(const step *s, const frame *f) {
-    return (*f->code->math)[s->immediate][s->type == LANE_F64];
+static math_routine routine_of(const command *c, const frame *f) {
+    return (*f->code->math)[c->immediate][c->type == LANE_F64];
 }
 
-static void call(const step *s, frame *f) {
-    const char *x = f->places[s->operands[0].step].data;
-    const char *y = s->operands[1].step == NO_STEP ? x : f->places[s->operands[1].step].data;
-    routine_of(s, f)(f->places[s->id].data, x, y, (int)round_up(f->counts[s->shape], GROUP));
+static void call(const command *c, frame *f) {
+    const char *x = f->places[c->operands[0].command].data;
+    const char *y = c->operands[1].command == NO_COMMAND ? x : f->places[c->operands[1].command].data;
+    routine_of(c, f)(f->places[c->id].data, x, y, (int)round_up(f->counts[c->shape], GROUP));
 }
 
 static bool any_lane(const int32_t *flags, int count) {
@@ -134,18 +134,18 @@ static bool any_lane(const int32_t *flags, int count) {
     return any;
 }
 
-static void call_if(const step *s, frame *f) {
-    const int32_t *flags = (const int32_t *)f->places[s->operands[0].step].data;
-    const char *x = f->places[s->operands[1].step].data, *usual = f->places[s->operands[2].step].data;
-    char *out = f->places[s->id].data;
-    size_t bytes = (size_t)lane_bytes(s->type), padded = (size_t)round_up(f->counts[s->shape], GROUP);
-    if (!any_lane(flags, f->counts[s->shape])) {
+static void call_if(const command *c, frame *f) {
+    const int32_t *flags = (const int32_t *)f->places[c->operands[0].command].data;
+    const char *x = f->places[c->operands[1].command].data, *usual = f->places[c->operands[2].command].data;
+    char *out = f->places[c->id].data;
+    size_t bytes = (size_t)lane_bytes(c->type), padded = (size_t)round_up(f->counts[c->shape], GROUP);
+    if (!any_lane(flags, f->counts[c->shape])) {
         if (out != usual) memcpy(out, usual, padded * bytes);
         return;
     }
     for (size_t at = 0; at < padded; at += GROUP) {
         double called[GROUP];
-        if (any_lane(flags + at, GROUP)) routine_of(s, f)(called, x + at * bytes, usual + at * bytes, GROUP);
+        if (any_lane(flags + at, GROUP)) routine_of(c, f)(called, x + at * bytes, usual + at * bytes, GROUP);
         for (size_t i = at; i < at + GROUP; i++) {
             const char *from = flags[i] ? (char *)called + (i - at) * bytes : usual + i * bytes;
             if (bytes == 4)
@@ -156,31 +156,31 @@ static void call_if(const step *s, frame *f) {
     }
 }
 
-static void leaf(const step *s, frame *f) {
-    int64_t first = s->op == NEST_PARAMETER ? f->parameters[s->immediate] : f->indices[s->immediate];
-    int count = (int)round_up(f->counts[s->shape], GROUP);
-    if (s->type == LANE_I32)
-        for (int i = 0; i < count; i++) ((uint32_t *)home_of(f, s))[i] = (uint32_t)first + (uint32_t)i;
+static void leaf(const command *c, frame *f) {
+    int64_t first = c->op == NEST_PARAMETER ? f->parameters[c->immediate] : f->indices[c->immediate];
+    int count = (int)round_up(f->counts[c->shape], GROUP);
+    if (c->type == LANE_I32)
+        for (int i = 0; i < count; i++) ((uint32_t *)home_of(f, c))[i] = (uint32_t)first + (uint32_t)i;
     else
-        for (int i = 0; i < count; i++) ((uint64_t *)home_of(f, s))[i] = (uint64_t)first + (uint64_t)i;
+        for (int i = 0; i < count; i++) ((uint64_t *)home_of(f, c))[i] = (uint64_t)first + (uint64_t)i;
 }
 
-step_handler *FOR_ISA(pointwise_handler)(const step *s) {
+command_handler *FOR_ISA(pointwise_handler)(const command *c) {
 #define X(op, suffix, ...) [NEST_##op][LANE_##suffix] = op##_##suffix,
-    static step_handler *const ops[NEST_SCAN][LANE_F64 + 1] = { ALL_OPS(X) };
+    static command_handler *const ops[NEST_SCAN][LANE_F64 + 1] = { ALL_OPS(X) };
 #undef X
 #define X(to, To, from, From) [LANE_##to][LANE_##from] = to##_from_##from,
-    static step_handler *const conversions[][LANE_F64 + 1] = { CONVERSIONS(X) };
+    static command_handler *const conversions[][LANE_F64 + 1] = { CONVERSIONS(X) };
 #undef X
 #define X(degree) [degree] = polynomial_##degree,
-    static step_handler *const polynomials[] = { DEGREES(X) };
+    static command_handler *const polynomials[] = { DEGREES(X) };
 #undef X
-    if (s->kind == STEP_LEAF) return leaf;
-    if (s->kind == STEP_POLYNOMIAL) return polynomials[s->immediate];
-    switch (s->op) {
+    if (c->kind == COMMAND_LEAF) return leaf;
+    if (c->kind == COMMAND_POLYNOMIAL) return polynomials[c->immediate];
+    switch (c->op) {
     case NEST_CALL: return call;
     case NEST_CALL_IF: return call_if;
-    case NEST_CONVERT: return conversions[s->type][s->operand_type];
-    default: return ops[s->op][s->op == NEST_SELECT ? s->type : s->operand_type];
+    case NEST_CONVERT: return conversions[c->type][c->operand_type];
+    default: return ops[c->op][c->op == NEST_SELECT ? c->type : c->operand_type];
     }
 }

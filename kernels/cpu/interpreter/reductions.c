@@ -1,4 +1,4 @@
-/* Steps that reduce and scan, in the order that nest.h fixes. Running values are an array over the chunk's
+/* Commands that reduce and scan, in the order that nest.h fixes. Running values are an array over the chunk's
  * parallel axes and then the partials. */
 #include <math.h>
 
@@ -87,12 +87,12 @@ TEMPLATE void run_sweep(nest_op op, lane_type type, bool y_repeats, const sweep 
     }
 }
 
-static void accumulate(const step *s, frame *f, void (*run)(const sweep *)) {
-    chunk_view x = view_of(f, s->operands[0]), y = s->op == NEST_DOT ? view_of(f, s->operands[1]) : x;
-    ptrdiff_t bytes = lane_bytes(s->type);
+static void accumulate(const command *c, frame *f, void (*run)(const sweep *)) {
+    chunk_view x = view_of(f, c->operands[0]), y = c->op == NEST_DOT ? view_of(f, c->operands[1]) : x;
+    ptrdiff_t bytes = lane_bytes(c->type);
     int partials = f->code->partials;
     sweep w = {.rows = f->chunk[1], .x_row = x.strides[1] * bytes, .y_row = y.strides[1] * bytes};
-    char *running = f->places[s->operands[2].step].data;
+    char *running = f->places[c->operands[2].command].data;
     if (f->code->ordered_axis == 0) {
         w.width = f->chunk[INNER_AXIS], w.steps = f->chunk[0];
         w.running = running, w.running_row = w.width * bytes;
@@ -131,13 +131,13 @@ static void accumulate(const step *s, frame *f, void (*run)(const sweep *)) {
     if (4 * (distance) < span && 4 * (distance) >= bytes) \
         v = combined(op, type, v, __builtin_shufflevector(v, v, PARTNERS((distance) % VECTOR_WORDS)), v);
 
-/* With `type` F64 and a step of type F32, these are totals, which are rounded once. */
-TEMPLATE void finish(nest_op op, lane_type type, const step *s, frame *f) {
-    int bytes = lane_bytes(type), count = f->counts[s->shape], row_bytes = f->code->partials * bytes;
-    char *row = f->places[s->operands[0].step].data, *out = home_of(f, s);
-    f->places[s->id].data = row_bytes == bytes && s->type == type ? row : out;
-    if (row_bytes == bytes && s->type == type) return;
-    clear_last_group(out, count, lane_bytes(s->type));
+/* With `type` F64 and a command of type F32, these are totals, which are rounded once. */
+TEMPLATE void finish(nest_op op, lane_type type, const command *c, frame *f) {
+    int bytes = lane_bytes(type), count = f->counts[c->shape], row_bytes = f->code->partials * bytes;
+    char *row = f->places[c->operands[0].command].data, *out = home_of(f, c);
+    f->places[c->id].data = row_bytes == bytes && c->type == type ? row : out;
+    if (row_bytes == bytes && c->type == type) return;
+    clear_last_group(out, count, lane_bytes(c->type));
     for (ptrdiff_t i = 0; i < count; i++, row += row_bytes) {
         int span = row_bytes;
         for (; span > VECTOR_BYTES; span /= 2)
@@ -148,7 +148,7 @@ TEMPLATE void finish(nest_op op, lane_type type, const step *s, frame *f) {
         FOLD_WITHIN(4)
         FOLD_WITHIN(2)
         FOLD_WITHIN(1)
-        if (type == LANE_F64 && s->type == LANE_F32)
+        if (type == LANE_F64 && c->type == LANE_F32)
             ((float *)out)[i] = (float)((f64s)v)[0];
         else
             memcpy(out + i * bytes, &v, (size_t)bytes);
@@ -169,40 +169,40 @@ TEMPLATE void finish(nest_op op, lane_type type, const step *s, frame *f) {
     static void sweep_##op##y_repeats##type(const sweep *w) { \
         run_sweep(NEST_##op, LANE_##type, y_repeats, w); \
     } \
-    static void accumulate_##op##y_repeats##type(const step *s, frame *f) { \
-        accumulate(s, f, sweep_##op##y_repeats##type); \
+    static void accumulate_##op##y_repeats##type(const command *c, frame *f) { \
+        accumulate(c, f, sweep_##op##y_repeats##type); \
     }
 SWEEPS(X)
 #undef X
 
 #define X(op, type) \
-    static void finish_##op##type(const step *s, frame *f) { \
-        finish(NEST_##op, LANE_##type, s, f); \
+    static void finish_##op##type(const command *c, frame *f) { \
+        finish(NEST_##op, LANE_##type, c, f); \
     }
 FOLDS(X)
 #undef X
 
-static int running_count(const step *s, const frame *f) {
-    return (int)round_up((int64_t)f->counts[s->shape] * f->code->partials, GROUP);
+static int running_count(const command *c, const frame *f) {
+    return (int)round_up((int64_t)f->counts[c->shape] * f->code->partials, GROUP);
 }
 
-static void start(const step *s, frame *f) {
-    int bytes = lane_bytes(s->type), end = running_count(s, f) * bytes;
-    words first = load_words(s->constants);
-    for (int at = 0; at < end; at += VECTOR_BYTES) store_words(home_of(f, s) + at, first);
+static void start(const command *c, frame *f) {
+    int bytes = lane_bytes(c->type), end = running_count(c, f) * bytes;
+    words first = load_words(c->constants);
+    for (int at = 0; at < end; at += VECTOR_BYTES) store_words(home_of(f, c) + at, first);
 }
 
-static void cascade(const step *s, frame *f) {
-    int last = f->code->loop_count - 1, count = running_count(s, f);
+static void cascade(const command *c, frame *f) {
+    int last = f->code->loop_count - 1, count = running_count(c, f);
     int64_t end = f->indices[last] + f->chunk[f->code->ordered_axis];
     if (end < f->sizes[last] && end & (CASCADE_STEPS * f->code->partials - 1)) return;
-    char *running = f->places[s->operands[0].step].data;
-    double *totals = (double *)f->places[s->operands[1].step].data;
-    if (s->type == LANE_F32)
+    char *running = f->places[c->operands[0].command].data;
+    double *totals = (double *)f->places[c->operands[1].command].data;
+    if (c->type == LANE_F32)
         for (int i = 0; i < count; i++) totals[i] += ((float *)running)[i];
     else
         for (int i = 0; i < count; i++) totals[i] += ((double *)running)[i];
-    memset(running, 0, (size_t)count * (size_t)lane_bytes(s->type));
+    memset(running, 0, (size_t)count * (size_t)lane_bytes(c->type));
 }
 
 #define STEP_SUM(running, x) ((running) + (x))
@@ -211,11 +211,11 @@ static void cascade(const step *s, frame *f) {
 #define STEP_LEAST(running, x) ((x) < (running) || (x) != (x) ? (x) : (running))
 
 #define SCAN(name, T, STEP) \
-    static void name(const step *s, frame *f) { \
-        const T *x = (const T *)f->places[s->operands[0].step].data; \
-        T *running = (T *)f->places[s->operands[1].step].data, *out = (T *)home_of(f, s); \
-        int steps = f->chunk[f->code->ordered_axis], width = f->counts[s->operands[1].shape]; \
-        clear_last_group((char *)out, f->counts[s->shape], sizeof(T)); \
+    static void name(const command *c, frame *f) { \
+        const T *x = (const T *)f->places[c->operands[0].command].data; \
+        T *running = (T *)f->places[c->operands[1].command].data, *out = (T *)home_of(f, c); \
+        int steps = f->chunk[f->code->ordered_axis], width = f->counts[c->operands[1].shape]; \
+        clear_last_group((char *)out, f->counts[c->shape], sizeof(T)); \
         if (f->code->ordered_axis == 0 && width > 1) { \
             for (int k = 0; k < steps; k++, x += width, out += width) { \
                 SIMD for (int i = 0; i < width; i++) out[i] = running[i] = STEP(running[i], x[i]); \
@@ -238,21 +238,21 @@ SCANS(PRODUCT, uint32_t, uint64_t)
 SCANS(GREATEST, int32_t, int64_t)
 SCANS(LEAST, int32_t, int64_t)
 
-step_handler *FOR_ISA(reduction_handler)(const step *s) {
+command_handler *FOR_ISA(reduction_handler)(const command *c) {
 #define X(op, y_repeats, type) [NEST_##op - NEST_SUM][y_repeats][LANE_##type] = accumulate_##op##y_repeats##type,
-    static step_handler *const accumulators[][2][LANE_F64 + 1] = { SWEEPS(X) };
+    static command_handler *const accumulators[][2][LANE_F64 + 1] = { SWEEPS(X) };
 #undef X
 #define X(op, type) [NEST_##op - NEST_SUM][LANE_##type] = finish_##op##type,
-    static step_handler *const finishers[][LANE_F64 + 1] = { FOLDS(X) };
+    static command_handler *const finishers[][LANE_F64 + 1] = { FOLDS(X) };
 #undef X
 #define X(op, type) [NEST_##op - NEST_SUM][LANE_##type] = scan_##op##type,
-    static step_handler *const scans[][LANE_F64 + 1] = { FOLDS(X) };
+    static command_handler *const scans[][LANE_F64 + 1] = { FOLDS(X) };
 #undef X
-    switch (s->kind) {
-    case STEP_START: return start;
-    case STEP_CASCADE: return cascade;
-    case STEP_SCAN: return scans[s->op - NEST_SUM][s->type];
-    case STEP_FINISH: return finishers[s->op == NEST_DOT ? 0 : s->op - NEST_SUM][s->operand_type];
-    default: return accumulators[s->op - NEST_SUM][s->op == NEST_DOT && !(s->operands[1].shape >> INNER_AXIS)][s->type];
+    switch (c->kind) {
+    case COMMAND_START: return start;
+    case COMMAND_CASCADE: return cascade;
+    case COMMAND_SCAN: return scans[c->op - NEST_SUM][c->type];
+    case COMMAND_FINISH: return finishers[c->op == NEST_DOT ? 0 : c->op - NEST_SUM][c->operand_type];
+    default: return accumulators[c->op - NEST_SUM][c->op == NEST_DOT && !(c->operands[1].shape >> INNER_AXIS)][c->type];
     }
 }

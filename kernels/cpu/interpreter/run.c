@@ -15,10 +15,10 @@ const math_routines *machine_math_routines(void) {
     return BY_ISA(&math_routines);
 }
 
-step_handler *handler_for(const step *s) {
-    if (s->kind == STEP_CONSTANT) return NULL;
-    if (s->kind <= STEP_POLYNOMIAL) return BY_ISA(pointwise_handler)(s);
-    return s->kind <= STEP_AIM ? BY_ISA(move_handler)(s) : BY_ISA(reduction_handler)(s);
+command_handler *handler_for(const command *c) {
+    if (c->kind == COMMAND_CONSTANT) return NULL;
+    if (c->kind <= COMMAND_POLYNOMIAL) return BY_ISA(pointwise_handler)(c);
+    return c->kind <= COMMAND_AIM ? BY_ISA(move_handler)(c) : BY_ISA(reduction_handler)(c);
 }
 
 size_t bytecode_scratch_bytes(const bytecode *code) {
@@ -102,8 +102,8 @@ static bool advance(walk *w, int first, int end) {
 static inline void run_phase(walk *w, phase p) {
     uint32_t changes = w->changes[p];
     w->changes[p] = 0;
-    for (const step *s = w->frame.code->phases[p], *end = w->frame.code->phases[p + 1]; s < end; s++)
-        if (s->trigger & changes) s->run(s, &w->frame);
+    for (const command *c = w->frame.code->phases[p], *end = w->frame.code->phases[p + 1]; c < end; c++)
+        if (c->trigger & changes) c->run(c, &w->frame);
 }
 
 void bytecode_run(const bytecode *code, char *const *pointers, const int64_t *parameters, void *scratch) {
@@ -120,10 +120,10 @@ void bytecode_run(const bytecode *code, char *const *pointers, const int64_t *pa
         has_body = false;
     }
     size_chunks(&w);
-    for (const step *s = code->phases[0]; s < code->phases[PHASE_CONSTANT]; s++)
-        f->places[s->id] = (place){home_of(f, s), GROUP};
-    for (const step *s = code->phases[PHASE_CONSTANT]; s < code->phases[PHASE_CONSTANT + 1]; s++)
-        f->places[s->id] = (place){(char *)s->constants, 0};
+    for (const command *c = code->phases[0]; c < code->phases[PHASE_CONSTANT]; c++)
+        f->places[c->id] = (place){home_of(f, c), GROUP};
+    for (const command *c = code->phases[PHASE_CONSTANT]; c < code->phases[PHASE_CONSTANT + 1]; c++)
+        f->places[c->id] = (place){(char *)c->constants, 0};
 
     for (int p = 0; p < PHASE_CONSTANT; p++) w.changes[p] = FIRST_CHUNK;
     do {

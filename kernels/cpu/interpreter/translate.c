@@ -1,20 +1,20 @@
-/* Turns a nest's instructions into steps. */
+/* Turns a nest's instructions into commands. */
 #include <math.h>
 
 #include "kernels/cpu/interpreter/draft.h"
 #include "kernels/loop/float_bits.h"
 
-#define NO_SOURCE ((source){NO_STEP, NO_ACCESS, 0})
+#define NO_SOURCE ((source){NO_COMMAND, NO_ACCESS, 0})
 
 typedef struct translator {
     draft *draft;
     const nest *nest;
-    int32_t *results; /* each instruction's step */
+    int32_t *results; /* each instruction's command */
     int32_t *uses;
 } translator;
 
-static draft_step *step_at(const translator *t, int32_t id) {
-    return &t->draft->steps.items[id];
+static draft_command *command_at(const translator *t, int32_t id) {
+    return &t->draft->commands.items[id];
 }
 
 static unsigned shape_of_loops(const translator *t, axis_set loops) {
@@ -30,37 +30,37 @@ static lane_type held_as(uint8_t type) {
     return type == LANE_BOOL ? LANE_I32 : (lane_type)type;
 }
 
-static step step_over(const translator *t, step_kind kind, const nest_instruction *in, axis_set loops) {
-    return (step){.kind = kind,
-                  .op = in->op,
-                  .type = held_as(in->type),
-                  .operand_type = held_as(in->type),
-                  .trigger = loops,
-                  .shape = shape_of_loops(t, loops),
-                  .immediate = in->immediate,
-                  .operands = {NO_SOURCE, NO_SOURCE, NO_SOURCE}};
+static command command_over(const translator *t, command_kind kind, const nest_instruction *in, axis_set loops) {
+    return (command){.kind = kind,
+                     .op = in->op,
+                     .type = held_as(in->type),
+                     .operand_type = held_as(in->type),
+                     .trigger = loops,
+                     .shape = shape_of_loops(t, loops),
+                     .immediate = in->immediate,
+                     .operands = {NO_SOURCE, NO_SOURCE, NO_SOURCE}};
 }
 
-/* A step runs whenever an operand does, and in the earliest phase that it can from `earliest` on. */
-static int32_t add_step(translator *t, step s, phase earliest) {
+/* A command runs whenever an operand does, and in the earliest phase that it can from `earliest` on. */
+static int32_t add_command(translator *t, command c, phase earliest) {
     const bytecode *header = &t->draft->header;
     phase p = earliest;
-    s.trigger |= FIRST_CHUNK | (uint32_t)s.shape << RESIZE_SHIFT;
+    c.trigger |= FIRST_CHUNK | (uint32_t)c.shape << RESIZE_SHIFT;
     for (int k = 0; k < 3; k++) {
-        if (s.operands[k].step == NO_STEP) continue;
-        const draft_step *operand = step_at(t, s.operands[k].step);
-        s.trigger |= operand->step.trigger;
+        if (c.operands[k].command == NO_COMMAND) continue;
+        const draft_command *operand = command_at(t, c.operands[k].command);
+        c.trigger |= operand->command.trigger;
         if (operand->phase == PHASE_AFTER) p = PHASE_AFTER;
     }
-    bool spans_ordered = header->ordered_axis != NO_LOOP && has_axis(s.shape, header->ordered_axis);
-    if (spans_ordered || (s.trigger & first_axes(header->loop_count)) >> header->parallel_count) p = PHASE_BODY;
-    s.id = t->draft->steps.count;
-    LIST_PUSH(t->draft->arena, t->draft->steps, (draft_step){.step = s, .phase = p});
-    return s.id;
+    bool spans_ordered = header->ordered_axis != NO_LOOP && has_axis(c.shape, header->ordered_axis);
+    if (spans_ordered || (c.trigger & first_axes(header->loop_count)) >> header->parallel_count) p = PHASE_BODY;
+    c.id = t->draft->commands.count;
+    LIST_PUSH(t->draft->arena, t->draft->commands, (draft_command){.command = c, .phase = p});
+    return c.id;
 }
 
 static source source_at(const translator *t, int32_t id) {
-    return (source){id, NO_ACCESS, step_at(t, id)->step.shape};
+    return (source){id, NO_ACCESS, command_at(t, id)->command.shape};
 }
 
 static source result_of(const translator *t, int32_t instruction) {
@@ -68,18 +68,18 @@ static source result_of(const translator *t, int32_t instruction) {
 }
 
 static source in_shape(translator *t, source from, unsigned shape, bool is_dense) {
-    if (from.step == NO_STEP || from.shape == shape) return from;
-    if (step_at(t, from.step)->step.kind == STEP_CONSTANT && !is_dense) return from;
-    if (!step_at(t, from.step)->expansions[shape]) {
-        step s = {.kind = STEP_EXPAND,
-                  .type = step_at(t, from.step)->step.type,
-                  .shape = shape,
-                  .operands = {from, NO_SOURCE, NO_SOURCE}};
-        int32_t id = add_step(t, s, PHASE_BEFORE);
-        step_at(t, from.step)->expansions[shape] = id + 1;
+    if (from.command == NO_COMMAND || from.shape == shape) return from;
+    if (command_at(t, from.command)->command.kind == COMMAND_CONSTANT && !is_dense) return from;
+    if (!command_at(t, from.command)->expansions[shape]) {
+        command c = {.kind = COMMAND_EXPAND,
+                     .type = command_at(t, from.command)->command.type,
+                     .shape = shape,
+                     .operands = {from, NO_SOURCE, NO_SOURCE}};
+        int32_t id = add_command(t, c, PHASE_BEFORE);
+        command_at(t, from.command)->expansions[shape] = id + 1;
     }
-    int32_t id = step_at(t, from.step)->expansions[shape] - 1;
-    step_at(t, id)->step.is_dense |= is_dense;
+    int32_t id = command_at(t, from.command)->expansions[shape] - 1;
+    command_at(t, id)->command.is_dense |= is_dense;
     return source_at(t, id);
 }
 
@@ -107,30 +107,30 @@ static int32_t translate_polynomial(translator *t, const nest_instruction *in) {
             if (next->operands[0] != variable && next->operands[1] != variable) break;
         }
         if (degree == 1) continue;
-        step s = step_over(t, STEP_POLYNOMIAL, in, in->loops);
-        s.shape = shape_with_operands(t, in);
-        s.immediate = degree;
-        s.operands[0] = in_shape(t, result_of(t, first), s.shape, false);
-        s.operands[1] = in_shape(t, result_of(t, variable), s.shape, false);
-        int32_t id = add_step(t, s, PHASE_BEFORE);
-        for (int i = 0; i < degree; i++) step_at(t, id)->coefficients[i] = reversed[degree - 1 - i];
+        command c = command_over(t, COMMAND_POLYNOMIAL, in, in->loops);
+        c.shape = shape_with_operands(t, in);
+        c.immediate = degree;
+        c.operands[0] = in_shape(t, result_of(t, first), c.shape, false);
+        c.operands[1] = in_shape(t, result_of(t, variable), c.shape, false);
+        int32_t id = add_command(t, c, PHASE_BEFORE);
+        for (int i = 0; i < degree; i++) command_at(t, id)->coefficients[i] = reversed[degree - 1 - i];
         return id;
     }
-    return NO_STEP;
+    return NO_COMMAND;
 }
 
 static int32_t translate_pointwise(translator *t, const nest_instruction *in) {
-    step s = step_over(t, STEP_POINTWISE, in, in->loops);
-    s.operand_type = held_as(t->nest->instructions[in->operands[0]].type);
-    if (in->op == NEST_BITCAST || (in->op == NEST_CONVERT && s.type == s.operand_type))
+    command c = command_over(t, COMMAND_POINTWISE, in, in->loops);
+    c.operand_type = held_as(t->nest->instructions[in->operands[0]].type);
+    if (in->op == NEST_BITCAST || (in->op == NEST_CONVERT && c.type == c.operand_type))
         return t->results[in->operands[0]];
-    int32_t polynomial = is_horner_step(t, in) ? translate_polynomial(t, in) : NO_STEP;
-    if (polynomial != NO_STEP) return polynomial;
-    s.shape = shape_with_operands(t, in);
+    int32_t polynomial = is_horner_step(t, in) ? translate_polynomial(t, in) : NO_COMMAND;
+    if (polynomial != NO_COMMAND) return polynomial;
+    c.shape = shape_with_operands(t, in);
     for (int k = 0; k < 3; k++)
-        s.operands[k] =
-            in_shape(t, result_of(t, in->operands[k]), s.shape, in->op == NEST_CALL || in->op == NEST_CALL_IF);
-    return add_step(t, s, PHASE_BEFORE);
+        c.operands[k] =
+            in_shape(t, result_of(t, in->operands[k]), c.shape, in->op == NEST_CALL || in->op == NEST_CALL_IF);
+    return add_command(t, c, PHASE_BEFORE);
 }
 
 static bool may_use_in_place(const translator *t, const nest_instruction *in) {
@@ -138,12 +138,12 @@ static bool may_use_in_place(const translator *t, const nest_instruction *in) {
 }
 
 static int32_t translate_load(translator *t, const nest_instruction *in) {
-    step s = step_over(t, STEP_LOAD, in, in->loops);
-    s.shape = shape_with_operands(t, in);
-    s.is_dense = !may_use_in_place(t, in);
-    s.operands[0] = (source){NO_STEP, (int16_t)in->immediate, s.shape};
-    s.operands[1] = result_of(t, in->operands[0]);
-    return add_step(t, s, PHASE_BEFORE);
+    command c = command_over(t, COMMAND_LOAD, in, in->loops);
+    c.shape = shape_with_operands(t, in);
+    c.is_dense = !may_use_in_place(t, in);
+    c.operands[0] = (source){NO_COMMAND, (int16_t)in->immediate, c.shape};
+    c.operands[1] = result_of(t, in->operands[0]);
+    return add_command(t, c, PHASE_BEFORE);
 }
 
 static int64_t identity_bits(nest_op op, lane_type type) {
@@ -154,10 +154,10 @@ static int64_t identity_bits(nest_op op, lane_type type) {
 }
 
 static source running_values(translator *t, const nest_instruction *in, lane_type type) {
-    step s = step_over(t, STEP_START, in, first_axes(t->nest->parallel_count));
-    s.type = type;
-    int32_t id = add_step(t, s, PHASE_BEFORE);
-    step_at(t, id)->bits = identity_bits(accumulation_of(in), type);
+    command c = command_over(t, COMMAND_START, in, first_axes(t->nest->parallel_count));
+    c.type = type;
+    int32_t id = add_command(t, c, PHASE_BEFORE);
+    command_at(t, id)->bits = identity_bits(accumulation_of(in), type);
     return source_at(t, id);
 }
 
@@ -171,50 +171,50 @@ static source swept(translator *t, int32_t instruction, bool must_vary) {
     if (in->op != NEST_LOAD || !may_use_in_place(t, in)) return from;
     nest_int stride = t->nest->accesses[in->immediate].strides[inner];
     bool is_contiguous = is_exactly(stride, 1);
-    return !varies || is_contiguous ? (source){NO_STEP, (int16_t)in->immediate, from.shape} : from;
+    return !varies || is_contiguous ? (source){NO_COMMAND, (int16_t)in->immediate, from.shape} : from;
 }
 
 static int32_t translate_reduction(translator *t, const nest_instruction *in) {
     axis_set all = first_axes(t->nest->loop_count), parallel = first_axes(t->nest->parallel_count);
     source running = running_values(t, in, in->type);
-    step s = step_over(t, STEP_ACCUMULATE, in, all), finish = step_over(t, STEP_FINISH, in, parallel);
+    command c = command_over(t, COMMAND_ACCUMULATE, in, all), finish = command_over(t, COMMAND_FINISH, in, parallel);
     bool swaps = in->op == NEST_DOT && !has_axis(result_of(t, in->operands[0]).shape, INNER_AXIS);
-    s.operands[0] = swept(t, in->operands[swaps], true);
-    if (in->op == NEST_DOT) s.operands[1] = swept(t, in->operands[!swaps], false);
-    s.operands[2] = finish.operands[0] = running;
-    add_step(t, s, PHASE_BODY);
+    c.operands[0] = swept(t, in->operands[swaps], true);
+    if (in->op == NEST_DOT) c.operands[1] = swept(t, in->operands[!swaps], false);
+    c.operands[2] = finish.operands[0] = running;
+    add_command(t, c, PHASE_BODY);
     t->draft->header.reduces = true;
 
     if (t->nest->cascades && in->type >= LANE_F32 && (in->op == NEST_SUM || in->op == NEST_DOT)) {
-        step cascade = step_over(t, STEP_CASCADE, in, all);
+        command cascade = command_over(t, COMMAND_CASCADE, in, all);
         cascade.shape = running.shape;
         cascade.operands[0] = running;
         cascade.operands[1] = finish.operands[0] = running_values(t, in, LANE_F64);
         finish.operand_type = LANE_F64;
-        add_step(t, cascade, PHASE_BODY);
+        add_command(t, cascade, PHASE_BODY);
         bytecode *header = &t->draft->header;
         header->ordered_limit = (int)smaller(header->ordered_limit, (int64_t)CASCADE_STEPS * header->partials);
     }
-    return add_step(t, finish, PHASE_AFTER);
+    return add_command(t, finish, PHASE_AFTER);
 }
 
 static int32_t translate_scan(translator *t, const nest_instruction *in) {
-    step s = step_over(t, STEP_SCAN, in, first_axes(t->nest->loop_count));
-    s.op = accumulation_of(in);
-    s.operands[0] = in_shape(t, result_of(t, in->operands[0]), s.shape, true);
-    s.operands[1] = running_values(t, in, in->type);
-    return add_step(t, s, PHASE_BODY);
+    command c = command_over(t, COMMAND_SCAN, in, first_axes(t->nest->loop_count));
+    c.op = accumulation_of(in);
+    c.operands[0] = in_shape(t, result_of(t, in->operands[0]), c.shape, true);
+    c.operands[1] = running_values(t, in, in->type);
+    return add_command(t, c, PHASE_BODY);
 }
 
 static int32_t translate(translator *t, const nest_instruction *in) {
     switch (in->op) {
     case NEST_CONSTANT: {
-        int32_t id = add_step(t, step_over(t, STEP_CONSTANT, in, 0), PHASE_CONSTANT);
-        step_at(t, id)->bits = in->immediate;
+        int32_t id = add_command(t, command_over(t, COMMAND_CONSTANT, in, 0), PHASE_CONSTANT);
+        command_at(t, id)->bits = in->immediate;
         return id;
     }
     case NEST_PARAMETER:
-    case NEST_INDEX: return add_step(t, step_over(t, STEP_LEAF, in, in->loops), PHASE_BEFORE);
+    case NEST_INDEX: return add_command(t, command_over(t, COMMAND_LEAF, in, in->loops), PHASE_BEFORE);
     case NEST_LOAD: return translate_load(t, in);
     case NEST_SCAN: return translate_scan(t, in);
     default: return is_reduction(in->op) ? translate_reduction(t, in) : translate_pointwise(t, in);
@@ -259,25 +259,25 @@ static bool carries_dependence(const translator *t, const nest_instruction *stor
 }
 
 static void translate_store(translator *t, const nest_instruction *in, bool is_first) {
-    step s = step_over(t, STEP_STORE, in, in->loops);
+    command c = command_over(t, COMMAND_STORE, in, in->loops);
     int32_t value = in->operands[1], added_to = load_added_to(t, in);
     if (added_to != NO_INSTRUCTION) {
         const nest_instruction *sum = &t->nest->instructions[value];
         value = sum->operands[sum->operands[0] == added_to];
-        s.op = NEST_ADD;
+        c.op = NEST_ADD;
     }
-    s.immediate = 0;
-    s.operands[0] = (source){NO_STEP, (int16_t)in->immediate, s.shape};
-    s.operands[1] = result_of(t, in->operands[0]);
-    s.operands[2] = result_of(t, value);
+    c.immediate = 0;
+    c.operands[0] = (source){NO_COMMAND, (int16_t)in->immediate, c.shape};
+    c.operands[1] = result_of(t, in->operands[0]);
+    c.operands[2] = result_of(t, value);
     /* An earlier store may change memory under a load that is used where it lies. */
     for (int k = 1; k < 3 && !is_first; k++)
-        if (s.operands[k].step != NO_STEP && step_at(t, s.operands[k].step)->step.kind == STEP_LOAD)
-            step_at(t, s.operands[k].step)->step.is_dense = true;
+        if (c.operands[k].command != NO_COMMAND && command_at(t, c.operands[k].command)->command.kind == COMMAND_LOAD)
+            command_at(t, c.operands[k].command)->command.is_dense = true;
     if (is_ordered(t, in) && t->draft->header.partials == 1 && carries_dependence(t, in))
         t->draft->header.ordered_limit = 1;
     bool has_ordered_loops = t->nest->loop_count > t->nest->parallel_count;
-    add_step(t, s, has_ordered_loops ? PHASE_AFTER : PHASE_BEFORE);
+    add_command(t, c, has_ordered_loops ? PHASE_AFTER : PHASE_BEFORE);
 }
 
 /* The chunk takes the last parallel loops, and the last ordered one: innermost unless lanes run across it. */
@@ -292,7 +292,7 @@ static void choose_chunk_loops(const nest *n, bytecode *header) {
         header->chunk_loops[axis] = axis == header->ordered_axis ? n->loop_count - 1 : loop >= 0 ? loop-- : NO_LOOP;
 }
 
-void draft_steps(draft *d) {
+void draft_commands(draft *d) {
     const nest *n = d->nest;
     translator t = {d, n, ARENA_NEW(d->arena, int32_t, n->instruction_count),
                     ARENA_NEW(d->arena, int32_t, n->instruction_count)};
