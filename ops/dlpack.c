@@ -50,10 +50,7 @@ lz_tensor lz_from_dlpack_with(lz_context *ctx, DLManagedTensorVersioned *m, int 
                                (lz_ints){d->strides, d->strides ? d->ndim : 0}, dtype,
                                is_read_only ? flags : flags & ~if_read_only, give_back, m);
     bool is_taken = !lz_check(t);
-    if (is_taken && must_copy && lz_end_loan(t)) {
-        error_propagate(ctx, (lz_tensor){ctx, FIRST_ERROR_SLOT + lz_error_status(ctx), ctx->latest_error});
-        t = op_failed(ctx, NULL);
-    }
+    if (is_taken && must_copy && lz_end_loan(t)) t = op_call_failed(ctx);
     t = composite_end(c, t);
     if (!is_taken) give_back(m);
     tidy_if_needed(ctx);

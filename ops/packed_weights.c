@@ -121,15 +121,6 @@ static lz_packed_weight failed_weight(lz_tensor error) {
     return (lz_packed_weight){error, lz_alias(error), lz_alias(error)};
 }
 
-/* Ends a composite in which a call has already reported its error, and gives that error. */
-static lz_tensor reported_error(composite c, lz_context *ctx) {
-    failure cause = {0};
-    fail(&cause, lz_error_status(ctx), "%.500s", lz_error(ctx));
-    composite_end(c, op_failed(ctx, NULL));
-    fail(&recorder_of(ctx)->failure, cause.status, "%s", cause.message);
-    return op_failed(ctx, NULL);
-}
-
 lz_packed_weight lz_pack_weight(lz_quantized parts) {
     op_inputs in = INPUTS(2, parts.integers, parts.scales, parts.offsets);
     matrix m;
@@ -141,7 +132,8 @@ lz_packed_weight lz_pack_weight(lz_quantized parts) {
     m.scales = by_groups(parts.scales, &m);
     m.offsets = by_groups(parts.offsets, &m);
     float facts[FACT_COUNT];
-    if (lz_eval(m.integers) != LZ_OK || !read_facts(&m, facts)) return failed_weight(reported_error(c, in.context));
+    if (lz_eval(m.integers) != LZ_OK || !read_facts(&m, facts))
+        return failed_weight(composite_end(c, op_call_failed(in.context)));
     if (!choose_format(in.builder, &m, facts, &f))
         return failed_weight(composite_end(c, op_failed(in.context, pack_name)));
     lz_tensor packed[] = {packed_words(&m, &f), packed_factors(m.scales, &f), packed_factors(m.offsets, &f)};

@@ -158,7 +158,10 @@ lz_dtype precise_dtype(lz_context *ctx, const node *x, lz_dtype dtype);
 
 lz_tensor op_failed(lz_context *ctx, const char *name);
 
-/* The same for an op that writes: the next sync reports the error too. */
+/* The same after a public call that returned a status. It has reported the cause, which this passes on. */
+lz_tensor op_call_failed(lz_context *ctx);
+
+/* As op_failed, for an op that writes: the next sync reports the error too. */
 lz_tensor op_write_failed(lz_context *ctx, const char *name);
 
 typedef struct result_options {

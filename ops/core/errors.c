@@ -120,6 +120,12 @@ lz_tensor op_failed(lz_context *ctx, const char *name) {
     return error_take(ctx, name);
 }
 
+lz_tensor op_call_failed(lz_context *ctx) {
+    const error_record *r = record_of(ctx, ctx->latest_error);
+    if (r) error_propagate(ctx, error_tensor(ctx, r));
+    return op_failed(ctx, NULL);
+}
+
 lz_tensor op_write_failed(lz_context *ctx, const char *name) {
     lz_tensor error = op_failed(ctx, name);
     if (ctx) error_defer(ctx, error);

@@ -45,11 +45,9 @@ static lz_tensor alignment_losses(lz_tensor x, lz_tensor labels, lz_tensor durat
     lz_tensor emitted = lz_gather(x, 2, lz_expand(states, LZ_INTS(as_size(x, size_along(x, 0)), -1, -1)));
     lz_tensor goes_on = lz_lt(along_axis(counting(x, size_along(x, 0)), 0, 3), durations);
     lz_tensor args[] = {lz_mul(in_dtype_of(lz_gt(which, zero), x), never), emitted, goes_on}, last;
-    if (lz_scan(x.context, (lz_function){advance, &may_skip}, (lz_scan_options){1}, args, COUNT_OF(args), &last, 1) <
-        0) {
-        fail(builder_for(x)->failure, lz_error_status(x.context), "%s", lz_error(x.context));
-        return refusal(x);
-    }
+    lz_function body = {advance, &may_skip};
+    if (lz_scan(x.context, body, (lz_scan_options){1}, args, COUNT_OF(args), &last, 1) < 0)
+        return op_call_failed(x.context);
     lz_tensor end = lz_add(lengths, lengths);
     lz_tensor is_final = lz_logical_or(lz_eq(which, end), lz_eq(lz_add(which, integer_for(x, 1)), end));
     lz_tensor losses = lz_neg(lz_logsumexp(lz_where(is_final, last, never), LZ_INTS(1), false));

@@ -182,6 +182,7 @@ def test_errors_name_their_cause():
         "scales must be one number, or 1 for each of 4 rows": lambda: lazuli.pack_weight(integers, lazuli.ones(3)),
         "float32": lambda: lazuli.pack_weight(integers.float(), 1.0),
         "^pack_weight: [^:]*(vmap|batch)": lambda: vmap(lambda q: lazuli.pack_weight(q, 1.0).words)(integers[None]),
+        "^pack_weight: index 9 is out": lambda: lazuli.pack_weight(integers[lazuli.arange(2) * 9], 1.0),
         "what pack_weight gives, not Tensor": lambda: lazuli.quantized_linear(lazuli.ones(64), lazuli.ones(6, 64)),
         "what pack_weight gives, not NoneType": lambda: lazuli.quantized_embedding(lazuli.tensor([0]), None),
         "needs 17 dimensions": lambda: lazuli.quantized_linear(lazuli.ones(*[1] * 15, 64), weight),
