@@ -1,7 +1,9 @@
 """Saved programs, and programs from IR text."""
 
 import functools
+import itertools
 import json
+from collections import OrderedDict
 from pathlib import Path
 
 import lazuli as lz
@@ -219,7 +221,7 @@ class Cache:
 
     def __init__(self):
         self.past, self.pair, self.mode, self.table, self.steps = None, (lz.ones(2),), "first", {}, []
-        self.array = np.zeros(2, "float32")
+        self.array, self.data, self.recent = np.zeros(2, "float32"), bytearray(1), OrderedDict(a=1, b=2)
 
     def from_none(self, x):
         self.past = x if self.past is None else self.past + x
@@ -256,6 +258,15 @@ class Cache:
         self.array += 1
         return x * lz.tensor(self.array)
 
+    def in_a_bytearray(self, x):
+        self.data[0] += 1
+        return x * self.data[0]
+
+    def in_the_order_of_keys(self, x):
+        oldest = next(iter(self.recent))
+        self.recent.move_to_end(oldest)
+        return x * self.recent[oldest]
+
     def through_two_loans(self, x):
         return lz.from_numpy(self.array) * 2, lz.from_numpy(self.array).add_(x)
 
@@ -268,6 +279,17 @@ def test_state_that_a_later_call_would_see_is_refused_and_kept(wrap, method, pat
     with pytest.raises(RuntimeError, match="a saved program cannot"):
         lz.save_program(wrap(getattr(cache, method)), (lz.ones(2),), path)
     assert (repr(vars(cache)), Cache.shared, path.exists()) == (before, None, False)
+
+
+@pytest.mark.parametrize(
+    "start", [itertools.count, lambda: iter([1, 1, 2]), lambda: (n for n in [1, 1, 2]), lambda: map(abs, range(9))]
+)
+def test_a_function_that_advances_an_iterator_is_refused(start, path):
+    scales = start()
+    next(scales)
+    assert reloaded(lambda x: x * (scales is not None), (lz.ones(2),), path)(lz.ones(2)).tolist() == [1, 1]
+    with pytest.raises(RuntimeError, match="gives an iterator a new value"):
+        lz.save_program(lambda x: x * next(scales), (lz.ones(2),), path)
 
 
 def test_state_that_only_the_first_call_makes_is_saved_after_that_call(path):

@@ -323,6 +323,8 @@ class _SavedTrace(Trace):
             items = shadow.written if now is None else {**{key: ABSENT for key, _ in shadow.original}, **now}
             before = dict(shadow.original) if now is not None else real
             yield from [(key, dict.get(before, key, ABSENT), value) for key, value in items.items()]
+            if now is not None:  # the order of its keys
+                yield from [(_WHOLE, old, new) for old, new in zip(before, now)]
         elif shadow.base in (list, deque, set):
             before, after = shadow.original, shadow.appended if now is None else now
             yield from [(_WHOLE, *pair) for pair in zip_longest(before, after, fillvalue=ABSENT)]

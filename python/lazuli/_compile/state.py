@@ -1,11 +1,13 @@
 """The Python state that a function can reach, for finding what it changes while it runs outside the tracer."""
 
+import gc
 import sys
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
-from operator import getitem, setitem
+from itertools import count
+from operator import getitem, length_hint, setitem
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -30,7 +32,7 @@ class Place(NamedTuple):
     value: Any
     read: Callable[[], Any]
     write: Callable[[Any], Any]
-    is_snapshot: bool = False  # then the value is a list of a container's items or keys, or of an array's bytes
+    is_snapshot: bool = False  # then the value is a list of a container's items, keys or bytes, or the like
 
 
 def is_leaf(value: Any) -> bool:
@@ -88,6 +90,14 @@ def _keys(name: str, read: Callable[[], list[Any]], delete: Callable[[Any], Any]
     return Place(name, read(), read, write, True)
 
 
+def _order(table: OrderedDict[Any, Any]) -> Place:
+    def write(old: list[Any]) -> None:
+        for key in old:
+            table.move_to_end(key)
+
+    return Place("an OrderedDict", list(table), partial(list, table), write, True)
+
+
 def _class_parts(kind: type) -> Iterator[Any]:
     def names() -> list[str]:
         return [name for name in vars(kind) if not name.startswith("__")]
@@ -102,6 +112,21 @@ def _array(array: Any) -> Place:
     return Place(
         "a NumPy array", [before.tobytes()], lambda: [array.tobytes()], lambda _: setitem(array, ..., before), True
     )
+
+
+def _bytes(data: bytearray) -> Place:
+    return Place(
+        "a bytearray", [bytes(data)], lambda: [bytes(data)], lambda old: setitem(data, slice(None), *old), True
+    )
+
+
+def _position(iterator: Iterator[Any]) -> Place:
+    """Whatever shows how far a built-in iterator has come. It cannot be put back."""
+
+    def read() -> list[Any]:
+        return [repr(iterator) if type(iterator) is count else length_hint(iterator), *gc.get_referents(iterator)]
+
+    return Place("an iterator", read(), read, lambda _: None, True)
 
 
 def _globals(table: dict[str, Any], names: set[str], outer: tuple[int, ...] = ()) -> Iterator[Place]:
@@ -124,6 +149,8 @@ def _parts(value: Any) -> Iterator[Any]:
     if isinstance(value, dict):
         yield from _items(value, value)
         yield _keys("an object or a dict", partial(list, value), value.__delitem__)
+        if isinstance(value, OrderedDict):
+            yield _order(value)
     elif isinstance(value, (list, deque, set)):
         yield Place(f"a {kind.__name__}", list(value), partial(list, value), partial(_refill, value), True)
         yield from value
@@ -131,6 +158,11 @@ def _parts(value: Any) -> Iterator[Any]:
         yield from value
     elif (kind.__module__, kind.__name__) == ("numpy", "ndarray") and value.flags.writeable:
         yield _array(value)
+    elif kind is bytearray:
+        yield _bytes(value)
+    elif kind.__module__ in ("builtins", "itertools", "collections") and issubclass(kind, Iterator):
+        yield _position(value)
+        yield from gc.get_referents(value)
     if kind is CellType:
         yield _attribute(value, "cell_contents", "a variable", partial(getattr, value, "cell_contents"))
     elif kind is FunctionType:
