@@ -38,6 +38,7 @@ typedef struct header {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static reserve *reserves;
 static size_t bytes_in_use;
+static size_t most_in_use; /* since the gaps were last measured */
 
 static void lock_reserves(void) {
     forks_postpone();
@@ -101,6 +102,7 @@ static bool place(span *s, size_t bytes) {
     *s = (span){before, before->next, before->owner, before->end, before->end + bytes};
     s->previous->next = s->next->previous = s;
     bytes_in_use += bytes;
+    if (bytes_in_use > most_in_use) most_in_use = bytes_in_use;
     if (bytes_in_use > default_tuning.small_page_reach)
         advise(page_start(s->start), page_end(s->end), MADV_HUGEPAGE);
     else
@@ -127,6 +129,26 @@ static void remove_span(span *s) {
     }
     r->widest_gap = (size_t)larger((int64_t)r->widest_gap, (int64_t)gap_after(s->previous));
     advise(page_end(s->previous->end), page_start(s->next->start), MADV_DONTNEED);
+}
+
+#define EACH_GAP(s) \
+    for (const reserve *r = reserves; r; r = r->next) \
+        for (const span *s = &r->edges; s; s = s->next == &r->edges ? NULL : s->next)
+
+/* The part of the gap that shares huge pages with blocks. */
+static size_t pinned_after(const span *s) {
+    return gap_after(s) - (size_t)larger(page_start(s->next->start) - page_end(s->end), 0);
+}
+
+/* Scattered blocks can hold on to many times their size. Their pages are split only then, since that slows them.
+ * Measuring visits every block, so it waits until a quarter of the memory has been freed. */
+static void discard_gaps_if_wasteful(void) {
+    if (bytes_in_use >= most_in_use - most_in_use / 4) return;
+    most_in_use = bytes_in_use;
+    size_t pinned = 0;
+    EACH_GAP(s) pinned += pinned_after(s);
+    if (pinned <= bytes_in_use || pinned <= default_tuning.idle_pool_bytes) return;
+    EACH_GAP(s) pages_discard(s->end, gap_after(s));
 }
 
 /* AddressSanitizer guards only what comes from malloc. */
@@ -170,6 +192,7 @@ void pages_free(void *block) {
     }
     lock_reserves();
     remove_span(s);
+    discard_gaps_if_wasteful();
     unlock_reserves();
     memory_free(s);
 }
