@@ -159,7 +159,8 @@ def code_of(op: Op, interface: Interface) -> tuple[str, list[str]]:
     if "inplace=False" not in op.defaults:
         return code, row(op.forms, signature, "record", body)
     flag = len(signature) - signature.count("*")
-    code += define("lz_tensor", f"assign_{body}", f"return BOOL({flag}) ? lz_assign_(TENSOR(0), {call}) : {call}")
+    assigning = f"return BOOL({flag}) ? lz_assign_(TENSOR(0), {body}(a)) : {body}(a)"
+    code += define("lz_tensor", f"assign_{body}", assigning)
     rows = row([form for form in op.forms if form != "functional"], signature, "record", body)
     return code, rows + row(["functional"], [*signature, "inplace: bool = False"], "record", f"assign_{body}")
 

@@ -147,11 +147,11 @@ static lz_tensor in_groups(lz_tensor t, int64_t groups) {
 
 /* Each head of `t` as many times in a row as makes `count` heads. */
 static lz_tensor with_heads(lz_tensor t, int64_t count) {
-    int64_t heads = lz_size(t, HEADS), sizes[LZ_MAX_RANK + 1];
+    int64_t heads = lz_size(t, HEADS), widened[LZ_MAX_RANK + 1];
     if (heads == 1 || heads == count) return t;
     int rank = lz_dim(t) + 1;
-    for (int i = 0; i < rank; i++) sizes[i] = i == rank + HEADS ? count / heads : -1;
-    return lz_flatten(lz_expand(lz_unsqueeze(t, HEADS), (lz_ints){sizes, rank}), HEADS - 1, HEADS);
+    for (int i = 0; i < rank; i++) widened[i] = i == rank + HEADS ? count / heads : -1;
+    return lz_flatten(lz_expand(lz_unsqueeze(t, HEADS), (lz_ints){widened, rank}), HEADS - 1, HEADS);
 }
 
 /* A group is one more batch dimension, over which its key and value are broadcast and so never copied. */

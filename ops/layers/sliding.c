@@ -16,9 +16,9 @@ bool take_setting(builder *b, const char *what, lz_ints list, int rank, const in
 }
 
 bool take_kernel(builder *b, lz_ints kernel, sliding *w) {
-    int64_t sizes[MAX_SPATIAL];
-    if (!take_setting(b, "kernel", kernel, w->rank, NULL, 1, sizes)) return false;
-    extents_of(w->rank, sizes, w->kernel);
+    int64_t lengths[MAX_SPATIAL];
+    if (!take_setting(b, "kernel", kernel, w->rank, NULL, 1, lengths)) return false;
+    extents_of(w->rank, lengths, w->kernel);
     return true;
 }
 
@@ -77,19 +77,19 @@ bool count_windows(builder *b, outline images, sliding *w, bool ceil_mode) {
 
 node *with_margins(builder *b, node *x, const sliding *w, number fill) {
     if (!x) return NULL;
-    extent starts[LZ_MAX_RANK] = {0}, sizes[LZ_MAX_RANK];
-    memcpy(sizes, shape_of(x), sizeof(extent) * x->rank);
+    extent starts[LZ_MAX_RANK] = {0}, padded[LZ_MAX_RANK];
+    memcpy(padded, shape_of(x), sizeof(extent) * x->rank);
     for (int i = 0, axis = x->rank - w->rank; i < w->rank; i++, axis++) {
         starts[axis] = extent_of(w->before[i]);
-        sizes[axis] =
-            extent_add(b->symbols, sizes[axis], extent_add(b->symbols, w->before[i] + w->after[i], w->overhang[i]));
+        padded[axis] =
+            extent_add(b->symbols, padded[axis], extent_add(b->symbols, w->before[i] + w->after[i], w->overhang[i]));
     }
-    return placed(b, ir_constant(b, x->dtype, x->rank, sizes, fill), starts, x);
+    return placed(b, ir_constant(b, x->dtype, x->rank, padded, fill), starts, x);
 }
 
-static void append_spatial_axes(axis_map *map, const sliding *w, const extent *sizes, const int64_t *steps) {
+static void append_spatial_axes(axis_map *map, const sliding *w, const extent *lengths, const int64_t *steps) {
     for (int i = 0; i < w->rank; i++)
-        map_append_axis(map, sizes[i], map->source_rank - w->rank + i, extent_of(steps[i]));
+        map_append_axis(map, lengths[i], map->source_rank - w->rank + i, extent_of(steps[i]));
 }
 
 void append_positions(axis_map *map, const sliding *w) {
