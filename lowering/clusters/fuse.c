@@ -133,11 +133,11 @@ static bool leaves_a_ragged_loop(const lowering *l, const proposal *p) {
     return false;
 }
 
-/* A small stage that reads only inputs gains nothing from a step, and brings no other stage with it. */
+/* A small stage that reads only inputs and numbers gains nothing from a step, and brings no other stage with it. */
 static bool is_minor_producer(const lowering *l, const proposal *p) {
     const stage *s = &p->newcomer;
     for (int i = 0; i < s->loads.count; i++)
-        if (!is_input(allocation_of(s->loads.items[i]))) return false;
+        if (!is_input(allocation_of(s->loads.items[i])) && moving_loops(s->loads.items[i])) return false;
     const tuning *t = l->tuning;
     return stage_work(l, s) < t->minor_producer_share * p->cluster->work &&
            stage_work(l, s) < t->minor_producer_serial_share * t->serial_work;
