@@ -1,5 +1,6 @@
 /* Rows of floats, quantized a block at a time, times a packed weight. */
 #include "kernels/cpu/tiled/byte_dots.h"
+#include "kernels/cpu/tiled/transpose.h"
 
 enum {
     MOST_DIRECT_ROWS = 2,
@@ -15,15 +16,6 @@ enum {
 enum { OCTETS = PACKED_BLOCK / 8 };
 
 #if VECTOR_BYTES > 16
-static inline float greatest_magnitude(const float *x) {
-    __m256i most = _mm256_setzero_si256(); /* as integers, so that NaN is the greatest */
-    EACH (i, OCTETS)
-        most = _mm256_max_epi32(most, _mm256_loadu_si256((const void *)(x + 8 * i)) & _mm256_set1_epi32(INT32_MAX));
-    __m128i half = _mm_max_epi32(_mm256_castsi256_si128(most), _mm256_extracti128_si256(most, 1));
-    half = _mm_max_epi32(half, _mm_shuffle_epi32(half, 0x4e));
-    return f32_of_bits((uint32_t)_mm_cvtsi128_si32(_mm_max_epi32(half, _mm_shuffle_epi32(half, 0xb1))));
-}
-
 /* `sums` gets, for each half, the sums of the quads' first pairs and of their second ones. */
 static inline void round_block(const float *x, float factor, int32_t *quads, int32_t sums[2][2]) {
     __m256i rounded[OCTETS];
@@ -39,12 +31,6 @@ static inline void round_block(const float *x, float factor, int32_t *quads, int
     EACH (h, 2) sums[h][0] = (int16_t)halves[h], sums[h][1] = halves[h] >> 16;
 }
 #elif defined(__aarch64__)
-static inline float greatest_magnitude(const float *x) {
-    int32x4_t most = vdupq_n_s32(0);
-    EACH (i, PACKED_QUADS) most = vmaxq_s32(most, (int32x4_t)(load_words(x + 4 * i) & INT32_MAX));
-    return f32_of_bits((uint32_t)vmaxvq_s32(most));
-}
-
 static inline int16x8_t round_octet(const float *x, float factor) {
     int32x4_t low = vcvtnq_s32_f32(vld1q_f32(x) * factor), high = vcvtnq_s32_f32(vld1q_f32(x + 4) * factor);
     return vmovn_high_s32(vmovn_s32(low), high);
@@ -61,12 +47,6 @@ static inline void round_block(const float *x, float factor, int32_t *quads, int
     }
 }
 #else
-static inline float greatest_magnitude(const float *x) {
-    int64_t most = 0;
-    for (int i = 0; i < PACKED_BLOCK; i++) most = larger(most, bits_of_f32(x[i]) & INT32_MAX);
-    return f32_of_bits((uint32_t)most);
-}
-
 static inline void round_block(const float *x, float factor, int32_t *quads, int32_t sums[2][2]) {
     const float rounder = 0x1.8p23f; /* floats next to it are whole numbers */
     int8_t bytes[PACKED_BLOCK];
@@ -77,18 +57,46 @@ static inline void round_block(const float *x, float factor, int32_t *quads, int
 }
 #endif
 
-/* A block that is not all finite gets a scale of NaN, which then reaches all of its row's results. */
-TEMPLATE void quantize_block(const float *x, int bits, int parts, activation_block *to) {
-    float greatest = greatest_magnitude(x), factor = GREATEST_ACTIVATION / greatest;
-    float scale = greatest / GREATEST_ACTIVATION + (greatest - greatest);
-    int32_t sums[2][2];
-    round_block(x, factor <= __FLT_MAX__ ? factor : 0, to->quads, sums);
-    if (parts == 1)
-        EACH (pair, 2) sums[0][pair] += sums[1][pair];
-    to->scale = scale;
-    EACH (part, parts) {
-        to->starts[part] = centring_start(bits, sums[part][0], sums[part][1]);
-        to->scaled_sums[part] = scale * (float)(sums[part][0] + sums[part][1]);
+static inline words greater_words(words x, words y) {
+#if VECTOR_BYTES == 64
+    return (words)_mm512_max_epi32((__m512i)x, (__m512i)y);
+#elif VECTOR_BYTES == 32
+    return (words)_mm256_max_epi32((__m256i)x, (__m256i)y);
+#else
+    return (x & (x > y)) | (y & (x <= y));
+#endif
+}
+
+/* Of a block for each lane. They are compared as integers, so that NaN is the greatest. */
+static inline floats greatest_magnitudes(const float *const *blocks) {
+    words most[VECTOR_WORDS];
+    EACH (i, VECTOR_WORDS) {
+        most[i] = load_words(blocks[i]) & INT32_MAX;
+        EACH (v, PACKED_BLOCK / VECTOR_WORDS - 1)
+            most[i] = greater_words(most[i], load_words(blocks[i] + (v + 1) * VECTOR_WORDS) & INT32_MAX);
+    }
+    transpose(most);
+    EACH (i, VECTOR_WORDS - 1) most[0] = greater_words(most[0], most[i + 1]);
+    return (floats)most[0];
+}
+
+/* The first `count` of a block for each lane. One that is not all finite gets a scale of NaN, which then reaches all of
+ * its row's results. */
+TEMPLATE void quantize_blocks(const float *const *blocks, int64_t count, int bits, int parts, activation_block *to) {
+    floats greatest = greatest_magnitudes(blocks), ratios = (float)GREATEST_ACTIVATION / greatest;
+    float factors[VECTOR_WORDS], scales[VECTOR_WORDS];
+    store_words(factors, (words)ratios & (ratios <= __FLT_MAX__));
+    store_words(scales, (words)(greatest / (float)GREATEST_ACTIVATION + greatest * 0));
+    for (int i = 0; i < count; i++, to++) {
+        int32_t sums[2][2];
+        round_block(blocks[i], factors[i], to->quads, sums);
+        if (parts == 1)
+            EACH (pair, 2) sums[0][pair] += sums[1][pair];
+        to->scale = scales[i];
+        EACH (part, parts) {
+            to->starts[part] = centring_start(bits, sums[part][0], sums[part][1]);
+            to->scaled_sums[part] = scales[i] * (float)(sums[part][0] + sums[part][1]);
+        }
     }
 }
 
@@ -105,15 +113,21 @@ static inline activation_block *tile_activations(const piece *x, int64_t row) {
 }
 
 TEMPLATE void quantize_rows(int bits, int parts, const piece *x) {
-    for (int64_t i = 0; i < round_up(x->rows, x->tile_rows); i++) {
-        activation_block *to = tile_activations(x, i - i % x->tile_rows) + i % x->tile_rows;
-        if (i >= x->rows) {
-            for (int64_t b = 0; b < x->blocks; b++) to[b * x->tile_rows] = (activation_block){0};
-            continue;
-        }
-        const float *row = x->p->a + (x->first_row + i) * x->p->a_row + x->first_block * PACKED_BLOCK;
+    static const float zeros[PACKED_BLOCK];
+    const float *blocks[VECTOR_WORDS];
+    activation_block *to = x->activations;
+    int count = 0;
+    for (int64_t first = 0; first < x->rows; first += x->tile_rows) {
+        const float *tile = x->p->a + (x->first_row + first) * x->p->a_row + x->first_block * PACKED_BLOCK;
         for (int64_t b = 0; b < x->blocks; b++)
-            quantize_block(row + b * PACKED_BLOCK, bits, parts, to + b * x->tile_rows);
+            for (int r = 0; r < x->tile_rows; r++) {
+                blocks[count++] = first + r < x->rows ? tile + r * x->p->a_row + b * PACKED_BLOCK : zeros;
+                bool is_last = first + x->tile_rows >= x->rows && b == x->blocks - 1 && r == x->tile_rows - 1;
+                if (count < VECTOR_WORDS && !is_last) continue;
+                for (int i = count; i < VECTOR_WORDS; i++) blocks[i] = zeros;
+                quantize_blocks(blocks, count, bits, parts, to);
+                to += count, count = 0;
+            }
     }
 }
 
@@ -315,18 +329,18 @@ TEMPLATE void unpack_strip(int bits, int parts, bool has_addend, int64_t blocks,
 }
 
 /* The first tile prefetches the next strip as it goes. */
-TEMPLATE void multiply_tile(int bits, int parts, bool has_addend, const piece *x, strip s, const walk *w,
+TEMPLATE void multiply_tile(int rows, int bits, int parts, bool has_addend, const piece *x, strip s, const walk *w,
                             unpacked_strip from, int64_t row, int64_t column) {
     const activation_block *a = tile_activations(x, row);
     words sums[TILE_ROWS * TILE_VECTORS];
-    EACH (i, TILE_ROWS * TILE_VECTORS) sums[i] = (words){0};
-    if (x->first_block) load_tile(sums, place_of(x, row, column), TILE_ROWS, TILE_VECTORS);
+    EACH (i, rows * TILE_VECTORS) sums[i] = (words){0};
+    if (x->first_block) load_tile(sums, place_of(x, row, column), rows, TILE_VECTORS);
     for (int64_t b = x->blocks; b > 0; b--, a += TILE_ROWS, from.weights += block_bytes(bits)) {
         if (!row) prefetch_block(&s, w, bits), next_block(&s, bits);
         weight_source source = {bits, false, (const weight_block *)from.weights};
-        EACH (part, parts) add_part(sums, a, TILE_ROWS, &source, part, parts, from.factors++, has_addend);
+        EACH (part, parts) add_part(sums, a, rows, &source, part, parts, from.factors++, has_addend);
     }
-    store_tile(sums, place_of(x, row, column), TILE_ROWS, TILE_VECTORS);
+    store_tile(sums, place_of(x, row, column), rows, TILE_VECTORS);
 }
 
 TEMPLATE void multiply_by_tiles(int bits, int parts, bool has_addend, const piece *x, int64_t first, int64_t end) {
@@ -336,8 +350,10 @@ TEMPLATE void multiply_by_tiles(int bits, int parts, bool has_addend, const piec
     for (int64_t column = first; column < end; column += STRIP) {
         const strip s = strip_at(x, &w, column);
         unpack_strip(bits, parts, has_addend, x->blocks, s, w, unpacked);
-        for (int64_t row = 0; row < x->rows; row += TILE_ROWS)
-            multiply_tile(bits, parts, has_addend, x, s, &w, unpacked, row, column);
+        int64_t row = 0;
+        for (; x->rows - row > TILE_ROWS / 2; row += TILE_ROWS)
+            multiply_tile(TILE_ROWS, bits, parts, has_addend, x, s, &w, unpacked, row, column);
+        if (row < x->rows) multiply_tile(TILE_ROWS / 2, bits, parts, has_addend, x, s, &w, unpacked, row, column);
     }
 }
 
