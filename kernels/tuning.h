@@ -27,6 +27,8 @@
     /* ---- Threads ---- */ \
     X(double, serial_work, 3e5, "lane operations", "less does not repay waking another thread") \
     X(int, spins_before_yielding, 1000, "pauses", "a longer wait is long beside a call of the system") \
+    X(int, spins_before_sleeping, 20000, "pauses and yields", "beside several milliseconds, waking late costs little") \
+    X(int64_t, idle_sleep, 100000, "nanoseconds", "the others take a sleeper's blocks meanwhile") \
     X(int64_t, idle_prefetch_bytes, 2048, "bytes", "an idle thread looks for work again after fetching so much") \
     X(int64_t, most_idle_prefetch_bytes, 256 << 10, "bytes", "more might not stay in its cache until it is read") \
     X(int64_t, pieces_a_thread, 4, "pieces", "with so many, one more or less hardly matters") \
@@ -190,6 +192,11 @@
     X(double, library_call_cost, 12288, "multiply-adds", "a call, and the fusion that it prevents") \
     X(double, blas_slowdown, 1.25, "times", "BLAS's kernels are not made for the shape at hand") \
     X(double, tiled_slowdown, 1.1, "times", "the tiled kernels fill a strip again on each call") \
+    X(double, strip_weight_cost, 256, "multiply-adds a weight", "few strips leave threads idle, and wait for memory") \
+    X(double, winograd_share, 0.6, "of the multiply-adds", "four ninths of them, and the transforms") \
+    X(int64_t, least_winograd_channels, 32, "channels", "with fewer, the transforms take as long as is saved") \
+    X(int64_t, most_winograd_inputs, 1024, "channels", "with more, too few tiles share a pass over the weights") \
+    X(double, least_winograd_pixels, 128, "pixels", "fewer wait for the larger weights") \
     X(double, onednn_call_cost, 143360, "multiply-adds", "about a microsecond") \
     X(int64_t, onednn_least_columns, 16, "columns", "with fewer, BLAS wastes fewer lanes") \
     X(int64_t, onednn_least_factor, 1 << 14, "elements", "a smaller factor is read fastest where it lies") \

@@ -189,8 +189,9 @@ static void print_convolution(step_printer *s, const call *c) {
     arena *a = s->calls.a;
     const convolution_spec *spec = &c->product->spec.convolution;
     const extent *images = c->product->images;
-    need_call_scratch(s->plan, spell(a, "%" PRId64, convolution_scratch_bytes(spec)));
     const char *source = spell_pointer(s, c->pointers[0]), *packed = packed_weight_of(s, c);
+    bool by_winograd = packed && suits_winograd(&c->product->spec, kernel_of(s, c).tuning);
+    need_call_scratch(s->plan, spell(a, "%" PRId64, convolution_scratch_bytes(spec, by_winograd)));
     if (!packed) packed = pack_on_each_run(s, c);
     PUT(&s->calls, "const convolution_spec spec = {");
     PUT(&s->calls, ".batch = %s, .groups = %" PRId64 ", .inputs = %" PRId64 ", .outputs = %" PRId64 ",",
@@ -203,8 +204,8 @@ static void print_convolution(step_printer *s, const call *c) {
     PUT(&s->calls, ".source_is_interleaved = %s, .result_is_interleaved = %s,", spell_flag(spec->source_is_interleaved),
         spell_flag(spec->result_is_interleaved));
     PUT(&s->calls, "};");
-    PUT(&s->calls, "run_convolution(b, spec, %s, %s, %s, %s);", spell_shared_work(s), source, packed,
-        spell_pointer(s, c->pointers[2]));
+    PUT(&s->calls, "run_convolution(b, spec, %s, %s, %s, %s, %s);", spell_flag(by_winograd), spell_shared_work(s),
+        source, packed, spell_pointer(s, c->pointers[2]));
     if (c->product->spec.skips_padding)
         PUT(&s->calls, "mend_padding(spec, %s, %s, %s, %s);", source, spell_pointer(s, c->pointers[1]),
             spell_flag(c->product->spec.weights_are_bfloat16), spell_pointer(s, c->pointers[2]));

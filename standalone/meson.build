@@ -30,7 +30,7 @@ embedded_parts = {
     'floats': [tiled + 'few_rows.c', tiled + 'float_product.c'],
     'bytes': [tiled + 'byte_product.c'],
     'quantized': [tiled + 'quantized_product.c'],
-    'packed_floats': [tiled + 'packed_floats.c', tiled + 'convolution.c'],
+    'packed_floats': [tiled + 'packed_floats.c', tiled + 'winograd.c', tiled + 'convolution.c'],
 }
 embedded_arguments = []
 foreach name, members : embedded_parts

@@ -73,8 +73,11 @@ static product_offer offer(const product_spec *spec, const target *t) {
     if (!spec->is_convolution || !spec->rows_vary || spec->dtype != LZ_FLOAT32 || spec->weights_are_bfloat16 ||
         !is_in_range(c) || create_strip(NULL, spec, short_length(c) * SHORTS_IN_LONG) != dnnl_success)
         return DECLINED;
+    double weights = (double)spec->shape.n * (double)spec->shape.k;
+    bool streams_weights = weights * sizeof(float) > t->tuning->cached_factor_bytes;
     return (product_offer){"it slides a window over images of any size, so it goes to oneDNN's convolution in strips",
-                           t->tuning->onednn_call_cost + multiply_adds(spec)};
+                           t->tuning->onednn_call_cost + multiply_adds(spec) +
+                               streams_weights * t->tuning->strip_weight_cost * weights};
 }
 
 static void release(product_kernel *k) {

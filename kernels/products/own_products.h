@@ -14,6 +14,9 @@ static inline void count_tiled_call(counters *counts) {
 extern const product_implementation loops_implementation, tiled_implementation, packed_floats_implementation,
     packed_convolution_implementation;
 
+/* Whether packed_convolution_implementation goes by Winograd's method. */
+bool suits_winograd(const product_spec *spec, const tuning *tuned);
+
 /* The convolution that a call makes, given its parameters. */
 static inline convolution_spec convolution_of_call(const product_spec *spec, const int64_t *images) {
     convolution_spec s = spec->convolution;

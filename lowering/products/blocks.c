@@ -229,6 +229,7 @@ static call convolution_call(lowering *l, const stage *s) {
     spec->convolution.result_is_interleaved = allocation_of(convolution_results(s))->image.channels;
     spec->b_is_constant = !spec->gives_weights && is_unwritten_input(s->operands[1]);
     spec->b_is_shared = true;
+    s->product->offer = choose_product(spec, l->target, AS_CALL); /* now that the layouts are known */
     c.whole_b = c.pointers[1];
     return c;
 }

@@ -2,6 +2,7 @@
 
 #include <omp.h>
 #include <sched.h>
+#include <time.h>
 
 #include "kernels/tuning.h"
 #include "support/float_state.h"
@@ -28,17 +29,16 @@ static idling start_idling(foresight ahead, int thread, int threads) {
     return (idling){start, start + smaller(ahead.bytes / threads, default_tuning.most_idle_prefetch_bytes)};
 }
 
-/* After a while it offers its core, in case the thread that it waits for has none. */
+/* After a while it offers its core, in case the thread that it waits for has none, and later it sleeps. */
 static void idle(idling *i) {
     if (i->next != i->end) {
         int64_t bytes = smaller(i->end - i->next, default_tuning.idle_prefetch_bytes);
         for (int64_t done = 0; done < bytes; done += CACHE_LINE) __builtin_prefetch(i->next + done, 0, 2);
         i->next += bytes;
-    } else if (i->spins == default_tuning.spins_before_yielding) {
+    } else if (i->spins == default_tuning.spins_before_sleeping) {
+        nanosleep(&(struct timespec){.tv_nsec = default_tuning.idle_sleep}, NULL);
+    } else if (i->spins++ >= default_tuning.spins_before_yielding) {
         sched_yield();
-        return;
-    } else {
-        i->spins++;
     }
 #ifdef __x86_64__
     __builtin_ia32_pause();

@@ -148,10 +148,10 @@ static void run_convolution_part(const task *work, int thread, int64_t index) {
     job->whole->kernels->convolve_part(&part);
 }
 
-static void run_convolution(const block *b, convolution_spec spec, double work, const void *source, const void *packed,
-                            void *result) {
+static void run_convolution(const block *b, convolution_spec spec, bool by_winograd, double work, const void *source,
+                            const void *packed, void *result) {
     int64_t threads = threads_for(b, 1 + work);
-    convolution_job job = {b, {spec, cut_convolution(&spec, threads), 0, source, packed, result}};
+    convolution_job job = {b, {spec, cut_convolution(&spec, by_winograd, threads), 0, source, packed, result}};
     run_pieces(b, (task){run_convolution_part, .data = &job, .pieces = job.part.parts.total}, (double)threads);
 }
 

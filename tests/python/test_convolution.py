@@ -88,3 +88,41 @@ def test_an_infinite_weight_reaches_only_the_elements_that_it_multiplies(groups,
         want = gradient(torch, *theirs).to(getattr(torch, dtype))
         assert want.isinf().any() and not want.isnan().any()
         torch.testing.assert_close(torch.from_dlpack(function(*ours)), want, atol=1e-3, rtol=1e-4)
+
+
+def by_winograd(x, weight):
+    """An output has its channels first, so a sum follows the convolution."""
+    x, weight, zero = (lazuli.tensor(a).eval() for a in (x, weight, np.zeros(1, "float32")))
+    y = lazuli.nn.functional.conv2d(x, weight, padding=1) + zero
+    assert "Winograd" in lazuli.dump(y, stage="explain")
+    return y.numpy()
+
+
+def exactly(x, weight):
+    return torch.nn.functional.conv2d(torch.tensor(x).double(), torch.tensor(weight).double(), padding=1).numpy()
+
+
+@pytest.mark.parametrize(
+    ("images", "outputs"),
+    [((1, 32, 13, 11), 48), ((3, 48, 2, 131), 32), ((1, 256, 14, 14), 144), ((2, 64, 31, 30), 80)],
+)
+def test_winograd_is_exact_on_small_integers_and_near_on_others(images, outputs):
+    random, filters = np.random.default_rng(0), (outputs, images[1], 3, 3)
+    x, weight = (random.integers(-4, 5, shape).astype("float32") for shape in (images, filters))
+    assert np.array_equal(by_winograd(x, weight), exactly(x, weight))
+
+    x, weight = (np.float32(random.normal(size=s) * 10 ** random.uniform(-3, 3, s)) for s in (images, filters))
+    each_tap = np.broadcast_to(np.abs(weight).max((2, 3), keepdims=True), filters)
+    assert np.all(np.abs(by_winograd(x, weight) - exactly(x, weight)) <= 2e-6 * exactly(np.abs(x), each_tap))
+
+
+@pytest.mark.parametrize("flaw", [np.inf, -np.inf, np.nan, 3e38])
+@pytest.mark.parametrize("is_in_weight", [False, True])
+def test_winograd_gives_pytorchs_results_that_are_not_finite(flaw, is_in_weight):
+    x, weight = np.ones((1, 32, 15, 17), "float32"), np.full((32, 32, 3, 3), 0.25, "float32")
+    if is_in_weight:
+        weight[5, 3, 1, 1] = flaw
+    else:
+        x[0, 3, 6:8, 16] = flaw
+    want = torch.nn.functional.conv2d(torch.tensor(x), torch.tensor(weight), padding=1).numpy()
+    np.testing.assert_allclose(by_winograd(x, weight), want, rtol=1e-6)

@@ -69,12 +69,15 @@ static void agrees_with_the_definition(void **state) {
     check((convolution_spec){4, 1, 18, 33, {1, 101}, {1, 5}, {0}, {1, 4}, {1, 1}, {0, 0}});
 }
 
+extern const product_implementation onednn_convolution_implementation;
+
 static void refuses_what_onednn_cannot_take(void **state) {
     (void)state;
     convolution_spec empty = {0, 1, 3, 4, {5, 5}, {1, 1}, {5, 5}, {1, 1}, {1, 1}, {0, 0}};
     convolution_spec huge = {1, 1, 3, 4, {1 << 16, 1 << 16}, {1, 1}, {1 << 16, 1 << 16}, {1, 1}, {1, 1}, {0, 0}};
     product_spec specs[] = {spec_of(empty), spec_of(huge)};
-    for (int i = 0; i < COUNT_OF(specs); i++) assert_null(choose_product(&specs[i], &cpu, AS_CALL).explanation);
+    for (int i = 0; i < COUNT_OF(specs); i++)
+        assert_null(onednn_convolution_implementation.offer(&specs[i], &cpu).explanation);
 }
 
 int main(void) {

@@ -19,8 +19,9 @@ static patch_axis axis_of_part(const convolution_part *p, int axis, int64_t inde
     const convolution_spec *s = &p->spec;
     patch_axis a = {index * p->parts.sides[axis]};
     a.pixels = smaller(p->parts.sides[axis], s->result[axis] - a.first);
-    a.side = patch_side(s, axis, a.pixels);
-    a.holds_span = a.side == span_of_windows(s, axis, a.pixels);
+    int64_t covered = p->parts.by_winograd ? round_up(a.pixels, 2) : a.pixels;
+    a.side = patch_side(s, axis, covered);
+    a.holds_span = a.side == span_of_windows(s, axis, covered);
     a.step = a.holds_span ? s->stride[axis] : s->window[axis];
     a.tap_step = a.holds_span ? s->dilation[axis] : 1;
     return a;
@@ -139,6 +140,29 @@ static void multiply_into_planes(const convolution_part *p, packed_rows r, int64
     }
 }
 
+/* Its sums cancel, so they would turn an infinity into NaN. Where they are not finite, plain sums replace them. */
+static void multiply_by_winograd(const convolution_part *p, const patch *at, packed_rows plain) {
+    const convolution_spec *s = &p->spec;
+    const winograd_part w = {at->axes[0].pixels,
+                             at->axes[1].pixels,
+                             s->inputs,
+                             at->first_column,
+                             at->columns,
+                             .patch_row = at->row_floats,
+                             .result_row = s->result[1] * s->outputs,
+                             .result_pixel = s->outputs,
+                             .patch = p->scratch,
+                             .weights = p->packed + winograd_offset(s),
+                             .result = plain.product.c,
+                             .scratch = p->scratch + patch_floats(s)};
+    if (FOR_ISA(convolve_by_winograd)(&w)) return;
+    plain.product.shape.m = w.width;
+    for (int64_t y = 0; y < w.height; y++, plain.row_starts += w.width) {
+        plain.product.c = w.result + y * w.result_row;
+        FOR_ISA(multiply_packed_rows)(&plain);
+    }
+}
+
 void FOR_ISA(convolve_part)(const convolution_part *p) {
     const convolution_spec *s = &p->spec;
     const patch at = patch_of(p);
@@ -165,7 +189,9 @@ void FOR_ISA(convolve_part)(const convolution_part *p) {
                      .inner = has_adjacent_taps ? 1 : s->window[1],
                      .outer_step = down->tap_step * at.row_floats,
                      .inner_step = across->tap_step * channels};
-    if (apart.channel == 1)
+    if (p->parts.by_winograd)
+        multiply_by_winograd(p, &at, r);
+    else if (apart.channel == 1)
         multiply_windows(p, &r);
     else
         multiply_into_planes(p, r, apart.channel);

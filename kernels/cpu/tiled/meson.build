@@ -1,7 +1,7 @@
 sources += files('choose.c')
 
 integer_products = files('byte_product.c', 'quantized_product.c')
-float_products = files('convolution.c', 'few_rows.c', 'float_product.c', 'packed_floats.c')
+float_products = files('convolution.c', 'few_rows.c', 'float_product.c', 'packed_floats.c', 'winograd.c')
 tiled_builds = {}
 foreach isa, flags : isa_flags
     tiled_builds += {isa: [flags, integer_products + float_products]}

@@ -31,9 +31,23 @@ static inline bool is_depthwise(const convolution_spec *s) {
     return s->inputs == 1 && s->outputs == 1 && s->groups > 1;
 }
 
-/* A part of a convolution is some rows of one image, or some of one row, for some of one group's outputs. It first
- * copies the *patch* of the source that it reads, with the padding filled in and the channels last. */
+/* For winograd.c, a second copy follows the first. It is one second factor whose depth is the inputs. For each strip of
+ * outputs in turn, its columns have each point of a tile. */
+enum { WINOGRAD_POINTS = 16 };
+
+static inline int64_t winograd_column(int64_t output, int point) {
+    return (output / WIDEST_FLOAT_STRIP * WINOGRAD_POINTS + point) * WIDEST_FLOAT_STRIP + output % WIDEST_FLOAT_STRIP;
+}
+
+static inline int64_t winograd_offset(const convolution_spec *s) {
+    return s->outputs * s->inputs * s->window[0] * s->window[1];
+}
+
+/* A part of a convolution is some rows of one image, or some of one row or of one row of tiles, for some of one group's
+ * outputs. It first copies the *patch* of the source that it reads, with the padding filled in and the channels last.
+ */
 typedef struct convolution_parts {
+    bool by_winograd;
     int64_t groups, channels, columns; /* of each second factor, and of its source */
     int64_t sides[2], width;           /* of a part: its pixels, and its columns */
     int64_t counts[2], column_parts, total;
@@ -57,26 +71,30 @@ static inline int64_t patch_floats(const convolution_spec *s) {
 }
 
 /* What each thread needs, whatever the sizes of the images. */
-static inline int64_t convolution_scratch_bytes(const convolution_spec *s) {
-    return (patch_floats(s) + (int64_t)(MOST_PART_PIXELS + 1) * WIDEST_FLOAT_STRIP) * (int64_t)sizeof(float);
+static inline int64_t convolution_scratch_bytes(const convolution_spec *s, bool by_winograd) {
+    int64_t floats = patch_floats(s) + (int64_t)(MOST_PART_PIXELS + 1) * WIDEST_FLOAT_STRIP;
+    int64_t tile_floats = WINOGRAD_POINTS * (s->inputs + WIDEST_FLOAT_STRIP), most_tiles = MOST_PART_PIXELS / 4;
+    return (floats + (by_winograd ? (most_tiles + 1) * tile_floats : 0)) * (int64_t)sizeof(float);
 }
 
-static inline int64_t equal_part(int64_t total, int64_t most) {
-    return divide_up(total, divide_up(total, most));
+static inline int64_t equal_part(int64_t total, int64_t most, int64_t granule) {
+    return round_up(divide_up(total, divide_up(total, most)), granule);
 }
 
 /* Each part reads all of its patch and all of its weights, so more parts are cut from whichever is the larger. */
-static inline convolution_parts cut_convolution(const convolution_spec *s, int64_t threads) {
+static inline convolution_parts cut_convolution(const convolution_spec *s, bool by_winograd, int64_t threads) {
     enum { PARTS_A_THREAD = 4 };
-    convolution_parts p = {s->groups, s->inputs, s->outputs};
-    if (is_depthwise(s)) p = (convolution_parts){1, s->groups, s->groups};
+    convolution_parts p = {by_winograd, s->groups, s->inputs, s->outputs};
+    if (is_depthwise(s)) p = (convolution_parts){false, 1, s->groups, s->groups};
     if (!s->batch || !s->result[0] || !s->result[1]) return p;
 
-    int64_t room = patch_floats(s) / p.channels, width = smaller(s->result[1], MOST_PART_PIXELS);
-    while (patch_side(s, 0, 1) * patch_side(s, 1, width) > room) width--;
-    int64_t height = width < s->result[1] ? 1 : smaller(s->result[0], MOST_PART_PIXELS / width);
-    while (patch_side(s, 0, height) * patch_side(s, 1, width) > room) height--;
-    p.sides[0] = equal_part(s->result[0], height), p.sides[1] = equal_part(s->result[1], width);
+    int64_t tile = by_winograd ? 2 : 1, room = patch_floats(s) / p.channels;
+    int64_t width = smaller(round_up(s->result[1], tile), MOST_PART_PIXELS / tile);
+    while (patch_side(s, 0, tile) * patch_side(s, 1, width) > room) width -= tile;
+    int64_t height = smaller(round_up(s->result[0], tile), MOST_PART_PIXELS / width / tile * tile);
+    if (width < s->result[1]) height = tile;
+    while (patch_side(s, 0, height) * patch_side(s, 1, width) > room) height -= tile;
+    p.sides[0] = equal_part(s->result[0], height, tile), p.sides[1] = equal_part(s->result[1], width, tile);
     p.width = round_up(p.columns, WIDEST_FLOAT_STRIP);
     for (;;) {
         for (int axis = 0; axis < 2; axis++) p.counts[axis] = divide_up(s->result[axis], p.sides[axis]);
@@ -84,13 +102,13 @@ static inline convolution_parts cut_convolution(const convolution_spec *s, int64
         p.total = s->batch * p.groups * p.counts[0] * p.counts[1] * p.column_parts;
         if (threads == 1 || (p.total >= PARTS_A_THREAD * threads) || (p.total >= threads && p.total % threads == 0))
             return p;
-        int axis = p.sides[0] > 1 ? 0 : 1;
-        bool can_cut_pixels = p.sides[0] * p.sides[1] >= 2 * FLOAT_TILE_ROWS;
+        int axis = p.sides[0] > tile ? 0 : 1;
+        bool can_cut_pixels = p.sides[0] * p.sides[1] >= 2 * tile * tile * FLOAT_TILE_ROWS;
         bool can_cut_columns = p.width > WIDEST_FLOAT_STRIP && !is_depthwise(s);
         if (can_cut_columns && (!can_cut_pixels || p.width >= p.sides[0] * p.sides[1]))
             p.width = round_up(p.width / 2, WIDEST_FLOAT_STRIP);
         else if (can_cut_pixels)
-            p.sides[axis] = divide_up(p.sides[axis], 2);
+            p.sides[axis] = round_up(divide_up(p.sides[axis], 2), tile);
         else
             return p;
     }
@@ -104,6 +122,14 @@ typedef struct convolution_part {
     const float *source, *packed;
     float *result, *scratch;
 } convolution_part;
+
+/* The results of a part, from a patch that covers whole tiles. Strides count elements. */
+typedef struct winograd_part {
+    int64_t height, width, channels, first_column, columns;
+    int64_t patch_row, result_row, result_pixel;
+    const float *patch, *weights;
+    float *result, *scratch;
+} winograd_part;
 
 /* ---- What the two have in common ---- */
 
@@ -131,6 +157,7 @@ const packed_float_kernels *machine_packed_float_kernels(void);
 #define DECLARE_PACKED_FLOAT_KERNELS(isa) \
     void multiply_packed_rows_##isa(const packed_rows *r); \
     void multiply_packed_floats_##isa(const packed_float_product *p); \
+    bool convolve_by_winograd_##isa(const winograd_part *w); /* false unless all its results are finite */ \
     void convolve_part_##isa(const convolution_part *p);
 DECLARE_PACKED_FLOAT_KERNELS(baseline)
 DECLARE_PACKED_FLOAT_KERNELS(avx2)
