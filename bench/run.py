@@ -7,6 +7,7 @@ With no suite it runs them all. Each has its own --help.
   degraded  their speed without a compiler, without AVX-512 and on one thread
   models    published models, through torch.compile and ONNX, beside four peers
   finetune  fine-tuning DistilBERT through torch.compile, beside eager PyTorch and Inductor
+  first     the time and memory from an ONNX file to its first result, beside ONNX Runtime
   examples  embed and generate beside sentence-transformers, ONNX Runtime and transformers
   resnet    ResNet-18 in float32 and bfloat16 beside OpenVINO
   llm       generate beside llama.cpp, on a Llama in 16, 8 and 4 bits; only when named
@@ -36,6 +37,7 @@ SUITES = {
     "degraded": "race/degraded.py",
     "models": "models/race_models.py",
     "finetune": "models/fine_tuning.py",
+    "first": "models/first_result.py",
     "examples": "example_programs.py",
     "resnet": "resnet.py",
     "llm": "llm.py",

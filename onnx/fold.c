@@ -132,7 +132,7 @@ static void fold_graph(loader *l, onnx_graph *g) {
         for (int k = 0; k < n->attribute_count; k++)
             if (n->attributes[k].graph) fold_graph(l, n->attributes[k].graph), can_fold = false;
         bool is_folded = can_fold && (repeats_earlier_node(l, n) || fold_node(l, n));
-        bool may_never_run = g != l->model->graph && (f->status == LZ_ERROR_ARGUMENT || f->status == LZ_ERROR_INDEX);
+        bool may_never_run = g != l->model->graph && f->status != LZ_ERROR_MEMORY && f->status != LZ_ERROR_INTERRUPTED;
         if (may_never_run) f->status = LZ_OK;
         if (f->status) longjmp(*f->escape, 1);
         if (!is_folded) g->nodes.items[kept++] = n;

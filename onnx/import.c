@@ -113,6 +113,8 @@ imported_model *import_onnx(lz_context *ctx, source *s, const char *path, failur
     m->arena.failure = NULL;
     if (is_imported) return &m->head;
     destroy_model(&m->head);
-    fail(f, cause.status == LZ_ERROR_ARGUMENT ? LZ_ERROR_FORMAT : cause.status, "%s", cause.message);
+    bool is_bad_node =
+        cause.status == LZ_ERROR_ARGUMENT || cause.status == LZ_ERROR_INDEX || cause.status == LZ_ERROR_DIVISION;
+    fail(f, is_bad_node ? LZ_ERROR_FORMAT : cause.status, "%s", cause.message);
     return NULL;
 }

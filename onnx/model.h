@@ -9,7 +9,7 @@
 #include "onnx/values.h"
 #include "support/memory.h"
 
-/* docs/limits.md states these. Nodes count once for each call of their function, and each turn of an unrolled loop. */
+/* docs/limits.md states these. A node counts for each call of its function, and each turn of an unrolled loop. */
 enum { OLDEST_OPSET = 7, NEWEST_OPSET = 29, MAX_ONNX_NODES = 1 << 20, MAX_ONNX_DEPTH = 32 };
 
 enum { FIRST_OPSET_OF_ONE_AXIS = 13 }; /* for softmax */

@@ -1,6 +1,7 @@
 /* Windows, filter banks and Fourier transforms. */
+#include <float.h>
+
 #include "onnx/operators/tables.h"
-#include "ops/tensor.h"
 
 static lz_dtype output_dtype(onnx_call *c) {
     return type_attribute(c, "output_datatype", element_type_numbered(ONNX_FLOAT))->dtype;
@@ -67,14 +68,16 @@ static lz_tensor dft(onnx_call *c) {
     return lz_view_as_real(lz_fft_ifft(samples, length, axis, LZ_FFT_BACKWARD));
 }
 
-/* Speech models take a bin's phase as atan(imaginary / real), also in silence. There float32 often rounds both to 0. */
+/* Speech models take each bin's phase with PyTorch's atan2, which is exported as atan(imaginary / real) and a test for
+ * imaginary > 0. At an exact 0 that gives NaN, or -pi where the model was trained on pi. ONNX Runtime's rounding errors
+ * hide this. Here the least normal number is added, which changes nothing but such a 0. */
 static lz_tensor stft(onnx_call *c) {
-    lz_tensor x = lz_to(input(c, 0), precise_dtype(c->context, NULL, LZ_FLOAT64)), window = optional_input(c, 2);
-    lz_tensor samples = rank_of(c, x) == 2 ? x : samples_of(c, x);
+    lz_tensor x = input(c, 0), window = optional_input(c, 2), samples = rank_of(c, x) == 2 ? x : samples_of(c, x);
     lz_extent length = is_given(window) ? size_along(window, 0) : size_input(c, 3, size_along(samples, 1));
     lz_tensor frames = lz_unfold(samples, 1, length, int_input(c, 1, 0));
-    return spectrum_of(is_given(window) ? lz_mul(frames, window) : frames, LZ_UNSET, 2,
-                       int_attribute(c, "onesided", 1));
+    lz_tensor bins =
+        spectrum_of(is_given(window) ? lz_mul(frames, window) : frames, LZ_UNSET, 2, int_attribute(c, "onesided", 1));
+    return lz_add(bins, lz_from_data(c->context, (float[]){0, FLT_MIN}, LZ_INTS(2), LZ_FLOAT32));
 }
 
 const onnx_operator signal_operators[] = {

@@ -30,8 +30,8 @@ def t5(rng):
 @model("checked torch")
 def whisper(rng):
     inner = pretrained("openai/whisper-tiny", transformers.AutoModelForSpeechSeq2Seq)
-    calls = [(normal(rng, 1, 80, 3000) / 2, text(rng, 1, length)[0]) for length in (6, 11, 4)]
-    return First(inner, "input_features", "decoder_input_ids", use_cache=False), calls
+    calls = [(normal(rng, 1, 80, 3000) / 2, *text(rng, 1, length)) for length in (6, 11, 4)]
+    return First(inner, "input_features", "decoder_input_ids", "decoder_attention_mask", use_cache=False), calls
 
 
 def in_transformers(key):

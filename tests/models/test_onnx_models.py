@@ -44,38 +44,16 @@ def test_a_published_file_agrees_and_so_does_its_saved_program(name, tmp_path):
 
 # ---- Kokoro ----
 #
-# Two of its values turn a difference in the last bit into another waveform. It rounds each phoneme's duration. And it
-# takes the phase of every bin of a spectrum, also where the bin is rounding noise, and where that noise decides between
-# pi and -pi. So each is compared where it is still continuous, and then both engines go on from ONNX Runtime's.
+# Three of its values turn a difference in the last bit into another waveform. It rounds each phoneme's duration, it
+# sums the pitch into the phase of a sine, and it takes the phase of every bin of a spectrum, also of those that are
+# rounding noise. So each is compared, and then Lazuli goes on from ONNX Runtime's.
 
 
-def cut(path, folder):
-    """A copy in which the durations before rounding and the spectrum are results, and arguments stand in for them."""
-    model = onnx.load(path)
-    rounding, stft = (next(n for n in model.graph.node if n.op_type == op) for op in ("Round", "STFT"))
-    for name, rank in ((rounding.input[0], 2), (stft.output[0], 4)):
-        for node in model.graph.node:
-            node.input[:] = [f"given {name}" if own == name else own for own in node.input]
-        model.graph.output.add(name=name)
-        model.graph.input.append(onnx.helper.make_tensor_value_info(f"given {name}", 1, [None] * rank))
-    onnx.save(model, whole := str(folder / "cut.onnx"))
-    parts = []
-    for count, output in zip((3, 4), model.graph.output[1:]):
-        inputs = [port.name for port in model.graph.input[:count]]
-        part = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import)
-        part.graph.CopyFrom(graph_for(model.graph, inputs, output))
-        parts.append(reference(part.SerializeToString()))
-    return whole, *parts
-
-
-def graph_for(graph, inputs, output):
-    needed, nodes = {output.name}, []
-    for node in reversed(graph.node):
-        if needed.intersection(node.output):
-            needed.update(node.input)
-            nodes.append(node)
-    ports, weights = [p for p in graph.input if p.name in inputs], [t for t in graph.initializer if t.name in needed]
-    return onnx.helper.make_graph(nodes[::-1], "part", ports, [output], weights)
+def sensitive_values(graph):
+    """With their ranks."""
+    rounding, stft = (next(node for node in graph.node if node.op_type == op) for op in ("Round", "STFT"))
+    pitch = next(node for node in graph.node if "f0_upsamp" in node.name)
+    return {rounding.input[0]: 2, pitch.input[0]: 3, stft.output[0]: 4}
 
 
 def error(got, want):
@@ -83,27 +61,23 @@ def error(got, want):
     return np.linalg.norm(got - want) / np.linalg.norm(want)
 
 
-def loudness(waveform):
-    """The magnitudes of its spectrogram, which is what is heard."""
-    return (
-        torch.stft(torch.from_numpy(waveform), 1024, window=torch.hann_window(1024), return_complex=True).abs().numpy()
-    )
-
-
-@pytest.mark.parametrize(("file", "tolerance"), [("model.onnx", 1e-2), ("model_quantized.onnx", 0.3)])
+# As in MiniLM, one byte that rounds the other way changes every later scale.
+@pytest.mark.parametrize(("file", "tolerance"), [("model.onnx", 1e-3), ("model_quantized.onnx", 0.2)])
 def test_kokoro(file, tolerance, tmp_path):
     path, rng = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", f"onnx/{file}"), np.random.default_rng(0)
     call = (np.int64([[0, 50, 83, 54, 156, 57, 135, 0]]), normal(rng, 1, 256) / 10, np.float32([1]))
-    whole, durations_for, spectrum_for = cut(path, tmp_path)
-    durations = durations_for(call)[0]
-    spectrum = spectrum_for((*call, durations))[0]
-    want = reference(whole)(given := (*call, durations, spectrum))
-    got = results(lazuli.load_program(whole), given)
-    print(errors := [error(got[0], want[0]), error(got[1], want[1]), error(*(np.hypot(*x[2].T) for x in (got, want)))])
-    assert max(errors) < tolerance
+    model = onnx.load(path)
+    values = sensitive_values(model.graph)
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in values)
+    wanted = reference(model.SerializeToString())(call)
+    for node in model.graph.node:
+        node.input[:] = [f"given {name}" if name in values else name for name in node.input]
+    for name, rank in values.items():
+        model.graph.input.append(onnx.helper.make_tensor_value_info(f"given {name}", 1, [None] * rank))
+    onnx.save(model, tmp_path / "cut.onnx")
+    got = results(lazuli.load_program(tmp_path / "cut.onnx"), (*call, *wanted[1:]))
+    errors = dict(zip(("waveform", "durations", "pitch", "spectrum"), map(error, got, wanted), strict=True))
+    assert max(errors.values()) < tolerance, errors
 
-    waveform = results(lazuli.load_program(path), call)[0]
-    assert np.isfinite(waveform).all() and waveform.shape[1] == pytest.approx(want[0].shape[1], rel=0.05)
-    if waveform.shape == want[0].shape:
-        print(error(waveform, want[0]), difference := error(loudness(waveform), loudness(want[0])))
-        assert difference < 0.3
+    whole = results(lazuli.load_program(path), call)[0]
+    assert whole.size == pytest.approx(wanted[0].size, rel=tolerance) and 0.5 < whole.std() / wanted[0].std() < 2
