@@ -109,7 +109,8 @@ def read(root: Path, name: str, listed: list[str], seen: set[str]) -> Iterator[D
         makes_functions = name in listed and piece.startswith("#define X(") and not declaration.names
         if makes_functions:
             declaration.names = declaration.macros = []
-        if declaration.names or declaration.macros or makes_functions:
+        is_assertion = name in listed and piece.startswith("_Static_assert")
+        if declaration.names or declaration.macros or makes_functions or is_assertion:
             yield declaration
 
 
