@@ -72,7 +72,7 @@ static const char *spell_scalar_leaf(const case_printer *p, const node *n) {
 
 static void print_binding(case_printer *p, page *out) {
     const built_case *c = p->of;
-    const symbols *table = &c->conditions.symbols;
+    const symbols *symbol_table = &c->conditions.symbols;
     const char **names = names_of_sizes(p->build, p->function, c);
     page checks = {out->a};
     PUT(out, "binding sizes[] = {");
@@ -80,13 +80,13 @@ static void print_binding(case_printer *p, page *out) {
         const free_size *size = &c->sizes.items[i];
         const char *name = size->argument < 0 ? NULL : p->function->members[size->argument].name, *value;
         if (!name) {
-            value = spell(out->a, "%" PRId64, size->argument == SIZE_IS_FIXED ? table->bindings[i].value : 0);
+            value = spell(out->a, "%" PRId64, size->argument == SIZE_IS_FIXED ? symbol_table->bindings[i].value : 0);
         } else if (size->dim == NO_AXIS) {
             value = spell(out->a, "call->%s", name);
-        } else if (table->atoms[i].kind == ATOM_RAGGED) {
+        } else if (symbol_table->atoms[i].kind == ATOM_RAGGED) {
             value = spell(out->a, ".values = call->%s.lengths%d", name, size->dim);
             PUT(&checks, "if (!has_lengths(r, \"%s\", %d, sizes[%d].value, sizes[%d].values)) return false;", name,
-                size->dim, extent_atom(table, table->atoms[i].count), i);
+                size->dim, extent_atom(symbol_table, symbol_table->atoms[i].count), i);
         } else {
             value = spell(out->a, "call->%s.shape[%d]", name, size->dim);
             PUT(&checks, "if (!is_size(r, \"%s\", %d, sizes[%d].value)) return false;", name, size->dim, i);
@@ -143,10 +143,11 @@ static void check_argument(case_printer *p, int index) {
 /* Says that the case does not fit, with the values of the sizes that `e` mentions, or of all if it is 0. */
 static void print_misfit(case_printer *p, const char *condition, int passed, const char *complaint, extent e) {
     arena *a = p->body.a;
-    const symbols *table = p->scope.symbols;
+    const symbols *symbol_table = p->scope.symbols;
     const char **names = names_of_sizes(p->build, p->function, p->of), *values = "", *formats = "";
     for (int i = 0; i < p->of->sizes.count; i++) {
-        if (table->atoms[i].kind == ATOM_RAGGED || (!is_constant(e) && !extent_mentions(table, e, i))) continue;
+        if (symbol_table->atoms[i].kind == ATOM_RAGGED || (!is_constant(e) && !extent_mentions(symbol_table, e, i)))
+            continue;
         formats = joined(a, formats, ", and ", spell(a, "%s is %%lld", names[i]));
         values = spell(a, "%s, (long long)sizes[%d].value", values, i);
     }

@@ -87,9 +87,9 @@ const char *spell_shared_work(step_printer *s) {
 }
 
 static void fetch_sizes(step_printer *p, page *out) {
-    const symbols *table = p->scope.symbols;
-    for (int i = 0; i < table->atom_count; i++)
-        p->plan->is_derived_used[i] |= p->scope.is_used[i] && is_derived(table->atoms[i].kind);
+    const symbols *symbol_table = p->scope.symbols;
+    for (int i = 0; i < symbol_table->atom_count; i++)
+        p->plan->is_derived_used[i] |= p->scope.is_used[i] && is_derived(symbol_table->atoms[i].kind);
     declare_sizes(&p->scope, out, "b->sizes", NULL);
 }
 
@@ -209,14 +209,14 @@ static void print_list(page *out, const char *name, const char *first, const cha
 
 static void print_placing(plan_printer *p, const char *name) {
     page *out = &p->build->plans_page;
-    const symbols *table = &p->plan->symbols;
+    const symbols *symbol_table = &p->plan->symbols;
     PUT(out, "static bool place_%s(frame *f) {", name);
-    for (int i = 0; i < table->atom_count; i++)
-        if (p->is_derived_used[i]) spell_size(&p->scope, table->atoms[i].self);
+    for (int i = 0; i < symbol_table->atom_count; i++)
+        if (p->is_derived_used[i]) spell_size(&p->scope, symbol_table->atoms[i].self);
     declare_sizes(&p->scope, out, "f->sizes", "f->run");
-    for (int i = 0; i < table->atom_count; i++)
+    for (int i = 0; i < symbol_table->atom_count; i++)
         if (p->is_derived_used[i])
-            PUT(out, "f->sizes[%d].%s = s%d;", i, table->atoms[i].kind == ATOM_PREFIX ? "values" : "value", i);
+            PUT(out, "f->sizes[%d].%s = s%d;", i, symbol_table->atoms[i].kind == ATOM_PREFIX ? "values" : "value", i);
     for (int i = 0; i < p->wakers.count; i++) PUT(out, "f->run->wakes_threads |= %s >= 1;", p->wakers.items[i]);
 
     const char *for_calls = "";

@@ -41,46 +41,47 @@ static bool all_hold(const search *s, guard_list list, const binding *bindings) 
 }
 
 static const binding *with_derived_atoms(const search *s, const binding *sizes) {
-    const symbols *table = &s->of->conditions.symbols;
-    binding *bindings = ARENA_NEW(&s->build->arena, binding, table->atom_count);
+    const symbols *symbol_table = &s->of->conditions.symbols;
+    binding *bindings = ARENA_NEW(&s->build->arena, binding, symbol_table->atom_count);
     memcpy(bindings, sizes, sizeof *sizes * (size_t)s->of->sizes.count);
-    symbols_derive(table, bindings, ARENA_NEW(&s->build->arena, int64_t, symbols_table_words(table, bindings) + 1));
+    symbols_derive(symbol_table, bindings,
+                   ARENA_NEW(&s->build->arena, int64_t, symbols_table_words(symbol_table, bindings) + 1));
     return bindings;
 }
 
-static bool implies(const symbols *table, guard a, guard b) {
+static bool implies(const symbols *symbol_table, guard a, guard b) {
     if (a.is_equality != b.is_equality || a.holds != b.holds) return false;
     if (a.is_equality) return extent_is(a.difference, b.difference);
-    return a.holds ? extent_surely_at_most(table, a.difference, b.difference)
-                   : extent_surely_at_most(table, b.difference, a.difference);
+    return a.holds ? extent_surely_at_most(symbol_table, a.difference, b.difference)
+                   : extent_surely_at_most(symbol_table, b.difference, a.difference);
 }
 
 /* The list keeps only the guards that no other implies. */
 static void add_guard(const search *s, guard_list *list, guard g) {
-    const symbols *table = &s->of->conditions.symbols;
+    const symbols *symbol_table = &s->of->conditions.symbols;
     const guard_list *known[] = {list, &s->phase->requirements};
     if (is_constant(g.difference)) return;
     for (int k = 0; k < COUNT_OF(known); k++)
         for (int i = 0; i < known[k]->count; i++)
-            if (implies(table, known[k]->items[i], g)) return;
+            if (implies(symbol_table, known[k]->items[i], g)) return;
     for (int i = list->count - 1; i >= 0; i--)
-        if (implies(table, g, list->items[i])) list->items[i] = list->items[--list->count];
+        if (implies(symbol_table, g, list->items[i])) list->items[i] = list->items[--list->count];
     LIST_PUSH(&s->build->arena, *list, g);
 }
 
 /* The guards of another of the case's tables, and those that say which sizes were constants in it. */
 static guard_list guards_of(const search *s, const symbols *from, const binding *sizes, const bool *is_pinned) {
-    symbols *table = &s->of->conditions.symbols;
+    symbols *symbol_table = &s->of->conditions.symbols;
     extent *atom_map = empty_atom_map(&s->build->arena, from);
     guard_list list = {0};
     for (int i = 0; i < s->of->sizes.count; i++) {
-        extent size = table->atoms[i].self;
+        extent size = symbol_table->atoms[i].self;
         if (i < from->atom_count) atom_map[i] = size;
-        if (is_pinned[i]) add_guard(s, &list, (guard){extent_sub(table, size, sizes[i].value), true, true});
+        if (is_pinned[i]) add_guard(s, &list, (guard){extent_sub(symbol_table, size, sizes[i].value), true, true});
     }
     for (int i = 0; i < from->guard_count; i++) {
         guard g = from->guards[i];
-        g.difference = extent_import(table, from, g.difference, atom_map);
+        g.difference = extent_import(symbol_table, from, g.difference, atom_map);
         add_guard(s, &list, g);
     }
     return list;
@@ -132,19 +133,20 @@ static void copy_graph(void *state) {
     trial *t = state;
     const built_case *c = t->search->of;
     const graph *g = &c->portable->body.graph;
-    symbols *table = &t->copy.symbols;
+    symbols *symbol_table = &t->copy.symbols;
     start_table(c, &t->copy, t->sizes, &t->search->build->arena, &t->failure);
     for (int i = 0; i < c->sizes.count; i++)
         if (t->is_pinned[i]) t->copy.atom_map[c->sizes.items[i].atom] = extent_of(t->sizes[i].value);
-    table->records_guards = true;
+    symbol_table->records_guards = true;
     graph_builder nodes;
-    graph_builder_start(&nodes, &t->copy.arena, table);
+    graph_builder_start(&nodes, &t->copy.arena, symbol_table);
     graph_replay r = {g, &nodes.base, t->copy.atom_map, ARENA_NEW(&t->copy.arena, node *, g->node_count)};
     for (int i = 0; i < g->node_count; i++) {
         nodes.label = g->nodes[i]->label;
         const node *n = t->search->is_needed[i] ? r.nodes[i] = copy_of_node(&r, g->nodes[i]) : NULL;
         lz_tensor held = c->portable->constants[i];
-        if (n && !is_none(held) && !extent_equal(table, shape_volume(table, n->rank, shape_of(n)), lz_numel(held)))
+        if (n && !is_none(held) &&
+            !extent_equal(symbol_table, shape_volume(symbol_table, n->rank, shape_of(n)), lz_numel(held)))
             fail(&t->failure, LZ_ERROR_ARGUMENT, "the tensor for %%%d does not have the size of its node", i);
     }
     add_outputs(t->search, &nodes, &r);
@@ -181,10 +183,10 @@ static void run_trial(trial *t) {
 
 /* Whether a requirement leaves the size only one value. */
 static bool is_required_constant(const search *s, int index) {
-    const symbols *table = &s->of->conditions.symbols;
+    const symbols *symbol_table = &s->of->conditions.symbols;
     for (int i = 0; i < s->phase->requirements.count; i++) {
         const guard *g = &s->phase->requirements.items[i];
-        const polynomial *p = polynomial_of(table, g->difference);
+        const polynomial *p = polynomial_of(symbol_table, g->difference);
         const monomial *last = &p->terms[p->term_count - 1];
         bool is_linear = last->degree == 1 && last->atoms[0] == index && (last == p->terms || !last[-1].degree);
         if (g->is_equality && g->holds && is_linear) return true;
@@ -243,12 +245,12 @@ static void visit(search *s, const binding *sizes) {
 
 /* A ragged size takes the value in its first `changed` components. When a count grows, its sizes repeat. */
 static binding *moved(const search *s, const binding *sizes, int index, int64_t value, int64_t changed) {
-    const symbols *table = &s->of->conditions.symbols;
+    const symbols *symbol_table = &s->of->conditions.symbols;
     binding *to = arena_copy(&s->build->arena, sizes, sizeof *sizes * (size_t)s->of->sizes.count);
-    if (table->atoms[index].kind != ATOM_RAGGED) to[index].value = value;
+    if (symbol_table->atoms[index].kind != ATOM_RAGGED) to[index].value = value;
     for (int i = 0; i < s->of->sizes.count; i++) {
-        if (table->atoms[i].kind != ATOM_RAGGED) continue;
-        int count = extent_atom(table, table->atoms[i].count);
+        if (symbol_table->atoms[i].kind != ATOM_RAGGED) continue;
+        int count = extent_atom(symbol_table, symbol_table->atoms[i].count);
         int64_t *values = ARENA_NEW(&s->build->arena, int64_t, to[count].value + 1), before = sizes[count].value;
         for (int64_t c = 0; c < to[count].value; c++)
             values[c] = i == index && c < changed ? value : before ? sizes[i].values[c % before] : 1;
@@ -272,15 +274,15 @@ static void visit_sign_change(search *s, const binding *sizes, int index, extent
 }
 
 static void search_along(search *s, point p, int index) {
-    const symbols *table = &s->of->conditions.symbols;
-    atom_kind kind = table->atoms[index].kind;
+    const symbols *symbol_table = &s->of->conditions.symbols;
+    atom_kind kind = symbol_table->atoms[index].kind;
     for (int64_t value = LAST_SMALL_SIZE; value >= (kind == ATOM_INTEGER ? -LAST_SMALL_SIZE : 0); value--) {
         visit(s, moved(s, p.sizes, index, value, INT64_MAX));
         if (kind == ATOM_RAGGED) visit(s, moved(s, p.sizes, index, value, 1));
     }
     for (int i = 0; kind < ATOM_COUNT && i < p.guards.count; i++) {
         extent e = p.guards.items[i].difference;
-        if (is_ragged(table, e) || !extent_mentions(table, e, index)) continue;
+        if (is_ragged(symbol_table, e) || !extent_mentions(symbol_table, e, index)) continue;
         visit_sign_change(s, p.sizes, index, e, LAST_SMALL_SIZE, LARGEST_SEARCHED_SIZE);
         if (kind == ATOM_INTEGER) visit_sign_change(s, p.sizes, index, e, -LAST_SMALL_SIZE, -LARGEST_SEARCHED_SIZE);
     }

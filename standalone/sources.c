@@ -165,12 +165,12 @@ static void print_forms(const model_build *b, page *out) {
 }
 
 /* The part has its own copies of the types, so a description is copied to one of those. */
-static void print_part(source_printer *p, part_number number) {
+static void print_part(source_printer *p, part_number part) {
     arena *a = p->out.a;
-    const embedded_part *source = parts[number].source;
+    const embedded_part *source = parts[part].source;
     page callers = {a}, *out = &p->out;
     for (int i = 0; i < COUNT_OF(entries); i++) {
-        if (!p->calls[i] || entries[i].part != number) continue;
+        if (!p->calls[i] || entries[i].part != part) continue;
         PUT(&callers, "static void FOR_ISA(call_%s)(const void *given) {", entries[i].name);
         PUT(&callers, "%s description;", entries[i].description);
         PUT(&callers, "FOR_ISA(%s)(memcpy(&description, given, sizeof description));", entries[i].name);
@@ -185,9 +185,9 @@ static void print_part(source_printer *p, part_number number) {
         if (is_needed[i] && *d->macros) macros = joined(a, macros, " ", d->macros);
         if (is_needed[i] && *d->names) names = joined(a, names, " ", d->names);
     }
-    PUT(out, "#elif KERNELS_PART == %d /* ======== Product kernels: %s ======== */\n", number, parts[number].name);
+    PUT(out, "#elif KERNELS_PART == %d /* ======== Product kernels: %s ======== */\n", part, parts[part].name);
     for_each_word(out, macros, "#undef %s");
-    for_each_word(out, names, spell(a, "#define %%s OWN_NAME(%%s, _%s, ISA_NAME)", parts[number].name));
+    for_each_word(out, names, spell(a, "#define %%s OWN_NAME(%%s, _%s, ISA_NAME)", parts[part].name));
     PUT(out, "%s", "");
     print_declarations(p->build, out, source, is_needed);
     put_page(out, &callers);

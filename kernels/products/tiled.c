@@ -13,7 +13,7 @@ static product_offer offer(const product_spec *spec, const target *t) {
     if (spec->is_convolution || spec->dtype != LZ_FLOAT32) return DECLINED;
     /* At BLAS's price, which wins the tie where there is one. */
     cost = t->tuning->library_call_cost + t->tuning->blas_slowdown * multiply_adds(spec) + unpacked_cost(spec, t);
-    return (product_offer){"no library takes it, so it goes to Lazuli's tiled kernels", cost, .blocks_itself = true};
+    return (product_offer){"no library takes it, so it goes to Lazuli's tiled kernels", cost};
 }
 
 static bool prepare(product_kernel *k, failure *f) {
