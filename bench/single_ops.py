@@ -170,6 +170,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="time only the ops that contain one of these")
     parser.add_argument("--seconds", type=float, default=0.03, help="timing window for each figure")
+    parser.add_argument("--size", choices=SIDES, help="time only this size")
+    parser.add_argument("--layout", choices=LAYOUTS, help="time only this layout")
     options = parser.parse_args()
     ops = [op for op in OPS if not options.words or any(word in op for word in options.words)]
     if not ops:
@@ -179,11 +181,12 @@ def main() -> None:
     import lazuli
     import torch
 
-    cases = [(size, layout) for size in SIDES for layout in LAYOUTS]
+    sizes, layouts = [options.size] if options.size else [*SIDES], [options.layout] if options.layout else [*LAYOUTS]
+    cases = [(size, layout) for size in sizes for layout in layouts]
     inputs = {case: [operands(t, SIDES[case[0]], case[1]) for t in (lazuli, torch)] for case in cases}
     ratios: dict[tuple[str, str], dict[str, float]] = {case: {} for case in cases}
     print(f"{'':40}" + "".join(f"{size:>12}" for size, _ in cases) + f"{'torch, us':>12}")
-    print(f"{'':40}" + "".join(f"{layout:>12}" for _, layout in cases) + f"{'large':>12}")
+    print(f"{'':40}" + "".join(f"{layout:>12}" for _, layout in cases) + f"{sizes[-1]:>12}")
     for op in ops:
         theirs = {}
         for case, (our_names, their_names) in inputs.items():
@@ -192,10 +195,10 @@ def main() -> None:
             theirs[case] = best_time(eval(f"lambda: {op}", their_names), options.seconds)
             ratios[case][op] = best_time(ours, options.seconds) / theirs[case]
         cells = "".join(f"{ratios[case][op]:12.2f}" for case in cases)
-        print(f"{op[:39]:40}{cells}{theirs['large', 'contiguous'] * 1e6:12.1f}", flush=True)
+        print(f"{op[:39]:40}{cells}{theirs[sizes[-1], layouts[0]] * 1e6:12.1f}", flush=True)
     print(f"{'geometric mean':40}" + "".join(f"{geometric_mean(list(ratios[c].values())):12.2f}" for c in cases))
-    large = sorted((r, op, layout) for layout in LAYOUTS for op, r in ratios["large", layout].items())
-    print("slowest when large:", "; ".join(f"{op} {layout} {r:.2f}" for r, op, layout in reversed(large[-5:])))
+    worst = sorted((r, op, layout) for layout in layouts for op, r in ratios[sizes[-1], layout].items())[:-6:-1]
+    print(f"slowest when {sizes[-1]}:", "; ".join(f"{op} {layout} {r:.2f}" for r, op, layout in worst))
 
 
 if __name__ == "__main__":
