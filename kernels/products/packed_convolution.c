@@ -74,25 +74,39 @@ static void transform_taps(panel_row *g, int apart) {
     g[apart] = (ends + middle) * 0.5f, g[2 * apart] = (ends - middle) * 0.5f;
 }
 
-static void transform_weights(const convolution_spec *c, float *packed) {
-    const panel_row *plain = (const panel_row *)packed;
+static void pack_panel_for_winograd(const convolution_spec *c, const float *weights, float *packed, int64_t panel) {
+    enum { TAPS = 9 };
+    const float *filters = weights + panel * FLOAT_PANEL * c->inputs * TAPS;
+    panel_row *plain = (panel_row *)packed + panel * TAPS * c->inputs;
     panel_row *transformed = (panel_row *)(packed + winograd_offset(c));
-    for (int64_t panel = 0; panel < c->outputs / FLOAT_PANEL; panel++)
-        for (int64_t input = 0; input < c->inputs; input++) {
-            panel_row g[WINOGRAD_POINTS];
-            for (int tap = 0; tap < 9; tap++) g[tap / 3 * 4 + tap % 3] = plain[(panel * 9 + tap) * c->inputs + input];
-            for (int x = 0; x < 3; x++) transform_taps(g + x, 4);
-            for (int y = 0; y < 4; y++) transform_taps(g + 4 * y, 1);
-            for (int point = 0; point < WINOGRAD_POINTS; point++)
-                transformed[winograd_column(panel * FLOAT_PANEL, point) / FLOAT_PANEL * c->inputs + input] = g[point];
-        }
+    for (int64_t input = 0; input < c->inputs; input++) {
+        panel_row g[WINOGRAD_POINTS];
+        for (int tap = 0; tap < TAPS; tap++)
+            for (int lane = 0; lane < FLOAT_PANEL; lane++)
+                g[tap / 3 * 4 + tap % 3][lane] = filters[(lane * c->inputs + input) * TAPS + tap];
+        for (int tap = 0; tap < TAPS; tap++) plain[tap * c->inputs + input] = g[tap / 3 * 4 + tap % 3];
+        for (int x = 0; x < 3; x++) transform_taps(g + x, 4);
+        for (int y = 0; y < 4; y++) transform_taps(g + 4 * y, 1);
+        for (int point = 0; point < WINOGRAD_POINTS; point++)
+            transformed[winograd_column(panel * FLOAT_PANEL, point) / FLOAT_PANEL * c->inputs + input] = g[point];
+    }
 }
 
 static bool pack(const product_kernel *k, void *worker, const void *weights, void *packed, int64_t panel,
                  void *scratch) {
     (void)worker, (void)panel, (void)scratch;
-    packed_layout_pack(&k->packed_layout, memset(packed, 0, k->packed_bytes), weights);
-    if (by_winograd(k)) transform_weights(&k->spec.convolution, packed);
+    const convolution_spec *c = &k->spec.convolution;
+    if (!by_winograd(k) || c->outputs % WIDEST_FLOAT_STRIP) memset(packed, 0, k->packed_bytes);
+    if (!by_winograd(k)) {
+        packed_layout_pack(&k->packed_layout, packed, weights);
+        return true;
+    }
+#pragma omp parallel
+    {
+        USE_DEFAULT_FLOAT_STATE;
+#pragma omp for
+        for (int64_t i = 0; i < c->outputs / FLOAT_PANEL; i++) pack_panel_for_winograd(c, weights, packed, i);
+    }
     return true;
 }
 
