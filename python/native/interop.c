@@ -195,9 +195,11 @@ static PyObject *run_exchanging(const argument *a) {
         lz_tensor borrowed = borrow(library, PyTuple_GET_ITEM(OBJECT(1), i));
         is_ready = !is_none(borrowed) && handles_push(&args, borrowed);
     }
-    if (GIVEN(3)) lz_manual_seed(context, (uint64_t)INT(3));
+    lz_generator generator = {GIVEN(3) ? (uint64_t)INT(3) : 0};
+    is_ready = is_ready && (!GIVEN(3) || lz_swap_generator(context, &generator) == LZ_OK);
     lz_tensor results[LZ_MAX_RESULTS];
     int count = is_ready ? run_on_cpu(program, &args, results) : -1;
+    if (is_ready && GIVEN(3)) lz_swap_generator(context, &generator);
     handles_free(&args);
     return hand_over(library, results, count);
 }

@@ -189,6 +189,20 @@ def test_freezing_folds_and_follows_counted_changes():
     assert counted("traces", frozen, x) == 0
 
 
+@pytest.mark.parametrize("has_optimizer", [False, True])
+def test_freezing_follows_eager_training(has_optimizer):
+    """PyTorch counts neither a fused optimizer's writes, nor a batch norm's to its statistics."""
+    model, x = images(), torch.randn(3, 2, 4, 4)
+    frozen, optimizer = compiled(model, freezing=True), torch.optim.Adam(model.parameters(), 0.1, fused=True)
+    for _ in range(5):
+        with torch.no_grad():
+            assert_close(frozen.eval()(x), model(x))
+            assert counted("traces", frozen, x) == 0
+        model.train(not has_optimizer)(x + 1).sum().backward()
+        if has_optimizer:
+            optimizer.step()
+
+
 @torch.no_grad()
 def test_frozen_copies_go_with_their_model():
     model = nn.Linear(512, 512)
@@ -208,11 +222,12 @@ def test_a_frozen_model_keeps_its_state_and_gives_new_results():
 
         def forward(self):
             self.count.add_(self.step * 2)
-            return self.count + 0, (self.step + 1)[:2]
+            return self.count + 0, (self.step + 1)[:2], self.step.expand(2, 3).reshape(6)
 
     ours = compiled(Counting(), freezing=True)
-    ours()[1].zero_()
-    assert [result.tolist() for result in ours()] == [[4, 4, 4], [2, 2]]
+    for result in ours():
+        result.zero_()
+    assert [result.tolist() for result in ours()] == [[4, 4, 4], [2, 2], [1] * 6]
 
 
 @torch.no_grad()
@@ -266,6 +281,10 @@ def test_random_numbers_follow_pytorchs_seed():
     assert torch.equal(ours(x), first) and not torch.equal(first, second)
     assert abs((first == 0).float().mean() - 0.25) < 0.03
     assert_close(torch.autograd.grad(first.sum(), x)[0], first)
+
+    lazuli.manual_seed(5)
+    ours(x)
+    assert lazuli.initial_seed() == 5
 
     torch.manual_seed(1)
     eager = F.dropout(x, 0.25)

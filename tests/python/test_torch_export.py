@@ -40,6 +40,24 @@ def test_sizes_stay_free_in_a_saved_program(tmp_path):
         function(torch.zeros(1, 5))
 
 
+@pytest.mark.parametrize("is_from_file", [False, True])
+def test_sizes_that_would_take_another_branch_are_refused(is_from_file, tmp_path):
+    model = Wrapped(lambda x, y: x + y.sum() if x.shape[0] % 2 == 0 and x.shape[0] < y.shape[0] else -x)
+    args = torch.ones(4), torch.ones(6)
+    exported = export(model, args, dynamic_shapes=[{0: Dim.AUTO}] * 2)
+    if is_from_file:
+        torch.export.save(exported, tmp_path / "model.pt2")
+        exported = torch.export.load(tmp_path / "model.pt2")
+    function = lazuli.from_exported(exported)
+    program = saved(function, args, tmp_path)
+    assert_close(program(lazuli.ones(8), lazuli.ones(11)), model(torch.ones(8), torch.ones(11)))
+    for length, broken in ((5, r"x.shape\[0\] % 2"), (8, r"x.shape\[0\] < y.shape\[0\]")):
+        with pytest.raises(ValueError, match=broken):
+            function(lazuli.ones(length), lazuli.ones(6))
+        with pytest.raises(RuntimeError):
+            program(lazuli.ones(length), lazuli.ones(6))
+
+
 def test_images_of_any_size_and_transforms(tmp_path):
     model, x = images().eval(), torch.randn(2, 2, 8, 10)
     function = lazuli.from_exported(export(model, (x,), dynamic_shapes=[{0: Dim.AUTO, 2: Dim.AUTO, 3: Dim.AUTO}]))

@@ -5,12 +5,14 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cache
 from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
+from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils._python_dispatch import _disable_current_modes
 
 from lazuli._pytorch import recorded_fallbacks
@@ -26,6 +28,7 @@ log = logging.getLogger("lazuli")
 
 # A frozen weight that has changed more often than this becomes an ordinary argument.
 _MOST_CHANGES = 2
+_NO_VERSION = -1
 
 
 @dataclass(frozen=True)
@@ -64,27 +67,55 @@ class _Runner:
 
 
 class _Frozen:
-    """The function for one model's weights. It notices a new buffer, and the writes that PyTorch counts."""
+    """The function for one model's weights. It notices a new buffer, the writes that PyTorch counts, and two kinds that
+    it does not: those of a fused optimizer, and those of a batch norm to its statistics."""
 
     def __init__(self, module: GraphModule, weights: Mapping[int, Any], options: Options) -> None:
         self.module, self.options = module, options
         # PyTorch counts no write to what was made in inference mode, so of that only a parameter is trusted.
         self.changes = Counter({i: 0 for i, x in weights.items() if _is_parameter(x) or not x.is_inference()})
         self._freeze(weights)
+        _watched_by_optimizers().add(self)
 
     def _freeze(self, args: Any) -> None:
         weights = {index: args[index] for index, count in self.changes.items() if count <= _MOST_CHANGES}
         self.function = _build(*freeze(self.module, weights), self.options)
         self.buffers = {index: x for index, x in weights.items() if not _is_parameter(x)}
+        self.places = {id(x): index for index, x in weights.items()}
         self.versions = {index: x._version for index, x in weights.items() if not x.is_inference()}
+        placeholders = self.module.graph.find_nodes(op="placeholder")
+        self.statistics = {index: x for index, x in self.buffers.items() if _is_statistic(placeholders[index])}
+        self.frozen_statistics = self._joined_statistics() if self.statistics else None
 
-    def __call__(self, args: list[Any]) -> Any:
+    def _joined_statistics(self) -> torch.Tensor:
+        return torch.cat(list(self.statistics.values()))
+
+    def _changed(self, args: list[Any]) -> list[int]:
         changed = [index for index, buffer in self.buffers.items() if args[index] is not buffer]
         changed = changed or [index for index, version in self.versions.items() if args[index]._version != version]
-        if changed:
+        has_trained = self.frozen_statistics is not None and not self.frozen_statistics.equal(self._joined_statistics())
+        return list({*changed, *self.statistics}) if has_trained else changed
+
+    def __call__(self, args: list[Any]) -> Any:
+        if changed := self._changed(args):
             self.changes.update(changed)
             self._freeze(args)
         return self.function(*args)
+
+
+@cache
+def _watched_by_optimizers() -> weakref.WeakSet[_Frozen]:
+    watched: weakref.WeakSet[_Frozen] = weakref.WeakSet()
+
+    def after_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        if torch.compiler.is_compiling() or not watched:  # a compiled step's writes are counted
+            return
+        stepped = {id(p) for group in optimizer.param_groups for p in group["params"] if p.requires_grad}
+        for frozen in list(watched):
+            frozen.versions |= {frozen.places[key]: _NO_VERSION for key in stepped & frozen.places.keys()}
+
+    register_optimizer_step_post_hook(after_step)
+    return watched
 
 
 class _FreezingRunner:
@@ -107,6 +138,10 @@ class _FreezingRunner:
 
 def _is_parameter(tensor: torch.Tensor) -> bool:
     return isinstance(tensor, torch.nn.Parameter)
+
+
+def _is_statistic(node: torch.fx.Node) -> bool:
+    return any(user.target is aten._native_batch_norm_legit_no_training.default for user in node.users)
 
 
 def _is_worth_freezing(node: torch.fx.Node) -> bool:

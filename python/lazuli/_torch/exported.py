@@ -1,14 +1,17 @@
 """A program of torch.export as one function of Lazuli's tensors, which needs PyTorch no more once it is saved."""
 
+import re
 from collections import Counter
 from dataclasses import astuple
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.export.exported_program import _get_shape_env
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 from torch.utils import _pytree
+from torch.utils._sympy.printers import PythonPrinter
 
 import lazuli
 from lazuli import Tensor, _native
@@ -17,7 +20,7 @@ from lazuli._torch.formulas import SYMBOLIC, expression_of, formula
 from lazuli._torch.freezing import freeze
 from lazuli._torch.graph import NUMBERS, READS, Graph, Recording, Role, is_part, stand_in, value_of, without_token
 from lazuli._torch.rules import aten, takes_whole
-from lazuli._torch.values import DTYPES, aligned, copy_of, obstacle, size
+from lazuli._torch.values import DTYPES, Unsupported, aligned, copy_of, obstacle, size
 
 _WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION, OutputKind.USER_INPUT_MUTATION)
 
@@ -30,9 +33,26 @@ def _functional(program: ExportedProgram) -> ExportedProgram:
     return program.run_decompositions({op: function for op, function in table.items() if not takes_whole(op)})
 
 
-def _lacks(graph: Graph) -> list[str]:
+def _assumptions(program: ExportedProgram) -> list[Any]:
+    """What the export found true of the sizes and relied on, such as the way that an `if` went."""
+    shapes = _get_shape_env(program.graph_module)
+    if not program._guards_code or shapes is None:
+        return []
+    # A program from a file has them only as text. Checking them on its own symbols makes them expressions again.
+    if not shapes.guards and (check := getattr(program.module(), "_guards_fn", None)):
+        nodes = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs)
+        check(*[value_of(node) for node, spec in nodes if spec.kind == InputKind.USER_INPUT])
+    return [shapes.replace(guard.expr) for guard in shapes.guards]
+
+
+def _lacks(graph: Graph, assumptions: list[Any]) -> list[str]:
     """Everything that keeps the graph from running without PyTorch."""
     found = Counter(f"{op}: {reason}" for op, reason, _ in graph.fallbacks())
+    for assumption in assumptions:
+        try:
+            formula(assumption)
+        except Unsupported as reason:
+            found[str(reason)] += 1
     for node in graph.nodes:
         value, role = value_of(node), graph.roles[node]
         if (
@@ -50,7 +70,7 @@ def _lacks(graph: Graph) -> list[str]:
 class _Function:
     """From the leaves of the arguments to those of the results."""
 
-    def __init__(self, program: ExportedProgram) -> None:
+    def __init__(self, program: ExportedProgram, assumptions: list[Any]) -> None:
         signature, stored = program.graph_signature, {**program.state_dict, **program.constants}
         written = {spec.target for spec in signature.output_specs if spec.kind in _WRITES}
         specs = list(enumerate(signature.input_specs))
@@ -58,7 +78,8 @@ class _Function:
             raise NotImplementedError("from_exported: the program has script objects")
         weights = {i: stored[s.target] for i, s in specs if s.target in stored and s.target not in written}
         self.graph = graph = Graph(*freeze(program.graph_module, weights))
-        if lacks := _lacks(graph):
+        self.assumptions = [a for a in dict.fromkeys(assumptions) if a.free_symbols <= graph.definers.keys()]
+        if lacks := _lacks(graph, self.assumptions):
             raise NotImplementedError("\n  ".join(["from_exported: Lazuli cannot run this program:", *lacks]))
         graph.import_constants([*graph.nodes, graph.output])
         graph.constants.clear()
@@ -99,6 +120,13 @@ class _Function:
             if limits.upper.is_Integer and given > int(limits.upper):
                 refuse(f"at most {limits.upper}")
 
+    def _check_assumption(self, recording: Recording, assumption: Any) -> None:
+        if not formula(assumption)(recording):
+            places = {symbol: self.graph.definers[symbol] for symbol in assumption.free_symbols}
+            names = {str(s): f"{node}" if dim is None else f"{node}.shape[{dim}]" for s, (node, dim) in places.items()}
+            text = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), PythonPrinter().doprint(assumption))
+            raise ValueError(f"the program was exported for sizes where {text}")
+
     def _check(self, recording: Recording, node: Node) -> None:
         check, args = without_token(node)
         holds, message = recording.argument(args[0]), (*args, "an assertion of the program has failed")[1]
@@ -114,6 +142,8 @@ class _Function:
         recording = Recording(self.graph, zip(filter(_is_variable, self.arguments), args))
         for node in list(recording.values):
             self._check_argument(recording, node)
+        for assumption in self.assumptions:
+            self._check_assumption(recording, assumption)
         for node, role in self.graph.roles.items():
             if role is Role.COMPUTED:
                 recording.compute(node)
@@ -197,5 +227,6 @@ def _free_sizes(node: Node) -> list[tuple[int, Any]]:
 def import_program(program: Any) -> tuple[_Function, _Trees]:
     if not isinstance(program, ExportedProgram):
         raise TypeError(f"from_exported takes what torch.export.export returns, not a {type(program).__name__}")
-    function = _Function(_functional(program))
+    assumptions = _assumptions(program)  # before the decompositions add theirs, which concern only PyTorch's layouts
+    function = _Function(_functional(program), assumptions)
     return function, _Trees(program, function)

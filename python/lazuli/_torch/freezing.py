@@ -8,7 +8,7 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from lazuli._torch.formulas import SYMBOLIC
-from lazuli._torch.graph import constants_of, is_part, is_random, value_of, writes
+from lazuli._torch.graph import constants_of, is_part, is_random, is_view, value_of, writes
 from lazuli._torch.rules import aten
 
 Constants = dict[Node, Any]
@@ -100,7 +100,7 @@ def freeze(module: torch.fx.GraphModule, weights: Mapping[int, Any]) -> tuple[to
     # A result must be new memory in each call, and so must the base of one that is a view.
     returned = set(graph.output_node().all_input_nodes)
     for node in reversed(graph.nodes):
-        if node in returned and (is_part(node) or getattr(node.target, "is_view", False)):
+        if node in returned and (is_part(node) or is_view(node.target) or node.target is aten.as_strided.default):
             returned.add(node.args[0])
     with torch.no_grad(), torch._C._DisableAutocast():
         for node in graph.nodes:

@@ -67,7 +67,7 @@ def writes(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
 
-def _is_view(target: Any) -> bool:
+def is_view(target: Any) -> bool:
     return target is aten._unsafe_view.default or getattr(target, "is_view", False) and target not in _READ_STRIDES
 
 
@@ -205,7 +205,7 @@ class Graph:
         except Exception as refusal:
             self.reasons[node] = str(refusal)
             return Role.FOREIGN
-        return Role.VIEW if _is_view(node.target) else Role.COMPUTED
+        return Role.VIEW if is_view(node.target) else Role.COMPUTED
 
     def _try_out(self, node: Node) -> None:
         """Records the node on tensors of the right sizes, in a trace that is thrown away."""
