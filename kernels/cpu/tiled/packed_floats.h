@@ -72,9 +72,9 @@ static inline int64_t patch_floats(const convolution_spec *s) {
 
 /* What each thread needs, whatever the sizes of the images. */
 static inline int64_t convolution_scratch_bytes(const convolution_spec *s, bool by_winograd) {
-    int64_t floats = patch_floats(s) + (int64_t)(MOST_PART_PIXELS + 1) * WIDEST_FLOAT_STRIP;
+    int64_t plain = patch_floats(s) + (int64_t)(MOST_PART_PIXELS + 1) * WIDEST_FLOAT_STRIP;
     int64_t tile_floats = WINOGRAD_POINTS * (s->inputs + WIDEST_FLOAT_STRIP), most_tiles = MOST_PART_PIXELS / 4;
-    return (floats + (by_winograd ? (most_tiles + 1) * tile_floats : 0)) * (int64_t)sizeof(float);
+    return (plain + (by_winograd ? (most_tiles + 1) * tile_floats : 0)) * (int64_t)sizeof(float);
 }
 
 static inline int64_t equal_part(int64_t total, int64_t most, int64_t granule) {
