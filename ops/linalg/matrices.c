@@ -24,7 +24,7 @@ bool sizes_agree(lz_tensor x, int x_axis, lz_tensor y, int y_axis) {
 
 static node *factoring_node(builder *b, linalg_method method, const lz_tensor *operands) {
     int arity = method_table[method].arity;
-    const tensor *whole[MOST_LINALG_OPERANDS], *batches[MOST_LINALG_OPERANDS];
+    const tensor *whole[MOST_LINALG_OPERANDS], *batches[MOST_LINALG_OPERANDS] = {0};
     tensor leading[MOST_LINALG_OPERANDS];
     for (int k = 0; k < arity; k++) {
         if (!(whole[k] = op_argument(operands[k]))) return NULL;
