@@ -85,14 +85,14 @@ static int check(const job *j) {
     require(j->context, lz_program_dump(j->program, j->args.items, j->args.count, LZ_STAGE_PLAN));
     const char *name;
     for (int i = 0; (name = lz_program_name(j->program, LZ_FUNCTION_NAMES, i)); i++)
-        if (i || lz_program_name(j->program, LZ_FUNCTION_NAMES, 1)) printf("function %s\n", name);
+        if (i || lz_program_name(j->program, LZ_FUNCTION_NAMES, 1)) print_name("function ", name, "\n");
     for (int i = 0; i < j->args.count; i++) {
-        printf("argument %s: ", lz_program_name(j->program, LZ_ARGUMENT_NAMES, i));
+        print_name("argument ", lz_program_name(j->program, LZ_ARGUMENT_NAMES, i), ": ");
         print_type(j->args.items[i]);
         printf("\n");
     }
     for (int i = 0; (name = lz_program_name(j->program, LZ_RESULT_NAMES, i)); i++)
-        if (is_named(name)) printf("result %s\n", name);
+        if (is_named(name)) print_name("result ", name, "\n");
     printf("ok\n");
     return EXIT_SUCCESS;
 }

@@ -1,5 +1,6 @@
 #include "tensors.h"
 
+#include <ctype.h>
 #include <err.h>
 #include <errno.h>
 #include <inttypes.h>
@@ -251,8 +252,14 @@ static void print_rows(lz_context *ctx, lz_tensor t) {
     free(data);
 }
 
+void print_name(const char *before, const char *name, const char *after) {
+    printf("%s", before);
+    for (const unsigned char *c = (const unsigned char *)name; *c; c++) printf(iscntrl(*c) ? "\\x%02x" : "%c", *c);
+    printf("%s", after);
+}
+
 void print_result(lz_context *ctx, const char *name, lz_tensor t) {
-    printf(is_named(name) ? "# %s: " : "# ", name);
+    print_name("# ", is_named(name) ? name : "", is_named(name) ? ": " : "");
     print_type(t);
     printf("\n");
     if (!lz_is_nested(t)) print_rows(ctx, t);

@@ -26,5 +26,6 @@ bool is_named(const char *name);
 
 /* Such as `float32[3, *]`. */
 void print_type(lz_tensor t);
+void print_name(const char *before, const char *name, const char *after); /* with its control characters escaped */
 
 #endif

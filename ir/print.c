@@ -150,7 +150,14 @@ static void print_fields(printer *p, const node *n) {
     }
 }
 
-static void print_label(text *out, const char *label) {
+void label_print(text *out, const char *label) {
+    if (!label) return;
+    text_add(out, " (");
+    for (const unsigned char *c = (const unsigned char *)label; *c; c++) text_add(out, *c < ' ' ? "\\x%02x" : "%c", *c);
+    text_add(out, ")");
+}
+
+static void print_quoted_label(text *out, const char *label) {
     text_add(out, " @ \"");
     for (const unsigned char *c = (const unsigned char *)label; *c; c++) {
         if (*c < ' ' || *c > '~')
@@ -171,7 +178,7 @@ static void print_node(printer *p, const node *n) {
         print_number(p->out, n->dtype, n->op == OP_SCALAR ? n->value : node_constant(n));
     }
     print_fields(p, n);
-    if (n->label) print_label(p->out, n->label);
+    if (n->label) print_quoted_label(p->out, n->label);
 }
 
 void node_print_type(text *out, const symbols *s, const node *n) {

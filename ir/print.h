@@ -17,4 +17,7 @@ void guard_print(text *out, const symbols *s, const guard *g);
 /* Appends such as `float32[3, s0]`. */
 void node_print_type(text *out, const symbols *s, const node *n);
 
+/* Appends " (label)" unless it is NULL. Its control characters are escaped, so it stays on its line. */
+void label_print(text *out, const char *label);
+
 #endif

@@ -49,29 +49,39 @@ const attribute *required_attribute(onnx_call *c, const char *name) {
     return a;
 }
 
-int64_t int_attribute(onnx_call *c, const char *name, int64_t otherwise) {
+const attribute *attribute_of_kind(onnx_call *c, const char *name, attribute_kind kind) {
+    static const char *const kinds[] = {
+        [ATTRIBUTE_FLOAT] = "a float",           [ATTRIBUTE_INT] = "an integer",
+        [ATTRIBUTE_STRING] = "a string",         [ATTRIBUTE_FLOATS] = "a list of floats",
+        [ATTRIBUTE_INTS] = "a list of integers", [ATTRIBUTE_STRINGS] = "a list of strings"};
     const attribute *a = attribute_named(c, name);
+    EXPECT(c, !a || a->kind == ATTRIBUTE_UNSTATED || a->kind == (int)kind, "%s must be %s", name, kinds[kind]);
+    return a;
+}
+
+int64_t int_attribute(onnx_call *c, const char *name, int64_t otherwise) {
+    const attribute *a = attribute_of_kind(c, name, ATTRIBUTE_INT);
     return a ? a->integer : otherwise;
 }
 
 double real_attribute(onnx_call *c, const char *name, double otherwise) {
-    const attribute *a = attribute_named(c, name);
+    const attribute *a = attribute_of_kind(c, name, ATTRIBUTE_FLOAT);
     return a ? a->real : otherwise;
 }
 
 lz_ints ints_attribute(onnx_call *c, const char *name) {
-    const attribute *a = attribute_named(c, name);
+    const attribute *a = attribute_of_kind(c, name, ATTRIBUTE_INTS);
     return a ? a->integers : LZ_NO_INTS;
 }
 
 int64_t count_attribute(onnx_call *c, const char *name, int64_t otherwise) {
-    int64_t count = otherwise ? int_attribute(c, name, otherwise) : required_attribute(c, name)->integer;
+    int64_t count = int_attribute(c, otherwise ? name : required_attribute(c, name)->name, otherwise);
     EXPECT(c, count >= 1 && count <= INT32_MAX, "%s cannot be %" PRId64, name, count);
     return count;
 }
 
 int choice_among(onnx_call *c, const char *name, int otherwise, const char *const *choices) {
-    const attribute *a = attribute_named(c, name);
+    const attribute *a = attribute_of_kind(c, name, ATTRIBUTE_STRING);
     if (!a || !*a->text) return otherwise;
     for (int i = 0; choices[i]; i++)
         if (!strcmp(a->text, choices[i])) return i;

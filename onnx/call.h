@@ -89,6 +89,9 @@ lz_tensor checked(onnx_call *c, lz_tensor t);
 
 const attribute *attribute_named(onnx_call *c, const char *name); /* or NULL */
 const attribute *required_attribute(onnx_call *c, const char *name);
+
+/* These refuse an attribute of another kind, such as an integer for a float, which would read as 0. */
+const attribute *attribute_of_kind(onnx_call *c, const char *name, attribute_kind kind); /* or NULL */
 int64_t int_attribute(onnx_call *c, const char *name, int64_t otherwise);
 double real_attribute(onnx_call *c, const char *name, double otherwise);
 lz_ints ints_attribute(onnx_call *c, const char *name); /* or none */

@@ -160,9 +160,12 @@ static const char *counted_string(loader *l, upb_StringView view) {
 }
 
 static attribute link_attribute(loader *l, const scope *s, const onnx_Attribute *message) {
-    attribute a = {counted_string(l, onnx_Attribute_name(message)), counted_string(l, onnx_Attribute_text(message)),
-                   onnx_Attribute_integer(message), onnx_Attribute_real(message),
-                   .tensor = attribute_tensor(l, message)};
+    attribute a = {counted_string(l, onnx_Attribute_name(message)),
+                   counted_string(l, onnx_Attribute_text(message)),
+                   onnx_Attribute_integer(message),
+                   onnx_Attribute_real(message),
+                   .tensor = attribute_tensor(l, message),
+                   .kind = onnx_Attribute_kind(message)};
     size_t count;
     const int64_t *integers = onnx_Attribute_integers(message, &count);
     a.integers = (lz_ints){kept_array(l, integers, count, sizeof *integers), (int)count};
@@ -202,6 +205,8 @@ static void link_attributes(loader *l, const scope *s, onnx_node *n, const onnx_
     size_t count, default_count = 0;
     const onnx_Attribute *const *own = onnx_Node_attributes(message, &count);
     const onnx_Attribute *const *defaults = callee ? onnx_Function_defaults(callee->function, &default_count) : NULL;
+    if (count + default_count > MAX_NODE_ATTRIBUTES)
+        fail(l->run.failure, LZ_ERROR_LIMIT, "a node may have at most %d attributes", MAX_NODE_ATTRIBUTES);
     count_part(l, (int64_t)(count + default_count));
     n->attributes = ARENA_NEW(&l->model->arena, attribute, count + default_count);
     for (size_t i = 0; i < count + default_count; i++) add_attribute(l, s, n, i < count ? own[i] : defaults[i - count]);
@@ -256,14 +261,22 @@ static void inline_function(loader *l, const scope *caller, const onnx_node *cal
                              .outputs = {&call->outputs.ids[i], 1}});
 }
 
+/* How much of a name goes into a label: whole characters of UTF-8. */
+static int labelled_bytes(upb_StringView name) {
+    enum { MOST_BYTES = 250 };
+    size_t length = name.size < MOST_BYTES ? name.size : MOST_BYTES;
+    while (length && length < name.size && (name.data[length] & 0xc0) == 0x80) length--;
+    return (int)length;
+}
+
 /* A node without a name takes that of its first output, and one in a function starts with that of the call. */
 static const char *label_of(loader *l, const scope *s, const onnx_Node *message) {
     size_t count;
     const upb_StringView *outputs = onnx_Node_outputs(message, &count);
     upb_StringView name = onnx_Node_name(message).size || !count ? onnx_Node_name(message) : outputs[0];
-    int length = (int)smaller((int64_t)name.size, 250);
-    return kept_format(l, "%.250s%s%.*s", s->call ? s->call->name : "", s->call ? "/" : "", length,
-                       length ? name.data : "");
+    upb_StringView caller = upb_StringView_FromString(s->call ? s->call->name : "");
+    return kept_format(l, "%.*s%s%.*s", labelled_bytes(caller), caller.data, s->call ? "/" : "", labelled_bytes(name),
+                       name.size ? name.data : "");
 }
 
 /* An operator of the table comes before a function of its name, which could only spell it out. */

@@ -15,7 +15,7 @@ typedef struct definition {
     const onnx_SparseTensor *sparse;
     int uses;
     bool is_constant;
-    bool is_visited, is_placed, is_live; /* for order.c */
+    bool is_live; /* for order.c */
 } definition;
 
 typedef struct external_file external_file;

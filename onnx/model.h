@@ -11,6 +11,7 @@
 
 /* docs/limits.md states these. A node counts for each call of its function, and each turn of an unrolled loop. */
 enum { OLDEST_OPSET = 7, NEWEST_OPSET = 29, MAX_ONNX_NODES = 1 << 20, MAX_ONNX_DEPTH = 32 };
+enum { MAX_NODE_ATTRIBUTES = 256 };
 
 enum { FIRST_OPSET_OF_ONE_AXIS = 13 }; /* for softmax */
 
@@ -21,7 +22,18 @@ typedef struct id_list {
     int count;
 } id_list;
 
-/* Only the members of its own type are set. */
+/* By their numbers in the format. The oldest files state none. */
+typedef enum attribute_kind {
+    ATTRIBUTE_UNSTATED,
+    ATTRIBUTE_FLOAT,
+    ATTRIBUTE_INT,
+    ATTRIBUTE_STRING,
+    ATTRIBUTE_FLOATS = 6,
+    ATTRIBUTE_INTS,
+    ATTRIBUTE_STRINGS,
+} attribute_kind;
+
+/* Only the members of its own kind are set. */
 typedef struct attribute {
     const char *name, *text;
     int64_t integer;
@@ -31,6 +43,7 @@ typedef struct attribute {
     const char **texts;
     int real_count, text_count;
     int tensor; /* the id of a constant, or NO_VALUE */
+    int kind;
     struct onnx_graph *graph;
 } attribute;
 
@@ -45,6 +58,7 @@ typedef struct onnx_node {
     id_list outputs; /* NO_VALUE for one that nothing reads */
     attribute *attributes;
     int attribute_count;
+    bool is_visited, is_placed; /* for order.c */
 } onnx_node;
 
 typedef struct onnx_graph {

@@ -14,13 +14,6 @@ static bool dependency_at(const onnx_node *n, int place, int *id) {
     return false;
 }
 
-/* A node's marks are kept with its first output. One without any is of no use. */
-static definition *marks_of(loader *l, const onnx_node *n) {
-    for (int i = 0; i < n->outputs.count; i++)
-        if (n->outputs.ids[i] != NO_VALUE) return &l->definitions.items[n->outputs.ids[i]];
-    return NULL;
-}
-
 typedef struct visit {
     onnx_node *node;
     int next_place;
@@ -30,19 +23,18 @@ static int sort_nodes(loader *l, const onnx_graph *g, int first_id, onnx_node **
     visit *stack = ARENA_NEW(&l->scratch, visit, g->nodes.count);
     int count = 0, depth = 0;
     for (int i = 0; i < g->nodes.count; i++) {
-        const definition *own = marks_of(l, g->nodes.items[i]);
-        if (own && !own->is_placed) stack[depth++] = (visit){g->nodes.items[i]};
+        if (!g->nodes.items[i]->is_placed) stack[depth++] = (visit){g->nodes.items[i]};
         for (int id; depth;) {
             visit *top = &stack[depth - 1];
-            marks_of(l, top->node)->is_visited = true;
+            top->node->is_visited = true;
             if (!dependency_at(top->node, top->next_place++, &id)) {
-                marks_of(l, top->node)->is_placed = true;
+                top->node->is_placed = true;
                 sorted[count++] = stack[--depth].node;
                 continue;
             }
             onnx_node *producer = id < first_id ? NULL : l->definitions.items[id].producer;
-            if (!producer || marks_of(l, producer)->is_placed) continue;
-            if (marks_of(l, producer)->is_visited) REFUSE_MODEL(l, "node %.100s depends on itself", producer->name);
+            if (!producer || producer->is_placed) continue;
+            if (producer->is_visited) REFUSE_MODEL(l, "node %.100s depends on itself", producer->name);
             stack[depth++] = (visit){producer};
         }
     }

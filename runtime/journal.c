@@ -39,7 +39,7 @@ static void describe_node(text *out, const plan_miss *miss, const graph *g) {
     const node *n = g->nodes[miss->node];
     text_add(out, "at %%%d %s ", n->id, op_table[n->op].name);
     node_print_type(out, g->symbols, n);
-    if (n->label) text_add(out, " (%.80s)", n->label);
+    label_print(out, n->label);
     text_add(out, ", ");
     int axis = miss->word - key_words_before_ints(n);
     if (!miss->word)
@@ -81,7 +81,7 @@ void journal_print(text *out, const journal *j) {
         const journal_entry *e = &j->entries[i % JOURNAL_ENTRIES];
         text_add(out, "%s %" PRId64, reason_topic(e->why), run);
         if (e->runs > 1) text_add(out, "-%" PRId64, run + e->runs - 1);
-        if (e->label) text_add(out, " (%s)", e->label);
+        label_print(out, e->label);
         text_add(out, ": %s; %d step%s\n", reason_sentence(e->why), e->step_count, e->step_count == 1 ? "" : "s");
         if (e->miss[0]) text_add(out, "    new plan: %s\n", e->miss);
         run += e->runs;

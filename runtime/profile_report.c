@@ -14,7 +14,7 @@ static void describe_step(text *out, const plan *p, const step *s) {
     const char *label = s->calls->origin->label;
     if (s->calls->kind == CALL_CONTROL) {
         control_print(out, p, s->calls->control);
-        if (label) text_add(out, " (%s)", label);
+        label_print(out, label);
         return;
     }
     for (int k = 0; k < s->call_count; k++) {
@@ -30,7 +30,7 @@ static void describe_step(text *out, const plan *p, const step *s) {
     }
     text_add(out, " ");
     if (s->call_count) node_print_type(out, &p->symbols, s->calls[s->call_count - 1].origin);
-    if (label) text_add(out, " (%s)", label);
+    label_print(out, label);
 }
 
 /* One decimal, whatever the host's locale. */

@@ -151,7 +151,7 @@ void plan_print(text *out, const plan *p) {
 static void print_subject(text *out, const plan *p, const node *n) {
     text_add(out, "%%%d %s ", n->id, op_table[n->op].name);
     node_print_type(out, &p->symbols, n);
-    if (n->label) text_add(out, " (%s)", n->label);
+    label_print(out, n->label);
 }
 
 void plan_explain(text *out, const plan *p) {

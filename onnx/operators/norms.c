@@ -84,10 +84,21 @@ static void give_running(onnx_call *c, int index, lz_tensor current) {
                 lz_to(lz_lerp(current, lz_to(old, dtype_of(c, current)), momentum), input_value(c, index + 2)->dtype));
 }
 
+/* Before there was an attribute for it, a node was in training if it had the statistics as outputs. */
+static bool is_training(onnx_call *c) {
+    enum { FIRST_OPSET_WITH_MODE = 14 };
+    return c->node->opset < FIRST_OPSET_WITH_MODE ? c->node->outputs.count > 1 : int_attribute(c, "training_mode", 0);
+}
+
+static const char *batch_normalization_lacks(onnx_call *c) {
+    if (!int_attribute(c, "spatial", 1)) return "statistics for each position";
+    return wants_output(c, 3) || wants_output(c, 4) ? "its saved statistics as outputs" : NULL;
+}
+
 static lz_tensor batch_normalization(onnx_call *c) {
     lz_tensor x = input(c, 0), mean = like_input(c, 3, x), variance = like_input(c, 4, x);
     EXPECT(c, lz_dim(x) >= 2, "its input has no channels");
-    if (int_attribute(c, "training_mode", 0)) {
+    if (is_training(c)) {
         give_running(c, 1, mean = lz_mean(x, axes_but_channels(c, x), false));
         give_running(c, 2, variance = lz_var(x, axes_but_channels(c, x), 0, false));
     }
@@ -151,7 +162,7 @@ const onnx_operator norm_operators[] = {
     {"LayerNormalization", layer_normalization, .is_widened = true},
     {"RMSNormalization", rms_normalization},
     {"SimplifiedLayerNormalization", rms_normalization, .lacks = statistics_lack},
-    {"BatchNormalization", batch_normalization, .is_widened = true},
+    {"BatchNormalization", batch_normalization, .is_widened = true, .lacks = batch_normalization_lacks},
     {"InstanceNormalization", instance_normalization},
     {"GroupNormalization", group_normalization, .is_widened = true},
     {"LRN", local_response_normalization, .is_widened = true},

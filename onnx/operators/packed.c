@@ -93,6 +93,7 @@ static lz_tensor mat_mul_n_bits(onnx_call *c) {
 }
 
 static const char *mat_mul_n_bits_lacks(onnx_call *c) {
+    if (int_attribute(c, "weight_prepacked", 0)) return "a weight that is packed for another device";
     return names_input(c, 4) ? "g_idx" : bits_lack(c);
 }
 

@@ -121,15 +121,16 @@ static double next_parameter(const attribute *list, int *taken, double otherwise
 
 /* The lists of parameters have entries only for the functions that take one. */
 static void choose_activations(onnx_call *c, direction *d, int way) {
-    const attribute *names = attribute_named(c, "activations");
+    const attribute *names = attribute_of_kind(c, "activations", ATTRIBUTE_STRINGS);
     int each = 0, alphas = 0, betas = 0;
     while (d->cell->activations[each]) each++;
     for (int i = 0; i < (way + 1) * each; i++) {
         activation *a = &d->activations[i % each];
         *a = activation_named(c, names && i < names->text_count ? names->texts[i] : d->cell->activations[i % each]);
         if (a->parameter_count > 0)
-            a->alpha = next_parameter(attribute_named(c, "activation_alpha"), &alphas, a->alpha);
-        if (a->parameter_count > 1) a->beta = next_parameter(attribute_named(c, "activation_beta"), &betas, a->beta);
+            a->alpha = next_parameter(attribute_of_kind(c, "activation_alpha", ATTRIBUTE_FLOATS), &alphas, a->alpha);
+        if (a->parameter_count > 1)
+            a->beta = next_parameter(attribute_of_kind(c, "activation_beta", ATTRIBUTE_FLOATS), &betas, a->beta);
     }
 }
 

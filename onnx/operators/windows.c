@@ -82,7 +82,8 @@ static lz_tensor conv(onnx_call *c) {
 
 static lz_tensor fused_conv(onnx_call *c) {
     lz_tensor y = plus_optional(conv(c), optional_input(c, 3));
-    const attribute *name = attribute_named(c, "activation"), *parameters = attribute_named(c, "activation_params");
+    const attribute *name = attribute_named(c, "activation"),
+                    *parameters = attribute_of_kind(c, "activation_params", ATTRIBUTE_FLOATS);
     if (!name) return y;
     activation a = activation_named(c, name->text);
     if (parameters && parameters->real_count > 0) a.alpha = parameters->reals[0];

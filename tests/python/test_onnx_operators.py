@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx_models import check, integers, normal, parse, save, stage
+from test_command import lazuli as command
 
 f32, u8, i8, i32 = np.float32, np.uint8, np.int8, np.int32
 MS = "com.microsoft."
@@ -414,3 +415,38 @@ def test_random_operators_have_their_distributions(tmp_path):
     draws = [x.numpy() for x in lz.load_program(save(tmp_path, model))(lz.full((4000,), 0.25))]
     assert [x.mean() for x in draws] == pytest.approx([3, 3, 0.25, 0.25, 0.75], abs=0.05)
     assert [x.std() for x in draws] == pytest.approx([0.5, 0.577, 0.433, 0.25, 0.433], abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes", "message"),
+    [
+        ("LeakyRelu", dict(alpha=2), "alpha must be a float"),
+        ("ReduceMax", dict(axes=1), "axes must be a list of integers"),
+        ("Softmax", dict(axis=1.0), "axis must be an integer"),
+        ("Gelu", dict(approximate=1), "approximate must be a string"),
+        ("BatchNormalization", dict(spatial=0), "lacks: BatchNormalization with statistics for each position"),
+        (MS + "MatMulNBits", dict(weight_prepacked=1), "lacks: .* packed for another device"),
+        ("Relu", {f"a{i}": i for i in range(257)}, "at most 256 attributes"),
+    ],
+)
+def test_an_attribute_that_cannot_be_followed_is_refused(tmp_path, op, attributes, message):
+    model, calls = one_node(op, [rows(3)], opset=13, **attributes)
+    with pytest.raises((RuntimeError, ValueError), match=message):
+        lz.load_program(save(tmp_path, model))(lz.tensor(calls[0][0]))
+
+
+def test_an_old_batch_norm_trains_if_it_has_statistics_as_outputs(tmp_path):
+    text = "g (float[n, 3] x) => (float[n, 3] y) { y, a, b, c, d = BatchNormalization(x, scale, bias, mean, var) }"
+    check(
+        tmp_path, parse(text, 12, scale=normal(3), bias=normal(3), mean=normal(3), var=f32([1, 2, 3])), [normal(5, 3)]
+    )
+
+
+@pytest.mark.parametrize("name", ['a"]; b */\n#error \\N %s\x1b[31m', "x" + "é" * 200], ids=["marks", "long"])
+def test_names_stay_text(tmp_path, name):
+    model = parse("g (float[2, 3] x) => (float[2, 40] y) { y = MatMul(x, weight) }", weight=normal(3, 40))
+    model.graph.output[0].name = model.graph.node[0].output[0] = name
+    path = save(tmp_path, model)
+    for printed in (command(verb, path) for verb in ("check", "opt", "explain", "dot")):
+        assert "\n#error" not in printed and "\x1b" not in printed
+    assert 'a"]' not in printed
