@@ -117,8 +117,7 @@ static void declare_block(step_printer *p, const step *s, page *out) {
 /* A lowering's granule suits any library's kernels. Our own lose little on any number of rows. */
 static int64_t granule_of(const step_printer *p, const step_axis *axis) {
     if (p->step->component_axis != NO_AXIS) return 0;
-    return p->has_wide_products ? smaller(axis->granule, p->plan->plan->target.tuning->least_balanced_granule)
-                                : axis->granule;
+    return p->has_wide_products ? smaller(axis->granule, 1) : axis->granule;
 }
 
 static void print_sharing(step_printer *p, const step *s, page *out) {
