@@ -31,6 +31,7 @@ static void choose_target(build_job *j) {
         fail(&j->build.failure, LZ_ERROR_ARGUMENT, "plans can be made for 1 to %d threads", MOST_THREADS);
     j->tuning = default_tuning;
     j->tuning.growth_before_replanning = 0;
+    j->tuning.least_typical_size = j->tuning.most_block_rows; /* a run can shrink blocks, but never grow them */
     j->build.target = (target){.uses_blocks = true,
                                .has_float64 = true,
                                .threads = j->options.threads ? j->options.threads : DEFAULT_THREADS,
