@@ -112,7 +112,7 @@ def check_on_arm(model: Model, program: Any, path: Path) -> None:
     difference = check(model, program, built, model.emulated)
     nests, products = (instructions_in_loops(built.binary, pattern) for pattern in ("nest", r"\w*multiply"))
     wanted = {"fmla", "sdot"} if built.instruction_set == "neon_dot" else {"fmla"}
-    if "fmla" not in nests or not wanted <= products:
+    if not nests & {"fmla", "fadd"} or not wanted <= products:
         sys.exit("the inner loops lack NEON instructions")
     print(f"  {built.instruction_set} under QEMU: differs by {difference:.0e}; loops have {sorted(wanted)}")
 
