@@ -34,6 +34,9 @@ unit_tests = [
 if onednn.found() and openblas.found()
     unit_tests += ['convolution', 'gemm'] # they assert the libraries' routes
 endif
+if upb.found()
+    unit_tests += 'onnx'
+endif
 foreach name : unit_tests
     test(name, executable('test_' + name, 'unit' / name + '.c', dependencies: [internals_dep, cmocka]), timeout: 300)
 endforeach

@@ -1,6 +1,6 @@
 """Seconds and peak megabytes from an ONNX file to its first result, in Lazuli and in ONNX Runtime.
 
-Each figure is the best of three processes that import only NumPy and the engine. Lazuli's kernel cache starts empty.
+Each figure is the best of three processes that import only NumPy and the engine.
 """
 
 import argparse
@@ -32,15 +32,16 @@ def first_result(name: str, path: str, arguments: str) -> tuple[float, float]:
     return time.perf_counter() - start, resident_megabytes(peak=True)
 
 
-def measure_apart(*words: str) -> list[float]:
+def measure_apart(is_cold: bool, *words: str) -> list[float]:
     with tempfile.TemporaryDirectory() as cache:
         command = [sys.executable, __file__, "--worker", *words]
-        return list(json.loads(subprocess.check_output(command, env=os.environ | {"LAZULI_CACHE": cache})))
+        return list(json.loads(subprocess.check_output(command, env=os.environ | ({"LAZULI_CACHE": cache} if is_cold else {}))))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", help="default: all")
+    parser.add_argument("--cold", action="store_true", help="start each process with an empty kernel cache")
     parser.add_argument("--worker", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:
@@ -53,7 +54,7 @@ def main() -> None:
             source, calls = MODELS[name].build(np.random.default_rng(0))
             np.savez(arguments := Path(folder, "arguments.npz"), *calls[0])
             path = onnx_file(name, source, calls)
-            best = [np.min([measure_apart(e, path, str(arguments)) for _ in range(3)], axis=0) for e in ENGINES]
+            best = [np.min([measure_apart(options.cold, e, path, str(arguments)) for _ in range(3)], axis=0) for e in ENGINES]
             print(f"{name:18}" + "".join(f"{1000 * seconds:17.0f}{peak:6.0f}" for seconds, peak in best), flush=True)
 
 

@@ -126,7 +126,7 @@ static lz_tensor slice(onnx_call *c) {
         int64_t step = steps.count ? steps.values[i] : 1;
         lz_extent start = step < 0 ? mirrored(c, 1, i, starts.values[i]) : starts.values[i];
         lz_extent end = step < 0 ? mirrored(c, 2, i, ends.values[i]) : ends.values[i];
-        bool is_open = end >= INT32_MAX; /* which exporters write for the end, in 32 bits or 64 */
+        bool is_open = end >= LZ_MAX_ELEMENTS; /* which then ties no free size */
         part =
             lz_slice(part, axes.count ? axes.values[i] : i, start, is_open ? LZ_UNSET : end, step < 0 ? -step : step);
     }

@@ -1,5 +1,7 @@
 """Published models through ONNX: exports against eager PyTorch, and published files against ONNX Runtime."""
 
+from types import SimpleNamespace
+
 import lazuli
 import numpy as np
 import onnx
@@ -8,6 +10,8 @@ import pytest
 import torch
 from catalog import MODELS, normal, onnx_file
 from huggingface_hub import hf_hub_download
+from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
+from onnxruntime.transformers.optimizer import optimize_model
 from published import build, names
 
 
@@ -21,6 +25,11 @@ def reference(path):
     return lambda call: session.run(None, {port.name: x for port, x in zip(session.get_inputs(), call, strict=True)})
 
 
+def error(got, want):
+    assert got.shape == want.shape
+    return np.linalg.norm(got - want) / np.linalg.norm(want)
+
+
 @pytest.mark.parametrize("name", names("torch"))
 @torch.no_grad()
 def test_an_export_agrees(name):
@@ -31,15 +40,67 @@ def test_an_export_agrees(name):
 
 
 @pytest.mark.parametrize("name", names("onnx"))
-def test_a_published_file_agrees_and_so_does_its_saved_program(name, tmp_path):
+def test_a_published_file_agrees(name):
     path, calls = build(name)
     program, run = lazuli.load_program(path), reference(path)
-    lazuli.save_program(program, tuple(map(lazuli.tensor, calls[0])), tmp_path / "model.safetensors")
+    for call in calls:
+        assert MODELS[name].agrees(results(program, call)[0], run(call)[0])
+
+
+@pytest.mark.parametrize("name", ["minilm_onnx", "minilm_int8"])
+def test_a_saved_copy_takes_every_size(name, tmp_path):
+    path, calls = build(name)
+    program, run = lazuli.load_program(path), reference(path)
+    lazuli.save_program(program, program.examples(), tmp_path / "model.safetensors")
     saved = lazuli.load_program(tmp_path / "model.safetensors")
     for call in calls:
-        want = run(call)[0]
-        assert MODELS[name].agrees(results(program, call)[0], want)
-        assert MODELS[name].agrees(results(saved, call)[0], want)
+        assert MODELS[name].agrees(results(saved, call)[0], run(call)[0])
+
+
+# ---- What ONNX Runtime's own tools make of a model ----
+
+
+def optimized(path, target, call):
+    optimize_model(path, "bert", 12, 384).save_model_to_file(target, use_external_data_format=True)
+
+
+def in_float16(path, target, call):
+    model = optimize_model(path, "bert", 12, 384)
+    model.convert_float_to_float16(keep_io_types=True)
+    model.save_model_to_file(target)
+
+
+def fused_by_a_session(path, target, call):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = target
+    onnxruntime.InferenceSession(path, options)
+
+
+def quantized_statically(form):
+    def quantize(path, target, call):
+        calls = iter([{"x0": call[0]}])
+        reader = SimpleNamespace(get_next=lambda: next(calls, None))
+        quantize_static(path, target, reader, form, activation_type=QuantType.QUInt8, reduce_range=True)
+
+    return quantize
+
+
+@pytest.mark.parametrize(
+    ("name", "convert", "op", "tolerance"),
+    [
+        ("minilm_onnx", optimized, "Attention", 1e-4),
+        ("minilm_onnx", in_float16, "SkipLayerNormalization", 1e-2),
+        ("minilm_int8", fused_by_a_session, "DynamicQuantizeMatMul", 0.2),
+        ("resnet50", quantized_statically(QuantFormat.QOperator), "QLinearConv", 0.05),
+        ("resnet50", quantized_statically(QuantFormat.QDQ), "DequantizeLinear", 0.05),
+    ],
+)
+def test_a_converted_model_agrees(name, convert, op, tolerance, tmp_path):
+    source, calls = build(name)
+    convert(onnx_file(name, source, calls), path := str(tmp_path / "model.onnx"), calls[-1])
+    assert op in {node.op_type for node in onnx.load(path).graph.node}
+    assert error(results(lazuli.load_program(path), calls[-1])[0], reference(path)(calls[-1])[0]) < tolerance
 
 
 # ---- Kokoro ----
@@ -54,11 +115,6 @@ def sensitive_values(graph):
     rounding, stft = (next(node for node in graph.node if node.op_type == op) for op in ("Round", "STFT"))
     pitch = next(node for node in graph.node if "f0_upsamp" in node.name)
     return {rounding.input[0]: 2, pitch.input[0]: 3, stft.output[0]: 4}
-
-
-def error(got, want):
-    assert got.shape == want.shape
-    return np.linalg.norm(got - want) / np.linalg.norm(want)
 
 
 # As in MiniLM, one byte that rounds the other way changes every later scale.

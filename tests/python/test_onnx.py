@@ -162,7 +162,7 @@ def test_sizes_may_depend_on_data(tmp_path):
     check(tmp_path, parse(text, zero=0, one=1, two=2), *[(integers(1, 9, n),) for n in (3, 4, 5, 5)])
 
 
-ATTENTION = """g (float[2, 3, n, 8] q, float[2, 3, n, 8] k, float[2, 3, n, 8] v, float[2, 1, 1, n] mask) => (float[] y) {
+ATTENTION = """g (float[2, 3, n, 8] q, float[2, 3, n, 8] k, float[2, 3, n, 8] v, float[2, 1, 1, n] mask) => (y) {
     keys = Transpose <perm = [0, 1, 3, 2]> (k)
     %s
     biased = Add(scores, mask)
@@ -227,7 +227,8 @@ def test_a_branch_that_is_not_taken_cannot_fail(tmp_path):
 
 LOOP = """g (float[n] x, int64 most) => (float[] last, float[] sums) {
     length = Size(x)
-    last, sums = Loop(%s, go, x) <body = body (int64 i, bool going, float[] old) => (bool next, float[] new, float sum) {
+    last, sums = Loop(%s, go, x) <
+    body = body (int64 i, bool going, float[] old) => (bool next, float[] new, float sum) {
         %s
         sum = ReduceSum <keepdims = 0> (new)
         next = %s
@@ -258,7 +259,8 @@ def test_sequences(tmp_path):
         mapped = SequenceMap(fewer) <body = each (float[3] row) => (float[3] raised) { raised = Exp(row) }>
         count = SequenceLength(mapped)
         empty = SequenceEmpty()
-        all = Loop(count, go, empty) <body = body (int64 i, bool going, seq(float[]) old) => (bool next, seq(float[]) new) {
+        all = Loop(count, go, empty) <
+        body = body (int64 i, bool going, seq(float[]) old) => (bool next, seq(float[]) new) {
             row = SequenceAt(mapped, i)
             new = SequenceInsert(old, row, zero)
             next = Identity(going)
@@ -272,7 +274,10 @@ def test_scan_with_axes_and_directions(tmp_path):
     text = """g (float[3] start, float[3, n] x) => (float[3] last, float[3, n] y) {
         last, y = Scan(start, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
             scan_output_axes = [-1], scan_output_directions = [1],
-            body = body (float[3] old, float[3] next) => (float[3] new, float[3] out) { new = Add(old, next) out = Sin(new) }>
+            body = body (float[3] old, float[3] next) => (float[3] new, float[3] out) {
+                new = Add(old, next)
+                out = Sin(new)
+            }>
     }"""
     check(tmp_path, parse(text), *[(normal(3), normal(3, n)) for n in (4, 5, 6)])
 
