@@ -35,7 +35,9 @@ def first_result(name: str, path: str, arguments: str) -> tuple[float, float]:
 def measure_apart(is_cold: bool, *words: str) -> list[float]:
     with tempfile.TemporaryDirectory() as cache:
         command = [sys.executable, __file__, "--worker", *words]
-        return list(json.loads(subprocess.check_output(command, env=os.environ | ({"LAZULI_CACHE": cache} if is_cold else {}))))
+        return list(
+            json.loads(subprocess.check_output(command, env=os.environ | ({"LAZULI_CACHE": cache} if is_cold else {})))
+        )
 
 
 def main() -> None:
@@ -54,7 +56,10 @@ def main() -> None:
             source, calls = MODELS[name].build(np.random.default_rng(0))
             np.savez(arguments := Path(folder, "arguments.npz"), *calls[0])
             path = onnx_file(name, source, calls)
-            best = [np.min([measure_apart(options.cold, e, path, str(arguments)) for _ in range(3)], axis=0) for e in ENGINES]
+            best = [
+                np.min([measure_apart(options.cold, e, path, str(arguments)) for _ in range(3)], axis=0)
+                for e in ENGINES
+            ]
             print(f"{name:18}" + "".join(f"{1000 * seconds:17.0f}{peak:6.0f}" for seconds, peak in best), flush=True)
 
 

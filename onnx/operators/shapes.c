@@ -104,11 +104,18 @@ static const onnx_value *reversed(onnx_call *c, const onnx_value *v, int axis) {
     return list;
 }
 
-/* The same position, counted from the other end. */
-static lz_extent mirrored(onnx_call *c, int index, int place, lz_extent position) {
-    const onnx_value *v = optional_value(c, index);
-    item at = v ? as_list(c, v)->items[place] : (item){0};
-    return varies(at) ? lz_as_size(lz_sub(int_number(c, -1), at.size)) : -1 - position;
+/* The same position as a number, counted from the other end. */
+static lz_tensor mirrored(onnx_call *c, int index, int place, lz_extent position) {
+    item at = as_list(c, input_value(c, index))->items[place];
+    return varies(at) ? lz_sub(int_number(c, -1), at.size) : int_number(c, -1 - position);
+}
+
+/* Unlike Python, ONNX takes a start before the first element to be that element. */
+static lz_extent mirrored_start(onnx_call *c, int place, lz_extent position, lz_tensor length) {
+    lz_tensor start = mirrored(c, 1, place, position), last = lz_sub(length, int_number(c, 1));
+    item at = item_of_number(c, start);
+    if (!varies(at) && at.integer <= 0) return at.integer;
+    return lz_as_size(!varies(at) && at.integer >= LZ_MAX_ELEMENTS ? last : lz_minimum(start, last));
 }
 
 /* Going backwards is going forwards through the reversed tensor. */
@@ -124,11 +131,11 @@ static lz_tensor slice(onnx_call *c) {
     lz_tensor whole = as_tensor(c, source), part = whole;
     for (int i = 0; i < count; i++) {
         int64_t step = steps.count ? steps.values[i] : 1;
-        lz_extent start = step < 0 ? mirrored(c, 1, i, starts.values[i]) : starts.values[i];
-        lz_extent end = step < 0 ? mirrored(c, 2, i, ends.values[i]) : ends.values[i];
+        int64_t axis = axes.count ? axes.values[i] : i;
+        lz_extent start = step < 0 ? mirrored_start(c, i, starts.values[i], lz_size_of(part, axis)) : starts.values[i];
+        lz_extent end = step < 0 ? lz_as_size(mirrored(c, 2, i, ends.values[i])) : ends.values[i];
         bool is_open = end >= LZ_MAX_ELEMENTS; /* which then ties no free size */
-        part =
-            lz_slice(part, axes.count ? axes.values[i] : i, start, is_open ? LZ_UNSET : end, step < 0 ? -step : step);
+        part = lz_slice(part, axis, start, is_open ? LZ_UNSET : end, step < 0 ? -step : step);
     }
     return give_view(c, 0, source, whole, part);
 }

@@ -105,6 +105,7 @@ CASES = [
     case("Upsample", image, f32([1, 1, 2, 1.5]), opset=9),
     case("Pad", image, [0, 0, 2, -1, 0, 0, 1, 3], mode="reflect"),
     case("Slice", image, [-2, 1], [-(2**63), 2**63 - 1], [2, 3], [-2, 3]),
+    case("Slice", image, [-7, -(2**63)], [-99, -99], [2, 3], [-1, -1]),
     case("Split", rows(3), axis=1, num_outputs=2, outputs=2),
     case("Softmax", image, axis=2, opset=11),
     case("LRN", image, size=3, alpha=0.5),
