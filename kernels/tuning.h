@@ -193,6 +193,7 @@
     X(double, blas_slowdown, 1.25, "times", "BLAS's kernels are not made for the shape at hand") \
     X(double, tiled_slowdown, 1.1, "times", "the tiled kernels fill a strip again on each call") \
     X(double, strip_weight_cost, 256, "multiply-adds a weight", "few strips leave threads idle, and wait for memory") \
+    X(int64_t, most_rows_for_lent_weight, 512, "rows", "more repay packing all of it on each run") \
     X(double, winograd_share, 0.6, "of the multiply-adds", "four ninths of them, and the transforms") \
     X(int64_t, least_winograd_channels, 32, "channels", "with fewer, the transforms take as long as is saved") \
     X(int64_t, most_winograd_inputs, 1024, "channels", "with more, too few tiles share a pass over the weights") \

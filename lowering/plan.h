@@ -73,11 +73,12 @@ typedef struct weight_state {
     size_t offset; /* in bytes */
     uint64_t key;  /* its weight_key */
     bool is_packed;
+    bool is_lent; /* the host may change it unseen, so no copy can be kept */
 } weight_state;
 
-/* How lowering finds that out. Without `is_packed`, nothing is. */
+/* How lowering finds that out. Without `find_state`, nothing is packed or lent. */
 typedef struct input_states {
-    bool (*is_packed)(const void *memories, const weight_state *w);
+    void (*find_state)(const void *memories, weight_state *w);
     const void *memories;
 } input_states;
 

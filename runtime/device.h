@@ -32,8 +32,8 @@ typedef struct device_memory {
 /* Whoever changes or frees the memory calls this; a run does so for the inputs that it overwrites. */
 void device_memory_changed(device_memory *m);
 
-/* Whether a packed copy of the weight is kept. `inputs` is a run's. */
-bool weight_is_packed(const void *inputs, const weight_state *w);
+/* Fills in whether the weight is lent, and whether a packed copy of it is kept. `inputs` is a run's. */
+void find_weight_state(const void *inputs, weight_state *w);
 
 typedef struct run_arguments {
     device_memory *const *inputs;

@@ -60,7 +60,7 @@ static target target_of(const executor *e) {
 plan *executor_lower(const executor *e, const graph *g, device_memory *const *inputs, failure *f) {
     USE_THREADS(e->journal->chosen_threads);
     target t = target_of(e);
-    lowering_options options = {e->journal->verifies, .inputs = {inputs ? weight_is_packed : NULL, inputs}};
+    lowering_options options = {e->journal->verifies, .inputs = {inputs ? find_weight_state : NULL, inputs}};
     watch_begin(e->watch);
     plan *p = e->journal->dump_folder ? lower_and_dump(e, g, &t, options, f) : lower(g, &t, options, f);
     watch_end(e->watch);

@@ -72,8 +72,10 @@ packed_copy *packed_copy_find(const device_memory *m, uint64_t key, size_t offse
     return NULL;
 }
 
-bool weight_is_packed(const void *inputs, const weight_state *w) {
-    return packed_copy_find(((device_memory *const *)inputs)[w->input], w->key, w->offset);
+void find_weight_state(const void *inputs, weight_state *w) {
+    const device_memory *m = ((device_memory *const *)inputs)[w->input];
+    w->is_packed = packed_copy_find(m, w->key, w->offset);
+    w->is_lent = m->is_lent;
 }
 
 /* What is read only once may be no weight. The limit leaves room for a gradient's transposed copy. */

@@ -155,9 +155,9 @@ static void copy_graph(void *state) {
 }
 
 /* Every weight counts as packed already, so that one copy of it serves all the plans. */
-static bool is_weight(const void *inputs, const weight_state *w) {
+static void assume_packed(const void *inputs, weight_state *w) {
     const constant *c = ((const input_source *)inputs)[w->input].constant;
-    return c && !c->is_state;
+    w->is_packed = c && !c->is_state;
 }
 
 static void verify_and_lower(void *state) {
@@ -167,7 +167,7 @@ static void verify_and_lower(void *state) {
     if (t->failure.status == LZ_ERROR_MEMORY) fail_memory(&b->failure);
     t->proof = guards_of(t->search, &t->copy.symbols, t->sizes, t->is_pinned);
     if (!t->is_well_formed || !t->lowers) return;
-    lowering_options options = {read_settings().verifies, .inputs = {is_weight, t->search->phase->inputs.items}};
+    lowering_options options = {read_settings().verifies, .inputs = {assume_packed, t->search->phase->inputs.items}};
     LIST_PUSH(&b->arena, b->plans, NULL);
     t->plan = b->plans.items[b->plans.count - 1] = lower(&t->copy.graph, &b->target, options, &b->failure);
 }

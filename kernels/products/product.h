@@ -35,6 +35,7 @@ typedef struct product_spec {
     bool b_is_shared;   /* all blocks read one B, which is ready before they start, so it can be packed */
     bool b_is_constant; /* B is an input that may well be the same on the next run, so a packed copy can be kept */
     bool b_is_packed;   /* one is kept, with the weight_key of this spec, and B itself may be gone */
+    bool b_is_lent;     /* it is the host's memory, so none is kept after all */
     matmul_precision precision;
 
     bool is_convolution;          /* then B is the weights, and of `shape` only m, n and k mean anything */

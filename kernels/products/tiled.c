@@ -11,6 +11,9 @@ static product_offer offer(const product_spec *spec, const target *t) {
     if (spec->is_quantized) return (product_offer){quantized, cost, .blocks_itself = true};
     if (spec->widens) return (product_offer){narrow, cost + unpacked_cost(spec, t), .blocks_itself = true};
     if (spec->is_convolution || spec->dtype != LZ_FLOAT32) return DECLINED;
+    if (spec->b_is_lent && spec->total_m <= t->tuning->most_rows_for_lent_weight)
+        return (product_offer){"few rows meet a weight that is lent, so Lazuli's tiled kernels read it where it lies",
+                               multiply_adds(spec)};
     /* At BLAS's price, which wins the tie where there is one. */
     cost = t->tuning->library_call_cost + t->tuning->blas_slowdown * multiply_adds(spec) + unpacked_cost(spec, t);
     return (product_offer){"no library takes it, so it goes to Lazuli's tiled kernels", cost};

@@ -201,6 +201,7 @@ static void describe_block(lowering *l, const stage *s, call_loops loops, call *
         return;
     }
     spec->b_is_constant = is_unwritten_input(b);
+    spec->b_is_lent = is_lent_weight(l, b);
     spec->b_is_shared = !varies_beyond_rows(spec) && is_constant(b_start) && !repeats_move_b(c) &&
                         (spec->b_is_constant || !is_written_in(l->step->cluster, allocation_of(b)));
     spec->b_is_packed = s->product->offer.packs_b && spec->b_is_shared && spec->b_is_constant;

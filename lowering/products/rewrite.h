@@ -123,4 +123,6 @@ static inline bool is_unwritten_input(const expr *e) {
 /* Whether a packed copy of the second factor is kept. The answer becomes one of the plan's weights. */
 bool finds_weight_packed(product_rewrite *r, const factors *f, const product_spec *spec);
 
+bool is_lent_weight(const lowering *l, const expr *access);
+
 #endif

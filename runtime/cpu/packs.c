@@ -53,7 +53,9 @@ bool weights_are_as_assumed(cpu_executable *e, const run_arguments *a) {
     }
     for (int i = 0; i < e->assumed_weight_count; i++) {
         const weight_state *w = e->assumed_weights[i];
-        if (weight_is_packed(a->inputs, w) != w->is_packed) return false;
+        weight_state now = *w;
+        find_weight_state(a->inputs, &now);
+        if (now.is_packed != w->is_packed || (w->is_lent && !now.is_lent)) return false;
     }
     return true;
 }

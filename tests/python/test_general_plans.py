@@ -106,3 +106,11 @@ def test_a_sum_of_arguments_that_has_grown_far_gets_a_new_plan():
         attend(start, start)
     assert counted("plans", attend, 100, 9) == [0]
     assert counted("plans", attend, 8000, 9) == [1]
+
+
+def test_a_lent_weight_is_read_where_it_lies_and_an_owned_one_is_packed():
+    shared, x = integers(512, 256), lazuli.tensor(integers(12, 256, seed=1))
+    linear = lazuli.compile(lazuli.nn.functional.linear)
+    for weight, want in (lazuli.as_tensor(shared), [1, 0]), (lazuli.tensor(shared).eval(), [0, 1]):
+        assert counted("tiled_calls weights_packed", linear, x, weight) == want
+        assert_same(linear(x, weight), torch.tensor(x.numpy() @ shared.T))
