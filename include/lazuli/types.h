@@ -63,6 +63,8 @@ typedef enum lz_status {
     LZ_ERROR_FOREIGN,     /* a foreign op's function reported a failure */
     LZ_ERROR_DIVISION,    /* an integer was divided by zero */
     LZ_ERROR_INTERRUPTED, /* the host stopped the work */
+    LZ_ERROR_VALUE,       /* a tensor holds a value that an op cannot take, such as a probability above 1 */
+    LZ_ERROR_MATRIX,      /* a matrix is singular, not positive-definite, or not finite */
 } lz_status;
 
 typedef enum lz_dtype {

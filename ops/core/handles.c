@@ -103,7 +103,7 @@ static tensor *watched(lz_context *ctx, tensor *t) {
 __attribute__((noinline)) static tensor *unusual_argument(lz_tensor t, slot *s) {
     lz_context *ctx = t.context;
     if (!ctx) return NULL;
-    if (t.slot > FIRST_ERROR_SLOT && t.slot <= FIRST_ERROR_SLOT + LZ_ERROR_INTERRUPTED)
+    if (t.slot > FIRST_ERROR_SLOT && t.slot <= FIRST_ERROR_SLOT + LZ_ERROR_MATRIX)
         error_propagate(ctx, t);
     else if (!s || !s->tensor.storage)
         fail(&ctx->failure, LZ_ERROR_ARGUMENT, "a handle is stale: its scope has ended, or it was released");

@@ -166,8 +166,8 @@ bool fail_bad_index(lz_context *ctx, const index_fault *fault, const node *check
                     fault->index);
     if (check_subject(check) == CHECK_DIVISOR)
         return fail(&ctx->failure, LZ_ERROR_DIVISION, "integer division or remainder by zero");
-    if (requirement_of_subject(check_subject(check)))
-        return fail(&ctx->failure, LZ_ERROR_ARGUMENT, "%s", requirement_of_subject(check_subject(check))->message);
+    const requirement_info *required = requirement_of_subject(check_subject(check));
+    if (required) return fail(&ctx->failure, required->status, "%s", required->message);
     if (check_subject(check) >= 0)
         return fail(&ctx->failure, LZ_ERROR_INDEX,
                     "index %" PRId64 " is out of range for dimension %d of size %" PRId64, fault->index,
@@ -295,7 +295,8 @@ lz_tensor sync_flush(lz_context *ctx, lz_tensor result) {
     nodes_drop_fresh(ctx);
     if (is_done) return result;
     lz_status status = ctx->failure.status;
-    bool is_fault = status == LZ_ERROR_INDEX || status == LZ_ERROR_FOREIGN || status == LZ_ERROR_DIVISION;
+    bool is_fault = status == LZ_ERROR_INDEX || status == LZ_ERROR_FOREIGN || status == LZ_ERROR_DIVISION ||
+                    status == LZ_ERROR_VALUE || status == LZ_ERROR_MATRIX;
     bool is_interrupt = status == LZ_ERROR_INTERRUPTED && lz_clear_interrupt(ctx);
     lz_tensor error = error_take(ctx, NULL);
     if (is_fault && ctx->is_eager) {

@@ -1,5 +1,4 @@
 """The functions of torch.linalg that Lazuli has."""
 
 from lazuli._linalg import *  # noqa: F403
-
-LinAlgError = RuntimeError
+from lazuli._native import LinAlgError as LinAlgError

@@ -109,12 +109,16 @@ static answer decline(const char *reason) {
     return (answer){DECLINED, PyUnicode_FromString(reason)};
 }
 
-/* A bad index or divisor fails the run, which has then changed nothing. The function might have caught that. */
+/* A bad index, divisor, value or matrix fails the run, which has then changed nothing. The function might have caught
+ * that. */
 static answer explain_failed_run(const recordable *r, PyObject *variant) {
     if (r->need == NEEDS_TRACE) return (answer){MISSED};
     if (r->need == NEEDS_PLAIN_CALL) return decline("it writes to shared memory that overlaps another of its tensors");
+    lz_status status = PyErr_Occurred() ? LZ_OK : lz_error_status(context);
     raise_failure();
-    bool is_about_values = PyErr_ExceptionMatches(PyExc_IndexError) || PyErr_ExceptionMatches(PyExc_ZeroDivisionError);
+    bool is_about_values = PyErr_ExceptionMatches(PyExc_IndexError) ||
+                           PyErr_ExceptionMatches(PyExc_ZeroDivisionError) || status == LZ_ERROR_VALUE ||
+                           status == LZ_ERROR_MATRIX;
     if (!is_about_values || field(variant, CATCHES_OP_ERRORS) != Py_True) return (answer){RETURNED};
     PyErr_Clear();
     return decline("an op failed inside a try");

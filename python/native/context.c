@@ -3,7 +3,7 @@
 
 lz_context *context;
 
-static PyObject *zero_division;
+static PyObject *zero_division, *bad_matrix;
 static loan *ended_loans;
 
 static void close_context(void) {
@@ -22,11 +22,13 @@ bool open_context(void) {
     PyObject *bases = PyTuple_Pack(2, PyExc_ZeroDivisionError, PyExc_RuntimeError);
     zero_division = bases ? PyErr_NewException("lazuli.IntegerDivisionError", bases, NULL) : NULL;
     Py_XDECREF(bases);
-    return zero_division && watch_long_work();
+    bad_matrix = zero_division ? PyErr_NewException("lazuli.linalg.LinAlgError", PyExc_RuntimeError, NULL) : NULL;
+    return bad_matrix && watch_long_work();
 }
 
 bool add_exceptions(PyObject *module) {
-    return !PyModule_AddObjectRef(module, "IntegerDivisionError", zero_division);
+    return !PyModule_AddObjectRef(module, "IntegerDivisionError", zero_division) &&
+           !PyModule_AddObjectRef(module, "LinAlgError", bad_matrix);
 }
 
 void loan_ended(void *ended) {
@@ -51,6 +53,7 @@ static PyObject *exception_for(lz_status status) {
     case LZ_ERROR_FILE: return PyExc_OSError;
     case LZ_ERROR_FORMAT: return PyExc_ValueError;
     case LZ_ERROR_DIVISION: return zero_division;
+    case LZ_ERROR_MATRIX: return bad_matrix;
     case LZ_ERROR_INTERRUPTED: return PyExc_KeyboardInterrupt;
     default: return PyExc_RuntimeError;
     }
