@@ -300,6 +300,7 @@
     X(int64_t, least_small_matrices, 128, "matrices", "they fill the lanes, and repay a call") \
     X(double, matrix_element_work, 16, "lane operations", "moving an element into its lane or its column, and back") \
     X(double, lapack_call_work, 1e4, "lane operations", "LAPACK's checks, queries and buffers") \
+    X(int, least_threaded_matrix, 384, "rows and columns", "LAPACK is faster on one thread with fewer") \
     X(double, spectral_slowdown, 64, "times", "these methods iterate, mostly on vectors") \
     \
     /* ---- OpenCL kernels ---- */ \

@@ -27,6 +27,17 @@ static node *checked(builder *b, node *index, extent bound, int dimension) {
     return ir_check(b, index, bound, dimension);
 }
 
+/* The same for `positions`, which were read from `index`. What an expanded index repeats is checked once. */
+static node *checked_once(builder *b, node *positions, const tensor *index, extent bound, int dimension) {
+    if (!positions || index->is_nested || is_ragged(b->symbols, bound)) return checked(b, positions, bound, dimension);
+    node *distinct = positions;
+    for (int i = 0; i < index->view.rank; i++)
+        if (extent_is(index->view.strides[i], 0) && is_constant_in(shape_of(positions)[i], 2, INT64_MAX))
+            distinct = ir_slice(b, distinct, i, extent_of(0), extent_of(1));
+    node *valid = checked(b, distinct, bound, dimension);
+    return distinct == positions ? valid : expanded(b, valid, node_outline(positions));
+}
+
 /* A bad index reaches the check as it was written, so that the error names it. */
 node *checked_position(builder *b, node *index, extent size, int dimension) {
     node *at = ir_cast(b, index, LZ_INT64), *from_end = plus(b, at, extent_like(b, at, size));
@@ -77,7 +88,7 @@ lz_tensor lz_gather(lz_tensor t, int64_t dim, lz_tensor index) {
     if (!take_indexed_dim(&in, dim, &axis)) return op_failed(in.context, "gather");
     node *positions = index_for(b, in.at[0], read_index(in.at[1]));
     node *x = corner(b, read_vector(in.at[0]), positions, axis);
-    node *value = x ? ir_gather(b, x, checked(b, positions, shape_of(x)[axis], axis), axis) : NULL;
+    node *value = x ? ir_gather(b, x, checked_once(b, positions, in.at[1], shape_of(x)[axis], axis), axis) : NULL;
     return result_like(in.at[in.at[1]->is_nested], "gather", restore_rank(b, value, in.at[1]->view.rank), NULL);
 }
 
@@ -137,8 +148,8 @@ lz_tensor scatter_with(lz_tensor t, const char *name, ir_op op, int64_t dim, lz_
     for (int i = 0; i < part.view.rank; i++) part.view.sizes[i] = shape_of(reached)[i];
     node *values = from->is_number ? read_fill(from, target->dtype, node_outline(positions))
                                    : corner(b, read_vector(from), positions, NO_AXIS);
-    node *scattered =
-        ir_scatter(b, op, read_vector(&part), checked(b, positions, shape_of(reached)[axis], axis), values, axis);
+    positions = checked_once(b, positions, in.at[1], shape_of(reached)[axis], axis);
+    node *scattered = ir_scatter(b, op, read_vector(&part), positions, values, axis);
     return op_write_through(t, name, &part, restore_rank(b, scattered, part.view.rank));
 }
 

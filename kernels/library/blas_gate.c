@@ -26,6 +26,9 @@ static struct {
     int calls, of_host;
 } forced = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
+/* OpenBLAS has one set of buffers for its threads, which it resizes for each caller's count. */
+static sem_t turn_with_threads;
+
 static void lock_count(void) {
     pthread_mutex_lock(&forced.lock);
 }
@@ -51,6 +54,7 @@ static void forget_other_threads(void) {
     forced.calls = 0;
     unlock_count();
     sem_init(&places, 0, place_count);
+    sem_init(&turn_with_threads, 0, 1);
 }
 
 void blas_gate_open(void *library) {
@@ -59,13 +63,18 @@ void blas_gate_open(void *library) {
     if (most < USUAL_MAX_THREADS) most = USUAL_MAX_THREADS;
     place_count = (unsigned)(most - most / 8); /* the host may have calls of its own */
     sem_init(&places, 0, place_count);
+    sem_init(&turn_with_threads, 0, 1);
     if ((forced.count = dlsym(library, "blas_cpu_number")))
         forced.is_explicit = dlsym(library, "blas_is_num_threads_set_explicitly");
     pthread_atfork(lock_count, unlock_count, forget_other_threads);
 }
 
+static bool has_forced_count(void) {
+    return forced.is_explicit && *forced.is_explicit;
+}
+
 blas_pass blas_gate_enter(bool takes_buffer, bool may_thread) {
-    blas_pass pass = {takes_buffer, may_thread && forced.is_explicit && *forced.is_explicit};
+    blas_pass pass = {takes_buffer, may_thread && has_forced_count()};
     while (takes_buffer && sem_wait(&places)) continue;
     if (pass.overrides_count) override_count();
     if (!may_thread) return pass;
@@ -76,7 +85,16 @@ blas_pass blas_gate_enter(bool takes_buffer, bool may_thread) {
     return pass;
 }
 
+blas_pass blas_gate_enter_with_threads(void) {
+    if (omp_in_parallel() || omp_get_max_threads() == 1 || has_forced_count()) return blas_gate_enter(true, true);
+    while (sem_wait(&turn_with_threads)) continue;
+    blas_pass pass = blas_gate_enter(true, false);
+    pass.has_threads = true;
+    return pass;
+}
+
 void blas_gate_leave(blas_pass pass) {
+    if (pass.has_threads) sem_post(&turn_with_threads);
     if (pass.active_levels) omp_set_max_active_levels(pass.active_levels);
     threads_restore(pass.threads);
     if (pass.overrides_count) {

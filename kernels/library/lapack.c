@@ -6,8 +6,12 @@
 
 #include "kernels/library/blas_gate.h"
 #include "kernels/library/lapack_calls.h"
+#include "kernels/tuning.h"
 
 enum { BLOCK = 64 /* no routine's panels are wider */, FIXED_WORK = 1 << 14, ALIGNMENT = 64 };
+
+/* A row of columns that are a multiple of this apart falls in a few sets of the cache. */
+enum { CROWDED_STRIDE_BYTES = 512 };
 
 typedef struct job {
     linalg_method method;
@@ -16,6 +20,7 @@ typedef struct job {
     char *const *operands, *const *results;
     char *a, *left, *right, *work, *real_work; /* scratch. `a` has m rows, and starts as the first operand */
     int *integer_work;
+    int stride; /* between the columns of `a` */
     int work_count, real_work_count, integer_work_count, info;
 } job;
 
@@ -63,8 +68,9 @@ static int as_count(int64_t count) {
 static size_t lay_out(const matrix_problem *p, char *scratch, job *j) {
     needs need = needs_of(p);
     size_t used = 0;
-    int bytes = dtype_bytes(p->dtype);
-    j->a = take(scratch, &used, need.a, bytes);
+    int bytes = dtype_bytes(p->dtype), margin = ALIGNMENT / bytes;
+    j->stride = p->m + (p->m * bytes % CROWDED_STRIDE_BYTES ? 0 : margin);
+    j->a = take(scratch, &used, need.a + need.a / (CROWDED_STRIDE_BYTES / ALIGNMENT), bytes);
     j->left = take(scratch, &used, need.left, bytes);
     j->right = take(scratch, &used, need.right, bytes);
     j->work = take(scratch, &used, j->work_count = as_count(need.work), bytes);
@@ -89,7 +95,7 @@ static bool is_complex(const job *j) {
 }
 
 static void load_a(const job *j) {
-    copy_transposed(j->dtype, j->a, j->m, j->operands[0], j->n, j->m, j->n);
+    copy_transposed(j->dtype, j->a, j->stride, j->operands[0], j->n, j->m, j->n);
 }
 
 /* From a column-major matrix whose columns are `stride` apart. */
@@ -106,10 +112,10 @@ static void add_to_diagonal(const job *j, char *square, int order, double value)
 
 static void solve(job *j) {
     load_a(j);
-    LAPACK(getrf, j->dtype, &j->n, &j->n, j->a, &j->n, j->integer_work, &j->info);
+    LAPACK(getrf, j->dtype, &j->n, &j->n, j->a, &j->stride, j->integer_work, &j->info);
     if (!j->r) return;
     copy_transposed(j->dtype, j->right, j->n, j->operands[1], j->r, j->n, j->r);
-    LAPACK(getrs, j->dtype, "N", &j->n, &j->r, j->a, &j->n, j->integer_work, j->right, &j->n, &(int){0});
+    LAPACK(getrs, j->dtype, "N", &j->n, &j->r, j->a, &j->stride, j->integer_work, j->right, &j->n, &(int){0});
     store(j, 0, j->right, j->n, j->n, j->r);
 }
 
@@ -142,42 +148,43 @@ static void factor_cholesky(job *j) {
 
 static void factor_lu(job *j) {
     load_a(j);
-    LAPACK(getrf, j->dtype, &j->m, &j->n, j->a, &j->m, j->results[1], &j->info);
-    store(j, 0, j->a, j->m, j->m, j->n);
+    LAPACK(getrf, j->dtype, &j->m, &j->n, j->a, &j->stride, j->results[1], &j->info);
+    store(j, 0, j->a, j->stride, j->m, j->n);
 }
 
 static void factor_qr(job *j) {
     char *taus = j->method == METHOD_REFLECTORS ? j->results[1] : j->left;
     load_a(j);
-    LAPACK(geqrf, j->dtype, &j->m, &j->n, j->a, &j->m, taus, j->work, &j->work_count, &j->info);
-    if (j->method == METHOD_REFLECTORS) return store(j, 0, j->a, j->m, j->m, j->n);
+    LAPACK(geqrf, j->dtype, &j->m, &j->n, j->a, &j->stride, taus, j->work, &j->work_count, &j->info);
+    if (j->method == METHOD_REFLECTORS) return store(j, 0, j->a, j->stride, j->m, j->n);
     int width = j->method == METHOD_QR ? j->k : j->m;
-    store(j, 1, j->a, j->m, width, j->n);
+    store(j, 1, j->a, j->stride, width, j->n);
     for (int64_t i = 1; i < width; i++) memset(j->results[1] + bytes_of(j, i * j->n), 0, bytes_of(j, smaller(i, j->n)));
-    LAPACK(orgqr, j->dtype, &j->m, &width, &j->k, j->a, &j->m, taus, j->work, &j->work_count, &j->info);
-    store(j, 0, j->a, j->m, j->m, width);
+    LAPACK(orgqr, j->dtype, &j->m, &width, &j->k, j->a, &j->stride, taus, j->work, &j->work_count, &j->info);
+    store(j, 0, j->a, j->stride, j->m, width);
 }
 
 /* ---- Spectra. These routines print a complaint about a number that is not finite, so they never see one. ---- */
 
 static bool load_finite_a(job *j) {
     load_a(j);
-    j->info = !all_are_finite(j->dtype, j->a, (int64_t)j->m * j->n);
+    j->info = !all_are_finite(j->dtype, j->operands[0], (int64_t)j->m * j->n);
     return !j->info;
 }
 
 static void find_hermitian_spectrum(job *j) {
     const char *wanted = j->method == METHOD_EIGH ? "V" : "N";
     load_a(j);
-    for (int64_t i = 0; i < j->n; i++) j->info |= !all_are_finite(j->dtype, j->a + bytes_of(j, i * j->n + i), j->n - i);
+    for (int64_t i = 0; i < j->n; i++)
+        j->info |= !all_are_finite(j->dtype, j->a + bytes_of(j, i * j->stride + i), j->n - i);
     if (j->info) return;
     if (is_complex(j))
-        LAPACK(syevd, j->dtype, wanted, "L", &j->n, j->a, &j->n, j->results[0], j->work, &j->work_count, j->real_work,
-               &j->real_work_count, j->integer_work, &j->integer_work_count, &j->info);
+        LAPACK(syevd, j->dtype, wanted, "L", &j->n, j->a, &j->stride, j->results[0], j->work, &j->work_count,
+               j->real_work, &j->real_work_count, j->integer_work, &j->integer_work_count, &j->info);
     else
-        LAPACK(syevd, j->dtype, wanted, "L", &j->n, j->a, &j->n, j->results[0], j->work, &j->work_count,
+        LAPACK(syevd, j->dtype, wanted, "L", &j->n, j->a, &j->stride, j->results[0], j->work, &j->work_count,
                j->integer_work, &j->integer_work_count, &j->info);
-    if (j->method == METHOD_EIGH) store(j, 1, j->a, j->n, j->n, j->n);
+    if (j->method == METHOD_EIGH) store(j, 1, j->a, j->stride, j->n, j->n);
 }
 
 /* For a real matrix, a conjugate pair of vectors is two columns: the real part and the imaginary part. */
@@ -199,14 +206,14 @@ static void find_spectrum(job *j) {
     const char *wanted = j->method == METHOD_EIG ? "V" : "N";
     if (!load_finite_a(j)) return;
     if (is_complex(j)) {
-        LAPACK(geev, j->dtype, "N", wanted, &j->n, j->a, &j->n, j->results[0], j->left, &j->n, j->right, &j->n, j->work,
-               &j->work_count, j->real_work, &j->info);
+        LAPACK(geev, j->dtype, "N", wanted, &j->n, j->a, &j->stride, j->results[0], j->left, &j->n, j->right, &j->n,
+               j->work, &j->work_count, j->real_work, &j->info);
         if (j->method == METHOD_EIG) store(j, 1, j->right, j->n, j->n, j->n);
         return;
     }
     char *imaginary_parts = j->left + bytes_of(j, j->n);
-    LAPACK(geev, j->dtype, "N", wanted, &j->n, j->a, &j->n, j->left, imaginary_parts, j->left, &j->n, j->right, &j->n,
-           j->work, &j->work_count, &j->info);
+    LAPACK(geev, j->dtype, "N", wanted, &j->n, j->a, &j->stride, j->left, imaginary_parts, j->left, &j->n, j->right,
+           &j->n, j->work, &j->work_count, &j->info);
     if (!j->info) store_real_spectrum(j, j->left, imaginary_parts);
 }
 
@@ -216,10 +223,10 @@ static void find_singular_values(job *j) {
     int left_count = is_full ? j->m : j->k, right_count = is_full ? j->n : j->k;
     if (!load_finite_a(j)) return;
     if (is_complex(j))
-        LAPACK(gesdd, j->dtype, wanted, &j->m, &j->n, j->a, &j->m, j->results[0], j->left, &j->m, j->right,
+        LAPACK(gesdd, j->dtype, wanted, &j->m, &j->n, j->a, &j->stride, j->results[0], j->left, &j->m, j->right,
                &right_count, j->work, &j->work_count, j->real_work, j->integer_work, &j->info);
     else
-        LAPACK(gesdd, j->dtype, wanted, &j->m, &j->n, j->a, &j->m, j->results[0], j->left, &j->m, j->right,
+        LAPACK(gesdd, j->dtype, wanted, &j->m, &j->n, j->a, &j->stride, j->results[0], j->left, &j->m, j->right,
                &right_count, j->work, &j->work_count, j->integer_work, &j->info);
     if (j->method == METHOD_SVDVALS) return;
     store(j, 1, j->left, j->m, j->m, left_count);
@@ -232,8 +239,9 @@ static void fit_least_squares(job *j) {
     memset(j->right, 0, bytes_of(j, (int64_t)height * j->r));
     memset(j->integer_work, 0, sizeof(int) * (size_t)j->n); /* every column is free to be a pivot */
     copy_transposed(j->dtype, j->right, height, j->operands[1], j->r, j->m, j->r);
-    LAPACK(gelsy, j->dtype, &j->m, &j->n, &j->r, j->a, &j->m, j->right, &height, j->integer_work, j->operands[2], &rank,
-           j->work, &j->work_count, is_complex(j) ? (void *)j->real_work : &j->info, is_complex(j) ? &j->info : NULL);
+    LAPACK(gelsy, j->dtype, &j->m, &j->n, &j->r, j->a, &j->stride, j->right, &height, j->integer_work, j->operands[2],
+           &rank, j->work, &j->work_count, is_complex(j) ? (void *)j->real_work : &j->info,
+           is_complex(j) ? &j->info : NULL);
     store(j, 0, j->right, height, j->n, j->r);
     *(int64_t *)j->results[1] = rank;
 }
@@ -326,7 +334,9 @@ void lapack_run(const matrix_problem *p, char *const *places, void *scratch) {
     job j = {p->method, p->dtype, p->m, p->n, p->r, (int)smaller(p->m, p->n), places, places + method->arity};
     lay_out(p, scratch, &j);
     if (j.k) {
-        blas_pass pass = blas_gate_enter(true, true);
+        bool is_qr = p->method >= METHOD_REFLECTORS && p->method <= METHOD_QR_COMPLETE; /* threads only slow it */
+        bool wants_threads = j.k >= default_tuning.least_threaded_matrix && !is_qr;
+        blas_pass pass = wants_threads ? blas_gate_enter_with_threads() : blas_gate_enter(true, true);
         methods[p->method](&j);
         blas_gate_leave(pass);
     }

@@ -1,4 +1,4 @@
-/* The methods of OP_LINALG for one matrix, by OpenBLAS's LAPACK, on the calling thread. */
+/* The methods of OP_LINALG for one matrix, by OpenBLAS's LAPACK. */
 #ifndef KERNELS_LIBRARY_LAPACK_H
 #define KERNELS_LIBRARY_LAPACK_H
 

@@ -183,6 +183,21 @@ static reason objection_of_a_stage(const lowering *l, const proposal *p) {
     return REASON_NONE;
 }
 
+/* Writes to different rows of one array share only its columns. Nothing passes between them, and threads that split
+ * each row fetch each other's cache lines. */
+static bool only_splits_rows(const lowering *l, const proposal *p) {
+    bool splits_rows = false;
+    for (int k = 0; k < p->count; k++) {
+        const stage *s = p->stages[k];
+        if (s->kind != STAGE_NEST || s->combiner != OP_COPY) return false;
+        for (int i = 0; i < s->loads.count; i++)
+            if (k && allocation_of(s->loads.items[i]) == allocation_of(p->newcomer.store)) return false;
+        axis_set shared = loops_along(s, p->shared);
+        splits_rows |= shared == axis_bit(s->loop_count - 1) && volume_along(l, s, ~shared) >= l->tuning->little_reuse;
+    }
+    return splits_rows;
+}
+
 static bool is_one_nest(const lowering *l, const proposal *p) {
     nest_place places[MOST_CLUSTER_STAGES];
     return count_mergeable(l, p->stages, p->count, p->shared, places) == p->count;
@@ -194,7 +209,8 @@ static reason objection(const lowering *l, const proposal *p) {
     if (!l->target->uses_blocks) return is_one_nest(l, p) ? REASON_NONE : REASON_UNFUSED_AXES;
     if (is_serial(l, p)) return REASON_NONE;
     if (!p->shared || (narrows_the_cluster(p) && is_minor_producer(l, p))) return REASON_UNFUSED_AXES;
-    if (loses_parallelism(p) && !keeps_threads_busy(l, p)) return REASON_UNFUSED_PARALLELISM;
+    if (loses_parallelism(p) && (!keeps_threads_busy(l, p) || only_splits_rows(l, p)))
+        return REASON_UNFUSED_PARALLELISM;
     return objection_of_a_stage(l, p);
 }
 

@@ -119,13 +119,13 @@ TRANSFORMS(ihfft, true, FROM_REAL)
 static lz_tensor centred(lz_tensor t, lz_ints dims, int direction) {
     symbols *s = builder_for(t)->symbols;
     if (!check_ints(builder_for(t), dims, LZ_MAX_RANK)) return refusal(t);
-    lz_tensor result = lz_clone(t, LZ_PRESERVE_FORMAT);
-    for (int i = 0, axis; i < (dims.count ? dims.count : lz_dim(t)); i++) {
-        if (!take_axis(t, dims.count ? dims.values[i] : i, &axis)) return refusal(t);
+    sizes axes = {dims.count ? dims.count : lz_dim(t)}, shifts = axes;
+    for (int i = 0, axis; i < axes.rank; i++) {
+        if (!take_axis(t, axes.at[i] = dims.count ? dims.values[i] : i, &axis)) return refusal(t);
         extent half = extent_floor_quotient(s, size_along(t, axis), extent_of(2));
-        result = lz_roll(result, LZ_INTS(as_size(t, extent_mul(s, half, direction))), LZ_INTS(axis));
+        shifts.at[i] = as_size(t, extent_mul(s, half, direction));
     }
-    return result;
+    return axes.rank ? lz_roll(t, INTS_OF(shifts), INTS_OF(axes)) : lz_clone(t, LZ_PRESERVE_FORMAT);
 }
 
 lz_tensor lz_fft_fftshift(lz_tensor t, lz_ints dim) {

@@ -148,19 +148,70 @@ lz_tensor lz_nonzero_static(lz_tensor t, int64_t size, int64_t fill_value) {
     return COMPOSED("nonzero_static", INPUTS(1, t), first_nonzeros(t, size, fill_value));
 }
 
-static lz_tensor triangle_indices(lz_tensor (*triangle)(lz_tensor, int64_t), lz_tensor ones, int64_t offset,
-                                  lz_dtype dtype) {
-    return lz_to(row_major_copy(lz_transpose(lz_nonzero(triangle(ones, offset)), 0, 1)), dtype);
+/* The rows of a lower triangle: empty ones, then ones that each grow by an element, and then full ones. */
+typedef struct triangle {
+    extent columns, empty_rows, first_length, growing_rows, growing_volume, volume;
+} triangle;
+
+static triangle lower_triangle(symbols *s, extent rows, extent columns, extent offset) {
+    triangle t = {columns, extent_minimum(s, extent_maximum(s, extent_sub(s, 0, offset), extent_of(0)), rows),
+                  extent_maximum(s, extent_minimum(s, extent_add(s, offset, 1), columns), extent_of(1))};
+    extent filled_rows = extent_sub(s, rows, t.empty_rows);
+    t.growing_rows = extent_minimum(s, filled_rows, extent_add(s, extent_sub(s, columns, t.first_length), 1));
+    extent both_ends = extent_add(s, extent_mul(s, t.first_length, 2), extent_sub(s, t.growing_rows, 1));
+    t.growing_volume = extent_floor_divide(s, extent_mul(s, t.growing_rows, both_ends), 2);
+    t.volume = extent_add(s, t.growing_volume, extent_mul(s, extent_sub(s, filled_rows, t.growing_rows), columns));
+    return t;
+}
+
+/* The row and the column of each element that `k` counts, in floats. Growing row i starts at i (i + slope) / 2, which
+ * is solved for the element's middle, so that rounding moves none to another row. */
+static void locate_in_triangle(const triangle *t, lz_tensor k, lz_tensor *place) {
+    lz_tensor columns = size_number(k, t->columns), growing_rows = size_number(k, t->growing_rows);
+    lz_tensor slope = scaled_and_shifted(size_number(k, t->first_length), 2, -1), middle = lz_add_scalar(k, 0.5);
+    lz_tensor past = lz_sub(middle, size_number(k, t->growing_volume)), grows = lz_lt(past, integer_for(k, 0));
+    lz_tensor root = lz_sqrt(lz_add(lz_mul_scalar(middle, 8), lz_square(slope)));
+    lz_tensor row =
+        lz_floor(lz_div(lz_where(grows, lz_mul_scalar(middle, 4), lz_add(past, lz_mul(growing_rows, columns))),
+                        lz_where(grows, lz_add(root, slope), columns)));
+    lz_tensor grown = lz_where(grows, row, growing_rows);
+    lz_tensor start =
+        lz_add(lz_mul_scalar(lz_mul(grown, lz_add(grown, slope)), 0.5), lz_mul(lz_sub(row, grown), columns));
+    place[0] = lz_add(row, size_number(k, t->empty_rows));
+    place[1] = lz_sub(k, start);
+}
+
+/* An upper triangle is a lower one turned half round. */
+static lz_tensor triangle_indices(lz_tensor zero, lz_ints size, int64_t offset, lz_dtype dtype, bool is_upper) {
+    builder *b = builder_for(zero);
+    symbols *s = b->symbols;
+    extents shape;
+    if (!take_shape(b, size, &shape) || !take_dtype(b, &dtype, LZ_INT64)) return refusal(zero);
+    if (precise_dtype(zero.context, NULL, LZ_FLOAT64) != LZ_FLOAT64) { /* float32 counts too few, so it searches */
+        lz_tensor mask = (is_upper ? lz_triu : lz_tril)(lz_ones(zero.context, size, LZ_BOOL), offset);
+        return lz_to(row_major_copy(lz_transpose(lz_nonzero(mask), 0, 1)), dtype);
+    }
+    extent rows = shape.sizes[0], columns = shape.sizes[1], diagonal = take_size(b, offset);
+    triangle t =
+        lower_triangle(s, rows, columns, is_upper ? extent_sub(s, extent_sub(s, columns, rows), diagonal) : diagonal);
+    lz_tensor k = counting(zero, t.volume), place[2];
+    if (is_upper) k = lz_sub(size_number(k, extent_sub(s, t.volume, 1)), k);
+    locate_in_triangle(&t, lz_to(k, LZ_FLOAT64), place);
+    for (int i = 0; i < 2; i++) {
+        place[i] = lz_to(place[i], LZ_INT64);
+        if (is_upper) place[i] = lz_sub(size_number(zero, extent_sub(s, shape.sizes[i], 1)), place[i]);
+    }
+    return lz_to(lz_stack(place, 2, 0), dtype);
 }
 
 lz_tensor lz_tril_indices(lz_context *ctx, int64_t row, int64_t col, int64_t offset, lz_dtype dtype) {
     return COMPOSED("tril_indices", no_inputs(ctx),
-                    triangle_indices(lz_tril, lz_ones(ctx, LZ_INTS(row, col), LZ_BOOL), offset, dtype));
+                    triangle_indices(lz_int(ctx, 0), LZ_INTS(row, col), offset, dtype, false));
 }
 
 lz_tensor lz_triu_indices(lz_context *ctx, int64_t row, int64_t col, int64_t offset, lz_dtype dtype) {
     return COMPOSED("triu_indices", no_inputs(ctx),
-                    triangle_indices(lz_triu, lz_ones(ctx, LZ_INTS(row, col), LZ_BOOL), offset, dtype));
+                    triangle_indices(lz_int(ctx, 0), LZ_INTS(row, col), offset, dtype, true));
 }
 
 /* ---- Repeating ---- */

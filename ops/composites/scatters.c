@@ -62,7 +62,8 @@ static lz_tensor slices_reduced(lz_tensor t, int64_t dim, lz_tensor index, lz_te
     if (!take_axis(t, dim, &axis) || !has_rank(index, "the index", 0, 1) ||
         !have_same_shape(lz_index_select(t, axis, index), source))
         return refusal(t);
-    lz_tensor places = rank ? expanded_like(along_axis(as_vector_if_scalar(index), axis, rank), source) : index;
+    sizes shape = sizes_of(source);
+    lz_tensor places = rank ? lz_expand(along_axis(as_vector_if_scalar(index), axis, rank), INTS_OF(shape)) : index;
     return scatter_reduced(t, axis, places, source, reduce, include_self);
 }
 

@@ -18,17 +18,24 @@ lz_tensor lz_tile(lz_tensor t, lz_ints dims) {
     return COMPOSED("tile", INPUTS(1, t), tiled(t, dims));
 }
 
-static lz_tensor rolled_along(lz_tensor t, int64_t given, int axis) {
+/* Each of the two parts is rolled along the next dimension before they are joined, so that the data moves once. That
+ * doubles the parts each time, so it takes at most two dimensions. */
+static lz_tensor rolled_along(lz_tensor t, const int64_t *shifts, const int64_t *dims, int count) {
+    int axis;
+    if (!count) return t;
+    if (!take_axis(t, *dims, &axis)) return refusal(t);
     symbols *s = builder_for(t)->symbols;
-    extent size = size_along(t, axis), cut = extent_sub(s, 0, take_size(builder_for(t), given));
+    extent size = size_along(t, axis), cut = extent_sub(s, 0, take_size(builder_for(t), *shifts));
     if (s->failure->status) return refusal(t);
-    if (extent_is(cut, 0) || lz_dim(t) <= 0 || extent_equal(s, size, 0)) return t;
+    if (extent_is(cut, 0) || extent_equal(s, size, 0)) return rolled_along(t, shifts + 1, dims + 1, count - 1);
     if (!extent_at_most(s, cut, size) || !extent_at_most(s, extent_sub(s, 0, cut), size)) {
         if (is_ragged(s, size)) size = extent_of(extent_pin(s, size));
         cut = extent_sub(s, cut, extent_mul(s, extent_floor_quotient(s, cut, size), size));
     }
     int64_t at = as_size(t, cut);
-    return lz_cat((lz_tensor[]){lz_slice(t, axis, at, LZ_UNSET, 1), lz_slice(t, axis, 0, at, 1)}, 2, axis);
+    lz_tensor parts[] = {lz_slice(t, axis, at, LZ_UNSET, 1), lz_slice(t, axis, 0, at, 1)};
+    for (int i = 0; i < 2; i++) parts[i] = rolled_along(parts[i], shifts + 1, dims + 1, count - 1);
+    return lz_cat(parts, 2, axis);
 }
 
 static lz_tensor rolled(lz_tensor t, lz_ints shifts, lz_ints dims) {
@@ -38,11 +45,17 @@ static lz_tensor rolled(lz_tensor t, lz_ints shifts, lz_ints dims) {
         return REFUSED(t, "%d shifts do not match %d dimensions", shifts.count, dims.count);
     if (!dims.count) {
         sizes shape = sizes_of(t);
-        return row_major_copy(lz_reshape(rolled_along(raveled(t), shifts.values[0], 0), INTS_OF(shape)));
+        return row_major_copy(lz_reshape(rolled_along(raveled(t), shifts.values, (int64_t[]){0}, 1), INTS_OF(shape)));
     }
     if (!has_rank(t, "a tensor with a dimension to roll", 1, LZ_MAX_RANK)) return refusal(t);
-    for (int i = 0, axis; i < dims.count; i++)
-        t = take_axis(t, dims.values[i], &axis) ? rolled_along(t, shifts.values[i], axis) : refusal(t);
+    axis_set seen = 0;
+    for (int i = 0, axis; i < dims.count; i++) {
+        if (!take_axis(t, dims.values[i], &axis)) return refusal(t);
+        seen |= axis_bit(axis);
+    }
+    int stride = count_axes(seen) == dims.count ? 2 : 1; /* parts cannot roll along the dimension that cut them */
+    for (int i = 0; i < dims.count; i += stride)
+        t = rolled_along(t, shifts.values + i, dims.values + i, (int)smaller(stride, dims.count - i));
     return lz_clone(t, LZ_PRESERVE_FORMAT);
 }
 
