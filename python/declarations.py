@@ -34,7 +34,8 @@ TYPES = {
     "const char *": ("str", "STR"),
 }
 RESULTS_OF_ROWS = ("lz_pair", "lz_bins")  # the named tuples that op.h declares for hand-written rows
-RESULTS_OF_PYTHON = {"singular": ["U", "S", "V"]}  # and those that no header has
+# And those that no header has.
+RESULTS_OF_PYTHON = {"singular": ["U", "S", "V"], "triangular_solution": ["solution", "cloned_coefficient"]}
 RENAMED = {"t": "input"}
 
 

@@ -213,14 +213,27 @@ static node *hypot_of(builder *b, node *x, node *y) {
     return magnitude(b, ir_binary(b, OP_COMPLEX, x, y));
 }
 
+/* `value`, except where complex operands have the same infinite real part. Two zeros give the later one, and two
+ * infinities are added as they stand. */
+static node *with_infinite_phases(builder *b, node *value, node *greater, node *lesser) {
+    node *are_infinite = is_at(b, real_part(b, lesser), INFINITY);
+    node *sum = plus(b, ir_unary(b, OP_EXP, replaced(b, lesser, ir_unary(b, OP_NOT, are_infinite), 0)),
+                     ir_unary(b, OP_EXP, replaced(b, greater, ir_unary(b, OP_NOT, are_infinite), 0)));
+    value = ir_where(b, are_infinite, ir_unary(b, OP_LOG, sum), value);
+    node *are_zeros = both(b, is_at(b, real_part(b, greater), -INFINITY), is_at(b, real_part(b, lesser), -INFINITY));
+    return ir_where(b, are_zeros, lesser, value);
+}
+
 /* In the base whose natural logarithm is `log_of_base`. Equal infinities would have no difference. */
 static node *logaddexp_in(builder *b, node *x, node *y, double log_of_base) {
     node *is_less = below(b, real_part(b, x), real_part(b, y));
     node *greater = ir_where(b, is_less, y, x), *lesser = ir_where(b, is_less, x, y);
-    node *gap = replaced(b, minus(b, lesser, greater), equals(b, x, y), 0);
+    bool is_complex = greater && kind_of(greater->dtype) == KIND_COMPLEX;
+    node *gap = is_complex ? minus(b, lesser, greater) : replaced(b, minus(b, lesser, greater), equals(b, x, y), 0);
     if (log_of_base != 1) gap = times(b, gap, log_of_base);
     node *excess = ir_unary(b, OP_LOG1P, ir_unary(b, OP_EXP, gap));
     node *value = plus(b, greater, log_of_base == 1 ? excess : times(b, excess, 1 / log_of_base));
+    if (is_complex) return with_infinite_phases(b, value, greater, lesser);
     if (!is_differentiated(b, value)) return value;
     node *difference = times(b, replaced(b, minus(b, y, x), is_at(b, greater, -INFINITY), 0), log_of_base);
     node *x_share = reciprocal(b, shifted(b, ir_unary(b, OP_EXP, difference), 1));

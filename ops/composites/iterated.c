@@ -31,13 +31,19 @@ static int euclid_step(lz_context *ctx, const lz_tensor *pair, int count, lz_ten
     return count;
 }
 
+/* As in PyTorch, a narrow multiple wraps only after its magnitude is taken, and the least integer keeps its sign. */
 static lz_tensor divisor_or_multiple(lz_tensor t, lz_tensor other, bool gives_multiple) {
     lz_tensor pair[] = {t, other}, last[2];
     lz_dtype dtype;
-    if (!take_pair(pair, false, &dtype) ||
-        lz_while_loop(t.context, (lz_function){is_unfinished}, (lz_function){euclid_step}, pair, 2, last) < 0)
-        return refusal(t);
-    return lz_abs(gives_multiple ? lz_mul(lz_trunc_divide(pair[0], nonzero_or_one(last[1])), pair[1]) : last[1]);
+    if (!take_pair(pair, false, &dtype)) return refusal(t);
+    lz_tensor magnitudes[] = {lz_abs(pair[0]), lz_abs(pair[1])};
+    if (lz_while_loop(t.context, (lz_function){is_unfinished}, (lz_function){euclid_step}, magnitudes, 2, last) < 0)
+        return op_call_failed(t.context);
+    if (!gives_multiple) return last[1];
+    lz_tensor wide = lz_to(pair[0], dtype_bytes(dtype) < 4 ? LZ_INT32 : dtype);
+    return lz_to(
+        lz_abs(lz_mul(lz_trunc_divide(wide, in_dtype_of(nonzero_or_one(last[1]), wide)), in_dtype_of(pair[1], wide))),
+        dtype);
 }
 
 lz_tensor lz_gcd(lz_tensor t, lz_tensor other) {

@@ -47,10 +47,29 @@ lz_tensor lz_cumprod(lz_tensor t, int64_t dim, lz_dtype dtype) {
     return result_like(x, "cumprod", ir_cast(b, running_product(b, factors, axis), dtype), NULL);
 }
 
+static int add_logarithm(lz_context *ctx, const lz_tensor *args, int count, lz_tensor *results, void *user) {
+    (void)ctx, (void)user;
+    results[0] = results[1] = lz_logaddexp(args[1], args[0]);
+    return count;
+}
+
+/* The branch of a complex logarithm depends on the order of the sums, so they go one by one, as PyTorch's do. */
+static lz_tensor running_complex_logarithm(lz_tensor t, int axis) {
+    lz_tensor terms = lz_movedim(t, LZ_INTS(axis), LZ_INTS(0)), results[2];
+    lz_tensor nothing =
+        lz_full_like(lz_sum(terms, LZ_INTS(0), false), real_for(t, -INFINITY), LZ_INFER, LZ_CONTIGUOUS_FORMAT);
+    if (lz_scan(t.context, (lz_function){add_logarithm}, (lz_scan_options){1}, (lz_tensor[]){nothing, terms}, 2,
+                results, 2) < 0)
+        return op_call_failed(t.context);
+    return row_major_copy(lz_movedim(results[1], LZ_INTS(0), LZ_INTS(axis)));
+}
+
 lz_tensor lz_logcumsumexp(lz_tensor t, int64_t dim) {
     const tensor *x = op_argument(t);
     int axis;
     if (!x || !take_axis(t, dim, &axis) || !has_kind(t, ON_INEXACT)) return op_failed(t.context, "logcumsumexp");
+    if (kind_of(x->dtype) == KIND_COMPLEX && x->view.rank && !x->is_nested)
+        return COMPOSED("logcumsumexp", INPUTS(1, t), running_complex_logarithm(t, axis));
     builder *b = builder_of(x);
     node *totals = scan_by_doubling(b, widen(b, tensor_read(x)), axis, logaddexp_of);
     return result_like(x, "logcumsumexp", ir_cast(b, totals, x->dtype), NULL);
@@ -154,7 +173,8 @@ static lz_tensor integral(lz_tensor (*add_up)(lz_tensor, int64_t), lz_tensor y, 
     int axis;
     if (!has_rank(y, "y", 1, LZ_MAX_RANK) || !take_axis(y, dim, &axis) || !has_kind(y, ON_NUMBER)) return refusal(y);
     if (!is_none(x) && !is_none(dx)) return REFUSED(y, "it takes x or dx, not both");
-    lz_tensor widths = is_none(dx) ? real_for(y, 1) : dx;
+    if (!is_none(dx) && !has_rank(dx, "dx", 0, 0)) return refusal(y);
+    lz_tensor widths = LZ_NONE;
     if (!is_none(x)) {
         if (!has_rank(x, "x", 1, LZ_MAX_RANK) || !has_kind(x, ON_NUMBER)) return refusal(y);
         if (lz_dim(x) == 1 && !extent_equal(builder_for(y)->symbols, size_along(x, 0), size_along(y, axis)))
@@ -163,9 +183,10 @@ static lz_tensor integral(lz_tensor (*add_up)(lz_tensor, int64_t), lz_tensor y, 
         while (lz_dim(x) >= 0 && lz_dim(x) < lz_dim(y)) x = lz_unsqueeze(x, 0);
         widths = steps_of(x, axis);
     }
-    lz_tensor heights = in_working_dtype(y);
+    lz_tensor heights = is_half(lz_dtype_of(y)) ? in_working_dtype(y) : y;
     heights = lz_add(trimmed(heights, axis, 0, 1), trimmed(heights, axis, 1, 0));
-    lz_tensor area = lz_mul_scalar(add_up(lz_mul(heights, widths), axis), 0.5);
+    lz_tensor area = lz_mul_scalar(add_up(is_none(x) ? heights : lz_mul(heights, widths), axis), 0.5);
+    if (!is_none(dx)) area = lz_mul(area, dx);
     return is_half(lz_dtype_of(y)) && (is_none(x) || lz_dtype_of(x) == lz_dtype_of(y)) ? in_dtype_of(area, y) : area;
 }
 

@@ -96,8 +96,8 @@ lz_tensor lz_renorm(lz_tensor t, double p, int64_t dim, double maxnorm) {
 /* From |x|^2 + |y|^2 - 2 x.y, which is one matrix product but cancels for points that are close. */
 static lz_tensor distances_by_product(lz_tensor x, lz_tensor y) {
     lz_tensor columns = lz_transpose(y, -2, -1);
-    lz_tensor lengths = lz_add(lz_sum(lz_square(x), LZ_INTS(-1), true), lz_sum(lz_square(columns), LZ_INTS(-2), true));
-    lz_tensor squares = lz_sub(lengths, lz_mul_scalar(lz_matmul(x, columns), 2));
+    lz_tensor squares = lz_sub(lz_sum(lz_square(x), LZ_INTS(-1), true), lz_mul_scalar(lz_matmul(x, columns), 2));
+    squares = lz_add(squares, lz_sum(lz_square(columns), LZ_INTS(-2), true));
     return power_of_size(lz_clamp(squares, integer_for(x, 0), LZ_NONE), 0.5);
 }
 

@@ -15,9 +15,15 @@ lz_tensor lz_linalg_matrix_power(lz_tensor A, int64_t n) {
     return COMPOSED("linalg.matrix_power", INPUTS(1, A), matrix_power(A, n));
 }
 
+/* Each squaring doubles the error. A small matrix's time goes in calls, so more digits cost it little. */
 static lz_tensor exponential(lz_tensor a) {
+    enum { LARGEST_IN_64_BITS = 32 };
     lz_tensor wide = lz_to(a, widened(lz_dtype_of(a)));
-    return are_square(wide) ? in_dtype_of(FACTORED(METHOD_EXPONENTIAL, wide).at[0], a) : refusal(a);
+    if (!are_square(wide)) return refusal(a);
+    lz_dtype precise = precise_dtype(a.context, tensor_read(op_argument(a)), number_dtype(kind_of(lz_dtype_of(a))));
+    if (precise != lz_dtype_of(wide) && extent_at_most(builder_for(a)->symbols, size_along(a, -1), LARGEST_IN_64_BITS))
+        wide = lz_to(a, precise);
+    return in_dtype_of(FACTORED(METHOD_EXPONENTIAL, wide).at[0], a);
 }
 
 lz_tensor lz_linalg_matrix_exp(lz_tensor A) {

@@ -63,6 +63,15 @@ static PyObject *lu(const argument *a) {
     return wrap_all((lz_tensor[]){f.LU, f.pivots, f.info}, 2 + BOOL(2));
 }
 
+static PyObject *triangular_solve(const argument *a) {
+    lz_tensor matrices = BOOL(3) ? lz_transpose(TENSOR(1), -2, -1) : TENSOR(1);
+    lz_tensor x = lz_linalg_solve_triangular(matrices, TENSOR(0), BOOL(2) != BOOL(3), true, BOOL(4));
+    lz_tensor both[] = {TENSOR(1), lz_sum(x, LZ_INTS(-1), true)};
+    lz_broadcast_tensors(both, 2, both, 2);
+    lz_tensor copy = lz_clone(both[0], LZ_CONTIGUOUS_FORMAT);
+    return wrap_named(&result_triangular_solution, (lz_tensor[]){x, copy});
+}
+
 /* ---- Short-time transforms ---- */
 
 static lz_tensor stft(const argument *a) {
@@ -94,6 +103,10 @@ static lz_tensor istft(const argument *a) {
        lz_linalg_lu_solve(TENSOR(1), TENSOR(2), TENSOR(0), true, false)) \
     QUERY(lu, BOTH, "input: Tensor, pivot: bool = True, get_infos: bool = False -> tuple[Tensor, ...]", lu(a)) \
     QUERY(svd, BOTH, "input: Tensor, some: bool = True, compute_uv: bool = True -> Singular", svd(a)) \
+    QUERY(triangular_solve, BOTH, \
+          "input: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False " \
+          "-> TriangularSolution", \
+          triangular_solve(a)) \
     OP(stft, BOTH, \
        FRAMES "pad_mode: constant|reflect|replicate|circular = reflect, normalized: bool = False, " \
               "onesided: bool = None, return_complex: bool = None", \

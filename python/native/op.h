@@ -169,7 +169,8 @@ typedef struct named_result {
     PyTypeObject *type;
 } named_result;
 
-extern named_result result_lz_pair, result_lz_bins, result_singular, result_lz_normalized, *const named_results[];
+extern named_result result_lz_pair, result_lz_bins, result_singular, result_triangular_solution,
+    result_lz_normalized, *const named_results[];
 
 bool add_named_results(PyObject *module);
 PyObject *wrap_named(const named_result *result, const lz_tensor *fields);

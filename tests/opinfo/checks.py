@@ -96,6 +96,9 @@ def within_domain(op, sample, tensors):
     """The derivative of an op that takes a Hermitian or triangular matrix has a meaning only among such matrices."""
     if "hermitian" in getattr(op.gradcheck_wrapper, "__name__", "") or op.name == "linalg.matrix_sqrth":
         return (tensors[0] + tensors[0].mH) / 2, *tensors[1:]
+    if op.name == "triangular_solve":
+        margin = int(sample.kwargs.get("unitriangular", False))
+        return tensors[0], tensors[1].triu(margin) if sample.kwargs.get("upper", True) else tensors[1].tril(-margin)
     if op.name in ("cholesky_inverse", "cholesky_solve"):
         return *tensors[:-1], tensors[-1].triu() if sample.kwargs.get("upper") else tensors[-1].tril()
     return tensors

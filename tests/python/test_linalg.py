@@ -1,5 +1,9 @@
 """Linear algebra beyond PyTorch's samples: larger matrices, errors, higher derivatives and sizes that vary."""
 
+import os
+import subprocess
+import sys
+
 import lazuli
 import pytest
 import torch
@@ -120,6 +124,39 @@ def test_a_bad_matrix_is_an_error_that_loses_nothing(side, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+def test_other_errors_are_no_linalg_errors():
+    with pytest.raises(RuntimeError) as caught:
+        lazuli.linalg.inv(lazuli.ones(2, 3))
+    assert not isinstance(caught.value, lazuli.linalg.LinAlgError)
+
+
+@pytest.mark.parametrize("op", [lazuli.linalg.inv, lambda a: lazuli.quantile(a, a[0])])
+def test_a_compiled_function_catches_a_bad_value_as_a_plain_one_does(op):
+    def attempt(a):
+        try:
+            return op(a).sum().item()
+        except RuntimeError:
+            return None
+
+    compiled = lazuli.compile(attempt)
+    good, bad = lazuli.eye(2), lazuli.full((2, 2), 2.0)
+    assert [compiled(a) for a in (good, good, bad, good)] == [attempt(good), attempt(good), None, attempt(good)]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [(128, 70), (64, 100)])
+def test_reflectors_of_columns_that_are_padded(shape, dtype):
+    a = matrices(*shape, dtype=dtype)
+    assert_matches(tuple(lazuli.geqrf(ours(a))), tuple(torch.geqrf(a)))
+
+
+def test_a_lone_large_matrix_has_the_same_bits_each_time():
+    a = matrices(384, 384)
+    first, second = (lazuli.linalg.inv(ours(a)) for _ in range(2))
+    assert first.tolist() == second.tolist()
+    assert_matches(first, torch.linalg.inv(a), 1e-9)
+
+
 def test_a_small_solve_does_not_depend_on_its_batch():
     a, b = ours(matrices(100, 6, 6)), ours(matrices(100, 6))
     assert lazuli.linalg.solve(a, b)[41].tolist() == lazuli.linalg.solve(a[41], b[41]).tolist()
@@ -142,3 +179,10 @@ def test_a_saved_program_solves_and_transforms(tmp_path):
     a = matrices(2, 5, 5)
     lazuli.save_program(lambda a: function(lazuli, a), (ours(a),), tmp_path / "program")
     assert_matches(lazuli.load_program(tmp_path / "program")(ours(a)), function(torch, a))
+
+
+def test_an_eager_op_raises_for_a_bad_matrix_at_once():
+    script = "import lazuli; lazuli.linalg.inv(lazuli.ones(2, 2))"
+    environment = os.environ | {"LAZULI_EAGER": "1"}
+    ended = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=False)
+    assert "LinAlgError" in ended.stderr

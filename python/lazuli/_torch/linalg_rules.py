@@ -26,12 +26,7 @@ def eigh(a: Tensor, triangle: str = "L", compute_v: bool = True) -> Any:
     return linalg.eigh(a, triangle) if compute_v else (linalg.eigvalsh(a, triangle), None)
 
 
-@rule(aten.triangular_solve.default)
-def triangular_solve(b: Tensor, a: Tensor, upper: bool = True, transpose: bool = False, is_unit: bool = False) -> Any:
-    x = linalg.solve_triangular(a.mT if transpose else a, b, upper=upper != transpose, unitriangular=is_unit)
-    return x, lambda: lazuli.empty_like(x[..., :1].expand(*[-1] * (x.ndim - 1), size(a, -1))).copy_(a)
-
-
+rule(aten.triangular_solve.default)(lazuli.triangular_solve)
 rule(aten.cholesky_solve.default)(lazuli.cholesky_solve)
 rule(aten.ormqr.default)(lazuli.ormqr)
 rule(aten._linalg_eigvals.default)(linalg.eigvals)
