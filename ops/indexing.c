@@ -27,14 +27,19 @@ static node *checked(builder *b, node *index, extent bound, int dimension) {
     return ir_check(b, index, bound, dimension);
 }
 
-/* The same for `positions`, which were read from `index`. What an expanded index repeats is checked once. */
-static node *checked_once(builder *b, node *positions, const tensor *index, extent bound, int dimension) {
+/* The same for `positions`, which were read from `index`. They are checked as they lie in memory, so that an expanded
+ * or transposed index is not copied. */
+static node *checked_in_place(builder *b, node *positions, const tensor *index, extent bound, int dimension) {
     if (!positions || index->is_nested || is_ragged(b->symbols, bound)) return checked(b, positions, bound, dimension);
     node *distinct = positions;
     for (int i = 0; i < index->view.rank; i++)
         if (extent_is(index->view.strides[i], 0) && is_constant_in(shape_of(positions)[i], 2, INT64_MAX))
             distinct = ir_slice(b, distinct, i, extent_of(0), extent_of(1));
-    node *valid = checked(b, distinct, bound, dimension);
+    axis_order room, back;
+    const int *order = pointwise_order(&index, 1, index->view.rank, room);
+    for (int i = 0; order && i < index->view.rank; i++) back[order[i]] = i;
+    node *valid = order ? ir_permute(b, checked(b, ir_permute(b, distinct, order), bound, dimension), back)
+                        : checked(b, distinct, bound, dimension);
     return distinct == positions ? valid : expanded(b, valid, node_outline(positions));
 }
 
@@ -88,7 +93,7 @@ lz_tensor lz_gather(lz_tensor t, int64_t dim, lz_tensor index) {
     if (!take_indexed_dim(&in, dim, &axis)) return op_failed(in.context, "gather");
     node *positions = index_for(b, in.at[0], read_index(in.at[1]));
     node *x = corner(b, read_vector(in.at[0]), positions, axis);
-    node *value = x ? ir_gather(b, x, checked_once(b, positions, in.at[1], shape_of(x)[axis], axis), axis) : NULL;
+    node *value = x ? ir_gather(b, x, checked_in_place(b, positions, in.at[1], shape_of(x)[axis], axis), axis) : NULL;
     return result_like(in.at[in.at[1]->is_nested], "gather", restore_rank(b, value, in.at[1]->view.rank), NULL);
 }
 
@@ -148,7 +153,7 @@ lz_tensor scatter_with(lz_tensor t, const char *name, ir_op op, int64_t dim, lz_
     for (int i = 0; i < part.view.rank; i++) part.view.sizes[i] = shape_of(reached)[i];
     node *values = from->is_number ? read_fill(from, target->dtype, node_outline(positions))
                                    : corner(b, read_vector(from), positions, NO_AXIS);
-    positions = checked_once(b, positions, in.at[1], shape_of(reached)[axis], axis);
+    positions = checked_in_place(b, positions, in.at[1], shape_of(reached)[axis], axis);
     node *scattered = ir_scatter(b, op, read_vector(&part), positions, values, axis);
     return op_write_through(t, name, &part, restore_rank(b, scattered, part.view.rank));
 }

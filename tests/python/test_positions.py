@@ -29,3 +29,12 @@ def test_an_expanded_index_is_checked_without_a_copy():
     assert lazuli.counters()["bytes_written"] - before < 300 * 300 * lazuli.int64.itemsize
     with pytest.raises(IndexError, match="index 300"):
         lazuli.gather(x, 0, (rows + 1)[:, None].expand(-1, 300)).tolist()
+
+
+def test_a_permuted_index_is_checked_without_a_copy():
+    x, index = torch.rand(40, 50, 60), torch.randint(50, (60, 40, 50)).permute(1, 2, 0)
+    operands = lazuli.tensor(x.numpy()), 1, lazuli.tensor(index.permute(2, 0, 1).numpy()).permute(1, 2, 0)
+    lazuli.sync()
+    before = lazuli.counters()["bytes_written"]
+    assert lazuli.gather(*operands).tolist() == torch.gather(x, 1, index).tolist()
+    assert lazuli.counters()["bytes_written"] - before < index.nbytes
