@@ -228,7 +228,8 @@ def test_a_branch_that_is_not_taken_cannot_fail(tmp_path):
 LOOP = """g (float[n] x, int64 most) => (float[] last, float[] sums) {
     length = Size(x)
     last, sums = Loop(%s, go, x) <
-    body = body (int64 i, bool going, float[] old) => (bool next, float[] new, float sum) {
+    body = body (int64 i, bool going, float[] old)
+    => (bool next, float[] new, float sum) {
         %s
         sum = ReduceSum <keepdims = 0> (new)
         next = %s
@@ -260,7 +261,8 @@ def test_sequences(tmp_path):
         count = SequenceLength(mapped)
         empty = SequenceEmpty()
         all = Loop(count, go, empty) <
-        body = body (int64 i, bool going, seq(float[]) old) => (bool next, seq(float[]) new) {
+        body = body (int64 i, bool going, seq(float[]) old)
+        => (bool next, seq(float[]) new) {
             row = SequenceAt(mapped, i)
             new = SequenceInsert(old, row, zero)
             next = Identity(going)

@@ -41,7 +41,8 @@ typedef VECTOR_OF(uint16_t) unsigned_pairs;
 #else
 #define DOT_PRODUCT "sdot"
 #endif
-#define DOT_WITH_LANE(lane) __asm__(DOT_PRODUCT " %0.4s, %1.16b, %2.4b[" #lane "]" : "+w"(sums) : "w"(weights), "w"(four))
+#define DOT_WITH_LANE(lane) \
+    __asm__(DOT_PRODUCT " %0.4s, %1.16b, %2.4b[" #lane "]" : "+w"(sums) : "w"(weights), "w"(four))
 
 /* `sums` plus the products of unsigned `weights` and one of the signed `quads`: by quads with VNNI, else by pairs. */
 static inline words add_products(words sums, words weights, const int32_t *quads, int q) {

@@ -4,7 +4,7 @@
 #include "kernels/cpu/tiled/transpose.h"
 
 enum {
-    CACHED_BLOCKS = (20 << 10) / sizeof(weight_block), /* so that a strip stays in the first cache */
+    CACHED_BLOCKS = (20 << 10) / sizeof(weight_block),     /* so that a strip stays in the first cache */
     MOST_BLOCKS = CACHED_BLOCKS < 40 ? CACHED_BLOCKS : 40, /* and their activations fit the scratch */
     MOST_ROWS = 96,
 };
