@@ -82,7 +82,8 @@ class Bundle:
             name, files = package.name.normalized, [self.env / file for file in package.files]
             if not name.startswith(COMPILED_IN) and self.originals.isdisjoint(files):
                 continue
-            texts = [*(package.extracted_package_dir / "info/licenses").rglob("*")]
+            unpacked = package.extracted_package_dir
+            texts = [*(unpacked / "info/licenses").rglob("*")] if unpacked else []
             texts += [file for file in files if file.is_relative_to(self.env / "share/licenses")]
             if not texts:
                 raise RuntimeError(f"the package {name} has no licence to put in the wheel")

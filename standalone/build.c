@@ -3,13 +3,16 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "kernels/cpu/thread_count.h"
 #include "kernels/products/own_products.h"
 #include "standalone/standalone.h"
 
-enum { DEFAULT_THREADS = 4, MOST_THREADS = 1024 };
-enum { WEIGHTS_FILE, SOURCE_FILE, HEADER_FILE, FILE_COUNT };
+enum { DEFAULT_THREADS = 4 };
 
-static const char *const suffixes[FILE_COUNT] = {".weights", ".c", ".h"};
+/* They are closed from the last, since a full disk is likeliest to show in the weights. */
+enum { HEADER_FILE, SOURCE_FILE, WEIGHTS_FILE, FILE_COUNT };
+
+static const char *const suffixes[FILE_COUNT] = {".h", ".c", ".weights"};
 
 typedef struct build_job {
     model_build build;
@@ -27,8 +30,8 @@ static void choose_target(build_job *j) {
     static const product_implementation *const products[] = {&loops_implementation, &packed_floats_implementation,
                                                              &tiled_implementation, &packed_convolution_implementation,
                                                              NULL};
-    if (j->options.threads < 0 || j->options.threads > MOST_THREADS)
-        fail(&j->build.failure, LZ_ERROR_ARGUMENT, "plans can be made for 1 to %d threads", MOST_THREADS);
+    if (j->options.threads < 0 || j->options.threads > MOST_CHOSEN_THREADS)
+        fail(&j->build.failure, LZ_ERROR_ARGUMENT, "plans can be made for 1 to %d threads", MOST_CHOSEN_THREADS);
     j->tuning = default_tuning;
     j->tuning.growth_before_replanning = 0;
     j->tuning.least_typical_size = j->tuning.most_block_rows; /* a run can shrink blocks, but never grow them */
@@ -127,13 +130,15 @@ static void check_sinks(build_job *j) {
                  j->sink_failures[i].message);
 }
 
-/* No file is put in place until all are written. */
-static void write_files(build_job *j, const char *source, const char *header, uint64_t fingerprint) {
+static void open_files(build_job *j) {
     make_folders(j);
     for (; j->open_count < FILE_COUNT; j->open_count++)
         sink_open(&j->sinks[j->open_count], path_of(j, j->open_count), &j->sink_failures[j->open_count]);
     check_sinks(j);
-    write_weights(&j->build, &j->sinks[WEIGHTS_FILE], fingerprint);
+}
+
+/* No file is put in place until all are written. */
+static void finish_files(build_job *j, const char *source, const char *header) {
     sink_write(&j->sinks[SOURCE_FILE], source, strlen(source));
     sink_write(&j->sinks[HEADER_FILE], header, strlen(header));
     while (j->open_count) {
@@ -159,10 +164,12 @@ static void build_model(void *state) {
     for (int i = 0; i < b->functions.count; i++) print_function(b, &functions, b->functions.items[i]);
     const char *plans = page_text(code);
     uint64_t fingerprint = hash_bytes(0, plans, strlen(plans));
-    print_layout(b, code, fingerprint);
+    open_files(j);
+    uint64_t checksum = write_weights(b, &j->sinks[WEIGHTS_FILE], fingerprint);
+    print_layout(b, code, fingerprint, checksum);
     PUT(code, "\n/* ======== The functions ======== */\n");
     put_text(code, page_text(&functions));
-    write_files(j, print_source(b, page_text(code)), header, fingerprint);
+    finish_files(j, print_source(b, page_text(code)), header);
 }
 
 static void free_job(build_job *j) {

@@ -252,7 +252,7 @@ static void print_body_call(step_printer *s, const call *c, const body_record *b
         scalars = joined(a, scalars, ", ", spell(a, "b->frame->scalars[%d]", body->scalars[i]));
     if (record->op == OP_SCAN) iterations = spell_size(&s->scope, record->length);
     if (record->op == OP_WHILE) iterations = spell(a, "INT64_MAX, .goes_on = given[%d].data", record->condition);
-    PUT(&s->calls, "run_body(b, (body_call){&%s, given, %s, %s%s});", name,
+    PUT(&s->calls, "run_body(b, (body_job){&%s, given, %s, %s%s});", name,
         *scalars ? spell(a, "(const number[]){%s}", scalars) : "NULL", iterations,
         record->blocks_part ? ", .blocks_part = true" : "");
 }

@@ -237,7 +237,7 @@ static void print_run(case_printer *p, const phase *ph) {
 
 static void print_case(case_printer *p, page *out, int ordinal) {
     import_extents(p);
-    PUT(out, "static bool case%d_of_%s(model_run *r, %s *call) {", ordinal, p->function->name, p->function->type);
+    PUT(out, "static bool case%d_of_%s(invocation *r, %s *call) {", ordinal, p->function->name, p->function->type);
     print_binding(p, out);
     for (const phase *ph = p->of->phases; ph < p->of->phases + p->of->phase_count; ph++) {
         p->scope = scope_for(p->build, &p->of->conditions.symbols);
@@ -256,7 +256,7 @@ static void print_case(case_printer *p, page *out, int ordinal) {
 
 void print_function(model_build *b, page *out, const built_function *f) {
     for (int i = 0; i < f->cases.count; i++) print_case(&(case_printer){b, f, f->cases.items[i]}, out, i);
-    PUT(out, "static bool cases_of_%s(model_run *r, void *call) {", f->name);
+    PUT(out, "static bool cases_of_%s(invocation *r, void *call) {", f->name);
     for (int i = 0; i < f->cases.count; i++)
         PUT(out, "if (!r->status && case%d_of_%s(r, call)) return true;", i, f->name);
     PUT(out, "return false;");

@@ -184,7 +184,7 @@ const char *spell_largest(size_scope *s, extent e);
 const char *spell_guards(size_scope *s, const guard *guards, int count);
 
 /* Declares the atoms that were used, from the array of bindings `from`. With `run`, which is how the code names its
- * model_run, it computes the derived ones instead, and returns false if there is no memory for that. */
+ * invocation, it computes the derived ones instead, and returns false if there is no memory for that. */
 void declare_sizes(size_scope *s, page *out, const char *from, const char *run);
 
 /* ---- routes.c ---- */
@@ -202,9 +202,11 @@ const stored_copy *packed_copy_of(model_build *b, constant *c, int64_t offset, c
 /* As a table of steps has it. */
 const char *region_of_copy(model_build *b, const stored_copy *copy);
 
-/* Settles where the state's first values are, and prints `this_layout`. */
-void print_layout(model_build *b, page *out, uint64_t fingerprint);
-void write_weights(model_build *b, sink *to, uint64_t fingerprint);
+/* Adds the state's first values to the file, writes it, and returns its checksum. */
+uint64_t write_weights(model_build *b, sink *to, uint64_t fingerprint);
+
+/* Prints `this_layout`, which describes the file that was written. */
+void print_layout(model_build *b, page *out, uint64_t fingerprint, uint64_t checksum);
 
 /* ---- plans.c and calls.c ---- */
 

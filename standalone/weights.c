@@ -78,21 +78,29 @@ static bool is_all_zeros(const char *data, size_t bytes) {
     return !bytes || (!data[0] && !memcmp(data, data + 1, bytes - 1));
 }
 
-void print_layout(model_build *b, page *out, uint64_t fingerprint) {
-    int count = 0;
+static void place_initial_states(model_build *b) {
     take_room_in_file(b, 0);
-    PUT(out, "static const initial_state initial_states[] = {");
     for (int i = 0; i < b->copies.count; i++) {
         stored_copy *copy = b->copies.items[i];
-        if (!copy->constant->is_state || is_all_zeros(contents_of(b, copy), copy->bytes)) continue;
-        copy->at = take_room_in_file(b, copy->bytes);
+        if (copy->constant->is_state && !is_all_zeros(contents_of(b, copy), copy->bytes))
+            copy->at = take_room_in_file(b, copy->bytes);
+    }
+}
+
+void print_layout(model_build *b, page *out, uint64_t fingerprint, uint64_t checksum) {
+    int count = 0;
+    PUT(out, "static const initial_state initial_states[] = {");
+    for (int i = 0; i < b->copies.count; i++) {
+        const stored_copy *copy = b->copies.items[i];
+        if (!copy->constant->is_state || !copy->at) continue;
         PUT(out, "{%zu, %zu, %zu},", copy->state_at, copy->at, copy->bytes);
         count++;
     }
     PUT(out, "{0},");
     PUT(out, "};");
-    PUT(out, "static const model_layout this_layout = {0x%016" PRIx64 "U, %zu, %zu, initial_states, %d};", fingerprint,
-        b->file_bytes + sizeof(uint64_t), b->state_bytes, count);
+    PUT(out,
+        "static const model_layout this_layout = {0x%016" PRIx64 "U, 0x%016" PRIx64 "U, %zu, %zu, initial_states, %d};",
+        fingerprint, checksum, b->file_bytes + sizeof(uint64_t), b->state_bytes, count);
 }
 
 /* ---- Writing ---- */
@@ -121,7 +129,8 @@ static void write_lines(summing_sink *s, const char *data, int64_t bytes) {
     }
 }
 
-void write_weights(model_build *b, sink *to, uint64_t fingerprint) {
+uint64_t write_weights(model_build *b, sink *to, uint64_t fingerprint) {
+    place_initial_states(b);
     summing_sink s = {to, arena_allocate(&b->arena, CHECKSUM_PIECE)};
     weights_header header = {.fingerprint = fingerprint};
     memcpy(header.magic, WEIGHTS_MAGIC, sizeof header.magic);
@@ -134,4 +143,5 @@ void write_weights(model_build *b, sink *to, uint64_t fingerprint) {
         }
     if (s.filled) flush_piece(&s);
     sink_write_integer(to, s.checksum, sizeof s.checksum);
+    return s.checksum;
 }

@@ -1,5 +1,6 @@
 /* Opening a model, and the way into each of its functions. */
 #include "kernels/cpu/cgroups.h"
+#include "kernels/cpu/thread_count.h"
 #include "standalone/runtime/plans.h"
 #include "standalone/runtime/weights_file.h"
 #include "support/float_state.h"
@@ -11,7 +12,7 @@ typedef struct initial_state {
 } initial_state;
 
 typedef struct model_layout {
-    uint64_t fingerprint;
+    uint64_t fingerprint, checksum;
     size_t file_bytes, state_bytes;
     const initial_state *states;
     int state_count;
@@ -39,7 +40,7 @@ static void unmap(mapping *m) {
 }
 
 /* Zeros, which take no memory until they are written. On a failure `m` stays as it was. */
-static bool map_zeros(model_run *r, mapping *m, size_t bytes) {
+static bool map_zeros(invocation *r, mapping *m, size_t bytes) {
     void *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (data == MAP_FAILED) return refuse(r, STANDALONE_ERROR_MEMORY, "out of memory: %zu bytes were needed", bytes);
     unmap(m);
@@ -48,7 +49,7 @@ static bool map_zeros(model_run *r, mapping *m, size_t bytes) {
 }
 
 /* With some to spare, so that sizes which vary soon stop growing it. */
-static bool grow_memory(model_run *r) {
+static bool grow_memory(invocation *r) {
     size_t wanted = (size_t)round_up(r->used_bytes + r->used_bytes / 8, 16 * PAGE);
     r->status = STANDALONE_OK;
     if (!map_zeros(r, &r->model->memory, wanted)) return false;
@@ -67,7 +68,7 @@ static void copy_initial_states(standalone_model *m) {
 
 /* ---- The weights ---- */
 
-static bool map_file(model_run *r, const char *path) {
+static bool map_file(invocation *r, const char *path) {
     struct stat about;
     int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     bool is_open = file >= 0 && !fstat(file, &about), has_bytes = is_open && S_ISREG(about.st_mode) && about.st_size;
@@ -82,30 +83,33 @@ static bool map_file(model_run *r, const char *path) {
 }
 
 /* This also starts the threads, and brings the pages in. */
-static bool has_its_checksum(const standalone_model *m) {
-    uint64_t sum = 0, stored;
-    int64_t bytes = (int64_t)(this_layout.file_bytes - sizeof stored), pieces = divide_up(bytes, CHECKSUM_PIECE);
+static uint64_t checksum_of_weights(const standalone_model *m) {
+    uint64_t sum = 0;
+    int64_t bytes = (int64_t)(this_layout.file_bytes - sizeof sum), pieces = divide_up(bytes, CHECKSUM_PIECE);
 #pragma omp parallel for num_threads(m->members.size) reduction(+ : sum)
     for (int64_t i = 0; i < pieces; i++)
         sum +=
             checksum_of_piece(m->weights + i * CHECKSUM_PIECE, smaller(CHECKSUM_PIECE, bytes - i * CHECKSUM_PIECE), i);
-    memcpy(&stored, m->weights + bytes, sizeof stored);
-    return sum == stored;
+    return sum;
 }
 
 static const char *fault_of_weights(const standalone_model *m, size_t bytes) {
+    static const char foreign[] = "it is from another build; use the one beside this C";
     weights_header header;
+    uint64_t stored;
     if ((uintptr_t)m->weights % CACHE_LINE) return "they are not aligned to 64 bytes";
     if (!m->weights || bytes < sizeof header) return "it is not a weights file";
     memcpy(&header, m->weights, sizeof header);
     if (memcmp(header.magic, WEIGHTS_MAGIC, sizeof header.magic) != 0) return "it is not a weights file";
-    if (header.fingerprint != this_layout.fingerprint) return "it is from another build; use the one beside this C";
+    if (header.fingerprint != this_layout.fingerprint) return foreign;
     if (bytes < this_layout.file_bytes) return "it is cut short";
     if (bytes > this_layout.file_bytes) return "it has bytes past its end";
-    return has_its_checksum(m) ? NULL : "it is damaged: its checksum is wrong";
+    memcpy(&stored, m->weights + bytes - sizeof stored, sizeof stored);
+    if (checksum_of_weights(m) != stored) return "it is damaged: its checksum is wrong";
+    return stored == this_layout.checksum ? NULL : foreign; /* models of one shape can have the same plans */
 }
 
-static bool take_weights(model_run *r, const char *name, const void *weights, size_t bytes) {
+static bool take_weights(invocation *r, const char *name, const void *weights, size_t bytes) {
     standalone_model *m = r->model;
     m->weights = weights;
     const char *fault = fault_of_weights(m, bytes);
@@ -120,18 +124,19 @@ static bool take_weights(model_run *r, const char *name, const void *weights, si
 
 /* ---- The interface ---- */
 
-static bool create_model(model_run *r, standalone_model **model, int threads) {
-    enum { MOST_THREADS = 1024 };
+static bool create_model(invocation *r, standalone_model **model, int threads) {
     standalone_model *m = r->model = *model = calloc(1, sizeof *m);
     if (!m) r->status = STANDALONE_ERROR_MEMORY;
     if (!m) return false;
-    if (threads < 0 || threads > MOST_THREADS)
-        return refuse(r, STANDALONE_ERROR_ARGUMENT, "there can be 0 to %d threads, not %d", MOST_THREADS, threads);
+    if (threads < 0 || threads > MOST_CHOSEN_THREADS)
+        return refuse(r, STANDALONE_ERROR_ARGUMENT, "there can be 0 to %d threads, not %d", MOST_CHOSEN_THREADS,
+                      threads);
 #ifndef _OPENMP
     threads = 1;
 #endif
-    int quota = threads || getenv("OMP_NUM_THREADS") ? 0 : cgroup_cpu_quota("/proc/self");
-    m->members.size = threads ? threads : (int)smaller(omp_get_max_threads(), quota ? quota : MOST_THREADS);
+    const char *asked = getenv("OMP_NUM_THREADS");
+    int quota = threads || (asked && *asked) ? 0 : cgroup_cpu_quota("/proc/self");
+    m->members.size = threads ? threads : (int)smaller(omp_get_max_threads(), quota ? quota : MOST_CHOSEN_THREADS);
     if (!(m->members.shares = aligned_alloc(CACHE_LINE, sizeof *m->members.shares * (size_t)m->members.size)))
         return refuse(r, STANDALONE_ERROR_MEMORY, "out of memory");
     struct timespec now;
@@ -142,7 +147,7 @@ static bool create_model(model_run *r, standalone_model **model, int threads) {
 }
 
 standalone_status standalone_open(standalone_model **model, const char *weights_path, int threads) {
-    model_run r = {0};
+    invocation r = {0};
     if (!model) return STANDALONE_ERROR_ARGUMENT;
     if (create_model(&r, model, threads) && !weights_path) refuse(&r, STANDALONE_ERROR_ARGUMENT, "the path is NULL");
     if (!r.status && map_file(&r, weights_path))
@@ -151,7 +156,7 @@ standalone_status standalone_open(standalone_model **model, const char *weights_
 }
 
 standalone_status standalone_open_bytes(standalone_model **model, const void *weights, size_t bytes, int threads) {
-    model_run r = {0};
+    invocation r = {0};
     if (!model) return STANDALONE_ERROR_ARGUMENT;
     if (create_model(&r, model, threads)) take_weights(&r, "the weights", weights, bytes);
     return r.model ? r.model->opening_status = r.status : r.status;
@@ -188,12 +193,12 @@ void standalone_seed(standalone_model *model, uint64_t seed) {
 }
 
 /* `cases` returns whether one of them ran. Preparing tries again with more memory until one has enough. */
-static standalone_status enter_function(standalone_model *m, bool (*cases)(model_run *r, void *call), void *call,
+static standalone_status enter_function(standalone_model *m, bool (*cases)(invocation *r, void *call), void *call,
                                         bool is_preparing) {
     USE_DEFAULT_FLOAT_STATE;
     if (!m || m->opening_status) return m ? m->opening_status : STANDALONE_ERROR_ARGUMENT;
     if (atomic_exchange_explicit(&m->is_busy, true, memory_order_acquire)) return STANDALONE_ERROR_BUSY;
-    model_run r = {m, is_preparing};
+    invocation r = {m, is_preparing};
     if (!call) refuse(&r, STANDALONE_ERROR_ARGUMENT, "the call is NULL");
     while (!r.status && !cases(&r, call)) {
         if (!r.status) r.status = STANDALONE_ERROR_ARGUMENT; /* none fits, and the nearest has said why */

@@ -12,6 +12,7 @@
 #ifdef __clang__
 #pragma clang fp contract(off)
 #pragma clang diagnostic ignored "-Wpass-failed"
+#pragma clang diagnostic ignored "-Wpragma-clang-attribute"
 #pragma clang diagnostic ignored "-Wtautological-compare"
 #elif __GNUC__ < 12
 #error "this model needs GCC 12 or later, or Clang"

@@ -42,7 +42,7 @@ typedef struct plan {
 
 /* One run of a plan, or all the iterations of a loop's. */
 struct frame {
-    model_run *run;
+    invocation *run;
     const plan *plan;
     const given_memory *given;
     const number *scalars;
@@ -127,14 +127,14 @@ static inline void run_steps(frame *f) {
 }
 
 static inline int64_t threads_for(const block *b, double worthwhile_threads) {
-    const model_run *r = b->frame->run;
+    const invocation *r = b->frame->run;
     if (!r->team || !b->leads) return 1;
     return worthwhile_threads < r->model->members.size ? (int64_t)worthwhile_threads : r->model->members.size;
 }
 
 /* Runs the pieces on as many threads as they are worth. */
 static void run_pieces(const block *whole, task work, double worthwhile_threads) {
-    const model_run *r = whole->frame->run;
+    const invocation *r = whole->frame->run;
     work.threads = (int)smaller(work.pieces, threads_for(whole, worthwhile_threads));
     if (work.threads > 1)
         team_run(r->team, work, (foresight){r->model->weights + whole->step->ahead, whole->step->ahead_bytes});
@@ -210,17 +210,17 @@ static void share_blocks(const block *whole, void (*calls)(const block *b), step
 
 /* ---- Loops, branches and checkpoints ---- */
 
-typedef struct body_call {
+typedef struct body_job {
     const plan *plan;
     const given_memory *given;
     const number *scalars;
     int64_t iterations;
     const char *goes_on; /* a while's condition */
     bool blocks_part;    /* its one step's blocks need not wait for each other between iterations */
-} body_call;
+} body_job;
 
-static void run_body(const block *b, body_call c) {
-    model_run *r = b->frame->run;
+static void run_body(const block *b, body_job c) {
+    invocation *r = b->frame->run;
     int64_t used_bytes = r->used_bytes;
     frame f = {r, c.plan, c.given, c.scalars};
     if (!start_frame(&f, b->sizes)) return;
@@ -244,7 +244,7 @@ static void lead_team(team *t, void *user) {
 }
 
 static bool run_plan(frame f, const binding *free_sizes, bool only_places) {
-    model_run *r = f.run;
+    invocation *r = f.run;
     int64_t used_bytes = r->used_bytes;
     r->wakes_threads = false;
     if (!start_frame(&f, free_sizes) || only_places) return !r->status;

@@ -31,7 +31,7 @@ struct standalone_model {
     char message[FAILURE_MESSAGE_BYTES];
 };
 
-typedef struct model_run {
+typedef struct invocation {
     standalone_model *model;
     bool is_preparing; /* it then runs only the plans that measure a size */
     _Atomic standalone_status status;
@@ -39,10 +39,10 @@ typedef struct model_run {
     int most_passed;    /* requirements, by any case that did not fit */
     bool wakes_threads;
     team *team; /* NULL on one thread */
-} model_run;
+} invocation;
 
 /* Records the first error of a run, on any thread. Returns false. */
-PRINTF_LIKE(3) static bool refuse(model_run *r, standalone_status status, const char *format, ...) {
+PRINTF_LIKE(3) static bool refuse(invocation *r, standalone_status status, const char *format, ...) {
     standalone_status none = STANDALONE_OK;
     if (!atomic_compare_exchange_strong(&r->status, &none, status)) return false;
     va_list arguments;
@@ -63,7 +63,7 @@ static int64_t stack_up(int64_t *total, int64_t bytes) {
 }
 
 /* NULL if the model's memory is too small. */
-static void *take_memory(model_run *r, int64_t bytes) {
+static void *take_memory(invocation *r, int64_t bytes) {
     int64_t offset = stack_up(&r->used_bytes, bytes);
     if ((size_t)r->used_bytes <= r->model->memory.bytes) return r->model->memory.data + offset;
     refuse(r, STANDALONE_ERROR_MEMORY, "this call needs more memory than was prepared; prepare it first");

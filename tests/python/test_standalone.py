@@ -76,6 +76,17 @@ def test_it_checks_its_weights_file(built, tmp_path, damage, message):
     assert model.opening.status == "weights" and str(file) in model.opening.message and message in model.opening.message
 
 
+def test_a_model_may_be_called_model_and_refuses_its_twins_weights(tmp_path):
+    for name, bias in {"model": lz.arange(500.0), "twin": -lz.arange(500.0)}.items():
+        lz.save_program(bias.eval().add, (lz.ones(500),), tmp_path / "p")
+        lz.load_program(tmp_path / "p").build(tmp_path / name)
+    model = BuiltModel(tmp_path / "model", *COMPILER)
+    (outcome,) = model.run([Call("", (np.ones(500, "f4"),))])
+    assert outcome.results[0].tolist() == list(range(1, 501))
+    model.run([], weights=tmp_path / "twin.weights")
+    assert model.opening.status == "weights" and "another build" in model.opening.message
+
+
 def test_equal_layers_share_code_and_each_weight_is_stored_once(tmp_path):
     layers, cache = [lz.randn(256, 256) for _ in range(6)], lz.zeros(1 << 20)
 
