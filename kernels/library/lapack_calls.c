@@ -29,7 +29,8 @@ static struct {
 
 static void find_routines(void) {
     for (int i = 0; i < LAPACK_ROUTINE_COUNT; i++)
-        for (int k = 0; k < 4; k++) routines[i][k].address = blas_symbol(routines[i][k].name) ?: routines[i][k].address;
+        for (int k = 0; k < 4; k++)
+            routines[i][k].address = (fortran_routine *)blas_symbol(routines[i][k].name) ?: routines[i][k].address;
 }
 
 bool lapack_open(failure *f) {
