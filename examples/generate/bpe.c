@@ -27,7 +27,8 @@ bpe bpe_create(int64_t count) {
     return b;
 }
 
-static string kept(bpe *b, string text) {
+/* glibc's macros align a pointer by adding it to NULL. */
+__attribute__((no_sanitize("pointer-overflow"))) static string kept(bpe *b, string text) {
     return (string){obstack_copy0(b->texts, text.bytes, text.length), text.length};
 }
 
