@@ -327,7 +327,8 @@
     X(int, most_cpu_tile_depth, 64, "terms", "a deeper one leaves the first cache") \
     \
     /* ---- Running ---- */ \
-    X(int64_t, interpreting_patience, 40000000, "nanoseconds", "a plan interpreted so long waits for its code") \
+    X(int64_t, interpreting_patience, 120000000, "nanoseconds", "about a compile's time; a plan then waits for it") \
+    X(int64_t, costly_interpreting, 40000000, "nanoseconds", "so much lost for want of a compiler is worth a word") \
     X(int64_t, compiler_patience, 1000, "milliseconds", "it waits no longer, in case the compiler is starved") \
     X(double, long_work, 2e7, "lane operations", "a shorter run, under a millisecond, need not tell the watcher") \
     X(double, work_worth_undoing, 5e8, "lane operations", "with less left, a run that writes just finishes") \

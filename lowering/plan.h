@@ -211,7 +211,7 @@ typedef struct step {
     step_axis *axes;
     call *calls;
     extent work;                      /* in lane operations; if ragged, in each component */
-    extent flops;                     /* likewise */
+    extent nest_work, flops;          /* likewise */
     extent bytes_read, bytes_written; /* in all, outside scratch */
     int in_place_writes;
 } step;

@@ -140,6 +140,7 @@ static void add_costs(const lowering *l, const stage *s, step *out) {
     }
     extent count = iterations_in_step(l, s, out);
     out->work = extent_add(y, out->work, extent_mul(y, count, s->iteration_work));
+    if (s->kind == STAGE_NEST) out->nest_work = extent_add(y, out->nest_work, extent_mul(y, count, s->iteration_work));
     out->flops = extent_add(y, out->flops, extent_mul(y, count, flops_an_iteration(s)));
     for (int i = 0; i < access_count(s); i++) {
         const expr *access = access_at(s, i);

@@ -152,13 +152,24 @@ void cpu_run_end(cpu_run *r) {
     if (r->outcome == RUN_FAILED) fail(r->failure, LZ_ERROR_DEVICE, "a library failed to run a product");
 }
 
+/* The rest runs at full speed from the start, and a compiler would only take its cores. */
+static double work_of_nests(const cpu_run *r) {
+    const plan *p = r->executable->plan;
+    double work = 0;
+    for (const step *s = p->steps; s < p->steps + p->step_count; s++)
+        work += step_total(p, s, s->nest_work, r->bindings);
+    return work;
+}
+
 static bool seek_machine_code(cpu_run *r, bool may_await_code, cpu_round *round) {
     cpu_executable *e = r->executable;
     const run_arguments *a = r->arguments;
     int earlier_runs = e->runs < 2 ? e->runs++ : 2;
     const tuning *tuned = e->plan->target.tuning;
     double work = earlier_runs ? 0 : plan_work(e->plan, r->bindings);
-    bool compiles_now = a->jit == JIT_ALWAYS || earlier_runs == 1 || work > tuned->work_outlasting_a_compile;
+    bool outlasts_a_compile =
+        work > tuned->work_outlasting_a_compile && work_of_nests(r) > tuned->work_outlasting_a_compile;
+    bool compiles_now = a->jit == JIT_ALWAYS || earlier_runs == 1 || outlasts_a_compile;
     if (compiles_now && !compile(e, a, r->failure)) return end_with(r, RUN_FAILED);
     round->compiles_after = work > tuned->work_worth_compiling && a->jit == JIT_AUTO;
     if (round->compiles_after && !compiles_now) loop_kernels_fetch(e->kernels, e->plan->nest_count);
@@ -187,7 +198,7 @@ static void note_if_stranded(const cpu_run *r, int64_t time) {
     s->count++;
     s->nanoseconds += time;
     int64_t lost = larger(s->nanoseconds, e->interpreted_nanoseconds);
-    if (s->is_costly || lost <= e->plan->target.tuning->interpreting_patience) return;
+    if (s->is_costly || lost <= e->plan->target.tuning->costly_interpreting) return;
     s->is_costly = true;
     watch_begin(r->arguments->watch); /* a binding looks for the problem after long work */
 }
