@@ -47,6 +47,7 @@ typedef struct run_arguments {
     int64_t *step_runs;        /* with those: how often each ran. Both are added to, as all_step_count numbers them */
     watch *watch;              /* if not NULL, it can stop the run; the caller ends the long work that the run begins */
     stranded_runs *stranded;   /* or NULL */
+    bool serves_a_trace;       /* so the plan is unlikely to run again */
 } run_arguments;
 
 /* Those of a run of the body, but for its inputs, outputs and scalars. */

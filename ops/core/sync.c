@@ -129,6 +129,7 @@ static run_result run_cached(lz_context *ctx, device_state *d, reason why, index
             return RUN_FAILED;
         run_arguments a = {
             s->inputs, s->memory, s->scalars, s->key.bindings, s->key.atom_count + p->pattern.class_count, ctx->jit};
+        a.serves_a_trace = lz_is_tracing(ctx);
         run_result result = executor_run(&d->executor, p, &a, why, fault, &ctx->failure);
         if (result != RUN_UNFIT) {
             ctx->counts.plan_hits += is_hit;

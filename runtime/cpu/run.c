@@ -171,8 +171,9 @@ static bool seek_machine_code(cpu_run *r, bool may_await_code, cpu_round *round)
         work > tuned->work_outlasting_a_compile && work_of_nests(r) > tuned->work_outlasting_a_compile;
     bool compiles_now = a->jit == JIT_ALWAYS || earlier_runs == 1 || outlasts_a_compile;
     if (compiles_now && !compile(e, a, r->failure)) return end_with(r, RUN_FAILED);
-    round->compiles_after = work > tuned->work_worth_compiling && a->jit == JIT_AUTO;
-    if (round->compiles_after && !compiles_now) loop_kernels_fetch(e->kernels, e->plan->nest_count);
+    bool is_large = work > tuned->work_worth_compiling && a->jit == JIT_AUTO;
+    round->compiles_after = is_large && !a->serves_a_trace;
+    if (is_large && !compiles_now) loop_kernels_fetch(e->kernels, e->plan->nest_count);
     /* A hot loop and the compiler slow each other down, so the loop stops, once. The bits do not change. */
     if (earlier_runs && may_await_code && e->interpreted_nanoseconds > tuned->interpreting_patience &&
         !atomic_exchange(&e->has_awaited, true)) {

@@ -151,6 +151,28 @@ static bool enqueue(build *b) {
     return is_queued;
 }
 
+static bool builds_any_of(const build *b, loop_kernel *const *kernels, int count) {
+    for (int i = 0; i < b->kernel_count; i++)
+        for (int k = 0; k < count; k++)
+            if (&b->kernels[i]->head == kernels[k]) return true;
+    return false;
+}
+
+/* What was asked for last is the likeliest to run again, so its builds go to the front. */
+static void hasten(loop_kernel *const *kernels, int count) {
+    build *wanted = NULL, **wanted_end = &wanted, *others = NULL, **others_end = &others;
+    lock_work();
+    for (build *b = work.first; b; b = b->next) {
+        build ***end = builds_any_of(b, kernels, count) ? &wanted_end : &others_end;
+        **end = b;
+        *end = &b->next;
+    }
+    *others_end = NULL;
+    *wanted_end = others;
+    for (work.first = work.last = wanted; work.last && work.last->next;) work.last = work.last->next;
+    unlock_work();
+}
+
 static int usable_cores(void) {
     cpu_set_t cores;
     int count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
@@ -188,6 +210,7 @@ bool loop_kernels_compile(loop_kernel *const *kernels, int count, bool waits, co
     while (!are_native(kernels, count)) {
         failure outcome = {0};
         request(kernels, count, waits, counts, &outcome);
+        hasten(kernels, count);
         if (!waits) break;
         if (outcome.status != LZ_OK) return fail(f, outcome.status, "%s", outcome.message);
         lock_work();
@@ -218,6 +241,7 @@ bool loop_kernels_have_failed(loop_kernel *const *kernels, int count, failure *c
 }
 
 void loop_kernels_await(loop_kernel *const *kernels, int count, int milliseconds) {
+    hasten(kernels, count);
     lock_work();
     for (int i = 0; i < count; i++)
         for (; milliseconds > 0 && is_claimed((kernel_entry *)kernels[i]); milliseconds--) wait_briefly();
