@@ -106,7 +106,7 @@ CONTESTANTS: dict[str, tuple[int, Callable[[tuple[int, int], int], Runner]]] = {
 
 def best_seconds(run: Callable[[], object], budget: float) -> float:
     times: list[float] = []
-    while len(times) < 2 or sum(times) < budget:
+    while len(times) < 4 or sum(times) < budget:  # the first two may pack the weights
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)

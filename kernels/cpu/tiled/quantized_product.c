@@ -351,7 +351,8 @@ TEMPLATE void multiply_by_tiles(int bits, int parts, bool has_addend, const piec
         const strip s = strip_at(x, &w, column);
         unpack_strip(bits, parts, has_addend, x->blocks, s, w, unpacked);
         int64_t row = 0;
-        for (; x->rows - row > TILE_ROWS / 2; row += TILE_ROWS)
+        /* Half a tile ends too soon to fetch the next strip of bytes. */
+        for (; x->rows - row > TILE_ROWS / 2 || (bits == 8 && !row); row += TILE_ROWS)
             multiply_tile(TILE_ROWS, bits, parts, has_addend, x, s, &w, unpacked, row, column);
         if (row < x->rows) multiply_tile(TILE_ROWS / 2, bits, parts, has_addend, x, s, &w, unpacked, row, column);
     }
