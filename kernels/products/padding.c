@@ -4,22 +4,13 @@
 
 #include "kernels/products/product.h"
 
-typedef struct image_strides {
-    int64_t image, channel, pixel;
-} image_strides;
-
 typedef struct mending {
     const convolution_spec *spec;
     const void *source, *weights;
     bool source_is_bfloat16, weights_are_bfloat16;
     float *result;
-    image_strides from, to;
+    pixel_strides from, to;
 } mending;
-
-static image_strides strides_of(int64_t channels, const int64_t *sides, bool is_interleaved) {
-    int64_t pixels = sides[0] * sides[1];
-    return (image_strides){channels * pixels, is_interleaved ? 1 : pixels, is_interleaved ? channels : 1};
-}
 
 static float element_of(const void *data, int64_t at, bool is_bfloat16) {
     if (!is_bfloat16) return ((const float *)data)[at];
@@ -78,8 +69,8 @@ bool mend_border(const product_kernel *k, const convolution_spec *s, const produ
                  .source_is_bfloat16 = k->spec.dtype == LZ_BFLOAT16,
                  .weights_are_bfloat16 = k->spec.weights_are_bfloat16,
                  .result = o->c,
-                 .from = strides_of(s->groups * s->inputs, s->source, s->source_is_interleaved),
-                 .to = strides_of(s->groups * s->outputs, s->result, s->result_is_interleaved)};
+                 .from = strides_of_images(s->groups * s->inputs, s->source, s->source_is_interleaved),
+                 .to = strides_of_images(s->groups * s->outputs, s->result, s->result_is_interleaved)};
     if (!k->spec.skips_padding || !visit_border(&m, 0) || (k->packed_bytes && !k->packed_layout.plain_bytes))
         return true;
     void *unpacked = k->packed_bytes ? memory_allocate(k->packed_layout.plain_bytes) : NULL;

@@ -168,7 +168,7 @@ static void mend_padding(convolution_spec s, const void *source, const void *wei
                  weights,
                  .weights_are_bfloat16 = weights_are_bfloat16,
                  .result = result,
-                 .from = strides_of(s.groups * s.inputs, s.source, s.source_is_interleaved),
-                 .to = strides_of(s.groups * s.outputs, s.result, s.result_is_interleaved)};
+                 .from = strides_of_images(s.groups * s.inputs, s.source, s.source_is_interleaved),
+                 .to = strides_of_images(s.groups * s.outputs, s.result, s.result_is_interleaved)};
     for (int64_t image = 0; image < s.batch && visit_border(&m, image);) image++;
 }

@@ -53,17 +53,7 @@ static inline int64_t source_position(const convolution_spec *s, const patch *at
     return start + index / a->step * s->stride[axis] + index % a->step * s->dilation[axis];
 }
 
-/* Strides, in elements. */
-typedef struct image_strides {
-    int64_t image, channel, pixel;
-} image_strides;
-
-static inline image_strides strides_of_images(int64_t channels, const int64_t sides[2], bool is_interleaved) {
-    int64_t pixels = sides[0] * sides[1];
-    return (image_strides){channels * pixels, is_interleaved ? 1 : pixels, is_interleaved ? channels : 1};
-}
-
-static inline void copy_pixels(float *to, const float *from, int64_t pixels, int64_t channels, image_strides apart) {
+static inline void copy_pixels(float *to, const float *from, int64_t pixels, int64_t channels, pixel_strides apart) {
     if (apart.pixel == channels && (apart.channel == 1 || channels == 1)) {
         memcpy(to, from, sizeof *to * (size_t)(pixels * channels));
     } else if (apart.channel == 1) {
@@ -78,7 +68,7 @@ static inline void copy_pixels(float *to, const float *from, int64_t pixels, int
 static void fill_patch(const convolution_part *p, const patch *at) {
     const convolution_spec *s = &p->spec;
     int64_t channels = p->parts.channels, width = at->axes[1].side;
-    image_strides apart = strides_of_images(s->groups * s->inputs, s->source, s->source_is_interleaved);
+    pixel_strides apart = strides_of_images(s->groups * s->inputs, s->source, s->source_is_interleaved);
     int64_t start = at->image * apart.image + at->group * channels * apart.channel;
     for (int64_t row = 0; row < at->axes[0].side; row++) {
         int64_t y = source_position(s, at, 0, row);
@@ -174,7 +164,7 @@ void FOR_ISA(convolve_part)(const convolution_part *p) {
         for (int64_t x = 0; x < across->pixels; x++)
             row_starts[pixels++] = y * down->step * at.row_floats + x * across->step * channels;
 
-    image_strides apart = strides_of_images(s->groups * s->outputs, s->result, s->result_is_interleaved);
+    pixel_strides apart = strides_of_images(s->groups * s->outputs, s->result, s->result_is_interleaved);
     int64_t depth = s->window[0] * s->window[1] * s->inputs;
     int64_t start = at.image * apart.image + (at.group * p->parts.columns + at.first_column) * apart.channel +
                     (down->first * s->result[1] + across->first) * apart.pixel;

@@ -199,11 +199,6 @@ TEMPLATE void store_tile(const words *sums, tile_place at, int rows, int vectors
     if (!is_whole(at, rows, vectors)) copy_part_of_tile(at, spare, vectors, true);
 }
 
-/* The size of the fewest equal parts of `total` that are at most `most`. */
-static inline int64_t even_part(int64_t total, int64_t most, int64_t granule) {
-    return round_up(divide_up(total, divide_up(total, most)), granule);
-}
-
 static inline void clear_results(const tiled_product *p) {
     for (int64_t i = 0; i < p->shape.m; i++) memset((float *)p->c + i * p->shape.c_row, 0, sizeof(float) * p->shape.n);
 }

@@ -77,10 +77,6 @@ static inline int64_t convolution_scratch_bytes(const convolution_spec *s, bool 
     return (plain + (by_winograd ? (most_tiles + 1) * tile_floats : 0)) * (int64_t)sizeof(float);
 }
 
-static inline int64_t equal_part(int64_t total, int64_t most, int64_t granule) {
-    return round_up(divide_up(total, divide_up(total, most)), granule);
-}
-
 /* Each part reads all of its patch and all of its weights, so more parts are cut from whichever is the larger. */
 static inline convolution_parts cut_convolution(const convolution_spec *s, bool by_winograd, int64_t threads) {
     enum { PARTS_A_THREAD = 4 };
@@ -94,7 +90,7 @@ static inline convolution_parts cut_convolution(const convolution_spec *s, bool 
     int64_t height = smaller(round_up(s->result[0], tile), MOST_PART_PIXELS / width / tile * tile);
     if (width < s->result[1]) height = tile;
     while (patch_side(s, 0, height) * patch_side(s, 1, width) > room) height -= tile;
-    p.sides[0] = equal_part(s->result[0], height, tile), p.sides[1] = equal_part(s->result[1], width, tile);
+    p.sides[0] = even_part(s->result[0], height, tile), p.sides[1] = even_part(s->result[1], width, tile);
     p.width = round_up(p.columns, WIDEST_FLOAT_STRIP);
     for (;;) {
         for (int axis = 0; axis < 2; axis++) p.counts[axis] = divide_up(s->result[axis], p.sides[axis]);
